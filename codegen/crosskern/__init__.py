@@ -1,0 +1,39 @@
+"""Turn a trained network into a fast C++ library, and prove on the target that it computes the right numbers."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeError, InputError
+from crosskern.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from crosskern.network import Network, compile
+    from crosskern.verification.matrix import verify
+    from crosskern.verification.results import Result, Results
+
+__all__ = [
+    "CrosskernError",
+    "EnvironmentFailure",
+    "GeneratedCodeError",
+    "InputError",
+    "Network",
+    "Result",
+    "Results",
+    "compile",
+    "verify",
+]
+
+# Imported on first use, which keeps `import crosskern` and `crosskern --help` quick.
+_MODULES = {
+    "Network": "network",
+    "compile": "network",
+    "verify": "verification.matrix",
+    "Result": "verification.results",
+    "Results": "verification.results",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'crosskern' has no attribute {name!r}")
+    return getattr(import_module(f"crosskern.{_MODULES[name]}"), name)

@@ -1,0 +1,83 @@
+"""Users' arrays: reading them, and fitting them to a model's inputs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from crosskern.errors import InputError
+
+_NPY_MAGIC = b"\x93NUMPY"
+
+
+class TensorInfo(NamedTuple):
+    """An input or output of a network."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name!r} {self.dtype}{list(self.shape)}"
+
+
+def read_array(path: Path) -> NDArray[Any]:
+    """A .npy file or an ONNX TensorProto (.pb), in this machine's byte order. Nothing in a file is ever run."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(32)
+        if head.startswith(b"version https://git-lfs"):
+            raise InputError(f"{path} is a Git LFS pointer, not the array itself; fetch it with `git lfs pull`")
+        if head.startswith(_NPY_MAGIC):
+            array: NDArray[Any] = np.load(path, mmap_mode="r", allow_pickle=False)
+        elif path.suffix.lower() == ".pb":
+            array = _read_tensor_proto(path)
+        else:
+            raise InputError(f"{path} is not a .npy file; write it with numpy.save")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except InputError:
+        raise
+    except Exception as error:  # both parsers raise many kinds of error on damaged bytes
+        raise InputError(f"{path} is truncated, damaged or holds Python objects ({error}); save it again") from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{path} holds {array.dtype}, not real numbers; save a numeric array")
+    return np.asarray(array, array.dtype.newbyteorder("="))
+
+
+def _read_tensor_proto(path: Path) -> NDArray[Any]:
+    import onnx
+
+    return onnx.numpy_helper.to_array(onnx.TensorProto.FromString(path.read_bytes()), str(path.parent))
+
+
+def check_count(role: str, names: Sequence[object], given: int) -> None:
+    if given != len(names):
+        raise InputError(f"the model has {len(names)} {role}(s) ({', '.join(map(str, names))}), but got {given}")
+
+
+def as_inputs(inputs: Sequence[TensorInfo], arrays: Sequence[ArrayLike]) -> list[NDArray[Any]]:
+    """Dense, aligned arrays of the inputs' own types. Another type is converted only if no value changes."""
+    check_count("input", inputs, len(arrays))
+    fitted = []
+    for info, given in zip(inputs, arrays, strict=True):
+        array = np.asarray(given)
+        if array.shape != info.shape:
+            raise InputError(f"input {info} got an array of shape {list(array.shape)}; reshape it to match")
+        if array.dtype != info.dtype:
+            array = _converted(info, array)
+        fitted.append(array if array.flags.c_contiguous and array.flags.aligned else array.copy())
+    return fitted
+
+
+def _converted(info: TensorInfo, array: NDArray[Any]) -> NDArray[Any]:
+    if array.dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            converted = array.astype(info.dtype)
+            if all(np.array_equal(same, array, equal_nan=True) for same in (converted, converted.astype(array.dtype))):
+                return converted
+    raise InputError(
+        f"input {info} got {array.dtype} values that it cannot hold; convert them with .astype('{info.dtype}')"
+    )

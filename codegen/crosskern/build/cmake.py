@@ -1,0 +1,80 @@
+"""Builds a generated project with CMake and Ninja."""
+
+import os
+import re
+import signal
+import subprocess
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import cmake
+import ninja
+
+from crosskern.build.host import compiler
+from crosskern.errors import EnvironmentFailure, GeneratedCodeError
+from crosskern.targets import Target
+
+CMAKE = str(Path(cmake.CMAKE_BIN_DIR) / "cmake")
+NINJA = str(Path(ninja.BIN_DIR) / "ninja")
+
+_TIMEOUT = 3600  # seconds
+_NOT_THE_CODE = re.compile(r"No space left|Disk quota|Killed signal|out of memory|memory exhausted|cannot find -l")
+
+
+@dataclass(frozen=True)
+class Products:
+    folder: Path
+    name: str
+
+    @property
+    def static_library(self) -> Path:
+        return self.folder / f"lib{self.name}.a"
+
+    @property
+    def shared_library(self) -> Path:
+        return self.folder / f"lib{self.name}.so"
+
+    @property
+    def runner(self) -> Path:
+        return self.folder / f"{self.name}_runner"
+
+
+def build_project(source: Path, products: Products, target: Target) -> None:
+    """CMake tries the compiler while configuring, so a failure then is the toolchain's, and later the code's."""
+    settings = {
+        "CMAKE_MAKE_PROGRAM": NINJA,
+        "CMAKE_TOOLCHAIN_FILE": source.absolute() / "toolchains" / f"{target.name}.cmake",
+        "CMAKE_CXX_COMPILER": ";".join(compiler(target).required(target)),
+        "CROSSKERN_TARGET": target.name,
+    }
+    definitions = [f"-D{key}={value}" for key, value in settings.items()]
+    folder = str(products.folder.absolute())
+    status, log = _cmake("--fresh", "-G", "Ninja", "-S", str(source.absolute()), "-B", folder, *definitions)
+    if status:
+        raise EnvironmentFailure(f"the toolchain for {target.name} does not work; see `crosskern doctor`", log)
+    status, log = _cmake("--build", folder)
+    if status and (cause := _NOT_THE_CODE.search(log)):
+        raise EnvironmentFailure(f"this machine could not build for {target.name}: {cause[0]}", log)
+    if status:
+        raise GeneratedCodeError(f"the generated code did not compile for {target.name}", log)
+
+
+def _cmake(*arguments: str) -> tuple[int, str]:
+    """The exit status and the output. A timeout or an interrupt ends the compilers too."""
+    with subprocess.Popen(
+        [CMAKE, *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    ) as process:
+        try:
+            output, _ = process.communicate(timeout=_TIMEOUT)
+        except subprocess.TimeoutExpired:
+            raise EnvironmentFailure(f"CMake did not finish in {_TIMEOUT} s") from None
+        finally:
+            if process.poll() is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGTERM)  # Ninja passes it on
+    return process.returncode, output.decode(errors="replace")

@@ -1,0 +1,119 @@
+"""What this machine has for each target."""
+
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from crosskern.errors import EnvironmentFailure, InputError
+from crosskern.targets import TARGETS, Target
+
+
+@dataclass(frozen=True)
+class Tool:
+    """A program that a target needs."""
+
+    command: tuple[str, ...]  # with a full path, if it was found
+    is_found: bool
+    mend: str  # what to do if it was not
+
+    def required(self, target: Target) -> tuple[str, ...]:
+        if not self.is_found:
+            raise EnvironmentFailure(f"{target.name} needs {self.command[0]}, which was not found; {self.mend}")
+        return self.command
+
+
+def _tool(command: str, mend: str) -> Tool:
+    try:
+        program, *arguments = shlex.split(command)
+    except ValueError:
+        program, arguments = command, []
+    path = shutil.which(program)
+    return Tool((str(Path(path).absolute()) if path else program, *arguments), path is not None, mend)
+
+
+def _install(package: str) -> str:
+    return f"install it with: sudo apt-get install {package}"
+
+
+@cache
+def cpu_features() -> frozenset[str]:
+    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+    return frozenset(word for key, _, words in lines if key.strip() in ("flags", "Features") for word in words.split())
+
+
+def _is_host_kind(target: Target) -> bool:
+    return not target.architecture or platform.machine() in target.architecture.machines
+
+
+def runs_natively(target: Target) -> bool:
+    return _is_host_kind(target) and cpu_features().issuperset(target.features)
+
+
+def compiler(target: Target) -> Tool:
+    """The environment may name one: CROSSKERN_CXX_<TARGET>, or for this machine's own kind CXX."""
+    own = f"CROSSKERN_CXX_{target.name.upper().replace('-', '_')}"
+    for variable in (own, "CXX") if _is_host_kind(target) else (own,):
+        if command := os.environ.get(variable, "").strip():
+            return _tool(command, f"correct or unset {variable}")
+    if target.architecture and not _is_host_kind(target):
+        triplet = target.architecture.triplet
+        return _tool(f"{triplet}-g++", _install(f"g++-{triplet.replace('_', '-')}"))
+    return _tool("c++", _install("g++"))
+
+
+def emulator(target: Target) -> Tool | None:
+    """None where the target runs natively."""
+    if runs_natively(target) or not target.architecture:
+        return None
+    return _tool(f"{target.architecture.emulator} -cpu {target.emulated_cpu}", _install("qemu-user"))
+
+
+def is_installed(target: Target) -> bool:
+    return all(tool.is_found for tool in (compiler(target), emulator(target)) if tool)
+
+
+def resolve_targets(names: Iterable[str], to_run: bool = True) -> list[Target]:
+    """In the order given, once each. `all` is every target that is installed, unless nothing is `to_run`."""
+    targets: list[Target] = []
+    for name in names:
+        if name == "native":
+            targets.append([target for target in TARGETS.values() if runs_natively(target)][-1])
+        elif name == "all":
+            # With nothing installed, the first target stays, to say what it lacks.
+            targets += [t for t in TARGETS.values() if is_installed(t) or not to_run] or [TARGETS["generic"]]
+        elif name in TARGETS:
+            targets.append(TARGETS[name])
+        else:
+            raise InputError(f"there is no target {name!r}; choose from native, all, {', '.join(TARGETS)}")
+    if not targets:
+        raise InputError("no target was given; choose at least one, such as native")
+    return list(dict.fromkeys(targets))
+
+
+def version(command: tuple[str, ...]) -> str:
+    """The first line of a program's `--version`."""
+    return _ask(*command, "--version").partition("\n")[0]
+
+
+def fingerprint(command: tuple[str, ...]) -> list[object]:
+    """Changes with the compiler, its assembler and linker, or the libraries that a static binary takes in."""
+    parts = [shutil.which(_ask(*command, f"-print-prog-name={name}")) for name in ("cc1plus", "as", "ld")]
+    parts += [_ask(*command, f"-print-file-name={name}") for name in ("libc.a", "libm.a", "libgcc.a")]
+    stats = [Path(part).stat() for part in parts if part and Path(part).is_file()]
+    driver = hashlib.sha256(Path(command[0]).read_bytes()).hexdigest()
+    return [command, driver, version(command), parts, [(stat.st_size, stat.st_mtime_ns) for stat in stats]]
+
+
+def _ask(*command: str) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=60, check=False)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise EnvironmentFailure(f"cannot run {command[0]}: {error}; reinstall it") from None
+    return done.stdout.decode(errors="replace").strip()

@@ -1,0 +1,97 @@
+"""The commands that judge: verify, compare and bench."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from crosskern.cli import options
+from crosskern.errors import InputError
+from crosskern.targets import DEFAULT_TIMEOUT, TARGETS
+
+
+def _clear_report(path: Path) -> None:
+    """Before the run, so that one which is cut short leaves no earlier verdict to be taken for its own."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"")
+    except OSError as error:
+        raise InputError(f"cannot write the report {path}: {error.strerror}; choose another file") from None
+
+
+def verify(
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="A suite, or a folder of suites.")],
+    targets: options.Targets = None,
+    jobs: Annotated[int, Option("-j", "--jobs", metavar="N", min=1, help="Suites and targets to work on at once.")] = 1,
+    junit: Annotated[Path | None, Option(metavar="FILE", help="Write the results as JUnit XML.")] = None,
+    json: Annotated[Path | None, Option(metavar="FILE", help="Write the results as JSON.")] = None,
+    rtol: options.Rtol = None,
+    atol: options.Atol = None,
+    max_incorrect: options.MaxIncorrect = None,
+    method: options.Method = None,
+    timeout: options.Timeout = DEFAULT_TIMEOUT,
+) -> None:
+    """Run suites on targets, and compare with their expected outputs.
+
+    A tolerance given here overrides the suites' own.
+    """
+    from crosskern.reports.json import json_report
+    from crosskern.reports.junit import junit_report
+    from crosskern.reports.terminal import progress, show, show_results
+    from crosskern.verification.matrix import plan_jobs, run_jobs
+    from crosskern.verification.settings import overrides
+
+    reports = {path: render for path, render in ((junit, junit_report), (json, json_report)) if path}
+    for path in reports:
+        _clear_report(path)
+    planned = plan_jobs(paths, targets or ["native"], overrides(rtol, atol, max_incorrect, method), timeout)
+    with progress(len(planned)) as advance:
+        results = run_jobs(planned, jobs, advance)
+    show_results(results)
+    left_out = [name for name in TARGETS if all(job.target.name != name for job in planned)]
+    if "all" in (targets or ()) and left_out:
+        show(f"Left out, because not installed: {', '.join(left_out)}. `crosskern doctor` says how to add them.")
+    for path, render in reports.items():
+        path.write_bytes(render(results))
+    raise Exit(results.exit_status)
+
+
+def compare(
+    actual: Annotated[Path, Argument(metavar="ACTUAL.npy")],
+    expected: Annotated[Path, Argument(metavar="EXPECTED.npy")],
+    rtol: options.Rtol = None,
+    atol: options.Atol = None,
+    max_incorrect: options.MaxIncorrect = None,
+    method: options.Method = None,
+) -> None:
+    """Compare an array with the expected one, by the rule that verify uses."""
+    from crosskern.arrays import read_array
+    from crosskern.reports.terminal import show
+    from crosskern.reports.text import describe_comparison
+    from crosskern.verification.compare import compare as compare_arrays
+    from crosskern.verification.settings import overrides, tolerances
+
+    got, wanted = read_array(actual), read_array(expected)
+    (tolerance,) = tolerances([wanted.dtype], [], [None], overrides(rtol, atol, max_incorrect, method))
+    comparison = compare_arrays(got, wanted, tolerance)
+    show(f"{'passed' if comparison.passed else 'FAILED'}: {describe_comparison(comparison)}")
+    raise Exit(0 if comparison.passed else 1)
+
+
+def bench(
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="A model, or a suite, whose first case is used.")],
+    targets: options.Targets = None,
+    inputs: options.Inputs = None,
+    seconds: Annotated[float, Option("--seconds", min=0, help="How long to measure each model.")] = 3.0,
+) -> None:
+    """Time models beside ONNX Runtime, on one pinned thread."""
+    from crosskern.build.host import cpu_features, resolve_targets
+    from crosskern.reports.terminal import show, show_benchmarks
+    from crosskern.verification.bench import bench as measure
+
+    chosen, pins = resolve_targets(targets or ["native"]), options.parse_inputs(inputs)
+    benchmarks = [measure(path, target, pins, seconds) for path in paths for target in chosen]
+    show_benchmarks(benchmarks)
+    if "avx512f" in cpu_features() and any(benchmark.peer for benchmark in benchmarks):
+        show("This processor has AVX-512, which the peer uses and crosskern does not.", "dim")
+    raise Exit(0 if all(output.passed for benchmark in benchmarks for output in benchmark.agreement) else 1)

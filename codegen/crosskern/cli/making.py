@@ -1,0 +1,100 @@
+"""The commands that make and run code: generate, build and run."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from crosskern.cli import options
+from crosskern.errors import InputError
+from crosskern.targets import DEFAULT_TIMEOUT
+
+
+def generate(
+    model: options.Model,
+    out: options.Folder,
+    name: Annotated[
+        str | None, Option("--name", metavar="NAME", help="The prefix of the C interface.  [default: the model's stem]")
+    ] = None,
+    targets: options.Targets = None,
+    inputs: options.Inputs = None,
+    outputs: options.Outputs = None,
+) -> None:
+    """Write a self-contained C++ project for a model."""
+    from crosskern import emit
+    from crosskern.build.host import resolve_targets
+    from crosskern.importers import load_graph
+    from crosskern.reports.terminal import show
+    from crosskern.runners.base import tensor_infos
+
+    chosen = resolve_targets(targets or ["native"], to_run=False)
+    graph = load_graph(model, options.parse_inputs(inputs), outputs or ())
+    project = emit.generate(graph, emit.default_name(model) if name is None else name, chosen)
+    emit.write_project(project, out)
+    show(f"Generated {project.name} for {', '.join(target.name for target in chosen)} in {out}")
+    for role, ports in (("input", graph.inputs), ("output", graph.outputs)):
+        for position, tensor in enumerate(tensor_infos(ports)):
+            show(f"  {role} {position}: {tensor}")
+    show(f"Build it with plain CMake, or with: crosskern build {shlex.quote(str(out))}")
+
+
+def build(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A generated project.")], targets: options.Targets = None
+) -> None:
+    """Build a generated project into DIR/build/TARGET.
+
+    By default, for every target that it was generated for.
+    """
+    from crosskern.build.cmake import Products, build_project
+    from crosskern.build.host import compiler, resolve_targets
+    from crosskern.emit import read_manifest
+    from crosskern.reports.terminal import show
+
+    manifest = read_manifest(folder)
+    generated = resolve_targets(manifest["targets"])
+    installed = [target for target in generated if compiler(target).is_found] or generated
+    names = [n for name in targets or () for n in ([t.name for t in installed] if name == "all" else [name])]
+    chosen = resolve_targets(names) if names else generated
+    if missing := [target.name for target in chosen if target not in generated]:
+        raise InputError(
+            f"{folder} has code for {', '.join(manifest['targets'])}; generate it again with -t {missing[0]}"
+        )
+    for target in chosen:
+        products = Products(folder / "build" / target.name, manifest["name"])
+        build_project(folder, products, target)
+        show(f"Built {target.name}:\n  {products.static_library}\n  {products.shared_library}\n  {products.runner}")
+
+
+def run(
+    model: options.Model,
+    out: options.Folder,
+    arrays: Annotated[list[Path] | None, Argument(metavar="X.npy...", help="One array per input, in order.")] = None,
+    targets: options.Targets = None,
+    inputs: options.Inputs = None,
+    outputs: options.Outputs = None,
+    timeout: options.Timeout = DEFAULT_TIMEOUT,
+) -> None:
+    """Run a model on arrays, and write DIR/output_<i>.npy."""
+    import numpy as np
+
+    from crosskern import network
+    from crosskern.arrays import as_inputs, check_count, read_array
+    from crosskern.importers import convert, read_model, select
+    from crosskern.reports.terminal import show
+    from crosskern.runners.base import tensor_infos
+
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file; give -o a folder")
+    target, pins = network.one_target(options.one_name(targets)), options.parse_inputs(inputs)
+    selection, values = select(read_model(model), pins, outputs or ()), [read_array(path) for path in arrays or ()]
+    check_count("input", selection.inputs, len(values))
+    shapes = {name: value.shape for name, value in zip(selection.inputs, values, strict=True)}
+    graph = convert(selection, shapes | {name: shape for name, shape in pins.items() if shape is not None})
+    values = as_inputs(tensor_infos(graph.inputs), values)
+    with network.build(graph, target).start(timeout) as runner:
+        results = runner.run(*values)
+    out.mkdir(parents=True, exist_ok=True)
+    for position, (tensor, result) in enumerate(zip(runner.outputs, results, strict=True)):
+        np.save(path := out / f"output_{position}.npy", result)
+        show(f"{path}: {tensor}")

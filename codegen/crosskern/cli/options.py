@@ -1,0 +1,52 @@
+"""The arguments that several commands share."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from crosskern.errors import InputError
+from crosskern.targets import TARGETS
+
+_CHOICES = ", ".join(TARGETS)
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX model or a frozen TensorFlow GraphDef.")]
+Folder = Annotated[Path, Option("-o", "--out", metavar="DIR", help="The folder to write into.")]
+Targets = Annotated[
+    list[str] | None, Option("-t", "--target", metavar="TARGET", help=f"native, all, {_CHOICES}. Repeatable.")
+]
+Inputs = Annotated[
+    list[str] | None,
+    Option("--input", metavar="NAME[=1x3x224x224]", help="Pin an input's shape, or cut the graph there. Repeatable."),
+]
+Outputs = Annotated[
+    list[str] | None,
+    Option("--output", metavar="NAME", help="A tensor to return, in place of the model's own. Repeatable."),
+]
+Timeout = Annotated[float, Option(metavar="SECONDS", help="How long one run of the model may take.")]
+Rtol = Annotated[float | None, Option(help="Relative tolerance.  [default: 1e-4]")]
+Atol = Annotated[float | None, Option(help="Absolute tolerance.  [default: 1e-4]")]
+MaxIncorrect = Annotated[
+    float | None, Option(metavar="PERCENT", help="The share of incorrect values must be below this.  [default: 0.1]")
+]
+Method = Annotated[str | None, Option(metavar="NAME", help="How values are compared.  [default: close]")]
+
+
+def parse_inputs(arguments: list[str] | None) -> dict[str, tuple[int, ...] | None]:
+    """`NAME` or `NAME=2x3`; `NAME=` is a scalar."""
+    pins: dict[str, tuple[int, ...] | None] = {}
+    for argument in arguments or ():
+        name, equals, shape = argument.rpartition("=") if "=" in argument else (argument, "", "")
+        if not re.fullmatch(r"([0-9]+([xX,][0-9]+)*)?", shape):
+            raise InputError(f"--input {argument}: {shape!r} is not a shape; write it like {name}=1x3x224x224")
+        if name in pins:
+            raise InputError(f"--input names {name!r} twice; keep one")
+        pins[name] = tuple(map(int, re.findall("[0-9]+", shape))) if equals else None
+    return pins
+
+
+def one_name(targets: list[str] | None) -> str:
+    if targets and len(targets) > 1:
+        raise InputError(f"this command takes one target, but got {', '.join(targets)}")
+    return targets[0] if targets else "native"

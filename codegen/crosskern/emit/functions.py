@@ -1,0 +1,183 @@
+"""A step as a C++ function."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from crosskern.emit.literals import number
+from crosskern.ir.dtypes import C_TYPES
+from crosskern.ir.expr import Expr, const_value, walk
+from crosskern.ir.index import Index
+from crosskern.ir.scalars import identity
+from crosskern.ir.traversal import postorder
+from crosskern.lowering.memory import Buffer, address
+from crosskern.lowering.plan import Nest, Step
+
+_INLINE_LENGTH = 48  # a longer expression gets a line of its own
+
+
+@dataclass(frozen=True)
+class Function:
+    """Equal steps give equal functions. The parameters are the step's buffers."""
+
+    parameters: str
+    body: tuple[str, ...]
+
+
+def pointer_type(step: Step, buffer: Buffer) -> str:
+    return C_TYPES[buffer.dtype] if step.writes(buffer) else f"const {C_TYPES[buffer.dtype]}"
+
+
+def function(step: Step) -> Function:
+    names = {
+        b: "y" if step.writes(b) else f"{'w' if b.space == 'weights' else 'x'}{n}" for n, b in enumerate(step.buffers)
+    }
+    body: list[str] = []
+    for nest in step.nests:
+        lines = _NestWriter(nest, names).lines
+        body += lines if nest.loops or len(step.nests) == 1 else ["{", *(f"  {line}" for line in lines), "}"]
+    return Function(", ".join(f"{pointer_type(step, b)}* {name}" for b, name in names.items()), tuple(body))
+
+
+class _NestWriter:
+    def __init__(self, nest: Nest, buffers: dict[Buffer, str]) -> None:
+        self.nest, self.buffers = nest, buffers
+        self.lines: list[str] = []
+        self.depth = 0
+        self.texts: dict[Expr, str] = {}  # of the values that are in scope
+        self.variables = 0
+        parts = list(walk(nest.destination, nest.value))
+        self.uses = Counter([nest.value, *(arg for e in parts for arg in e.args)])
+        axes = dict.fromkeys([*(loop.axis for loop in nest.loops), *(e for e in parts if e.op == "axis")])
+        self.axes = {axis: n for n, axis in enumerate(axes)}
+        self.vectors: set[Expr] = set()  # what varies along the lanes, or comes from a kernel's vectors
+        for e in parts:
+            if e.op == "operand" or nest.lane in e.axes or (nest.kernel and self.vectors.intersection(e.args)):
+                self.vectors.add(e)
+        with ExitStack() as blocks:
+            for loop in nest.loops:
+                blocks.enter_context(self.loop(loop.axis, loop.tile))
+            if nest.kernel:
+                blocks.enter_context(self.kernel())
+            self.store()
+
+    def line(self, text: str) -> None:
+        self.lines.append("  " * self.depth + text)
+
+    @contextmanager
+    def block(self, opening: str, closing: str) -> Iterator[None]:
+        self.line(opening)
+        outside = dict(self.texts)
+        self.depth += 1
+        yield
+        self.depth -= 1
+        self.texts = outside
+        self.line(closing)
+
+    def variable(self, axis: Expr) -> str:
+        return f"i{self.axes[axis]}"
+
+    def count(self, axis: Expr | None) -> str:
+        """The variable whose type says how long the current tile is."""
+        assert axis is not None
+        return f"n{self.axes[axis]}"
+
+    def parameter(self, axis: Expr, *users: Expr) -> str:
+        """Without a name if nothing uses it, or the compiler would warn."""
+        return f"int {self.variable(axis)}" if any(axis in e.axes for e in users) else "int"
+
+    def loop(self, axis: Index, tile: int | None) -> AbstractContextManager[None]:
+        i = self.variable(axis)
+        if tile is None:
+            return self.block(f"for (int {i} = 0; {i} < {axis.extent}; ++{i}) {{", "}")
+        return self.block(f"tiles<{axis.extent}, {tile}>([&](int {i}, auto {self.count(axis)}) {{", "});")
+
+    def kernel(self) -> AbstractContextManager[None]:
+        nest, kernel, lane = self.nest, self.nest.kernel, self.nest.lane
+        assert kernel and lane is not None
+        arguments = [self.count(kernel.rows), self.count(lane), *(f"&{self.element(e)}" for e in kernel.operands)]
+        self.line(f"const auto tile = {kernel.name}<{', '.join(kernel.parameters)}>({', '.join(arguments)});")
+        row, channel = (self.parameter(a, nest.destination, nest.value) for a in (kernel.rows, lane))
+        result = "auto result" if any(e.op == "operand" for e in self.uses) else "auto"
+        origin = f"{self.variable(kernel.rows)}, {self.variable(lane)}"
+        return self.block(f"tile.each({origin}, [&]({row}, {channel}, auto {self.count(lane)}, {result}) {{", "});")
+
+    def store(self) -> None:
+        destination, value = self.nest.destination, self.nest.value
+        if self.nest.kernel or destination in self.vectors:
+            self.line(f"{self.access('store', destination)}, {self.vector(value)});")
+        else:
+            self.line(f"{self.element(destination)} = {self.text(value)};")
+
+    def element(self, load: Expr) -> str:
+        return f"{self.buffers[load.value]}[{self.index(address(load))}]"
+
+    def access(self, name: str, load: Expr) -> str:
+        assert self.nest.lane is not None
+        stride = address(load).stride(self.nest.lane)
+        return f"{name}{'' if stride in (0, 1) else f'<{stride}>'}({self.count(self.nest.lane)}, &{self.element(load)}"
+
+    def index(self, index: Index) -> str:
+        terms = sorted(index.terms.items(), key=lambda term: -abs(term[1]))
+        summands = [self.text(atom) if factor == 1 else f"{factor} * {self.text(atom)}" for atom, factor in terms]
+        return " + ".join([*summands, *([str(index.offset)] if index.offset or not terms else [])]).replace("+ -", "- ")
+
+    def vector(self, e: Expr) -> str:
+        return self.text(e) if e in self.vectors else f"splat({self.text(e)})"
+
+    def text(self, root: Expr) -> str:
+        def needs(e: Expr) -> tuple[Expr, ...]:
+            return () if e in self.texts or e.op == "reduce" else e.args
+
+        for e in postorder([root], needs):
+            if e not in self.texts:
+                text = self.reduction(e) if e.op == "reduce" else self.operation(e)
+                is_plain = isinstance(e, Index) or not e.args or e.op == "reduce"
+                if not is_plain and (self.uses[e] > 1 or len(text) > _INLINE_LENGTH):
+                    name = self.new_variable()
+                    self.line(f"const auto {name} = {text};")
+                    text = name
+                self.texts[e] = text
+        return self.texts[root]
+
+    def new_variable(self) -> str:
+        self.variables += 1
+        return f"v{self.variables}"
+
+    def operation(self, e: Expr) -> str:
+        match e.op:
+            case "const":
+                return number(const_value(e))
+            case "operand":
+                return "result"
+            case "axis":
+                return self.variable(e)
+            case "affine":
+                return f"({self.index(e)})"  # type: ignore[arg-type]
+            case "quotient" | "modulo":
+                return f"({self.text(e.args[0])} {'/' if e.op == 'quotient' else '%'} {e.value})"
+            case "clamp":
+                return f"clamp_index<{e.value}>({self.text(e.args[0])})"
+            case "load":
+                return f"{self.access('load', e)})" if e in self.vectors else self.element(e)
+        name = f"convert<{C_TYPES[e.dtype]}, {C_TYPES[e.args[0].dtype]}>" if e.op == "cast" else e.op
+        return f"{name}({', '.join(map(self.vector if e in self.vectors else self.text, e.args))})"
+
+    def reduction(self, e: Expr) -> str:
+        term, axis = e.args
+        assert isinstance(axis, Index)
+        for outside in postorder([term], lambda part: () if part.axes <= e.axes else part.args):
+            if outside.axes <= e.axes:
+                self.text(outside)
+        name, start = self.new_variable(), number(np.asarray(identity(e.value, e.dtype), e.dtype))
+        head = f"{e.value.title()}, {axis.extent}>({f'splat({start})' if e in self.vectors else start}"
+        if axis is self.nest.lane:
+            opening = f"fold_lanes<{head}, [&]({self.parameter(axis, term)}, auto {self.count(axis)}) {{"
+        else:
+            opening = f"fold<{head}, [&]({self.parameter(axis, term)}) {{"
+        with self.block(f"const auto {name} = {opening}", "});"):
+            self.line(f"return {self.text(term)};")
+        return name

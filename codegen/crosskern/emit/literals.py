@@ -1,0 +1,32 @@
+"""Numbers and users' text as C++ literals."""
+
+import numpy as np
+
+from crosskern.ir.dtypes import BOOL, C_TYPES, FLOAT32, Array
+
+
+def number(value: Array) -> str:
+    """A scalar of exactly this value and type."""
+    dtype = value.dtype
+    if dtype == BOOL:
+        return "true" if value else "false"
+    if dtype.kind == "f":
+        suffix = "f" if dtype == FLOAT32 else ""
+        if np.isfinite(value):
+            return f"{value[()]!s}{suffix}"
+        magnitude = f'__builtin_nan{suffix}("")' if np.isnan(value) else f"__builtin_inf{suffix}()"
+        return f"-{magnitude}" if value < 0 else magnitude
+    if dtype.kind == "i" and value == np.iinfo(dtype).min:
+        digits = f"{dtype.name.upper()}_MIN"
+    else:
+        digits = f"{value}u" if dtype.kind == "u" else f"{value}"
+    return f"{C_TYPES[dtype]}{{{digits}}}"
+
+
+def string(text: str) -> str:
+    """UTF-8 as a literal of plain ASCII, which is also safe at the end of a `//` comment."""
+    escaped = (
+        chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\?*' else f"\\{byte:03o}"
+        for byte in text.encode(errors="backslashreplace")
+    )
+    return f'"{"".join(escaped)}"'

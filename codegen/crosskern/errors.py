@@ -1,0 +1,41 @@
+"""The faults that crosskern reports, one class per exit status."""
+
+import traceback
+
+
+class CrosskernError(Exception):
+    """A fault with a message for the user. `log` holds the output of the tool that failed, if one did."""
+
+    exit_status: int
+
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log
+
+
+class GeneratedCodeError(CrosskernError):
+    """Generated code crashed, hung, or did not compile on a working toolchain."""
+
+    exit_status = 1
+
+
+class InputError(CrosskernError):
+    """A model, suite, array or argument cannot be used."""
+
+    exit_status = 2
+
+
+class EnvironmentFailure(CrosskernError):
+    """A toolchain, an emulator or the disk failed."""
+
+    exit_status = 3
+
+
+def classify(error: Exception) -> CrosskernError:
+    """Any exception as one of ours. A fault in crosskern itself never gets status 1, which blames the numbers."""
+    if isinstance(error, CrosskernError):
+        return error
+    if isinstance(error, OSError | MemoryError):
+        return EnvironmentFailure(str(error) or "out of memory")
+    log = "".join(traceback.format_exception(error))
+    return EnvironmentFailure(f"crosskern itself failed with {error!r}; please report it", log)

@@ -1,0 +1,122 @@
+"""A selection of layers to a graph with static shapes."""
+
+import math
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from crosskern.errors import InputError
+from crosskern.importers.formats import read_model
+from crosskern.importers.model import Declared, Layer, Model
+from crosskern.importers.selection import Inputs, Selection, select
+from crosskern.ir.dtypes import C_TYPES, FLOAT32, describe
+from crosskern.ir.graph import Graph, Node, Port, Source, standing_for
+from crosskern.ir.traversal import postorder
+from crosskern.ops.basic import placeholder
+
+MAX_ELEMENTS = 2**31 - 1  # generated code indexes with `int`
+
+
+def load_graph(path: Path, inputs: Inputs, outputs: Iterable[str] = ()) -> Graph:
+    return convert(select(read_model(path), inputs, outputs), inputs)
+
+
+def convert(selection: Selection, pins: Inputs) -> Graph:
+    model = selection.model
+    _refuse_unsupported(selection)
+    shapes = {model.full_name(name): shape for name, shape in pins.items()}
+    inputs = {name: _input(model, name, shapes) for name in selection.inputs}
+    tensors: dict[str, Node] = dict(inputs)
+    checked: set[Node] = set()
+
+    def tensor(name: str) -> Node:
+        if name not in tensors:
+            layer = model.producers[name]
+            raise InputError(f"{name!r}, output {layer.outputs.index(name)} of a {layer.op}, is not available")
+        return tensors[name]
+
+    for layer in selection.layers:
+        try:
+            with standing_for([Source(layer.name, layer.op, layer.outputs[0])]):
+                results = layer.convert([tensor(name) if name else None for name in layer.inputs])
+            _check(results, checked)
+        except InputError as error:
+            raise InputError(f"{model.path}: {_title(layer)}: {error}") from None
+        except (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError) as error:
+            # Converters take a valid model for granted, so this is how an invalid one shows.
+            operands = [tensors.get(name) for name in layer.inputs]
+            raise InputError(f"{model.path}: {_title(layer)} is not valid for operands {operands}: {error}") from error
+        tensors.update((name, node) for name, node in zip(layer.outputs, results, strict=False) if name not in inputs)
+    try:
+        outputs = tuple(Port(name, tensor(name)) for name in selection.outputs)
+        for node in (*inputs.values(), *(port.node for port in outputs)):
+            _check_tensor(node)
+    except InputError as error:
+        raise InputError(f"{model.path}: {error}") from None
+    return Graph(tuple(Port(name, node) for name, node in inputs.items()), outputs)
+
+
+def _title(layer: Layer) -> str:
+    return f"node {layer.name!r} ({layer.op})"
+
+
+def _refuse_unsupported(selection: Selection) -> None:
+    names: dict[str, list[str]] = defaultdict(list)
+    for layer in selection.layers:
+        if layer.converter is None:
+            names[layer.op].append(repr(layer.name))
+    if names:
+        listing = "".join(f"\n  {op}: {', '.join(nodes)}" for op, nodes in sorted(names.items()))
+        raise InputError(
+            f"{selection.model.path} has unsupported operators:{listing}\n"
+            "Cut them off with --input NAME or --output NAME (inputs and outputs in suite.toml), or replace them."
+        )
+
+
+def _check(results: Sequence[Node], checked: set[Node]) -> None:
+    """Refuse what generated code would have to hold and cannot."""
+    for node in postorder(results, lambda node: () if node in checked else node.operands):
+        if node not in checked and not node.is_static:
+            for x in (node, *node.operands):
+                _check_tensor(x)
+        checked.add(node)
+
+
+def _check_tensor(node: Node) -> None:
+    if node.dtype not in C_TYPES:
+        raise InputError(f"tensors of type {node.dtype} are not supported; convert the model to float32")
+    if math.prod(node.shape) > MAX_ELEMENTS:
+        raise InputError(f"{describe(node.dtype, node.shape)} has more than {MAX_ELEMENTS} elements")
+
+
+def _input(model: Model, name: str, pins: Inputs) -> Node:
+    declared, pinned = _declared(model, name, pins), pins.get(name)
+    dtype = FLOAT32 if declared.dtype is None else declared.dtype
+    known = declared.shape
+    shown = "unknown" if known is None else f"[{', '.join(map(str, known))}]"
+    if pinned is None:
+        if known is not None and all(isinstance(extent, int) for extent in known):
+            return placeholder([int(extent) for extent in known], dtype)
+        example = "x".join(str(n) if isinstance(n, int) else "1" for n in known or (1, 224, 224, 3))
+        raise InputError(
+            f"{model.path}: the shape of input {name!r} is {shown}, which is dynamic; "
+            f"pin it, for example with --input {shlex.quote(f'{name}={example}')}"
+        )
+    if known is not None and (
+        len(known) != len(pinned) or any(isinstance(n, int) and n != p for n, p in zip(known, pinned, strict=True))
+    ):
+        raise InputError(f"{model.path}: input {name!r} has shape {shown}, so {list(pinned)} does not fit")
+    return placeholder(pinned, dtype)
+
+
+def _declared(model: Model, name: str, pins: Inputs) -> Declared:
+    """Files seldom describe their inner tensors, so ask the layers before a cut, if they can be converted."""
+    declared = model.declared.get(name, Declared(None, None))
+    if name not in model.inputs:
+        with suppress(InputError):
+            own = {other: shape for other, shape in pins.items() if other in model.inputs}
+            node = convert(select(model, outputs=[name]), own).outputs[0].node
+            return Declared(node.dtype, node.shape if pins.get(name) is None else None)
+    return declared

@@ -1,0 +1,53 @@
+"""Which reader a file needs, and what the file really is when that reader fails."""
+
+import importlib
+from pathlib import Path
+
+from crosskern.errors import InputError
+from crosskern.importers.model import Model
+
+# By suffix: the format's name, and the module with its `read`, which is imported only when needed.
+_FORMATS = {
+    ".onnx": ("an ONNX model", "crosskern.importers.onnx"),
+    ".pb": ("a frozen TensorFlow GraphDef", "crosskern.importers.tensorflow"),
+}
+
+# By offset and leading bytes.
+_SIGNATURES = {
+    (0, b"version https://git-lfs"): "a Git LFS pointer, not the model itself; fetch it with `git lfs pull`",
+    (0, b"<"): "a web page, not a model; download the raw file",
+    (0, b"PK\x03\x04"): "a zip archive; unpack it, or export the model to ONNX",
+    (0, b"\x1f\x8b"): "a gzip archive; unpack it",
+    (0, b"\x89HDF"): "an HDF5 file; export the model to ONNX",
+    (0, b"\x93NUMPY"): "a NumPy array, not a model",
+    (0, b"node {"): "a GraphDef in text form; save it in binary form",
+    (4, b"TFL3"): "a TFLite model; export the model to ONNX",
+}
+
+
+def read_model(path: Path) -> Model:
+    try:
+        with path.open("rb") as file:
+            head = file.read(64)
+    except OSError as error:
+        raise InputError(f"cannot read the model {path}: {error.strerror}") from None
+    if not head:
+        raise InputError(f"{path} is empty; copy or download it again")
+    for (offset, signature), what in _SIGNATURES.items():
+        if head.startswith(signature, offset):
+            raise InputError(f"{path} is {what}")
+    suffix = path.suffix.lower()
+    if suffix in _FORMATS and (model := _read(suffix, path)):
+        return model
+    for other, (name, _) in _FORMATS.items():
+        if other != suffix and _read(other, path):
+            raise InputError(f"{path} is {name}; rename it to end in {other}")
+    if suffix in _FORMATS:
+        raise InputError(f"{path} is truncated, damaged or not {_FORMATS[suffix][0]}; copy or export it again")
+    raise InputError(f"{path} is not a model in a known format ({', '.join(_FORMATS)})")
+
+
+def _read(suffix: str, path: Path) -> Model | None:
+    """None if the file is not in that format."""
+    model: Model | None = importlib.import_module(_FORMATS[suffix][1]).read(path)
+    return model

@@ -1,0 +1,164 @@
+"""ONNX's elementwise operators and reductions."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from crosskern.importers.model import Converter, choice, elementwise, require
+from crosskern.ir import expr
+from crosskern.ir.dtypes import FLOAT64
+from crosskern.ir.expr import Expr, call, select
+from crosskern.ir.graph import Node
+from crosskern.ops import functions as fn
+from crosskern.ops.basic import apply, as_axis, cast, known_ints, power
+from crosskern.ops.reductions import arg_reduce, reduce, softmax
+
+_ELEMENTWISE: dict[str, str | Callable[..., Expr]] = {
+    **{
+        name: name.lower()
+        for name in ("Abs", "Acos", "Asin", "Atan", "Cos", "Equal", "Erf", "Exp", "Floor", "Less", "Log", "Sin")
+    },
+    "Add": "add",
+    "And": "bit_and",
+    "BitwiseAnd": "bit_and",
+    "BitwiseNot": lambda x: ~x,
+    "BitwiseOr": "bit_or",
+    "BitwiseXor": "bit_xor",
+    "Ceil": fn.ceil,
+    "Div": "divide",
+    "Greater": lambda a, b: a > b,
+    "GreaterOrEqual": lambda a, b: a >= b,
+    "HardSwish": fn.hard_swish,
+    "IsNaN": fn.is_nan,
+    "LessOrEqual": "less_equal",
+    "Mish": lambda x: x * call("tanh", fn.softplus(x)),
+    "Mul": "multiply",
+    "Neg": "negate",
+    "Not": lambda x: ~x,
+    "Or": "bit_or",
+    "PRelu": fn.leaky_relu,
+    "Reciprocal": lambda x: 1 / x,
+    "Relu": fn.relu,
+    "Round": "rint",
+    "Sigmoid": fn.sigmoid,
+    "Sign": fn.sign,
+    "Softplus": fn.softplus,
+    "Softsign": fn.softsign,
+    "Sqrt": "sqrt",
+    "Sub": "subtract",
+    "Tan": "tan",
+    "Tanh": "tanh",
+    "Where": select,
+    "Xor": "bit_xor",
+}
+
+
+def _variadic(op: str, *operands: Node) -> Node:
+    return functools.reduce(partial(apply, op), operands)
+
+
+def _clip(
+    x: Node, low: Node | None = None, high: Node | None = None, *, min: float = -math.inf, max: float = math.inf
+) -> Node:
+    for op, bound in (("max", low or min), ("min", high or max)):
+        if isinstance(bound, Node) or math.isfinite(bound):
+            x = apply(op, x, bound)
+    return x
+
+
+def _pow(x: Node, exponent: Node) -> Node:
+    if x.dtype.kind == "f":
+        return power(x, cast(exponent, x.dtype))
+    return apply(
+        lambda a, b: expr.cast(call("pow", expr.cast(a, FLOAT64), expr.cast(b, FLOAT64)), a.dtype), x, exponent
+    )
+
+
+def _is_inf(x: Node, *, detect_negative: int = 1, detect_positive: int = 1) -> Node:
+    high, low = math.inf if detect_positive else math.nan, -math.inf if detect_negative else math.nan
+    return apply(lambda v: call("equal", v, high) | call("equal", v, low), x)
+
+
+def _gelu(x: Node, *, approximate: str = "none") -> Node:
+    return apply(partial(fn.gelu, approximate=choice("approximate", approximate, {"none": False, "tanh": True})), x)
+
+
+def _log_sum_exp(x: Node, axes: Sequence[int], keep: bool) -> Node:
+    peak = apply(lambda m: select(call("abs", m) < math.inf, m, 0), reduce("max", x, axes))
+    total = reduce("add", apply(lambda v, m: call("exp", v - m), x, peak), axes)
+    return reduce("max", apply(lambda t, m: call("log", t) + m, total, peak), axes, keep)
+
+
+def _sum_of_squares(x: Node, axes: Sequence[int], keep: bool) -> Node:
+    return reduce("add", apply("multiply", x, x), axes, keep)
+
+
+_REDUCTIONS: dict[str, Callable[[Node, Sequence[int], bool], Node]] = {
+    "ReduceL1": lambda x, axes, keep: reduce("add", apply("abs", x), axes, keep),
+    "ReduceL2": lambda x, axes, keep: apply("sqrt", _sum_of_squares(x, axes, keep)),
+    "ReduceLogSum": lambda x, axes, keep: apply("log", reduce("add", x, axes, keep)),
+    "ReduceLogSumExp": _log_sum_exp,
+    "ReduceMax": partial(reduce, "max"),
+    "ReduceMean": partial(reduce, "mean"),
+    "ReduceMin": partial(reduce, "min"),
+    "ReduceProd": partial(reduce, "multiply"),
+    "ReduceSum": partial(reduce, "add"),
+    "ReduceSumSquare": _sum_of_squares,
+}
+
+
+def _reduction(
+    name: str,
+    x: Node,
+    given: Node | None = None,
+    *,
+    axes: Sequence[int] = (),
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Node:
+    chosen = known_ints(given, "axes") if given else axes
+    return _REDUCTIONS[name](x, chosen if chosen or noop_with_empty_axes else range(x.rank), bool(keepdims))
+
+
+def _arg_reduction(op: str, x: Node, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Node:
+    return arg_reduce(op, x, axis, bool(keepdims), bool(select_last_index))
+
+
+def _softmax(log: bool, x: Node, *, opset: int, axis: int | None = None) -> Node:
+    if opset >= 13:
+        return softmax(x, [-1 if axis is None else axis], log)
+    return softmax(x, range(as_axis(1 if axis is None else axis, x.rank), x.rank), log)
+
+
+def _lp_normalization(x: Node, *, axis: int = -1, p: int = 2) -> Node:
+    require("p", p, 1, 2)
+    norm = _REDUCTIONS[f"ReduceL{p}"](x, [axis], True)
+    return apply(lambda v, n: select(call("equal", n, 0), 0, v / n), x, norm)
+
+
+CONVERTERS: dict[str, Converter] = {
+    **{name: elementwise(body) for name, body in _ELEMENTWISE.items()},
+    **{name: partial(_reduction, name) for name in _REDUCTIONS},
+    "ArgMax": partial(_arg_reduction, "max"),
+    "ArgMin": partial(_arg_reduction, "min"),
+    "Celu": lambda x, alpha=1.0: apply(lambda v: select(v < 0, alpha * call("expm1", v / alpha), v), x),
+    "Clip": _clip,
+    "Elu": lambda x, alpha=1.0: apply(partial(fn.elu, alpha=alpha), x),
+    "Gelu": _gelu,
+    "HardSigmoid": lambda x, alpha=0.2, beta=0.5: apply(fn.hard_sigmoid, x, alpha, beta),
+    "IsInf": _is_inf,
+    "LeakyRelu": lambda x, alpha=0.01: apply(fn.leaky_relu, x, alpha),
+    "LogSoftmax": partial(_softmax, True),
+    "LpNormalization": _lp_normalization,
+    "Max": partial(_variadic, "max"),
+    "Mean": lambda *operands: apply("divide", _variadic("add", *operands), len(operands)),
+    "Min": partial(_variadic, "min"),
+    "Mod": lambda a, b, fmod=0: apply("fmod" if fmod else fn.floor_mod, a, b),
+    "Pow": _pow,
+    "Selu": lambda x, alpha=fn.SELU_ALPHA, gamma=fn.SELU_GAMMA: apply(fn.selu, x, alpha, gamma),
+    "Softmax": partial(_softmax, False),
+    "Sum": partial(_variadic, "add"),
+    "Swish": lambda x, alpha=1.0: apply(lambda v: v * fn.sigmoid(v * alpha), x),
+    "ThresholdedRelu": lambda x, alpha=1.0: apply(lambda v: select(v > alpha, v, 0), x),
+}

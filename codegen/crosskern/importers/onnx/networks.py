@@ -1,0 +1,186 @@
+"""ONNX's layers: convolution, pooling, products and normalisation. Their channels come first, and ours last."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from crosskern.errors import InputError
+from crosskern.importers.model import Converter, require
+from crosskern.importers.onnx.resize import resize, upsample
+from crosskern.ir.graph import Node
+from crosskern.ir.kinds import Window
+from crosskern.ops import linear
+from crosskern.ops.basic import apply, as_axis, reshape
+from crosskern.ops.movement import Pads, channels_first, channels_last, matrix_transpose, transpose
+from crosskern.ops.reductions import along, batch_norm, reduce, standardise
+
+Ints = Sequence[int]
+
+
+def _pairs(pads: Ints, window: Window) -> Pads:
+    count = len(window.size)
+    return list(zip(pads[:count], pads[count:], strict=True)) if pads else [(0, 0)] * count
+
+
+def _pads(x: Node, window: Window, auto_pad: str, pads: Ints) -> Pads:
+    require("auto_pad", auto_pad, "NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")
+    if auto_pad.startswith("SAME"):
+        return linear.same_pads(x, window, extra_first=auto_pad == "SAME_LOWER")
+    return _pairs(() if auto_pad == "VALID" else pads, window)
+
+
+def _biased(x: Node, bias: Node | None) -> Node:
+    return apply("add", x, bias) if bias else x
+
+
+def _conv(
+    x: Node,
+    w: Node,
+    bias: Node | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Node:
+    x, window = channels_last(x), linear.window(kernel_shape or w.shape[2:], strides, dilations)
+    y = linear.conv(x, transpose(w, (*range(2, w.rank), 1, 0)), window, _pads(x, window, auto_pad, pads), group)
+    return channels_first(_biased(y, bias))
+
+
+def _conv_transpose(
+    x: Node,
+    w: Node,
+    bias: Node | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Node:
+    x, window = channels_last(x), linear.window(kernel_shape or w.shape[2:], strides, dilations)
+    space, extra = x.shape[1:-1], output_padding or [0] * len(window.size)
+    crops = _pads(x, window, auto_pad, pads)
+    if output_shape or auto_pad.startswith("SAME"):
+        wanted = output_shape[-len(space) :] or [n * stride for n, stride in zip(space, window.strides, strict=True)]
+        sides = zip(space, window.strides, window.span, extra, wanted, strict=True)
+        totals = [(n - 1) * stride + span + more - size for n, stride, span, more, size in sides]
+        firsts = [max(total + (auto_pad != "SAME_UPPER"), 0) // 2 for total in totals]
+        crops = [(first, total - first) for first, total in zip(firsts, totals, strict=True)]
+    crops = [(before, after - more) for (before, after), more in zip(crops, extra, strict=True)]
+    by_group = transpose(reshape(w, (group, -1, *w.shape[1:])), (*range(3, w.rank + 1), 1, 0, 2))
+    weights = reshape(by_group, (*by_group.shape[:-2], -1))
+    return channels_first(_biased(linear.conv_transpose(x, weights, window, crops, group), bias))
+
+
+def _pool(
+    op: str,
+    x: Node,
+    *,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Ints = (),
+    pads: Ints = (),
+    storage_order: int = 0,  # of the indices, which are refused
+    strides: Ints = (),
+) -> Node:
+    x, window = channels_last(x), linear.window(kernel_shape, strides, dilations)
+    stated = _pads(x, window, auto_pad, pads)
+    widths = _rounded_up(x, window, stated) if ceil_mode else stated
+    if op == "max":
+        return channels_first(linear.pool("max", x, window, widths))
+    return channels_first(linear.average_pool(x, window, widths, stated if count_include_pad else None))
+
+
+def _rounded_up(x: Node, window: Window, pads: Pads) -> Pads:
+    """Padding for a last, partial window, unless it would start beyond the input."""
+    widths = []
+    for extent, span, stride, (before, after) in zip(x.shape[1:-1], window.span, window.strides, pads, strict=True):
+        last = -(-(before + extent + after - span) // stride) * stride
+        last -= stride * (last >= before + extent)
+        widths.append((before, max(last + span - before - extent, 0)))
+    return widths
+
+
+def _gemm(
+    a: Node, b: Node, c: Node | None = None, *, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0
+) -> Node:
+    def scaled(x: Node, factor: float) -> Node:
+        if factor != 1 and x.dtype.kind != "f":
+            raise InputError(f"scaling {x.dtype} by {factor} is not supported")
+        return x if factor == 1 else apply("multiply", x, factor)
+
+    product = linear.matmul(matrix_transpose(a) if transA else a, matrix_transpose(b) if transB else b)
+    return _biased(scaled(product, alpha), scaled(c, beta) if c and beta else None)
+
+
+def _batch_normalization(
+    x: Node,
+    *statistics: Node,
+    output_count: int,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+) -> Node:
+    require("spatial", spatial, 1)
+    if training_mode or output_count > 1:
+        raise InputError("training mode is not supported; export the model for inference")
+    scale, bias, mean, variance = statistics
+    return batch_norm(x, 1, scale, bias, mean, variance, epsilon)
+
+
+def _scaled(x: Node, scale: Node, bias: Node | None) -> Node:
+    return _biased(apply("multiply", x, scale), bias)
+
+
+def _instance_normalization(x: Node, scale: Node, bias: Node, *, epsilon: float = 1e-5) -> Node:
+    return _scaled(standardise(x, range(2, x.rank), epsilon), along(scale, 1, x.rank), along(bias, 1, x.rank))
+
+
+def _layer_normalization(
+    x: Node, scale: Node, bias: Node | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Node:
+    require("stash_type", stash_type, 1)
+    return _scaled(standardise(x, range(as_axis(axis, x.rank), x.rank), epsilon), scale, bias)
+
+
+def _group_normalization(
+    x: Node, scale: Node, bias: Node, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+) -> Node:
+    require("stash_type", stash_type, 1)
+    groups = standardise(reshape(x, (x.shape[0], num_groups, -1)), [2], epsilon)
+    # The scale has a value per group before opset 21, and per channel from then on.
+    y = _scaled(reshape(groups, (x.shape[0], scale.size, -1)), along(scale, 1, 3), along(bias, 1, 3))
+    return reshape(y, x.shape)
+
+
+def _lrn(x: Node, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Node:
+    reach = (size - 1) // 2, size // 2
+    return channels_first(linear.local_response_norm(channels_last(x), reach, bias, alpha / size, beta))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "AveragePool": partial(_pool, "mean"),
+    "BatchNormalization": _batch_normalization,
+    "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
+    "Gemm": _gemm,
+    "GlobalAveragePool": lambda x: reduce("mean", x, range(2, x.rank)),
+    "GlobalMaxPool": lambda x: reduce("max", x, range(2, x.rank)),
+    "GroupNormalization": _group_normalization,
+    "InstanceNormalization": _instance_normalization,
+    "LRN": _lrn,
+    "LayerNormalization": _layer_normalization,
+    "MatMul": lambda a, b: linear.matmul(a, b),
+    "MaxPool": partial(_pool, "max"),
+    "Resize": resize,
+    "Upsample": upsample,
+}

@@ -1,0 +1,80 @@
+"""ONNX's Resize, and Upsample, which it replaced."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from crosskern.errors import InputError
+from crosskern.importers.model import choice, require
+from crosskern.ir.dtypes import FLOAT32, Array
+from crosskern.ir.graph import Node
+from crosskern.ops import resize as resample
+from crosskern.ops.basic import as_axis, constant, known, known_ints
+
+# Where outputs `i` lie in an axis of `old` cells that becomes `new`. In float32, like ONNX Runtime, since the last
+# bit decides which cell is nearest.
+_POSITIONS: dict[str, Callable[[Array, np.float32, int, int], Array]] = {
+    "asymmetric": lambda i, scale, old, new: i / scale,
+    "align_corners": lambda i, scale, old, new: i * (old - 1) / max(new - 1, 1),
+    "half_pixel": lambda i, scale, old, new: (i + 0.5) / scale - 0.5,
+    "half_pixel_symmetric": lambda i, scale, old, new: old / 2 * (1 - new / (scale * old)) + (i + 0.5) / scale - 0.5,
+    "pytorch_half_pixel": lambda i, scale, old, new: (i + 0.5) / scale - 0.5 if new > 1 else i * 0,
+    "tf_half_pixel_for_nn": lambda i, scale, old, new: (i + 0.5) / scale,
+}
+_NEAREST: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda position: np.ceil(position - 0.5),
+    "round_prefer_ceil": lambda position: np.floor(position + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+def upsample(x: Node, factors: Node | None = None, *, mode: str = "nearest", scales: Sequence[float] = ()) -> Node:
+    return resize(x, factors or constant(scales, FLOAT32), opset=10, mode=mode)
+
+
+def resize(
+    x: Node,
+    roi: Node | None = None,
+    scales: Node | None = None,
+    sizes: Node | None = None,
+    *,
+    opset: int,
+    antialias: int = 0,
+    axes: Sequence[int] = (),
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,  # for tf_crop_and_resize, which is refused
+    keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest",
+    nearest_mode: str = "round_prefer_floor",
+) -> Node:
+    require("antialias", antialias, 0)
+    require("keep_aspect_ratio_policy", keep_aspect_ratio_policy, "stretch")
+    require("mode", mode, "nearest", *(("linear", "cubic") if x.dtype.kind == "f" else ()))
+    if opset < 11:
+        scales, coordinate_transformation_mode = roi, "asymmetric"
+    locate = choice("coordinate_transformation_mode", coordinate_transformation_mode, _POSITIONS)
+    chosen = [as_axis(axis, x.rank) for axis in axes or range(x.rank)]
+    extents = np.array([x.shape[axis] for axis in chosen], FLOAT32)
+    if sizes and sizes.size:
+        wanted = known_ints(sizes, "sizes")
+        factors = np.array(wanted, FLOAT32) / extents
+    elif scales and scales.size:
+        factors = known(scales, "scales")
+        wanted = (factors * extents).astype(int).tolist()
+    else:
+        raise InputError("it has neither scales nor sizes")
+    for axis, scale, new in zip(chosen, factors, wanted, strict=True):
+        if scale == 1:
+            continue
+        positions = locate(np.arange(new, dtype=FLOAT32), scale, x.shape[axis], new)
+        if mode == "nearest":
+            rule = nearest_mode if opset >= 11 else "floor" if scale > 1 else "ceil"
+            x = resample.nearest(x, axis, choice("nearest_mode", rule, _NEAREST)(positions))
+        elif mode == "linear":
+            x = resample.linear(x, axis, positions)
+        else:
+            x = resample.cubic(x, axis, positions, cubic_coeff_a, bool(exclude_outside))
+    return x

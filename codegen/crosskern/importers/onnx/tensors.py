@@ -1,0 +1,142 @@
+"""ONNX's operators that make, convert and move tensors. Some inputs were attributes in older opsets."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from crosskern.errors import InputError
+from crosskern.importers.model import Converter, choice
+from crosskern.ir.dtypes import BOOL, FLOAT32, INT64, Array, DType
+from crosskern.ir.expr import select
+from crosskern.ir.graph import Node
+from crosskern.ops import movement as mv
+from crosskern.ops.basic import apply, arange, as_axis, broadcast, cast, constant, known, known_ints, reshape
+
+
+def element_type(code: int) -> DType:
+    try:
+        return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+    except KeyError:
+        raise InputError(f"element type {code} is unknown; the model may be damaged") from None
+
+
+def _ints(operand: Node | None, attribute: Sequence[int] | None, role: str) -> Any:
+    return known_ints(operand, role) if operand else attribute
+
+
+def _constant(
+    *,
+    value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: Sequence[float] | None = None,
+    value_int: int | None = None,
+    value_ints: Sequence[int] | None = None,
+) -> Node:
+    forms = (value, None), (value_float, FLOAT32), (value_floats, FLOAT32), (value_int, INT64), (value_ints, INT64)
+    (given,) = (constant(data, dtype) for data, dtype in forms if data is not None)
+    return given
+
+
+def _constant_of_shape(shape: Node, *, value: Array | None = None) -> Node:
+    fill = constant(0, FLOAT32) if value is None else constant(value.reshape(()))
+    return broadcast(fill, known_ints(shape, "shape"))
+
+
+def _reshape(x: Node, shape: Node, *, allowzero: int = 0) -> Node:
+    extents = known_ints(shape, "shape")
+    return reshape(x, [x.shape[axis] if n == 0 and not allowzero else n for axis, n in enumerate(extents)])
+
+
+def _slice(
+    x: Node, *operands: Node | None, starts: Sequence[int] = (), ends: Sequence[int] = (), axes: Sequence[int] = ()
+) -> Node:
+    given = [known_ints(operand, "bounds") if operand else [] for operand in operands]
+    starts, ends, axes, steps = [*(given or (starts, ends, axes)), [], []][:4]
+    slices = {}
+    for axis, start, end, step in zip(
+        axes or range(len(starts)), starts, ends, steps or [1] * len(starts), strict=True
+    ):
+        # Unlike Python, ONNX starts a backward slice that begins before the first element at that element.
+        slices[axis] = slice(max(start, -x.shape[axis]), end, step)
+    return mv.take(x, slices)
+
+
+def _split(
+    x: Node,
+    sizes: Node | None = None,
+    *,
+    output_count: int,
+    axis: int = 0,
+    split: Sequence[int] | None = None,
+    num_outputs: int | None = None,
+) -> list[Node]:
+    extent, count = x.shape[as_axis(axis, x.rank)], num_outputs or output_count
+    part = -(-extent // count)
+    return mv.split(x, axis, _ints(sizes, split, "sizes") or [*[part] * (count - 1), extent - part * (count - 1)])
+
+
+def _pad(
+    x: Node,
+    widths: Node | None = None,
+    fill: Node | None = None,
+    axes: Node | None = None,
+    *,
+    mode: str = "constant",
+    pads: Sequence[int] = (),
+    value: float = 0.0,
+) -> Node:
+    flat, padded = _ints(widths, pads, "pads"), _ints(axes, range(x.rank), "axes")
+    pairs = zip(padded, flat[: len(padded)], flat[len(padded) :], strict=True)
+    by_axis = {as_axis(axis, x.rank): (before, after) for axis, before, after in pairs}
+    mode = choice("mode", mode, {name: name for name in ("constant", "edge", "reflect", "wrap")})
+    value = known(fill, "constant_value").item() if fill and fill.size else value
+    return mv.pad(x, [by_axis.get(axis, (0, 0)) for axis in range(x.rank)], value, mode)
+
+
+def _dropout(x: Node, _: Node | None = None, training: Node | None = None, *, ratio: float = 0, seed: int = 0) -> Any:
+    if training and known(training, "training_mode").any():
+        raise InputError("training mode is not supported; export the model for inference")
+    return x, broadcast(constant(True, BOOL), x.shape)
+
+
+def _trilu(x: Node, k: Node | None = None, *, upper: int = 1) -> Node:
+    keep = (np.triu if upper else np.tril)(np.ones(x.shape[-2:], BOOL), known_ints(k, "k")[0] if k else 0)
+    return apply(lambda kept, value: select(kept, value, 0), constant(keep), x)
+
+
+def _depth_to_space(x: Node, *, blocksize: int, mode: str = "DCR") -> Node:
+    channel_major = choice("mode", mode, {"DCR": False, "CRD": True})
+    return mv.channels_first(mv.depth_to_space(mv.channels_last(x), blocksize, channel_major))
+
+
+CONVERTERS: dict[str, Converter] = {
+    # `saturate` and `round_mode` concern only the 8-bit floats, which are refused.
+    "Cast": lambda x, to, saturate=1, round_mode="up": cast(x, element_type(to)),
+    "CastLike": lambda x, like, saturate=1, round_mode="up": cast(x, like.dtype),
+    "Concat": lambda *parts, axis: mv.concat(parts, axis),
+    "Constant": _constant,
+    "ConstantOfShape": _constant_of_shape,
+    "DepthToSpace": _depth_to_space,
+    "Dropout": _dropout,
+    "Expand": lambda x, shape: broadcast(x, known_ints(shape, "shape")),
+    "Flatten": lambda x, axis=1: reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))),
+    "Gather": lambda x, indices, axis=0: mv.gather(x, indices, axis),
+    "GatherElements": lambda x, indices, axis=0: mv.gather_elements(x, indices, axis),
+    "Identity": lambda x: x,
+    "Pad": _pad,
+    "Range": arange,
+    "Reshape": _reshape,
+    "Shape": lambda x, start=0, end=None: constant(x.shape[start:end], INT64),
+    "Size": lambda x: constant(x.size, INT64),
+    "Slice": _slice,
+    "SpaceToDepth": lambda x, blocksize: mv.channels_first(mv.space_to_depth(mv.channels_last(x), blocksize)),
+    "Split": _split,
+    "Squeeze": lambda x, given=None, axes=None: mv.squeeze(x, _ints(given, axes, "axes") or None),
+    "Tile": lambda x, repeats: mv.tile(x, known_ints(repeats, "repeats")),
+    "Transpose": lambda x, perm=None: mv.transpose(x, perm or range(x.rank)[::-1]),
+    "Trilu": _trilu,
+    "Unsqueeze": lambda x, given=None, axes=None: mv.unsqueeze(x, _ints(given, axes, "axes")),
+}

@@ -1,0 +1,60 @@
+"""The part of a model that lies between the chosen inputs and outputs."""
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from crosskern.errors import InputError
+from crosskern.importers.model import Layer, Model
+from crosskern.ir.traversal import postorder
+
+# Tensor names, each with a shape to pin or None.
+Inputs: TypeAlias = Mapping[str, Sequence[int] | None]
+
+
+@dataclass(frozen=True)
+class Selection:
+    model: Model
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    layers: tuple[Layer, ...]  # operands first
+
+
+def select(model: Model, inputs: Iterable[str] = (), outputs: Iterable[str] = ()) -> Selection:
+    """Naming a tensor inside the model cuts it there.
+
+    If every input is named, they keep the order given. Otherwise the model's own come first, in its order. A cut
+    drops the model's own inputs that are neither named nor needed any more.
+    """
+    named = [_tensor(model, name) for name in inputs]
+    wanted = [_tensor(model, name) for name in outputs] or list(model.outputs)
+    if len(set(named)) < len(named):
+        raise InputError(f"{model.path}: an input is named twice in {named}")
+    if not wanted:
+        raise InputError(f"{model.path} has no outputs; name one with --output NAME")
+    given = {*named, *model.inputs, ""}
+
+    def producers(names: Iterable[str]) -> list[Layer]:
+        needed = [name for name in names if name not in given]
+        if missing := [name for name in needed if name not in model.producers]:
+            raise InputError(f"{model.path} is damaged: nothing produces the tensor {missing[0]!r}; export it again")
+        return [model.producers[name] for name in needed]
+
+    layers = tuple(postorder(producers(wanted), lambda layer: producers(layer.inputs)))
+    used = {*wanted, *(name for layer in layers for name in layer.inputs)}
+    inner = [name for name in named if name not in model.inputs]
+    if idle := [name for name in inner if name not in used]:
+        raise InputError(f"{model.path}: no output depends on the input {idle[0]!r}; check --input and --output")
+    is_cut = bool(inner) or set(wanted) != set(model.outputs)
+    kept = [name for name in model.inputs if not is_cut or name in used or name in named] + inner
+    return Selection(model, tuple(named if len(named) == len(kept) else kept), tuple(wanted), layers)
+
+
+def _tensor(model: Model, name: str) -> str:
+    full = model.full_name(name)
+    if full in model.inputs or full in model.producers:
+        return full
+    close = difflib.get_close_matches(full, [*model.inputs, *model.producers])
+    hint = f"did you mean {' or '.join(map(repr, close))}?" if close else f"its inputs are {list(model.inputs)}"
+    raise InputError(f"{model.path} has no tensor {name!r}; {hint} Its outputs are {list(model.outputs)}")

@@ -1,0 +1,107 @@
+"""TensorFlow's operators that make, convert and move tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from crosskern.importers.model import Converter, choice, require
+from crosskern.ir.dtypes import INT32, DType
+from crosskern.ir.graph import Node
+from crosskern.ops import movement as mv
+from crosskern.ops.basic import arange, broadcast, cast, constant, known, known_ints, reshape
+
+
+def _axis(axis: Node) -> int:
+    (value,) = known_ints(axis, "axis")
+    return value
+
+
+def pairs(pads: Node) -> mv.Pads:
+    return [(int(before), int(after)) for before, after in known(pads, "padding")]
+
+
+def _cast(x: Node, *, DstT: DType, Truncate: bool = False) -> Node:
+    require("Truncate", Truncate, False)
+    return cast(x, DstT)
+
+
+def _slice(x: Node, begin: Node, size: Node) -> Node:
+    bounds = enumerate(zip(known_ints(begin, "begin"), known_ints(size, "size"), strict=True))
+    return mv.take(x, {axis: slice(start, None if n == -1 else start + n) for axis, (start, n) in bounds})
+
+
+def _strided_slice(
+    x: Node,
+    *bounds: Node,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Node:
+    begin, end, steps = (known_ints(bound, "bounds") for bound in bounds)
+    masks = mv.SliceMasks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
+    return mv.strided_slice(x, begin, end, steps, masks)
+
+
+def _split(axis: Node, x: Node, *, num_split: int) -> list[Node]:
+    return mv.split(x, _axis(axis), [x.shape[_axis(axis)] // num_split] * num_split)
+
+
+def _split_v(x: Node, sizes: Node, axis: Node, *, num_split: int) -> list[Node]:
+    parts = known_ints(sizes, "sizes")
+    rest = x.shape[_axis(axis)] - sum(part for part in parts if part != -1)
+    return mv.split(x, _axis(axis), [rest if part == -1 else part for part in parts])
+
+
+def _gather(
+    x: Node, indices: Node, axis: Node | None = None, *, batch_dims: int = 0, validate_indices: Any = 0
+) -> Node:
+    require("batch_dims", batch_dims, 0)
+    return mv.gather(x, indices, _axis(axis) if axis else 0)
+
+
+def _mirror_pad(x: Node, pads: Node, *, mode: str) -> Node:
+    return mv.pad(x, pairs(pads), mode=choice("mode", mode, {"REFLECT": "reflect", "SYMMETRIC": "symmetric"}))
+
+
+def _squeeze(x: Node, *, squeeze_dims: Sequence[int] = ()) -> Node:
+    return mv.squeeze(x, squeeze_dims or None)
+
+
+CONVERTERS: dict[str, Converter] = {
+    **dict.fromkeys(("Identity", "Snapshot", "StopGradient"), lambda x: x),
+    **dict.fromkeys(("CheckNumerics", "PreventGradient"), lambda x, message="": x),
+    **dict.fromkeys(("EnsureShape", "PlaceholderWithDefault"), lambda x, shape=None: x),
+    "BatchToSpaceND": lambda x, block, crops: mv.batch_to_space(x, known_ints(block, "block"), pairs(crops)),
+    "BroadcastTo": lambda x, shape: broadcast(x, known_ints(shape, "shape")),
+    "Cast": _cast,
+    "Concat": lambda axis, *parts: mv.concat(parts, _axis(axis)),
+    "ConcatV2": lambda *operands: mv.concat(operands[:-1], _axis(operands[-1])),
+    "Const": lambda value: constant(value),
+    "ExpandDims": lambda x, axis: mv.unsqueeze(x, [_axis(axis)]),
+    "Fill": lambda shape, value: broadcast(value, known_ints(shape, "shape")),
+    "Gather": _gather,
+    "GatherV2": _gather,
+    "IdentityN": lambda *operands: operands,
+    "MirrorPad": _mirror_pad,
+    "OnesLike": lambda x: broadcast(constant(1, x.dtype), x.shape),
+    "Pack": lambda *parts, axis=0: mv.stack(parts, axis),
+    "Pad": lambda x, pads: mv.pad(x, pairs(pads)),
+    "PadV2": lambda x, pads, fill: mv.pad(x, pairs(pads), known(fill, "constant_values")),
+    "Range": arange,
+    "Rank": lambda x: constant(x.rank, INT32),
+    "Reshape": lambda x, shape: reshape(x, known_ints(shape, "shape")),
+    "ReverseV2": lambda x, axes: mv.take(x, dict.fromkeys(known_ints(axes, "axes"), slice(None, None, -1))),
+    "Shape": lambda x, out_type=INT32: constant(x.shape, out_type),
+    "Size": lambda x, out_type=INT32: constant(x.size, out_type),
+    "Slice": _slice,
+    "SpaceToBatchND": lambda x, block, pads: mv.space_to_batch(x, known_ints(block, "block"), pairs(pads)),
+    "Split": _split,
+    "SplitV": _split_v,
+    "Squeeze": _squeeze,
+    "StridedSlice": _strided_slice,
+    "Tile": lambda x, repeats: mv.tile(x, known_ints(repeats, "multiples")),
+    "Transpose": lambda x, perm: mv.transpose(x, known_ints(perm, "permutation")),
+    "Unpack": lambda x, num, axis=0: [mv.squeeze(part, [axis]) for part in mv.split(x, axis, [1] * num)],
+    "ZerosLike": lambda x: broadcast(constant(0, x.dtype), x.shape),
+}

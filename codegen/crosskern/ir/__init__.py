@@ -1,0 +1,1 @@
+"""The intermediate representation: graphs of tensors whose elements are scalar expressions."""

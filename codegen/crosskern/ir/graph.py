@@ -1,0 +1,120 @@
+"""Immutable graphs of tensors with static shapes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from crosskern.ir import expr
+from crosskern.ir.dtypes import DType, Shape, describe
+from crosskern.ir.index import Index, as_index
+from crosskern.ir.kinds import Input, Kind
+from crosskern.ir.traversal import postorder
+
+
+@dataclass(frozen=True)
+class Source:
+    """A layer of the source model."""
+
+    layer: str
+    op: str
+    tensor: str  # its first output
+
+
+_sources: ContextVar[tuple[Source, ...]] = ContextVar("sources", default=())
+
+
+@contextmanager
+def standing_for(sources: Iterable[Source]) -> Iterator[None]:
+    """Nodes made inside remember these layers."""
+    token = _sources.set(tuple(dict.fromkeys(sources)))
+    try:
+        yield
+    finally:
+        _sources.reset(token)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """A tensor, and how it is computed."""
+
+    kind: Kind
+    operands: tuple[Node, ...]
+    shape: Shape
+    dtype: DType
+    sources: tuple[Source, ...] = field(default_factory=_sources.get)
+    is_static: bool = field(init=False)  # no input reaches it
+
+    def __post_init__(self) -> None:
+        static = not isinstance(self.kind, Input) and all(operand.is_static for operand in self.operands)
+        object.__setattr__(self, "is_static", static)
+
+    def __repr__(self) -> str:
+        return f"<{type(self.kind).__name__} {describe(self.dtype, self.shape)}>"
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def at(self, *index: Index | int) -> expr.Expr:
+        """One element, for the body of a `Compute`."""
+        indices = [as_index(i) for i in index]
+        for i, extent in zip(indices, self.shape, strict=True):
+            if i.low < 0 or i.high >= extent:
+                raise IndexError(f"indices {i.low} to {i.high} leave an axis of {self}")
+        return expr.load(self, self.dtype, indices)
+
+    def with_operands(self, operands: Iterable[Node]) -> Node:
+        operands = tuple(operands)
+        return self if operands == self.operands else replace(self, operands=operands)
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of a graph. A quantised one stands for `(value - zero_point) * scale`."""
+
+    name: str
+    node: Node
+    scale: float = 0.0
+    zero_point: int = 0
+
+
+@dataclass(frozen=True)
+class Graph:
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """Every node that the outputs need, operands first."""
+        return tuple(ancestry(port.node for port in self.outputs))
+
+    @cached_property
+    def consumers(self) -> dict[Node, list[Node | None]]:
+        """The distinct readers of each node; None stands for the caller."""
+        consumers: dict[Node, list[Node | None]] = {node: [] for node in self.nodes}
+        for node in self.nodes:
+            for operand in dict.fromkeys(node.operands):
+                consumers[operand].append(node)
+        for port in self.outputs:
+            consumers[port.node].append(None)
+        return consumers
+
+    def only_consumer(self, node: Node) -> Node | None:
+        first, *others = self.consumers[node]
+        return None if others else first
+
+    def with_outputs(self, replacements: dict[Node, Node]) -> Graph:
+        return Graph(self.inputs, tuple(replace(port, node=replacements[port.node]) for port in self.outputs))
+
+
+def ancestry(nodes: Iterable[Node]) -> Iterator[Node]:
+    return postorder(nodes, lambda node: node.operands)

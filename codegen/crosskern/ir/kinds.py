@@ -1,0 +1,108 @@
+"""The kinds of node. An operator gets a kind only if a pass or a kernel must recognise it; the rest are `Compute`."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from crosskern.ir.dtypes import Array, Shape
+from crosskern.ir.expr import Expr
+from crosskern.ir.index import Index
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Const:
+    value: Array
+
+
+@dataclass(frozen=True)
+class Elementwise:
+    """`body` over the operands, which have the node's rank and broadcast to its shape."""
+
+    body: Expr
+
+
+@dataclass(frozen=True)
+class Reshape:
+    pass
+
+
+@dataclass(frozen=True)
+class Transpose:
+    perm: Shape
+
+
+@dataclass(frozen=True)
+class Slice:
+    starts: Shape
+    steps: Shape
+
+
+@dataclass(frozen=True)
+class Pad:
+    """The operand at `starts`, surrounded by the constant `fill`."""
+
+    starts: Shape
+    fill: Expr
+
+
+@dataclass(frozen=True)
+class Concat:
+    axis: int
+
+
+@dataclass(frozen=True)
+class Reduce:
+    """By add, multiply, max or min. The reduced axes stay, with extent 1."""
+
+    op: str
+    axes: Shape
+
+
+@dataclass(frozen=True)
+class Window:
+    """A window that slides over the axes between batch and channels. Padding is a `Pad` before it."""
+
+    size: Shape
+    strides: Shape
+    dilations: Shape
+
+    @property
+    def span(self) -> Shape:
+        return tuple((size - 1) * dilation + 1 for size, dilation in zip(self.size, self.dilations, strict=True))
+
+
+@dataclass(frozen=True)
+class Conv:
+    """Operands `[batch, *space, channels]` and `[*window, channels / groups, outputs]`, summed in the node's type."""
+
+    window: Window
+    groups: int
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The max or the sum (`add`) of each window of `[batch, *space, channels]`."""
+
+    op: str
+    window: Window
+
+
+@dataclass(frozen=True)
+class MatMul:
+    """Operands `[*batch, m, k]` and `[*batch, k, n]` of the node's rank, summed in its type. Batch axes broadcast."""
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Element `axes` is `body`, whose loads name operands by position."""
+
+    axes: tuple[Index, ...]
+    body: Expr
+
+
+View: TypeAlias = Reshape | Transpose | Slice
+Kind: TypeAlias = Input | Const | Elementwise | View | Pad | Concat | Reduce | Conv | Pool | MatMul | Compute

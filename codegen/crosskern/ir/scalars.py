@@ -1,0 +1,74 @@
+"""The scalar operations. Each is total, and has a C++ function of the same name in templates/kernels."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from crosskern.ir.dtypes import BOOL, FLOAT32, INT32, LANE_TYPES, Array, DType, limits
+
+
+@dataclass(frozen=True)
+class ScalarOp:
+    numpy: Callable[..., Any]
+    kinds: str  # the NumPy dtype kinds that its operands may have
+    vector: frozenset[DType] = frozenset()  # the operand types for which it has a vector form
+    cost: int = 1  # rough instructions, to choose between loops
+    predicate: bool = False  # gives bool
+
+
+def _divide(a: Array, b: Array) -> Array:
+    """Integers truncate; a division by zero gives 0, and the lowest value over -1 wraps."""
+    if a.dtype.kind == "f":
+        return np.asarray(a / b)
+    return np.asarray((a - np.fmod(a, b)) // b)
+
+
+def _erf(x: Array) -> Array:
+    return np.asarray(np.vectorize(math.erf, otypes=[np.float64])(x), x.dtype)
+
+
+_FLOAT = frozenset({FLOAT32})
+_WORD = frozenset({FLOAT32, INT32})  # narrower integers would not wrap in a 32-bit lane
+_NUMBERS = LANE_TYPES - {BOOL}
+_BITS = LANE_TYPES - _FLOAT
+
+SCALAR_OPS: dict[str, ScalarOp] = {
+    "add": ScalarOp(np.add, "fiu", _WORD),
+    "subtract": ScalarOp(np.subtract, "fiu", _WORD),
+    "multiply": ScalarOp(np.multiply, "fiu", _WORD),
+    "divide": ScalarOp(_divide, "fiu", _FLOAT, cost=4),
+    "fmod": ScalarOp(np.fmod, "fiu", cost=20),
+    "negate": ScalarOp(np.negative, "fiu", _WORD),
+    "abs": ScalarOp(np.abs, "fiu", _WORD),
+    "max": ScalarOp(np.maximum, "bfiu", _NUMBERS),
+    "min": ScalarOp(np.minimum, "bfiu", _NUMBERS),
+    # Cheaper forms of max and min, for a second operand that is not NaN.
+    "at_least": ScalarOp(np.maximum, "bfiu", _NUMBERS),
+    "at_most": ScalarOp(np.minimum, "bfiu", _NUMBERS),
+    "less": ScalarOp(np.less, "fiu", _NUMBERS, predicate=True),
+    "less_equal": ScalarOp(np.less_equal, "fiu", _NUMBERS, predicate=True),
+    "equal": ScalarOp(np.equal, "bfiu", LANE_TYPES, predicate=True),
+    "bit_and": ScalarOp(np.bitwise_and, "biu", _BITS),
+    "bit_or": ScalarOp(np.bitwise_or, "biu", _BITS),
+    "bit_xor": ScalarOp(np.bitwise_xor, "biu", _BITS),
+    "floor": ScalarOp(np.floor, "f", _FLOAT),
+    "rint": ScalarOp(np.rint, "f", _FLOAT),
+    "sqrt": ScalarOp(np.sqrt, "f", _FLOAT, cost=4),
+    "exp": ScalarOp(np.exp, "f", _FLOAT, cost=25),
+    "tanh": ScalarOp(np.tanh, "f", _FLOAT, cost=40),
+    "erf": ScalarOp(_erf, "f", _FLOAT, cost=50),
+    # These call libm for each lane.
+    **{
+        name: ScalarOp(getattr(np, name), "f", _FLOAT, cost=30)
+        for name in ("log", "log1p", "expm1", "pow", "sin", "cos", "tan", "asin", "acos", "atan")
+    },
+}
+
+
+def identity(op: str, dtype: DType) -> float:
+    """What a reduction by `op` starts from."""
+    lowest, highest = limits(dtype)
+    return {"add": 0, "multiply": 1, "max": lowest, "min": highest}[op]

@@ -1,0 +1,49 @@
+"""Gives each buffer its place: scratch buffers share the arena, and weights lie end to end."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from crosskern.lowering.memory import Buffer
+from crosskern.lowering.plan import Step
+
+ALIGNMENT = 64  # a cache line
+
+
+def _aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def plan_arena(steps: Sequence[Step]) -> tuple[dict[Buffer, int], int]:
+    """Offsets and the total size. The largest buffer goes first, into the tightest gap among those alive with it."""
+    lives: dict[Buffer, tuple[int, int]] = {}
+    for time, step in enumerate(steps):
+        for buffer in step.buffers:
+            if buffer.space == "arena":
+                lives[buffer] = lives.get(buffer, (time,))[0], time
+    buffers = sorted(lives, key=lambda buffer: -buffer.nbytes)
+    first, last, start, end = placed = np.zeros((4, len(buffers)), np.int64)
+    for n, buffer in enumerate(buffers):
+        (born, dies), size = lives[buffer], _aligned(buffer.nbytes)
+        rivals = np.flatnonzero((first[:n] <= dies) & (last[:n] >= born))
+        rivals = rivals[np.argsort(start[rivals], kind="stable")]
+        floors = np.maximum.accumulate(np.append(0, end[rivals]))
+        gaps = np.append(start[rivals], np.iinfo(np.int64).max) - floors
+        fitting = np.flatnonzero(gaps >= size)
+        offset = floors[fitting[np.argmin(gaps[fitting])]]
+        placed[:, n] = born, dies, offset, offset + size
+    return dict(zip(buffers, start.tolist(), strict=True)), int(end.max(initial=0))
+
+
+def pack_weights(steps: Sequence[Step]) -> tuple[dict[Buffer, int], bytes]:
+    """Offsets and the file, in the order of use. Equal weights are stored once."""
+    offsets: dict[Buffer, int] = {}
+    chunks: dict[bytes, int] = {}
+    size = 0
+    for step in steps:
+        for buffer in step.buffers:
+            if buffer.data is not None and buffer not in offsets:
+                chunk = buffer.data.tobytes().ljust(_aligned(buffer.nbytes), b"\0")
+                offsets[buffer] = chunks.setdefault(chunk, size)
+                size = max(size, offsets[buffer] + len(chunk))
+    return offsets, b"".join(chunks)

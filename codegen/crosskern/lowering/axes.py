@@ -1,0 +1,41 @@
+"""Changes of loop variables that leave the visited elements as they are."""
+
+from collections.abc import Sequence
+
+from crosskern.ir.expr import Expr, substitute, walk
+from crosskern.ir.index import Index, as_index, axis
+
+
+def split_axes(axes: Sequence[Index], exprs: Sequence[Expr]) -> tuple[list[Index], list[Expr]]:
+    """Where an axis is divided by one of its factors, loop over quotient and remainder instead."""
+    axes, exprs = list(axes), list(exprs)
+    while True:
+        for e in walk(*exprs):
+            if e.op in ("quotient", "modulo") and e.args[0] in axes:
+                position = axes.index(e.args[0])
+                count, rest = divmod(axes[position].extent, e.value)
+                if not rest:
+                    break
+        else:
+            return axes, exprs
+        outer, inner = axes[position : position + 1] = axis(count), axis(e.value)
+        exprs = [substitute(root, {e.args[0]: outer * inner.extent + inner}) for root in exprs]
+
+
+def merge_axes(axes: Sequence[Index], exprs: Sequence[Expr]) -> tuple[list[Index], list[Expr]]:
+    """Drop axes of extent 1, and join neighbours that every address runs through as one."""
+    units: dict[Expr, Expr] = {a: as_index(0) for a in axes if a.extent == 1}
+    exprs = [substitute(root, units) for root in exprs]
+    merged: list[Index] = []
+    for inner in (a for a in axes if a not in units):
+        if merged and _contiguous(merged[-1], inner, exprs):
+            outer, merged[-1] = merged[-1], axis(merged[-1].extent * inner.extent)
+            exprs = [substitute(root, {outer: as_index(0), inner: merged[-1]}) for root in exprs]
+        else:
+            merged.append(inner)
+    return merged, exprs
+
+
+def _contiguous(outer: Index, inner: Index, exprs: Sequence[Expr]) -> bool:
+    used = [*exprs, *(arg for e in walk(*exprs) if e.op != "affine" for arg in e.args)]
+    return all(e.terms.get(outer, 0) == e.terms.get(inner, 0) * inner.extent for e in used if isinstance(e, Index))

@@ -1,0 +1,115 @@
+"""A convolution, pooling or matrix product as the tile kernels see it: strides along a few kinds of axis."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from crosskern.ir import kinds
+from crosskern.ir.define import element
+from crosskern.ir.dtypes import Array
+from crosskern.ir.expr import Expr, load, substitute, walk
+from crosskern.ir.graph import Node
+from crosskern.ir.index import Index, affine, as_index, axes, axis
+from crosskern.lowering.axes import merge_axes
+from crosskern.lowering.memory import View, address, as_view, stored
+from crosskern.lowering.plan import Loop, Nest, TileKernel
+from crosskern.targets import Target
+
+# Weights larger than this leave the cache between tiles, so each block of them serves all rows before the next.
+_CACHED_WEIGHTS = 256 * 1024
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a kernel may ask of the lowering around its node."""
+
+    node: Node
+    target: Target
+    view: Callable[[Node, int | None], View]  # an operand in memory, with at most this stride on its last axis
+    epilogue: Callable[[Sequence[Index]], tuple[Expr, Expr]]  # an element's destination and final value
+
+
+@dataclass(frozen=True)
+class Contraction:
+    outer: tuple[Index, ...]
+    rows: Index  # shares the weights
+    channels: Index  # lies along the vectors
+    taps: tuple[Index, ...]  # are reduced
+    operands: tuple[Expr, ...]  # loads of the data and, if there are any, the weights
+    destination: Expr
+    value: Expr
+    is_packed: bool = False  # the weights fill whole vectors
+
+    @property
+    def depth(self) -> int:
+        return math.prod(tap.extent for tap in self.taps)
+
+    @property
+    def weights(self) -> Array | None:
+        """If they are constant: `[*outer, channels, *taps]`, where an axis that they ignore has extent 1."""
+        index = (*self.outer, self.channels, *self.taps)
+        view = as_view(self.operands[-1], index)
+        if len(self.operands) < 2 or not view or (data := view.buffer.data) is None:
+            return None
+        shape = [a.extent if step or a not in self.outer else 1 for a, step in zip(index, view.strides, strict=True)]
+        steps = [stride * data.itemsize for stride in view.strides]
+        return np.lib.stride_tricks.as_strided(data[view.offset :], shape, steps, writeable=False)
+
+    def packed(self, width: int) -> Contraction:
+        """With constant weights rearranged as `[*outer, blocks, *taps, width]`, to be read in one sweep per tile."""
+        if (weights := self.weights) is None:
+            return self
+        n = len(self.outer)
+        padding = [(0, -self.channels.extent % width if a == n else 0) for a in range(weights.ndim)]
+        blocks = np.pad(weights, padding).reshape(*weights.shape[:n], -1, width, *weights.shape[n + 1 :])
+        view = stored(np.moveaxis(blocks, n + 1, -1))
+        # A tile's first channel is a multiple of `width`, so its block starts at that channel times the depth.
+        strides = (*view.strides[:n], self.depth, *view.strides[n + 1 : -1])
+        index = (*self.outer, self.channels, *self.taps)
+        varying = [(a, step) for a, step, size in zip(index, strides, weights.shape, strict=True) if size > 1]
+        weight = load(view.buffer, view.buffer.dtype, [affine(varying)])
+        return replace(self, operands=(self.operands[0], weight), is_packed=True)
+
+    def nest(self, name: str, header: str, tile: tuple[int, int], *parameters: str) -> Nest:
+        """The loops around a kernel, whose template arguments are `parameters`, the row stride and the taps."""
+        strides = [address(operand).terms for operand in self.operands]
+        taps = [f"Tap<{', '.join(map(str, (t.extent, *(s.get(t, 0) for s in strides))))}>" for t in self.taps]
+        first_tap: dict[Expr, Expr] = dict.fromkeys(self.taps, as_index(0))
+        origins = tuple(substitute(operand, first_tap) for operand in self.operands)
+        kernel = TileKernel(name, header, (*parameters, str(strides[0].get(self.rows, 0)), *taps), origins, self.rows)
+        pixels, channels = [*map(Loop, self.outer), Loop(self.rows, tile[0])], Loop(self.channels, tile[1])
+        weight_bytes = self.operands[-1].value.nbytes if len(self.operands) > 1 else 0
+        stream_rows = weight_bytes > max(_CACHED_WEIGHTS, self.operands[0].value.nbytes)
+        loops = (channels, *pixels) if stream_rows else (*pixels, channels)
+        return Nest(loops, self.destination, self.value, self.channels, kernel)
+
+
+def is_depthwise(node: Node) -> bool:
+    return isinstance(node.kind, kinds.Conv) and 1 < node.kind.groups == node.shape[-1] == node.operands[0].shape[-1]
+
+
+def contraction(site: Site, data_stride: int | None) -> Contraction:
+    """`data_stride` bounds the stride on the last axis of the data."""
+    node = site.node
+    groups = node.kind.groups if isinstance(node.kind, kinds.Conv) and not is_depthwise(node) else 1
+    group, pixels, channels = axis(groups), axes(node.shape[:-1]), axis(node.shape[-1] // groups)
+    index = (*pixels, group * channels.extent + channels)
+    views = [site.view(x, data_stride if n == 0 else None if x.is_static else 1) for n, x in enumerate(node.operands)]
+    loads: list[Expr] = []
+
+    def read(_: Node, position: Sequence[Index]) -> Expr:
+        loads.append(views[len(loads)].at(position))
+        return loads[-1]
+
+    total = element(node, index, read)
+    reduced = [a for e in walk(total) if e.op == "reduce" and isinstance(a := e.args[1], Index)][::-1]
+    taps, loads = merge_axes(reduced, loads)
+    outer, (destination, value, *loads) = merge_axes([group, *pixels], [*site.epilogue(index), *loads])
+    sharing = [a for a in outer if not any(a in weight.axes for weight in loads[1:])]
+    rows = sharing[-1] if sharing else axis(1)
+    others = tuple(a for a in outer if a is not rows)
+    return Contraction(others, rows, channels, tuple(taps) or (axis(1),), tuple(loads), destination, value)

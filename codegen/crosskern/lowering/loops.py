@@ -1,0 +1,70 @@
+"""The loop generator: any expression as a loop nest, vectorised along the axis where that is cheapest."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from crosskern.ir.dtypes import LANE_TYPES
+from crosskern.ir.expr import Expr, walk
+from crosskern.ir.index import Index, axes
+from crosskern.ir.scalars import SCALAR_OPS
+from crosskern.lowering.axes import merge_axes, split_axes
+from crosskern.lowering.memory import View, address
+from crosskern.lowering.plan import Loop, Nest
+from crosskern.targets import Target
+
+
+def loop_nest(view: View, element: Callable[[Sequence[Index]], Expr], target: Target) -> Nest | None:
+    """The loops that fill a view, or None if its elements are in place already."""
+    index = axes(view.shape)
+    outer, exprs = merge_axes(*split_axes(index, [view.at(index), element(index)]))
+    destination, value = exprs
+    if _same_place(destination, value):
+        return None
+    parts = list(walk(*exprs))
+    reduced = [e.args[1] for e in parts if e.op == "reduce" and e.args[1] in e.args[0].axes]
+    candidates = [a for a in (*reversed(outer), *reduced) if isinstance(a, Index) and _runs_along(a, parts)]
+    lane = min([*candidates, None], key=lambda lane: _cost(parts, outer, lane, target.lanes))
+    return Nest(tuple(Loop(a, target.lanes if a is lane else None) for a in outer), destination, value, lane)
+
+
+def _same_place(a: Expr, b: Expr) -> bool:
+    if b.op != "load" or a.value is not b.value:
+        return False
+    difference = address(a) - address(b)
+    return difference.low == difference.high == 0
+
+
+def has_vector_form(e: Expr) -> bool:
+    """Whether this one operation, which is not a load, can work on vectors."""
+    name = e.value if e.op == "reduce" else e.op
+    if name in SCALAR_OPS:
+        return e.args[0].dtype in SCALAR_OPS[name].vector
+    return all(part.dtype in LANE_TYPES for part in (e, *e.args))
+
+
+def _runs_along(lane: Index, parts: Sequence[Expr]) -> bool:
+    for e in parts:
+        if isinstance(e, Index) or not any(lane in arg.axes for arg in e.args):
+            continue
+        if e.op == "load":
+            fits = e.dtype in LANE_TYPES and address(e).stride(lane) is not None
+        else:  # there is no vector of the positions themselves
+            values = e.args[:1] if e.op == "reduce" else e.args
+            fits = has_vector_form(e) and not any(isinstance(arg, Index) and lane in arg.axes for arg in values)
+        if not fits:
+            return False
+    return not (isinstance(parts[-1], Index) and lane in parts[-1].axes)
+
+
+def _cost(parts: Sequence[Expr], outer: Sequence[Index], lane: Index | None, lanes: int) -> float:
+    """Roughly the instructions that the nest executes."""
+    total = 0.0
+    for e in parts:
+        each = SCALAR_OPS[e.op].cost if e.op in SCALAR_OPS else 0 if e.op in ("const", "axis", "affine") else 1
+        if lane is not None and e.op == "load" and (stride := address(e).stride(lane)) not in (0, 1):
+            each = 3 if stride == 2 else 2 * min(lanes, lane.extent)
+        elif e.op == "reduce" and e.args[1] is lane:
+            each = lanes
+        loops: set[Index] = {*outer, *e.axes}  # type: ignore[arg-type]
+        total += each * math.prod(-(-a.extent // lanes) if a is lane else a.extent for a in loops)
+    return total

@@ -1,0 +1,79 @@
+"""Buffers, and strided views of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from crosskern.ir.dtypes import Array, DType, Shape
+from crosskern.ir.expr import Expr, load
+from crosskern.ir.index import Index, affine, as_index, axes, dense_strides, reshaped
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    space: Literal["inputs", "outputs", "arena", "weights"]
+    dtype: DType
+    size: int  # elements
+    port: int = 0  # which input or output
+    data: Array | None = None  # of weights, flat
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def at(self, address: Index) -> Expr:
+        if address.low < 0 or address.high >= self.size:
+            raise IndexError(f"addresses {address.low} to {address.high} leave a buffer of {self.size}")
+        return load(self, self.dtype, [address])
+
+
+def address(element: Expr) -> Index:
+    """Where in its buffer a load reads."""
+    (position,) = element.args
+    assert isinstance(position, Index)
+    return position
+
+
+@dataclass(frozen=True)
+class View:
+    buffer: Buffer
+    offset: int
+    shape: Shape
+    strides: Shape
+
+    def at(self, index: Sequence[Index]) -> Expr:
+        return self.buffer.at(affine(zip(index, self.strides, strict=True), self.offset))
+
+    def part(self, starts: Shape, shape: Shape) -> View:
+        return View(self.buffer, address(self.at([as_index(start) for start in starts])).offset, shape, self.strides)
+
+    def reshaped(self, shape: Shape) -> View | None:
+        index = axes(shape)
+        return as_view(self.at(reshaped(index, shape, self.shape)), index)
+
+
+def as_view(element: Expr, index: Sequence[Index]) -> View | None:
+    """The view that has this element at `index`, if the element is a load with constant strides."""
+    if element.op != "load" or any(atom not in index for atom in address(element).terms):
+        return None
+    where = address(element)
+    return View(
+        element.value, where.offset, tuple(i.extent for i in index), tuple(where.terms.get(i, 0) for i in index)
+    )
+
+
+def dense(buffer: Buffer, shape: Shape) -> View:
+    return View(buffer, 0, shape, dense_strides(shape))
+
+
+def scratch(shape: Shape, dtype: DType) -> View:
+    return dense(Buffer("arena", dtype, math.prod(shape)), shape)
+
+
+def stored(array: Array) -> View:
+    return dense(Buffer("weights", array.dtype, array.size, data=np.ascontiguousarray(array).ravel()), array.shape)

@@ -1,0 +1,99 @@
+"""Which nodes are stored, and where.
+
+A tensor that is concatenated, padded or returned is computed straight into its place in the larger tensor or the
+caller's buffer. So padding costs only its border, and no kernel has code for edges.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+from crosskern.ir import kinds
+from crosskern.ir.expr import walk
+from crosskern.ir.graph import Graph, Node
+from crosskern.lowering.kernels import kernel_for
+from crosskern.lowering.loops import has_vector_form
+from crosskern.lowering.memory import View, scratch
+
+_MAX_INLINE_DEPTH = 16
+
+
+def find_epilogues(graph: Graph) -> dict[Node, Node]:
+    """For each elementwise node that a kernel can compute on its way out, that kernel's node."""
+    epilogues = {}
+    for node in graph.nodes:
+        after = graph.only_consumer(node)
+        if not (after and isinstance(after.kind, kinds.Elementwise) and after.shape == node.shape and kernel_for(node)):
+            continue
+        if all(has_vector_form(e) for e in walk(after.kind.body)):
+            epilogues[after] = node
+    return epilogues
+
+
+def find_inlined(graph: Graph, epilogues: dict[Node, Node]) -> set[Node]:
+    """The nodes that their readers compute: views, and values of which each element is read once."""
+    read_once: set[Node] = set()
+    for node in reversed(graph.nodes):
+        reader = graph.only_consumer(node)
+        if not reader:
+            is_read_once = isinstance(node.kind, kinds.View) and graph.consumers[node] == [None]
+        elif isinstance(reader.kind, kinds.View):
+            is_read_once = reader in read_once
+        elif isinstance(reader.kind, kinds.Elementwise):
+            is_read_once = reader.size == node.size and not isinstance(node.kind, kinds.Elementwise)
+        elif kernel_for(reader):  # it reads a copy, if it cannot read the view in place
+            is_read_once = isinstance(node.kind, kinds.View)
+        else:
+            is_read_once = isinstance(reader.kind, kinds.Reduce | kinds.Concat | kinds.Pad)
+        if is_read_once:
+            read_once.add(node)
+    depths: dict[Node, int] = {}
+    for node in graph.nodes:
+        is_cheap = isinstance(node.kind, kinds.Elementwise | kinds.Compute) and node in read_once
+        depth = 1 + max((depths.get(x, 0) for x in node.operands), default=0)
+        if (is_cheap or isinstance(node.kind, kinds.View)) and node not in epilogues and depth <= _MAX_INLINE_DEPTH:
+            depths[node] = depth
+    return set(depths)
+
+
+def find_homes(graph: Graph, outputs: Sequence[View], inlined: set[Node]) -> dict[Node, View]:
+    """Where to compute the nodes that have a place to be. Of two such places, the other gets a copy."""
+    homes: dict[Node, View] = {}
+
+    def offer(node: Node, view: View | None) -> None:
+        while view and node in inlined and isinstance(node.kind, kinds.Reshape):
+            (node,) = node.operands
+            view = view.reshaped(node.shape)
+        if view and node not in inlined:
+            homes.setdefault(node, view)
+
+    for port, view in zip(graph.outputs, outputs, strict=True):
+        if port.node.size:
+            offer(port.node, view)
+    for node in reversed(graph.nodes):
+        if isinstance(node.kind, kinds.Concat | kinds.Pad):
+            for operand, part in parts(node, homes.setdefault(node, scratch(node.shape, node.dtype))):
+                offer(operand, part)
+    return homes
+
+
+def parts(node: Node, whole: View) -> Iterator[tuple[Node, View]]:
+    """The operands of a Pad or a Concat, each with its part of the whole."""
+    if isinstance(node.kind, kinds.Pad):
+        yield node.operands[0], whole.part(node.kind.starts, node.operands[0].shape)
+    elif isinstance(node.kind, kinds.Concat):
+        joined = node.kind.axis
+        for x, start in zip(
+            node.operands, accumulate((x.shape[joined] for x in node.operands), initial=0), strict=False
+        ):
+            yield x, whole.part(tuple(start * (a == joined) for a in range(node.rank)), x.shape)
+
+
+def border(node: Node, whole: View) -> Iterator[View]:
+    """Slabs that together cover what a Pad adds."""
+    assert isinstance(node.kind, kinds.Pad)
+    starts, inner = node.kind.starts, node.operands[0].shape
+    for a, extent in enumerate(node.shape):
+        for low, high in ((0, starts[a]), (starts[a] + inner[a], extent)):
+            if low < high:
+                corner = (*starts[:a], low, *[0] * (node.rank - a - 1))
+                yield whole.part(corner, (*inner[:a], high - low, *node.shape[a + 1 :]))

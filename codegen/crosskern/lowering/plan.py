@@ -1,0 +1,70 @@
+"""What lowering decides, and emission writes down."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from crosskern.ir.dtypes import DType, Shape
+from crosskern.ir.expr import Expr, walk
+from crosskern.ir.graph import Source
+from crosskern.ir.index import Index
+from crosskern.lowering.memory import Buffer
+from crosskern.targets import Target
+
+
+@dataclass(frozen=True)
+class Loop:
+    axis: Index
+    tile: int | None = None  # steps by this many, with a shorter last tile
+
+
+@dataclass(frozen=True)
+class TileKernel:
+    """A function of templates/kernels that computes a tile of rows by channels in registers."""
+
+    name: str
+    header: str
+    parameters: tuple[str, ...]  # its template arguments
+    operands: tuple[Expr, ...]  # loads: it gets their addresses at the tile's first row and channel
+    rows: Index
+
+
+@dataclass(frozen=True)
+class Nest:
+    """Loops around `destination = value`.
+
+    `lane` is the axis that vectors run along: a loop's or a reduction's. With a kernel, `value` is its epilogue.
+    """
+
+    loops: tuple[Loop, ...]
+    destination: Expr
+    value: Expr
+    lane: Index | None = None
+    kernel: TileKernel | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str  # of the kernel, or of what the loops do
+    sources: tuple[Source, ...]
+    dtype: DType
+    shape: Shape
+    nests: tuple[Nest, ...]
+
+    @cached_property
+    def buffers(self) -> tuple[Buffer, ...]:
+        """All that it touches; those that it only reads come first."""
+        read = (e for nest in self.nests for e in (*(nest.kernel.operands if nest.kernel else ()), nest.value))
+        loads = walk(*read, *(nest.destination for nest in self.nests))
+        return tuple(sorted(dict.fromkeys(e.value for e in loads if e.op == "load"), key=self.writes))
+
+    def writes(self, buffer: Buffer) -> bool:
+        return any(nest.destination.value is buffer for nest in self.nests)
+
+
+@dataclass(frozen=True)
+class Plan:
+    target: Target
+    steps: tuple[Step, ...]
+    offsets: dict[Buffer, int]  # in bytes, into the arena or the weights
+    arena_size: int
+    weights: bytes

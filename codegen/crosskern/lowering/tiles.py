@@ -1,0 +1,52 @@
+"""The size of a register tile, by a model of a core that issues two multiplies and two loads a cycle."""
+
+from collections.abc import Callable, Iterable
+
+from crosskern.targets import Target
+
+_LATENCY = 4  # cycles before an accumulator can be used again
+_MAX_ROWS = 12
+_MAX_VECTORS = 8
+_TILE_OVERHEAD = 12  # cycles to enter and leave a tile
+
+
+def dot_tile(rows: int, channels: int, depth: int, target: Target) -> tuple[int, int]:
+    """Rows and channels."""
+
+    def registers(r: int, v: int) -> int:
+        weights = v if r > 1 else 1
+        return r * v + weights + (r if target.multiplies_by_lane else 1)
+
+    def cycles(r: int, v: int) -> float:
+        return depth * max(r * v / 2, (r + v) / 2, (r * v + r + v + 2) / 4, _LATENCY)
+
+    shapes = ((r, v) for r in range(1, _MAX_ROWS + 1) for v in range(1, _MAX_VECTORS + 1))
+    return _cheapest((s for s in shapes if registers(*s) <= target.registers), rows, channels, cycles, target)
+
+
+def window_tile(rows: int, channels: int, width: int, depth: int, target: Target) -> tuple[int, int]:
+    """Rows and channels, for a kernel that keeps `width` taps in registers and slides along a row."""
+
+    def cycles(r: int, _: int) -> float:
+        return depth * max(r * width / 2, (r + 2 * width) / 2, _LATENCY * width)
+
+    most = min(_MAX_ROWS, target.registers - width - 2)
+    return _cheapest(((r, 1) for r in range(1, most + 1)), rows, channels, cycles, target)
+
+
+def _cheapest(
+    shapes: Iterable[tuple[int, int]], rows: int, channels: int, cycles: Callable[[int, int], float], target: Target
+) -> tuple[int, int]:
+    vectors = -(-channels // target.lanes)
+
+    def total(shape: tuple[int, int]) -> tuple[float, int]:
+        kinds = [(n * m, r, v) for n, r in _cut(rows, shape[0]) for m, v in _cut(vectors, shape[1])]
+        return sum(count * (cycles(r, v) + _TILE_OVERHEAD) for count, r, v in kinds), len(kinds)
+
+    r, v = min((s for s in shapes if s[0] <= rows and s[1] <= vectors), key=total)
+    return r, v * target.lanes
+
+
+def _cut(extent: int, tile: int) -> list[tuple[int, int]]:
+    """How many tiles there are of each size."""
+    return [(count, size) for count, size in ((extent // tile, tile), (1, extent % tile)) if size]

@@ -1,0 +1,83 @@
+"""From a model to something that runs: generate, build through the cache, and start or load."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from crosskern.build import host
+from crosskern.build.cache import cached_build
+from crosskern.build.cmake import Products
+from crosskern.emit import generate
+from crosskern.errors import InputError
+from crosskern.importers import convert, read_model, select
+from crosskern.ir.graph import Graph
+from crosskern.runners.base import Runner, tensor_infos
+from crosskern.runners.channel import Channel
+from crosskern.runners.library import LibraryRunner
+from crosskern.runners.process import ProcessRunner
+from crosskern.targets import DEFAULT_TIMEOUT, Target
+
+Network = Runner  # what `compile` returns, under its public name
+
+_NAME = "model"  # whatever the file is called, so that a copy of a model finds its build
+
+
+@dataclass(frozen=True)
+class Built:
+    graph: Graph
+    target: Target
+    products: Products
+
+    def start(self, timeout: float = DEFAULT_TIMEOUT) -> ProcessRunner:
+        """In a child process: natively if this machine can, or else under qemu."""
+        emulator = host.emulator(self.target)
+        command = (*(emulator.required(self.target) if emulator else ()), str(self.products.runner))
+        return ProcessRunner(
+            Channel(command, timeout), tensor_infos(self.graph.inputs), tensor_infos(self.graph.outputs)
+        )
+
+    def load(self) -> LibraryRunner:
+        tensors = tensor_infos(self.graph.inputs), tensor_infos(self.graph.outputs)
+        return LibraryRunner(self.products.shared_library, _NAME, *tensors)
+
+
+def project_files(graph: Graph, target: Target) -> dict[str, bytes]:
+    return generate(graph, _NAME, [target]).files
+
+
+def build_files(graph: Graph, target: Target, files: dict[str, bytes]) -> Built:
+    return Built(graph, target, cached_build(_NAME, files, target))
+
+
+def build(graph: Graph, target: Target) -> Built:
+    return build_files(graph, target, project_files(graph, target))
+
+
+def one_target(name: str) -> Target:
+    if name == "all":
+        raise InputError("this takes one target, not all")
+    return host.resolve_targets([name])[0]
+
+
+def compile(
+    model: str | os.PathLike[str],
+    target: str = "native",
+    *,
+    inputs: Mapping[str, Sequence[int] | None] | None = None,
+    outputs: Iterable[str] | None = None,
+) -> Network:
+    """Build a model and load it into this process; a target of another kind runs under qemu instead.
+
+    `inputs` pins dynamic shapes. It and `outputs` may name tensors inside the graph, which cuts it there. `run`
+    takes the model's own inputs in the model's order, and then the cut ones in the order given.
+    """
+    chosen, source, pins = one_target(target), read_model(Path(model)), inputs or {}
+    own = {name: position for position, name in enumerate(source.inputs)}
+    names = sorted(pins, key=lambda name: own.get(source.full_name(name), len(own)))
+    built = build(
+        convert(select(source, names, [outputs] if isinstance(outputs, str) else outputs or ()), pins), chosen
+    )
+    return built.load() if host.runs_natively(chosen) else built.start()

@@ -1,0 +1,1 @@
+"""The operator library: what every importer builds its graph from."""

@@ -1,0 +1,87 @@
+"""Functions of scalars, for `apply`. Each keeps a NaN, and overflows only where its result does."""
+
+import math
+
+from crosskern.ir.expr import Expr, Scalar, call, cast, const, select
+
+SELU_ALPHA, SELU_GAMMA = 1.6732632423543772, 1.0507009873554805
+
+
+def is_nan(x: Expr) -> Expr:
+    return ~call("equal", x, x)
+
+
+def clip(x: Expr, low: Scalar | None, high: Scalar | None) -> Expr:
+    x = x if low is None else call("max", x, low)
+    return x if high is None else call("min", x, high)
+
+
+def relu(x: Expr) -> Expr:
+    return clip(x, 0, None)
+
+
+def relu6(x: Expr) -> Expr:
+    return clip(x, 0, 6)
+
+
+def leaky_relu(x: Expr, slope: Scalar) -> Expr:
+    return select(x < 0, x * slope, x)
+
+
+def elu(x: Expr, alpha: float = 1.0) -> Expr:
+    return select(x < 0, alpha * call("expm1", x), x)
+
+
+def selu(x: Expr, alpha: float = SELU_ALPHA, gamma: float = SELU_GAMMA) -> Expr:
+    return gamma * elu(x, alpha)
+
+
+def sigmoid(x: Expr) -> Expr:
+    return 1 / (1 + call("exp", -x))
+
+
+def hard_sigmoid(x: Expr, alpha: float, beta: float) -> Expr:
+    return clip(x * alpha + beta, 0, 1)
+
+
+def hard_swish(x: Expr) -> Expr:
+    return x * hard_sigmoid(x, 1 / 6, 0.5)
+
+
+def softplus(x: Expr) -> Expr:
+    return relu(x) + call("log1p", call("exp", -call("abs", x)))
+
+
+def softsign(x: Expr) -> Expr:
+    return x / (1 + call("abs", x))
+
+
+def gelu(x: Expr, approximate: bool = False) -> Expr:
+    if approximate:
+        return 0.5 * x * (1 + call("tanh", math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return 0.5 * x * (1 + call("erf", x * math.sqrt(0.5)))
+
+
+def ceil(x: Expr) -> Expr:
+    return -call("floor", -x)
+
+
+def sign(x: Expr) -> Expr:
+    one = const(1, x.dtype)
+    return select(x > 0, one, select(x < 0, -one, x))
+
+
+def rsqrt(x: Expr) -> Expr:
+    return 1 / call("sqrt", x)
+
+
+def floor_mod(a: Expr, b: Expr) -> Expr:
+    """The remainder with the sign of the divisor."""
+    rest = call("fmod", a, b)
+    return select((rest < 0) & (b > 0) | (rest > 0) & (b < 0), rest + b, rest)
+
+
+def floor_divide(a: Expr, b: Expr) -> Expr:
+    if a.dtype.kind == "f":
+        return call("floor", a / b)
+    return a / b - cast(~call("equal", floor_mod(a, b), call("fmod", a, b)), a.dtype)

@@ -1,0 +1,115 @@
+"""Matrix products, and the windowed operators: convolution and pooling. Channels are last throughout."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from crosskern.errors import InputError
+from crosskern.ir import kinds
+from crosskern.ir.dtypes import Array, DType, Shape
+from crosskern.ir.graph import Node
+from crosskern.ir.kinds import Window
+from crosskern.ir.scalars import identity
+from crosskern.ops.basic import apply, broadcast_shapes, constant, reshape, with_rank
+from crosskern.ops.movement import Pads, pad, repeat, squeeze, take, unsqueeze
+
+
+def window(size: Sequence[int], strides: Sequence[int] | None = None, dilations: Sequence[int] | None = None) -> Window:
+    parts = [tuple(int(n) for n in part or [1] * len(size)) for part in (size, strides, dilations)]
+    if not size or any(len(part) != len(size) or min(part) < 1 for part in parts):
+        raise InputError("window {}, strides {} and dilations {} do not fit together".format(*map(list, parts)))
+    return Window(*parts)
+
+
+def same_pads(x: Node, window: Window, extra_first: bool = False) -> Pads:
+    """The padding that gives one output per stride. An odd cell goes last, unless `extra_first`."""
+    spans = zip(x.shape[1:-1], window.span, window.strides, strict=True)
+    totals = [max((-(-extent // stride) - 1) * stride + span - extent, 0) for extent, span, stride in spans]
+    return [((total + extra_first) // 2, (total + 1 - extra_first) // 2) for total in totals]
+
+
+def _positions(x: Node, window: Window) -> Shape:
+    if x.rank != len(window.size) + 2:
+        raise InputError(f"a {len(window.size)}-D window does not fit a tensor of rank {x.rank}")
+    spans = zip(x.shape[1:-1], window.span, window.strides, strict=True)
+    positions = tuple((extent - span) // stride + 1 for extent, span, stride in spans)
+    if min(positions) < 1:
+        raise InputError(f"a window of {list(window.span)} is larger than its padded input of {list(x.shape[1:-1])}")
+    return (x.shape[0], *positions)
+
+
+def _sum_type(x: Node, w: Node, dtype: DType | None) -> DType:
+    if dtype is None and x.dtype != w.dtype:
+        raise InputError(f"cannot multiply {x.dtype} by {w.dtype}")
+    return x.dtype if dtype is None else dtype
+
+
+def matmul(a: Node, b: Node, dtype: DType | None = None) -> Node:
+    """`numpy.matmul`, summed in `dtype` if one is given."""
+    x, w = unsqueeze(a, [0] * (a.rank == 1)), unsqueeze(b, [1] * (b.rank == 1))
+    if min(x.rank, w.rank) < 2 or x.shape[-1] != w.shape[-2]:
+        raise InputError(f"cannot multiply matrices of shapes {list(a.shape)} and {list(b.shape)}")
+    shape = (*broadcast_shapes(x.shape[:-2], w.shape[:-2]), x.shape[-2], w.shape[-1])
+    operands = (with_rank(x, len(shape)), with_rank(w, len(shape)))
+    product = Node(kinds.MatMul(), operands, shape, _sum_type(x, w, dtype))
+    return squeeze(product, [-2] * (a.rank == 1) + [-1] * (b.rank == 1))
+
+
+def conv(x: Node, w: Node, window: Window, pads: Pads, groups: int = 1, dtype: DType | None = None) -> Node:
+    """Correlate with `w`, which is `[*window, channels / groups, outputs]`."""
+    depth, outputs = w.shape[-2:]
+    if groups < 1 or w.shape[:-2] != window.size or x.shape[-1] != depth * groups or outputs % groups:
+        raise InputError(
+            f"weights for {depth * groups} channels in {groups} group(s), with a window of {list(w.shape[:-2])}, "
+            f"do not fit {x.shape[-1]} channels and a window of {list(window.size)}"
+        )
+    if depth == 1 and 1 < groups < outputs:  # a depth multiplier: widen the input, and it is plain depthwise
+        x, groups = repeat(x, x.rank - 1, outputs // groups), outputs
+    x = pad(x, [(0, 0), *pads, (0, 0)])
+    return Node(kinds.Conv(window, groups), (x, w), (*_positions(x, window), outputs), _sum_type(x, w, dtype))
+
+
+def conv_transpose(x: Node, w: Node, window: Window, crops: Pads, groups: int = 1) -> Node:
+    """Scatter each input through `w`, laid out as for `conv`, and crop the result. A negative crop adds zeros."""
+    space = range(1, x.rank - 1)
+    gaps = [(0, 0), *(widths for stride in window.strides for widths in ((0, 0), (0, stride - 1))), (0, 0)]
+    spread = pad(unsqueeze(x, [2 * axis for axis in space]), gaps)
+    spread = reshape(spread, [x.shape[0], *np.multiply(x.shape[1:-1], window.strides), x.shape[-1]])
+    sides = zip(window.span, window.strides, crops, strict=True)
+    pads = [(span - 1 - before, span - stride - after) for span, stride, (before, after) in sides]
+    flipped = take(w, {axis - 1: slice(None, None, -1) for axis in space})
+    return conv(spread, flipped, Window(window.size, (1,) * len(space), window.dilations), pads, groups)
+
+
+def pool(op: str, x: Node, window: Window, pads: Pads) -> Node:
+    """The max or the sum (`add`) of each window."""
+    x = pad(x, [(0, 0), *pads, (0, 0)], identity(op, x.dtype))
+    return Node(kinds.Pool(op, window), (x,), (*_positions(x, window), x.shape[-1]), x.dtype)
+
+
+def window_counts(x: Node, window: Window, pads: Pads, counted: Pads | None = None) -> Array:
+    """How many cells of each window lie in `x` or in the `counted` part of its padding, shaped to broadcast."""
+    counts = []
+    for axis, (before, after) in enumerate(pads):
+        extent, (low, high) = x.shape[axis + 1], counted[axis] if counted else (0, 0)
+        starts = np.arange(-before, extent + after - window.span[axis] + 1, window.strides[axis])
+        cells = starts[:, None] + np.arange(window.size[axis]) * window.dilations[axis]
+        counts.append(((cells >= -low) & (cells < extent + high)).sum(axis=1))
+    if all((count == size).all() for count, size in zip(counts, window.size, strict=True)):
+        return np.array(math.prod(window.size))
+    return np.asarray(reduce(np.multiply.outer, counts))[..., None]
+
+
+def average_pool(x: Node, window: Window, pads: Pads, counted: Pads | None = None) -> Node:
+    """Padding stays out of the divisor, but for its `counted` part."""
+    total = pool("add", x, window, pads)
+    return apply("divide", total, constant(window_counts(x, window, pads, counted), x.dtype))
+
+
+def local_response_norm(x: Node, reach: tuple[int, int], bias: float, alpha: float, beta: float) -> Node:
+    """Divide by a power of the sum of squares over the channels within `reach` before and after."""
+    squares = reshape(apply("multiply", x, x), (-1, x.shape[-1], 1))
+    sums = reshape(pool("add", squares, window([sum(reach) + 1]), [reach]), x.shape)
+    return apply("divide", x, apply("pow", apply(lambda total: bias + alpha * total, sums), beta))

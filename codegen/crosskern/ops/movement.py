@@ -1,0 +1,227 @@
+"""Operators that only move values."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate, chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from crosskern.errors import InputError
+from crosskern.ir import expr, kinds
+from crosskern.ir.dtypes import INT32, INT64
+from crosskern.ir.evaluate import static_value
+from crosskern.ir.graph import Node
+from crosskern.ir.index import Index, clamp
+from crosskern.ops.basic import apply, as_axis, broadcast, cast, compute, constant, reshape
+
+Pads = Sequence[tuple[int, int]]
+
+
+def transpose(x: Node, perm: Iterable[int]) -> Node:
+    order = tuple(as_axis(axis, x.rank) for axis in perm)
+    if sorted(order) != list(range(x.rank)):
+        raise InputError(f"{list(order)} is not an order of {x.rank} axes")
+    if isinstance(x.kind, kinds.Transpose):
+        order, (x,) = tuple(x.kind.perm[axis] for axis in order), x.operands
+    if order == tuple(range(x.rank)):
+        return x
+    return Node(kinds.Transpose(order), (x,), tuple(x.shape[axis] for axis in order), x.dtype)
+
+
+def channels_last(x: Node) -> Node:
+    return transpose(x, (0, *range(2, x.rank), 1))
+
+
+def channels_first(x: Node) -> Node:
+    return transpose(x, (0, x.rank - 1, *range(1, x.rank - 1)))
+
+
+def matrix_transpose(x: Node) -> Node:
+    return transpose(x, (*range(x.rank - 2), -1, -2))
+
+
+def squeeze(x: Node, axes: Iterable[int] | None) -> Node:
+    dropped = {a for a, n in enumerate(x.shape) if n == 1} if axes is None else {as_axis(a, x.rank) for a in axes}
+    if any(x.shape[axis] != 1 for axis in dropped):
+        raise InputError(f"cannot squeeze axes {sorted(dropped)} of shape {list(x.shape)}")
+    return reshape(x, [extent for axis, extent in enumerate(x.shape) if axis not in dropped])
+
+
+def unsqueeze(x: Node, axes: Sequence[int]) -> Node:
+    shape = list(x.shape)
+    for axis in sorted(as_axis(axis, x.rank + len(axes)) for axis in axes):
+        shape.insert(axis, 1)
+    return reshape(x, shape)
+
+
+def take(x: Node, slices: Mapping[int, slice]) -> Node:
+    """Python's slices, by axis."""
+    by_axis = {as_axis(axis, x.rank): part for axis, part in slices.items()}
+    ranges = [range(extent)[by_axis.get(axis, slice(None))] for axis, extent in enumerate(x.shape)]
+    if ranges == [range(extent) for extent in x.shape]:
+        return x
+    kind = kinds.Slice(tuple(r.start for r in ranges), tuple(r.step if len(r) > 1 else 1 for r in ranges))
+    return Node(kind, (x,), tuple(len(r) for r in ranges), x.dtype)
+
+
+def split(x: Node, axis: int, sizes: Sequence[int]) -> list[Node]:
+    extent = x.shape[as_axis(axis, x.rank)]
+    if sum(sizes) != extent or min(sizes) < 0:
+        raise InputError(f"cannot split {extent} values into parts of {list(sizes)}")
+    return [take(x, {axis: slice(end - size, end)}) for size, end in zip(sizes, accumulate(sizes), strict=True)]
+
+
+def concat(parts: Sequence[Node], axis: int) -> Node:
+    parts = [x for x in parts if x.size] or parts
+    axis = as_axis(axis, parts[0].rank)
+    if len({(x.dtype, x.rank, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
+        raise InputError(f"cannot join {', '.join(map(repr, parts))} along axis {axis}")
+    shape = _replaced(parts[0].shape, axis, [sum(x.shape[axis] for x in parts)])
+    return parts[0] if len(parts) == 1 else Node(kinds.Concat(axis), tuple(parts), shape, parts[0].dtype)
+
+
+def stack(parts: Sequence[Node], axis: int) -> Node:
+    return concat([unsqueeze(x, [axis]) for x in parts], axis)
+
+
+def pad(x: Node, pads: Pads, fill: Any = 0, mode: str = "constant") -> Node:
+    """`pads` has a (before, after) per axis, and a negative one crops. The modes are NumPy's."""
+    if len(pads) != x.rank:
+        raise InputError(f"{len(pads)} pairs of pads do not fit a tensor of rank {x.rank}")
+    x = take(x, {a: slice(max(-before, 0), min(after, 0) or None) for a, (before, after) in enumerate(pads)})
+    pads = [(max(int(before), 0), max(int(after), 0)) for before, after in pads]
+    if mode != "constant":
+        for axis, widths in enumerate(pads):
+            x = gather(x, constant(np.pad(np.arange(x.shape[axis]), widths, mode)), axis)  # type: ignore[call-overload]
+        return x
+    shape = tuple(extent + sum(widths) for extent, widths in zip(x.shape, pads, strict=True))
+    starts, value = tuple(before for before, _ in pads), expr.const(fill, x.dtype)
+    if shape == x.shape:
+        return x
+    if isinstance(x.kind, kinds.Pad) and x.kind.fill is value:
+        starts, (x,) = tuple(a + b for a, b in zip(starts, x.kind.starts, strict=True)), x.operands
+    return Node(kinds.Pad(starts, value), (x,), shape, x.dtype)
+
+
+def tile(x: Node, repeats: Sequence[int]) -> Node:
+    pairs = list(zip(repeats, x.shape, strict=True))
+    spread = broadcast(unsqueeze(x, range(0, 2 * x.rank, 2)), [extent for pair in pairs for extent in pair])
+    return reshape(spread, [count * extent for count, extent in pairs])
+
+
+def repeat(x: Node, axis: int, count: int) -> Node:
+    """Each element `count` times in a row."""
+    shape = _replaced(x.shape, axis, [x.shape[axis] * count])
+    return compute(shape, lambda *i: x.at(*_replaced(i, axis, [i[axis] // count])))
+
+
+def gather(x: Node, indices: Node, axis: int) -> Node:
+    """`numpy.take`. An index that is out of range is refused if it is constant, and clamped otherwise."""
+    axis = as_axis(axis, x.rank)
+    indices = _from_the_start(indices, x.shape[axis])
+    shape = _replaced(x.shape, axis, indices.shape)
+    if indices.is_static and indices.size:
+        values = static_value(indices).ravel()
+        first, step = int(values[0]), int(values[min(1, values.size - 1)] - values[0]) or 1
+        if np.array_equal(values, first + step * np.arange(values.size)):
+            stop = first + step * values.size
+            return reshape(take(x, {axis: slice(first, stop if stop >= 0 else None, step)}), shape)
+
+    def element(*i: Index) -> expr.Expr:
+        end = axis + indices.rank
+        return x.at(*i[:axis], clamp(indices.at(*i[axis:end]), x.shape[axis]), *i[end:])
+
+    return compute(shape, element)
+
+
+def gather_elements(x: Node, indices: Node, axis: int) -> Node:
+    """`numpy.take_along_axis`."""
+    axis = as_axis(axis, x.rank)
+    indices = _from_the_start(indices, x.shape[axis])
+    return compute(indices.shape, lambda *i: x.at(*_replaced(i, axis, [clamp(indices.at(*i), x.shape[axis])])))
+
+
+def _from_the_start(indices: Node, extent: int) -> Node:
+    if indices.dtype.kind not in "iu":
+        raise InputError(f"indices must be integers, not {indices.dtype}")
+    if not indices.is_static:
+        return apply(lambda i: expr.select(i < 0, i + extent, i), cast(indices, INT64))
+    values = static_value(indices).astype(INT64)
+    if ((values < -extent) | (values >= extent)).any():
+        raise InputError(f"indices from {values.min()} to {values.max()} do not fit an axis of {extent}")
+    return constant(values % max(extent, 1), INT32)
+
+
+def space_to_depth(x: Node, block: int) -> Node:
+    """Channels last, in the order row, column, channel."""
+    n, h, w, c = x.shape
+    blocks = transpose(reshape(x, (n, h // block, block, w // block, block, c)), (0, 1, 3, 2, 4, 5))
+    return reshape(blocks, (n, h // block, w // block, -1))
+
+
+def depth_to_space(x: Node, block: int, channel_major: bool = False) -> Node:
+    """The inverse of `space_to_depth`; `channel_major` is the order of PyTorch's pixel shuffle."""
+    n, h, w, _ = x.shape
+    if channel_major:
+        blocks = transpose(reshape(x, (n, h, w, -1, block, block)), (0, 1, 4, 2, 5, 3))
+    else:
+        blocks = transpose(reshape(x, (n, h, w, block, block, -1)), (0, 1, 3, 2, 4, 5))
+    return reshape(blocks, (n, h * block, w * block, -1))
+
+
+def space_to_batch(x: Node, block: Sequence[int], pads: Pads) -> Node:
+    count = len(block)
+    x = pad(x, [(0, 0), *pads, *[(0, 0)] * (x.rank - count - 1)])
+    space, rest = [x.shape[axis + 1] // side for axis, side in enumerate(block)], x.shape[count + 1 :]
+    cells = reshape(x, (x.shape[0], *chain(*zip(space, block, strict=True)), -1))
+    by_phase = transpose(cells, (*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2)))
+    return reshape(by_phase, (-1, *space, *rest))
+
+
+def batch_to_space(x: Node, block: Sequence[int], crops: Pads) -> Node:
+    count = len(block)
+    space, rest = x.shape[1 : count + 1], x.shape[count + 1 :]
+    by_phase = reshape(x, (*block, -1, *space, math.prod(rest)))
+    cells = transpose(by_phase, (count, *chain(*((count + 1 + axis, axis) for axis in range(count))), -1))
+    whole = reshape(cells, (-1, *np.multiply(space, block), *rest))
+    return pad(whole, [(0, 0), *((-before, -after) for before, after in crops), *[(0, 0)] * len(rest)])
+
+
+class SliceMasks(NamedTuple):
+    """Bit `i` of each concerns entry `i` of a strided slice."""
+
+    begin: int
+    end: int
+    ellipsis: int
+    new_axis: int
+    shrink_axis: int
+
+
+def strided_slice(x: Node, begin: Sequence[int], end: Sequence[int], steps: Sequence[int], masks: SliceMasks) -> Node:
+    """TensorFlow's form of Python's subscripts."""
+    slices: dict[int, slice] = {}
+    layout: list[int | None] = []  # the axis behind each of the result's, or None for a new one
+    axis = 0
+    for position, (start, stop, step) in enumerate(zip(begin, end, steps, strict=True)):
+        has = {name for name, bits in masks._asdict().items() if bits >> position & 1}
+        if "ellipsis" in has:
+            later = sum(not masks.new_axis >> p & 1 for p in range(position + 1, len(begin)))
+            layout += range(axis, x.rank - later)
+            axis = x.rank - later
+            continue
+        if "new_axis" in has:
+            layout.append(None)
+            continue
+        if "shrink_axis" in has:
+            slices[axis] = slice(start, start + 1 or None)
+        else:
+            slices[axis] = slice(None if "begin" in has else start, None if "end" in has else stop, step)
+            layout.append(axis)
+        axis += 1
+    part = take(x, slices)
+    return reshape(part, [1 if a is None else part.shape[a] for a in [*layout, *range(axis, x.rank)]])
+
+
+def _replaced(items: Sequence[Any], position: int, new: Iterable[Any]) -> tuple[Any, ...]:
+    return (*items[:position], *new, *items[position + 1 :])

@@ -1,0 +1,67 @@
+"""Reductions, and the normalisations built on them."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from crosskern.errors import InputError
+from crosskern.ir import kinds
+from crosskern.ir.dtypes import INT64
+from crosskern.ir.expr import Expr, call, select
+from crosskern.ir.graph import Node
+from crosskern.ops.basic import apply, as_axis, constant, reshape
+from crosskern.ops.functions import is_nan, rsqrt
+from crosskern.ops.movement import squeeze
+
+
+def reduce(op: str, x: Node, axes: Iterable[int], keep: bool = True) -> Node:
+    """By add, multiply, max, min or mean."""
+    reduced = sorted({as_axis(axis, x.rank) for axis in axes})
+    if op == "mean":
+        return apply("divide", reduce("add", x, reduced, keep), math.prod(x.shape[axis] for axis in reduced))
+    if long := tuple(axis for axis in reduced if x.shape[axis] != 1):
+        shape = tuple(1 if axis in long else extent for axis, extent in enumerate(x.shape))
+        x = Node(kinds.Reduce(op, long), (x,), shape, x.dtype)
+    return x if keep else squeeze(x, reduced)
+
+
+def along(values: Node, axis: int, rank: int) -> Node:
+    """A vector laid along one axis, to broadcast over the others."""
+    return reshape(values, [-1 if a == as_axis(axis, rank) else 1 for a in range(rank)])
+
+
+def arg_reduce(op: str, x: Node, axis: int, keep: bool, last: bool = False) -> Node:
+    """Where the max or min first (or last) occurs. A NaN counts as both."""
+    extent = x.shape[as_axis(axis, x.rank)]
+
+    def candidate(value: Expr, best: Expr, position: Expr) -> Expr:
+        return select(call("equal", value, best) | is_nan(value), position, -1 if last else extent)
+
+    positions = along(constant(np.arange(extent), INT64), axis, x.rank)
+    return reduce("max" if last else "min", apply(candidate, x, reduce(op, x, [axis]), positions), [axis], keep)
+
+
+def softmax(x: Node, axes: Iterable[int], log: bool = False) -> Node:
+    axes = list(axes)
+    shifted = apply("subtract", x, reduce("max", x, axes))
+    powers = apply("exp", shifted)
+    total = reduce("add", powers, axes)
+    return apply("subtract", shifted, apply("log", total)) if log else apply("divide", powers, total)
+
+
+def standardise(x: Node, axes: Iterable[int], epsilon: float) -> Node:
+    """Zero mean and unit variance over the axes."""
+    axes = list(axes)
+    centred = apply("subtract", x, reduce("mean", x, axes))
+    variance = reduce("mean", apply("multiply", centred, centred), axes)
+    return apply("multiply", centred, apply(lambda v: rsqrt(v + epsilon), variance))
+
+
+def batch_norm(x: Node, axis: int, scale: Node, bias: Node, mean: Node, variance: Node, epsilon: float) -> Node:
+    """As a multiply and an add, which a pass folds into the convolution before them."""
+    if any(values.size != x.shape[as_axis(axis, x.rank)] for values in (scale, bias, mean, variance)):
+        raise InputError(f"its statistics do not have one value for each of {x.shape[axis]} channels")
+    factor = apply(lambda s, v: s / call("sqrt", v + epsilon), scale, variance)
+    shift = apply(lambda b, m, f: b - m * f, bias, mean, factor)
+    return apply("add", apply("multiply", x, along(factor, axis, x.rank)), along(shift, axis, x.rank))

@@ -1,0 +1,67 @@
+"""Resampling, one axis at a time. Every format has its own rule for where each output lies."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from crosskern.ir.dtypes import FLOAT32, FLOAT64, INT32, Array
+from crosskern.ir.expr import Expr
+from crosskern.ir.graph import Node
+from crosskern.ir.index import Index, clamp
+from crosskern.ops.basic import compute, constant
+from crosskern.ops.movement import gather, repeat
+
+
+def nearest(x: Node, axis: int, cells: Array) -> Node:
+    """Output `i` copies input `cells[i]`, clamped to the edges."""
+    extent = x.shape[axis]
+    cells = np.clip(cells, 0, extent - 1).astype(INT32)
+    factor = len(cells) // extent
+    if factor > 1 and np.array_equal(cells, np.arange(extent).repeat(factor)):
+        return repeat(x, axis, factor)
+    return gather(x, constant(cells), axis)
+
+
+def linear(x: Node, axis: int, positions: Array) -> Node:
+    """Output `i` interpolates the inputs around `positions[i]`."""
+    positions = np.clip(positions, 0, x.shape[axis] - 1)
+    low = np.floor(positions)
+    fraction = positions - low
+    return _blend(x, axis, np.stack([low, np.ceil(positions)]), np.stack([1 - fraction, fraction]))
+
+
+def cubic(x: Node, axis: int, positions: Array, a: float, exclude_outside: bool) -> Node:
+    """Keys' cubic convolution. Cells beyond the edge repeat it, or are left out."""
+    cells = np.floor(positions) + np.arange(-1, 3)[:, None]
+    d = np.abs(cells - positions)
+    weights = np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, ((a * d - 5 * a) * d + 8 * a) * d - 4 * a)
+    if exclude_outside:
+        weights *= (cells >= 0) & (cells < x.shape[axis])
+        weights /= weights.sum(axis=0)
+    return _blend(x, axis, cells, weights)
+
+
+def image(x: Node, size: Sequence[int], bilinear: bool, align_corners: bool, half_pixel: bool) -> Node:
+    """TensorFlow's resizing of axes 1 and 2. It finds positions in float32, and the last bit can decide a cell."""
+    for axis, new in enumerate(size, 1):
+        corners = int(align_corners and new > 1)
+        scale = np.float32(x.shape[axis] - corners) / np.float32(new - corners)
+        positions = (np.arange(new, dtype=FLOAT32) + 0.5 * half_pixel) * scale
+        if bilinear:
+            x = linear(x, axis, positions - 0.5 * half_pixel)
+        else:
+            x = nearest(x, axis, np.floor(positions.astype(FLOAT64) + 0.5 * align_corners))
+    return x
+
+
+def _blend(x: Node, axis: int, cells: Array, weights: Array) -> Node:
+    table, factors = constant(cells, INT32), constant(weights, x.dtype)
+
+    def element(*i: Index) -> Expr:
+        first, *rest = (
+            x.at(*i[:axis], clamp(table.at(tap, i[axis]), x.shape[axis]), *i[axis + 1 :]) * factors.at(tap, i[axis])
+            for tap in range(len(cells))
+        )
+        return sum(rest, first)
+
+    return compute((*x.shape[:axis], cells.shape[1], *x.shape[axis + 1 :]), element)

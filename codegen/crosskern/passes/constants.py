@@ -1,0 +1,30 @@
+"""Work that need not be done at run time: what no input reaches, and what is done twice."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from crosskern.ir import kinds
+from crosskern.ir.evaluate import static_value
+from crosskern.ir.graph import Graph, Node
+from crosskern.ops.basic import constant
+from crosskern.passes.rewrite import rewrite
+
+
+def fold_constants(graph: Graph) -> Graph:
+    """Empty tensors become constants too, so no later stage meets one."""
+
+    def rule(node: Node, _: Node) -> Node | None:
+        if isinstance(node.kind, kinds.Const):
+            return None
+        if not node.size:
+            return constant(np.empty(node.shape, node.dtype))
+        return constant(static_value(node)) if node.is_static else None
+
+    return rewrite(graph, rule)
+
+
+def merge_duplicates(graph: Graph) -> Graph:
+    """Two convolutions of one tensor then share its padded form."""
+    seen: dict[Hashable, Node] = {}
+    return rewrite(graph, lambda node, _: seen.setdefault((node.kind, node.operands, node.shape, node.dtype), node))

@@ -1,0 +1,42 @@
+"""Results in words, for every kind of report."""
+
+from crosskern.verification.compare import Comparison
+from crosskern.verification.results import Result
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, since they could steer a terminal or break XML."""
+    return "".join(c if c.isprintable() or c in "\n\t" else c.encode("unicode_escape").decode() for c in text)
+
+
+def figure(value: float) -> str:
+    return f"{value:.3g}"
+
+
+def percent(value: float) -> str:
+    """Never rounded to 0% or 100% unless it is."""
+    text = f"{value:.3g}"
+    return f"{'>99.9' if text == '100' and value < 100 else text}%"
+
+
+def describe_comparison(comparison: Comparison) -> str:
+    if comparison.problem:
+        return comparison.problem
+    rule = comparison.tolerance
+    lines = [
+        f"{comparison.incorrect} of {comparison.size} values incorrect ({percent(comparison.percent_incorrect)}; "
+        f"must be below {rule.max_incorrect_percent:g}%) at rtol {rule.rtol:g} and atol {rule.atol:g}; "
+        f"largest error {figure(comparison.max_error)}"
+    ]
+    if comparison.non_finite:
+        lines.append(f"  {comparison.non_finite} NaN or infinite where a finite value is expected, which always fails")
+    for wrong in comparison.worst:
+        actual, expected = (f"{v:.9g}" if isinstance(v, float) else v for v in (wrong.actual, wrong.expected))
+        lines.append(f"  at {list(wrong.index)}: {actual}, expected {expected} (off by {figure(wrong.error)})")
+    return "\n".join(lines)
+
+
+def describe_failure(result: Result) -> str:
+    """Without the log."""
+    wrong = [f"output {n} {c.name!r}: {describe_comparison(c)}" for n, c in enumerate(result.outputs) if not c.passed]
+    return printable("\n".join(wrong) or result.message)

@@ -1,0 +1,1 @@
+"""The places where a network runs. All have the interface of `Runner`."""

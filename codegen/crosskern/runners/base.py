@@ -1,0 +1,41 @@
+"""What every way of running a network has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import TypeVar
+
+from numpy.typing import ArrayLike
+
+from crosskern.arrays import TensorInfo
+from crosskern.ir.dtypes import Array
+from crosskern.ir.graph import Port
+
+Self = TypeVar("Self", bound="Runner")
+
+
+class Runner(ABC):
+    """A network that is ready to run. As a context manager it closes itself."""
+
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+
+    @abstractmethod
+    def run(self, *arrays: ArrayLike) -> list[Array]:
+        """The outputs, as new arrays, for one array per input."""
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Put a stateful model back to its start."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self: Self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def tensor_infos(ports: Iterable[Port]) -> tuple[TensorInfo, ...]:
+    return tuple(TensorInfo(port.name, port.node.dtype, port.node.shape) for port in ports)

@@ -1,0 +1,72 @@
+"""Generated code in a child process, spoken to in the frames that templates/runner/serve.h defines."""
+
+import math
+import struct
+from collections.abc import Sequence
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from crosskern.arrays import TensorInfo, as_inputs
+from crosskern.errors import EnvironmentFailure, GeneratedCodeError
+from crosskern.ir.dtypes import Array
+from crosskern.runners.base import Runner
+from crosskern.runners.channel import Channel
+
+_PROTOCOL = 1
+_POISON = 0xFF  # a NaN in every float type
+
+
+class Command(IntEnum):
+    DESCRIBE, WRITE, READ, FILL, RESET, RUN, TIME = range(7)
+
+
+class ProcessRunner(Runner):
+    """Outputs and arena are poisoned before each run, so that a value which was never computed cannot pass."""
+
+    def __init__(self, channel: Channel, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> None:
+        self._channel, self.inputs, self.outputs = channel, tuple(inputs), tuple(outputs)
+        try:
+            protocol, self.step_count, *layout = np.frombuffer(self.request(Command.DESCRIBE), "<u8").tolist()
+            self._sizes = [math.prod(t.shape) * t.dtype.itemsize for t in (*inputs, *outputs)]
+            if [protocol, *layout[:-2]] != [_PROTOCOL, len(inputs), len(outputs), *self._sizes]:
+                raise GeneratedCodeError("the runner was built for other tensors")
+            self.reset()
+        except BaseException as error:
+            channel.close()
+            if isinstance(error, GeneratedCodeError):  # none of the model's code has run yet
+                raise EnvironmentFailure(
+                    f"the runner did not start: {error}; see `crosskern doctor`", error.log
+                ) from None
+            raise
+
+    def request(self, command: Command, *arguments: int, data: bytes = b"") -> bytearray:
+        words = (command, *arguments)
+        frame = struct.pack(f"<{len(words) + 1}Q", 8 * len(words) + len(data), *words) + data
+        self._channel.send(frame, is_limited=command in (Command.RUN, Command.TIME))
+        length, status = struct.unpack("<2Q", self._channel.receive(16))
+        if length < 8 or status > 1:
+            raise GeneratedCodeError("the runner's answer is garbled")
+        answer = self._channel.receive(length - 8)
+        if status:
+            raise GeneratedCodeError(f"the runner refused {command.name.lower()}: {answer.decode(errors='replace')}")
+        return answer
+
+    def run(self, *arrays: ArrayLike) -> list[Array]:
+        for buffer, array in enumerate(as_inputs(self.inputs, arrays)):
+            self.request(Command.WRITE, buffer, 0, data=array.tobytes())
+        arena = len(self._sizes)
+        for buffer in range(len(self.inputs), arena + 1):
+            self.request(Command.FILL, buffer, _POISON)
+        self.request(Command.RUN, 0, self.step_count)
+        return [
+            np.frombuffer(self.request(Command.READ, buffer, 0, self._sizes[buffer]), info.dtype).reshape(info.shape)
+            for buffer, info in enumerate(self.outputs, len(self.inputs))
+        ]
+
+    def reset(self) -> None:
+        self.request(Command.RESET)
+
+    def close(self) -> None:
+        self._channel.close()

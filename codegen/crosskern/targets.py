@@ -1,0 +1,73 @@
+"""The processors that code is generated for, as plain data."""
+
+from dataclasses import dataclass
+
+DEFAULT_TIMEOUT = 300.0  # seconds for one run of a model, on the slowest of them
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """An instruction set, with what builds and emulates it on a host of another kind."""
+
+    machines: tuple[str, ...]  # what `uname -m` and CMake call it
+    triplet: str
+    emulator: str
+
+
+X86_64 = Architecture(("x86_64", "AMD64", "amd64"), "x86_64-linux-gnu", "qemu-x86_64")
+AARCH64 = Architecture(("aarch64", "arm64", "ARM64"), "aarch64-linux-gnu", "qemu-aarch64")
+ARMV7 = Architecture(("armv7l", "armv8l", "armv7-a", "armv7", "arm"), "arm-linux-gnueabihf", "qemu-arm")
+
+
+@dataclass(frozen=True)
+class Target:
+    """A kind of processor. Its toolchain file is `toolchains/<name>.cmake`."""
+
+    name: str
+    simd: str  # the header under templates/simd
+    lanes: int  # 32-bit values in a vector
+    registers: int  # vector registers that a tile may fill
+    multiplies_by_lane: bool = False  # a multiply can take one operand from a lane of a register
+    architecture: Architecture | None = None  # None is the host's, whichever that is
+    flags: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()  # as /proc/cpuinfo names them
+    emulated_cpu: str = ""  # the oldest core that qualifies, so that a newer instruction faults
+
+
+# From least to most preferred.
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("generic", "generic.h", lanes=4, registers=15),
+        Target(
+            "x86-avx2",
+            "avx2.h",
+            lanes=8,
+            registers=16,
+            architecture=X86_64,
+            flags=("-mavx2", "-mfma"),
+            features=("avx2", "fma"),
+            emulated_cpu="max",
+        ),
+        Target(
+            "armv7-neon",
+            "neon32.h",
+            lanes=4,
+            registers=16,
+            multiplies_by_lane=True,
+            architecture=ARMV7,
+            flags=("-march=armv7-a", "-mfpu=neon"),
+            features=("neon",),
+            emulated_cpu="cortex-a9",
+        ),
+        Target(
+            "aarch64-neon",
+            "neon64.h",
+            lanes=4,
+            registers=32,
+            multiplies_by_lane=True,
+            architecture=AARCH64,
+            emulated_cpu="cortex-a53",
+        ),
+    )
+}

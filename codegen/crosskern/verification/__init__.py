@@ -1,0 +1,1 @@
+"""Suites, the comparison of arrays, and running suites on targets."""

@@ -1,0 +1,95 @@
+"""Times generated code beside the model's own runtime: one thread, one core, taking turns."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from crosskern.arrays import TensorInfo, as_inputs, read_array
+from crosskern.build.host import runs_natively
+from crosskern.errors import InputError
+from crosskern.importers import Inputs, convert, read_model, select
+from crosskern.ir.dtypes import Array
+from crosskern.network import build
+from crosskern.runners.base import Runner
+from crosskern.runners.onnxruntime import OnnxRuntime
+from crosskern.targets import Target
+from crosskern.verification.compare import Comparison, compare
+from crosskern.verification.job import case_files, select_model
+from crosskern.verification.settings import Overrides, tolerances
+from crosskern.verification.suite import read_suite
+
+_TURN = 0.02  # seconds: long enough to warm the caches, short enough that both sides see the same machine
+_MIN_TURNS = 5
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    model: str
+    target: str
+    seconds: list[float]  # for a run, the median of each turn
+    peer: str = ""
+    peer_seconds: list[float] | None = None
+    agreement: tuple[Comparison, ...] = ()  # our outputs against the peer's
+
+
+def bench(path: Path, target: Target, pins: Inputs, duration: float) -> Benchmark:
+    """`path` is a model, which gets seeded random inputs, or a suite, whose first case is used."""
+    if not runs_natively(target):
+        raise InputError(
+            f"{target.name} would be emulated here, and emulated times say nothing; choose a native target"
+        )
+    arrays = None
+    if path.is_dir():
+        suite = read_suite(path)
+        selection = select_model(suite)
+        arrays = [read_array(file) for file in case_files(suite.cases[0], selection)[0]]
+        pins = {name: array.shape for name, array in zip(selection.inputs, arrays, strict=True)}
+    else:
+        selection = select(read_model(path), pins)
+    with ExitStack() as stack:
+        ours = stack.enter_context(build(convert(selection, pins), target).load())
+        arrays = [np.array(x) for x in as_inputs(ours.inputs, arrays or _random_inputs(ours.inputs))]
+        stack.enter_context(_pinned())
+        if selection.model.path.suffix.lower() != ".onnx":
+            return Benchmark(str(path), target.name, _take_turns([ours], arrays, duration)[0])
+        peer = stack.enter_context(OnnxRuntime(selection.model.path, ours.inputs, ours.outputs))
+        rules = tolerances([output.dtype for output in ours.outputs], [], [None] * len(ours.outputs), Overrides())
+        pairs = zip(ours.run(*arrays), peer.run(*arrays), rules, selection.outputs, strict=True)
+        agreement = tuple(compare(*pair) for pair in pairs)
+        seconds, peer_seconds = _take_turns([ours, peer], arrays, duration)
+        return Benchmark(str(path), target.name, seconds, peer.title, peer_seconds, agreement)
+
+
+def _random_inputs(inputs: Sequence[TensorInfo]) -> list[Array]:
+    random = np.random.default_rng(0)
+    # Integers are 0 or 1, which are valid as indices and as masks.
+    return [(random.random(x.shape) * (1 if x.dtype.kind == "f" else 2)).astype(x.dtype) for x in inputs]
+
+
+@contextmanager
+def _pinned() -> Iterator[None]:
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def _take_turns(runners: Sequence[Runner], arrays: Sequence[Array], duration: float) -> list[list[float]]:
+    turns: list[list[float]] = [[] for _ in runners]
+    end = time.perf_counter() + duration
+    while len(turns[0]) < _MIN_TURNS or time.perf_counter() < end:
+        for runner, medians in zip(runners, turns, strict=True):
+            runner.run(*arrays)
+            clock = [time.perf_counter()]
+            while clock[-1] < clock[0] + _TURN:
+                runner.run(*arrays)
+                clock.append(time.perf_counter())
+            medians.append(float(np.median(np.diff(clock))))
+    return turns

@@ -1,0 +1,106 @@
+"""Suites on disk: finding them, their model and their cases."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from crosskern.errors import InputError
+from crosskern.verification.settings import Settings, read_settings
+
+SETTINGS = "suite.toml"
+# Wider than what can be imported, so that a suite in another format is reported and not passed over.
+_MODEL_SUFFIXES = (".onnx", ".pb", ".tflite", ".h5", ".keras", ".pt2", ".tosa")
+_ARRAY = re.compile(r"(input|output)_(\d+)\.(npy|pb)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Case:
+    folder: Path
+
+    def files(self, role: str) -> list[Path]:
+        """The files of the inputs or the outputs, in order."""
+        matches = ((_ARRAY.fullmatch(path.name), path) for path in _entries(self.folder))
+        numbered = sorted((int(match[2]), path) for match, path in matches if match and match[1].lower() == role)
+        if [number for number, _ in numbered] != list(range(len(numbered))):
+            names = ", ".join(path.name for _, path in numbered)
+            raise InputError(f"{self.folder} has {names}; number them from {role}_0 up, once each")
+        return [path for _, path in numbered]
+
+
+@dataclass(frozen=True)
+class Suite:
+    folder: Path
+    settings: Settings
+    model: Path
+    cases: tuple[Case, ...]
+
+
+def read_suite(folder: Path) -> Suite:
+    if not folder.is_dir():
+        reason = "is not a folder" if folder.exists() else "does not exist"
+        raise InputError(f"{folder} {reason}; give the folder of a suite, or a folder of suites")
+    settings, models, cases = read_settings(_settings_file(folder)), _models(folder), _cases(folder)
+    if settings.model is None and not models:
+        raise InputError(f"{folder} holds no model; add one, or set `model` in {SETTINGS}")
+    if settings.model is None and len(models) > 1:
+        raise InputError(f"{folder} holds {', '.join(m.name for m in models)}; choose one with `model` in {SETTINGS}")
+    if not cases:
+        raise InputError(f"{folder} has no cases; add a folder such as case0 with input_0.npy and output_0.npy")
+    return Suite(folder, settings, models[0] if settings.model is None else folder / settings.model, cases)
+
+
+def find_suites(paths: Iterable[Path]) -> list[Path]:
+    """Whatever is meant to be a suite, valid or not. A path with none stays in, so that reading it says why."""
+    found = [suite for path in paths for suite in (path.is_dir() and _search(path)) or [path]]
+    return list({path.resolve(): path for path in found}.values())
+
+
+def _search(root: Path) -> list[Path]:
+    candidates = list(_candidates(root, set()))
+    borrowed = set()  # a folder that only keeps other suites' models is no suite
+    for folder in candidates:
+        with suppress(InputError):
+            if model := read_settings(_settings_file(folder)).model:
+                borrowed.add((folder / model).resolve().parent)
+    return [folder for folder in candidates if _is_suite(folder) or folder.resolve() not in borrowed]
+
+
+def _candidates(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    if folder.resolve() in seen:
+        return
+    seen.add(folder.resolve())
+    is_suite = _is_suite(folder)
+    if is_suite or _models(folder):
+        yield folder
+    cases = {case.folder for case in _cases(folder)}
+    for child in _entries(folder):
+        if child.is_dir() and child not in cases:
+            yield from (inner for inner in _candidates(child, seen) if not is_suite or _is_suite(inner))
+
+
+def _is_suite(folder: Path) -> bool:
+    return _settings_file(folder).exists() or bool(_cases(folder))
+
+
+def _settings_file(folder: Path) -> Path:
+    return next((path for path in _entries(folder) if path.name.lower() == SETTINGS), folder / SETTINGS)
+
+
+def _models(folder: Path) -> list[Path]:
+    return [p for p in _entries(folder) if p.suffix.lower() in _MODEL_SUFFIXES and not _ARRAY.fullmatch(p.name)]
+
+
+def _cases(folder: Path) -> tuple[Case, ...]:
+    folders = (child for child in _entries(folder) if child.is_dir())
+    return tuple(Case(child) for child in folders if any(_ARRAY.fullmatch(path.name) for path in _entries(child)))
+
+
+def _entries(folder: Path) -> list[Path]:
+    """Without hidden files, and with case2 before case10."""
+    try:
+        visible = [path for path in folder.iterdir() if not path.name.startswith(".") and path.name != "__MACOSX"]
+    except OSError as error:
+        raise InputError(f"cannot read {folder}: {error.strerror}") from None
+    return sorted(visible, key=lambda path: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name), path))

@@ -1,0 +1,1 @@
+"""The C++ headers and the project skeleton that generated projects are made of."""

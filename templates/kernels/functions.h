@@ -1,0 +1,91 @@
+// Mathematical functions. For float, exp, tanh and erf use only plain multiplies and adds, so they give the same
+// bits on every target and in every lane. The others are libm's.
+#pragma once
+
+#include "vector.h"
+
+namespace {
+namespace ck {
+
+// The coefficients go from the constant term up.
+template <class... Higher>
+F32 polynomial([[maybe_unused]] F32 x, float lowest, Higher... higher) {
+  if constexpr (sizeof...(higher) == 0) {
+    return splat(lowest);
+  } else {
+    return add(multiply(polynomial(x, higher...), x), splat(lowest));
+  }
+}
+
+// Within 2 ulp. With x = n ln 2 + r, it is 2^n exp(r).
+inline F32 exp(F32 x) {
+  x = at_most(at_least(x, splat(-104.0f)), splat(89.0f));
+  const F32 rounder = splat(0x1.8p23f);  // added to a small number, it leaves the nearest integer in the low bits
+  const F32 rounded = add(multiply(x, splat(1.442695f)), rounder);
+  const F32 n = subtract(rounded, rounder);
+  // The first part of ln 2 is so short that n times it is exact.
+  const F32 r = subtract(subtract(x, multiply(n, splat(0x1.62ep-1f))), multiply(n, splat(3.1946183e-5f)));
+  const F32 series = polynomial(r, 1.0f, 1.0f, 0.5f, 0.16666576f, 0.041666467f, 0.008363177f, 0.0013933646f);
+  // Scaling in two halves overflows and underflows just where the result does.
+  const I32 power = subtract(I32(rounded), I32(rounder)), half = power >> 1;
+  const auto two_to = [](I32 exponent) { return F32((U32(exponent) + 127) << 23); };
+  return multiply(multiply(series, two_to(half)), two_to(power - half));
+}
+
+// Within 2 ulp.
+inline F32 tanh(F32 x) {
+  const F32 size = abs(x), square = multiply(x, x), one = splat(1.0f);
+  const F32 series = polynomial(square, -0.33333328f, 0.13332783f, -0.053852476f, 0.021003574f, -0.0061048837f);
+  const F32 small = add(size, multiply(multiply(size, square), series));
+  const F32 large = subtract(one, divide(splat(2.0f), add(exp(add(size, size)), one)));
+  return with_sign_of(select(less(size, splat(0.625f)), small, large), x);
+}
+
+// Within 3 ulp. From 1 on, the polynomial is the logarithm of 1 - erf; from 4 on, erf rounds to 1.
+inline F32 erf(F32 x) {
+  const F32 size = at_most(abs(x), splat(4.0f)), one = splat(1.0f);
+  const F32 small = multiply(size, polynomial(multiply(size, size), 1.1283791f, -0.37612626f, 0.11283597f,
+                                              -0.026854329f, 0.005189311f, -0.0008018851f, 7.882494e-05f));
+  const F32 tail = exp(polynomial(subtract(size, one), -1.8496056f, -2.6389675f, -0.8431084f, -0.041556086f,
+                                  0.010028537f, -0.0019913712f, 0.000278635f, -1.9585796e-05f));
+  return with_sign_of(select(less(size, one), small, subtract(one, tail)), x);
+}
+
+#define CROSSKERN_FROM_VECTOR(name)                        \
+  inline float name(float x) { return name(splat(x))[0]; } \
+  inline double name(double x) { return __builtin_##name(x); }
+
+#define CROSSKERN_FROM_LIBM(name)                                 \
+  inline float name(float x) { return __builtin_##name##f(x); }   \
+  inline double name(double x) { return __builtin_##name(x); }    \
+  inline F32 name(F32 x) {                                        \
+    return each_lane([](float value) { return name(value); }, x); \
+  }
+
+CROSSKERN_FROM_VECTOR(exp)
+CROSSKERN_FROM_VECTOR(tanh)
+CROSSKERN_FROM_VECTOR(erf)
+CROSSKERN_FROM_VECTOR(floor)
+CROSSKERN_FROM_VECTOR(rint)
+CROSSKERN_FROM_LIBM(log)
+CROSSKERN_FROM_LIBM(log1p)
+CROSSKERN_FROM_LIBM(expm1)
+CROSSKERN_FROM_LIBM(sin)
+CROSSKERN_FROM_LIBM(cos)
+CROSSKERN_FROM_LIBM(tan)
+CROSSKERN_FROM_LIBM(asin)
+CROSSKERN_FROM_LIBM(acos)
+CROSSKERN_FROM_LIBM(atan)
+
+inline float sqrt(float x) { return __builtin_sqrtf(x); }
+inline double sqrt(double x) { return __builtin_sqrt(x); }
+inline float fmod(float a, float b) { return __builtin_fmodf(a, b); }
+inline double fmod(double a, double b) { return __builtin_fmod(a, b); }
+inline float pow(float a, float b) { return __builtin_powf(a, b); }
+inline double pow(double a, double b) { return __builtin_pow(a, b); }
+inline F32 pow(F32 a, F32 b) {
+  return each_lane([](float base, float exponent) { return pow(base, exponent); }, a, b);
+}
+
+}  // namespace ck
+}  // namespace

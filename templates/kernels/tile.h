@@ -1,0 +1,63 @@
+// What the tile kernels share. A kernel computes Rows pixels by Channels channels in registers and returns them;
+// the generated step then hands each vector to its epilogue. Borders are stored around the data, so a kernel has
+// no edge cases, and every stride is a constant.
+#pragma once
+
+#include "loops.h"
+
+namespace {
+namespace ck {
+
+// An axis that a kernel sums over, with the strides of the data and the weights along it.
+template <int Extent, int DataStride, int WeightStride = 0>
+struct Tap {
+  static constexpr int kExtent = Extent, kData = DataStride, kWeights = WeightStride;
+};
+
+// Packed weights fill their last vector. Weights that are computed at run time end with their last channel.
+enum WeightLayout { Packed, Exact };
+
+template <int Rows, int Channels, class V = F32>
+struct Tile {
+  static constexpr int kVectors = (Channels + kLanes - 1) / kLanes;
+  static constexpr int kLastLanes = Channels - (kVectors - 1) * kLanes;
+
+  V values[Rows][kVectors];
+
+  explicit Tile(V start) {
+#pragma GCC unroll 64
+    for (int i = 0; i < Rows * kVectors; ++i) values[i / kVectors][i % kVectors] = start;
+  }
+
+  // Calls epilogue(row, channel, Count<lanes>, vector), counting from the given first row and channel.
+  template <class Epilogue>
+  void each(int row, int channel, Epilogue epilogue) const {
+#pragma GCC unroll 16
+    for (int r = 0; r < Rows; ++r) {
+#pragma GCC unroll 16
+      for (int v = 0; v < kVectors - 1; ++v) epilogue(row + r, channel + v * kLanes, Count<kLanes>{}, values[r][v]);
+      epilogue(row + r, channel + (kVectors - 1) * kLanes, Count<kLastLanes>{}, values[r][kVectors - 1]);
+    }
+  }
+};
+
+template <WeightLayout Layout, int Channels>
+F32 load_weights(const float* w, int vector) {
+  const bool is_whole = Layout == Packed || (vector + 1) * kLanes <= Channels;
+  w += vector * kLanes;
+  return is_whole ? load(Count<kLanes>{}, w) : load(Count<(Channels - 1) % kLanes + 1>{}, w);
+}
+
+// Loops over every tap but the last, and leaves that one to body(last tap, data, weights).
+template <class First, class... Rest, class X, class W, class Body>
+void over_taps(const X* x, const W* w, Body body) {
+  if constexpr (sizeof...(Rest) == 0) {
+    body(First{}, x, w);
+  } else {
+#pragma GCC unroll 1
+    for (int i = 0; i < First::kExtent; ++i) over_taps<Rest...>(x + i * First::kData, w + i * First::kWeights, body);
+  }
+}
+
+}  // namespace ck
+}  // namespace

@@ -1,0 +1,78 @@
+// The operations that vectors do differently from scalars. These are templates, so that a target's own overload wins.
+#pragma once
+
+#include "scalar.h"
+
+namespace {
+namespace ck {
+
+// Subtracting zero changes no value, not even -0.
+inline F32 splat(float x) { return x - F32{}; }
+inline I32 splat(bool x) { return -int32_t{x} - I32{}; }
+template <class Integer>
+I32 splat(Integer x) {
+  return int32_t{x} - I32{};
+}
+
+inline F32 abs(F32 x) { return F32(U32(x) & 0x7fffffffu); }
+inline F32 with_sign_of(F32 magnitude, F32 x) { return F32(U32(magnitude) | (U32(x) & 0x80000000u)); }
+
+template <class Function, class... Vectors>
+F32 each_lane(Function function, Vectors... operands) {
+  F32 result{};
+  for (int lane = 0; lane < kLanes; ++lane) result[lane] = function(operands[lane]...);
+  return result;
+}
+
+template <class = void>
+F32 sqrt(F32 x) {
+  return each_lane([](float value) { return __builtin_sqrtf(value); }, x);
+}
+
+// From 2^23 on every float is whole, so adding that much rounds the fraction away, ties to even.
+template <class = void>
+F32 rint(F32 x) {
+  const F32 whole = splat(0x1p23f), size = abs(x);
+  return select(less(size, whole), with_sign_of(subtract(add(size, whole), whole), x), x);
+}
+
+template <class = void>
+F32 floor(F32 x) {
+  const F32 nearest = rint(x);
+  return select(less(x, nearest), subtract(nearest, splat(1.0f)), nearest);
+}
+
+// Adds lane `Lane` of a, times b, to c.
+template <int Lane, class V>
+V multiply_add_lane(V a, V b, V c) {
+  return multiply_add(splat(a[Lane]), b, c);
+}
+
+template <class To, class From>
+auto convert(F32 x) {
+  if constexpr (kSame<To, bool>) {
+    return ~equal(x, F32{});
+  } else {
+    // 2^31 - 1 is no float, so the top end of int32 is set after converting.
+    const float top = kSame<To, int32_t> ? 0x1.fffffep30f : float(kHighest<To>);
+    const F32 inside = at_most(at_least(select(equal(x, x), x, F32{}), splat(float(kLowest<To>))), splat(top));
+    const I32 whole = __builtin_convertvector(inside, I32);
+    return kSame<To, int32_t> ? select(less(splat(top), x), splat(INT32_MAX), whole) : whole;
+  }
+}
+
+template <class To, class From>
+auto convert(I32 x) {
+  if constexpr (kSame<From, bool>) x &= 1;
+  if constexpr (kSame<To, float>) {
+    return __builtin_convertvector(x, F32);
+  } else if constexpr (kSame<To, bool>) {
+    return x != 0;
+  } else {
+    constexpr int kSpare = 32 - 8 * sizeof(To);
+    return kIsSigned<To> ? I32(U32(x) << kSpare) >> kSpare : I32(U32(x) << kSpare >> kSpare);
+  }
+}
+
+}  // namespace ck
+}  // namespace

@@ -1,0 +1,1 @@
+"""One CMake toolchain file per target, and the script that installs the compilers."""

@@ -1,0 +1,1 @@
+# Portable C++ for the host, with its default compiler.
