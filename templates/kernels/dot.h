@@ -27,9 +27,9 @@ void add_lane_products(Tile<Rows, Channels>& tile, const F32 (&data)[Rows], cons
   if constexpr (Lane + 1 < kLanes) add_lane_products<Layout, WeightStride, Lane + 1>(tile, data, w);
 }
 
-template <WeightLayout Layout, int RowStride, class... Taps, int Rows, int Channels>
-Tile<Rows, Channels> dot(Count<Rows>, Count<Channels>, const float* data, const float* weights) {
-  Tile<Rows, Channels> tile(F32{});
+template <WeightLayout Layout, int RowStride, class... Taps, int Rows, int Channels, class Bias = decltype(nullptr)>
+Tile<Rows, Channels> dot(Count<Rows>, Count<Channels>, const float* data, const float* weights, Bias bias = nullptr) {
+  Tile<Rows, Channels> tile(bias);
   over_taps<Taps...>(data, weights, [&](auto tap, const float* x, const float* w) {
     using Last = decltype(tap);
     // Where a multiply can pick a lane, one load serves a vector of taps.
@@ -43,7 +43,7 @@ Tile<Rows, Channels> dot(Count<Rows>, Count<Channels>, const float* data, const 
         add_lane_products<Layout, Last::kWeights>(tile, rows, w + k * Last::kWeights);
       }
     }
-#pragma GCC unroll 1
+#pragma GCC unroll 4
     for (int k = kByLane; k < Last::kExtent; ++k) {
       add_products<Layout>(tile, w + k * Last::kWeights, [&](int r, F32 row, F32 sum) {
         return multiply_add(splat(x[r * RowStride + k * Last::kData]), row, sum);

@@ -20,7 +20,7 @@ template <int Extent, int Length, class Body>
 void tiles(Body body) {
   constexpr int kWhole = Extent / Length * Length;
   if constexpr (kWhole > 0) {
-    for (int start = 0; start < kWhole; start += Length) body(start, Count<Length>{});
+    for (Index start = 0; start < kWhole; start += Length) body(start, Count<Length>{});
   }
   if constexpr (kWhole < Extent) body(kWhole, Count<Extent - kWhole>{});
 }
@@ -34,13 +34,13 @@ struct Min { template <class T> static T apply(T a, T b) { return min(a, b); } }
 
 // Combines term(first) to term(first + Extent - 1). Long runs go in blocks, so rounding errors do not pile up.
 template <class Op, int Extent, class T, class Term>
-T fold(T identity, Term term, int first = 0) {
+T fold(T identity, Term term, Index first = 0) {
   constexpr int kBlock = 256;
   T total = identity;
   if constexpr (Extent <= kBlock) {
-    for (int i = 0; i < Extent; ++i) total = Op::apply(total, T(term(first + i)));
+    for (Index i = 0; i < Extent; ++i) total = Op::apply(total, T(term(first + i)));
   } else {
-    const auto block = [&](int i) { return fold<Op, kBlock>(identity, term, first + i * kBlock); };
+    const auto block = [&](Index i) { return fold<Op, kBlock>(identity, term, first + i * kBlock); };
     const T rest = fold<Op, Extent % kBlock>(identity, term, first + Extent / kBlock * kBlock);
     total = Op::apply(fold<Op, Extent / kBlock>(identity, block), rest);
   }
@@ -53,12 +53,12 @@ T fold_lanes(T identity, Term term) {
   constexpr int kVectors = Extent / kLanes, kRest = Extent % kLanes;
   T total = identity;
   if constexpr (kVectors > 0) {
-    const auto lanes = fold<Op, kVectors>(splat(identity), [&](int i) { return term(i * kLanes, Count<kLanes>{}); });
-    total = fold<Op, kLanes>(identity, [&](int lane) { return lanes[lane]; });
+    const auto lanes = fold<Op, kVectors>(splat(identity), [&](Index i) { return term(i * kLanes, Count<kLanes>{}); });
+    total = fold<Op, kLanes>(identity, [&](Index lane) { return lanes[lane]; });
   }
   if constexpr (kRest > 0) {
     const auto lanes = term(Extent - kRest, Count<kRest>{});
-    total = Op::apply(total, fold<Op, kRest>(identity, [&](int lane) { return lanes[lane]; }));
+    total = Op::apply(total, fold<Op, kRest>(identity, [&](Index lane) { return lanes[lane]; }));
   }
   return total;
 }

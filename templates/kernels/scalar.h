@@ -86,8 +86,8 @@ To convert(From x) {
 }
 
 template <int Extent, class T>
-int clamp_index(T x) {
-  return x <= T(0) ? 0 : uint64_t(x) >= uint64_t(Extent) ? Extent - 1 : int(x);
+Index clamp_index(T x) {
+  return x <= T(0) ? 0 : uint64_t(x) >= uint64_t(Extent) ? Extent - 1 : Index(x);
 }
 
 }  // namespace ck

@@ -17,6 +17,13 @@ struct Tap {
 // Packed weights fill their last vector. Weights that are computed at run time end with their last channel.
 enum WeightLayout { Packed, Exact };
 
+template <WeightLayout Layout, int Channels, class T>
+VectorOf<T> load_weights(const T* w, int vector) {
+  const bool is_whole = Layout == Packed || (vector + 1) * kLanes <= Channels;
+  w += vector * kLanes;
+  return is_whole ? load(Count<kLanes>{}, w) : load(Count<(Channels - 1) % kLanes + 1>{}, w);
+}
+
 template <int Rows, int Channels, class V = F32>
 struct Tile {
   static constexpr int kVectors = (Channels + kLanes - 1) / kLanes;
@@ -29,9 +36,21 @@ struct Tile {
     for (int i = 0; i < Rows * kVectors; ++i) values[i / kVectors][i % kVectors] = start;
   }
 
+  // Every row starts from a value per channel, or from zero.
+  explicit Tile(decltype(nullptr)) : Tile(V{}) {}
+  template <class T>
+  explicit Tile(const T* bias) {
+#pragma GCC unroll 16
+    for (int v = 0; v < kVectors; ++v) {
+      const V start = load_weights<Exact, Channels>(bias, v);
+#pragma GCC unroll 16
+      for (int r = 0; r < Rows; ++r) values[r][v] = start;
+    }
+  }
+
   // Calls epilogue(row, channel, Count<lanes>, vector), counting from the given first row and channel.
   template <class Epilogue>
-  void each(int row, int channel, Epilogue epilogue) const {
+  void each(Index row, Index channel, Epilogue epilogue) const {
 #pragma GCC unroll 16
     for (int r = 0; r < Rows; ++r) {
 #pragma GCC unroll 16
@@ -40,13 +59,6 @@ struct Tile {
     }
   }
 };
-
-template <WeightLayout Layout, int Channels>
-F32 load_weights(const float* w, int vector) {
-  const bool is_whole = Layout == Packed || (vector + 1) * kLanes <= Channels;
-  w += vector * kLanes;
-  return is_whole ? load(Count<kLanes>{}, w) : load(Count<(Channels - 1) % kLanes + 1>{}, w);
-}
 
 // Loops over every tap but the last, and leaves that one to body(last tap, data, weights).
 template <class First, class... Rest, class X, class W, class Body>

@@ -16,6 +16,8 @@ typedef uint32_t U32 __attribute__((vector_size(4 * kLanes)));
 // Also holds narrower integers, widened, and bools, as 0 or -1.
 typedef int32_t I32 __attribute__((vector_size(4 * kLanes)));
 
+using Index = ptrdiff_t;
+
 // A number that is known when compiling: the length of a tile, or how many lanes are in use.
 template <int N>
 struct Count {};

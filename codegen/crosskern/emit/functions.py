@@ -87,13 +87,13 @@ class _NestWriter:
 
     def parameter(self, axis: Expr, *users: Expr) -> str:
         """Without a name if nothing uses it, or the compiler would warn."""
-        return f"int {self.variable(axis)}" if any(axis in e.axes for e in users) else "int"
+        return f"Index {self.variable(axis)}" if any(axis in e.axes for e in users) else "Index"
 
     def loop(self, axis: Index, tile: int | None) -> AbstractContextManager[None]:
         i = self.variable(axis)
         if tile is None:
-            return self.block(f"for (int {i} = 0; {i} < {axis.extent}; ++{i}) {{", "}")
-        return self.block(f"tiles<{axis.extent}, {tile}>([&](int {i}, auto {self.count(axis)}) {{", "});")
+            return self.block(f"for (Index {i} = 0; {i} < {axis.extent}; ++{i}) {{", "}")
+        return self.block(f"tiles<{axis.extent}, {tile}>([&](Index {i}, auto {self.count(axis)}) {{", "});")
 
     def kernel(self) -> AbstractContextManager[None]:
         nest, kernel, lane = self.nest, self.nest.kernel, self.nest.lane
@@ -110,7 +110,7 @@ class _NestWriter:
         if self.nest.kernel or destination in self.vectors:
             self.line(f"{self.access('store', destination)}, {self.vector(value)});")
         else:
-            self.line(f"{self.element(destination)} = {self.text(value)};")
+            self.line(f"{self.element(destination)} = {self.scalar(value)};")
 
     def element(self, load: Expr) -> str:
         return f"{self.buffers[load.value]}[{self.index(address(load))}]"
@@ -125,8 +125,12 @@ class _NestWriter:
         summands = [self.text(atom) if factor == 1 else f"{factor} * {self.text(atom)}" for atom, factor in terms]
         return " + ".join([*summands, *([str(index.offset)] if index.offset or not terms else [])]).replace("+ -", "- ")
 
+    def scalar(self, e: Expr) -> str:
+        """As a value of its own type, which an index is not in C++."""
+        return f"int32_t({self.text(e)})" if isinstance(e, Index) else self.text(e)
+
     def vector(self, e: Expr) -> str:
-        return self.text(e) if e in self.vectors else f"splat({self.text(e)})"
+        return self.text(e) if e in self.vectors else f"splat({self.scalar(e)})"
 
     def text(self, root: Expr) -> str:
         def needs(e: Expr) -> tuple[Expr, ...]:
@@ -164,7 +168,7 @@ class _NestWriter:
             case "load":
                 return f"{self.access('load', e)})" if e in self.vectors else self.element(e)
         name = f"convert<{C_TYPES[e.dtype]}, {C_TYPES[e.args[0].dtype]}>" if e.op == "cast" else e.op
-        return f"{name}({', '.join(map(self.vector if e in self.vectors else self.text, e.args))})"
+        return f"{name}({', '.join(map(self.vector if e in self.vectors else self.scalar, e.args))})"
 
     def reduction(self, e: Expr) -> str:
         term, axis = e.args
@@ -179,5 +183,5 @@ class _NestWriter:
         else:
             opening = f"fold<{head}, [&]({self.parameter(axis, term)}) {{"
         with self.block(f"const auto {name} = {opening}", "});"):
-            self.line(f"return {self.text(term)};")
+            self.line(f"return {self.scalar(term)};")
         return name

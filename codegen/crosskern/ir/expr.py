@@ -189,5 +189,5 @@ def transform(root: Expr, change: Callable[[Expr], Expr | None]) -> Expr:
 
 
 def substitute(root: Expr, replacements: dict[Expr, Expr]) -> Expr:
-    """Replace leaves, all at once."""
+    """Replace leaves, all at once; or one subexpression."""
     return transform(root, replacements.get)

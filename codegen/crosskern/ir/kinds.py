@@ -7,6 +7,8 @@ from crosskern.ir.dtypes import Array, Shape
 from crosskern.ir.expr import Expr
 from crosskern.ir.index import Index
 
+FEW_CHANNELS = 4  # an image's: so few that a convolution can read each from a plane of its own
+
 
 @dataclass(frozen=True, eq=False)
 class Input:

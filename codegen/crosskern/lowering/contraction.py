@@ -43,6 +43,7 @@ class Contraction:
     destination: Expr
     value: Expr
     is_packed: bool = False  # the weights fill whole vectors
+    bias: Expr | None = None  # a load: what the sums start from
 
     @property
     def depth(self) -> int:
@@ -74,12 +75,24 @@ class Contraction:
         weight = load(view.buffer, view.buffer.dtype, [affine(varying)])
         return replace(self, operands=(self.operands[0], weight), is_packed=True)
 
+    def biased(self) -> Contraction:
+        """If the epilogue starts by adding a value per channel, start the sums from it instead."""
+        users = [e for e in walk(self.value) if any(arg.op == "operand" for arg in e.args)]
+        if len(users) != 1 or users[0].op != "add":
+            return self
+        result, bias = sorted(users[0].args, key=lambda arg: arg.op != "operand")
+        if bias.op != "load" or self.rows in bias.axes or address(bias).stride(self.channels) != 1:
+            return self
+        return replace(self, bias=bias, value=substitute(self.value, {users[0]: result}))
+
     def nest(self, name: str, header: str, tile: tuple[int, int], *parameters: str) -> Nest:
         """The loops around a kernel, whose template arguments are `parameters`, the row stride and the taps."""
         strides = [address(operand).terms for operand in self.operands]
         taps = [f"Tap<{', '.join(map(str, (t.extent, *(s.get(t, 0) for s in strides))))}>" for t in self.taps]
         first_tap: dict[Expr, Expr] = dict.fromkeys(self.taps, as_index(0))
-        origins = tuple(substitute(operand, first_tap) for operand in self.operands)
+        origins = tuple(
+            substitute(operand, first_tap) for operand in (*self.operands, self.bias) if operand is not None
+        )
         kernel = TileKernel(name, header, (*parameters, str(strides[0].get(self.rows, 0)), *taps), origins, self.rows)
         pixels, channels = [*map(Loop, self.outer), Loop(self.rows, tile[0])], Loop(self.channels, tile[1])
         weight_bytes = self.operands[-1].value.nbytes if len(self.operands) > 1 else 0
@@ -107,6 +120,7 @@ def contraction(site: Site, data_stride: int | None) -> Contraction:
 
     total = element(node, index, read)
     reduced = [a for e in walk(total) if e.op == "reduce" and isinstance(a := e.args[1], Index)][::-1]
+    reduced.sort(key=lambda tap: -abs(address(loads[0]).terms.get(tap, 0)))
     taps, loads = merge_axes(reduced, loads)
     outer, (destination, value, *loads) = merge_axes([group, *pixels], [*site.epilogue(index), *loads])
     sharing = [a for a in outer if not any(a in weight.axes for weight in loads[1:])]

@@ -23,9 +23,10 @@ def _weights_layout(c: Contraction) -> str:
 
 
 def _dot(site: Site) -> Nest:
-    c = contraction(site, _MAX_CHANNEL_STRIDE if isinstance(site.node.kind, kinds.Conv) else None)
+    is_wide = isinstance(site.node.kind, kinds.Conv) and site.node.operands[0].shape[-1] > kinds.FEW_CHANNELS
+    c = contraction(site, _MAX_CHANNEL_STRIDE if is_wide else None)
     tile = dot_tile(c.rows.extent, c.channels.extent, c.depth, site.target)
-    c = c.packed(tile[1])
+    c = c.packed(tile[1]).biased()
     return c.nest("dot", "dot.h", tile, _weights_layout(c))
 
 
@@ -40,7 +41,7 @@ def _sliding(site: Site) -> tuple[Contraction, tuple[int, int]]:
 
 def _depthwise(site: Site) -> Nest:
     c, tile = _sliding(site)
-    c = c.packed(tile[1])
+    c = c.packed(tile[1]).biased()
     return c.nest("depthwise", "window.h", tile, _weights_layout(c))
 
 

@@ -29,14 +29,16 @@ def settle_layout(graph: Graph) -> Graph:
             return transpose(node.operands[0], node.kind.perm)
         if not isinstance(node.kind, _ORDER_FREE):
             return None
-        peers = [x for x in node.operands if x.rank == node.rank]
-        for x in sorted(peers, key=lambda x: -x.size):
+        # Padding an image plane by plane is a plain copy, and a convolution reads a few planes as they are.
+        stays_planar = isinstance(node.kind, kinds.Pad) and node.shape[-1] <= kinds.FEW_CHANNELS
+        for x in sorted((x for x in node.operands if x.rank == node.rank), key=lambda x: -x.size):
             if is_settled(x):
                 settled.add(node)
                 return None
-            if isinstance(x.kind, kinds.Transpose) and is_settled(x.operands[0]):
+            if isinstance(x.kind, kinds.Transpose) and (stays_planar or is_settled(x.operands[0])):
                 inner = _reordered(node, tuple(x.kind.perm.index(axis) for axis in range(node.rank)))
-                settled.add(inner)
+                if is_settled(x.operands[0]):
+                    settled.add(inner)
                 return transpose(inner, x.kind.perm)
         return None
 

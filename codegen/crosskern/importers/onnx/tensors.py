@@ -5,22 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 
 from crosskern.errors import InputError
 from crosskern.importers.model import Converter, choice
-from crosskern.ir.dtypes import BOOL, FLOAT32, INT64, Array, DType
+from crosskern.importers.onnx.values import element_type
+from crosskern.ir.dtypes import BOOL, FLOAT32, INT64, Array
 from crosskern.ir.expr import select
 from crosskern.ir.graph import Node
 from crosskern.ops import movement as mv
 from crosskern.ops.basic import apply, arange, as_axis, broadcast, cast, constant, known, known_ints, reshape
-
-
-def element_type(code: int) -> DType:
-    try:
-        return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
-    except KeyError:
-        raise InputError(f"element type {code} is unknown; the model may be damaged") from None
 
 
 def _ints(operand: Node | None, attribute: Sequence[int] | None, role: str) -> Any:
@@ -54,6 +47,7 @@ def _slice(
     x: Node, *operands: Node | None, starts: Sequence[int] = (), ends: Sequence[int] = (), axes: Sequence[int] = ()
 ) -> Node:
     given = [known_ints(operand, "bounds") if operand else [] for operand in operands]
+    steps: Sequence[int]
     starts, ends, axes, steps = [*(given or (starts, ends, axes)), [], []][:4]
     slices = {}
     for axis, start, end, step in zip(

@@ -6,9 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from google.protobuf.message import DecodeError
-
 from crosskern.importers.model import Converter, Declared, Layer, Model
+from crosskern.importers.protobuf import parse
 from crosskern.importers.tensorflow import arithmetic, networks, tensors
 from crosskern.importers.tensorflow.schema import GraphDef
 from crosskern.importers.tensorflow.values import attribute
@@ -22,10 +21,7 @@ _NO_EFFECT = re.compile(
 
 
 def read(path: Path) -> Model | None:
-    try:
-        nodes = GraphDef.FromString(path.read_bytes()).node
-    except (DecodeError, UnicodeDecodeError):
-        return None
+    nodes = proto.node if (proto := parse(GraphDef, path.read_bytes())) else []
     texts = [text for node in nodes for text in (node.name, node.op, *node.input)]
     if not nodes or not all(text and isinstance(text, str) for text in texts):
         return None

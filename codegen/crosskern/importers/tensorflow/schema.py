@@ -1,10 +1,7 @@
-"""The fields of TensorFlow's GraphDef that we read, so that reading one needs no TensorFlow."""
+"""The fields of TensorFlow's GraphDef that we read."""
 
-from typing import Any
+from crosskern.importers.protobuf import message_class
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-# Per message, each field's number and type. `*` marks a repeated field. A map is a list of entries on the wire.
 _MESSAGES = {
     "GraphDef": {"node": (1, "*NodeDef")},
     "NodeDef": {"name": (1, "string"), "op": (2, "string"), "input": (3, "*string"), "attr": (5, "*AttrEntry")},
@@ -37,21 +34,4 @@ _MESSAGES = {
     },
 }
 
-
-def _message_class(name: str) -> Any:
-    file = descriptor_pb2.FileDescriptorProto(name="graph.proto", syntax="proto2")
-    for message_name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=message_name)
-        for field_name, (number, spelling) in fields.items():
-            field, kind = message.field.add(name=field_name, number=number), spelling.lstrip("*")
-            field.label = field.LABEL_REPEATED if spelling.startswith("*") else field.LABEL_OPTIONAL
-            if kind in _MESSAGES:
-                field.type, field.type_name = field.TYPE_MESSAGE, f".{kind}"
-            else:
-                field.type = getattr(field, f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
-
-
-GraphDef = _message_class("GraphDef")
+GraphDef = message_class(_MESSAGES, "GraphDef")

@@ -1,0 +1,68 @@
+"""An ONNX model's tensors and attributes, as Python and NumPy values. The onnx package decodes the rare ones."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from crosskern.errors import InputError
+from crosskern.ir.dtypes import Array, DType
+
+# By ONNX's DataType: NumPy's type, and the field that lists such values.
+_TYPES = {
+    1: ("float32", "float_data"),
+    2: ("uint8", "int32_data"),
+    3: ("int8", "int32_data"),
+    4: ("uint16", "int32_data"),
+    5: ("int16", "int32_data"),
+    6: ("int32", "int32_data"),
+    7: ("int64", "int64_data"),
+    9: ("bool", "int32_data"),
+    11: ("float64", "double_data"),
+    12: ("uint32", "uint64_data"),
+    13: ("uint64", "uint64_data"),
+}
+_ATTRIBUTE_FIELDS = {1: "f", 2: "i", 3: "s", 4: "t", 6: "floats", 7: "ints"}  # by AttributeType
+
+
+def element_type(code: int) -> DType:
+    if code in _TYPES:
+        return np.dtype(_TYPES[code][0])
+    import onnx
+
+    try:
+        return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+    except KeyError:
+        raise InputError(f"element type {code} is unknown; the model may be damaged") from None
+
+
+def array(tensor: Any, folder: Path) -> Array:
+    """`folder` is where external data lies."""
+    if tensor.data_type in _TYPES and not tensor.data_location:
+        name, field = _TYPES[tensor.data_type]
+        flat = (
+            np.frombuffer(tensor.raw_data, name)
+            if tensor.HasField("raw_data")
+            else np.array(getattr(tensor, field), name)
+        )
+        return flat.reshape(tuple(tensor.dims))
+    import onnx
+
+    try:
+        return onnx.numpy_helper.to_array(onnx.TensorProto.FromString(tensor.SerializeToString()), str(folder))
+    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        raise InputError(f"its data cannot be read ({error}); copy the model with its data files") from None
+
+
+def attribute(proto: Any, folder: Path) -> Any:
+    match _ATTRIBUTE_FIELDS.get(proto.type):
+        case None:
+            raise InputError(f"its attribute {proto.name!r} is of a kind that is not supported")
+        case "s":
+            return proto.s.decode()
+        case "t":
+            return array(proto.t, folder)
+        case "floats" | "ints" as field:
+            return list(getattr(proto, field))
+        case field:
+            return getattr(proto, field)
