@@ -26,7 +26,8 @@ void slide(Tile<Rows, Channels, V>& tile, const X* x, Combine combine) {
 }
 
 template <WeightLayout Layout, int RowStride, class... Taps, int Rows, int Channels, class Bias = decltype(nullptr)>
-Tile<Rows, Channels> depthwise(Count<Rows>, Count<Channels>, const float* data, const float* weights, Bias bias = nullptr) {
+Tile<Rows, Channels> depthwise(Count<Rows>, Count<Channels>, const float* data, const float* weights,
+                               Bias bias = nullptr) {
   Tile<Rows, Channels> tile(bias);
   over_taps<Taps...>(data, weights, [&](auto tap, const float* x, const float* w) {
     using Last = decltype(tap);

@@ -13,7 +13,7 @@ from crosskern.ir.dtypes import INT32, INT64
 from crosskern.ir.evaluate import static_value
 from crosskern.ir.graph import Node
 from crosskern.ir.index import Index, clamp
-from crosskern.ops.basic import apply, as_axis, broadcast, cast, compute, constant, reshape
+from crosskern.ops.basic import apply, as_axis, as_shape, broadcast, cast, compute, constant, reshape
 
 Pads = Sequence[tuple[int, int]]
 
@@ -89,13 +89,15 @@ def pad(x: Node, pads: Pads, fill: Any = 0, mode: str = "constant") -> Node:
     """`pads` has a (before, after) per axis, and a negative one crops. The modes are NumPy's."""
     if len(pads) != x.rank:
         raise InputError(f"{len(pads)} pairs of pads do not fit a tensor of rank {x.rank}")
+    shape = as_shape(extent + sum(widths) for extent, widths in zip(x.shape, pads, strict=True))
     x = take(x, {a: slice(max(-before, 0), min(after, 0) or None) for a, (before, after) in enumerate(pads)})
     pads = [(max(int(before), 0), max(int(after), 0)) for before, after in pads]
     if mode != "constant":
         for axis, widths in enumerate(pads):
             x = gather(x, constant(np.pad(np.arange(x.shape[axis]), widths, mode)), axis)  # type: ignore[call-overload]
         return x
-    shape = tuple(extent + sum(widths) for extent, widths in zip(x.shape, pads, strict=True))
+    if not x.size:
+        return broadcast(constant(fill, x.dtype), shape)
     starts, value = tuple(before for before, _ in pads), expr.const(fill, x.dtype)
     if shape == x.shape:
         return x

@@ -14,7 +14,7 @@ Self = TypeVar("Self", bound="Runner")
 
 
 class Runner(ABC):
-    """A network that is ready to run. As a context manager it closes itself."""
+    """A network that is ready to run. As a context manager it closes itself. Threads that share one take turns."""
 
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]

@@ -50,6 +50,8 @@ class Channel:
 
         The user's timeout is for the model. A transfer gets at least the default, however short that timeout is.
         """
+        if self._stdin.closed:
+            raise InputError("this network is closed; compile it again")
         self._limit = self._timeout if is_limited else max(self._timeout, DEFAULT_TIMEOUT)
         self._deadline = time.monotonic() + self._limit
         rest = memoryview(data)

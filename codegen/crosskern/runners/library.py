@@ -44,8 +44,6 @@ def _pointers(arrays: Sequence[Array]) -> bytes:
 
 
 class LibraryRunner(Runner):
-    """Threads may share one: they take turns, since it has one arena."""
-
     def __init__(self, path: Path, name: str, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> None:
         self.inputs, self.outputs = tuple(inputs), tuple(outputs)
         try:

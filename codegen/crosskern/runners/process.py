@@ -2,6 +2,7 @@
 
 import math
 import struct
+import threading
 from collections.abc import Sequence
 from enum import IntEnum
 
@@ -27,6 +28,7 @@ class ProcessRunner(Runner):
 
     def __init__(self, channel: Channel, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> None:
         self._channel, self.inputs, self.outputs = channel, tuple(inputs), tuple(outputs)
+        self._turn = threading.Lock()
         try:
             protocol, self.step_count, *layout = np.frombuffer(self.request(Command.DESCRIBE), "<u8").tolist()
             self._sizes = [math.prod(t.shape) * t.dtype.itemsize for t in (*inputs, *outputs)]
@@ -54,7 +56,11 @@ class ProcessRunner(Runner):
         return answer
 
     def run(self, *arrays: ArrayLike) -> list[Array]:
-        for buffer, array in enumerate(as_inputs(self.inputs, arrays)):
+        with self._turn:
+            return self._run(as_inputs(self.inputs, arrays))
+
+    def _run(self, arrays: Sequence[Array]) -> list[Array]:
+        for buffer, array in enumerate(arrays):
             self.request(Command.WRITE, buffer, 0, data=array.tobytes())
         arena = len(self._sizes)
         for buffer in range(len(self.inputs), arena + 1):
@@ -66,7 +72,8 @@ class ProcessRunner(Runner):
         ]
 
     def reset(self) -> None:
-        self.request(Command.RESET)
+        with self._turn:
+            self.request(Command.RESET)
 
     def close(self) -> None:
         self._channel.close()

@@ -96,6 +96,11 @@ def _pool(
     widths = _rounded_up(x, window, stated) if ceil_mode else stated
     if op == "max":
         return channels_first(linear.pool("max", x, window, widths))
+    if count_include_pad and max(window.dilations) > 1 and any(w > s for w, s in zip(widths, stated, strict=True)):
+        raise InputError(
+            "ONNX's own tests and ONNX Runtime disagree on dilations with ceil_mode and count_include_pad; "
+            "pad the input instead of using ceil_mode"
+        )
     return channels_first(linear.average_pool(x, window, widths, stated if count_include_pad else None))
 
 

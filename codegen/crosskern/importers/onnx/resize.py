@@ -66,6 +66,8 @@ def resize(
         wanted = (factors * extents).astype(int).tolist()
     else:
         raise InputError("it has neither scales nor sizes")
+    if wanted == extents.tolist():  # as ONNX Runtime and PyTorch do, even for a scale just above 1
+        return x
     for axis, scale, new in zip(chosen, factors, wanted, strict=True):
         if scale == 1:
             continue

@@ -55,11 +55,12 @@ def _attributes(node: Any, *names: str) -> dict[str, Any]:
 
 
 def _layer(node: Any, outputs_read: int) -> Layer:
-    count = max(outputs_read, *_attributes(node, "num_split", "num").values(), 1)
+    inputs = tuple(_full_name(name) for name in node.input if not name.startswith("^"))
+    count = max(outputs_read, *_attributes(node, "num_split", "num").values(), len(inputs) * (node.op == "IdentityN"))
     return Layer(
         node.name,
         node.op,
-        tuple(_full_name(name) for name in node.input if not name.startswith("^")),
+        inputs,
         tuple(f"{node.name}:{output}" for output in range(count)),
         CONVERTERS.get(node.op),
         partial(_attributes, node),

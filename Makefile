@@ -1,0 +1,62 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+CPP := $(wildcard templates/*/*.h)
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test setup toolchains lint format sweep bench examples clean
+
+# Verifies the examples on every target that can be installed here.
+demo: .venv/installed
+	@toolchains/install.sh || echo "Going on with the targets that this machine has."
+	$(BIN)/crosskern verify examples -t all -j 2
+
+test: setup lint
+	$(BIN)/pytest -n auto
+
+setup: toolchains .venv/installed-dev
+
+# The tests also need git. Outside CI, those of a missing target are skipped.
+toolchains:
+	@toolchains/install.sh git || [ -z "$$CI" ]
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(CPP)
+
+format: .venv/installed-dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+	$(BIN)/clang-format -i $(CPP)
+	$(BIN)/python tests/project/operator_table.py
+
+# The kernels' property tests, with many more seeds.
+sweep: setup
+	CROSSKERN_SEEDS=$${CROSSKERN_SEEDS:-10} $(BIN)/pytest -n auto tests/kernels
+
+bench: setup
+	$(BIN)/crosskern bench --seconds 10 \
+	  $(foreach suite,onnx_mnist onnx_ultraface_rfb320 onnx_fastestdet,"$${CROSSKERN_CORPUS:?name a folder of suites}/$(suite)")
+
+examples: .venv/installed-dev
+	$(BIN)/python examples/train.py
+
+clean:
+	rm -rf .venv build dist
+
+# Debian packages venv's copy of pip apart. Where that cannot be installed, the system's pip may stand in.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || toolchains/install.sh python3-venv || true
+	$(PYTHON) -m venv .venv || { $(PYTHON) -m venv --without-pip .venv && $(PYTHON) -m pip --python $(BIN)/python install pip; }
+
+.venv/installed: setup.cfg | $(BIN)/pip
+	$(PIP) --editable .
+	@touch $@
+
+.venv/installed-dev: setup.cfg | $(BIN)/pip
+	$(PIP) --editable '.[dev,references,tensorflow]'
+	@touch $@ .venv/installed

@@ -1,0 +1,165 @@
+"""Seeded random layers, for the kernels and the loop generator."""
+
+import numpy as np
+
+from crosskern.ir import expr
+from crosskern.ir.dtypes import INT64
+from crosskern.ops import functions as fn
+from crosskern.ops import linear, reductions, resize
+from crosskern.ops import movement as mv
+from crosskern.ops.basic import apply, cast, constant, reshape
+
+CHANNELS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 19, 24, 33)
+
+
+def window(b):
+    rank = b.pick(1, 2, 2, 2, 2, 3)
+    size = [b.pick(1, 2, 3, 3, 5, *[9] * (rank == 1)) if rank < 3 else b.between(1, 2) for _ in range(rank)]
+    chosen = linear.window(size, [b.pick(1, 1, 2, 3) for _ in size], [b.pick(1, 1, 1, 2, 3) for _ in size])
+    pads = [tuple(b.between(0, min(n - 1, 3), 2)) for n in size]
+    return (
+        chosen,
+        pads,
+        [span + b.between(0, 30 // rank**2 + 8 * (axis == rank - 1)) for axis, span in enumerate(chosen.span)],
+    )
+
+
+def image(b, space, channels):
+    """Dense, planar, or a strided or reversed part of something larger."""
+    shape = (b.pick(1, 1, 2), *space, channels)
+    match b.between(0, 5):
+        case 0:
+            return mv.channels_last(b.input((shape[0], channels, *space)))
+        case 1:
+            return mv.take(b.input((*shape[:-1], 2 * channels)), {-1: slice(1, None, 2)})
+        case 2:
+            return mv.take(b.input(shape), {-2: slice(None, None, -1)})
+    return b.input(shape)
+
+
+def weights(b, shape):
+    return b.input(shape) if b.between(0, 4) == 0 else b.constant(shape)
+
+
+def epilogue(b, y):
+    per_channel = b.constant(y.shape[-1:])
+    match b.between(0, 7):
+        case 0:
+            return apply(fn.relu, apply("add", y, per_channel))
+        case 1:
+            return apply(fn.hard_swish, apply("add", apply("multiply", y, per_channel), b.constant(y.shape[-1:])))
+        case 2:
+            return apply(fn.sigmoid, apply("add", y, b.input(y.shape)))
+        case 3:
+            return apply(fn.leaky_relu, y, b.input((*y.shape[:-1], 1)))
+        case 4:
+            return mv.concat([b.input((*y.shape[:-1], 3)), y], -1)
+        case 5:
+            return mv.pad(apply(fn.relu6, y), [tuple(b.between(0, 1, 2)) for _ in y.shape], 7)
+        case 6:
+            return mv.stack([y, b.input(y.shape)], -1)
+    return y
+
+
+def conv(b):
+    chosen, pads, space = window(b)
+    groups = b.pick(1, 1, 1, 2, 3)
+    depth, outputs = b.pick(*CHANNELS[: 13 // groups]), b.pick(*CHANNELS) * groups
+    x, w = image(b, space, depth * groups), weights(b, (*chosen.size, depth, outputs))
+    return epilogue(b, linear.conv(x, w, chosen, pads, groups))
+
+
+def depthwise(b):
+    chosen, pads, space = window(b)
+    channels = b.pick(*CHANNELS[1:])
+    w = weights(b, (*chosen.size, 1, channels * b.pick(1, 1, 1, 2)))
+    return epilogue(b, linear.conv(image(b, space, channels), w, chosen, pads, channels))
+
+
+def pool(b):
+    chosen, pads, space = window(b)
+    x = image(b, space, b.pick(*CHANNELS))
+    return epilogue(b, linear.pool("max", x, chosen, pads) if b.between(0, 1) else linear.average_pool(x, chosen, pads))
+
+
+def matmul(b):
+    m, k, n = b.pick(1, 1, 2, 5, 7, 13, 30), b.pick(*CHANNELS, 70), b.pick(*CHANNELS, 70, 130)
+    left, right = b.pick(((), ()), ((), ()), ((3,), ()), ((2, 1), (3,)), ((2,), (2,)), ((), (2,)))
+    x = mv.matrix_transpose(b.input((*left, k, m))) if b.between(0, 3) == 0 else b.input((*left, m, k))
+    w = mv.matrix_transpose(weights(b, (*right, n, k))) if b.between(0, 2) == 0 else weights(b, (*right, k, n))
+    return epilogue(b, linear.matmul(x, w))
+
+
+def _step(b, x):
+    axis = b.between(0, x.rank - 1)
+    extent = x.shape[axis]
+    match b.between(0, 12):
+        case 0:
+            return mv.transpose(x, b.random.permutation(x.rank))
+        case 1:
+            return reshape(x, b.random.permutation(x.shape).tolist())
+        case 2:
+            return mv.take(x, {axis: slice(b.between(0, extent - 1), None, b.pick(1, 2, 3, -1, -2))})
+        case 3:
+            return mv.concat([x, apply("negate", x), x][: b.between(2, 3)], axis)
+        case 4:
+            widths = [tuple(b.between(0, 2, 2)) if b.between(0, 1) else (0, 0) for _ in x.shape]
+            return mv.pad(x, widths, -1.5, b.pick("constant", "constant", "reflect", "edge"))
+        case 5:
+            return reductions.reduce(b.pick("add", "max", "min", "mean"), x, {axis, b.between(0, x.rank - 1)})
+        case 6:
+            return reductions.softmax(x, [axis], log=b.pick(False, True))
+        case 7:
+            return mv.gather(x, b.pick(b.feed, constant)(b.between(-extent, extent - 1, 5), INT64), axis)
+        case 8:
+            other = b.input([b.pick(1, n) for n in x.shape])
+            return apply(b.pick("add", "subtract", "multiply", "max", "min"), x, other)
+        case 9:
+            return apply(b.pick("tanh", "erf", "abs", "sin", fn.gelu, fn.softplus, fn.elu, fn.softsign), x)
+        case 10:
+            return resize.linear(x, axis, np.linspace(0, extent - 1, extent + 3))
+        case 11:
+            return mv.repeat(x, axis, 2)
+    return apply(lambda v, c: expr.select(c, v, -v), x, b.input(x.shape[-1:], "bool"))
+
+
+def loops(b):
+    """A chain of views, copies, reductions and elementwise operators."""
+    rank = b.between(1, 4)
+    x = b.input([b.pick(1, 2, 3, 4, 6, 8, 9, 17, *[40, 600][: 3 - rank]) for _ in range(rank)])
+    for _ in range(b.between(1, 5)):
+        x = _step(b, x)
+    return x
+
+
+def integers(b):
+    """Every type through the operators that wrap, divide and convert."""
+    types = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
+    dtype, shape = b.pick(*types), (3, b.pick(*CHANNELS))
+    x, y = b.input(shape, dtype), b.input(shape[-1:], dtype)
+    match b.between(0, 4):
+        case 0:
+            return cast(x, np.dtype(b.pick(*types, "bool", "float32", "float64")))
+        case 1:
+            return reductions.reduce(b.pick("add", "multiply", "max", "min"), x, [b.between(0, 1)])
+        case 2:
+            return linear.matmul(x, b.constant(shape[::-1], dtype))
+        case 3:
+            return reductions.arg_reduce(b.pick("max", "min"), x, b.between(0, 1), keep=False)
+    ops = (
+        "add",
+        "subtract",
+        "multiply",
+        "divide",
+        "max",
+        "min",
+        "less",
+        "equal",
+        "bit_xor",
+        fn.floor_mod,
+        fn.floor_divide,
+    )
+    return apply(b.pick(*ops), x, y)
+
+
+FAMILIES = {family.__name__: family for family in (conv, depthwise, pool, matmul, loops, integers)}

@@ -1,0 +1,42 @@
+"""Generated code against the NumPy evaluator. CROSSKERN_SEEDS sets how many batches each family gets."""
+
+import os
+
+import pytest
+
+from crosskern.build.host import runs_natively
+from crosskern.lowering import lower
+from crosskern.passes import optimise
+from tests.kernels.cases import FAMILIES
+from tests.support.graphs import Batch
+
+SEEDS = range(int(os.environ.get("CROSSKERN_SEEDS", "1")))
+
+
+def random_batch(families, count, seed):
+    batch = Batch(seed)
+    for _ in range(count):
+        for family in families:
+            batch.output(FAMILIES[family](batch), family)
+    return batch
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_matches_the_evaluator(family, seed, target):
+    random_batch([family], 40, [seed, *target.name.encode()]).check(target)
+
+
+@pytest.mark.parametrize(("family", "kernel"), [("conv", "dot"), ("depthwise",) * 2, ("pool",) * 2, ("matmul", "dot")])
+def test_the_cases_reach_their_kernel(family, kernel, target):
+    plan = lower(optimise(random_batch([family], 40, 0).graph), target)
+    assert sum(step.name == kernel for step in plan.steps) >= 30
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_is_clean_under_sanitisers(seed, target, monkeypatch):
+    monkeypatch.setenv("CXXFLAGS", "-Werror -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all")
+    if not runs_natively(target):
+        monkeypatch.setenv("QEMU_LD_PREFIX", f"/usr/{target.architecture.triplet}")
+        monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0")  # the leak checker needs ptrace, which qemu lacks
+    random_batch(FAMILIES, 3, [seed, 1, *target.name.encode()]).check(target)

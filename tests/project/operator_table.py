@@ -1,0 +1,19 @@
+"""Writes the importers' operators into the manual."""
+
+import re
+from pathlib import Path
+
+from crosskern.importers import onnx, tensorflow
+
+PAGE = Path(__file__).parents[2] / "docs/models.md"
+FORMATS = {"ONNX": onnx, "TensorFlow": tensorflow}
+
+
+def with_table(page):
+    rows = "".join(f"| {name} | {', '.join(sorted(module.CONVERTERS))} |\n" for name, module in FORMATS.items())
+    table = f"| Format | Operators |\n|---|---|\n{rows}"
+    return re.sub(r"(?<=<!-- operators -->\n).*?(?=<!-- end -->)", table, page, flags=re.DOTALL)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(with_table(PAGE.read_text()))

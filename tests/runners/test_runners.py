@@ -1,0 +1,86 @@
+import struct
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import crosskern
+from crosskern.importers import load_graph
+from crosskern.network import build, one_target
+from crosskern.runners.process import Command
+from tests.support.models import RAMP, doubling_model, node, save_onnx
+
+
+@pytest.fixture
+def built(tmp_path):
+    return build(load_graph(doubling_model(tmp_path / "m.onnx"), {}), one_target("native"))
+
+
+def test_the_runner_checks_every_range_and_carries_on(built):
+    requests = [
+        (99,),
+        (Command.READ, 0),
+        (Command.RESET, 1),
+        (Command.READ, 4, 0, 0),
+        (Command.READ, 0, 1, 24),
+        (Command.READ, 0, 8, 2**64 - 4),
+        (Command.WRITE, 0, 20, 0),
+        (Command.FILL, 2**32, 0),
+        (Command.RUN, 0, 2),
+        (Command.RUN, 1, 0),
+        (Command.TIME, 0, 1, 2**40),
+    ]
+    frames = b"".join(
+        struct.pack(f"<{len(words) + 1}Q", 8 * len(words), *words) for words in [*requests, (Command.RESET,)]
+    )
+    replies, statuses = subprocess.run(built.products.runner, input=frames, capture_output=True, check=True).stdout, []
+    while replies:
+        length, status = struct.unpack_from("<2Q", replies)
+        replies, statuses = replies[8 + length :], [*statuses, status]
+    assert statuses == [1] * len(requests) + [0]
+
+
+def test_steps_can_be_timed(built):
+    with built.start() as runner:
+        assert np.frombuffer(runner.request(Command.TIME, 0, 1, 7), "<u8").shape == (7,)
+
+
+def test_compile_on_every_target(tmp_path, target):
+    with crosskern.compile(doubling_model(tmp_path / "m.onnx", ["n", 3]), target.name, inputs={"x": (2, 3)}) as net:
+        assert net.inputs == (("x", np.float32, (2, 3)),)
+        (first,), (second,) = net.run(RAMP), net.run(-RAMP)
+    assert first.tolist() == (2 * RAMP).tolist() == (-second).tolist()
+
+
+def test_inputs_keep_the_models_order_and_cuts_work(tmp_path):
+    nodes = [node("Sub", ["a", "b"], ["difference"]), node("Neg", ["difference"], ["y"])]
+    path = save_onnx(tmp_path / "m.onnx", nodes, {"a": ["n"], "b": ["n"]}, ["y"])
+    with crosskern.compile(path, inputs={"b": [1], "a": [1]}, outputs=["difference", "y"]) as net:
+        assert np.concatenate(net.run([5], [3])).tolist() == [2, -2]
+    with crosskern.compile(path, inputs={"difference": [2]}) as net:
+        assert net.run([1, 2])[0].tolist() == [-1, -2]
+
+
+def test_arrays_in_any_memory_layout(built):
+    unaligned = np.frombuffer(b"\0" + RAMP.tobytes(), np.float32, offset=1).reshape(2, 3)
+    with built.load() as net:
+        for x in (np.asfortranarray(RAMP), RAMP.astype(">f4"), RAMP.astype(int), RAMP.repeat(2, 1)[:, ::2], unaligned):
+            assert net.run(x)[0].tolist() == (2 * RAMP).tolist()
+
+
+def test_wrong_arrays_are_refused(built):
+    with built.load() as net:
+        for arrays, words in (((), "has 1 input"), ((RAMP.T,), r"shape \[3, 2\]"), ((np.full((2, 3), 0.1),), "astype")):
+            with pytest.raises(crosskern.InputError, match=words):
+                net.run(*arrays)
+    with pytest.raises(crosskern.InputError, match="closed"):
+        net.run(RAMP)
+
+
+def test_threads_can_share_a_network(tmp_path, target):
+    nodes = [node("MatMul", ["x", "x"], ["square"]), node("MatMul", ["square", "x"], ["y"])]
+    path = save_onnx(tmp_path / "m.onnx", nodes, {"x": (64, 64)}, ["y"])
+    with crosskern.compile(path, target.name) as net, ThreadPoolExecutor(4) as pool:
+        cubes = pool.map(lambda n: net.run(n * np.eye(64))[0].trace() / 64, range(40))
+        assert list(cubes) == [n**3 for n in range(40)]

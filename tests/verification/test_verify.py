@@ -1,0 +1,140 @@
+import os
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+
+from crosskern import InputError, Results, verify
+from tests.support.compilers import before_each_run, wrap_compiler
+from tests.support.models import RAMP, doubling_model, doubling_suite, node, save_case, save_onnx
+
+
+def test_the_results_are_true_only_if_all_pass(tmp_path):
+    assert verify(doubling_suite(tmp_path / "good"))
+    assert not verify(doubling_suite(tmp_path / "bad", error=0.01))
+    assert not Results()
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_one_suite_never_stops_the_others(tmp_path, jobs):
+    (doubling_suite(tmp_path / "a") / "model.onnx").write_bytes(b"junk")
+    doubling_suite(tmp_path / "b", error=1)
+    doubling_suite(tmp_path / "deeper/c")
+    results = verify(tmp_path, jobs=jobs)
+    assert [(r.suite, r.outcome) for r in results] == [("a", "error"), ("b", "failed"), ("c", "passed")]
+    assert results.exit_status == 1
+
+
+def test_dynamic_dimensions_come_from_each_case(tmp_path):
+    doubling_suite(tmp_path, shape=["n", 3])
+    save_case(tmp_path / "case10", [RAMP[:1]], [2 * RAMP[:1]])
+    save_case(tmp_path / "case2", [RAMP.T], [2 * RAMP.T])
+    assert [(r.case, r.exit_status) for r in verify(tmp_path)] == [("case0", 0), ("case2", 2), ("case10", 0)]
+
+
+def test_onnx_test_data_and_a_model_kept_elsewhere(tmp_path):
+    doubling_model(tmp_path / "models/net.onnx")
+    case = tmp_path / "suite/test_data_set_0"
+    case.mkdir(parents=True)
+    (case.parent / "suite.toml").write_bytes(b'\xef\xbb\xbfmodel = "../models/net.onnx"\r\n')
+    onnx.save_tensor(onnx.numpy_helper.from_array(RAMP), case / "input_0.pb")
+    onnx.save_tensor(onnx.numpy_helper.from_array(2 * RAMP), case / "output_0.pb")
+    (case / "._input_0.pb").write_bytes(b"litter")
+    assert [(r.suite, r.passed) for r in verify(tmp_path)] == [("suite", True)]
+
+
+def test_npy_flags_are_honoured(tmp_path):
+    save_case(doubling_suite(tmp_path) / "case0", [np.asfortranarray(RAMP)], [(2 * RAMP).astype(">f4")])
+    assert verify(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda s: shutil.rmtree(s / "case0"), "has no cases"),
+        (shutil.rmtree, "does not exist"),
+        (lambda s: (s / "model.onnx").unlink(), "holds no model"),
+        (lambda s: doubling_model(s / "other.onnx"), "choose one with `model`"),
+        (lambda s: (s / "case0/output_0.npy").unlink(), "has 1 output(s) (y), but got 0"),
+        (lambda s: np.save(s / "case0/input_1.npy", RAMP), "has 1 input(s) (x), but got 2"),
+        (lambda s: np.save(s / "case0/output_2.npy", RAMP), "number them from output_0 up"),
+        (lambda s: np.save(s / "case0/input_0.npy", RAMP[0]), "has shape [2, 3], so [3] does not fit"),
+        (lambda s: os.truncate(s / "case0/output_0.npy", 140), "truncated"),
+        (lambda s: np.save(s / "case0/input_0.npy", np.array([{}]), allow_pickle=True), "Python objects"),
+        (lambda s: (s / "case0/input_0.npy").write_text("version https://git-lfs.github.com/spec/v1"), "git lfs pull"),
+    ],
+)
+def test_bad_suites(damage, words, tmp_path):
+    damage(suite := doubling_suite(tmp_path / "suite"))
+    (result,) = verify(suite)
+    assert (result.exit_status, result.log) == (2, "") and words in result.message
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ('output = ["y"]', "unknown key 'output'; did you mean 'outputs'?"),
+        ("[tolerance]\nfoo = 1", "unknown key 'tolerance.foo'; the keys there are rtol"),
+        ("[tolerance.outputs.y]\nrtoll = 1", "did you mean 'rtol'?"),
+        ("[tolerance.outputs.z]\nrtol = 1", "the outputs are ['y']"),
+        ("[tolerance.targets.arm]\nrtol = 1", "the targets are generic"),
+        ("[tolerance]\natol = nan", "tolerance.atol = nan"),
+        ("[tolerance]\natol = true", "tolerance.atol = True"),
+        ("[tolerance]\nmax_incorrect_percent = 101", "less than or equal to 100"),
+        ("model = ", "not valid TOML"),
+    ],
+)
+def test_bad_settings(settings, words, tmp_path):
+    (result,) = verify(doubling_suite(tmp_path, settings))
+    assert result.exit_status == 2 and "suite.toml" in result.message and words in result.message
+
+
+@pytest.mark.parametrize("arguments", [{"targets": "z80"}, {"targets": []}, {"rtol": -1}, {"jobs": 0}, {"timeout": 0}])
+def test_bad_arguments_raise(arguments, tmp_path):
+    with pytest.raises(InputError):
+        verify(doubling_suite(tmp_path), **arguments)
+
+
+def test_the_most_specific_tolerance_wins(tmp_path):
+    def atol(settings, **flags):
+        return verify(doubling_suite(tmp_path, settings), "generic", **flags)[0].outputs[0].tolerance.atol
+
+    settings = "[tolerance]\natol = 1\n[tolerance.targets.armv7-neon]\natol = 9\n"
+    assert atol(settings) == 1
+    assert atol(settings := settings + "[tolerance.targets.generic]\natol = 2\n") == 2
+    assert atol(settings := settings + "[tolerance.outputs.0]\natol = 3\n") == 3
+    assert atol(settings, atol=4) == 4
+
+
+def test_a_tolerance_for_floats_does_not_loosen_integers(tmp_path):
+    nodes = [node("Relu", ["x"], ["y"]), node("ArgMax", ["x"], ["label"], axis=1, keepdims=0)]
+    save_onnx(tmp_path / "m.onnx", nodes, {"x": RAMP}, ["y", "label"])
+    save_case(tmp_path / "case", [RAMP], [RAMP.clip(0), np.int64([2, 1])])
+    assert not verify(tmp_path, atol=5)
+    (tmp_path / "suite.toml").write_text("[tolerance.outputs.label]\natol = 1")
+    assert verify(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("edit", "stage", "words"),
+    [
+        (before_each_run("__builtin_trap();"), "run", "crashed"),
+        (before_each_run("for (volatile int forever = 1; forever;) {}"), "run", "no answer in 0.5 s"),
+        ("s/tiles<6,/tiles<7,/", "run", "Segmentation fault"),  # one element too far
+        ("s/tiles<6,/tiles<5,/", "compare", ""),  # one too few: the poison shows
+        (before_each_run("not C++;"), "build", "did not compile"),
+    ],
+)
+def test_faults_in_generated_code_fail_every_case(edit, stage, words, tmp_path, monkeypatch):
+    wrap_compiler(tmp_path, monkeypatch, edit)
+    save_case(doubling_suite(tmp_path) / "zeros", [0 * RAMP], [0 * RAMP])
+    results = verify(tmp_path, timeout=0.5)
+    assert [(r.exit_status, r.stage, words in r.message) for r in results] == [(1, stage, True)] * 2
+
+
+@pytest.mark.parametrize(("compiler", "words"), [("/no/such/c++", "unset CXX"), ("false", "does not work")])
+def test_a_broken_toolchain_is_not_the_codes_fault(compiler, words, tmp_path, monkeypatch):
+    monkeypatch.setenv("CXX", compiler)
+    (result,) = verify(doubling_suite(tmp_path))
+    assert (result.exit_status, result.outcome) == (3, "error") and words in result.message
