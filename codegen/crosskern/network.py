@@ -14,6 +14,7 @@ from crosskern.emit import generate
 from crosskern.errors import InputError
 from crosskern.importers import convert, read_model, select
 from crosskern.ir.graph import Graph
+from crosskern.passes import DEFAULTS, Options
 from crosskern.runners.base import Runner, tensor_infos
 from crosskern.runners.channel import Channel
 from crosskern.runners.library import LibraryRunner
@@ -44,16 +45,16 @@ class Built:
         return LibraryRunner(self.products.shared_library, _NAME, *tensors)
 
 
-def project_files(graph: Graph, target: Target) -> dict[str, bytes]:
-    return generate(graph, _NAME, [target]).files
+def project_files(graph: Graph, target: Target, options: Options) -> dict[str, bytes]:
+    return generate(graph, _NAME, [target], options).files
 
 
 def build_files(graph: Graph, target: Target, files: dict[str, bytes]) -> Built:
     return Built(graph, target, cached_build(_NAME, files, target))
 
 
-def build(graph: Graph, target: Target) -> Built:
-    return build_files(graph, target, project_files(graph, target))
+def build(graph: Graph, target: Target, options: Options = DEFAULTS) -> Built:
+    return build_files(graph, target, project_files(graph, target, options))
 
 
 def one_target(name: str) -> Target:
@@ -68,6 +69,9 @@ def compile(
     *,
     inputs: Mapping[str, Sequence[int] | None] | None = None,
     outputs: Iterable[str] | None = None,
+    hard_quantize: bool = True,
+    threshold_skipping: bool = True,
+    fuse_qdq: bool = True,
 ) -> Network:
     """Build a model and load it into this process; a target of another kind runs under qemu instead.
 
@@ -77,7 +81,6 @@ def compile(
     chosen, source, pins = one_target(target), read_model(Path(model)), inputs or {}
     own = {name: position for position, name in enumerate(source.inputs)}
     names = sorted(pins, key=lambda name: own.get(source.full_name(name), len(own)))
-    built = build(
-        convert(select(source, names, [outputs] if isinstance(outputs, str) else outputs or ()), pins), chosen
-    )
+    selection = select(source, names, [outputs] if isinstance(outputs, str) else outputs or ())
+    built = build(convert(selection, pins), chosen, Options(hard_quantize, threshold_skipping, fuse_qdq))
     return built.load() if host.runs_natively(chosen) else built.start()

@@ -33,6 +33,10 @@ class Target:
     features: tuple[str, ...] = ()  # as /proc/cpuinfo names them
     emulated_cpu: str = ""  # the oldest core that qualifies, so that a newer instruction faults
 
+    @property
+    def is_portable(self) -> bool:
+        return self.architecture is None
+
 
 # From least to most preferred.
 TARGETS = {
@@ -68,6 +72,17 @@ TARGETS = {
             multiplies_by_lane=True,
             architecture=AARCH64,
             emulated_cpu="cortex-a53",
+        ),
+        Target(
+            "aarch64-dotprod",
+            "neon64.h",
+            lanes=4,
+            registers=32,
+            multiplies_by_lane=True,
+            architecture=AARCH64,
+            flags=("-march=armv8.2-a+dotprod",),
+            features=("asimddp",),
+            emulated_cpu="cortex-a76",
         ),
     )
 }

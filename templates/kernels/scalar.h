@@ -74,6 +74,21 @@ T fmod(T a, T b) {
   return b == 0 ? T(0) : subtract(a, multiply(divide(a, b), b));
 }
 
+template <class T>
+T shift_left(T x, T bits) {
+  return T(wrapping(x) << wrapping(bits & 31));
+}
+
+template <class T>
+T shift_right(T x, T bits) {
+  return x >> (bits & 31);
+}
+
+inline int32_t leading_zeros(int32_t x) { return x == 0 ? 32 : __builtin_clz(uint32_t(x)); }
+
+// a * b / 2^31, with ties up. The two must not both be the lowest value.
+inline int32_t high_multiply(int32_t a, int32_t b) { return int32_t((int64_t{a} * b + (1 << 30)) >> 31); }
+
 // A float becomes an integer by truncating and saturating, and NaN becomes 0. Integers wrap.
 template <class To, class From>
 To convert(From x) {

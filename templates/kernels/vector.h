@@ -17,11 +17,21 @@ I32 splat(Integer x) {
 inline F32 abs(F32 x) { return F32(U32(x) & 0x7fffffffu); }
 inline F32 with_sign_of(F32 magnitude, F32 x) { return F32(U32(magnitude) | (U32(x) & 0x80000000u)); }
 
-template <class Function, class... Vectors>
-F32 each_lane(Function function, Vectors... operands) {
-  F32 result{};
-  for (int lane = 0; lane < kLanes; ++lane) result[lane] = function(operands[lane]...);
+template <class Function, class V, class... More>
+V each_lane(Function function, V first, More... more) {
+  V result{};
+  for (int lane = 0; lane < kLanes; ++lane) result[lane] = function(first[lane], more[lane]...);
   return result;
+}
+
+template <class = void>
+I32 leading_zeros(I32 x) {
+  return each_lane([](int32_t value) { return leading_zeros(value); }, x);
+}
+
+template <class = void>
+I32 high_multiply(I32 a, I32 b) {
+  return each_lane([](int32_t x, int32_t y) { return high_multiply(x, y); }, a, b);
 }
 
 template <class = void>

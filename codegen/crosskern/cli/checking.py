@@ -29,11 +29,14 @@ def verify(
     atol: options.Atol = None,
     max_incorrect: options.MaxIncorrect = None,
     method: options.Method = None,
+    hard_quantize: options.HardQuantize = None,
+    threshold_skipping: options.ThresholdSkipping = None,
+    fuse_qdq: options.FuseQdq = None,
     timeout: options.Timeout = DEFAULT_TIMEOUT,
 ) -> None:
     """Run suites on targets, and compare with their expected outputs.
 
-    A tolerance given here overrides the suites' own.
+    A tolerance or a switch given here overrides the suites' own.
     """
     from crosskern.reports.json import json_report
     from crosskern.reports.junit import junit_report
@@ -44,7 +47,8 @@ def verify(
     reports = {path: render for path, render in ((junit, junit_report), (json, json_report)) if path}
     for path in reports:
         _clear_report(path)
-    planned = plan_jobs(paths, targets or ["native"], overrides(rtol, atol, max_incorrect, method), timeout)
+    flags, switches = overrides(rtol, atol, max_incorrect, method), (hard_quantize, threshold_skipping, fuse_qdq)
+    planned = plan_jobs(paths, targets or ["native"], flags, switches, timeout)
     with progress(len(planned)) as advance:
         results = run_jobs(planned, jobs, advance)
     show_results(results)

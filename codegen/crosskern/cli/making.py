@@ -2,13 +2,22 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from crosskern.cli import options
 from crosskern.errors import InputError
 from crosskern.targets import DEFAULT_TIMEOUT
+
+if TYPE_CHECKING:
+    from crosskern.passes import Options
+
+
+def _switches(*given: bool | None) -> "Options":
+    from crosskern.passes import Options
+
+    return Options(*(switch is not False for switch in given))
 
 
 def generate(
@@ -20,6 +29,9 @@ def generate(
     targets: options.Targets = None,
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
+    hard_quantize: options.HardQuantize = None,
+    threshold_skipping: options.ThresholdSkipping = None,
+    fuse_qdq: options.FuseQdq = None,
 ) -> None:
     """Write a self-contained C++ project for a model."""
     from crosskern import emit
@@ -30,7 +42,8 @@ def generate(
 
     chosen = resolve_targets(targets or ["native"], to_run=False)
     graph = load_graph(model, options.parse_inputs(inputs), outputs or ())
-    project = emit.generate(graph, emit.default_name(model) if name is None else name, chosen)
+    switches = _switches(hard_quantize, threshold_skipping, fuse_qdq)
+    project = emit.generate(graph, emit.default_name(model) if name is None else name, chosen, switches)
     emit.write_project(project, out)
     show(f"Generated {project.name} for {', '.join(target.name for target in chosen)} in {out}")
     for role, ports in (("input", graph.inputs), ("output", graph.outputs)):
@@ -73,6 +86,9 @@ def run(
     targets: options.Targets = None,
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
+    hard_quantize: options.HardQuantize = None,
+    threshold_skipping: options.ThresholdSkipping = None,
+    fuse_qdq: options.FuseQdq = None,
     timeout: options.Timeout = DEFAULT_TIMEOUT,
 ) -> None:
     """Run a model on arrays, and write DIR/output_<i>.npy."""
@@ -92,7 +108,7 @@ def run(
     shapes = {name: value.shape for name, value in zip(selection.inputs, values, strict=True)}
     graph = convert(selection, shapes | {name: shape for name, shape in pins.items() if shape is not None})
     values = as_inputs(tensor_infos(graph.inputs), values)
-    with network.build(graph, target).start(timeout) as runner:
+    with network.build(graph, target, _switches(hard_quantize, threshold_skipping, fuse_qdq)).start(timeout) as runner:
         results = runner.run(*values)
     out.mkdir(parents=True, exist_ok=True)
     for position, (tensor, result) in enumerate(zip(runner.outputs, results, strict=True)):

@@ -11,7 +11,7 @@ from crosskern.targets import TARGETS
 
 _CHOICES = ", ".join(TARGETS)
 
-Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX model or a frozen TensorFlow GraphDef.")]
+Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX or TFLite model, or a frozen TensorFlow GraphDef.")]
 Folder = Annotated[Path, Option("-o", "--out", metavar="DIR", help="The folder to write into.")]
 Targets = Annotated[
     list[str] | None, Option("-t", "--target", metavar="TARGET", help=f"native, all, {_CHOICES}. Repeatable.")
@@ -31,6 +31,15 @@ MaxIncorrect = Annotated[
     float | None, Option(metavar="PERCENT", help="The share of incorrect values must be below this.  [default: 0.1]")
 ]
 Method = Annotated[str | None, Option(metavar="NAME", help="How values are compared.  [default: close]")]
+HardQuantize = Annotated[
+    bool | None, Option(help="Run layers with binary weights in packed integers.  [default: on]", show_default=False)
+]
+ThresholdSkipping = Annotated[
+    bool | None, Option(help="Follow those layers with integer thresholds.  [default: on]", show_default=False)
+]
+FuseQdq = Annotated[
+    bool | None, Option(help="Run the layers of an ONNX QDQ graph in integers.  [default: on]", show_default=False)
+]
 
 
 def parse_inputs(arguments: list[str] | None) -> dict[str, tuple[int, ...] | None]:

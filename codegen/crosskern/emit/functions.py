@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from crosskern.emit.literals import number
-from crosskern.ir.dtypes import C_TYPES
+from crosskern.ir.dtypes import C_TYPES, DType
 from crosskern.ir.expr import Expr, const_value, walk
 from crosskern.ir.index import Index
 from crosskern.ir.scalars import identity
@@ -39,7 +39,13 @@ def function(step: Step) -> Function:
     for nest in step.nests:
         lines = _NestWriter(nest, names).lines
         body += lines if nest.loops or len(step.nests) == 1 else ["{", *(f"  {line}" for line in lines), "}"]
-    return Function(", ".join(f"{pointer_type(step, b)}* {name}" for b, name in names.items()), tuple(body))
+    # Nothing writes to the weights. Knowing that, the compiler loads a constant once for all the rows of a tile.
+    parameters = (f"{pointer_type(step, b)}*{' __restrict' * (b.space == 'weights')} {n}" for b, n in names.items())
+    return Function(", ".join(parameters), tuple(body))
+
+
+def _widens(source: DType, result: DType) -> bool:
+    return source.kind in "iu" and result.kind in "iu" and np.can_cast(source, result)
 
 
 class _NestWriter:
@@ -167,6 +173,8 @@ class _NestWriter:
                 return f"clamp_index<{e.value}>({self.text(e.args[0])})"
             case "load":
                 return f"{self.access('load', e)})" if e in self.vectors else self.element(e)
+        if e.op == "cast" and e in self.vectors and (e.value or _widens(e.args[0].dtype, e.dtype)):
+            return self.text(e.args[0])  # every integer fills a whole lane already
         name = f"convert<{C_TYPES[e.dtype]}, {C_TYPES[e.args[0].dtype]}>" if e.op == "cast" else e.op
         return f"{name}({', '.join(map(self.vector if e in self.vectors else self.scalar, e.args))})"
 

@@ -22,7 +22,7 @@ from crosskern.lowering import Plan, lower
 from crosskern.lowering.arena import ALIGNMENT
 from crosskern.lowering.memory import Buffer
 from crosskern.lowering.plan import Step
-from crosskern.passes import optimise
+from crosskern.passes import Options, optimise
 from crosskern.targets import Target
 from crosskern.version import __version__
 
@@ -36,16 +36,17 @@ class Project:
     files: dict[str, bytes]  # by relative path
 
 
-def generate(graph: Graph, name: str, targets: Sequence[Target]) -> Project:
-    """The same graph, name and targets always give the same bytes."""
+def generate(graph: Graph, name: str, targets: Sequence[Target], options: Options) -> Project:
+    """The same graph, name, targets and options always give the same bytes."""
     check_name(name)
-    graph = optimise(graph)
+    graph = optimise(graph, options)
     plans = [lower(graph, target) for target in targets]
     common = {
         "name": name,
         "targets": targets,
         "ports": {"input": graph.inputs, "output": graph.outputs},
         "arena_size": max(plan.arena_size for plan in plans),
+        "state_size": len(plans[0].initial_state),
         "alignment": ALIGNMENT,
     }
     skeleton = {
@@ -64,7 +65,7 @@ def generate(graph: Graph, name: str, targets: Sequence[Target]) -> Project:
                 "model.cpp", **common, **_code(plan), target=target, headers=headers
             ),
             f"src/{target.name}/weights.S": _render("weights.S", **common),
-            f"src/{target.name}/{name}_weights.bin": plan.weights,
+            f"src/{target.name}/{name}_weights.bin": plan.weights + plan.initial_state,
             f"toolchains/{target.name}.cmake": (files("crosskern.toolchains") / f"{target.name}.cmake").read_bytes(),
         }
         content |= {f"src/{header}": _template(header) for header in postorder(headers, _includes)}
@@ -114,7 +115,7 @@ def _code(plan: Plan) -> dict[str, Any]:
     for step in plan.steps:
         name = names.setdefault(function(step), f"{step.name}_{len(calls)}")
         calls.append((step, f"{name}({', '.join(_argument(plan, step, buffer) for buffer in step.buffers)})"))
-    return {"functions": names, "calls": calls}
+    return {"state_offset": len(plan.weights), "functions": names, "calls": calls}
 
 
 def _argument(plan: Plan, step: Step, buffer: Buffer) -> str:
@@ -124,7 +125,8 @@ def _argument(plan: Plan, step: Step, buffer: Buffer) -> str:
 
 def _manifest(name: str, graph: Graph, plans: Sequence[Plan], content: dict[str, bytes]) -> bytes:
     def tensor(port: Port) -> dict[str, Any]:
-        return {"name": port.name, "dtype": port.node.dtype.name, "shape": port.node.shape}
+        quantisation = {"scale": port.scale, "zero_point": port.zero_point} if port.scale else {}
+        return {"name": port.name, "dtype": port.node.dtype.name, "shape": port.node.shape, **quantisation}
 
     def step(step: Step) -> dict[str, Any]:
         return {
@@ -143,6 +145,7 @@ def _manifest(name: str, graph: Graph, plans: Sequence[Plan], content: dict[str,
         "targets": {
             plan.target.name: {
                 "arena_bytes": plan.arena_size,
+                "state_bytes": len(plan.initial_state),
                 "weight_bytes": len(plan.weights),
                 "steps": [*map(step, plan.steps)],
             }

@@ -19,9 +19,9 @@ from crosskern.ir.scalars import SCALAR_OPS, identity
 
 
 def evaluate(graph: Graph, arrays: Sequence[Array]) -> list[Array]:
-    """The graph's outputs for these inputs."""
+    """The graph's outputs for these inputs, from its initial state."""
     feeds = {port.node: array for port, array in zip(graph.inputs, arrays, strict=True)}
-    return _evaluate([port.node for port in graph.outputs], feeds)
+    return _evaluate([port.node for port in graph.outputs], feeds | {s.node: s.initial for s in graph.states})
 
 
 def static_value(node: Node) -> Array:

@@ -5,7 +5,7 @@ Expressions are interned, so `is` compares structure. Besides the operations of 
     const    value: its bytes
     operand  value: which operand of an elementwise node, or None for the result of a tile kernel
     load     value: what is read (a node, an operand's position or a buffer); args: the indices
-    cast     args: the value
+    cast     args: the value; value: True if it is known to fit
     select   args: condition, if true, if false. Both are evaluated: no operation traps and no load is out of range.
     reduce   value: the scalar operation; args: the term, and the axis that it runs over
 
@@ -134,6 +134,11 @@ def cast(x: Expr, dtype: DType) -> Expr:
     if x.op == "const":
         return const(convert(const_value(x), dtype), dtype)
     return x if x.dtype == dtype else _expr("cast", dtype, (x,))
+
+
+def narrow(x: Expr, dtype: DType) -> Expr:
+    """A cast between integer types of a value that is known to fit, which costs nothing."""
+    return x if x.dtype == dtype else _expr("cast", dtype, (x,), True)
 
 
 def _of_one_type(name: str, args: Iterable[Scalar]) -> tuple[Expr, ...]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from crosskern.ir import expr
-from crosskern.ir.dtypes import DType, Shape, describe
+from crosskern.ir.dtypes import Array, DType, Shape, describe
 from crosskern.ir.index import Index, as_index
 from crosskern.ir.kinds import Input, Kind
 from crosskern.ir.traversal import postorder
@@ -87,15 +87,30 @@ class Port:
     zero_point: int = 0
 
 
+@dataclass(frozen=True, eq=False)
+class State:
+    """A tensor that survives between runs. `node` is an Input: it holds `initial`, or the last run's `update`."""
+
+    node: Node
+    update: Node
+    initial: Array
+
+
 @dataclass(frozen=True)
 class Graph:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
+    states: tuple[State, ...] = ()
+
+    @property
+    def results(self) -> tuple[Node, ...]:
+        """The outputs, then the states' updates."""
+        return (*(port.node for port in self.outputs), *(state.update for state in self.states))
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
-        """Every node that the outputs need, operands first."""
-        return tuple(ancestry(port.node for port in self.outputs))
+        """Every node that the results need, operands first."""
+        return tuple(ancestry(self.results))
 
     @cached_property
     def consumers(self) -> dict[Node, list[Node | None]]:
@@ -104,16 +119,17 @@ class Graph:
         for node in self.nodes:
             for operand in dict.fromkeys(node.operands):
                 consumers[operand].append(node)
-        for port in self.outputs:
-            consumers[port.node].append(None)
+        for node in self.results:
+            consumers[node].append(None)
         return consumers
 
     def only_consumer(self, node: Node) -> Node | None:
         first, *others = self.consumers[node]
         return None if others else first
 
-    def with_outputs(self, replacements: dict[Node, Node]) -> Graph:
-        return Graph(self.inputs, tuple(replace(port, node=replacements[port.node]) for port in self.outputs))
+    def with_results(self, replacements: dict[Node, Node]) -> Graph:
+        outputs = tuple(replace(port, node=replacements[port.node]) for port in self.outputs)
+        return Graph(self.inputs, outputs, tuple(replace(s, update=replacements[s.update]) for s in self.states))
 
 
 def ancestry(nodes: Iterable[Node]) -> Iterator[Node]:

@@ -27,6 +27,16 @@ class Elementwise:
     body: Expr
 
 
+@dataclass(frozen=True, eq=False)
+class Dequantize(Elementwise):
+    """Equal, but for rounding, to `(first operand - zero_point) * scale`. The other operands are constant."""
+
+    scale: Array
+    zero_point: Array
+    span: tuple[int, int]  # the lowest and highest code that can occur
+    is_low_bit: bool  # it comes from a low-bit quantiser, not from an 8-bit QDQ graph
+
+
 @dataclass(frozen=True)
 class Reshape:
     pass
@@ -83,6 +93,7 @@ class Conv:
 
     window: Window
     groups: int
+    span: tuple[int, int] | None = None  # of low-bit data: the lowest and highest code that can occur
 
 
 @dataclass(frozen=True)

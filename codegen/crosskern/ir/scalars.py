@@ -32,6 +32,7 @@ def _erf(x: Array) -> Array:
 
 _FLOAT = frozenset({FLOAT32})
 _WORD = frozenset({FLOAT32, INT32})  # narrower integers would not wrap in a 32-bit lane
+_INT = frozenset({INT32})
 _NUMBERS = LANE_TYPES - {BOOL}
 _BITS = LANE_TYPES - _FLOAT
 
@@ -54,6 +55,12 @@ SCALAR_OPS: dict[str, ScalarOp] = {
     "bit_and": ScalarOp(np.bitwise_and, "biu", _BITS),
     "bit_or": ScalarOp(np.bitwise_or, "biu", _BITS),
     "bit_xor": ScalarOp(np.bitwise_xor, "biu", _BITS),
+    # Of int32. A count is taken modulo 32.
+    "shift_left": ScalarOp(lambda x, bits: x << (bits & 31), "i", _INT),
+    "shift_right": ScalarOp(lambda x, bits: x >> (bits & 31), "i", _INT),
+    "leading_zeros": ScalarOp(lambda x: 32 - np.frexp(x.astype(np.uint32))[1], "i", _INT, cost=8),
+    # Of int32: a * b / 2^31 with ties up. The two must not both be the lowest value.
+    "high_multiply": ScalarOp(lambda a, b: (a.astype(np.int64) * b + 2**30) >> 31, "i", _INT, cost=8),
     "floor": ScalarOp(np.floor, "f", _FLOAT),
     "rint": ScalarOp(np.rint, "f", _FLOAT),
     "sqrt": ScalarOp(np.sqrt, "f", _FLOAT, cost=4),

@@ -1,4 +1,4 @@
-"""Gives each buffer its place: scratch buffers share the arena, and weights lie end to end."""
+"""Gives each buffer its place: scratch buffers share the arena, and weights and states lie end to end."""
 
 from collections.abc import Sequence
 
@@ -35,15 +35,16 @@ def plan_arena(steps: Sequence[Step]) -> tuple[dict[Buffer, int], int]:
     return dict(zip(buffers, start.tolist(), strict=True)), int(end.max(initial=0))
 
 
-def pack_weights(steps: Sequence[Step]) -> tuple[dict[Buffer, int], bytes]:
-    """Offsets and the file, in the order of use. Equal weights are stored once."""
+def pack(steps: Sequence[Step], space: str) -> tuple[dict[Buffer, int], bytes]:
+    """Offsets and bytes of the weights or the first state, in order of use. Equal weights are stored once."""
     offsets: dict[Buffer, int] = {}
-    chunks: dict[bytes, int] = {}
-    size = 0
+    shared: dict[bytes, int] = {}
+    packed = bytearray()
     for step in steps:
         for buffer in step.buffers:
-            if buffer.data is not None and buffer not in offsets:
+            if buffer.space == space and buffer.data is not None and buffer not in offsets:
                 chunk = buffer.data.tobytes().ljust(_aligned(buffer.nbytes), b"\0")
-                offsets[buffer] = chunks.setdefault(chunk, size)
-                size = max(size, offsets[buffer] + len(chunk))
-    return offsets, b"".join(chunks)
+                offsets[buffer] = shared.setdefault(chunk, len(packed)) if space == "weights" else len(packed)
+                if offsets[buffer] == len(packed):
+                    packed += chunk
+    return offsets, bytes(packed)

@@ -54,7 +54,7 @@ class Contraction:
         """If they are constant: `[*outer, channels, *taps]`, where an axis that they ignore has extent 1."""
         index = (*self.outer, self.channels, *self.taps)
         view = as_view(self.operands[-1], index)
-        if len(self.operands) < 2 or not view or (data := view.buffer.data) is None:
+        if len(self.operands) < 2 or not view or view.buffer.space != "weights" or (data := view.buffer.data) is None:
             return None
         shape = [a.extent if step or a not in self.outer else 1 for a, step in zip(index, view.strides, strict=True)]
         steps = [stride * data.itemsize for stride in view.strides]

@@ -16,11 +16,11 @@ from crosskern.ir.index import Index, affine, as_index, axes, dense_strides, res
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    space: Literal["inputs", "outputs", "arena", "weights"]
+    space: Literal["inputs", "outputs", "arena", "state", "weights"]
     dtype: DType
     size: int  # elements
     port: int = 0  # which input or output
-    data: Array | None = None  # of weights, flat
+    data: Array | None = None  # flat: the weights, or a state's first value
 
     @property
     def nbytes(self) -> int:
@@ -75,5 +75,5 @@ def scratch(shape: Shape, dtype: DType) -> View:
     return dense(Buffer("arena", dtype, math.prod(shape)), shape)
 
 
-def stored(array: Array) -> View:
-    return dense(Buffer("weights", array.dtype, array.size, data=np.ascontiguousarray(array).ravel()), array.shape)
+def stored(array: Array, space: Literal["state", "weights"] = "weights") -> View:
+    return dense(Buffer(space, array.dtype, array.size, data=np.ascontiguousarray(array).ravel()), array.shape)

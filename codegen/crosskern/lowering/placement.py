@@ -55,7 +55,7 @@ def find_inlined(graph: Graph, epilogues: dict[Node, Node]) -> set[Node]:
     return set(depths)
 
 
-def find_homes(graph: Graph, outputs: Sequence[View], inlined: set[Node]) -> dict[Node, View]:
+def find_homes(graph: Graph, results: Sequence[View], inlined: set[Node]) -> dict[Node, View]:
     """Where to compute the nodes that have a place to be. Of two such places, the other gets a copy."""
     homes: dict[Node, View] = {}
 
@@ -66,9 +66,9 @@ def find_homes(graph: Graph, outputs: Sequence[View], inlined: set[Node]) -> dic
         if view and node not in inlined:
             homes.setdefault(node, view)
 
-    for port, view in zip(graph.outputs, outputs, strict=True):
-        if port.node.size:
-            offer(port.node, view)
+    for node, view in zip(graph.results, results, strict=True):
+        if node.size:
+            offer(node, view)
     for node in reversed(graph.nodes):
         if isinstance(node.kind, kinds.Concat | kinds.Pad):
             for operand, part in parts(node, homes.setdefault(node, scratch(node.shape, node.dtype))):

@@ -65,6 +65,7 @@ class Step:
 class Plan:
     target: Target
     steps: tuple[Step, ...]
-    offsets: dict[Buffer, int]  # in bytes, into the arena or the weights
+    offsets: dict[Buffer, int]  # in bytes, into the arena, the state or the weights
     arena_size: int
     weights: bytes
+    initial_state: bytes

@@ -9,7 +9,7 @@ from crosskern.ir.expr import Expr, operand
 from crosskern.ir.graph import Graph, Node, Port
 from crosskern.ir.index import Index, axes
 from crosskern.ir.traversal import postorder
-from crosskern.lowering.arena import pack_weights, plan_arena
+from crosskern.lowering.arena import pack, plan_arena
 from crosskern.lowering.contraction import Site
 from crosskern.lowering.kernels import kernel_for
 from crosskern.lowering.loops import loop_nest
@@ -23,8 +23,8 @@ def lower(graph: Graph, target: Target) -> Plan:
     """The graph must have been through `crosskern.passes.optimise`."""
     steps = _Schedule(graph, target).steps
     scratch_offsets, arena_size = plan_arena(steps)
-    weight_offsets, weights = pack_weights(steps)
-    return Plan(target, tuple(steps), scratch_offsets | weight_offsets, arena_size, weights)
+    (weight_offsets, weights), (state_offsets, state) = pack(steps, "weights"), pack(steps, "state")
+    return Plan(target, tuple(steps), scratch_offsets | weight_offsets | state_offsets, arena_size, weights, state)
 
 
 def _port_views(space: str, ports: Sequence[Port]) -> list[View]:
@@ -39,18 +39,24 @@ class _Schedule:
         # Where the values that exist so far are.
         self.views = dict(zip((port.node for port in graph.inputs), _port_views("inputs", graph.inputs), strict=True))
         self.epilogues = find_epilogues(graph)
-        outputs = _port_views("outputs", graph.outputs)
+        states = [stored(state.initial, "state") for state in graph.states]
+        self.views |= zip((state.node for state in graph.states), states, strict=True)
+        # A state changes only once everything has read it, so its update waits in the arena.
+        updates = [scratch(state.node.shape, state.node.dtype) for state in graph.states]
+        results = [*_port_views("outputs", graph.outputs), *updates]
         inlined = find_inlined(graph, self.epilogues)
-        homes = find_homes(graph, outputs, inlined)
+        homes = find_homes(graph, results, inlined)
         computed_by_readers = {*inlined, *self.epilogues.values()}
         for node in graph.nodes:
             if isinstance(node.kind, kinds.Const):
                 self.views[node] = stored(node.kind.value)
             elif node not in computed_by_readers and node not in self.views:
                 self.store(node, homes.get(node) or scratch(node.shape, node.dtype))
-        for port, view in zip(graph.outputs, outputs, strict=True):
-            if port.node.size:
-                self.add_step("copy", port.node, [self.loops(view, partial(self.read, port.node))])
+        for node, view in zip(graph.results, results, strict=True):
+            if node.size:
+                self.add_step("copy", node, [self.loops(view, partial(self.read, node))])
+        for state, view, update in zip(graph.states, states, updates, strict=True):
+            self.add_step("keep", state.node, [self.loops(view, update.at)])
 
     def read(self, node: Node, index: Sequence[Index]) -> Expr:
         return self.views[node].at(index) if node in self.views else element(node, index, self.read)

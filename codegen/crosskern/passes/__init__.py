@@ -4,7 +4,10 @@ from crosskern.ir.graph import Graph
 from crosskern.passes.constants import fold_constants, merge_duplicates
 from crosskern.passes.fusion import fuse_elementwise
 from crosskern.passes.layout import settle_layout
+from crosskern.passes.options import DEFAULTS, Options
 from crosskern.passes.scales import fold_scales
+
+__all__ = ["DEFAULTS", "Options", "optimise"]
 
 _PASSES = (
     fold_constants,
@@ -17,7 +20,7 @@ _PASSES = (
 )
 
 
-def optimise(graph: Graph) -> Graph:
+def optimise(graph: Graph, options: Options = DEFAULTS) -> Graph:
     for run in _PASSES:
         graph = run(graph)
     return graph

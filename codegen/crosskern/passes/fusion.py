@@ -23,7 +23,7 @@ def fuse_elementwise(graph: Graph) -> Graph:
             done[node] = _merged(groups[node][::-1], done)
         elif node not in leaders:
             done[node] = node.with_operands(done[operand] for operand in node.operands)
-    return graph.with_outputs(done)
+    return graph.with_results(done)
 
 
 def _merged(group: list[Node], done: dict[Node, Node]) -> Node:

@@ -16,4 +16,4 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
         node = original.with_operands(done[operand] for operand in original.operands)
         with standing_for(node.sources):
             done[original] = rule(node, original) or node
-    return graph.with_outputs(done)
+    return graph.with_results(done)

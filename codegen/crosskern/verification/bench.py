@@ -15,6 +15,7 @@ from crosskern.errors import InputError
 from crosskern.importers import Inputs, convert, read_model, select
 from crosskern.ir.dtypes import Array
 from crosskern.network import build
+from crosskern.passes import DEFAULTS
 from crosskern.runners.base import Runner
 from crosskern.runners.onnxruntime import OnnxRuntime
 from crosskern.targets import Target
@@ -43,16 +44,16 @@ def bench(path: Path, target: Target, pins: Inputs, duration: float) -> Benchmar
         raise InputError(
             f"{target.name} would be emulated here, and emulated times say nothing; choose a native target"
         )
-    arrays = None
+    arrays, options = None, DEFAULTS
     if path.is_dir():
         suite = read_suite(path)
-        selection = select_model(suite)
+        selection, options = select_model(suite), suite.settings.options()
         arrays = [read_array(file) for file in case_files(suite.cases[0], selection)[0]]
         pins = {name: array.shape for name, array in zip(selection.inputs, arrays, strict=True)}
     else:
         selection = select(read_model(path), pins)
     with ExitStack() as stack:
-        ours = stack.enter_context(build(convert(selection, pins), target).load())
+        ours = stack.enter_context(build(convert(selection, pins), target, options).load())
         arrays = [np.array(x) for x in as_inputs(ours.inputs, arrays or _random_inputs(ours.inputs))]
         stack.enter_context(_pinned())
         if selection.model.path.suffix.lower() != ".onnx":

@@ -18,7 +18,7 @@ from crosskern.runners.base import Runner
 from crosskern.targets import Target
 from crosskern.verification.compare import Comparison, compare
 from crosskern.verification.results import Result, Stage
-from crosskern.verification.settings import Overrides, tolerances
+from crosskern.verification.settings import Overrides, Switches, tolerances
 from crosskern.verification.suite import SETTINGS, Case, Suite, read_suite
 
 
@@ -28,6 +28,7 @@ class Job:
     folder: Path
     target: Target
     flags: Overrides
+    switches: Switches
     timeout: float
 
     def fault(self, case: str, stage: Stage, error: Exception, seconds: float = 0.0) -> Result:
@@ -102,7 +103,7 @@ class _Run:
             try:
                 graph = convert(self.selection, dict(zip(self.selection.inputs, shapes, strict=True)))
                 stage = "generate"
-                files = project_files(graph, self.job.target)
+                files = project_files(graph, self.job.target, self.suite.settings.options(self.job.switches))
                 stage = "build"
                 built = build_files(graph, self.job.target, files)
             except Exception as error:

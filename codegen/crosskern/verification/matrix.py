@@ -14,7 +14,7 @@ from crosskern.runners.channel import check_timeout
 from crosskern.targets import DEFAULT_TIMEOUT
 from crosskern.verification.job import Job, run_job
 from crosskern.verification.results import Result, Results
-from crosskern.verification.settings import Overrides, overrides
+from crosskern.verification.settings import Overrides, Switches, overrides
 from crosskern.verification.suite import find_suites
 
 
@@ -26,26 +26,35 @@ def verify(
     atol: float | None = None,
     max_incorrect_percent: float | None = None,
     method: str | None = None,
+    hard_quantize: bool | None = None,
+    threshold_skipping: bool | None = None,
+    fuse_qdq: bool | None = None,
     jobs: int = 1,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Results:
     """Run suites, or folders of suites, on targets. Only a bad argument raises; all else becomes a result.
 
-    A tolerance given here overrides the suites'. `timeout` is in seconds for each case.
+    A tolerance or a switch given here overrides the suites'. `timeout` is in seconds for each case.
     """
     folders = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     names = [targets] if isinstance(targets, str) else targets
-    return run_jobs(plan_jobs(folders, names, overrides(rtol, atol, max_incorrect_percent, method), timeout), jobs)
+    flags, switches = (
+        overrides(rtol, atol, max_incorrect_percent, method),
+        (hard_quantize, threshold_skipping, fuse_qdq),
+    )
+    return run_jobs(plan_jobs(folders, names, flags, switches, timeout), jobs)
 
 
-def plan_jobs(paths: Sequence[Path], targets: Iterable[str], flags: Overrides, timeout: float) -> list[Job]:
+def plan_jobs(
+    paths: Sequence[Path], targets: Iterable[str], flags: Overrides, switches: Switches, timeout: float
+) -> list[Job]:
     if not paths:
         raise InputError("no suite was given; name at least one folder")
     chosen, folders = resolve_targets(targets), find_suites(paths)
     names = [Path(os.path.abspath(folder)).name for folder in folders]  # noqa: PTH100 - a link keeps its own name
     uses = Counter(names)
     return [
-        Job(name if uses[name] == 1 else str(folder), folder, target, flags, check_timeout(timeout))
+        Job(name if uses[name] == 1 else str(folder), folder, target, flags, switches, check_timeout(timeout))
         for name, folder in zip(names, folders, strict=True)
         for target in chosen
     ]

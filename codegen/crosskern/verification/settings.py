@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from crosskern.errors import InputError
+from crosskern.passes import Options
 from crosskern.targets import TARGETS
 from crosskern.verification.compare import Tolerance
 
@@ -18,6 +19,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
+Switches = tuple[bool | None, bool | None, bool | None]  # in the order of `Options`
 _Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -43,7 +45,15 @@ class Settings(_Table):
     model: str | None = None
     inputs: list[str] = []
     outputs: list[str] = []
+    hard_quantize: bool = True
+    threshold_skipping: bool = True
+    fuse_qdq: bool = True
     tolerance: ToleranceTable = ToleranceTable()
+
+    def options(self, switches: Switches = (None, None, None)) -> Options:
+        """The suite's own, but for the switches that were given."""
+        own = self.hard_quantize, self.threshold_skipping, self.fuse_qdq
+        return Options(*(value if switch is None else switch for value, switch in zip(own, switches, strict=True)))
 
 
 T = TypeVar("T", bound=_Table)

@@ -1,0 +1,1 @@
+"""The interfaces of other tools, as thin layers over crosskern."""

@@ -1,0 +1,72 @@
+"""Quantised tensors, and integer convolutions and matrix products."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from crosskern.ir import expr, kinds
+from crosskern.ir.dtypes import FLOAT32, INT16, INT32, Array, DType, limits
+from crosskern.ir.evaluate import static_value
+from crosskern.ir.expr import Expr, call
+from crosskern.ir.graph import Node
+from crosskern.ops import linear
+from crosskern.ops.basic import Operand, apply, cast, constant
+from crosskern.ops.movement import Pads, pad
+from crosskern.ops.reductions import reduce
+
+
+def quantize(x: Node, scale: Operand, zero_point: Operand, dtype: DType) -> Node:
+    """Divides, rounds ties to even and saturates, as ONNX does."""
+
+    def code(value: Expr, step: expr.Scalar, zero: expr.Scalar) -> Expr:
+        offset = expr.cast(zero, value.dtype) if isinstance(zero, Expr) else zero
+        return expr.cast(call("rint", value / step) + offset, dtype)
+
+    return apply(code, x, scale, zero_point)
+
+
+def dequantize(codes: Node, scale: Node, zero_point: Node) -> Node:
+    """`scale` and `zero_point` broadcast to the codes. If they are constant, passes can keep the work in integers."""
+    value = apply(
+        lambda q, s, z: expr.cast(expr.cast(q, INT32) - expr.cast(z, INT32), s.dtype) * s, codes, scale, zero_point
+    )
+    if not (scale.is_static and zero_point.is_static and scale.dtype == FLOAT32 and codes.dtype.itemsize == 1):
+        return value
+    low, high = limits(codes.dtype)
+    return dequantized(value, static_value(scale), static_value(zero_point), (int(low), int(high)))
+
+
+def dequantized(value: Node, scale: Array, zero_point: Array, span: tuple[int, int], is_low_bit: bool = False) -> Node:
+    """Marks an elementwise node as being, but for rounding, `(its first operand - zero_point) * scale`."""
+    assert isinstance(value.kind, kinds.Elementwise)
+    kind = kinds.Dequantize(value.kind.body, np.asarray(scale), np.asarray(zero_point, INT32), span, is_low_bit)
+    return Node(kind, value.operands, value.shape, value.dtype)
+
+
+def centred(codes: Node, zero_point: Operand) -> Node:
+    """8-bit codes less their zero point, as int16."""
+    if not isinstance(zero_point, Node):
+        zero_point = constant(zero_point, INT16)
+    return apply("subtract", cast(codes, INT16), cast(zero_point, INT16))
+
+
+def conv(x: Node, zero_point: int, w: Node, window: kinds.Window, pads: Pads, groups: int = 1) -> Node:
+    """The int32 sums of `(x - zero_point) * w`, laid out as for `linear.conv`. Padding adds nothing."""
+    padded = pad(x, [(0, 0), *pads, (0, 0)], zero_point)
+    sums = linear.conv(padded, w, window, [(0, 0)] * len(pads), groups, INT32)
+    return _less_zero_point(sums, zero_point, w, lambda wide: reduce("add", wide, range(w.rank - 1), keep=False))
+
+
+def matmul(x: Node, zero_point: Operand, w: Node) -> Node:
+    """The int32 sums of `(x - zero_point) @ w`. The zero point may be computed at run time, and may vary by row."""
+    sums = linear.matmul(x, w, INT32)
+    return _less_zero_point(sums, zero_point, w, lambda wide: reduce("add", wide, [max(w.rank - 2, 0)], w.rank > 2))
+
+
+def _less_zero_point(sums: Node, zero_point: Operand, w: Node, total: Callable[[Node], Node]) -> Node:
+    """The kernels multiply the codes as they are; the zero point comes off as a bias."""
+    if not isinstance(zero_point, Node):
+        if zero_point == 0:
+            return sums
+        zero_point = constant(zero_point, INT32)
+    return apply("add", sums, apply(lambda z, t: -(z * t), cast(zero_point, INT32), total(cast(w, INT32))))

@@ -1,0 +1,73 @@
+"""Multiplying integers by a real factor in fixed point, with TFLite's two roundings."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from crosskern.ir import expr
+from crosskern.ir.dtypes import INT32, INT64, Array, DType
+from crosskern.ir.expr import Expr, Scalar, call
+from crosskern.ir.graph import Node
+from crosskern.ops.basic import apply, constant
+from crosskern.ops.functions import clip
+
+
+def fixed_point(factor: ArrayLike) -> tuple[Array, Array]:
+    """`(multiplier, shift)`, with factor = multiplier * 2^(shift - 31) and the multiplier from 2^30 up, or 0."""
+    fraction, shift = np.frexp(np.asarray(factor, np.float64))
+    multiplier = np.floor(fraction * 2**31 + 0.5).astype(INT64)
+    carry = multiplier == 2**31
+    vanishes = shift + carry < -31
+    return np.where(vanishes, 0, multiplier >> carry).astype(INT32), np.where(vanishes, 0, shift + carry).astype(INT32)
+
+
+def rounding_shift(x: Expr, bits: Scalar) -> Expr:
+    """x / 2^bits, with ties away from zero. `bits` is from 0 to 31."""
+    mask = call("shift_left", expr.const(1, INT32), bits) - 1
+    threshold = call("shift_right", mask, 1) - call("shift_right", x, 31)
+    return call("shift_right", x, bits) + expr.cast(x & mask > threshold, INT32)
+
+
+def rescale(x: Expr, multiplier: Scalar, shift: "Expr | int") -> Expr:
+    """An int32 times a `fixed_point` factor."""
+    if isinstance(shift, Expr):
+        x = call("high_multiply", call("shift_left", x, call("max", shift, 0)), multiplier)
+        return rounding_shift(x, call("max", -shift, 0))
+    x = call("high_multiply", call("shift_left", x, shift) if shift > 0 else x, multiplier)
+    return rounding_shift(x, -shift) if shift < 0 else x
+
+
+def requantise(
+    sums: Node, factor: tuple[Array, Array], zero_point: int, span: tuple[int, int], dtype: DType, bound: ArrayLike
+) -> Node:
+    """`clip(rescale(sums, *factor) + zero_point, *span)` as `dtype`.
+
+    The factor is one `fixed_point` value, or one for each channel of the last axis. `bound` is the largest |sum| that
+    can occur, likewise; where it rules out overflow, a shorter sequence gives the same bits.
+    """
+    multiplier, bits, bound = np.broadcast_arrays(
+        factor[0].astype(INT64), -factor[1].astype(INT64), np.asarray(bound, INT64)
+    )
+    is_dead = (multiplier == 0) | ((bits > 1) & (bound < 2.0 ** (bits - 1)))  # always rounds to zero
+    multiplier, bits = np.where(is_dead, 0, multiplier), np.where(is_dead, 1, bits)
+
+    def finish(value: Expr) -> Expr:
+        return expr.narrow(clip(value, *span), dtype)
+
+    if (bits < 1).any() or (bound * ~is_dead + 2.0 ** (bits - 1) >= 2**31).any():
+        return apply(lambda x, m, s: finish(rescale(x, m, s) + zero_point), sums, *(_operand(v) for v in factor))
+    folds = (bound * ~is_dead + (abs(zero_point) + 1) * 2.0**bits < 2**31).all()
+    offset = (1 << bits - 1) + (zero_point << bits if folds else 0)
+
+    def code(x: Expr, m: Expr, k: Expr, s: Expr) -> Expr:
+        value = call("high_multiply", x, m) + k
+        if span[0] < zero_point:  # a negative tie rounds down, which a ReLU would hide
+            value = value + call("shift_right", x, 31)
+        value = call("shift_right", value, s)
+        return finish(value if folds else value + zero_point)
+
+    return apply(code, sums, *(_operand(values) for values in (multiplier, offset, bits)))
+
+
+def _operand(values: Array) -> Node:
+    flat = values.ravel()
+    return constant(flat[0] if (flat == flat[0]).all() else flat, INT32)
