@@ -11,10 +11,10 @@ from crosskern.errors import InputError
 from crosskern.importers.formats import read_model
 from crosskern.importers.model import Declared, Layer, Model
 from crosskern.importers.selection import Inputs, Selection, select
-from crosskern.ir.dtypes import C_TYPES, FLOAT32, describe
-from crosskern.ir.graph import Graph, Node, Port, Source, standing_for
+from crosskern.ir.dtypes import C_TYPES, FLOAT32, Array, describe
+from crosskern.ir.graph import Graph, Node, Port, Source, State, standing_for
 from crosskern.ir.traversal import postorder
-from crosskern.ops.basic import placeholder
+from crosskern.ops.basic import known, placeholder
 
 MAX_ELEMENTS = 2**31 - 1  # generated code indexes with `int`
 
@@ -29,6 +29,7 @@ def convert(selection: Selection, pins: Inputs) -> Graph:
     shapes = {model.full_name(name): shape for name, shape in pins.items()}
     inputs = {name: _input(model, name, shapes) for name in selection.inputs}
     tensors: dict[str, Node] = dict(inputs)
+    initial: dict[str, Array] = {}
     checked: set[Node] = set()
 
     def tensor(name: str) -> Node:
@@ -41,6 +42,9 @@ def convert(selection: Selection, pins: Inputs) -> Graph:
         try:
             with standing_for([Source(layer.name, layer.op, layer.outputs[0])]):
                 results = layer.convert([tensor(name) if name else None for name in layer.inputs])
+            if layer.outputs[0] in model.states:
+                initial[layer.outputs[0]] = value = known(results[0], "initial value")
+                results = [placeholder(value.shape, value.dtype)]
             _check(results, checked)
         except InputError as error:
             raise InputError(f"{model.path}: {_title(layer)}: {error}") from None
@@ -50,12 +54,25 @@ def convert(selection: Selection, pins: Inputs) -> Graph:
             raise InputError(f"{model.path}: {_title(layer)} is not valid for operands {operands}: {error}") from error
         tensors.update((name, node) for name, node in zip(layer.outputs, results, strict=False) if name not in inputs)
     try:
-        outputs = tuple(Port(name, tensor(name)) for name in selection.outputs)
+        outputs = tuple(_port(model, name, tensor(name)) for name in selection.outputs)
+        states = tuple(_state(name, tensor(name), tensor(model.states[name]), value) for name, value in initial.items())
         for node in (*inputs.values(), *(port.node for port in outputs)):
             _check_tensor(node)
     except InputError as error:
         raise InputError(f"{model.path}: {error}") from None
-    return Graph(tuple(Port(name, node) for name, node in inputs.items()), outputs)
+    return Graph(tuple(_port(model, name, node) for name, node in inputs.items()), outputs, states)
+
+
+def _port(model: Model, name: str, node: Node) -> Port:
+    declared = model.declared.get(name)
+    return Port(name, node, declared.scale, declared.zero_point) if declared else Port(name, node)
+
+
+def _state(name: str, node: Node, update: Node, initial: Array) -> State:
+    if (node.dtype, node.shape) != (update.dtype, update.shape):
+        before, after = (describe(x.dtype, x.shape) for x in (node, update))
+        raise InputError(f"the state {name!r} is {before}, but a run would make it {after}")
+    return State(node, update, initial)
 
 
 def _title(layer: Layer) -> str:
@@ -92,20 +109,21 @@ def _check_tensor(node: Node) -> None:
 
 
 def _input(model: Model, name: str, pins: Inputs) -> Node:
-    declared, pinned = _declared(model, name, pins), pins.get(name)
+    declared = _declared(model, name, pins)
+    pinned = declared.default_shape if pins.get(name) is None else pins[name]
     dtype = FLOAT32 if declared.dtype is None else declared.dtype
-    known = declared.shape
-    shown = "unknown" if known is None else f"[{', '.join(map(str, known))}]"
+    stated = declared.shape
+    shown = "unknown" if stated is None else f"[{', '.join(map(str, stated))}]"
     if pinned is None:
-        if known is not None and all(isinstance(extent, int) for extent in known):
-            return placeholder([int(extent) for extent in known], dtype)
-        example = "x".join(str(n) if isinstance(n, int) else "1" for n in known or (1, 224, 224, 3))
+        if stated is not None and all(isinstance(extent, int) for extent in stated):
+            return placeholder([int(extent) for extent in stated], dtype)
+        example = "x".join(str(n) if isinstance(n, int) else "1" for n in stated or (1, 224, 224, 3))
         raise InputError(
             f"{model.path}: the shape of input {name!r} is {shown}, which is dynamic; "
             f"pin it, for example with --input {shlex.quote(f'{name}={example}')}"
         )
-    if known is not None and (
-        len(known) != len(pinned) or any(isinstance(n, int) and n != p for n, p in zip(known, pinned, strict=True))
+    if stated is not None and (
+        len(stated) != len(pinned) or any(isinstance(n, int) and n != p for n, p in zip(stated, pinned, strict=True))
     ):
         raise InputError(f"{model.path}: input {name!r} has shape {shown}, so {list(pinned)} does not fit")
     return placeholder(pinned, dtype)

@@ -10,18 +10,18 @@ from crosskern.importers.model import Model
 _FORMATS = {
     ".onnx": ("an ONNX model", "crosskern.importers.onnx"),
     ".pb": ("a frozen TensorFlow GraphDef", "crosskern.importers.tensorflow"),
+    ".tflite": ("a TFLite model", "crosskern.importers.tflite"),
 }
 
-# By offset and leading bytes.
+# By leading bytes.
 _SIGNATURES = {
-    (0, b"version https://git-lfs"): "a Git LFS pointer, not the model itself; fetch it with `git lfs pull`",
-    (0, b"<"): "a web page, not a model; download the raw file",
-    (0, b"PK\x03\x04"): "a zip archive; unpack it, or export the model to ONNX",
-    (0, b"\x1f\x8b"): "a gzip archive; unpack it",
-    (0, b"\x89HDF"): "an HDF5 file; export the model to ONNX",
-    (0, b"\x93NUMPY"): "a NumPy array, not a model",
-    (0, b"node {"): "a GraphDef in text form; save it in binary form",
-    (4, b"TFL3"): "a TFLite model; export the model to ONNX",
+    b"version https://git-lfs": "a Git LFS pointer, not the model itself; fetch it with `git lfs pull`",
+    b"<": "a web page, not a model; download the raw file",
+    b"PK\x03\x04": "a zip archive; unpack it, or export the model to ONNX",
+    b"\x1f\x8b": "a gzip archive; unpack it",
+    b"\x89HDF": "an HDF5 file; export the model to ONNX",
+    b"\x93NUMPY": "a NumPy array, not a model",
+    b"node {": "a GraphDef in text form; save it in binary form",
 }
 
 
@@ -33,8 +33,8 @@ def read_model(path: Path) -> Model:
         raise InputError(f"cannot read the model {path}: {error.strerror}") from None
     if not head:
         raise InputError(f"{path} is empty; copy or download it again")
-    for (offset, signature), what in _SIGNATURES.items():
-        if head.startswith(signature, offset):
+    for signature, what in _SIGNATURES.items():
+        if head.startswith(signature) and not head.startswith(b"TFL3", 4):  # TFLite starts with an arbitrary offset
             raise InputError(f"{path} is {what}")
     suffix = path.suffix.lower()
     if suffix in _FORMATS and (model := _read(suffix, path)):

@@ -2,13 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from crosskern.errors import InputError
-from crosskern.ir.dtypes import DType
+from crosskern.ir.dtypes import DType, Shape
 from crosskern.ir.expr import Expr
 from crosskern.ir.graph import Node
 from crosskern.ops.basic import apply
@@ -23,6 +23,9 @@ class Declared:
 
     dtype: DType | None
     shape: tuple[int | str, ...] | None
+    default_shape: Shape | None = None  # what dynamic extents are unless they are pinned
+    scale: float = 0.0
+    zero_point: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +78,8 @@ class Model:
     outputs: Sequence[str]
     declared: Mapping[str, Declared]
     full_name: Callable[[str], str] = str  # a tensor's name, from a form that users may type
+    # For each tensor that survives between runs, the tensor that it becomes. Its own layer gives its initial value.
+    states: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def producers(self) -> dict[str, Layer]:

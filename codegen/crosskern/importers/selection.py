@@ -41,7 +41,13 @@ def select(model: Model, inputs: Iterable[str] = (), outputs: Iterable[str] = ()
             raise InputError(f"{model.path} is damaged: nothing produces the tensor {missing[0]!r}; export it again")
         return [model.producers[name] for name in needed]
 
-    layers = tuple(postorder(producers(wanted), lambda layer: producers(layer.inputs)))
+    def needed_for(names: list[str]) -> tuple[Layer, ...]:
+        """A state that is read must also be updated, which may take further layers."""
+        found = tuple(postorder(producers(names), lambda layer: producers(layer.inputs)))
+        updates = [model.states[name] for layer in found for name in layer.outputs if name in model.states]
+        return found if set(updates) <= set(names) else needed_for([*names, *updates])
+
+    layers = needed_for(wanted)
     used = {*wanted, *(name for layer in layers for name in layer.inputs)}
     inner = [name for name in named if name not in model.inputs]
     if idle := [name for name in inner if name not in used]:

@@ -1,0 +1,217 @@
+"""UNIDIRECTIONAL_SEQUENCE_LSTM, unrolled over time: in float, with dynamic-range weights, and in int8.
+
+The gates' weights lie side by side, so a step has one matrix product, and the inputs of all steps share another.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from crosskern.errors import InputError
+from crosskern.importers.model import Converter, choice, require
+from crosskern.importers.tflite import hybrid
+from crosskern.importers.tflite.codes import factor
+from crosskern.importers.tflite.encoding import ACTIVATIONS, Encoding, Encodings
+from crosskern.ir import expr
+from crosskern.ir.dtypes import FLOAT32, INT8, INT16, INT32, Array
+from crosskern.ir.expr import Expr
+from crosskern.ir.graph import Node
+from crosskern.ops import fixed_point as fx
+from crosskern.ops import functions as fn
+from crosskern.ops import linear, quantised
+from crosskern.ops import movement as mv
+from crosskern.ops.basic import apply, cast, constant, known, reshape
+from crosskern.ops.reductions import standardise
+from crosskern.ops.rescale import fixed_point, rescale, rounding_shift
+
+# Positions of operands. Those that are per gate are the input gate's, which the other gates' follow.
+_FROM_INPUT, _FROM_OUTPUT, _BIAS, _PROJECTION, _PROJECTION_BIAS, _OUTPUT, _CELL, _NORM = 1, 5, 12, 16, 17, 18, 19, 20
+_INPUT_GATE, _FORGET_GATE, _CELL_GATE, _OUTPUT_GATE = range(4)
+_PEEPHOLES = {_INPUT_GATE: 9, _FORGET_GATE: 10, _OUTPUT_GATE: 11}
+
+_ACTIVATIONS: dict[str, Callable[[Expr], Expr]] = {
+    **{name: partial(fn.clip, low=low, high=high) for name, (low, high) in ACTIVATIONS.items()},
+    "TANH": partial(expr.call, "tanh"),
+}
+
+
+@dataclass(frozen=True)
+class _Operands:
+    nodes: dict[int, Node]  # those that are present
+    encodings: Encodings
+
+    @property
+    def gates(self) -> range:
+        """Without weights of its own, the input gate is one less the forget gate."""
+        return range(_INPUT_GATE if _FROM_INPUT in self.nodes else _FORGET_GATE, 4)
+
+    def per_gate(self, first: int) -> list[int]:
+        return [first + gate for gate in self.gates]
+
+    def joined(self, positions: Sequence[int]) -> Node:
+        """Matrices or vectors side by side, outputs last."""
+        return constant(np.concatenate([known(self.nodes[n], "weights") for n in positions]).T)
+
+    def scales(self, positions: Sequence[int]) -> Array:
+        """For each column of `joined`."""
+        return np.concatenate([np.full(self.nodes[n].shape[0], self.encodings[n].scale) for n in positions])
+
+    def split(self, sums: Node) -> dict[int, Node]:
+        size = sums.shape[-1] // len(self.gates)
+        return dict(zip(self.gates, mv.split(sums, -1, [size] * len(self.gates)), strict=True))
+
+
+class _Cell(NamedTuple):
+    feed: Callable[[Node], Node]  # from inputs to their share of the gates
+    step: Callable[[Node, Node, Node], tuple[Node, Node]]  # from that share, output and cell to the next two
+
+
+def _within(x: Expr, limit: float) -> Expr:
+    return fn.clip(x, -limit, limit) if limit > 0 else x
+
+
+def _float_cell(given: _Operands, activation: str, cell_clip: float, proj_clip: float, is_asymmetric: bool) -> _Cell:
+    nodes, squash = given.nodes, choice("fused_activation_function", activation, _ACTIVATIONS)
+    is_normalised = _NORM + _FORGET_GATE in nodes
+
+    def product(positions: Sequence[int]) -> Callable[[Node], Node]:
+        w = given.joined(positions)
+        require("the type of weights for float32 data", w.dtype.name, "float32", "int8")
+        if w.dtype == FLOAT32:
+            return lambda x: linear.matmul(x, w)
+        return lambda x: hybrid.matmul(x, w, given.scales(positions), is_asymmetric)
+
+    feed, recur = product(given.per_gate(_FROM_INPUT)), product(given.per_gate(_FROM_OUTPUT))
+    project = product([_PROJECTION]) if _PROJECTION in nodes else None
+
+    def gate(n: int, sums: dict[int, Node], cell: Node) -> Node:
+        total = sums[n]
+        if (position := _PEEPHOLES.get(n, -1)) in nodes:
+            scale = float(given.encodings[position].scale) if nodes[position].dtype == INT8 else 1.0
+            total = apply(
+                lambda t, c, w: t + c * w, total, cell, apply("multiply", cast(nodes[position], FLOAT32), scale)
+            )
+        if is_normalised:
+            total = apply(lambda t, w, b: t * w + b, standardise(total, [-1], 1e-8), nodes[_NORM + n], nodes[_BIAS + n])
+        return apply(squash if n == _CELL_GATE else fn.sigmoid, total)
+
+    def step(fed: Node, output: Node, cell: Node) -> tuple[Node, Node]:
+        sums = given.split(apply("add", fed, recur(output)))
+        forget = gate(_FORGET_GATE, sums, cell)
+        admit = gate(_INPUT_GATE, sums, cell) if _INPUT_GATE in sums else apply("subtract", 1, forget)
+        cell = apply(
+            lambda f, c, i, g: _within(f * c + i * g, cell_clip), forget, cell, admit, gate(_CELL_GATE, sums, cell)
+        )
+        output = apply(lambda o, c: o * squash(c), gate(_OUTPUT_GATE, sums, cell), cell)
+        if project:
+            output = apply(lambda v, b: _within(v + b, proj_clip), project(output), nodes.get(_PROJECTION_BIAS, 0))
+        return output, cell
+
+    bias = given.joined(given.per_gate(_BIAS))
+    return _Cell(feed if is_normalised else lambda x: apply("add", feed(x), bias), step)
+
+
+def _saturated(x: Expr) -> Expr:
+    return fn.clip(x, -(2**15), 2**15 - 1)
+
+
+def _integer_cell(given: _Operands, hidden: Encoding, out: Encoding, cell_clip: float, proj_clip: float) -> _Cell:
+    """Gates are 16-bit Q3 before their activation and Q0 after it. The cell's scale is a power of two."""
+    nodes, encodings = given.nodes, given.encodings
+    if _NORM + _FORGET_GATE in nodes:
+        raise InputError("layer normalisation is not supported in int8")
+    exponent = round(float(np.log2(encodings[_CELL].scale)))
+    require("the type of its cell state", nodes[_CELL].dtype.name, "int16")
+    require("the base-2 logarithm of its cell state's scale", exponent, *range(-15, -8))
+    cell_limit = int(min(cell_clip / encodings[_CELL].scale, 2**15 - 1))
+
+    def product(positions: Sequence[int], own: Encoding, unit: float, bias: Node | None) -> Callable[[Node], Node]:
+        w = given.joined(positions)
+        require("the type of weights for int8 data", w.dtype.name, "int8")
+        factors = [constant(part) for part in fixed_point(given.scales(positions) * own.scale / np.float32(unit))]
+
+        def scaled(x: Node) -> Node:
+            sums = quantised.matmul(x, own.zero_point, w)
+            return apply(rescale, apply("add", sums, bias) if bias else sums, *factors)
+
+        return scaled
+
+    feed = product(given.per_gate(_FROM_INPUT), encodings[0], 2**-12, given.joined(given.per_gate(_BIAS)))
+    recur = product(given.per_gate(_FROM_OUTPUT), encodings[_OUTPUT], 2**-12, None)
+    to_hidden = factor(np.float32(2**-30 / float(hidden.scale)))
+
+    def gate(n: int, sums: dict[int, Node], cell: Node) -> Node:
+        total = sums[n]
+        if (position := _PEEPHOLES.get(n, -1)) in nodes:
+            gain = factor(float(encodings[position].scale) * 2.0 ** (exponent + 12))
+            total = apply(
+                lambda t, c, w: _saturated(t + rescale(c * w, *gain)), total, cell, cast(nodes[position], INT32)
+            )
+        return apply(lambda t: (fx.tanh if n == _CELL_GATE else fx.logistic)(t, 3, 16), total)
+
+    def remember(forget: Expr, cell: Expr, admit: Expr, news: Expr) -> Expr:
+        total = rounding_shift(forget * cell, 15) + rounding_shift(admit * news, 30 + exponent)
+        return _within(total, cell_limit) if cell_limit > 0 else _saturated(total)
+
+    def reveal(share: Expr, cell: Expr) -> Expr:
+        value = rescale(share * fx.tanh(cell, 15 + exponent, 16), *to_hidden)
+        return expr.narrow(fn.clip(value + hidden.zero_point, -128, 127), INT8)
+
+    if _PROJECTION in nodes:
+        project = product([_PROJECTION], hidden, float(encodings[_OUTPUT].scale), nodes.get(_PROJECTION_BIAS))
+        output_limit = int(min(proj_clip / out.scale, 127))
+
+    def step(fed: Node, output: Node, stored: Node) -> tuple[Node, Node]:
+        sums, cell = given.split(apply(lambda a, b: _saturated(a + b), fed, recur(output))), cast(stored, INT32)
+        forget = gate(_FORGET_GATE, sums, cell)
+        admit = gate(_INPUT_GATE, sums, cell) if _INPUT_GATE in sums else apply("subtract", 2**15 - 1, forget)
+        cell = apply(remember, forget, cell, admit, gate(_CELL_GATE, sums, cell))
+        output = apply(reveal, gate(_OUTPUT_GATE, sums, cell), cell)
+        if _PROJECTION in nodes:
+            output = apply(lambda v: _within(encodings[_OUTPUT].code(v), output_limit), project(output))
+        return output, apply(lambda c: expr.narrow(c, INT16), cell)
+
+    return _Cell(lambda x: apply(_saturated, feed(x)), step)
+
+
+def _lstm(
+    x: Node,
+    *rest: Node | None,
+    ins: Encodings,
+    out: Encoding,
+    intermediates: Encodings,
+    fused_activation_function: str,
+    cell_clip: float,
+    proj_clip: float,
+    time_major: bool,
+    asymmetric_quantize_inputs: bool,
+    diagonal_recurrent_tensors: bool,
+) -> tuple[Node, Node, Node]:
+    """The outputs of all steps, and the two states after the last."""
+    require("diagonal_recurrent_tensors", diagonal_recurrent_tensors, False)
+    require("the type of its input", x.dtype.name, "float32", "int8")
+    given = _Operands({n: node for n, node in enumerate(rest, 1) if node}, ins)
+    if x.dtype == INT8:
+        require("fused_activation_function", fused_activation_function, "TANH")
+        require("the number of its intermediate tensors", len(intermediates), 5)
+        feed, step = _integer_cell(given, intermediates[4], out, cell_clip, proj_clip)
+    else:
+        feed, step = _float_cell(given, fused_activation_function, cell_clip, proj_clip, asymmetric_quantize_inputs)
+    time = 0 if time_major else 1
+    batch, (first_output, first_cell) = x.shape[1 - time], (given.nodes[n] for n in (_OUTPUT, _CELL))
+    size = given.nodes[_BIAS + _FORGET_GATE].size
+    if first_cell.size != batch * size:
+        raise InputError(f"its state is for a batch of {first_cell.size // size}, not {batch}")
+    output, cell = reshape(first_output, (batch, -1)), reshape(first_cell, (batch, -1))
+    fed = reshape(feed(reshape(x, (-1, x.shape[2]))), (*x.shape[:2], -1))
+    outputs = []
+    for part in mv.split(fed, time, [1] * x.shape[time]):
+        output, cell = step(mv.squeeze(part, [time]), output, cell)
+        outputs.append(output)
+    return mv.stack(outputs, time), reshape(output, first_output.shape), reshape(cell, first_cell.shape)
+
+
+CONVERTERS: dict[str, Converter] = {"UNIDIRECTIONAL_SEQUENCE_LSTM": _lstm}

@@ -1,0 +1,204 @@
+"""TFLite's convolutions and matrix products: in float, with dynamic-range weights, and on codes."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from crosskern.errors import InputError
+from crosskern.importers.model import Converter, require
+from crosskern.importers.tflite import hybrid
+from crosskern.importers.tflite.encoding import Encoding, Encodings, activate, activation_bounds
+from crosskern.importers.tflite.images import pads_for
+from crosskern.ir import expr
+from crosskern.ir.dtypes import FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, Array
+from crosskern.ir.evaluate import static_value
+from crosskern.ir.graph import Node
+from crosskern.ir.kinds import Window
+from crosskern.ops import linear, quantised
+from crosskern.ops import movement as mv
+from crosskern.ops.basic import apply, cast, constant, known, known_ints, placeholder, reshape
+from crosskern.ops.reductions import reduce
+from crosskern.ops.rescale import fixed_point, requantise
+from crosskern.ops.rounding import requantise_in_double
+
+
+@dataclass(frozen=True)
+class _Weights:
+    """Output channels last. Codes have their zero point taken off, and come with one scale or one per channel."""
+
+    node: Node
+    scales: Array
+    bias: Node | None
+
+    def biased(self, sums: Node) -> Node:
+        if self.bias and self.bias.size != sums.shape[-1]:
+            raise InputError(f"its bias has {self.bias.size} values for {sums.shape[-1]} channels")
+        return apply("add", sums, reshape(self.bias, [-1])) if self.bias else sums
+
+    def bound(self, own: Encoding, depth_axes: int) -> Array:
+        """For each channel, the largest |sum| that inputs in this encoding can give."""
+        reach = max(abs(end - own.zero_point) for end in own.span())
+        if self.node.is_static:
+            sums = np.abs(static_value(self.node).astype(INT64)).sum(tuple(range(-1 - depth_axes, -1)))
+            weight = sums.reshape(-1, sums.shape[-1]).max(axis=0)
+        else:
+            weight = np.array(255 * math.prod(self.node.shape[-1 - depth_axes : -1]))
+        return np.asarray(reach * weight + (np.abs(known(self.bias, "bias").astype(INT64).ravel()) if self.bias else 0))
+
+
+def _weights(x: Node, w: Node, bias: Node | None, own: Encoding, order: tuple[int, ...]) -> _Weights:
+    """`order` puts the stored axes in the order that `ops.linear` takes."""
+    allowed = ("float32", "int8") if x.dtype == FLOAT32 else (x.dtype.name,)
+    require(f"the type of weights for {x.dtype} data", w.dtype.name, *allowed)
+    moved = mv.transpose(w, order)
+    if not own.is_8_bit:
+        return _Weights(moved, np.ones(1, FLOAT32), bias)
+    scales, zero_points = own.per_channel(w.shape, order[-1])
+    if zero_points.any():
+        if x.dtype == FLOAT32 or scales.size > 1:
+            raise InputError("per-channel and dynamic-range weights must have a zero point of 0")
+        moved = quantised.centred(moved, int(zero_points[0]))
+    if moved.is_static:
+        values = static_value(moved).astype(INT16)
+        moved = constant(values, INT8 if np.array_equal(values, values.astype(INT8)) else INT16)
+    return _Weights(moved, scales, bias)
+
+
+def _factors(own: Encoding, weights: _Weights, out: Encoding, is_product_rounded: bool = False) -> Array:
+    """From sums to output codes. Older kernels round the product of the two scales to float32."""
+    product = own.scale * weights.scales.astype(FLOAT32 if is_product_rounded else FLOAT64)
+    return np.asarray(product.astype(FLOAT64) / float(out.scale))
+
+
+def _convolve(
+    x: Node, w: _Weights, window: Window, pads: mv.Pads, own: Encoding, out: Encoding, activation: str, kind: str
+) -> Node:
+    groups = x.shape[-1] // w.node.shape[-2]
+    if not own.is_8_bit:
+        is_hybrid = w.node.dtype != x.dtype
+        sums = _hybrid_conv(x, w, window, pads, kind) if is_hybrid else linear.conv(x, w.node, window, pads, groups)
+        return activate(w.biased(sums), activation)
+    sums = w.biased(quantised.conv(x, own.zero_point, w.node, window, pads, groups))
+    factors, span = fixed_point(_factors(own, w, out, x.dtype == UINT8)), out.span(activation_bounds(activation))
+    return requantise(sums, factors, out.zero_point, span, out.dtype, w.bound(own, 3))
+
+
+def _hybrid_conv(x: Node, w: _Weights, window: Window, pads: mv.Pads, kind: str) -> Node:
+    """Each image gets one scale. Zeros quantise to the zero point, so the padding comes first."""
+    groups = x.shape[-1] // w.node.shape[-2]
+    is_asymmetric = kind != "dense" or groups > 1 or len(set(w.scales)) > 1
+    codes, scale, zero_point = hybrid.quantise(mv.pad(x, [(0, 0), *pads, (0, 0)]), [1, 2, 3], is_asymmetric)
+    sums = quantised.conv(codes, 0, w.node, window, [(0, 0)] * 2, groups)
+    if zero_point:
+        sums = apply(lambda s, z, t: s - z * t, sums, zero_point, reduce("add", cast(w.node, INT32), [0, 1, 2]))
+    if kind == "dense" and is_asymmetric:  # the order decides the last bit, and with it a code in the next layer
+        return apply(lambda s, a, b: expr.cast(s, FLOAT32) * b * a, sums, scale, constant(w.scales))
+    return apply(lambda s, a, b: expr.cast(s, FLOAT32) * (a * b), sums, scale, constant(w.scales))
+
+
+def _conv(
+    kind: str,
+    x: Node,
+    w: Node,
+    bias: Node | None = None,
+    *,
+    ins: Encodings,
+    out: Encoding,
+    padding: str,
+    stride_h: int,
+    stride_w: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
+    fused_activation_function: str,
+) -> Node:
+    weights = _weights(x, w, bias, ins[1], (1, 2, 0, 3) if kind == "depthwise" else (1, 2, 3, 0))
+    window = linear.window(w.shape[1:3], (stride_h, stride_w), (dilation_h_factor, dilation_w_factor))
+    return _convolve(x, weights, window, pads_for(padding, x, window), ins[0], out, fused_activation_function, kind)
+
+
+def _transpose_conv(
+    shape: Node,
+    w: Node,
+    x: Node,
+    bias: Node | None = None,
+    *,
+    ins: Encodings,
+    out: Encoding,
+    padding: str,
+    stride_h: int,
+    stride_w: int,
+    fused_activation_function: str,
+) -> Node:
+    """A convolution with the flipped window, over the input spread out by zeros."""
+    weights = _weights(x, mv.take(w, dict.fromkeys((1, 2), slice(None, None, -1))), bias, ins[1], (1, 2, 3, 0))
+    result, strides = placeholder(known_ints(shape, "output shape"), x.dtype), (stride_h, stride_w)
+    forward = pads_for(padding, result, linear.window(w.shape[1:3], strides))
+    gaps = [(0, 0), (0, 0), (0, stride_h - 1), (0, 0), (0, stride_w - 1), (0, 0)]
+    spread = mv.pad(mv.unsqueeze(x, [2, 4]), gaps, ins[2].zero_point if ins[2].is_8_bit else 0)
+    spread = reshape(spread, (x.shape[0], x.shape[1] * stride_h, x.shape[2] * stride_w, x.shape[3]))
+    sides = zip(w.shape[1:3], forward, result.shape[1:3], spread.shape[1:3], strict=True)
+    pads = [(size - 1 - before, new + before - old) for size, (before, _), new, old in sides]
+    window = linear.window(w.shape[1:3])
+    return _convolve(spread, weights, window, pads, ins[2], out, fused_activation_function, "transposed")
+
+
+def _fully_connected(
+    x: Node,
+    w: Node,
+    bias: Node | None = None,
+    *,
+    ins: Encodings,
+    out: Encoding,
+    fused_activation_function: str = "NONE",
+    weights_format: str = "DEFAULT",
+    keep_num_dims: bool = False,
+    asymmetric_quantize_inputs: bool = False,
+) -> Node:
+    require("weights_format", weights_format, "DEFAULT")
+    weights, rows = _weights(x, w, bias, ins[1], (1, 0)), reshape(x, (-1, w.shape[1]))
+    if ins[0].is_8_bit:
+        sums = weights.biased(quantised.matmul(rows, ins[0].zero_point, weights.node))
+        span, bound = out.span(activation_bounds(fused_activation_function)), int(weights.bound(ins[0], 1).max())
+        result = requantise_in_double(sums, _factors(ins[0], weights, out), out.zero_point, span, out.dtype, bound)
+    else:
+        result = activate(
+            weights.biased(_product(rows, weights, asymmetric_quantize_inputs)), fused_activation_function
+        )
+    return reshape(result, (*x.shape[:-1], w.shape[0])) if keep_num_dims else result
+
+
+def _batch_matmul(
+    a: Node,
+    b: Node,
+    *,
+    ins: Encodings,
+    out: Encoding,
+    adj_x: bool = False,
+    adj_y: bool = False,
+    asymmetric_quantize_inputs: bool = False,
+) -> Node:
+    x, w = mv.matrix_transpose(a) if adj_x else a, mv.matrix_transpose(b) if adj_y else b
+    require("the number of scales of its second operand", ins[1].scales.size, 0, 1)
+    weights = _weights(x, w, None, ins[1], tuple(range(w.rank)))
+    if not ins[0].is_8_bit:
+        return _product(x, weights, asymmetric_quantize_inputs)
+    sums, factor = (
+        quantised.matmul(x, ins[0].zero_point, weights.node),
+        fixed_point(_factors(ins[0], weights, out, True)),
+    )
+    return requantise(sums, factor, out.zero_point, out.span(), out.dtype, weights.bound(ins[0], 1))
+
+
+def _product(x: Node, w: _Weights, is_asymmetric: bool) -> Node:
+    return linear.matmul(x, w.node) if w.node.dtype == x.dtype else hybrid.matmul(x, w.node, w.scales, is_asymmetric)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "BATCH_MATMUL": _batch_matmul,
+    "CONV_2D": partial(_conv, "dense"),
+    "DEPTHWISE_CONV_2D": partial(_conv, "depthwise"),
+    "FULLY_CONNECTED": _fully_connected,
+    "TRANSPOSE_CONV": _transpose_conv,
+}

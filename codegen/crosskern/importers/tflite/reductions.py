@@ -1,0 +1,129 @@
+"""TFLite's reductions, and the normalisations built on them."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from crosskern.errors import InputError
+from crosskern.importers.model import Converter, require
+from crosskern.importers.tflite.codes import factor
+from crosskern.importers.tflite.encoding import Encoding, Encodings
+from crosskern.ir import expr
+from crosskern.ir.dtypes import INT32, INT64, UINT8
+from crosskern.ir.evaluate import static_value
+from crosskern.ir.expr import Expr, call, select
+from crosskern.ir.graph import Node
+from crosskern.ops import fixed_point as fx
+from crosskern.ops import linear
+from crosskern.ops.basic import apply, as_axis, cast, constant, known_ints
+from crosskern.ops.movement import gather
+from crosskern.ops.reductions import along, arg_reduce, reduce, softmax
+from crosskern.ops.rescale import rescale, rounding_shift
+
+_SUM_BITS = 12  # the integer bits of a softmax's denominator
+
+
+def _reduction(op: str, x: Node, axes: Node, *, keep_dims: bool = False) -> Node:
+    return reduce(op, x, known_ints(axes, "axes"), keep_dims)
+
+
+def _arg_reduction(op: str, x: Node, axis: Node, *, ins: Encodings, out: Encoding) -> Node:
+    (chosen,) = known_ints(axis, "axis")
+    extent = x.shape[as_axis(chosen, x.rank)]
+    bits = (extent - 1).bit_length()
+    if not ins[0].is_8_bit or bits > 22:
+        return cast(arg_reduce(op, x, chosen, keep=False), out.dtype)
+    # One pass: the position goes below the code, counted so that the first of equals wins.
+    flip = 2**bits - 1 if op == "max" else 0
+    positions = along(constant(np.arange(extent) ^ flip, INT32), chosen, x.rank)
+    keys = apply(lambda code, position: call("shift_left", expr.cast(code, INT32), bits) | position, x, positions)
+    best = reduce(op, keys, [chosen], keep=False)
+    return cast(apply(lambda key: call("bit_xor", key & 2**bits - 1, flip), best), out.dtype)
+
+
+def _total(is_mean: bool, x: Node, axes: Node, *, ins: Encodings, out: Encoding, keep_dims: bool = False) -> Node:
+    reduced = {as_axis(axis, x.rank) for axis in known_ints(axes, "axes")}
+    count = math.prod(x.shape[axis] for axis in reduced)
+    multiplier, shift = factor(float(ins[0].scale) / float(out.scale))
+    if is_mean:
+        bits = min(count.bit_length() - 1, 31 + shift)
+        multiplier, shift = (multiplier << bits) // count, shift - bits
+    sums = reduce("add", cast(x, INT32), reduced, keep_dims)
+    return apply(lambda total: out.code(rescale(total - count * ins[0].zero_point, multiplier, shift)), sums)
+
+
+def _softmax(x: Node, *, beta: float = 0.0) -> Node:
+    return softmax(x if beta == 1 else apply("multiply", x, beta), [-1])
+
+
+def _softmax_of_codes(x: Node, *, ins: Encodings, out: Encoding, beta: float = 0.0) -> Node:
+    """Whatever the output's encoding says, LiteRT writes 256ths above the lowest code."""
+    real = min(beta * float(ins[0].scale) * 2**26, 2**30 - 1)
+    if not real > 1:
+        raise InputError(f"beta={beta} times its input's scale must be above 2^-26")
+    multiplier, shift = factor(real)
+
+    def power(distance: Expr) -> Expr:
+        return select(distance > 31 << 26 >> shift, 0, fx.exp(rescale(-distance, multiplier, shift), 5))
+
+    table = constant(static_value(apply(power, constant(np.arange(256), INT32))))
+    wide = cast(x, INT32)
+    powers = gather(table, apply(lambda v, top: expr.narrow(top - v, UINT8), wide, reduce("max", wide, [-1])), 0)
+    terms = apply(lambda p: rounding_shift(p, _SUM_BITS), powers)
+    if x.shape[-1] < 2**_SUM_BITS:
+        total = reduce("add", terms, [-1])
+    else:  # once the sum could overflow, every share rounds to zero
+        total = apply(lambda t: expr.cast(call("min", t, 2**31 - 1), INT32), reduce("add", cast(terms, INT64), [-1]))
+    headroom = apply("leading_zeros", total)
+    inverse = apply(lambda t, h: fx.one_over_one_plus(call("shift_left", t, h) & 2**31 - 1), total, headroom)
+    bits = apply(lambda h: call("min", _SUM_BITS + 22 - h, 31), headroom)
+    low, high = out.span()
+
+    def code(p: Expr, scale: Expr, all_but_one: Expr) -> Expr:
+        share = call("shift_right", call("shift_right", fx.multiply(p, scale), all_but_one) + 1, 1)
+        return expr.narrow(call("min", share + low, high), out.dtype)
+
+    return apply(code, powers, inverse, bits)
+
+
+def _l2_normalization(x: Node, *, ins: Encodings, out: Encoding, fused_activation_function: str = "NONE") -> Node:
+    require("fused_activation_function", fused_activation_function, "NONE")
+    values = apply(ins[0].centred, x) if out.is_8_bit else x
+    squares = reduce("add", apply("multiply", values, values), [-1])
+    if not out.is_8_bit:
+        return apply("divide", x, apply(lambda total: call("max", call("sqrt", total), 1e-6), squares))
+    multiplier, shift = (apply(lambda total, n=n: fx.inverse_sqrt(total)[n], squares) for n in range(2))
+    if x.dtype == UINT8:
+        return apply(lambda v, m, s: out.code(rescale(v * 128, m, s)), values, multiplier, shift)
+    return apply(lambda v, m, s: out.code(rescale(v, m, s + 7)), values, multiplier, shift)
+
+
+def _local_response_normalization(x: Node, *, radius: int, bias: float, alpha: float, beta: float) -> Node:
+    return linear.local_response_norm(x, (radius, radius), bias, alpha, beta)
+
+
+_FOR_BOTH: dict[str, Converter] = {
+    "ARG_MAX": partial(_arg_reduction, "max"),
+    "ARG_MIN": partial(_arg_reduction, "min"),
+    "L2_NORMALIZATION": _l2_normalization,
+    "REDUCE_MAX": partial(_reduction, "max"),
+    "REDUCE_MIN": partial(_reduction, "min"),
+}
+PLAIN: dict[str, Converter] = {
+    **_FOR_BOTH,
+    "LOCAL_RESPONSE_NORMALIZATION": _local_response_normalization,
+    "LOG_SOFTMAX": lambda x: softmax(x, [-1], log=True),
+    "MEAN": partial(_reduction, "mean"),
+    "REDUCE_ALL": partial(_reduction, "min"),
+    "REDUCE_ANY": partial(_reduction, "max"),
+    "REDUCE_PROD": partial(_reduction, "multiply"),
+    "SOFTMAX": _softmax,
+    "SUM": partial(_reduction, "add"),
+}
+QUANTISED: dict[str, Converter] = {
+    **_FOR_BOTH,
+    "MEAN": partial(_total, True),
+    "SOFTMAX": _softmax_of_codes,
+    "SUM": partial(_total, False),
+}

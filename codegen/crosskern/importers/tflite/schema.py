@@ -1,0 +1,173 @@
+"""A TFLite flatbuffer as plain records. All of it is decoded at once, so damage shows here and nowhere else."""
+
+import inspect
+import re
+import struct
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import tflite
+
+from crosskern.importers.tflite.encoding import Encoding
+from crosskern.ir.dtypes import FLOAT32, INT64, Array, DType, Shape
+
+
+def _names(enumeration: type) -> dict[int, str]:
+    return {value: name for name, value in vars(enumeration).items() if not name.startswith("_")}
+
+
+_OPERATORS, _OPTIONS, _TYPES = map(_names, (tflite.BuiltinOperator, tflite.BuiltinOptions, tflite.TensorType))
+_ENUMERATIONS = {
+    "fused_activation_function": _names(tflite.ActivationFunctionType),
+    "mode": _names(tflite.MirrorPadMode),
+    "padding": _names(tflite.Padding),
+    "weights_format": _names(tflite.FullyConnectedOptionsWeightsFormat),
+}
+_DTYPES: dict[str, DType] = {
+    name: np.dtype(name)
+    for name in "bool float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    name: str
+    shape: Shape
+    signature: Shape  # the shape, with -1 where it is dynamic
+    encoding: Encoding
+    data: Array | None  # bytes
+    is_variable: bool
+    obstacle: str  # what kind of tensor it is, if that is not supported
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    name: str
+    inputs: tuple[Tensor | None, ...]
+    outputs: tuple[Tensor, ...]
+    intermediates: tuple[Tensor, ...]
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    tensors: tuple[Tensor, ...]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    operators: tuple[Operator, ...]
+
+
+def parse(content: bytes) -> list[Subgraph]:
+    """The subgraphs, the main one first; none if this is not a sound TFLite file."""
+    if content[4:8] != b"TFL3":
+        return []
+    try:
+        model = tflite.Model.GetRootAs(content)
+        buffers = [_buffer(buffer, content) for buffer in _tables(model, "Buffers")]
+        names = [_operator_name(code) for code in _tables(model, "OperatorCodes")]
+        taken: set[str] = set()
+        return [_subgraph(graph, buffers, names, taken) for graph in _tables(model, "Subgraphs")]
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, struct.error):
+        return []
+
+
+def _tables(table: Any, field: str) -> list[Any]:
+    return [getattr(table, field)(n) for n in range(getattr(table, f"{field}Length")())]
+
+
+def _vector(table: Any, field: str, dtype: DType = INT64) -> Array:
+    values = getattr(table, f"{field}AsNumpy")() if table else None
+    return values.astype(dtype) if isinstance(values, np.ndarray) else np.empty(0, dtype)
+
+
+def _ints(table: Any, field: str) -> Shape:
+    return tuple(_vector(table, field).tolist())
+
+
+def _buffer(buffer: Any, content: bytes) -> Array | None:
+    if buffer.Offset() > 1:  # a large model keeps its weights behind the flatbuffer
+        return np.frombuffer(content, np.uint8, buffer.Size(), buffer.Offset())
+    data: Array | None = buffer.DataAsNumpy() if buffer.DataLength() else None
+    return data
+
+
+def _operator_name(code: Any) -> str:
+    name = _OPERATORS.get(code.BuiltinCode(), f"builtin operator {code.BuiltinCode()}")
+    return f"CUSTOM {_text(code.CustomCode())}" if name == "CUSTOM" else name
+
+
+def _text(text: bytes | None) -> str:
+    return (text or b"").decode(errors="replace")
+
+
+def _subgraph(graph: Any, buffers: list[Array | None], names: list[str], taken: set[str]) -> Subgraph:
+    tensors = {n: _tensor(tensor, n, buffers, taken) for n, tensor in enumerate(_tables(graph, "Tensors"))}
+
+    def listed(table: Any, field: str) -> tuple[Tensor, ...]:
+        return tuple(tensors[n] for n in _ints(table, field))
+
+    operators = tuple(
+        Operator(
+            names[op.OpcodeIndex()],
+            tuple(None if n == -1 else tensors[n] for n in _ints(op, "Inputs")),
+            listed(op, "Outputs"),
+            listed(op, "Intermediates"),
+            _options(op),
+        )
+        for op in _tables(graph, "Operators")
+    )
+    return Subgraph(tuple(tensors.values()), listed(graph, "Inputs"), listed(graph, "Outputs"), operators)
+
+
+def _tensor(tensor: Any, position: int, buffers: list[Array | None], taken: set[str]) -> Tensor:
+    name = _text(tensor.Name())
+    while not name or name in taken:
+        name += f"#{position}"
+    taken.add(name)
+    shape, signature = _ints(tensor, "Shape"), _ints(tensor, "ShapeSignature")
+    if min(shape, default=0) < 0:
+        raise ValueError("a negative extent")
+    kind, stated = _TYPES.get(tensor.Type(), f"type {tensor.Type()}").lower(), tensor.Quantization()
+    encoding = Encoding(
+        _DTYPES.get(kind, FLOAT32),
+        _vector(stated, "Scale", FLOAT32),
+        _vector(stated, "ZeroPoint"),
+        stated.QuantizedDimension() if stated else 0,
+    )
+    obstacles = {
+        kind: kind not in _DTYPES,
+        "sparse": tensor.Sparsity(),
+        "block-quantised": stated and stated.DetailsType(),
+    }
+    return Tensor(
+        name,
+        shape,
+        signature if len(signature) == len(shape) else shape,
+        encoding,
+        buffers[tensor.Buffer()] if tensor.Buffer() else None,
+        tensor.IsVariable(),
+        next((what for what, applies in obstacles.items() if applies), ""),
+    )
+
+
+def _options(op: Any) -> dict[str, Any]:
+    stored, kind = op.BuiltinOptions(), getattr(tflite, _OPTIONS.get(op.BuiltinOptionsType(), ""), None)
+    if not (stored and kind):
+        return {}
+    table = kind()
+    table.Init(stored.Bytes, stored.Pos)
+    options = {}
+    for field, name in _fields(kind).items():
+        value = _ints(table, field) if hasattr(kind, f"{field}AsNumpy") else getattr(table, field)()
+        options[name] = _ENUMERATIONS[name].get(value, value) if name in _ENUMERATIONS else value  # type: ignore[arg-type]
+    return options
+
+
+@cache
+def _fields(kind: type) -> dict[str, str]:
+    """The accessors of a table of options, each with its name in the schema."""
+    methods = [name for name, value in vars(kind).items() if inspect.isfunction(value) and name != "Init"]
+    fields = [name for name in methods if not name.endswith(("AsNumpy", "Length", "IsNone"))]
+    return {field: re.sub(r"(?<!^)(?=[A-Z])", "_", field).lower() for field in fields}
