@@ -1,6 +1,7 @@
 """Users' arrays: reading them, and fitting them to a model's inputs."""
 
-from collections.abc import Sequence
+import io
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,22 +29,33 @@ def read_array(path: Path) -> NDArray[Any]:
     try:
         with path.open("rb") as file:
             head = file.read(32)
-        if head.startswith(b"version https://git-lfs"):
-            raise InputError(f"{path} is a Git LFS pointer, not the array itself; fetch it with `git lfs pull`")
-        if head.startswith(_NPY_MAGIC):
-            array: NDArray[Any] = np.load(path, mmap_mode="r", allow_pickle=False)
-        elif path.suffix.lower() == ".pb":
-            array = _read_tensor_proto(path)
-        else:
-            raise InputError(f"{path} is not a .npy file; write it with numpy.save")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except InputError:
-        raise
+    if head.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer, not the array itself; fetch it with `git lfs pull`")
+    if head.startswith(_NPY_MAGIC):
+        return _numbers(lambda: np.load(path, mmap_mode="r", allow_pickle=False), path)
+    if path.suffix.lower() == ".pb":
+        return _numbers(lambda: _read_tensor_proto(path), path)
+    raise InputError(f"{path} is not a .npy file; write it with numpy.save")
+
+
+def parse_array(data: bytes, origin: str) -> NDArray[Any]:
+    """The same, from the content of a .npy file."""
+    if not data.startswith(_NPY_MAGIC):
+        raise InputError(f"{origin} is not a .npy file; write it with numpy.save")
+    return _numbers(lambda: np.load(io.BytesIO(data), allow_pickle=False), origin)
+
+
+def _numbers(load: Callable[[], NDArray[Any]], origin: object) -> NDArray[Any]:
+    try:
+        array = load()
+    except OSError as error:
+        raise InputError(f"cannot read {origin}: {error.strerror}") from None
     except Exception as error:  # both parsers raise many kinds of error on damaged bytes
-        raise InputError(f"{path} is truncated, damaged or holds Python objects ({error}); save it again") from None
+        raise InputError(f"{origin} is truncated, damaged or holds Python objects ({error}); save it again") from None
     if array.dtype.kind not in "biuf":
-        raise InputError(f"{path} holds {array.dtype}, not real numbers; save a numeric array")
+        raise InputError(f"{origin} holds {array.dtype}, not real numbers; save a numeric array")
     return np.asarray(array, array.dtype.newbyteorder("="))
 
 

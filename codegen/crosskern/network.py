@@ -34,8 +34,7 @@ class Built:
 
     def start(self, timeout: float = DEFAULT_TIMEOUT) -> ProcessRunner:
         """In a child process: natively if this machine can, or else under qemu."""
-        emulator = host.emulator(self.target)
-        command = (*(emulator.required(self.target) if emulator else ()), str(self.products.runner))
+        command = (*host.launcher(self.target), str(self.products.runner))
         return ProcessRunner(
             Channel(command, timeout), tensor_infos(self.graph.inputs), tensor_infos(self.graph.outputs)
         )

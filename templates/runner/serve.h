@@ -54,9 +54,18 @@ inline uint64_t nanoseconds() {
   return uint64_t(now.tv_sec) * 1000000000u + uint64_t(now.tv_nsec);
 }
 
+inline void begin_reply(FILE* replies, uint64_t status, uint64_t size) {
+  const uint64_t head[] = {sizeof status + size, status};
+  fwrite(head, sizeof head, 1, replies);
+}
+
 class Server {
  public:
-  explicit Server(const Model& model) : model_(model), count_(model.info->input_count + model.info->output_count + 2) {
+  Server(const Model& model, FILE* requests, FILE* replies)
+      : model_(model),
+        requests_(requests),
+        replies_(replies),
+        count_(model.info->input_count + model.info->output_count + 2) {
     const crosskern_info& info = *model.info;
     buffers_ = static_cast<void**>(allocate_guarded(count_ * sizeof(void*)));
     sizes_ = static_cast<uint64_t*>(allocate_guarded(count_ * sizeof(uint64_t)));
@@ -70,13 +79,13 @@ class Server {
 
   // Answers one request, or returns false at the end of the input.
   bool answer() {
-    if (fread(&unread_, sizeof unread_, 1, stdin) != 1) return false;
+    if (fread(&unread_, sizeof unread_, 1, requests_) != 1) return false;
     if (const char* error = execute()) {
-      while (unread_ > 0 && getchar() != EOF) --unread_;
-      begin_reply(1, strlen(error));
-      fputs(error, stdout);
+      while (unread_ > 0 && getc(requests_) != EOF) --unread_;
+      begin_reply(replies_, 1, strlen(error));
+      fputs(error, replies_);
     }
-    return fflush(stdout) == 0;
+    return fflush(replies_) == 0;
   }
 
  private:
@@ -112,9 +121,9 @@ class Server {
     const crosskern_info& info = *model_.info;
     const uint64_t head[] = {kProtocol, uint64_t(model_.step_count), uint64_t(info.input_count),
                              uint64_t(info.output_count)};
-    begin_reply(0, sizeof head + count_ * sizeof(uint64_t));
-    fwrite(head, sizeof head, 1, stdout);
-    fwrite(sizes_, sizeof(uint64_t), count_, stdout);
+    begin_reply(replies_, 0, sizeof head + count_ * sizeof(uint64_t));
+    fwrite(head, sizeof head, 1, replies_);
+    fwrite(sizes_, sizeof(uint64_t), count_, replies_);
     return nullptr;
   }
 
@@ -127,12 +136,12 @@ class Server {
 
   const char* time(int first, int last, uint64_t repeats) {
     if (repeats > kMaxRepeats) return "too many repeats";
-    begin_reply(0, repeats * sizeof(uint64_t));
+    begin_reply(replies_, 0, repeats * sizeof(uint64_t));
     for (uint64_t i = 0; i < repeats; ++i) {
       const uint64_t start = nanoseconds();
       run(first, last);
       const uint64_t elapsed = nanoseconds() - start;
-      fwrite(&elapsed, sizeof elapsed, 1, stdout);
+      fwrite(&elapsed, sizeof elapsed, 1, replies_);
     }
     return nullptr;
   }
@@ -146,21 +155,18 @@ class Server {
   bool receive(void* into, uint64_t size) {
     if (size > unread_) return false;
     unread_ -= size;
-    return fread(into, 1, size, stdin) == size;
+    return fread(into, 1, size, requests_) == size;
   }
 
-  static void begin_reply(uint64_t status, uint64_t size) {
-    const uint64_t head[] = {sizeof status + size, status};
-    fwrite(head, sizeof head, 1, stdout);
-  }
-
-  static const char* reply(const void* data = "", uint64_t size = 0) {
-    begin_reply(0, size);
-    fwrite(data, 1, size, stdout);
+  const char* reply(const void* data = "", uint64_t size = 0) {
+    begin_reply(replies_, 0, size);
+    fwrite(data, 1, size, replies_);
     return nullptr;
   }
 
   Model model_;
+  FILE* requests_;
+  FILE* replies_;
   size_t count_;
   void** buffers_;
   uint64_t* sizes_;
@@ -168,8 +174,8 @@ class Server {
   uint64_t unread_ = 0;  // of the current frame
 };
 
-inline int serve(const Model& model) {
-  Server server(model);
+inline int serve(const Model& model, FILE* requests = stdin, FILE* replies = stdout) {
+  Server server(model, requests, replies);
   while (server.answer()) {
   }
   return 0;

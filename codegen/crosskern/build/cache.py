@@ -65,7 +65,8 @@ def _checksums(products: Products) -> bytes:
 
 
 def _kept(products: Products) -> list[Path]:
-    return [products.runner, products.shared_library]
+    """The loader's project has no library."""
+    return [path for path in (products.runner, products.shared_library) if path.exists()]
 
 
 def _is_whole(products: Products) -> bool:

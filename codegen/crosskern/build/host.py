@@ -75,6 +75,17 @@ def emulator(target: Target) -> Tool | None:
     return _tool(f"{target.architecture.emulator} -cpu {target.emulated_cpu}", _install("qemu-user"))
 
 
+def launcher(target: Target, is_dynamic: bool = False) -> tuple[str, ...]:
+    """What goes before a program's command. Under qemu, a dynamically linked one takes its toolchain's libraries."""
+    if not (tool := emulator(target)):
+        return ()
+    if not is_dynamic or os.environ.get("QEMU_LD_PREFIX"):
+        return tool.required(target)
+    libc = Path(_ask(*compiler(target).required(target), "-print-file-name=libc.so.6")).resolve()
+    root = next((folder.parent for folder in libc.parents if folder.name.startswith("lib")), Path("/"))
+    return (*tool.required(target), "-L", str(root))
+
+
 def is_installed(target: Target) -> bool:
     return all(tool.is_found for tool in (compiler(target), emulator(target)) if tool)
 

@@ -32,6 +32,16 @@ def verify(
     hard_quantize: options.HardQuantize = None,
     threshold_skipping: options.ThresholdSkipping = None,
     fuse_qdq: options.FuseQdq = None,
+    library: Annotated[
+        Path | None, Option(metavar="LIB.so", help="Check this shared library in place of the suites' models.")
+    ] = None,
+    name: Annotated[
+        str | None, Option("--name", metavar="NAME", help="The library's prefix, if it holds several networks.")
+    ] = None,
+    outputs: Annotated[
+        list[str] | None,
+        Option("--output", metavar="NAME", help="A suite's output that the library returns, if not all. Repeatable."),
+    ] = None,
     timeout: options.Timeout = DEFAULT_TIMEOUT,
 ) -> None:
     """Run suites on targets, and compare with their expected outputs.
@@ -48,12 +58,12 @@ def verify(
     for path in reports:
         _clear_report(path)
     flags, switches = overrides(rtol, atol, max_incorrect, method), (hard_quantize, threshold_skipping, fuse_qdq)
-    planned = plan_jobs(paths, targets or ["native"], flags, switches, timeout)
+    planned = plan_jobs(paths, targets or None, flags, switches, timeout, library, name, outputs or ())
     with progress(len(planned)) as advance:
         results = run_jobs(planned, jobs, advance)
     show_results(results)
-    left_out = [name for name in TARGETS if all(job.target.name != name for job in planned)]
-    if "all" in (targets or ()) and left_out:
+    left_out = [known for known in TARGETS if all(job.target.name != known for job in planned)]
+    if "all" in (targets or ()) and left_out and not library:
         show(f"Left out, because not installed: {', '.join(left_out)}. `crosskern doctor` says how to add them.")
     for path, render in reports.items():
         path.write_bytes(render(results))

@@ -65,6 +65,10 @@ def build(
     from crosskern.reports.terminal import show
 
     manifest = read_manifest(folder)
+    if not manifest["targets"]:
+        raise InputError(
+            f"{folder} is a project in Blueoil's layout; build it there with `make build ARCH=... TYPE=...`"
+        )
     generated = resolve_targets(manifest["targets"])
     installed = [target for target in generated if compiler(target).is_found] or generated
     names = [n for name in targets or () for n in ([t.name for t in installed] if name == "all" else [name])]

@@ -54,4 +54,4 @@ def _earlier_files(folder: Path) -> dict[str, str]:
     try:
         return read_manifest(folder)["files"]  # type: ignore[no-any-return]
     except InputError as error:
-        raise InputError(f"{error}, so it will not be overwritten; give -o a new or empty folder") from None
+        raise InputError(f"{error}, so it will not be overwritten; generate into a new or empty folder") from None

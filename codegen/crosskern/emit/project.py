@@ -26,6 +26,7 @@ from crosskern.passes import Options, optimise
 from crosskern.targets import Target
 from crosskern.version import __version__
 
+LOADER = "loader"
 MANIFEST = "manifest.json"
 MANIFEST_FORMAT = {"generator": "crosskern", "format_version": 1}
 
@@ -71,6 +72,15 @@ def generate(graph: Graph, name: str, targets: Sequence[Target], options: Option
         content |= {f"src/{header}": _template(header) for header in postorder(headers, _includes)}
     content[MANIFEST] = _manifest(name, graph, plans, content)
     return Project(name, content)
+
+
+def loader_files(target: Target) -> dict[str, bytes]:
+    """The project of the program that serves a prebuilt shared library."""
+    return {
+        "CMakeLists.txt": _template("runner/loader.cmake"),
+        "interface.h": _render("model.h", name=LOADER, ports={}, arena_size=0, state_size=0, alignment=ALIGNMENT),
+        f"toolchains/{target.name}.cmake": (files("crosskern.toolchains") / f"{target.name}.cmake").read_bytes(),
+    } | {name: _template(f"runner/{name}") for name in ("loader.cpp", "serve.h")}
 
 
 def _template(path: str) -> bytes:

@@ -18,6 +18,8 @@ def junit_report(results: Results) -> bytes:
         element = xml.SubElement(root, "testsuite", _totals(group), name=name)
         properties = xml.SubElement(element, "properties")
         xml.SubElement(properties, "property", name="emulated", value=str(group[0].emulated).lower())
+        for output in dict.fromkeys(output for result in group for output in result.unchecked):
+            xml.SubElement(properties, "property", name="unchecked", value=printable(output))
         element.extend(_test(name, result) for result in group)
     xml.indent(root)
     return bytes(xml.tostring(root, "utf-8", xml_declaration=True)) + b"\n"

@@ -64,6 +64,8 @@ def show_results(results: Results) -> None:
     )
     show_table(["suite", *titles.values()], rows)
     show("Each cell has the largest share of incorrect values in any output, and the largest absolute error.", "dim")
+    for suite, names in {result.suite: result.unchecked for result in results if result.unchecked}.items():
+        show(f"Not checked in {suite}: {', '.join(names)}", "yellow")
     counts = Counter(result.outcome for result in results)
     summary = f"{counts['passed']} passed, {counts['failed']} failed" + f", {counts['error']} in error" * bool(
         counts["error"]

@@ -23,35 +23,43 @@ class Command(IntEnum):
     DESCRIBE, WRITE, READ, FILL, RESET, RUN, TIME = range(7)
 
 
+def receive_reply(channel: Channel) -> tuple[bool, bytearray]:
+    """Whether it is a refusal, and its content."""
+    length, status = struct.unpack("<2Q", channel.receive(16))
+    if length < 8 or status > 1:
+        raise GeneratedCodeError("the runner's answer is garbled")
+    return bool(status), channel.receive(length - 8)
+
+
 class ProcessRunner(Runner):
     """Outputs and arena are poisoned before each run, so that a value which was never computed cannot pass."""
 
     def __init__(self, channel: Channel, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> None:
         self._channel, self.inputs, self.outputs = channel, tuple(inputs), tuple(outputs)
         self._turn = threading.Lock()
+        self._sizes = [math.prod(t.shape) * t.dtype.itemsize for t in (*inputs, *outputs)]
         try:
-            protocol, self.step_count, *layout = np.frombuffer(self.request(Command.DESCRIBE), "<u8").tolist()
-            self._sizes = [math.prod(t.shape) * t.dtype.itemsize for t in (*inputs, *outputs)]
+            protocol, self.step_count, *layout = self._describe()
             if [protocol, *layout[:-2]] != [_PROTOCOL, len(inputs), len(outputs), *self._sizes]:
-                raise GeneratedCodeError("the runner was built for other tensors")
+                raise GeneratedCodeError("the sizes of the code's tensors do not match their shapes")
             self.reset()
-        except BaseException as error:
+        except BaseException:
             channel.close()
-            if isinstance(error, GeneratedCodeError):  # none of the model's code has run yet
-                raise EnvironmentFailure(
-                    f"the runner did not start: {error}; see `crosskern doctor`", error.log
-                ) from None
             raise
+
+    def _describe(self) -> list[int]:
+        try:
+            words: list[int] = np.frombuffer(self.request(Command.DESCRIBE), "<u8").tolist()
+        except GeneratedCodeError as error:  # none of the model's code has run yet
+            raise EnvironmentFailure(f"the runner did not start: {error}; see `crosskern doctor`", error.log) from None
+        return words
 
     def request(self, command: Command, *arguments: int, data: bytes = b"") -> bytearray:
         words = (command, *arguments)
         frame = struct.pack(f"<{len(words) + 1}Q", 8 * len(words) + len(data), *words) + data
         self._channel.send(frame, is_limited=command in (Command.RUN, Command.TIME))
-        length, status = struct.unpack("<2Q", self._channel.receive(16))
-        if length < 8 or status > 1:
-            raise GeneratedCodeError("the runner's answer is garbled")
-        answer = self._channel.receive(length - 8)
-        if status:
+        is_refused, answer = receive_reply(self._channel)
+        if is_refused:
             raise GeneratedCodeError(f"the runner refused {command.name.lower()}: {answer.decode(errors='replace')}")
         return answer
 

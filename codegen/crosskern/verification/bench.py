@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from crosskern.arrays import TensorInfo, as_inputs, read_array
+from crosskern.arrays import TensorInfo, as_inputs
 from crosskern.build.host import runs_natively
 from crosskern.errors import InputError
 from crosskern.importers import Inputs, convert, read_model, select
@@ -20,7 +20,7 @@ from crosskern.runners.base import Runner
 from crosskern.runners.onnxruntime import OnnxRuntime
 from crosskern.targets import Target
 from crosskern.verification.compare import Comparison, compare
-from crosskern.verification.job import case_files, select_model
+from crosskern.verification.generated import select_model
 from crosskern.verification.settings import Overrides, tolerances
 from crosskern.verification.suite import read_suite
 
@@ -48,7 +48,7 @@ def bench(path: Path, target: Target, pins: Inputs, duration: float) -> Benchmar
     if path.is_dir():
         suite = read_suite(path)
         selection, options = select_model(suite), suite.settings.options()
-        arrays = [read_array(file) for file in case_files(suite.cases[0], selection)[0]]
+        arrays = suite.inputs(suite.cases[0], selection.inputs)
         pins = {name: array.shape for name, array in zip(selection.inputs, arrays, strict=True)}
     else:
         selection = select(read_model(path), pins)

@@ -1,25 +1,20 @@
-"""One suite on one target."""
+"""One suite on one target: what is asked, and the running of its cases."""
 
 import time
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from crosskern.arrays import check_count, read_array
 from crosskern.build.host import runs_natively
 from crosskern.errors import InputError, classify
-from crosskern.importers import Selection, convert, read_model, select
-from crosskern.ir.dtypes import Shape
-from crosskern.network import Built, build_files, project_files
 from crosskern.runners.base import Runner
 from crosskern.targets import Target
 from crosskern.verification.compare import Comparison, compare
 from crosskern.verification.results import Result, Stage
 from crosskern.verification.settings import Overrides, Switches, tolerances
-from crosskern.verification.suite import SETTINGS, Case, Suite, read_suite
+from crosskern.verification.suite import SETTINGS, Case, Suite
 
 
 @dataclass(frozen=True)
@@ -41,94 +36,78 @@ class Job:
         return Result(**place, stage=stage, exit_status=exit_status, emulated=emulated, **details)
 
 
-def run_job(job: Job) -> list[Result]:
-    """A result for every case, whatever goes wrong."""
-    try:
-        suite = read_suite(job.folder)
-        run = _Run(job, suite, select_model(suite))
-    except Exception as error:
-        return [job.fault("", "import", error)]
-    by_case = {result.case: result for result in run.results()}
-    return [by_case[case.folder.name] for case in suite.cases]
+@dataclass(frozen=True)
+class Tensors:
+    """The names of what each case holds."""
+
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    returned: Sequence[int]  # for each output of the runner, its position in `outputs`
+    full_name: Callable[[str], str]  # a tensor's name, from a form that users may type
+
+    @property
+    def unchecked(self) -> tuple[str, ...]:
+        return tuple(name for position, name in enumerate(self.outputs) if position not in self.returned)
+
+    def position(self, key: str) -> int | None:
+        """Of the output that a user gave by name or by position."""
+        if (name := self.full_name(key)) in self.outputs:
+            return self.outputs.index(name)
+        return int(key) if key in map(str, range(len(self.outputs))) else None
 
 
-def select_model(suite: Suite) -> Selection:
-    return select(read_model(suite.model), suite.settings.inputs, suite.settings.outputs)
+class Trial:
+    """Turns the cases of a job's suite into results."""
 
-
-def case_files(case: Case, selection: Selection) -> tuple[list[Path], list[Path]]:
-    inputs, outputs = case.files("input"), case.files("output")
-    try:
-        check_count("input", selection.inputs, len(inputs))
-        check_count("output", selection.outputs, len(outputs))
-    except InputError as error:
-        raise InputError(f"{case.folder}: {error}; give each a file, or choose among them in {SETTINGS}") from None
-    return inputs, outputs
-
-
-class _Run:
-    def __init__(self, job: Job, suite: Suite, selection: Selection) -> None:
-        self.job, self.suite, self.selection = job, suite, selection
+    def __init__(self, job: Job, suite: Suite, tensors: Tensors) -> None:
+        self._job, self._suite, self._tensors = job, suite, tensors
         table = suite.settings.tolerance
-        self.general = [table, table.targets.get(job.target.name, Overrides())]
-        self.own = self.output_tables()
-        self.clock = time.monotonic()
+        self._general = [table, table.targets.get(job.target.name, Overrides())]
+        self._own = self._output_tables()
+        self._clock = time.monotonic()
 
-    def output_tables(self) -> list[Overrides | None]:
-        names = self.selection.outputs
-        own: list[Overrides | None] = [None] * len(names)
-        for key, table in self.suite.settings.tolerance.outputs.items():
-            name = self.selection.model.full_name(key)
-            if name not in names and key not in map(str, range(len(names))):
-                raise InputError(
-                    f"{self.suite.folder / SETTINGS}: tolerance.outputs has {key!r}, but the outputs are {list(names)}"
-                )
-            own[names.index(name) if name in names else int(key)] = table
-        return own
+    def fault(self, case: Case, stage: Stage, error: Exception) -> Result:
+        return self._job.fault(case.path.name, stage, error, self._lap())
 
-    def lap(self) -> float:
-        started, self.clock = self.clock, time.monotonic()
-        return self.clock - started
-
-    def results(self) -> Iterator[Result]:
-        """Cases whose inputs have the same shapes share a build."""
-        groups: dict[tuple[Shape, ...], list[Case]] = defaultdict(list)
-        for case in self.suite.cases:
-            try:
-                groups[tuple(read_array(path).shape for path in case_files(case, self.selection)[0])].append(case)
-            except Exception as error:
-                yield self.job.fault(case.folder.name, "import", error, self.lap())
-        for shapes, cases in groups.items():
-            stage: Stage = "import"
-            try:
-                graph = convert(self.selection, dict(zip(self.selection.inputs, shapes, strict=True)))
-                stage = "generate"
-                files = project_files(graph, self.job.target, self.suite.settings.options(self.job.switches))
-                stage = "build"
-                built = build_files(graph, self.job.target, files)
-            except Exception as error:
-                yield from (self.job.fault(case.folder.name, stage, error, self.lap()) for case in cases)
-            else:
-                yield from self.run_cases(built, cases)
-
-    def run_cases(self, built: Built, cases: list[Case]) -> Iterator[Result]:
+    def run(self, start: Callable[[float], Runner], cases: Iterable[Case]) -> Iterator[Result]:
+        """`start` takes the timeout."""
         runner = None
         with ExitStack() as running:
             for case in cases:
                 try:
-                    runner = runner or running.enter_context(built.start(self.job.timeout))
-                    outputs = self.check(runner, case)
+                    runner = runner or running.enter_context(start(self._job.timeout))
+                    outputs = self._check(runner, case)
                 except Exception as error:
                     running.close()  # the next case gets a new process
                     runner = None
-                    yield self.job.fault(case.folder.name, "run", error, self.lap())
+                    yield self.fault(case, "run", error)
                 else:
                     status = 0 if all(output.passed for output in outputs) else 1
-                    yield self.job.result(case.folder.name, "compare", status, outputs=outputs, seconds=self.lap())
+                    details = {"outputs": outputs, "unchecked": self._tensors.unchecked, "seconds": self._lap()}
+                    yield self._job.result(case.path.name, "compare", status, **details)
 
-    def check(self, runner: Runner, case: Case) -> tuple[Comparison, ...]:
-        inputs, expected = ([read_array(path) for path in paths] for paths in case_files(case, self.selection))
+    def _check(self, runner: Runner, case: Case) -> tuple[Comparison, ...]:
+        tensors = self._tensors
+        inputs, expected = self._suite.inputs(case, tensors.inputs), self._suite.outputs(case, tensors.outputs)
         runner.reset()
         actual = runner.run(*inputs)
-        rules = tolerances([output.dtype for output in runner.outputs], self.general, self.own, self.job.flags)
-        return tuple(compare(*parts) for parts in zip(actual, expected, rules, self.selection.outputs, strict=True))
+        rules = tolerances([output.dtype for output in runner.outputs], self._general, self._own, self._job.flags)
+        return tuple(
+            compare(array, expected[position], rule, tensors.outputs[position])
+            for array, position, rule in zip(actual, tensors.returned, rules, strict=True)
+        )
+
+    def _output_tables(self) -> list[Overrides | None]:
+        tables = {}
+        for key, table in self._suite.settings.tolerance.outputs.items():
+            if (position := self._tensors.position(key)) is None:
+                raise InputError(
+                    f"{self._suite.folder / SETTINGS}: tolerance.outputs has {key!r}, "
+                    f"but the outputs are {list(self._tensors.outputs)}"
+                )
+            tables[position] = table
+        return [tables.get(position) for position in self._tensors.returned]
+
+    def _lap(self) -> float:
+        started, self._clock = self._clock, time.monotonic()
+        return self._clock - started

@@ -20,6 +20,7 @@ class Result:
     message: str = ""
     log: str = ""
     outputs: tuple[Comparison, ...] = ()
+    unchecked: tuple[str, ...] = ()  # the suite's outputs that the user left out for a prebuilt library
     emulated: bool = False
     seconds: float = 0.0  # of wall time, building included: no measure of the model's speed
 

@@ -1,12 +1,16 @@
 """Suites on disk: finding them, their model and their cases."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
+from crosskern.arrays import check_count, read_array
 from crosskern.errors import InputError
+from crosskern.ir.dtypes import Array
+from crosskern.verification import tarball
 from crosskern.verification.settings import Settings, read_settings
 
 SETTINGS = "suite.toml"
@@ -16,39 +20,67 @@ _ARRAY = re.compile(r"(input|output)_(\d+)\.(npy|pb)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Case:
-    folder: Path
+class FolderCase:
+    path: Path
 
-    def files(self, role: str) -> list[Path]:
-        """The files of the inputs or the outputs, in order."""
-        matches = ((_ARRAY.fullmatch(path.name), path) for path in _entries(self.folder))
+    def count(self, role: str) -> int:
+        return len(self._files(role))
+
+    def read(self, role: str, names: Sequence[str], are_chosen: bool) -> list[Array]:
+        files = self._files(role)
+        try:
+            check_count(role, names, len(files))
+        except InputError as error:
+            raise InputError(f"{self.path}: {error}; give each a file, or choose among them in {SETTINGS}") from None
+        return [read_array(path) for path in files]
+
+    def _files(self, role: str) -> list[Path]:
+        """Of the inputs or the outputs, in order."""
+        matches = ((_ARRAY.fullmatch(path.name), path) for path in _entries(self.path))
         numbered = sorted((int(match[2]), path) for match, path in matches if match and match[1].lower() == role)
         if [number for number, _ in numbered] != list(range(len(numbered))):
             names = ", ".join(path.name for _, path in numbered)
-            raise InputError(f"{self.folder} has {names}; number them from {role}_0 up, once each")
+            raise InputError(f"{self.path} has {names}; number them from {role}_0 up, once each")
         return [path for _, path in numbered]
+
+
+Case: TypeAlias = FolderCase | tarball.TarballCase
 
 
 @dataclass(frozen=True)
 class Suite:
     folder: Path
     settings: Settings
-    model: Path
     cases: tuple[Case, ...]
+
+    @property
+    def model(self) -> Path:
+        """Looked for only when asked for: a prebuilt library needs none."""
+        if self.settings.model is not None:
+            return self.folder / self.settings.model
+        models = _models(self.folder)
+        if not models:
+            raise InputError(f"{self.folder} holds no model; add one, or set `model` in {SETTINGS}")
+        if len(models) > 1:
+            names = ", ".join(model.name for model in models)
+            raise InputError(f"{self.folder} holds {names}; choose one with `model` in {SETTINGS}")
+        return models[0]
+
+    def inputs(self, case: Case, names: Sequence[str]) -> list[Array]:
+        return case.read("input", names, are_chosen=bool(self.settings.inputs))
+
+    def outputs(self, case: Case, names: Sequence[str]) -> list[Array]:
+        return case.read("output", names, are_chosen=bool(self.settings.outputs))
 
 
 def read_suite(folder: Path) -> Suite:
     if not folder.is_dir():
         reason = "is not a folder" if folder.exists() else "does not exist"
         raise InputError(f"{folder} {reason}; give the folder of a suite, or a folder of suites")
-    settings, models, cases = read_settings(_settings_file(folder)), _models(folder), _cases(folder)
-    if settings.model is None and not models:
-        raise InputError(f"{folder} holds no model; add one, or set `model` in {SETTINGS}")
-    if settings.model is None and len(models) > 1:
-        raise InputError(f"{folder} holds {', '.join(m.name for m in models)}; choose one with `model` in {SETTINGS}")
+    settings, cases = read_settings(_settings_file(folder)), _cases(folder)
     if not cases:
         raise InputError(f"{folder} has no cases; add a folder such as case0 with input_0.npy and output_0.npy")
-    return Suite(folder, settings, models[0] if settings.model is None else folder / settings.model, cases)
+    return Suite(folder, settings, cases)
 
 
 def find_suites(paths: Iterable[Path]) -> list[Path]:
@@ -74,7 +106,7 @@ def _candidates(folder: Path, seen: set[Path]) -> Iterator[Path]:
     is_suite = _is_suite(folder)
     if is_suite or _models(folder):
         yield folder
-    cases = {case.folder for case in _cases(folder)}
+    cases = {case.path for case in _cases(folder)}
     for child in _entries(folder):
         if child.is_dir() and child not in cases:
             yield from (inner for inner in _candidates(child, seen) if not is_suite or _is_suite(inner))
@@ -93,8 +125,13 @@ def _models(folder: Path) -> list[Path]:
 
 
 def _cases(folder: Path) -> tuple[Case, ...]:
-    folders = (child for child in _entries(folder) if child.is_dir())
-    return tuple(Case(child) for child in folders if any(_ARRAY.fullmatch(path.name) for path in _entries(child)))
+    return tuple(filter(None, map(_case, _entries(folder))))
+
+
+def _case(path: Path) -> Case | None:
+    if path.is_dir():
+        return FolderCase(path) if any(_ARRAY.fullmatch(file.name) for file in _entries(path)) else None
+    return tarball.TarballCase(path) if tarball.is_case(path) else None
 
 
 def _entries(folder: Path) -> list[Path]:

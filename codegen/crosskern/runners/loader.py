@@ -1,0 +1,85 @@
+"""A prebuilt shared library in a child process, behind templates/runner/loader.cpp."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from crosskern.arrays import TensorInfo
+from crosskern.build import host
+from crosskern.build.cache import cached_build
+from crosskern.build.elf import SharedLibrary
+from crosskern.emit.project import LOADER, loader_files
+from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeError, InputError
+from crosskern.runners.channel import Channel
+from crosskern.runners.process import ProcessRunner, receive_reply
+from crosskern.targets import Target
+
+# By their numbers in the C interface.
+_DTYPES = dict(enumerate(("float32", "uint8", "int8", "uint16", "int16", "int32", "int64"), 1))
+_DTYPES |= {9: "bool", 11: "float64", 12: "uint32", 13: "uint64"}
+
+
+def build_loader(target: Target) -> Path:
+    return cached_build(LOADER, loader_files(target), target).runner
+
+
+def start_library(loader: Path, library: SharedLibrary, target: Target, timeout: float) -> ProcessRunner:
+    interface = ["blueoil"] if library.is_blueoils else ["crosskern", library.prefix]
+    channel = Channel([*host.launcher(target, is_dynamic=True), str(loader), str(library.path), *interface], timeout)
+    try:
+        libc = _greeting(channel)
+        channel.send(b"", is_limited=True)  # from here on, the library's own code runs
+        is_refused, answer = receive_reply(channel)
+        if is_refused:
+            raise _refusal(library, answer.decode(errors="replace"), libc)
+        inputs, outputs = _tensors(library, answer)
+    except BaseException:
+        channel.close()
+        raise
+    return ProcessRunner(channel, inputs, outputs)
+
+
+def _greeting(channel: Channel) -> str:
+    """The version of the C library that the loader runs on."""
+    try:
+        channel.send(b"", is_limited=False)
+        return receive_reply(channel)[1].decode(errors="replace")
+    except GeneratedCodeError as error:
+        raise EnvironmentFailure(f"the loader did not start: {error}; see `crosskern doctor`", error.log) from None
+
+
+def _refusal(library: SharedLibrary, reason: str, libc: str) -> CrosskernError:
+    path = library.path
+    kind, _, reason = reason.partition(": ")
+    if kind == "init":
+        return GeneratedCodeError(f"{path} did not start: {reason}")
+    if version := re.search(r"version `GLIBC_([0-9.]+)' not found", reason):
+        return EnvironmentFailure(
+            f"{path} needs glibc {version[1]}, but {libc} is what it would run on; build it with an older toolchain"
+        )
+    if symbol := re.search(r"undefined symbol: (\S+)", reason):
+        return InputError(f"{path} uses the symbol {symbol[1].rstrip(',')}, which nothing defines; link it in")
+    if kind == "dlopen":
+        return EnvironmentFailure(
+            f"cannot load {path}: {reason}; install what it needs, or name its folder in LD_LIBRARY_PATH"
+        )
+    return InputError(f"{path} cannot be used: {reason}")
+
+
+def _tensors(library: SharedLibrary, description: bytearray) -> list[list[TensorInfo]]:
+    """The inputs and the outputs. loader.cpp defines the format."""
+    fields = iter(description.decode(errors="replace").split("\0"))
+    groups = [[_tensor(library, fields) for _ in range(int(next(fields)))] for _ in ("inputs", "outputs")]
+    if not groups[1]:
+        raise InputError(f"{library.path} has no outputs, so there is nothing to check")
+    return groups
+
+
+def _tensor(library: SharedLibrary, fields: Iterator[str]) -> TensorInfo:
+    name, dtype, rank = next(fields), int(next(fields)), int(next(fields))
+    shape = tuple(int(next(fields)) for _ in range(rank))
+    if dtype not in _DTYPES:
+        raise InputError(f"{library.path}: {name!r} has the unknown type {dtype}; upgrade crosskern")
+    return TensorInfo(name, np.dtype(_DTYPES[dtype]), shape)
