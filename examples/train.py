@@ -1,8 +1,9 @@
 """Trains the example models on scikit-learn's handwritten digits, and writes their suites.
 
-Run it with `make examples`. Expected outputs come from each format's own runtime.
+Run it with `make examples`, or name the examples to make. Expected outputs come from each format's own runtime.
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from onnx import helper, numpy_helper
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
@@ -107,8 +109,45 @@ def mlp() -> None:
     freeze("digits_mlp", graph, x, logits)
 
 
+def int8() -> None:
+    """A residual network in TFLite, quantised to int8 after training, with a dynamic batch."""
+    features = layers.Input((8, 8, 16))
+    mixed = layers.Conv2D(16, 1)(layers.DepthwiseConv2D(3, padding="same", activation="relu6")(features))
+    model = train(
+        "digits_int8",
+        layers.Conv2D(16, 3, padding="same", activation="relu"),
+        tf.keras.Model(features, layers.Add()([features, mixed])),
+        layers.AveragePooling2D(2),
+        layers.Flatten(),
+        layers.Dense(10),
+    )
+    image = layers.Input((8, 8, 1), name="image")
+    converter = tf.lite.TFLiteConverter.from_keras_model(tf.keras.Model(image, layers.Softmax()(model(image))))
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: ([x[None]] for x in TRAIN_X[:200])
+    converter.inference_input_type = converter.inference_output_type = tf.int8
+    content = converter.convert()
+    (HERE / "digits_int8/model.tflite").write_bytes(content)
+
+    def run(codes: np.ndarray) -> list[np.ndarray]:
+        interpreter = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+        (given,), (wanted,) = interpreter.get_input_details(), interpreter.get_output_details()
+        interpreter.resize_tensor_input(given["index"], codes.shape)
+        interpreter.allocate_tensors()
+        interpreter.set_tensor(given["index"], codes)
+        interpreter.invoke()
+        return [interpreter.get_tensor(wanted["index"])]
+
+    scale, zero_point = Interpreter(model_content=content).get_input_details()[0]["quantization"]
+    write_cases("digits_int8", np.rint(TEST_X / scale + zero_point).astype(np.int8), run)
+
+
+EXAMPLES = {"digits_cnn": cnn, "digits_mlp": mlp, "digits_int8": int8}
+
 if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(EXAMPLES):
+        sys.exit(f"there is no example {', '.join(sorted(unknown))}; choose from {', '.join(EXAMPLES)}")
     tf.config.experimental.enable_op_determinism()
-    for example in (cnn, mlp):
+    for name in sys.argv[1:] or EXAMPLES:
         tf.keras.utils.set_random_seed(0)
-        example()
+        EXAMPLES[name]()
