@@ -28,6 +28,9 @@ class Target:
     lanes: int  # 32-bit values in a vector
     registers: int  # vector registers that a tile may fill
     multiplies_by_lane: bool = False  # a multiply can take one operand from a lane of a register
+    multiplies_pairs: bool = False  # integers are multiplied as pairs of int16, so the data is stored as that
+    has_byte_dot: bool = False  # four int8 products to a lane
+    has_byte_lookup: bool = False  # a full vector of lookups in a 16-byte table
     architecture: Architecture | None = None  # None is the host's, whichever that is
     flags: tuple[str, ...] = ()
     features: tuple[str, ...] = ()  # as /proc/cpuinfo names them
@@ -48,6 +51,8 @@ TARGETS = {
             "avx2.h",
             lanes=8,
             registers=16,
+            multiplies_pairs=True,
+            has_byte_lookup=True,
             architecture=X86_64,
             flags=("-mavx2", "-mfma"),
             features=("avx2", "fma"),
@@ -70,6 +75,7 @@ TARGETS = {
             lanes=4,
             registers=32,
             multiplies_by_lane=True,
+            has_byte_lookup=True,
             architecture=AARCH64,
             emulated_cpu="cortex-a53",
         ),
@@ -79,6 +85,8 @@ TARGETS = {
             lanes=4,
             registers=32,
             multiplies_by_lane=True,
+            has_byte_dot=True,
+            has_byte_lookup=True,
             architecture=AARCH64,
             flags=("-march=armv8.2-a+dotprod",),
             features=("asimddp",),

@@ -30,6 +30,8 @@ VectorOf<T> load_dense(Count<N> n, const T* p) {
     VectorOf<T> v;
     __builtin_memcpy(&v, p, sizeof v);
     return v;
+  } else if constexpr (sizeof(T) < 4 && !kSame<T, bool>) {
+    return load_narrow(n, p);
   } else {
     return load_lanes<1>(n, p);
   }
@@ -39,6 +41,8 @@ template <int N, class T, class V>
 void store_dense(Count<N> n, T* p, V v) {
   if constexpr (N == kLanes && sizeof(T) == 4) {
     __builtin_memcpy(p, &v, sizeof v);
+  } else if constexpr (sizeof(T) < 4 && !kSame<T, bool>) {
+    store_narrow(n, p, v);
   } else {
     store_lanes<1>(n, p, v);
   }

@@ -52,9 +52,12 @@ struct Tile {
   template <class Epilogue>
   void each(Index row, Index channel, Epilogue epilogue) const {
 #pragma GCC unroll 16
-    for (int r = 0; r < Rows; ++r) {
+    for (int v = 0; v < kVectors - 1; ++v) {
 #pragma GCC unroll 16
-      for (int v = 0; v < kVectors - 1; ++v) epilogue(row + r, channel + v * kLanes, Count<kLanes>{}, values[r][v]);
+      for (int r = 0; r < Rows; ++r) epilogue(row + r, channel + v * kLanes, Count<kLanes>{}, values[r][v]);
+    }
+#pragma GCC unroll 16
+    for (int r = 0; r < Rows; ++r) {
       epilogue(row + r, channel + (kVectors - 1) * kLanes, Count<kLastLanes>{}, values[r][kVectors - 1]);
     }
   }

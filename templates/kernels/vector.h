@@ -58,6 +58,18 @@ V multiply_add_lane(V a, V b, V c) {
   return multiply_add(splat(a[Lane]), b, c);
 }
 
+template <class = void>
+F32 to_float(I32 x) {
+  return __builtin_convertvector(x, F32);
+}
+inline F32 to_float(F32 x) { return x; }
+
+// Of floats that are known to fit.
+template <class = void>
+I32 truncated(F32 x) {
+  return __builtin_convertvector(x, I32);
+}
+
 template <class To, class From>
 auto convert(F32 x) {
   if constexpr (kSame<To, bool>) {
@@ -66,7 +78,7 @@ auto convert(F32 x) {
     // 2^31 - 1 is no float, so the top end of int32 is set after converting.
     const float top = kSame<To, int32_t> ? 0x1.fffffep30f : float(kHighest<To>);
     const F32 inside = at_most(at_least(select(equal(x, x), x, F32{}), splat(float(kLowest<To>))), splat(top));
-    const I32 whole = __builtin_convertvector(inside, I32);
+    const I32 whole = truncated(inside);
     return kSame<To, int32_t> ? select(less(splat(top), x), splat(INT32_MAX), whole) : whole;
   }
 }
@@ -75,7 +87,7 @@ template <class To, class From>
 auto convert(I32 x) {
   if constexpr (kSame<From, bool>) x &= 1;
   if constexpr (kSame<To, float>) {
-    return __builtin_convertvector(x, F32);
+    return to_float(x);
   } else if constexpr (kSame<To, bool>) {
     return x != 0;
   } else {

@@ -16,7 +16,7 @@ void slide(Tile<Rows, Channels, V>& tile, const X* x, Combine combine) {
 #pragma GCC unroll 128
   for (int column = 0; column < (Rows - 1) * kStep + Last::kExtent; ++column) {
     const int last = column / kStep < Rows ? column / kStep : Rows - 1;
-    const V data = load(Count<Channels>{}, x + last * RowStride + (column - last * kStep) * Last::kData);
+    const auto data = load(Count<Channels>{}, x + last * RowStride + (column - last * kStep) * Last::kData);
 #pragma GCC unroll 8
     for (int back = 0; back * kStep < Last::kExtent; ++back) {
       const int row = last - back, tap = column - row * kStep;
@@ -25,25 +25,36 @@ void slide(Tile<Rows, Channels, V>& tile, const X* x, Combine combine) {
   }
 }
 
-template <WeightLayout Layout, int RowStride, class... Taps, int Rows, int Channels, class Bias = decltype(nullptr)>
-Tile<Rows, Channels> depthwise(Count<Rows>, Count<Channels>, const float* data, const float* weights,
-                               Bias bias = nullptr) {
+// The data may be integers, whose sums are exact up to 2^24.
+template <WeightLayout Layout, int RowStride, class... Taps, int Rows, int Channels, class X,
+          class Bias = decltype(nullptr)>
+Tile<Rows, Channels> depthwise(Count<Rows>, Count<Channels>, const X* data, const float* weights, Bias bias = nullptr) {
   Tile<Rows, Channels> tile(bias);
-  over_taps<Taps...>(data, weights, [&](auto tap, const float* x, const float* w) {
+  over_taps<Taps...>(data, weights, [&](auto tap, const X* x, const float* w) {
     using Last = decltype(tap);
     F32 row[Last::kExtent];
 #pragma GCC unroll 8
     for (int k = 0; k < Last::kExtent; ++k) row[k] = load_weights<Layout, Channels>(w + k * Last::kWeights, 0);
-    slide<Last, RowStride>(tile, x, [&](int k, F32 value, F32 sum) { return multiply_add(value, row[k], sum); });
+    slide<Last, RowStride>(tile, x,
+                           [&](int k, auto value, F32 sum) { return multiply_add(to_float(value), row[k], sum); });
   });
   return tile;
 }
 
-template <class Op, int RowStride, class... Taps, int Rows, int Channels>
-Tile<Rows, Channels> pool(Count<Rows>, Count<Channels>, const float* data) {
-  Tile<Rows, Channels> tile(splat(kSame<Op, Max> ? -__builtin_inff() : 0.0f));
-  over_taps<Taps...>(data, data, [&](auto tap, const float* x, const float*) {
-    slide<decltype(tap), RowStride>(tile, x, [](int, F32 value, F32 total) { return Op::apply(total, value); });
+template <class T>
+constexpr T lowest() {
+  if constexpr (kIsFloat<T>) {
+    return -__builtin_inff();
+  } else {
+    return kLowest<T>;
+  }
+}
+
+template <class Op, int RowStride, class... Taps, int Rows, int Channels, class X, class V = VectorOf<X>>
+Tile<Rows, Channels, V> pool(Count<Rows>, Count<Channels>, const X* data) {
+  Tile<Rows, Channels, V> tile(kSame<Op, Max> ? splat(lowest<X>()) : V{});
+  over_taps<Taps...>(data, data, [&](auto tap, const X* x, const X*) {
+    slide<decltype(tap), RowStride>(tile, x, [](int, V value, V total) { return Op::apply(total, value); });
   });
   return tile;
 }

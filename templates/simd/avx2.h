@@ -66,5 +66,63 @@ inline F32 even_then_odd(F32 a, F32 b) {
   return _mm256_castpd_ps(_mm256_permute4x64_pd(pairs, _MM_SHUFFLE(3, 1, 2, 0)));
 }
 
+// Keeps the compiler from regrouping a chain of integer sums, which would spill them.
+template <class V>
+V in_register(V v) {
+  asm("" : "+x"(v));
+  return v;
+}
+
+// vpmuldq takes the even lanes. The rounded products' bits 31 to 62 move into their own lanes.
+inline I32 high_multiply(I32 a, I32 b) {
+  const __m256i x = __m256i(a), y = __m256i(b), half = _mm256_set1_epi64x(1 << 30);
+  const __m256i even = _mm256_add_epi64(_mm256_mul_epi32(x, y), half);
+  const __m256i odd = _mm256_add_epi64(_mm256_mul_epi32(_mm256_shuffle_epi32(x, 0xf5), _mm256_srli_epi64(y, 32)), half);
+  return I32(_mm256_blend_epi32(_mm256_srli_epi64(even, 31), _mm256_add_epi64(odd, odd), 0xaa));
+}
+
+template <int N, class T>
+I32 load_narrow(Count<N>, const T* p) {
+  const __m128i v = N * sizeof(T) == 8 ? _mm_loadu_si64(p) : load_bytes<__m128i, N * sizeof(T)>(p);
+  if constexpr (sizeof(T) == 1) return I32(T(-1) < 0 ? _mm256_cvtepi8_epi32(v) : _mm256_cvtepu8_epi32(v));
+  return I32(T(-1) < 0 ? _mm256_cvtepi16_epi32(v) : _mm256_cvtepu16_epi32(v));
+}
+
+// The lanes hold values of type T, so saturating changes none.
+template <int N, class T>
+void store_narrow(Count<N>, T* p, I32 v) {
+  const __m128i low = _mm256_castsi256_si128(__m256i(v)), high = _mm256_extracti128_si256(__m256i(v), 1);
+  __m128i packed = T(-1) < 0 ? _mm_packs_epi32(low, high) : _mm_packus_epi32(low, high);
+  if constexpr (sizeof(T) == 1) packed = T(-1) < 0 ? _mm_packs_epi16(packed, packed) : _mm_packus_epi16(packed, packed);
+  store_bytes<N * sizeof(T)>(p, packed);
+}
+
+inline U8 load_table(const uint8_t* sixteen) {
+  return U8(_mm256_broadcastsi128_si256(load_bytes<__m128i, 16>(sixteen)));
+}
+inline U8 look_up(U8 table, U8 indices) { return U8(_mm256_shuffle_epi8(__m256i(table), __m256i(indices))); }
+
+inline void add_widened(uint16_t* totals, U8 bytes) {
+  __m256i* halves = reinterpret_cast<__m256i*>(totals);
+  halves[0] = _mm256_add_epi16(halves[0], _mm256_cvtepu8_epi16(_mm256_castsi256_si128(__m256i(bytes))));
+  halves[1] = _mm256_add_epi16(halves[1], _mm256_cvtepu8_epi16(_mm256_extracti128_si256(__m256i(bytes), 1)));
+}
+
+// Pairs of words, through vpmaddwd. vpmaddubsw would take bytes, but it saturates.
+struct WordProducts {
+  static constexpr int kGroup = 2, kSteps = 1;
+
+  template <int N>
+  static __m256i data(Count<N>, const int16_t* x) {
+    return N == 1 ? _mm256_set1_epi16(*x) : _mm256_set1_epi32(load_bytes<int32_t, 4>(x));
+  }
+  static __m256i weights(const int16_t* w) { return load_bytes<__m256i, 32>(w); }
+
+  template <int Step>
+  static I32 add(I32 sum, __m256i data, __m256i weights) {
+    return in_register(I32(_mm256_add_epi32(__m256i(sum), _mm256_madd_epi16(data, weights))));
+  }
+};
+
 }  // namespace ck
 }  // namespace

@@ -4,15 +4,10 @@
 // have no exact vector instruction, and stay on the scalar unit.
 #pragma once
 
-#include <arm_neon.h>
-
-#define CROSSKERN_LANES 4
-#include "types.h"
+#include "neon.h"
 
 namespace {
 namespace ck {
-
-constexpr bool kMultipliesByLane = true;
 
 inline F32 multiply_add(F32 a, F32 b, F32 c) { return vmlaq_f32(c, a, b); }
 
@@ -34,6 +29,10 @@ inline I32 less(F32 a, F32 b) { return I32(vcltq_f32(a, b)); }
 inline I32 less_equal(F32 a, F32 b) { return I32(vcleq_f32(a, b)); }
 inline I32 equal(F32 a, F32 b) { return I32(vceqq_f32(a, b)); }
 inline F32 select(I32 condition, F32 a, F32 b) { return vbslq_f32(uint32x4_t(condition), a, b); }
+
+inline U8 count_bits(U8 x) { return vcntq_u8(x); }
+inline F32 to_float(I32 x) { return vcvtq_f32_s32(int32x4_t(x)); }
+inline I32 truncated(F32 x) { return I32(vcvtq_s32_f32(x)); }
 
 }  // namespace ck
 }  // namespace

@@ -1,15 +1,10 @@
 // AArch64.
 #pragma once
 
-#include <arm_neon.h>
-
-#define CROSSKERN_LANES 4
-#include "types.h"
+#include "neon.h"
 
 namespace {
 namespace ck {
-
-constexpr bool kMultipliesByLane = true;
 
 inline F32 multiply_add(F32 a, F32 b, F32 c) { return vfmaq_f32(c, a, b); }
 
@@ -26,6 +21,27 @@ inline F32 at_most(F32 x, F32 bound) { return min(x, bound); }
 inline F32 floor(F32 x) { return vrndmq_f32(x); }
 inline F32 rint(F32 x) { return vrndnq_f32(x); }
 inline F32 sqrt(F32 x) { return vsqrtq_f32(x); }
+
+inline U8 load_table(const uint8_t* sixteen) { return vld1q_u8(sixteen); }
+inline U8 look_up(U8 table, U8 indices) { return vqtbl1q_u8(table, indices); }
+
+#ifdef __ARM_FEATURE_DOTPROD
+// Four signed bytes at a time, by a lane of the data.
+struct ByteProducts {
+  static constexpr int kGroup = 4, kSteps = 4;
+
+  template <int N>
+  static int8x16_t data(Count<N>, const int8_t* x) {
+    return load_bytes<int8x16_t, N>(x);
+  }
+  static int8x16_t weights(const int8_t* w) { return vld1q_s8(w); }
+
+  template <int Step>
+  static I32 add(I32 sum, int8x16_t data, int8x16_t weights) {
+    return vdotq_laneq_s32(sum, weights, data, Step);
+  }
+};
+#endif
 
 }  // namespace ck
 }  // namespace

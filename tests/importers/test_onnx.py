@@ -146,6 +146,21 @@ def test_older_opsets_match_onnxruntime(opset, op, constants, attributes, tmp_pa
     check(as_model(tmp_path / "m.onnx", op, [x, *constants], attributes, opset), {"v0": x})
 
 
+@pytest.mark.parametrize("rule", ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])
+@pytest.mark.parametrize("mode", ["half_pixel", "asymmetric", "align_corners"])
+def test_nearest_cells_at_ties(rule, mode, tmp_path):
+    pairs = [(old, new) for old in range(1, 33) for new in range(1, 41)]
+    attributes = {"nearest_mode": rule, "coordinate_transformation_mode": mode}
+    nodes = [node("Resize", [f"x{old}", "", "", f"s{new}"], [f"{old} to {new}"], **attributes) for old, new in pairs]
+    feeds = {f"x{old}": np.arange(old, dtype=np.float32) for old, _ in pairs}
+    sizes = {f"s{new}": np.int64([new]) for _, new in pairs}
+    path = save_onnx(tmp_path / "m.onnx", nodes, feeds, [n.output[0] for n in nodes], sizes)
+    results = zip(
+        pairs, evaluate(load_graph(path, {}), list(feeds.values())), run_onnxruntime(path, feeds), strict=True
+    )
+    assert [pair for pair, actual, expected in results if not np.array_equal(actual, expected)] == []
+
+
 @cache
 def node_tests():
     with warnings.catch_warnings():

@@ -110,6 +110,11 @@ def test_layers_that_cannot_be_converted(layer, words, tmp_path):
     assert words in refusal(save_onnx(tmp_path / "m.onnx", [layer], {"x": [1, 2, 4, 4]}, ["y"], constants))
 
 
+def test_an_operator_whose_meaning_changed(tmp_path):
+    path = save_onnx(tmp_path / "m.onnx", [node("PRelu", ["x", "x"], ["y"])], {"x": [2]}, ["y"], opset=6)
+    assert "PRelu before opset 7" in refusal(path)
+
+
 def test_pins(tmp_path):
     path = doubling_model(tmp_path / "m.onnx", ["batch", 3])
     assert "[batch, 3], which is dynamic; pin it, for example with --input x=1x3" in refusal(path)

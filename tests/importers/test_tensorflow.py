@@ -87,6 +87,8 @@ def other_layers(tf, b):
             yield positional(getattr(raw, name)), *arrays
     for name in ("Max", "Mean", "Min", "Prod", "Sum"):
         yield lambda x, name=name: getattr(raw, name)(input=x, axis=[1, -1], keep_dims=name < "Min"), unit
+    yield lambda y: [tf.math.log(tf.math.erfc(y + 4)), raw.ClipByValue(t=y, clip_value_min=1.0, clip_value_max=-1.0)], y
+    yield lambda n: [raw.Pow(x=n, y=4), raw.Round(x=n), tf.range(0, 0.6, 0.2), tf.range(1, 1.6, 0.1)], whole
     yield lambda f: [tf.reduce_all(f, 0), tf.reduce_any(f, 1)], flags
     yield lambda x: [tf.argmax(x, 2), tf.argmin(x, -1, tf.int32), tf.cast(x * 9, tf.int32), tf.add_n([x, x, -x])], x
     yield (
@@ -138,6 +140,15 @@ def test_every_operator(tf, tmp_path):
     b = Batch()
     tested = check(tf, tmp_path, [*other_layers(tf, b), *window_layers(tf, b)])
     assert set(CONVERTERS) - tested == set()
+
+
+def test_an_old_graph_has_no_scalar_placeholders(tf, tmp_path):
+    with tf.Graph().as_default() as source:
+        tf.nn.relu(tf.compat.v1.placeholder("float32", [], "x"))
+    old = source.as_graph_def()
+    old.versions.producer = 21
+    (tmp_path / "m.pb").write_bytes(old.SerializeToString())
+    assert load_graph(tmp_path / "m.pb", {"x": (1, 4)}).outputs[0].node.shape == (1, 4)
 
 
 def test_own_inputs_and_outputs_are_in_file_order(tf, tmp_path):

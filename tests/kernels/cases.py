@@ -1,13 +1,16 @@
 """Seeded random layers, for the kernels and the loop generator."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from crosskern.ir import expr
-from crosskern.ir.dtypes import INT64
+from crosskern.ir.dtypes import INT8, INT32, INT64
 from crosskern.ops import functions as fn
-from crosskern.ops import linear, reductions, resize
+from crosskern.ops import linear, quantised, reductions, resize
 from crosskern.ops import movement as mv
 from crosskern.ops.basic import apply, cast, constant, reshape
+from crosskern.ops.rescale import fixed_point, requantise
 
 CHANNELS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 19, 24, 33)
 
@@ -162,4 +165,86 @@ def integers(b):
     return apply(b.pick(*ops), x, y)
 
 
-FAMILIES = {family.__name__: family for family in (conv, depthwise, pool, matmul, loops, integers)}
+def _codes(b, shape, dtype):
+    """Random, or all at one end of their range, where 16-bit sums would saturate."""
+    if b.between(0, 5):
+        return b.values(shape, dtype)
+    return np.full(shape, b.pick(np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
+
+
+def _integer_weights(b, shape):
+    """Signed bytes, or unsigned ones less a zero point."""
+    return constant(
+        _codes(b, shape, "int8") if b.between(0, 2) else _codes(b, shape, "uint8") - np.int16(b.between(0, 255))
+    )
+
+
+def _requantised(b, sums, depth):
+    if not b.between(0, 3):
+        return sums
+    dtype, channels = np.dtype(b.pick("int8", "uint8")), sums.shape[-1:]
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    factor = fixed_point(b.random.uniform(0.2, 5, b.pick((), channels)) / b.pick(200, 200, 1, 1e7) / depth**0.5)
+    biased, zero_point = apply("add", sums, cast(b.constant(channels, "int16"), INT32)), b.between(low, high)
+    return requantise(biased, factor, zero_point, (b.pick(low, zero_point), high), dtype, 255 * 255 * depth + 2**15)
+
+
+def _integer_image(b, space, channels):
+    dtype = b.pick("int8", "uint8")
+    if b.between(0, 3):
+        return b.feed(_codes(b, (b.pick(1, 1, 2), *space, channels), dtype))
+    return mv.channels_last(b.input((1, channels, *space), dtype))
+
+
+def integer_conv(b):
+    chosen, pads, space = window(b)
+    groups = b.pick(1, 1, 1, 2)
+    depth, outputs = b.pick(*CHANNELS), b.pick(*CHANNELS) * groups
+    x, w = _integer_image(b, space, depth * groups), _integer_weights(b, (*chosen.size, depth, outputs))
+    return _requantised(b, quantised.conv(x, b.between(0, 127), w, chosen, pads, groups), w.size // outputs)
+
+
+def integer_depthwise(b):
+    chosen, pads, space = window(b)
+    channels = b.pick(*CHANNELS[1:])
+    x, w = _integer_image(b, space, channels), _integer_weights(b, (*chosen.size, 1, channels * b.pick(1, 1, 2)))
+    return _requantised(b, quantised.conv(x, b.between(0, 127), w, chosen, pads, channels), w.size // w.shape[-1])
+
+
+def integer_matmul(b):
+    m, k, n = b.pick(1, 2, 5, 13), b.pick(*CHANNELS, 70, 257), b.pick(*CHANNELS[1:], 257)
+    x = b.feed(_codes(b, (*b.pick((), (2,)), m, k), b.pick("int8", "uint8")))
+    zero_point = b.input((), x.dtype.name) if b.between(0, 1) else b.between(0, 127)
+    return _requantised(b, quantised.matmul(x, zero_point, _integer_weights(b, (*b.pick((), (), (2,)), k, n))), k)
+
+
+def integer_pool(b):
+    chosen, pads, space = window(b)
+    x = _integer_image(b, space, b.pick(*CHANNELS))
+    return linear.pool("max", x, chosen, pads) if b.between(0, 1) else linear.pool("add", cast(x, INT32), chosen, pads)
+
+
+def binary(b):
+    chosen, pads, space = window(b)
+    groups = b.pick(1, 1, 1, 2)
+    depth, outputs = b.pick(*CHANNELS[1:], 64, 130), b.pick(*CHANNELS, 64, 70) * groups
+    shape, size = (b.pick(1, 2), *space, depth * groups), (*chosen.size, depth, outputs)
+    is_extreme = b.between(0, 4) == 0  # the most that a byte must hold
+    codes = np.full(shape, 3) if is_extreme else b.between(0, 3, shape)
+    signs = np.ones(size) if is_extreme else b.random.choice([-1, 1], size)
+    sums = linear.conv(b.feed(codes, "uint8"), constant(signs, INT8), chosen, pads, groups, INT32)
+    return replace(sums, kind=replace(sums.kind, span=(0, 3)))
+
+
+KERNELS = {
+    conv: "dot",
+    depthwise: "depthwise",
+    pool: "pool",
+    matmul: "dot",
+    integer_conv: "integer_dot",
+    integer_depthwise: "depthwise",
+    integer_matmul: "integer_dot",
+    integer_pool: "pool",
+    binary: "binary",
+}
+FAMILIES = {family.__name__: family for family in (*KERNELS, loops, integers)}

@@ -58,6 +58,7 @@ def edge_cases():
     b.output(linear.pool("max", b.feed(nans[None]), linear.window([9]), [(0, 0)]), "pool", floats([[[NAN] * 9]]))
     b.output(reduce("mean", b.feed(np.full(2**22, 0.75 + 2**-12, FLOAT32)), [0]), "long sum", floats([0.75 + 2**-12]))
     b.output(apply("add", b.feed(2, FLOAT32), constant(3, FLOAT32)), "rank 0", floats(5))
+    b.output(reduce("mean", b.feed([2**30] * 300, INT32), [0]), "integer mean", np.int32([2**30]))
     return b
 
 
@@ -67,6 +68,12 @@ def test_edge_cases(target):
 
 def test_edge_cases_in_the_evaluator():
     edge_cases().check(None, rtol=0, atol=0)
+
+
+def test_a_long_product_keeps_its_accuracy(target):
+    b, tenths = Batch(), np.full((3, 200_003), 0.1, FLOAT32)
+    b.output(linear.matmul(b.feed(tenths), constant(tenths.T)), "product", np.full((3, 3), 2000.03, FLOAT32))
+    b.check(target, rtol=2e-5)
 
 
 def test_subnormals_are_flushed_only_by_armv7(target):

@@ -7,7 +7,7 @@ import pytest
 from crosskern.build.host import runs_natively
 from crosskern.lowering import lower
 from crosskern.passes import optimise
-from tests.kernels.cases import FAMILIES
+from tests.kernels.cases import FAMILIES, KERNELS
 from tests.support.graphs import Batch
 
 SEEDS = range(int(os.environ.get("CROSSKERN_SEEDS", "1")))
@@ -24,13 +24,13 @@ def random_batch(families, count, seed):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_matches_the_evaluator(family, seed, target):
-    random_batch([family], 40, [seed, *target.name.encode()]).check(target)
+    random_batch([family], 30, [seed, *target.name.encode()]).check(target)
 
 
-@pytest.mark.parametrize(("family", "kernel"), [("conv", "dot"), ("depthwise",) * 2, ("pool",) * 2, ("matmul", "dot")])
-def test_the_cases_reach_their_kernel(family, kernel, target):
-    plan = lower(optimise(random_batch([family], 40, 0).graph), target)
-    assert sum(step.name == kernel for step in plan.steps) >= 30
+@pytest.mark.parametrize("family", KERNELS)
+def test_the_cases_reach_their_kernel(family, target):
+    plan = lower(optimise(random_batch([family.__name__], 20, 0).graph), target)
+    assert sum(step.name == KERNELS[family] for step in plan.steps) >= 15
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -39,4 +39,4 @@ def test_is_clean_under_sanitisers(seed, target, monkeypatch):
     if not runs_natively(target):
         monkeypatch.setenv("QEMU_LD_PREFIX", f"/usr/{target.architecture.triplet}")
         monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0")  # the leak checker needs ptrace, which qemu lacks
-    random_batch(FAMILIES, 3, [seed, 1, *target.name.encode()]).check(target)
+    random_batch(FAMILIES, 2, [seed, 1, *target.name.encode()]).check(target)

@@ -174,7 +174,8 @@ class _NestWriter:
             case "load":
                 return f"{self.access('load', e)})" if e in self.vectors else self.element(e)
         if e.op == "cast" and e in self.vectors and (e.value or _widens(e.args[0].dtype, e.dtype)):
-            return self.text(e.args[0])  # every integer fills a whole lane already
+            # Every integer fills a whole lane already.
+            return f"truncated({self.text(e.args[0])})" if e.args[0].dtype.kind == "f" else self.text(e.args[0])
         name = f"convert<{C_TYPES[e.dtype]}, {C_TYPES[e.args[0].dtype]}>" if e.op == "cast" else e.op
         return f"{name}({', '.join(map(self.vector if e in self.vectors else self.scalar, e.args))})"
 

@@ -137,7 +137,7 @@ def cast(x: Expr, dtype: DType) -> Expr:
 
 
 def narrow(x: Expr, dtype: DType) -> Expr:
-    """A cast between integer types of a value that is known to fit, which costs nothing."""
+    """A cast to an integer type of a value that is known to fit, which needs no saturation and no wrapping."""
     return x if x.dtype == dtype else _expr("cast", dtype, (x,), True)
 
 

@@ -26,8 +26,8 @@ def _divide(a: Array, b: Array) -> Array:
     return np.asarray((a - np.fmod(a, b)) // b)
 
 
-def _erf(x: Array) -> Array:
-    return np.asarray(np.vectorize(math.erf, otypes=[np.float64])(x), x.dtype)
+def _from_math(function: Callable[[float], float]) -> Callable[..., Any]:
+    return np.vectorize(function, otypes=[np.float64])
 
 
 _FLOAT = frozenset({FLOAT32})
@@ -66,8 +66,9 @@ SCALAR_OPS: dict[str, ScalarOp] = {
     "sqrt": ScalarOp(np.sqrt, "f", _FLOAT, cost=4),
     "exp": ScalarOp(np.exp, "f", _FLOAT, cost=25),
     "tanh": ScalarOp(np.tanh, "f", _FLOAT, cost=40),
-    "erf": ScalarOp(_erf, "f", _FLOAT, cost=50),
+    "erf": ScalarOp(_from_math(math.erf), "f", _FLOAT, cost=50),
     # These call libm for each lane.
+    "erfc": ScalarOp(_from_math(math.erfc), "f", _FLOAT, cost=30),
     **{
         name: ScalarOp(getattr(np, name), "f", _FLOAT, cost=30)
         for name in ("log", "log1p", "expm1", "pow", "sin", "cos", "tan", "asin", "acos", "atan")

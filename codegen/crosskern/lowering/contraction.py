@@ -60,16 +60,22 @@ class Contraction:
         steps = [stride * data.itemsize for stride in view.strides]
         return np.lib.stride_tricks.as_strided(data[view.offset :], shape, steps, writeable=False)
 
-    def packed(self, width: int) -> Contraction:
-        """With constant weights rearranged as `[*outer, blocks, *taps, width]`, to be read in one sweep per tile."""
+    def packed(self, width: int, group: int = 1) -> Contraction:
+        """With constant weights as `[*outer, blocks, *taps, width, group]`, to be read in one sweep per tile.
+
+        A group is neighbours along the last tap. Zeros fill the last block and the last group.
+        """
         if (weights := self.weights) is None:
             return self
-        n = len(self.outer)
-        padding = [(0, -self.channels.extent % width if a == n else 0) for a in range(weights.ndim)]
-        blocks = np.pad(weights, padding).reshape(*weights.shape[:n], -1, width, *weights.shape[n + 1 :])
-        view = stored(np.moveaxis(blocks, n + 1, -1))
-        # A tile's first channel is a multiple of `width`, so its block starts at that channel times the depth.
-        strides = (*view.strides[:n], self.depth, *view.strides[n + 1 : -1])
+        n, last = len(self.outer), weights.ndim - 1
+        spare = {n: -self.channels.extent % width, last: -self.taps[-1].extent % group}
+        whole = np.pad(weights, [(0, spare.get(a, 0)) for a in range(weights.ndim)])
+        blocks = whole.reshape(
+            *whole.shape[:n], -1, width, *whole.shape[n + 1 : last], whole.shape[last] // group, group
+        )
+        view = stored(np.moveaxis(blocks, n + 1, -2))
+        # A tile's first channel is a multiple of `width`, and a group's first tap one of `group`.
+        strides = (*view.strides[:n], view.strides[n] // width, *view.strides[n + 1 : last], width)
         index = (*self.outer, self.channels, *self.taps)
         varying = [(a, step) for a, step, size in zip(index, strides, weights.shape, strict=True) if size > 1]
         weight = load(view.buffer, view.buffer.dtype, [affine(varying)])
@@ -102,7 +108,7 @@ class Contraction:
 
 
 def is_depthwise(node: Node) -> bool:
-    return isinstance(node.kind, kinds.Conv) and 1 < node.kind.groups == node.shape[-1] == node.operands[0].shape[-1]
+    return type(node.kind) is kinds.Conv and 1 < node.kind.groups == node.shape[-1] == node.operands[0].shape[-1]
 
 
 def contraction(site: Site, data_stride: int | None) -> Contraction:

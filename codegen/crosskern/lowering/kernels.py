@@ -5,12 +5,15 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from crosskern.ir import kinds
-from crosskern.ir.dtypes import FLOAT32
+from crosskern.ir.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, LANE_TYPES, UINT8
 from crosskern.ir.graph import Node
 from crosskern.ir.index import axis
+from crosskern.lowering.binary import BinaryConv
 from crosskern.lowering.contraction import Contraction, Site, contraction, is_depthwise
+from crosskern.lowering.memory import address
 from crosskern.lowering.plan import Nest
-from crosskern.lowering.tiles import dot_tile, window_tile
+from crosskern.lowering.tiles import binary_tile, dot_tile, window_tile
+from crosskern.targets import Target
 
 Kernel: TypeAlias = Callable[[Site], Nest]
 
@@ -22,12 +25,36 @@ def _weights_layout(c: Contraction) -> str:
     return "Packed" if c.is_packed else "Exact"
 
 
+def _is_planar(node: Node) -> bool:
+    """Whether its data has so few channels that they may lie anywhere."""
+    return isinstance(node.kind, kinds.Conv) and node.operands[0].shape[-1] <= kinds.FEW_CHANNELS
+
+
 def _dot(site: Site) -> Nest:
-    is_wide = isinstance(site.node.kind, kinds.Conv) and site.node.operands[0].shape[-1] > kinds.FEW_CHANNELS
-    c = contraction(site, _MAX_CHANNEL_STRIDE if is_wide else None)
+    is_free = _is_planar(site.node) or isinstance(site.node.kind, kinds.MatMul)
+    c = contraction(site, None if is_free else _MAX_CHANNEL_STRIDE)
     tile = dot_tile(c.rows.extent, c.channels.extent, c.depth, site.target)
     c = c.packed(tile[1]).biased()
     return c.nest("dot", "dot.h", tile, _weights_layout(c))
+
+
+def _integer_dot(site: Site) -> Nest:
+    """A lane multiplies a group of neighbouring taps at once."""
+    c = contraction(site, None if _is_planar(site.node) else 1)
+    if address(c.operands[0]).stride(c.taps[-1]) != 1:
+        c = replace(c, taps=(*c.taps, axis(1)))
+    is_bytes = site.node.operands[1].dtype == INT8
+    group = 4 if is_bytes else 2 if site.target.multiplies_pairs else 1
+    tile = dot_tile(c.rows.extent, c.channels.extent, -(-c.depth // group), site.target, spare=group == 2)
+    products = "ByteProducts" if is_bytes else "WordProducts"
+    return c.packed(tile[1], group).biased().nest("integer_dot", "integer_dot.h", tile, products)
+
+
+def _binary(site: Site) -> Nest:
+    c = contraction(site, data_stride=1)
+    tile = binary_tile(c.rows.extent, c.channels.extent, c.depth, site.target)
+    method = "Lookup" if site.target.has_byte_lookup else "Popcount"
+    return c.packed(tile[1]).nest("binary", f"binary_{method.lower()}.h", tile, method)
 
 
 def _sliding(site: Site) -> tuple[Contraction, tuple[int, int]]:
@@ -51,18 +78,37 @@ def _pool(site: Site) -> Nest:
     return c.nest("pool", "window.h", tile, site.node.kind.op.title())
 
 
-def _is_float(node: Node) -> bool:
-    return all(x.dtype == FLOAT32 for x in (node, *node.operands))
-
-
-_KERNELS: tuple[tuple[Callable[[Node], bool], Kernel], ...] = (
-    (lambda node: _is_float(node) and is_depthwise(node), _depthwise),
-    (lambda node: _is_float(node) and isinstance(node.kind, kinds.Conv), _dot),
+def _is_product(node: Node) -> bool:
     # A single column would fill one lane; the loop generator runs its vectors along the sum instead.
-    (lambda node: _is_float(node) and isinstance(node.kind, kinds.MatMul) and node.shape[-1] > 1, _dot),
-    (lambda node: _is_float(node) and isinstance(node.kind, kinds.Pool), _pool),
+    return isinstance(node.kind, kinds.Conv) or (isinstance(node.kind, kinds.MatMul) and node.shape[-1] > 1)
+
+
+def _is_integer_product(node: Node, target: Target) -> bool:
+    """In one of the forms that `crosskern.lowering.operands` gives."""
+    forms = {(data, INT16) for data in ((INT16,) if target.multiplies_pairs else (INT8, UINT8, INT16))}
+    forms |= {(INT8, INT8)} if target.has_byte_dot else set()
+    x, w = node.operands
+    return node.dtype == INT32 and w.is_static and (x.dtype, w.dtype) in forms and not is_depthwise(node)
+
+
+def _is_lane_pool(node: Node) -> bool:
+    if not isinstance(node.kind, kinds.Pool):
+        return False
+    return node.dtype in (LANE_TYPES - {BOOL} if node.kind.op == "max" else (FLOAT32, INT32))
+
+
+def _has_float_weights(node: Node) -> bool:
+    return node.dtype == node.operands[1].dtype == FLOAT32
+
+
+_KERNELS: tuple[tuple[Callable[[Node, Target], bool], Kernel], ...] = (
+    (lambda node, _: isinstance(node.kind, BinaryConv), _binary),
+    (lambda node, _: is_depthwise(node) and _has_float_weights(node), _depthwise),
+    (lambda node, _: _is_product(node) and _has_float_weights(node), _dot),
+    (lambda node, target: _is_product(node) and _is_integer_product(node, target), _integer_dot),
+    (lambda node, _: _is_lane_pool(node), _pool),
 )
 
 
-def kernel_for(node: Node) -> Kernel | None:
-    return next((kernel for matches, kernel in _KERNELS if matches(node)), None)
+def kernel_for(node: Node, target: Target) -> Kernel | None:
+    return next((kernel for matches, kernel in _KERNELS if matches(node, target)), None)

@@ -13,23 +13,29 @@ from crosskern.ir.graph import Graph, Node
 from crosskern.lowering.kernels import kernel_for
 from crosskern.lowering.loops import has_vector_form
 from crosskern.lowering.memory import View, scratch
+from crosskern.targets import Target
 
 _MAX_INLINE_DEPTH = 16
 
 
-def find_epilogues(graph: Graph) -> dict[Node, Node]:
+def find_epilogues(graph: Graph, target: Target) -> dict[Node, Node]:
     """For each elementwise node that a kernel can compute on its way out, that kernel's node."""
     epilogues = {}
     for node in graph.nodes:
         after = graph.only_consumer(node)
-        if not (after and isinstance(after.kind, kinds.Elementwise) and after.shape == node.shape and kernel_for(node)):
+        if not (
+            after
+            and isinstance(after.kind, kinds.Elementwise)
+            and after.shape == node.shape
+            and kernel_for(node, target)
+        ):
             continue
         if all(has_vector_form(e) for e in walk(after.kind.body)):
             epilogues[after] = node
     return epilogues
 
 
-def find_inlined(graph: Graph, epilogues: dict[Node, Node]) -> set[Node]:
+def find_inlined(graph: Graph, epilogues: dict[Node, Node], target: Target) -> set[Node]:
     """The nodes that their readers compute: views, and values of which each element is read once."""
     read_once: set[Node] = set()
     for node in reversed(graph.nodes):
@@ -40,7 +46,7 @@ def find_inlined(graph: Graph, epilogues: dict[Node, Node]) -> set[Node]:
             is_read_once = reader in read_once
         elif isinstance(reader.kind, kinds.Elementwise):
             is_read_once = reader.size == node.size and not isinstance(node.kind, kinds.Elementwise)
-        elif kernel_for(reader):  # it reads a copy, if it cannot read the view in place
+        elif kernel_for(reader, target):  # it reads a copy, if it cannot read the view in place
             is_read_once = isinstance(node.kind, kinds.View)
         else:
             is_read_once = isinstance(reader.kind, kinds.Reduce | kinds.Concat | kinds.Pad)

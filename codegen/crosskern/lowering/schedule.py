@@ -14,6 +14,7 @@ from crosskern.lowering.contraction import Site
 from crosskern.lowering.kernels import kernel_for
 from crosskern.lowering.loops import loop_nest
 from crosskern.lowering.memory import Buffer, View, as_view, dense, scratch, stored
+from crosskern.lowering.operands import fit_operands
 from crosskern.lowering.placement import border, find_epilogues, find_homes, find_inlined, parts
 from crosskern.lowering.plan import Nest, Plan, Step
 from crosskern.targets import Target
@@ -21,7 +22,7 @@ from crosskern.targets import Target
 
 def lower(graph: Graph, target: Target) -> Plan:
     """The graph must have been through `crosskern.passes.optimise`."""
-    steps = _Schedule(graph, target).steps
+    steps = _Schedule(fit_operands(graph, target), target).steps
     scratch_offsets, arena_size = plan_arena(steps)
     (weight_offsets, weights), (state_offsets, state) = pack(steps, "weights"), pack(steps, "state")
     return Plan(target, tuple(steps), scratch_offsets | weight_offsets | state_offsets, arena_size, weights, state)
@@ -38,13 +39,13 @@ class _Schedule:
         self.steps: list[Step] = []
         # Where the values that exist so far are.
         self.views = dict(zip((port.node for port in graph.inputs), _port_views("inputs", graph.inputs), strict=True))
-        self.epilogues = find_epilogues(graph)
+        self.epilogues = find_epilogues(graph, target)
         states = [stored(state.initial, "state") for state in graph.states]
         self.views |= zip((state.node for state in graph.states), states, strict=True)
         # A state changes only once everything has read it, so its update waits in the arena.
         updates = [scratch(state.node.shape, state.node.dtype) for state in graph.states]
         results = [*_port_views("outputs", graph.outputs), *updates]
-        inlined = find_inlined(graph, self.epilogues)
+        inlined = find_inlined(graph, self.epilogues, target)
         homes = find_homes(graph, results, inlined)
         computed_by_readers = {*inlined, *self.epilogues.values()}
         for node in graph.nodes:
@@ -74,7 +75,7 @@ class _Schedule:
 
     def store(self, node: Node, view: View) -> None:
         heavy = self.epilogues.get(node, node)
-        if kernel := kernel_for(heavy):
+        if kernel := kernel_for(heavy, self.target):
             nest = kernel(Site(heavy, self.target, self.strided, partial(self.epilogue, node, heavy, view)))
             assert nest.kernel
             self.add_step(nest.kernel.name, node, [nest])

@@ -10,18 +10,28 @@ _MAX_VECTORS = 8
 _TILE_OVERHEAD = 12  # cycles to enter and leave a tile
 
 
-def dot_tile(rows: int, channels: int, depth: int, target: Target) -> tuple[int, int]:
-    """Rows and channels."""
+def dot_tile(rows: int, channels: int, depth: int, target: Target, spare: int = 0) -> tuple[int, int]:
+    """Rows and channels. `spare` registers hold products that are added by an instruction of their own."""
 
     def registers(r: int, v: int) -> int:
         weights = v if r > 1 else 1
-        return r * v + weights + (r if target.multiplies_by_lane else 1)
+        return r * v + weights + spare + (r if target.multiplies_by_lane else 1)
 
     def cycles(r: int, v: int) -> float:
         return depth * max(r * v / 2, (r + v) / 2, (r * v + r + v + 2) / 4, _LATENCY)
 
     shapes = ((r, v) for r in range(1, _MAX_ROWS + 1) for v in range(1, _MAX_VECTORS + 1))
-    return _cheapest((s for s in shapes if registers(*s) <= target.registers), rows, channels, cycles, target)
+    return _cheapest((s for s in shapes if registers(*s) <= target.registers), rows, channels, cycles, target.lanes)
+
+
+def binary_tile(rows: int, channels: int, depth: int, target: Target) -> tuple[int, int]:
+    """Rows and channels, with a channel in each byte. A step is a lookup and an add, after two loads for its row."""
+
+    def cycles(r: int, v: int) -> float:
+        return depth * max(r * v * 2 / 3, (2 * r + v) / 2, (2 * r * v + 2 * r + v + 2) / 4)
+
+    shapes = ((r, v) for r in range(1, 9) for v in range(1, 5) if r * v + v + 4 <= target.registers)
+    return _cheapest(shapes, rows, channels, cycles, 4 * target.lanes)
 
 
 def window_tile(rows: int, channels: int, width: int, depth: int, target: Target) -> tuple[int, int]:
@@ -31,20 +41,20 @@ def window_tile(rows: int, channels: int, width: int, depth: int, target: Target
         return depth * max(r * width / 2, (r + 2 * width) / 2, _LATENCY * width)
 
     most = min(_MAX_ROWS, target.registers - width - 2)
-    return _cheapest(((r, 1) for r in range(1, most + 1)), rows, channels, cycles, target)
+    return _cheapest(((r, 1) for r in range(1, most + 1)), rows, channels, cycles, target.lanes)
 
 
 def _cheapest(
-    shapes: Iterable[tuple[int, int]], rows: int, channels: int, cycles: Callable[[int, int], float], target: Target
+    shapes: Iterable[tuple[int, int]], rows: int, channels: int, cycles: Callable[[int, int], float], lanes: int
 ) -> tuple[int, int]:
-    vectors = -(-channels // target.lanes)
+    vectors = -(-channels // lanes)
 
     def total(shape: tuple[int, int]) -> tuple[float, int]:
         kinds = [(n * m, r, v) for n, r in _cut(rows, shape[0]) for m, v in _cut(vectors, shape[1])]
         return sum(count * (cycles(r, v) + _TILE_OVERHEAD) for count, r, v in kinds), len(kinds)
 
     r, v = min((s for s in shapes if s[0] <= rows and s[1] <= vectors), key=total)
-    return r, v * target.lanes
+    return r, v * lanes
 
 
 def _cut(extent: int, tile: int) -> list[tuple[int, int]]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from crosskern.errors import InputError
 from crosskern.ir import expr, kinds
-from crosskern.ir.dtypes import Array, DType, Shape
+from crosskern.ir.dtypes import FLOAT64, Array, DType, Shape
 from crosskern.ir.evaluate import static_value
 from crosskern.ir.expr import Expr
 from crosskern.ir.graph import Node
@@ -37,9 +37,11 @@ def known_ints(x: Node, role: str) -> list[int]:
     return [int(value) for value in known(x, role).ravel()]
 
 
-def arange(start: Node, limit: Node, step: Node) -> Node:
+def arange(start: Node, limit: Node, step: Node, counted_in: DType = FLOAT64) -> Node:
+    """The precision that the length is found in decides whether a value just at the limit is included."""
     first, last, delta = (known(x, "range").item() for x in (start, limit, step))
-    return constant(first + delta * np.arange(max(math.ceil((last - first) / delta), 0)), start.dtype)
+    count = math.ceil(counted_in.type(last - first) / counted_in.type(delta))
+    return constant(first + delta * np.arange(max(count, 0)), start.dtype)
 
 
 def as_shape(extents: Iterable[int]) -> Shape:
@@ -97,7 +99,9 @@ def power(x: Node, exponent: Node) -> Node:
     """Squares and cubes, which networks are full of, need no call into libm."""
     if exponent.is_static and exponent.size == 1 and (n := static_value(exponent).item()) in (2, 3):
         return apply(lambda v: v * v if n == 2 else v * v * v, x, shape=exponent.shape)
-    return apply("pow", x, exponent)
+    if x.dtype.kind == "f":
+        return apply("pow", x, cast(exponent, x.dtype))
+    return cast(apply("pow", cast(x, FLOAT64), cast(exponent, FLOAT64)), x.dtype)
 
 
 def broadcast(x: Node, shape: Sequence[int]) -> Node:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import reduce
+from itertools import chain
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from crosskern.ir.graph import Node
 from crosskern.ir.kinds import Window
 from crosskern.ir.scalars import identity
 from crosskern.ops.basic import apply, broadcast_shapes, constant, reshape, with_rank
-from crosskern.ops.movement import Pads, pad, repeat, squeeze, take, unsqueeze
+from crosskern.ops.movement import Pads, pad, repeat, squeeze, take, transpose, unsqueeze
 
 
 def window(size: Sequence[int], strides: Sequence[int] | None = None, dilations: Sequence[int] | None = None) -> Window:
@@ -72,15 +73,37 @@ def conv(x: Node, w: Node, window: Window, pads: Pads, groups: int = 1, dtype: D
 
 
 def conv_transpose(x: Node, w: Node, window: Window, crops: Pads, groups: int = 1) -> Node:
-    """Scatter each input through `w`, laid out as for `conv`, and crop the result. A negative crop adds zeros."""
-    space = range(1, x.rank - 1)
-    gaps = [(0, 0), *(widths for stride in window.strides for widths in ((0, 0), (0, stride - 1))), (0, 0)]
-    spread = pad(unsqueeze(x, [2 * axis for axis in space]), gaps)
-    spread = reshape(spread, [x.shape[0], *np.multiply(x.shape[1:-1], window.strides), x.shape[-1]])
-    sides = zip(window.span, window.strides, crops, strict=True)
-    pads = [(span - 1 - before, span - stride - after) for span, stride, (before, after) in sides]
-    flipped = take(w, {axis - 1: slice(None, None, -1) for axis in space})
-    return conv(spread, flipped, Window(window.size, (1,) * len(space), window.dilations), pads, groups)
+    """Scatter each input through `w`, laid out as for `conv`, and crop the result. A negative crop adds zeros.
+
+    Outputs at the same phase of the stride use the same taps. So it is one ordinary convolution with channels for
+    every phase, which then move into space.
+    """
+    n, strides = len(window.size), window.strides
+    taps = [-(-span // stride) for span, stride in zip(window.span, strides, strict=True)]
+    depth, outputs = w.shape[-2], w.shape[-1] // groups
+    gaps = [widths for dilation in window.dilations for widths in ((0, 0), (0, dilation - 1))]
+    w = pad(unsqueeze(w, range(1, 2 * n, 2)), [*gaps, (0, 0), (0, 0)])
+    w = reshape(w, (*np.multiply(window.size, window.dilations), depth, -1))
+    w = pad(
+        w,
+        [
+            *((0, count * stride - size) for count, stride, size in zip(taps, strides, w.shape, strict=False)),
+            (0, 0),
+            (0, 0),
+        ],
+    )
+    w = reshape(w, (*chain(*zip(taps, strides, strict=True)), depth, groups, outputs))
+    w = transpose(w, (*range(0, 2 * n, 2), 2 * n, 2 * n + 1, *range(1, 2 * n, 2), -1))
+    w = take(reshape(w, (*taps, depth, -1)), dict.fromkeys(range(n), slice(None, None, -1)))
+    y = conv(x, w, Window(tuple(taps), (1,) * n, (1,) * n), [(count - 1, count - 1) for count in taps], groups)
+    space = y.shape[1:-1]
+    y = reshape(y, (*y.shape[:-1], groups, *strides, outputs))
+    y = transpose(y, (0, *chain(*((1 + axis, n + 2 + axis) for axis in range(n))), n + 1, -1))
+    y = reshape(y, (x.shape[0], *np.multiply(space, strides), -1))
+    spare = [count * stride - span for count, stride, span in zip(taps, strides, window.span, strict=True)]
+    return pad(
+        y, [(0, 0), *((-before, -after - more) for (before, after), more in zip(crops, spare, strict=True)), (0, 0)]
+    )
 
 
 def pool(op: str, x: Node, window: Window, pads: Pads) -> Node:

@@ -5,9 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from crosskern.ir import expr, kinds
-from crosskern.ir.dtypes import FLOAT32, INT16, INT32, Array, DType, limits
+from crosskern.ir.dtypes import FLOAT32, INT16, INT32, INT64, Array, DType, limits
 from crosskern.ir.evaluate import static_value
-from crosskern.ir.expr import Expr, call
 from crosskern.ir.graph import Node
 from crosskern.ops import linear
 from crosskern.ops.basic import Operand, apply, cast, constant
@@ -17,12 +16,13 @@ from crosskern.ops.reductions import reduce
 
 def quantize(x: Node, scale: Operand, zero_point: Operand, dtype: DType) -> Node:
     """Divides, rounds ties to even and saturates, as ONNX does."""
+    return saturated(apply("divide", x, scale), zero_point, dtype)
 
-    def code(value: Expr, step: expr.Scalar, zero: expr.Scalar) -> Expr:
-        offset = expr.cast(zero, value.dtype) if isinstance(zero, Expr) else zero
-        return expr.cast(call("rint", value / step) + offset, dtype)
 
-    return apply(code, x, scale, zero_point)
+def saturated(steps: Node, zero_point: Operand, dtype: DType) -> Node:
+    """The code that lies the nearest whole number of steps from the zero point, ties to even."""
+    offset = cast(zero_point, steps.dtype) if isinstance(zero_point, Node) else zero_point
+    return cast(apply("add", apply("rint", steps), offset), dtype)
 
 
 def dequantize(codes: Node, scale: Node, zero_point: Node) -> Node:
@@ -70,3 +70,9 @@ def _less_zero_point(sums: Node, zero_point: Operand, w: Node, total: Callable[[
             return sums
         zero_point = constant(zero_point, INT32)
     return apply("add", sums, apply(lambda z, t: -(z * t), cast(zero_point, INT32), total(cast(w, INT32))))
+
+
+def weight_sums(layer: Node, weights: Array) -> Array:
+    """For each output of a Conv or a MatMul, the sum of its weights, shaped to broadcast."""
+    summed = tuple(range(weights.ndim - 1)) if isinstance(layer.kind, kinds.Conv) else -2
+    return np.asarray(weights.sum(summed, INT64, keepdims=True))

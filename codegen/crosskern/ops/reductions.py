@@ -10,7 +10,7 @@ from crosskern.ir import kinds
 from crosskern.ir.dtypes import INT64
 from crosskern.ir.expr import Expr, call, select
 from crosskern.ir.graph import Node
-from crosskern.ops.basic import apply, as_axis, constant, reshape
+from crosskern.ops.basic import apply, as_axis, cast, constant, reshape
 from crosskern.ops.functions import is_nan, rsqrt
 from crosskern.ops.movement import squeeze
 
@@ -19,7 +19,8 @@ def reduce(op: str, x: Node, axes: Iterable[int], keep: bool = True) -> Node:
     """By add, multiply, max, min or mean."""
     reduced = sorted({as_axis(axis, x.rank) for axis in axes})
     if op == "mean":
-        return apply("divide", reduce("add", x, reduced, keep), math.prod(x.shape[axis] for axis in reduced))
+        total = reduce("add", cast(x, INT64) if x.dtype.itemsize < 8 and x.dtype.kind in "iu" else x, reduced, keep)
+        return cast(apply("divide", total, math.prod(x.shape[axis] for axis in reduced)), x.dtype)
     if long := tuple(axis for axis in reduced if x.shape[axis] != 1):
         shape = tuple(1 if axis in long else extent for axis, extent in enumerate(x.shape))
         x = Node(kinds.Reduce(op, long), (x,), shape, x.dtype)

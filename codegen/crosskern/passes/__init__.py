@@ -3,24 +3,18 @@
 from crosskern.ir.graph import Graph
 from crosskern.passes.constants import fold_constants, merge_duplicates
 from crosskern.passes.fusion import fuse_elementwise
+from crosskern.passes.integers import keep_integers, merge_offsets
 from crosskern.passes.layout import settle_layout
 from crosskern.passes.options import DEFAULTS, Options
 from crosskern.passes.scales import fold_scales
+from crosskern.passes.thresholds import skip_to_thresholds
 
 __all__ = ["DEFAULTS", "Options", "optimise"]
 
-_PASSES = (
-    fold_constants,
-    settle_layout,
-    fold_constants,
-    fold_scales,
-    fold_constants,
-    merge_duplicates,
-    fuse_elementwise,
-)
-
 
 def optimise(graph: Graph, options: Options = DEFAULTS) -> Graph:
-    for run in _PASSES:
-        graph = run(graph)
-    return graph
+    graph = fold_constants(keep_integers(graph, options))  # in this order, or the weights would be floats already
+    graph = fold_constants(settle_layout(graph))
+    graph = fold_constants(merge_offsets(fold_scales(graph)))
+    graph = fuse_elementwise(merge_duplicates(graph))
+    return fold_constants(skip_to_thresholds(graph)) if options.threshold_skipping else graph

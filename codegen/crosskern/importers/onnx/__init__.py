@@ -7,14 +7,18 @@ from typing import Any
 
 from crosskern.errors import InputError
 from crosskern.importers.model import Converter, Declared, Layer, Model
-from crosskern.importers.onnx import arithmetic, networks, tensors
+from crosskern.importers.onnx import arithmetic, networks, quantised, tensors
 from crosskern.importers.onnx.schema import ModelProto
 from crosskern.importers.onnx.values import array, attribute, element_type
 from crosskern.importers.protobuf import parse
 from crosskern.ir.dtypes import Array
 from crosskern.ops.basic import constant
 
-CONVERTERS: dict[str, Converter] = {**arithmetic.CONVERTERS, **tensors.CONVERTERS, **networks.CONVERTERS}
+CONVERTERS: dict[str, Converter] = (
+    arithmetic.CONVERTERS | tensors.CONVERTERS | networks.CONVERTERS | quantised.CONVERTERS
+)
+# Older operators differ from today's only in attributes, which are refused, except for these.
+_CHANGED_IN_7 = ("BatchNormalization", "Dropout", "PRelu", "Upsample")
 
 
 def read(path: Path) -> Model | None:
@@ -43,6 +47,8 @@ def read(path: Path) -> Model | None:
 def _layer(node: Any, opsets: Mapping[str, int], folder: Path) -> Layer:
     domain = node.domain or "ai.onnx"
     op = node.op_type if domain == "ai.onnx" else f"{domain}.{node.op_type}"
+    if op in _CHANGED_IN_7 and opsets.get(domain, 0) < 7:
+        op = f"{op} before opset 7"
     return Layer(
         node.name or node.output[0],
         op,

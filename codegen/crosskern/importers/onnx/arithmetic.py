@@ -6,12 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from crosskern.importers.model import Converter, choice, elementwise, require
-from crosskern.ir import expr
-from crosskern.ir.dtypes import FLOAT64
 from crosskern.ir.expr import Expr, call, select
 from crosskern.ir.graph import Node
 from crosskern.ops import functions as fn
-from crosskern.ops.basic import apply, as_axis, cast, known_ints, power
+from crosskern.ops.basic import apply, as_axis, known_ints, power
 from crosskern.ops.reductions import arg_reduce, reduce, softmax
 
 _ELEMENTWISE: dict[str, str | Callable[..., Expr]] = {
@@ -65,14 +63,6 @@ def _clip(
         if isinstance(bound, Node) or math.isfinite(bound):
             x = apply(op, x, bound)
     return x
-
-
-def _pow(x: Node, exponent: Node) -> Node:
-    if x.dtype.kind == "f":
-        return power(x, cast(exponent, x.dtype))
-    return apply(
-        lambda a, b: expr.cast(call("pow", expr.cast(a, FLOAT64), expr.cast(b, FLOAT64)), a.dtype), x, exponent
-    )
 
 
 def _is_inf(x: Node, *, detect_negative: int = 1, detect_positive: int = 1) -> Node:
@@ -155,7 +145,7 @@ CONVERTERS: dict[str, Converter] = {
     "Mean": lambda *operands: apply("divide", _variadic("add", *operands), len(operands)),
     "Min": partial(_variadic, "min"),
     "Mod": lambda a, b, fmod=0: apply("fmod" if fmod else fn.floor_mod, a, b),
-    "Pow": _pow,
+    "Pow": lambda x, exponent: power(x, exponent),
     "Selu": lambda x, alpha=fn.SELU_ALPHA, gamma=fn.SELU_GAMMA: apply(fn.selu, x, alpha, gamma),
     "Softmax": partial(_softmax, False),
     "Sum": partial(_variadic, "add"),

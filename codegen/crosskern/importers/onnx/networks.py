@@ -1,7 +1,8 @@
 """ONNX's layers: convolution, pooling, products and normalisation. Their channels come first, and ours last."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from crosskern.errors import InputError
 from crosskern.importers.model import Converter, require
@@ -32,21 +33,34 @@ def _biased(x: Node, bias: Node | None) -> Node:
     return apply("add", x, bias) if bias else x
 
 
-def _conv(
-    x: Node,
-    w: Node,
-    bias: Node | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Node:
-    x, window = channels_last(x), linear.window(kernel_shape or w.shape[2:], strides, dilations)
-    y = linear.conv(x, transpose(w, (*range(2, w.rank), 1, 0)), window, _pads(x, window, auto_pad, pads), group)
-    return channels_first(_biased(y, bias))
+class Geometry(NamedTuple):
+    window: Window
+    pads: Pads
+    groups: int
+
+
+def convolution(layer: Callable[..., Node], weights_at: int) -> Converter:
+    """Gives `layer` the geometry and then the operands, with data and weights in our layout."""
+
+    def convert(
+        *operands: Node,
+        auto_pad: str = "NOTSET",
+        dilations: Ints = (),
+        group: int = 1,
+        kernel_shape: Ints = (),
+        pads: Ints = (),
+        strides: Ints = (),
+    ) -> Node:
+        x, w = channels_last(operands[0]), operands[weights_at]
+        window = linear.window(kernel_shape or w.shape[2:], strides, dilations)
+        ours = [x, *operands[1:weights_at], transpose(w, (*range(2, w.rank), 1, 0)), *operands[weights_at + 1 :]]
+        return channels_first(layer(Geometry(window, _pads(x, window, auto_pad, pads), group), *ours))
+
+    return convert
+
+
+def _conv(geometry: Geometry, x: Node, w: Node, bias: Node | None = None) -> Node:
+    return _biased(linear.conv(x, w, *geometry), bias)
 
 
 def _conv_transpose(
@@ -175,7 +189,7 @@ def _lrn(x: Node, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: f
 CONVERTERS: dict[str, Converter] = {
     "AveragePool": partial(_pool, "mean"),
     "BatchNormalization": _batch_normalization,
-    "Conv": _conv,
+    "Conv": convolution(_conv, weights_at=1),
     "ConvTranspose": _conv_transpose,
     "Gemm": _gemm,
     "GlobalAveragePool": lambda x: reduce("mean", x, range(2, x.rank)),

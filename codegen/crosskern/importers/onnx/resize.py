@@ -21,9 +21,10 @@ _POSITIONS: dict[str, Callable[[Array, np.float32, int, int], Array]] = {
     "pytorch_half_pixel": lambda i, scale, old, new: (i + 0.5) / scale - 0.5 if new > 1 else i * 0,
     "tf_half_pixel_for_nn": lambda i, scale, old, new: (i + 0.5) / scale,
 }
+_TIE = 1e-6  # how far rounding may have moved a position that lies midway
 _NEAREST: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda position: np.ceil(position - 0.5),
-    "round_prefer_ceil": lambda position: np.floor(position + 0.5),
+    "round_prefer_floor": lambda position: np.ceil(position - 0.5 - _TIE),
+    "round_prefer_ceil": lambda position: np.floor(position + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -74,7 +75,7 @@ def resize(
         positions = locate(np.arange(new, dtype=FLOAT32), scale, x.shape[axis], new)
         if mode == "nearest":
             rule = nearest_mode if opset >= 11 else "floor" if scale > 1 else "ceil"
-            x = resample.nearest(x, axis, choice("nearest_mode", rule, _NEAREST)(positions))
+            x = resample.nearest(x, axis, choice("nearest_mode", rule, _NEAREST)(positions.astype(float)))
         elif mode == "linear":
             x = resample.linear(x, axis, positions)
         else:

@@ -3,7 +3,13 @@
 from crosskern.importers.protobuf import message_class
 
 _MESSAGES = {
-    "GraphDef": {"node": (1, "*NodeDef")},
+    "GraphDef": {"node": (1, "*NodeDef"), "library": (2, "Library"), "versions": (4, "Versions")},
+    "Versions": {"producer": (1, "int32")},
+    "Library": {"function": (1, "*Function")},
+    "Function": {"signature": (1, "Signature"), "node_def": (3, "*NodeDef"), "ret": (4, "*TextEntry")},
+    "Signature": {"name": (1, "string"), "input_arg": (2, "*Argument"), "output_arg": (3, "*Argument")},
+    "Argument": {"name": (1, "string")},
+    "TextEntry": {"key": (1, "string"), "value": (2, "string")},
     "NodeDef": {"name": (1, "string"), "op": (2, "string"), "input": (3, "*string"), "attr": (5, "*AttrEntry")},
     "AttrEntry": {"key": (1, "string"), "value": (2, "AttrValue")},
     "AttrValue": {

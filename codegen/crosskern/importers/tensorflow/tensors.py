@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from crosskern.importers.model import Converter, choice, require
-from crosskern.ir.dtypes import INT32, DType
+from crosskern.ir.dtypes import FLOAT32, FLOAT64, INT32, DType
 from crosskern.ir.graph import Node
 from crosskern.ops import movement as mv
 from crosskern.ops.basic import arange, broadcast, cast, constant, known, known_ints, reshape
@@ -88,7 +88,7 @@ CONVERTERS: dict[str, Converter] = {
     "Pack": lambda *parts, axis=0: mv.stack(parts, axis),
     "Pad": lambda x, pads: mv.pad(x, pairs(pads)),
     "PadV2": lambda x, pads, fill: mv.pad(x, pairs(pads), known(fill, "constant_values")),
-    "Range": arange,
+    "Range": lambda start, end, step: arange(start, end, step, FLOAT32 if start.dtype == FLOAT32 else FLOAT64),
     "Rank": lambda x: constant(x.rank, INT32),
     "Reshape": lambda x, shape: reshape(x, known_ints(shape, "shape")),
     "ReverseV2": lambda x, axes: mv.take(x, dict.fromkeys(known_ints(axes, "axes"), slice(None, None, -1))),

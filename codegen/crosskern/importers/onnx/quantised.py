@@ -1,0 +1,108 @@
+"""ONNX's 8-bit operators. They requantise in float32, with ties to even."""
+
+from collections.abc import Sequence
+
+from crosskern.importers.model import Converter, require
+from crosskern.importers.onnx.networks import Geometry, convolution
+from crosskern.importers.onnx.values import element_type
+from crosskern.ir import expr
+from crosskern.ir.dtypes import FLOAT32, INT32, UINT8
+from crosskern.ir.evaluate import static_value
+from crosskern.ir.expr import call, select
+from crosskern.ir.graph import Node
+from crosskern.ops import linear, quantised
+from crosskern.ops.basic import apply, as_axis, cast, constant, reshape
+from crosskern.ops.functions import clip
+from crosskern.ops.movement import repeat, take, unsqueeze
+from crosskern.ops.reductions import along, reduce
+
+
+def _spread(values: Node, x: Node, axis: int, block_size: int) -> Node:
+    """A scale or zero point, shaped to broadcast: one for the tensor, one per slice of `axis`, or one per block."""
+    if values.size == 1:
+        return reshape(values, ())
+    if not block_size:
+        return along(values, axis, x.rank)
+    axis = as_axis(axis, x.rank)
+    return take(repeat(values, axis, block_size), {axis: slice(x.shape[axis])})
+
+
+def _quantize(
+    x: Node,
+    scale: Node,
+    zero_point: Node | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,  # concerns only the 8-bit floats, which are refused
+) -> Node:
+    require("precision", precision, 0, 1)
+    zero_point = zero_point or constant(0, element_type(output_dtype) if output_dtype else UINT8)
+    require("the type of its result", zero_point.dtype.name, "int8", "uint8", "int16", "uint16")
+    scale, zero_point = (_spread(values, x, axis, block_size) for values in (scale, zero_point))
+    return quantised.quantize(cast(x, scale.dtype), scale, zero_point, zero_point.dtype)
+
+
+def _dequantize(
+    x: Node, scale: Node, zero_point: Node | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+) -> Node:
+    require("output_dtype", output_dtype, 0, 1)
+    require("the type of its input", x.dtype.name, "int8", "uint8", "int16", "uint16", "int32")
+    return quantised.dequantize(
+        x, *(_spread(v, x, axis, block_size) for v in (scale, zero_point or constant(0, x.dtype)))
+    )
+
+
+def _dynamic_quantize(x: Node) -> Sequence[Node]:
+    low, high = (apply(op, reduce(op, x, range(x.rank), keep=False), 0) for op in ("min", "max"))
+    scale = apply(lambda a, b: select(a < b, (b - a) / 255, 1), low, high)
+    zero_point = apply(lambda a, s: expr.cast(call("rint", clip(-a / s, 0, 255)), UINT8), low, scale)
+    return quantised.quantize(x, scale, zero_point, UINT8), scale, zero_point
+
+
+def _centred(w: Node, zero_point: Node | None) -> Node:
+    return quantised.centred(w, zero_point) if zero_point else w
+
+
+def _conv_integer(geometry: Geometry, x: Node, w: Node, x_zero: Node | None = None, w_zero: Node | None = None) -> Node:
+    w = _centred(w, w_zero)
+    if x_zero and not x_zero.is_static:
+        return linear.conv(quantised.centred(x, x_zero), w, *geometry, INT32)
+    return quantised.conv(x, int(static_value(x_zero).item()) if x_zero else 0, w, *geometry)
+
+
+def _matmul_integer(a: Node, b: Node, a_zero: Node | None = None, b_zero: Node | None = None) -> Node:
+    return quantised.matmul(a, _by_row(a_zero) if a_zero else 0, _centred(b, b_zero))
+
+
+def _by_row(values: Node) -> Node:
+    return reshape(values, ()) if values.size == 1 else unsqueeze(values, [1]) if values.rank == 1 else values
+
+
+def _requantised(sums: Node, x_scale: Node, w_scale: Node, scale: Node, zero_point: Node) -> Node:
+    factor = apply(lambda a, b, c: a * b / c, _by_row(x_scale), w_scale, _by_row(scale))
+    require("the type of its scales", factor.dtype.name, "float32")
+    return quantised.saturated(apply("multiply", cast(sums, FLOAT32), factor), _by_row(zero_point), zero_point.dtype)
+
+
+def _qlinear_conv(geometry: Geometry, *operands: Node) -> Node:
+    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero_point, *bias = filter(None, operands)
+    sums = _conv_integer(geometry, x, w, x_zero, w_zero)
+    return _requantised(apply("add", sums, *bias) if bias else sums, x_scale, w_scale, scale, zero_point)
+
+
+def _qlinear_matmul(a: Node, a_scale: Node, a_zero: Node, b: Node, b_scale: Node, b_zero: Node, *result: Node) -> Node:
+    return _requantised(_matmul_integer(a, b, a_zero, b_zero), a_scale, b_scale, *result)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "ConvInteger": convolution(_conv_integer, weights_at=1),
+    "DequantizeLinear": _dequantize,
+    "DynamicQuantizeLinear": _dynamic_quantize,
+    "MatMulInteger": _matmul_integer,
+    "QLinearConv": convolution(_qlinear_conv, weights_at=3),
+    "QLinearMatMul": _qlinear_matmul,
+    "QuantizeLinear": _quantize,
+}

@@ -1,0 +1,72 @@
+"""Rewrites integer layers into the form in which a target's kernels take their operands."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from crosskern.ir import expr, kinds
+from crosskern.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Array, DType, limits
+from crosskern.ir.evaluate import static_value
+from crosskern.ir.graph import Graph, Node
+from crosskern.lowering.binary import binary_conv
+from crosskern.lowering.contraction import is_depthwise
+from crosskern.ops.basic import apply, constant
+from crosskern.ops.quantised import weight_sums
+from crosskern.passes.constants import fold_constants, merge_duplicates
+from crosskern.passes.fusion import fuse_elementwise
+from crosskern.passes.rewrite import rewrite
+from crosskern.targets import Target
+
+DATA_TYPES = (INT8, UINT8, INT16)
+
+
+def fit_operands(graph: Graph, target: Target) -> Graph:
+    fitted = rewrite(graph, lambda node, _: _fitted(node, target))
+    return graph if fitted == graph else fuse_elementwise(merge_duplicates(fold_constants(fitted)))
+
+
+def _fitted(node: Node, target: Target) -> Node | None:
+    if not isinstance(node.kind, kinds.Conv | kinds.MatMul) or node.dtype != INT32:
+        return None
+    x, w = node.operands
+    if x.dtype not in DATA_TYPES or not w.is_static or not _fits(weights := static_value(w), INT16):
+        return None
+    if is_depthwise(node):
+        return _in_floats(node, weights)
+    if binary := binary_conv(node, weights, target):
+        return binary
+    if not (target.has_byte_dot and x.dtype != INT16 and _fits(weights, INT8)):
+        return node.with_operands([_recoded(x, INT16) if target.multiplies_pairs else x, constant(weights, INT16)])
+    if x.dtype == INT8:
+        return node.with_operands([x, constant(weights, INT8)])
+    # The instruction wants both sides signed, so the data moves down by 128 and the sums move back up.
+    sums = node.with_operands([_recoded(x, INT8, -128), constant(weights, INT8)])
+    return apply("add", sums, constant(128 * weight_sums(node, weights), INT32))
+
+
+def _fits(values: Array, dtype: DType) -> bool:
+    return np.array_equal(values.astype(dtype), values)
+
+
+def _in_floats(conv: Node, weights: Array) -> Node | None:
+    """A float holds every integer up to 2^24, and every target multiplies and adds floats at full speed."""
+    x = conv.operands[0]
+    if max(map(abs, limits(x.dtype))) * weight_sums(conv, np.abs(weights.astype(INT64))).max() > 2**24:
+        return None
+    sums = replace(conv, operands=(x, constant(weights, FLOAT32)), dtype=FLOAT32)
+    return apply(lambda total: expr.narrow(total, INT32), sums)
+
+
+def _recoded(x: Node, dtype: DType, shift: int = 0) -> Node:
+    """`x + shift` in another type. It is converted ahead of padding and views, so that its producer can do that."""
+    moves = []
+    while isinstance(x.kind, kinds.Pad | kinds.Reshape | kinds.Transpose) and x.dtype != dtype:
+        moves.append(x)
+        (x,) = x.operands
+    x = apply(lambda value: expr.narrow(expr.cast(value, INT32) + shift if shift else value, dtype), x)
+    for move in reversed(moves):
+        kind = move.kind
+        if isinstance(kind, kinds.Pad):
+            kind = kinds.Pad(kind.starts, expr.const(int(expr.const_value(kind.fill)) + shift, dtype))
+        x = replace(move, kind=kind, operands=(x,), dtype=dtype)
+    return x

@@ -1,0 +1,76 @@
+// The integer functions that ARMv7 and AArch64 share.
+#pragma once
+
+#include <arm_neon.h>
+
+#define CROSSKERN_LANES 4
+#include "types.h"
+
+namespace {
+namespace ck {
+
+constexpr bool kMultipliesByLane = true;
+
+template <class V>
+V in_register(V v) {
+  return v;
+}
+
+inline I32 high_multiply(I32 a, I32 b) { return I32(vqrdmulhq_s32(int32x4_t(a), int32x4_t(b))); }
+inline I32 leading_zeros(I32 x) { return I32(vclzq_s32(int32x4_t(x))); }
+
+// N bytes or words, as the first of eight signed words.
+template <int N, class T>
+int16x8_t load_words(const T* p) {
+  if constexpr (sizeof(T) == 2) {
+    return load_bytes<int16x8_t, 2 * N>(p);
+  } else if constexpr (T(-1) < 0) {
+    return vmovl_s8(load_bytes<int8x8_t, N>(p));
+  } else {
+    return int16x8_t(vmovl_u8(load_bytes<uint8x8_t, N>(p)));
+  }
+}
+
+template <int N, class T>
+I32 load_narrow(Count<N>, const T* p) {
+  const int16x4_t words = vget_low_s16(load_words<N>(p));
+  return T(-1) < 0 ? I32(vmovl_s16(words)) : I32(vmovl_u16(uint16x4_t(words)));
+}
+
+template <int N, class T>
+void store_narrow(Count<N>, T* p, I32 v) {
+  const int16x4_t words = vmovn_s32(int32x4_t(v));
+  if constexpr (sizeof(T) == 2) {
+    store_bytes<2 * N>(p, words);
+  } else {
+    store_bytes<N>(p, vmovn_s16(vcombine_s16(words, words)));
+  }
+}
+
+inline void add_widened(uint16_t* totals, U8 bytes) {
+  vst1q_u16(totals, vaddw_u8(vld1q_u16(totals), vget_low_u8(bytes)));
+  vst1q_u16(totals + 8, vaddw_u8(vld1q_u16(totals + 8), vget_high_u8(bytes)));
+}
+
+// Widening multiplies by a lane of the data.
+struct WordProducts {
+  static constexpr int kGroup = 1, kSteps = 8;
+
+  template <int N, class T>
+  static int16x8_t data(Count<N>, const T* x) {
+    return load_words<N>(x);
+  }
+  static int16x4_t weights(const int16_t* w) { return vld1_s16(w); }
+
+  template <int Step>
+  static I32 add(I32 sum, int16x8_t data, int16x4_t weights) {
+#ifdef __aarch64__
+    return I32(vmlal_laneq_s16(int32x4_t(sum), weights, data, Step));
+#else
+    return I32(vmlal_lane_s16(int32x4_t(sum), weights, Step < 4 ? vget_low_s16(data) : vget_high_s16(data), Step % 4));
+#endif
+  }
+};
+
+}  // namespace ck
+}  // namespace
