@@ -92,7 +92,7 @@ class TarballCase:
     def read(self, role: str, names: Sequence[str], are_chosen: bool) -> list[Array]:
         """A model's only input is number 000 and its only output the highest. Any others are found by name."""
         if len(names) == 1 and not are_chosen:
-            number = 0 if role == "input" else max(entry.number for entry in self._entries)
+            number = 0 if role == "input" else max(1, *(entry.number for entry in self._entries))
             members = [self._only([e for e in self._entries if e.number == number], f"the {role}, number {number:03}")]
         else:
             keys = [_key(name if re.search(r":[0-9]+$", name) else f"{name}:0") for name in names]
