@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from crosskern.importers import onnx, tensorflow
+from crosskern.importers import onnx, tensorflow, tflite
 
 PAGE = Path(__file__).parents[2] / "docs/models.md"
-FORMATS = {"ONNX": onnx, "TensorFlow": tensorflow}
+FORMATS = {"ONNX": onnx, "TensorFlow": tensorflow, "TFLite": tflite}
 
 
 def with_table(page):

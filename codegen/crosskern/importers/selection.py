@@ -24,7 +24,7 @@ class Selection:
 def select(model: Model, inputs: Iterable[str] = (), outputs: Iterable[str] = ()) -> Selection:
     """Naming a tensor inside the model cuts it there.
 
-    If every input is named, they keep the order given. Otherwise the model's own come first, in its order. A cut
+    The model's own inputs come first, in its order, and then the inner ones in the order given. A cut
     drops the model's own inputs that are neither named nor needed any more.
     """
     named = [_tensor(model, name) for name in inputs]
@@ -54,7 +54,7 @@ def select(model: Model, inputs: Iterable[str] = (), outputs: Iterable[str] = ()
         raise InputError(f"{model.path}: no output depends on the input {idle[0]!r}; check --input and --output")
     is_cut = bool(inner) or set(wanted) != set(model.outputs)
     kept = [name for name in model.inputs if not is_cut or name in used or name in named] + inner
-    return Selection(model, tuple(named if len(named) == len(kept) else kept), tuple(wanted), layers)
+    return Selection(model, tuple(kept), tuple(wanted), layers)
 
 
 def _tensor(model: Model, name: str) -> str:

@@ -1,7 +1,7 @@
 """Matrix products, and the windowed operators: convolution and pooling. Channels are last throughout."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import chain
 
@@ -72,11 +72,13 @@ def conv(x: Node, w: Node, window: Window, pads: Pads, groups: int = 1, dtype: D
     return Node(kinds.Conv(window, groups), (x, w), (*_positions(x, window), outputs), _sum_type(x, w, dtype))
 
 
-def conv_transpose(x: Node, w: Node, window: Window, crops: Pads, groups: int = 1) -> Node:
+def conv_transpose(
+    x: Node, w: Node, window: Window, crops: Pads, groups: int = 1, convolve: Callable[..., Node] = conv
+) -> Node:
     """Scatter each input through `w`, laid out as for `conv`, and crop the result. A negative crop adds zeros.
 
     Outputs at the same phase of the stride use the same taps. So it is one ordinary convolution with channels for
-    every phase, which then move into space.
+    every phase, which then move into space. `convolve` stands in for `conv` there.
     """
     n, strides = len(window.size), window.strides
     taps = [-(-span // stride) for span, stride in zip(window.span, strides, strict=True)]
@@ -95,7 +97,7 @@ def conv_transpose(x: Node, w: Node, window: Window, crops: Pads, groups: int = 
     w = reshape(w, (*chain(*zip(taps, strides, strict=True)), depth, groups, outputs))
     w = transpose(w, (*range(0, 2 * n, 2), 2 * n, 2 * n + 1, *range(1, 2 * n, 2), -1))
     w = take(reshape(w, (*taps, depth, -1)), dict.fromkeys(range(n), slice(None, None, -1)))
-    y = conv(x, w, Window(tuple(taps), (1,) * n, (1,) * n), [(count - 1, count - 1) for count in taps], groups)
+    y = convolve(x, w, Window(tuple(taps), (1,) * n, (1,) * n), [(count - 1, count - 1) for count in taps], groups)
     space = y.shape[1:-1]
     y = reshape(y, (*y.shape[:-1], groups, *strides, outputs))
     y = transpose(y, (0, *chain(*((1 + axis, n + 2 + axis) for axis in range(n))), n + 1, -1))

@@ -86,7 +86,10 @@ def all_codes(dtype: DType) -> Array:
 
 
 def weighted_sum(a: Node, b: Node, slopes: tuple[float, float], table: Array, span: Span) -> Node | None:
-    """`table[a, b]`, which is over `all_codes` and has about these slopes, as two products and a shift if that is exact."""
+    """`table[a, b]` as two products and a shift, or None if that cannot be exact.
+
+    The table is over `all_codes`, has about these slopes, and saturates at the ends of `span`.
+    """
     rows, columns = all_codes(a.dtype).astype(INT64)[:, None], all_codes(b.dtype).astype(INT64)
     wanted = table.astype(INT64)
     reach = 256 * (abs(slopes[0]) + abs(slopes[1]) + 1)

@@ -1,6 +1,7 @@
 """The TFLite reader. Quantised operators give the same bits as LiteRT's reference kernels."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,10 +21,7 @@ from crosskern.ops.basic import broadcast, constant
 CONVERTERS = {**PLAIN, **QUANTISED, **dict.fromkeys(BOOKKEEPING)}
 
 # Options that repeat what the tensors say, or that only concern int16 activations.
-_NO_EFFECT = frozenset(
-    "depth_multiplier in_data_type num out_data_type out_type output_type pot_scale_int16 quantized_bias_type "
-    "values_count".split()
-)
+_NO_EFFECT = re.compile(r"\w+_type|depth_multiplier|num|pot_scale_int16|values_count")
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +78,7 @@ def _layer(op: Operator, variables: Variables) -> Layer | None:
         inputs,
         (*(tensor.name for tensor in op.outputs), *map(variables.advance, changed)),
         converter,
-        lambda: {option: value for option, value in op.options.items() if option not in _NO_EFFECT},
+        lambda: {option: value for option, value in op.options.items() if not _NO_EFFECT.fullmatch(option)},
         facts,
         tuple(tensor.encoding.dtype for tensor in (*op.outputs, *changed)),
     )

@@ -1,8 +1,4 @@
-"""TFLite's elementwise operators on 8-bit codes.
-
-Whether LiteRT divides two scales in float32 or in float64 differs by operator, and decides the last bit of a result.
-Scales are float32 here, and `float()` marks where it widens them.
-"""
+"""TFLite's elementwise operators on 8-bit codes."""
 
 import math
 from collections.abc import Callable
@@ -51,7 +47,7 @@ def _tabulated(x: Node, body: Callable[[Expr], Expr]) -> Node:
 
 def _quantize(x: Node, *, ins: Encodings, out: Encoding) -> Node:
     if ins[0].is_8_bit:
-        return apply(lambda code: out.code(_times(ins[0].centred(code), float(ins[0].scale) / float(out.scale))), x)
+        return apply(lambda code: out.code(_times(ins[0].centred(code), ins[0].ratio(out))), x)
     require("the type of its input", x.dtype.name, "float32", "int8", "uint8")
     return apply(lambda value: out.code(round_away(value / float(out.scale))), x)
 
@@ -86,16 +82,15 @@ def _add(
 
     require("the types of its operands", (a.dtype.name, b.dtype.name), (out.dtype.name,) * 2)
     table = static_value(apply(code, constant(all_codes(a.dtype)[:, None]), constant(all_codes(b.dtype))))
-    slopes = float(ins[0].scale) / float(out.scale), sign * float(ins[1].scale) / float(out.scale)
+    slopes = ins[0].ratio(out), sign * ins[1].ratio(out)
     return weighted_sum(a, b, slopes, table, out.span(bounds)) or apply(code, a, b)
 
 
 def _mul(a: Node, b: Node, *, ins: Encodings, out: Encoding, fused_activation_function: str = "NONE") -> Node:
     products = apply(lambda x, y: ins[0].centred(x) * ins[1].centred(y), a, b)
+    factors = fixed_point(ins[0].ratio(out, ins[1].scale))
     span = out.span(activation_bounds(fused_activation_function))
-    return requantise(
-        products, fixed_point(ins[0].scale * ins[1].scale / out.scale), out.zero_point, span, out.dtype, 255**2
-    )
+    return requantise(products, factors, out.zero_point, span, out.dtype, 255**2)
 
 
 def _squared_difference(a: Node, b: Node, *, ins: Encodings, out: Encoding) -> Node:
@@ -116,17 +111,15 @@ def _compare(relation: Callable[[Expr, Expr], Expr], a: Node, b: Node, *, ins: E
 
 
 def _relu(bounds: Bounds, x: Node, *, ins: Encodings, out: Encoding) -> Node:
-    return apply(lambda code: out.code(_times(ins[0].centred(code), ins[0].scale / out.scale), bounds), x)
+    return apply(lambda code: out.code(_times(ins[0].centred(code), ins[0].ratio(out)), bounds), x)
 
 
 def _abs(x: Node, *, ins: Encodings, out: Encoding) -> Node:
-    return apply(lambda code: out.code(_times(call("abs", ins[0].centred(code)), ins[0].scale / out.scale)), x)
+    return apply(lambda code: out.code(_times(call("abs", ins[0].centred(code)), ins[0].ratio(out))), x)
 
 
 def _two_slopes(value: Expr, below: Expr, slope: float | np.float32, own: Encoding, out: Encoding) -> Expr:
-    return out.code(
-        select(value < 0, _times(below, own.scale * slope / out.scale), _times(value, own.scale / out.scale))
-    )
+    return out.code(select(value < 0, _times(below, own.ratio(out, slope)), _times(value, own.ratio(out))))
 
 
 def _leaky_relu(x: Node, *, ins: Encodings, out: Encoding, alpha: float = 0.0) -> Node:

@@ -39,6 +39,10 @@ class Encoding:
         """In float32, so that arithmetic on it rounds where LiteRT's does."""
         return np.float32(self._per_tensor()[0])
 
+    def ratio(self, out: "Encoding", times: float | np.float32 = 1.0) -> float:
+        """The factor from this scale, `times` another, to that of `out`. Float32 would give other last bits."""
+        return float(self.scale) * float(times) / float(out.scale)
+
     @property
     def zero_point(self) -> int:
         return int(self._per_tensor()[1])

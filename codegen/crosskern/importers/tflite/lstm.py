@@ -128,19 +128,23 @@ def _integer_cell(given: _Operands, hidden: Encoding, out: Encoding, cell_clip: 
     require("the base-2 logarithm of its cell state's scale", exponent, *range(-15, -8))
     cell_limit = int(min(cell_clip / encodings[_CELL].scale, 2**15 - 1))
 
-    def product(positions: Sequence[int], own: Encoding, unit: float, bias: Node | None) -> Callable[[Node], Node]:
+    def product(
+        positions: Sequence[int], own: Encoding, zero: int, unit: float, bias: Node | None
+    ) -> Callable[[Node], Node]:
         w = given.joined(positions)
         require("the type of weights for int8 data", w.dtype.name, "int8")
         factors = [constant(part) for part in fixed_point(given.scales(positions) * own.scale / np.float32(unit))]
 
         def scaled(x: Node) -> Node:
-            sums = quantised.matmul(x, own.zero_point, w)
+            sums = quantised.matmul(x, zero, w)
             return apply(rescale, apply("add", sums, bias) if bias else sums, *factors)
 
         return scaled
 
-    feed = product(given.per_gate(_FROM_INPUT), encodings[0], 2**-12, given.joined(given.per_gate(_BIAS)))
-    recur = product(given.per_gate(_FROM_OUTPUT), encodings[_OUTPUT], 2**-12, None)
+    source, state = encodings[0], encodings[_OUTPUT]
+    feed = product(given.per_gate(_FROM_INPUT), source, source.zero_point, 2**-12, given.joined(given.per_gate(_BIAS)))
+    recur = product(given.per_gate(_FROM_OUTPUT), state, state.zero_point, 2**-12, None)
+    hidden_zero = -hidden.zero_point if _PROJECTION in nodes else hidden.zero_point  # as LiteRT has it
     to_hidden = factor(np.float32(2**-30 / float(hidden.scale)))
 
     def gate(n: int, sums: dict[int, Node], cell: Node) -> Node:
@@ -158,10 +162,10 @@ def _integer_cell(given: _Operands, hidden: Encoding, out: Encoding, cell_clip: 
 
     def reveal(share: Expr, cell: Expr) -> Expr:
         value = rescale(share * fx.tanh(cell, 15 + exponent, 16), *to_hidden)
-        return expr.narrow(fn.clip(value + hidden.zero_point, -128, 127), INT8)
+        return expr.narrow(fn.clip(value + hidden_zero, -128, 127), INT8)
 
     if _PROJECTION in nodes:
-        project = product([_PROJECTION], hidden, float(encodings[_OUTPUT].scale), nodes.get(_PROJECTION_BIAS))
+        project = product([_PROJECTION], hidden, hidden_zero, float(state.scale), nodes.get(_PROJECTION_BIAS))
         output_limit = int(min(proj_clip / out.scale, 127))
 
     def step(fed: Node, output: Node, stored: Node) -> tuple[Node, Node]:
@@ -171,7 +175,7 @@ def _integer_cell(given: _Operands, hidden: Encoding, out: Encoding, cell_clip: 
         cell = apply(remember, forget, cell, admit, gate(_CELL_GATE, sums, cell))
         output = apply(reveal, gate(_OUTPUT_GATE, sums, cell), cell)
         if _PROJECTION in nodes:
-            output = apply(lambda v: _within(encodings[_OUTPUT].code(v), output_limit), project(output))
+            output = apply(lambda v: _within(state.code(v), output_limit), project(output))
         return output, apply(lambda c: expr.narrow(c, INT16), cell)
 
     return _Cell(lambda x: apply(_saturated, feed(x)), step)

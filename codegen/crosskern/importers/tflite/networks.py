@@ -12,7 +12,7 @@ from crosskern.importers.tflite import hybrid
 from crosskern.importers.tflite.encoding import Encoding, Encodings, activate, activation_bounds
 from crosskern.importers.tflite.images import pads_for
 from crosskern.ir import expr
-from crosskern.ir.dtypes import FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, Array
+from crosskern.ir.dtypes import FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, Array
 from crosskern.ir.evaluate import static_value
 from crosskern.ir.graph import Node
 from crosskern.ir.kinds import Window
@@ -66,10 +66,10 @@ def _weights(x: Node, w: Node, bias: Node | None, own: Encoding, order: tuple[in
     return _Weights(moved, scales, bias)
 
 
-def _factors(own: Encoding, weights: _Weights, out: Encoding, is_product_rounded: bool = False) -> Array:
-    """From sums to output codes. Older kernels round the product of the two scales to float32."""
-    product = own.scale * weights.scales.astype(FLOAT32 if is_product_rounded else FLOAT64)
-    return np.asarray(product.astype(FLOAT64) / float(out.scale))
+def _factors(own: Encoding, weights: _Weights, out: Encoding) -> Array:
+    """From sums to output codes."""
+    require(f"the type of its result for {own.dtype} data", out.dtype.name, own.dtype.name)
+    return float(own.scale) * weights.scales.astype(FLOAT64) / float(out.scale)
 
 
 def _convolve(
@@ -81,7 +81,7 @@ def _convolve(
         sums = _hybrid_conv(x, w, window, pads, kind) if is_hybrid else linear.conv(x, w.node, window, pads, groups)
         return activate(w.biased(sums), activation)
     sums = w.biased(quantised.conv(x, own.zero_point, w.node, window, pads, groups))
-    factors, span = fixed_point(_factors(own, w, out, x.dtype == UINT8)), out.span(activation_bounds(activation))
+    factors, span = fixed_point(_factors(own, w, out)), out.span(activation_bounds(activation))
     return requantise(sums, factors, out.zero_point, span, out.dtype, w.bound(own, 3))
 
 
@@ -131,17 +131,24 @@ def _transpose_conv(
     stride_w: int,
     fused_activation_function: str,
 ) -> Node:
-    """A convolution with the flipped window, over the input spread out by zeros."""
-    weights = _weights(x, mv.take(w, dict.fromkeys((1, 2), slice(None, None, -1))), bias, ins[1], (1, 2, 3, 0))
-    result, strides = placeholder(known_ints(shape, "output shape"), x.dtype), (stride_h, stride_w)
-    forward = pads_for(padding, result, linear.window(w.shape[1:3], strides))
-    gaps = [(0, 0), (0, 0), (0, stride_h - 1), (0, 0), (0, stride_w - 1), (0, 0)]
-    spread = mv.pad(mv.unsqueeze(x, [2, 4]), gaps, ins[2].zero_point if ins[2].is_8_bit else 0)
-    spread = reshape(spread, (x.shape[0], x.shape[1] * stride_h, x.shape[2] * stride_w, x.shape[3]))
-    sides = zip(w.shape[1:3], forward, result.shape[1:3], spread.shape[1:3], strict=True)
-    pads = [(size - 1 - before, new + before - old) for size, (before, _), new, old in sides]
-    window = linear.window(w.shape[1:3])
-    return _convolve(spread, weights, window, pads, ins[2], out, fused_activation_function, "transposed")
+    weights, own = _weights(x, w, bias, ins[1], (1, 2, 3, 0)), ins[2]
+    result = placeholder(known_ints(shape, "output shape"), x.dtype)
+    window, phases = linear.window(w.shape[1:3], (stride_h, stride_w)), stride_h * stride_w
+    more, crops = [], []
+    for axis, (before, _) in enumerate(pads_for(padding, result, window)):
+        stride = window.strides[axis]
+        spare = (x.shape[axis + 1] - 1) * stride + window.size[axis] - before - result.shape[axis + 1]
+        extra = max(-(spare // stride), 0)  # inputs of zero, for the outputs that get only the bias
+        more.append((0, extra))
+        crops.append((before, spare + extra * stride))
+
+    def convolve(x: Node, by_phase: Node, taps: Window, pads: mv.Pads, _: int) -> Node:
+        scales = np.tile(weights.scales, phases if weights.scales.size > 1 else 1)
+        tiled = _Weights(by_phase, scales, bias and mv.tile(bias, [phases]))
+        return _convolve(x, tiled, taps, pads, own, out, fused_activation_function, "transposed")
+
+    padded = mv.pad(x, [(0, 0), *more, (0, 0)], own.zero_point if own.is_8_bit else 0)
+    return linear.conv_transpose(padded, weights.node, window, crops, convolve=convolve)
 
 
 def _fully_connected(
@@ -160,8 +167,9 @@ def _fully_connected(
     weights, rows = _weights(x, w, bias, ins[1], (1, 0)), reshape(x, (-1, w.shape[1]))
     if ins[0].is_8_bit:
         sums = weights.biased(quantised.matmul(rows, ins[0].zero_point, weights.node))
-        span, bound = out.span(activation_bounds(fused_activation_function)), int(weights.bound(ins[0], 1).max())
-        result = requantise_in_double(sums, _factors(ins[0], weights, out), out.zero_point, span, out.dtype, bound)
+        factors, bound = _factors(ins[0], weights, out), int(weights.bound(ins[0], 1).max())
+        span = out.span(activation_bounds(fused_activation_function))
+        result = requantise_in_double(sums, factors, out.zero_point, span, out.dtype, bound)
     else:
         result = activate(
             weights.biased(_product(rows, weights, asymmetric_quantize_inputs)), fused_activation_function
@@ -182,11 +190,13 @@ def _batch_matmul(
     x, w = mv.matrix_transpose(a) if adj_x else a, mv.matrix_transpose(b) if adj_y else b
     require("the number of scales of its second operand", ins[1].scales.size, 0, 1)
     weights = _weights(x, w, None, ins[1], tuple(range(w.rank)))
+    if x.dtype != w.dtype and sum(extent > 1 for extent in x.shape[:-2]) > 1:
+        raise InputError("dynamic-range weights take one batch axis: with more, LiteRT mixes up the rows' scales")
     if not ins[0].is_8_bit:
         return _product(x, weights, asymmetric_quantize_inputs)
     sums, factor = (
         quantised.matmul(x, ins[0].zero_point, weights.node),
-        fixed_point(_factors(ins[0], weights, out, True)),
+        fixed_point(_factors(ins[0], weights, out)),
     )
     return requantise(sums, factor, out.zero_point, out.span(), out.dtype, weights.bound(ins[0], 1))
 

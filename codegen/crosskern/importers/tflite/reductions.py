@@ -15,7 +15,6 @@ from crosskern.ir.evaluate import static_value
 from crosskern.ir.expr import Expr, call, select
 from crosskern.ir.graph import Node
 from crosskern.ops import fixed_point as fx
-from crosskern.ops import linear
 from crosskern.ops.basic import apply, as_axis, cast, constant, known_ints
 from crosskern.ops.movement import gather
 from crosskern.ops.reductions import along, arg_reduce, reduce, softmax
@@ -45,7 +44,7 @@ def _arg_reduction(op: str, x: Node, axis: Node, *, ins: Encodings, out: Encodin
 def _total(is_mean: bool, x: Node, axes: Node, *, ins: Encodings, out: Encoding, keep_dims: bool = False) -> Node:
     reduced = {as_axis(axis, x.rank) for axis in known_ints(axes, "axes")}
     count = math.prod(x.shape[axis] for axis in reduced)
-    multiplier, shift = factor(float(ins[0].scale) / float(out.scale))
+    multiplier, shift = factor(ins[0].ratio(out))
     if is_mean:
         bits = min(count.bit_length() - 1, 31 + shift)
         multiplier, shift = (multiplier << bits) // count, shift - bits
@@ -99,10 +98,6 @@ def _l2_normalization(x: Node, *, ins: Encodings, out: Encoding, fused_activatio
     return apply(lambda v, m, s: out.code(rescale(v, m, s + 7)), values, multiplier, shift)
 
 
-def _local_response_normalization(x: Node, *, radius: int, bias: float, alpha: float, beta: float) -> Node:
-    return linear.local_response_norm(x, (radius, radius), bias, alpha, beta)
-
-
 _FOR_BOTH: dict[str, Converter] = {
     "ARG_MAX": partial(_arg_reduction, "max"),
     "ARG_MIN": partial(_arg_reduction, "min"),
@@ -112,7 +107,6 @@ _FOR_BOTH: dict[str, Converter] = {
 }
 PLAIN: dict[str, Converter] = {
     **_FOR_BOTH,
-    "LOCAL_RESPONSE_NORMALIZATION": _local_response_normalization,
     "LOG_SOFTMAX": lambda x: softmax(x, [-1], log=True),
     "MEAN": partial(_reduction, "mean"),
     "REDUCE_ALL": partial(_reduction, "min"),

@@ -11,7 +11,7 @@ import numpy as np
 import tflite
 
 from crosskern.importers.tflite.encoding import Encoding
-from crosskern.ir.dtypes import FLOAT32, INT64, Array, DType, Shape
+from crosskern.ir.dtypes import C_TYPES, FLOAT32, INT64, Array, DType, Shape
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -25,10 +25,7 @@ _ENUMERATIONS = {
     "padding": _names(tflite.Padding),
     "weights_format": _names(tflite.FullyConnectedOptionsWeightsFormat),
 }
-_DTYPES: dict[str, DType] = {
-    name: np.dtype(name)
-    for name in "bool float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
-}
+_DTYPES = {dtype.name: dtype for dtype in (*C_TYPES, np.dtype("float16"))}
 
 
 @dataclass(frozen=True, eq=False)
