@@ -2,10 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-CPP := $(wildcard templates/*/*.h templates/*/*.cpp)
+CPP := $(wildcard benchmarks/*.cpp templates/*/*.h templates/*/*.cpp)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test setup toolchains lint format sweep bench examples clean
+.PHONY: demo test setup toolchains lint format sweep bench bench-avx2 examples clean
 
 # Verifies the examples on every target that can be installed here.
 demo: .venv/installed
@@ -38,9 +38,15 @@ format: .venv/installed-dev
 sweep: setup
 	CROSSKERN_SEEDS=$${CROSSKERN_SEEDS:-10} $(BIN)/pytest -n auto tests/kernels
 
+BENCHED := onnx_mnist onnx_ultraface_rfb320 onnx_fastestdet pb_lmnet_w1a2 tflite_micro_speech_int8 tflite_kws_int8 \
+  tflite_resnet8_int8 tflite_vww_int8 tflite_mobilenet_v2_uint8 tflite_deeplabv3_uint8
+BENCH_ARGUMENTS = --seconds 6 $(foreach suite,$(BENCHED),"$${CROSSKERN_CORPUS:?name a folder of suites}/$(suite)")
+
 bench: setup
-	$(BIN)/crosskern bench --seconds 10 \
-	  $(foreach suite,onnx_mnist onnx_ultraface_rfb320 onnx_fastestdet,"$${CROSSKERN_CORPUS:?name a folder of suites}/$(suite)")
+	$(BIN)/crosskern bench $(BENCH_ARGUMENTS)
+
+bench-avx2: setup
+	$(BIN)/python benchmarks/avx2_only.py $(BENCH_ARGUMENTS)
 
 examples: .venv/installed-dev
 	$(BIN)/python examples/train.py

@@ -5,6 +5,8 @@ Run it with `make examples`, or name the examples to make. Expected outputs come
 
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from onnx import helper, numpy_helper
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
+from tensorflow.python.framework.function import Defun
 
 HERE = Path(__file__).parent
 DIGITS = load_digits()
@@ -96,7 +99,9 @@ def freeze(name: str, graph: tf.Graph, x: tf.Tensor, logits: tf.Tensor) -> None:
     (HERE / name / "model.pb").write_bytes(graph.as_graph_def().SerializeToString(deterministic=True))
     (HERE / name / "suite.toml").write_text(f'outputs = ["{outputs[0].name}", "{outputs[1].name}"]\n')
     with tf.compat.v1.Session(graph=graph) as session:
-        write_cases(name, TEST_X.reshape(-1, *x.shape[1:]), lambda values: session.run(outputs, {x: values}))
+        write_cases(
+            name, TEST_X.reshape(-1, *x.shape[1:]), lambda values: session.run(outputs, {x: values}), x.shape[0] or 7
+        )
 
 
 def mlp() -> None:
@@ -142,7 +147,56 @@ def int8() -> None:
     write_cases("digits_int8", np.rint(TEST_X / scale + zero_point).astype(np.int8), run)
 
 
-EXAMPLES = {"digits_cnn": cnn, "digits_mlp": mlp, "digits_int8": int8}
+def binarised(w: tf.Tensor) -> tf.Tensor:
+    return tf.sign(w) * tf.reduce_mean(tf.abs(w))
+
+
+def quantised(x: tf.Tensor, bits: tf.Tensor, top: tf.Tensor) -> tf.Tensor:
+    steps = 2.0 ** tf.cast(bits, tf.float32) - 1
+    return tf.round(tf.clip_by_value(x, 0.0, top) / top * steps) / steps * top
+
+
+class BinaryConv(layers.Layer):
+    """2-bit activations by 1-bit weights. Gradients pass straight through both roundings."""
+
+    def __init__(self, filters: int) -> None:
+        super().__init__()
+        self.filters = filters
+
+    def build(self, shape: Sequence[int]) -> None:
+        self.kernel = self.add_weight((3, 3, shape[-1], self.filters))
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        x, w = tf.clip_by_value(x, 0, 2), tf.convert_to_tensor(self.kernel)
+        return tf.nn.conv2d(
+            x + tf.stop_gradient(quantised(x, 2, 2.0) - x), w + tf.stop_gradient(binarised(w) - w), 1, "SAME"
+        )
+
+
+def binary() -> None:
+    """Two convolutions with 1-bit weights, trained as such, frozen with the quantiser nodes that Blueoil writes."""
+    norm = partial(layers.BatchNormalization, momentum=0.9)
+    stack = layers.Conv2D(16, 3, padding="same", use_bias=False), norm(), BinaryConv(32), norm(), layers.MaxPool2D()
+    model = train("digits_binary", *stack, BinaryConv(24), norm(), layers.ReLU(), layers.Flatten(), layers.Dense(10))
+    weights = iter(model.get_weights())
+    same_shape = {"shape_func": lambda op: [op.inputs[0].shape]}
+    binarise = Defun(tf.float32, func_name="QTZ_binary_mean_scaling", **same_shape)(binarised)
+    quantise = Defun(tf.float32, tf.int32, tf.float32, func_name="QTZ_linear_mid_tread_half", **same_shape)(quantised)
+
+    def block(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        sums = tf.nn.conv2d(x, kernel, 1, "SAME")
+        return tf.compat.v1.nn.fused_batch_norm(sums, *islice(weights, 4), epsilon=1e-3, is_training=False)[0]
+
+    with tf.Graph().as_default() as graph:
+        image = tf.compat.v1.placeholder(tf.float32, (1, 8, 8, 1), "image")
+        x = quantise(block(image, next(weights)), 2, 2.0)
+        x = tf.nn.max_pool2d(quantise(block(x, binarise(next(weights))), 2, 2.0), 2, 2, "VALID")
+        x = tf.reshape(tf.nn.relu(block(x, binarise(next(weights)))), (1, -1))
+        logits = tf.nn.bias_add(x @ next(weights), next(weights), name="logits")
+    freeze("digits_binary", graph, image, logits)
+
+
+EXAMPLES = {"digits_cnn": cnn, "digits_mlp": mlp, "digits_int8": int8, "digits_binary": binary}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(EXAMPLES):

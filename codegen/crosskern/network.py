@@ -78,8 +78,6 @@ def compile(
     takes the model's own inputs in the model's order, and then the cut ones in the order given.
     """
     chosen, source, pins = one_target(target), read_model(Path(model)), inputs or {}
-    own = {name: position for position, name in enumerate(source.inputs)}
-    names = sorted(pins, key=lambda name: own.get(source.full_name(name), len(own)))
-    selection = select(source, names, [outputs] if isinstance(outputs, str) else outputs or ())
+    selection = select(source, pins, [outputs] if isinstance(outputs, str) else outputs or ())
     built = build(convert(selection, pins), chosen, Options(hard_quantize, threshold_skipping, fuse_qdq))
     return built.load() if host.runs_natively(chosen) else built.start()

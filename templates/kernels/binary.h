@@ -15,7 +15,13 @@ template <int Rows, int Channels>
 struct Totals {
   static constexpr int kVectors = (Channels + kByteLanes - 1) / kByteLanes;
 
-  alignas(U8) uint16_t values[Rows][kVectors * kByteLanes] = {};
+  alignas(U8) uint16_t values[Rows][kVectors * kByteLanes];
+
+  Totals() {
+#pragma GCC unroll 64
+    for (size_t i = 0; i < sizeof values; i += sizeof(U8))
+      store_bytes<sizeof(U8)>(reinterpret_cast<char*>(values) + i, U8{});
+  }
 
   // As Tile::each.
   template <class Epilogue>
@@ -37,7 +43,7 @@ Totals<Rows, Channels> binary(Count<Rows>, Count<Channels>, const uint16_t* data
     constexpr int kLongest = 255 / Method::kMostPerStep, kRuns = (Last::kExtent + kLongest - 1) / kLongest;
     tiles<Last::kExtent, (Last::kExtent + kRuns - 1) / kRuns>([&](Index first, auto steps) {
       U8 bytes[Rows][kVectors] = {};
-#pragma GCC unroll 1
+#pragma GCC unroll 2
       for (Index k = first; k < first + decltype(steps)::kValue; ++k) {
         U8 signs[kVectors];
 #pragma GCC unroll 8
@@ -47,13 +53,14 @@ Totals<Rows, Channels> binary(Count<Rows>, Count<Channels>, const uint16_t* data
         for (int r = 0; r < Rows; ++r) {
           const auto codes = Method::data(x + r * RowStride + k * Last::kData);
 #pragma GCC unroll 8
-          for (int v = 0; v < kVectors; ++v) bytes[r][v] = in_register(bytes[r][v] + Method::step(codes, signs[v]));
+          for (int v = 0; v < kVectors; ++v) bytes[r][v] = accumulate(bytes[r][v], Method::step(codes, signs[v]));
         }
       }
 #pragma GCC unroll 64
       for (int i = 0; i < Rows * kVectors; ++i) {
         add_widened(&totals.values[i / kVectors][i % kVectors * kByteLanes], bytes[i / kVectors][i % kVectors]);
       }
+      asm("" : "+m"(totals.values));  // they stay in memory, and leave the registers to the bytes
     });
   });
   return totals;

@@ -66,11 +66,10 @@ inline F32 even_then_odd(F32 a, F32 b) {
   return _mm256_castpd_ps(_mm256_permute4x64_pd(pairs, _MM_SHUFFLE(3, 1, 2, 0)));
 }
 
-// Keeps the compiler from regrouping a chain of integer sums, which would spill them.
-template <class V>
-V in_register(V v) {
-  asm("" : "+x"(v));
-  return v;
+// Integer sums are added in place. Left to itself, the compiler regroups and copies them, and then spills some.
+inline U8 accumulate(U8 sum, U8 term) {
+  asm("vpaddb %1, %0, %0" : "+x"(sum) : "x"(term));
+  return sum;
 }
 
 // vpmuldq takes the even lanes. The rounded products' bits 31 to 62 move into their own lanes.
@@ -120,7 +119,8 @@ struct WordProducts {
 
   template <int Step>
   static I32 add(I32 sum, __m256i data, __m256i weights) {
-    return in_register(I32(_mm256_add_epi32(__m256i(sum), _mm256_madd_epi16(data, weights))));
+    asm("vpaddd %1, %0, %0" : "+x"(sum) : "x"(_mm256_madd_epi16(data, weights)));  // as in accumulate
+    return sum;
   }
 };
 

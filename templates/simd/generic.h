@@ -11,10 +11,7 @@ constexpr bool kMultipliesByLane = false;
 
 inline F32 multiply_add(F32 a, F32 b, F32 c) { return a * b + c; }
 
-template <class V>
-V in_register(V v) {
-  return v;
-}
+inline U8 accumulate(U8 sum, U8 term) { return sum + term; }
 
 template <int N, class T>
 I32 load_narrow(Count<N>, const T* p) {

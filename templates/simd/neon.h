@@ -11,10 +11,7 @@ namespace ck {
 
 constexpr bool kMultipliesByLane = true;
 
-template <class V>
-V in_register(V v) {
-  return v;
-}
+inline U8 accumulate(U8 sum, U8 term) { return sum + term; }
 
 inline I32 high_multiply(I32 a, I32 b) { return I32(vqrdmulhq_s32(int32x4_t(a), int32x4_t(b))); }
 inline I32 leading_zeros(I32 x) { return I32(vclzq_s32(int32x4_t(x))); }

@@ -72,6 +72,8 @@ def test_run_then_compare(tmp_path, target):
     assert "passed: 0 of 6" in crosskern("compare", actual, tmp_path / "output_0.npy")
     assert "FAILED: 6 of 6" in crosskern("compare", actual, tmp_path / "output_1.npy", status=1)
     crosskern("compare", actual, tmp_path / "output_1.npy", "--atol", "0.02")
+    crosskern("run", model, "-o", tmp_path / "out", status=2)
+    assert not actual.exists()
 
 
 @pytest.mark.parametrize(
@@ -83,6 +85,8 @@ def test_run_then_compare(tmp_path, target):
         ("run m.onnx -o out", "has 1 input(s) (x), but got 0"),
         ("run m.onnx x.npy -o out --input x=5x3", "got an array of shape [2, 3]"),
         ("run m.onnx x.npy -o out -t all", "one target"),
+        ("generate m.onnx -o x.npy/out", "x.npy is a file"),
+        ("verify . --junit r --json r", "a file of its own"),
         ("build .", "not a project"),
         ("compare x.npy m.onnx", "not a .npy file"),
         ("compare x.npy x.npy --method psychic", "method = 'psychic'"),
@@ -97,13 +101,15 @@ def test_bad_usage_gets_one_message(arguments, words, tmp_path):
 
 
 def test_bench_runs_both_sides():
-    output = crosskern("bench", ROOT / "examples/digits_cnn", ROOT / "examples/digits_mlp", "--seconds", "0")
-    assert output.count("ONNX Runtime") == 1 and output.count(" ms") == 3
+    output = crosskern(
+        "bench", *(ROOT / f"examples/digits_{kind}" for kind in ("cnn", "mlp", "int8")), "--seconds", "0"
+    )
+    assert all(peer in output for peer in ("ONNX Runtime", "TensorFlow 2", "XNNPACK")) and output.count(" ms ") == 6
 
 
 def test_bench_does_not_praise_wrong_code(tmp_path, monkeypatch):
     wrap_compiler(tmp_path, monkeypatch, "s/add(/multiply(/")
-    assert "differs from ONNX Runtime" in crosskern(
+    assert "differs from its own runtime" in crosskern(
         "bench", doubling_model(tmp_path / "m.onnx"), "--seconds", "0", status=1
     )
 

@@ -13,13 +13,14 @@ SUITES = (
     "onnx_ultraface_rfb320",
     "onnx_fastestdet",
     "pb_lmnet_group_conv",
+    "pb_lmnet_toy_tarball",
     "pb_fsrcnn_x2",
     "pb_kws_ds_cnn",
 )
 
 
-def check(path, target):
-    results = verify(path, target.name)
+def check(path, target, **switches):
+    results = verify(path, target.name, **switches)
     assert results, [result for result in results if not result.passed]
     return results
 
@@ -29,8 +30,15 @@ def test_corpus(name, corpus, target):
     assert not any(output.incorrect for result in check(corpus / name, target) for output in result.outputs)
 
 
+@pytest.mark.parametrize("hard_quantize", [True, False])
+@pytest.mark.parametrize("threshold_skipping", [True, False])
+@pytest.mark.parametrize("name", ["pb_lmnet_w1a2", "pb_lmnet_w1a2_maxpool"])
+def test_low_bit_networks(name, hard_quantize, threshold_skipping, corpus, target):
+    check(corpus / name, target, hard_quantize=hard_quantize, threshold_skipping=threshold_skipping)
+
+
 def test_examples(target):
-    assert len({result.suite for result in check(ROOT / "examples", target)}) >= 2
+    assert len({result.suite for result in check(ROOT / "examples", target)}) >= 4
 
 
 def test_one_changed_value_fails(corpus, tmp_path):

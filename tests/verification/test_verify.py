@@ -44,6 +44,19 @@ def test_onnx_test_data_and_a_model_kept_elsewhere(tmp_path):
     assert [(r.suite, r.passed) for r in verify(tmp_path)] == [("suite", True)]
 
 
+def test_a_suite_that_has_gone_is_not_passed_over(tmp_path):
+    doubling_suite(tmp_path / "here")
+    (tmp_path / "gone").symlink_to("nowhere")
+    assert [(r.suite, r.exit_status) for r in verify(tmp_path)] == [("gone", 2), ("here", 0)]
+
+
+def test_a_full_list_of_inputs_orders_the_files(tmp_path):
+    save_onnx(tmp_path / "m.onnx", [node("Sub", ["a", "b"], ["y"])], {"a": RAMP, "b": RAMP}, ["y"])
+    save_case(tmp_path / "case", [RAMP, 3 * RAMP], [2 * RAMP])
+    (tmp_path / "suite.toml").write_text('inputs = ["b", "a"]')
+    assert verify(tmp_path)
+
+
 def test_npy_flags_are_honoured(tmp_path):
     save_case(doubling_suite(tmp_path) / "case0", [np.asfortranarray(RAMP)], [(2 * RAMP).astype(">f4")])
     assert verify(tmp_path)
@@ -54,6 +67,9 @@ def test_npy_flags_are_honoured(tmp_path):
     [
         (lambda s: shutil.rmtree(s / "case0"), "has no cases"),
         (shutil.rmtree, "does not exist"),
+        (lambda s: (s / "case1").symlink_to("gone"), "a link to nothing"),
+        (lambda s: (s / "suite.toml").symlink_to("gone"), "a link to nothing"),
+        (lambda s: (s / "case0/input_0.npy").rename(s / "case0/input0.npy"), "has input0.npy; number them"),
         (lambda s: (s / "model.onnx").unlink(), "holds no model"),
         (lambda s: doubling_model(s / "other.onnx"), "choose one with `model`"),
         (lambda s: (s / "case0/output_0.npy").unlink(), "has 1 output(s) (y), but got 0"),

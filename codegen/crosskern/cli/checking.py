@@ -54,6 +54,8 @@ def verify(
     from crosskern.verification.matrix import plan_jobs, run_jobs
     from crosskern.verification.settings import overrides
 
+    if junit and json and junit.resolve() == json.resolve():
+        raise InputError(f"--junit and --json both name {junit}; give each a file of its own")
     reports = {path: render for path, render in ((junit, junit_report), (json, json_report)) if path}
     for path in reports:
         _clear_report(path)
@@ -98,7 +100,7 @@ def bench(
     inputs: options.Inputs = None,
     seconds: Annotated[float, Option("--seconds", min=0, help="How long to measure each model.")] = 3.0,
 ) -> None:
-    """Time models beside ONNX Runtime, on one pinned thread."""
+    """Time models beside their own runtimes, on one pinned thread."""
     from crosskern.build.host import cpu_features, resolve_targets
     from crosskern.reports.terminal import show, show_benchmarks
     from crosskern.verification.bench import bench as measure
@@ -106,6 +108,6 @@ def bench(
     chosen, pins = resolve_targets(targets or ["native"]), options.parse_inputs(inputs)
     benchmarks = [measure(path, target, pins, seconds) for path in paths for target in chosen]
     show_benchmarks(benchmarks)
-    if "avx512f" in cpu_features() and any(benchmark.peer for benchmark in benchmarks):
-        show("This processor has AVX-512, which the peer uses and crosskern does not.", "dim")
+    if "avx512f" in cpu_features() and any(benchmark.peer_seconds for benchmark in benchmarks):
+        show("This processor has AVX-512, which a peer uses unless it is hidden, and crosskern does not.", "dim")
     raise Exit(0 if all(output.passed for benchmark in benchmarks for output in benchmark.agreement) else 1)

@@ -10,7 +10,7 @@ from crosskern.targets import TARGETS, Target
 from crosskern.version import __version__
 
 # What each optional package is for.
-_OPTIONAL = {"onnxruntime": "the peer of `crosskern bench`"}
+_OPTIONAL = {"onnxruntime": "the peer of `bench` for ONNX", "ai-edge-litert": "the peer of `bench` for TFLite"}
 
 
 def doctor(targets: options.Targets = None) -> None:

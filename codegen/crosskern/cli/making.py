@@ -20,6 +20,11 @@ def _switches(*given: bool | None) -> "Options":
     return Options(*(switch is not False for switch in given))
 
 
+def _check_folder(out: Path) -> None:
+    if file := next((path for path in (out, *out.parents) if path.is_file()), None):
+        raise InputError(f"{file} is a file; give -o a folder")
+
+
 def generate(
     model: options.Model,
     out: options.Folder,
@@ -40,6 +45,7 @@ def generate(
     from crosskern.reports.terminal import show
     from crosskern.runners.base import tensor_infos
 
+    _check_folder(out)
     chosen = resolve_targets(targets or ["native"], to_run=False)
     graph = load_graph(model, options.parse_inputs(inputs), outputs or ())
     switches = _switches(hard_quantize, threshold_skipping, fuse_qdq)
@@ -104,10 +110,13 @@ def run(
     from crosskern.reports.terminal import show
     from crosskern.runners.base import tensor_infos
 
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file; give -o a folder")
+    _check_folder(out)
+    values = [read_array(path) for path in arrays or ()]
+    for stale in out.glob("output_*.npy"):
+        if stale.stem.removeprefix("output_").isdigit():
+            stale.unlink()
     target, pins = network.one_target(options.one_name(targets)), options.parse_inputs(inputs)
-    selection, values = select(read_model(model), pins, outputs or ()), [read_array(path) for path in arrays or ()]
+    selection = select(read_model(model), pins, outputs or ())
     check_count("input", selection.inputs, len(values))
     shapes = {name: value.shape for name, value in zip(selection.inputs, values, strict=True)}
     graph = convert(selection, shapes | {name: shape for name, shape in pins.items() if shape is not None})
@@ -115,6 +124,8 @@ def run(
     with network.build(graph, target, _switches(hard_quantize, threshold_skipping, fuse_qdq)).start(timeout) as runner:
         results = runner.run(*values)
     out.mkdir(parents=True, exist_ok=True)
+    for path, tensor in zip(arrays or (), runner.inputs, strict=True):
+        show(f"{path}: input {tensor}")
     for position, (tensor, result) in enumerate(zip(runner.outputs, results, strict=True)):
         np.save(path := out / f"output_{position}.npy", result)
-        show(f"{path}: {tensor}")
+        show(f"{path}: output {tensor}")

@@ -14,6 +14,7 @@ and the index operations of `crosskern.ir.index`, which have `bounds`.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -155,11 +156,25 @@ def call(name: str, *operands: Scalar) -> Expr:
     dtype = args[0].dtype
     if dtype.kind not in op.kinds:
         raise InputError(f"{name} is not defined for {dtype}")
+    if len(args) == 2 and args[1].op == "const" and (shorter := _with_constant(name, *args)) is not None:
+        return shorter
     if name in ("max", "min"):
         x, bound = sorted(args, key=lambda arg: arg.op == "const")
         if bound.op == "const" and not np.isnan(const_value(bound)):
             return _expr("at_least" if name == "max" else "at_most", dtype, (x, bound))
     return _expr(name, BOOL if op.predicate else dtype, args)
+
+
+def _with_constant(name: str, x: Expr, constant: Expr) -> Expr | None:
+    """A cheaper expression for the very same bits, if there is one."""
+    is_float, value = x.dtype.kind == "f", const_value(constant).item()
+    if constant is const(0, x.dtype) and (name == "subtract" or (not is_float and name in ("add", "shift_left"))):
+        return x
+    if value == 1 and name in ("multiply", "divide"):
+        return x
+    if is_float and name == "divide" and math.frexp(value)[0] == 0.5 and 2**-100 < value < 2**100:
+        return x * (1 / value)
+    return None
 
 
 def select(condition: Expr, if_true: Scalar, if_false: Scalar) -> Expr:

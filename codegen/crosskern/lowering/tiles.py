@@ -25,10 +25,13 @@ def dot_tile(rows: int, channels: int, depth: int, target: Target, spare: int = 
 
 
 def binary_tile(rows: int, channels: int, depth: int, target: Target) -> tuple[int, int]:
-    """Rows and channels, with a channel in each byte. A step is a lookup and an add, after two loads for its row."""
+    """Rows and channels, with a channel in each byte. A step is a lookup and an add, after two loads for its row.
+
+    Steps are so short that fetching the weights from the second-level cache counts too.
+    """
 
     def cycles(r: int, v: int) -> float:
-        return depth * max(r * v * 2 / 3, (2 * r + v) / 2, (2 * r * v + 2 * r + v + 2) / 4)
+        return depth * max(r * v * 2 / 3, (2 * r + v) / 2, (2 * r * v + 2 * r + v + 2) / 4 + v / 2)
 
     shapes = ((r, v) for r in range(1, 9) for v in range(1, 5) if r * v + v + 4 <= target.registers)
     return _cheapest(shapes, rows, channels, cycles, 4 * target.lanes)

@@ -113,15 +113,18 @@ def show_benchmarks(benchmarks: Sequence[Benchmark]) -> None:
 
     rows = []
     for b in benchmarks:
-        row = [b.model, b.target, time(b.seconds)]
+        row = [b.model, b.target, time(b.seconds), b.peer]
         if b.peer_seconds:
             low, middle, high = np.percentile(np.divide(b.seconds, b.peer_seconds), [10, 50, 90])
-            row += [b.peer, time(b.peer_seconds), f"{middle:.2f} ({low:.2f} to {high:.2f})"]
+            row += [time(b.peer_seconds), f"{middle:#.3g} ({low:#.3g} to {high:#.3g})"]
         rows.append(row)
     show_table(["model", "target", "crosskern", "peer", "peer's time", "crosskern / peer"], rows)
     show("Medians on one pinned thread, with the call from Python on both sides.", "dim")
-    show("The range is the 10th to 90th percentile over alternating turns. Only ONNX models have a peer.", "dim")
+    show("The range is the 10th to 90th percentile over alternating turns.", "dim")
     for b in benchmarks:
         for output in b.agreement:
             if not output.passed:
-                show(f"{b.model}: {output.name!r} differs from {b.peer}'s: {describe_comparison(output)}", "bold red")
+                show(
+                    f"{b.model}: {output.name!r} differs from its own runtime's: {describe_comparison(output)}",
+                    "bold red",
+                )

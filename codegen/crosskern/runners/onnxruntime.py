@@ -1,32 +1,26 @@
-"""ONNX Runtime at its fastest on one thread, as a peer to time against."""
+"""ONNX Runtime, with all its optimisations."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from numpy.typing import ArrayLike
 
 from crosskern.arrays import TensorInfo
-from crosskern.errors import EnvironmentFailure, InputError
 from crosskern.ir.dtypes import Array
-from crosskern.runners.base import Runner
+from crosskern.runners.peer import Peer
 
 
-class OnnxRuntime(Runner):
-    def __init__(self, path: Path, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> None:
-        try:
-            import onnxruntime
-        except ImportError:
-            raise EnvironmentFailure("ONNX Runtime is missing; install crosskern's `references` extra") from None
-        self.inputs, self.outputs = tuple(inputs), tuple(outputs)
-        self.title = f"ONNX Runtime {onnxruntime.__version__}"
-        self._input_names, self._output_names = [x.name for x in inputs], [y.name for y in outputs]
-        options = onnxruntime.SessionOptions()
+class OnnxRuntime(Peer):
+    module, extra = "onnxruntime", "references"
+
+    def _load(self, runtime: Any, path: Path) -> None:
+        self.title = f"ONNX Runtime {runtime.__version__}"
+        self._input_names, self._output_names = [x.name for x in self.inputs], [y.name for y in self.outputs]
+        options = runtime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 3
-        try:
-            self._session = onnxruntime.InferenceSession(self._model(path), options, ["CPUExecutionProvider"])
-        except Exception as error:  # it has no base class of its own
-            raise InputError(f"ONNX Runtime cannot load {path}: {error}") from None
+        self._session = runtime.InferenceSession(self._model(path), options, ["CPUExecutionProvider"])
 
     def _model(self, path: Path) -> bytes:
         """Cut and pinned as ours is. Weights leave the list of inputs, where they would keep it from optimising."""
@@ -50,9 +44,3 @@ class OnnxRuntime(Runner):
     def run(self, *arrays: ArrayLike) -> list[Array]:
         outputs: list[Array] = self._session.run(self._output_names, dict(zip(self._input_names, arrays, strict=True)))
         return outputs
-
-    def reset(self) -> None:
-        """ONNX models keep no state."""
-
-    def close(self) -> None:
-        del self._session

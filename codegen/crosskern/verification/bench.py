@@ -11,13 +11,16 @@ import numpy as np
 
 from crosskern.arrays import TensorInfo, as_inputs
 from crosskern.build.host import runs_natively
-from crosskern.errors import InputError
+from crosskern.errors import CrosskernError, InputError
 from crosskern.importers import Inputs, convert, read_model, select
 from crosskern.ir.dtypes import Array
 from crosskern.network import build
 from crosskern.passes import DEFAULTS
 from crosskern.runners.base import Runner
+from crosskern.runners.litert import LiteRt, LiteRtReference
 from crosskern.runners.onnxruntime import OnnxRuntime
+from crosskern.runners.peer import Peer
+from crosskern.runners.tensorflow import TensorFlow
 from crosskern.targets import Target
 from crosskern.verification.compare import Comparison, compare
 from crosskern.verification.generated import select_model
@@ -26,6 +29,12 @@ from crosskern.verification.suite import read_suite
 
 _TURN = 0.02  # seconds: long enough to warm the caches, short enough that both sides see the same machine
 _MIN_TURNS = 5
+# By format: what is timed, and what says whether our outputs are right. XNNPACK's integers are not the reference's.
+_PEERS: dict[str, tuple[type[Peer], type[Peer]]] = {
+    ".onnx": (OnnxRuntime, OnnxRuntime),
+    ".pb": (TensorFlow, TensorFlow),
+    ".tflite": (LiteRt, LiteRtReference),
+}
 
 
 @dataclass(frozen=True)
@@ -33,9 +42,9 @@ class Benchmark:
     model: str
     target: str
     seconds: list[float]  # for a run, the median of each turn
-    peer: str = ""
+    peer: str  # or why there is none
     peer_seconds: list[float] | None = None
-    agreement: tuple[Comparison, ...] = ()  # our outputs against the peer's
+    agreement: tuple[Comparison, ...] = ()  # our outputs against those of the format's own runtime
 
 
 def bench(path: Path, target: Target, pins: Inputs, duration: float) -> Benchmark:
@@ -56,11 +65,15 @@ def bench(path: Path, target: Target, pins: Inputs, duration: float) -> Benchmar
         ours = stack.enter_context(build(convert(selection, pins), target, options).load())
         arrays = [np.array(x) for x in as_inputs(ours.inputs, arrays or _random_inputs(ours.inputs))]
         stack.enter_context(_pinned())
-        if selection.model.path.suffix.lower() != ".onnx":
-            return Benchmark(str(path), target.name, _take_turns([ours], arrays, duration)[0])
-        peer = stack.enter_context(OnnxRuntime(selection.model.path, ours.inputs, ours.outputs))
+        model = selection.model.path
+        try:
+            peer, judge = (
+                stack.enter_context(cls(model, ours.inputs, ours.outputs)) for cls in _PEERS[model.suffix.lower()]
+            )
+        except CrosskernError as error:
+            return Benchmark(str(path), target.name, _take_turns([ours], arrays, duration)[0], f"none: {error}")
         rules = tolerances([output.dtype for output in ours.outputs], [], [None] * len(ours.outputs), Overrides())
-        pairs = zip(ours.run(*arrays), peer.run(*arrays), rules, selection.outputs, strict=True)
+        pairs = zip(ours.run(*arrays), judge.run(*arrays), rules, selection.outputs, strict=True)
         agreement = tuple(compare(*pair) for pair in pairs)
         seconds, peer_seconds = _take_turns([ours, peer], arrays, duration)
         return Benchmark(str(path), target.name, seconds, peer.title, peer_seconds, agreement)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from crosskern.importers import Selection, convert, read_model, select
 from crosskern.ir.dtypes import Shape
@@ -12,7 +13,10 @@ from crosskern.verification.suite import Case, Suite
 
 
 def select_model(suite: Suite) -> Selection:
-    return select(read_model(suite.model), suite.settings.inputs, suite.settings.outputs)
+    """If suite.toml lists every input, the files follow its order."""
+    selection = select(read_model(suite.model), suite.settings.inputs, suite.settings.outputs)
+    listed = tuple(map(selection.model.full_name, suite.settings.inputs))
+    return replace(selection, inputs=listed) if len(listed) == len(selection.inputs) else selection
 
 
 def verify_model(job: Job, suite: Suite) -> Iterator[Result]:

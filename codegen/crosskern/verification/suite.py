@@ -1,5 +1,6 @@
 """Suites on disk: finding them, their model and their cases."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -17,6 +18,7 @@ SETTINGS = "suite.toml"
 # Wider than what can be imported, so that a suite in another format is reported and not passed over.
 _MODEL_SUFFIXES = (".onnx", ".pb", ".tflite", ".h5", ".keras", ".pt2", ".tosa")
 _ARRAY = re.compile(r"(input|output)_(\d+)\.(npy|pb)", re.IGNORECASE)
+_NEAR_MISS = re.compile(r"(input|output)[-_ ]?\d*\.(npy|pb)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,9 @@ class FolderCase:
         """Of the inputs or the outputs, in order."""
         matches = ((_ARRAY.fullmatch(path.name), path) for path in _entries(self.path))
         numbered = sorted((int(match[2]), path) for match, path in matches if match and match[1].lower() == role)
-        if [number for number, _ in numbered] != list(range(len(numbered))):
-            names = ", ".join(path.name for _, path in numbered)
+        misnamed = [] if numbered else [path for path in _entries(self.path) if _is_array(path, role)]
+        if misnamed or [number for number, _ in numbered] != list(range(len(numbered))):
+            names = ", ".join(path.name for path in misnamed or [path for _, path in numbered])
             raise InputError(f"{self.path} has {names}; number them from {role}_0 up, once each")
         return [path for _, path in numbered]
 
@@ -77,6 +80,10 @@ def read_suite(folder: Path) -> Suite:
     if not folder.is_dir():
         reason = "is not a folder" if folder.exists() else "does not exist"
         raise InputError(f"{folder} {reason}; give the folder of a suite, or a folder of suites")
+    if broken := [
+        path for path in _entries(folder) if _is_lost_folder(path) or (path.name == SETTINGS and not path.exists())
+    ]:
+        raise InputError(f"{broken[0]} is a link to nothing; restore what it points to, or remove it")
     settings, cases = read_settings(_settings_file(folder)), _cases(folder)
     if not cases:
         raise InputError(f"{folder} has no cases; add a folder such as case0 with input_0.npy and output_0.npy")
@@ -108,12 +115,24 @@ def _candidates(folder: Path, seen: set[Path]) -> Iterator[Path]:
         yield folder
     cases = {case.path for case in _cases(folder)}
     for child in _entries(folder):
-        if child.is_dir() and child not in cases:
+        if _is_lost_folder(child) and not is_suite:
+            yield child
+        elif child.is_dir() and child not in cases:
             yield from (inner for inner in _candidates(child, seen) if not is_suite or _is_suite(inner))
 
 
 def _is_suite(folder: Path) -> bool:
-    return _settings_file(folder).exists() or bool(_cases(folder))
+    return _is_lost_folder(folder) or os.path.lexists(_settings_file(folder)) or bool(_cases(folder))
+
+
+def _is_lost_folder(path: Path) -> bool:
+    """A broken link may have been a case or a suite, and passing over it would be a false pass."""
+    return not path.suffix and path.is_symlink() and not path.exists()
+
+
+def _is_array(path: Path, role: str = "") -> bool:
+    """Whether it is meant to be one of a case's files."""
+    return bool(_NEAR_MISS.fullmatch(path.name)) and path.name.lower().startswith(role)
 
 
 def _settings_file(folder: Path) -> Path:
@@ -130,7 +149,7 @@ def _cases(folder: Path) -> tuple[Case, ...]:
 
 def _case(path: Path) -> Case | None:
     if path.is_dir():
-        return FolderCase(path) if any(_ARRAY.fullmatch(file.name) for file in _entries(path)) else None
+        return FolderCase(path) if any(map(_is_array, _entries(path))) else None
     return tarball.TarballCase(path) if tarball.is_case(path) else None
 
 

@@ -54,7 +54,7 @@ def _activations(body: Converter, x: Node, bits: Node, highest: Node) -> Node:
     codes, values = evaluate(Graph((Port("", trial),), (Port("", rounding), Port("", tried))), [probe])
     if not (np.array_equal(codes, expected) and np.array_equal(values, expected / steps * top)):
         return result
-    stored = apply(lambda code: expr.cast(clip(code, 0, steps), UINT8), own)
+    stored = apply(lambda code: expr.narrow(expr.select(code > 0, clip(code, None, steps), 0), UINT8), own)  # NaN is 0
     value = apply(lambda code: expr.cast(code, FLOAT32) / steps * float(top), stored)
     return dequantized(value, top / np.float32(steps), np.array(0), (0, steps), is_low_bit=True)
 
