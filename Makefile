@@ -17,9 +17,9 @@ test: setup lint
 
 setup: toolchains .venv/installed-dev
 
-# The tests also need git. Outside CI, those of a missing target are skipped.
+# The tests also need git, and real SSH servers, which they start themselves. Outside CI, those of a missing target are skipped.
 toolchains:
-	@toolchains/install.sh git || [ -z "$$CI" ]
+	@toolchains/install.sh git openssh-client openssh-server dropbear-bin busybox || [ -z "$$CI" ]
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -64,5 +64,5 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/installed-dev: setup.cfg | $(BIN)/pip
-	$(PIP) --editable '.[dev,references,tensorflow]'
+	$(PIP) --editable '.[cluster,dev,references,tensorflow]'
 	@touch $@ .venv/installed

@@ -26,9 +26,17 @@ class InputError(CrosskernError):
 
 
 class EnvironmentFailure(CrosskernError):
-    """A toolchain, an emulator or the disk failed."""
+    """A toolchain, an emulator, the disk or a board failed."""
 
     exit_status = 3
+
+
+class BoardFailure(EnvironmentFailure):
+    """A board could not be reached, held or prepared."""
+
+
+class ConnectionLost(BoardFailure):
+    """The connection broke, so the work is worth trying again."""
 
 
 def classify(error: Exception) -> CrosskernError:

@@ -16,8 +16,9 @@ from crosskern.importers import convert, read_model, select
 from crosskern.ir.graph import Graph
 from crosskern.passes import DEFAULTS, Options
 from crosskern.runners.base import Runner, tensor_infos
-from crosskern.runners.channel import Channel
+from crosskern.runners.channel import Place, Program
 from crosskern.runners.library import LibraryRunner
+from crosskern.runners.local import Local
 from crosskern.runners.process import ProcessRunner
 from crosskern.targets import DEFAULT_TIMEOUT, Target
 
@@ -32,12 +33,10 @@ class Built:
     target: Target
     products: Products
 
-    def start(self, timeout: float = DEFAULT_TIMEOUT) -> ProcessRunner:
-        """In a child process: natively if this machine can, or else under qemu."""
-        command = (*host.launcher(self.target), str(self.products.runner))
-        return ProcessRunner(
-            Channel(command, timeout), tensor_infos(self.graph.inputs), tensor_infos(self.graph.outputs)
-        )
+    def start(self, timeout: float = DEFAULT_TIMEOUT, place: Place | None = None) -> ProcessRunner:
+        """In a process of its own, by default on this machine."""
+        channel = (place or Local()).open(Program(self.target, self.products.runner), timeout)
+        return ProcessRunner(channel, tensor_infos(self.graph.inputs), tensor_infos(self.graph.outputs))
 
     def load(self) -> LibraryRunner:
         tensors = tensor_infos(self.graph.inputs), tensor_infos(self.graph.outputs)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 DEFAULT_TIMEOUT = 300.0  # seconds for one run of a model, on the slowest of them
+DEFAULT_BOARD_WAIT = 600.0  # seconds for a board to become free
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from crosskern.cli import checking, doctor, making
+from crosskern.cli import checking, doctor, making, timing
 from crosskern.errors import classify
 from crosskern.version import __version__
 
@@ -22,7 +22,7 @@ for command in (
     making.run,
     checking.verify,
     checking.compare,
-    checking.bench,
+    timing.bench,
     doctor.doctor,
 ):
     app.command()(command)

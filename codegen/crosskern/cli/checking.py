@@ -1,4 +1,4 @@
-"""The commands that judge: verify, compare and bench."""
+"""The commands that judge: verify and compare."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option
 
 from crosskern.cli import options
 from crosskern.errors import InputError
-from crosskern.targets import DEFAULT_TIMEOUT, TARGETS
+from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT, TARGETS
 
 
 def _clear_report(path: Path) -> None:
@@ -42,6 +42,9 @@ def verify(
         list[str] | None,
         Option("--output", metavar="NAME", help="A suite's output that the library returns, if not all. Repeatable."),
     ] = None,
+    board: options.Board = None,
+    boards: options.Boards = None,
+    board_wait: options.BoardWait = DEFAULT_BOARD_WAIT,
     timeout: options.Timeout = DEFAULT_TIMEOUT,
 ) -> None:
     """Run suites on targets, and compare with their expected outputs.
@@ -51,6 +54,7 @@ def verify(
     from crosskern.reports.json import json_report
     from crosskern.reports.junit import junit_report
     from crosskern.reports.terminal import progress, show, show_results
+    from crosskern.runners.boards.inventory import choose_board
     from crosskern.verification.matrix import plan_jobs, run_jobs
     from crosskern.verification.settings import overrides
 
@@ -60,12 +64,13 @@ def verify(
     for path in reports:
         _clear_report(path)
     flags, switches = overrides(rtol, atol, max_incorrect, method), (hard_quantize, threshold_skipping, fuse_qdq)
-    planned = plan_jobs(paths, targets or None, flags, switches, timeout, library, name, outputs or ())
+    choice = choose_board(board, boards, board_wait)
+    planned = plan_jobs(paths, targets or None, flags, switches, timeout, library, name, outputs or (), choice)
     with progress(len(planned)) as advance:
         results = run_jobs(planned, jobs, advance)
     show_results(results)
     left_out = [known for known in TARGETS if all(job.target.name != known for job in planned)]
-    if "all" in (targets or ()) and left_out and not library:
+    if "all" in (targets or ()) and left_out and not (library or board):
         show(f"Left out, because not installed: {', '.join(left_out)}. `crosskern doctor` says how to add them.")
     for path, render in reports.items():
         path.write_bytes(render(results))
@@ -92,22 +97,3 @@ def compare(
     comparison = compare_arrays(got, wanted, tolerance)
     show(f"{'passed' if comparison.passed else 'FAILED'}: {describe_comparison(comparison)}")
     raise Exit(0 if comparison.passed else 1)
-
-
-def bench(
-    paths: Annotated[list[Path], Argument(metavar="PATH...", help="A model, or a suite, whose first case is used.")],
-    targets: options.Targets = None,
-    inputs: options.Inputs = None,
-    seconds: Annotated[float, Option("--seconds", min=0, help="How long to measure each model.")] = 3.0,
-) -> None:
-    """Time models beside their own runtimes, on one pinned thread."""
-    from crosskern.build.host import cpu_features, resolve_targets
-    from crosskern.reports.terminal import show, show_benchmarks
-    from crosskern.verification.bench import bench as measure
-
-    chosen, pins = resolve_targets(targets or ["native"]), options.parse_inputs(inputs)
-    benchmarks = [measure(path, target, pins, seconds) for path in paths for target in chosen]
-    show_benchmarks(benchmarks)
-    if "avx512f" in cpu_features() and any(benchmark.peer_seconds for benchmark in benchmarks):
-        show("This processor has AVX-512, which a peer uses unless it is hidden, and crosskern does not.", "dim")
-    raise Exit(0 if all(output.passed for benchmark in benchmarks for output in benchmark.agreement) else 1)

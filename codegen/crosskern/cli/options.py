@@ -24,6 +24,11 @@ Outputs = Annotated[
     list[str] | None,
     Option("--output", metavar="NAME", help="A tensor to return, in place of the model's own. Repeatable."),
 ]
+Board = Annotated[
+    str | None, Option("--board", metavar="BOARD", help="Run on a board: its name, a tag, or ssh://USER@HOST:PORT.")
+]
+Boards = Annotated[Path | None, Option("--boards", metavar="FILE", help="The inventory.  [default: boards.toml]")]
+BoardWait = Annotated[float, Option(metavar="SECONDS", help="How long to wait for a board that is in use.")]
 Timeout = Annotated[float, Option(metavar="SECONDS", help="How long one run of the model may take.")]
 Rtol = Annotated[float | None, Option(help="Relative tolerance.  [default: 1e-4]")]
 Atol = Annotated[float | None, Option(help="Absolute tolerance.  [default: 1e-4]")]

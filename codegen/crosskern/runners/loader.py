@@ -7,12 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from crosskern.arrays import TensorInfo
-from crosskern.build import host
 from crosskern.build.cache import cached_build
 from crosskern.build.elf import SharedLibrary
 from crosskern.emit.project import LOADER, loader_files
 from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeError, InputError
-from crosskern.runners.channel import Channel
+from crosskern.runners.channel import Channel, Place, Program
 from crosskern.runners.process import ProcessRunner, receive_reply
 from crosskern.targets import Target
 
@@ -25,9 +24,9 @@ def build_loader(target: Target) -> Path:
     return cached_build(LOADER, loader_files(target), target).runner
 
 
-def start_library(loader: Path, library: SharedLibrary, target: Target, timeout: float) -> ProcessRunner:
+def start_library(loader: Path, library: SharedLibrary, target: Target, timeout: float, place: Place) -> ProcessRunner:
     interface = ["blueoil"] if library.is_blueoils else ["crosskern", library.prefix]
-    channel = Channel([*host.launcher(target, is_dynamic=True), str(loader), str(library.path), *interface], timeout)
+    channel = place.open(Program(target, loader, (library.path, *interface), is_dynamic=True), timeout)
     try:
         libc = _greeting(channel)
         channel.send(b"", is_limited=True)  # from here on, the library's own code runs

@@ -2,19 +2,25 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from crosskern.build.host import runs_natively
-from crosskern.errors import InputError, classify
+from crosskern.errors import BoardFailure, ConnectionLost, InputError, classify
 from crosskern.runners.base import Runner
+from crosskern.runners.boards.inventory import BoardChoice, open_place
+from crosskern.runners.channel import Place
 from crosskern.targets import Target
 from crosskern.verification.compare import Comparison, compare
 from crosskern.verification.results import Result, Stage
 from crosskern.verification.settings import Overrides, Switches, tolerances
 from crosskern.verification.suite import SETTINGS, Case, Suite
+
+T = TypeVar("T")
+_RETRIES = 2
 
 
 @dataclass(frozen=True)
@@ -25,15 +31,27 @@ class Job:
     flags: Overrides
     switches: Switches
     timeout: float
+    board: BoardChoice | None  # None is this machine
 
-    def fault(self, case: str, stage: Stage, error: Exception, seconds: float = 0.0) -> Result:
+    def place(self) -> Place:
+        return open_place(self.board)
+
+    def retried(self, work: Callable[[], T]) -> T:
+        """Only a lost connection is tried again: never a wrong value, a crash or a timeout."""
+        for _ in range(_RETRIES):
+            with suppress(ConnectionLost):
+                return work()
+        return work()
+
+    def fault(self, case: str, stage: Stage, error: Exception, **details: Any) -> Result:
         error = classify(error)
-        return self.result(case, stage, error.exit_status, message=str(error), log=error.log, seconds=seconds)
+        stage = "deploy" if isinstance(error, BoardFailure) and not isinstance(error, ConnectionLost) else stage
+        return self.result(case, stage, error.exit_status, message=str(error), log=error.log, **details)
 
     def result(self, case: str, stage: Stage, exit_status: int, **details: Any) -> Result:
-        emulated = not runs_natively(self.target)
-        place: dict[str, Any] = {"suite": self.name, "target": self.target.name, "case": case}
-        return Result(**place, stage=stage, exit_status=exit_status, emulated=emulated, **details)
+        where = {"board": self.board.name} if self.board else {"emulated": not runs_natively(self.target)}
+        names: dict[str, Any] = {"suite": self.name, "target": self.target.name, "case": case}
+        return Result(**names, stage=stage, exit_status=exit_status, **where | details)
 
 
 @dataclass(frozen=True)
@@ -66,25 +84,45 @@ class Trial:
         self._own = self._output_tables()
         self._clock = time.monotonic()
 
-    def fault(self, case: Case, stage: Stage, error: Exception) -> Result:
-        return self._job.fault(case.path.name, stage, error, self._lap())
+    def fault(self, case: Case, stage: Stage, error: Exception, **details: Any) -> Result:
+        return self._job.fault(case.path.name, stage, error, seconds=self._lap(), **details)
 
-    def run(self, start: Callable[[float], Runner], cases: Iterable[Case]) -> Iterator[Result]:
-        """`start` takes the timeout."""
-        runner = None
-        with ExitStack() as running:
+    def run(self, start: Callable[[float, Place], Runner], cases: Iterable[Case]) -> Iterator[Result]:
+        """`start` takes the timeout and the place."""
+        place, running = self._job.place(), list[Runner]()
+        board_failure = None  # which the remaining cases need not each wait for
+
+        def attempt(case: Case) -> tuple[Comparison, ...]:
+            if board_failure:
+                raise board_failure
+            try:
+                if not running:
+                    running.append(start(self._job.timeout, place))
+                return self._check(running[0], case)
+            except BaseException:
+                stop()  # the next attempt gets a new process
+                raise
+
+        def stop() -> None:
+            while running:
+                running.pop().close()
+
+        def where() -> dict[str, Any]:
+            return {"board": place.board, "emulated": place.is_emulated}
+
+        try:
             for case in cases:
                 try:
-                    runner = runner or running.enter_context(start(self._job.timeout))
-                    outputs = self._check(runner, case)
+                    outputs = self._job.retried(partial(attempt, case))
                 except Exception as error:
-                    running.close()  # the next case gets a new process
-                    runner = None
-                    yield self.fault(case, "run", error)
+                    board_failure = error if isinstance(error, BoardFailure) else None
+                    yield self.fault(case, "run", error, **where())
                 else:
                     status = 0 if all(output.passed for output in outputs) else 1
                     details = {"outputs": outputs, "unchecked": self._tensors.unchecked, "seconds": self._lap()}
-                    yield self._job.result(case.path.name, "compare", status, **details)
+                    yield self._job.result(case.path.name, "compare", status, **details, **where())
+        finally:
+            stop()
 
     def _check(self, runner: Runner, case: Case) -> tuple[Comparison, ...]:
         tensors = self._tensors

@@ -12,8 +12,9 @@ from pathlib import Path
 from crosskern.build.elf import read_library
 from crosskern.build.host import resolve_targets
 from crosskern.errors import EnvironmentFailure, InputError
+from crosskern.runners.boards.inventory import BoardChoice, choose_board
 from crosskern.runners.channel import check_timeout
-from crosskern.targets import DEFAULT_TIMEOUT
+from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT
 from crosskern.verification.generated import verify_model
 from crosskern.verification.job import Job
 from crosskern.verification.prebuilt import LibraryJob, verify_library
@@ -36,6 +37,9 @@ def verify(
     library: str | os.PathLike[str] | None = None,
     name: str | None = None,
     outputs: str | Iterable[str] = (),
+    board: str | None = None,
+    boards: str | os.PathLike[str] | None = None,
+    board_wait: float = DEFAULT_BOARD_WAIT,
     jobs: int = 1,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Results:
@@ -45,11 +49,14 @@ def verify(
 
     `library` is a shared library to check in place of the suites' models. `name` is its prefix if it has several, and
     `outputs` the suites' outputs that it returns if not all. The default target is the library's, or else `native`.
+
+    `board` is a name or a tag from the inventory `boards`, or an ssh:// address.
     """
     folders = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     names, flags = None if targets is None else _listed(targets), overrides(rtol, atol, max_incorrect_percent, method)
     switches, path = (hard_quantize, threshold_skipping, fuse_qdq), None if library is None else Path(library)
-    return run_jobs(plan_jobs(folders, names, flags, switches, timeout, path, name, _listed(outputs)), jobs)
+    choice = choose_board(board, None if boards is None else Path(boards), board_wait)
+    return run_jobs(plan_jobs(folders, names, flags, switches, timeout, path, name, _listed(outputs), choice), jobs)
 
 
 def _listed(names: str | Iterable[str]) -> list[str]:
@@ -65,6 +72,7 @@ def plan_jobs(
     library: Path | None = None,
     prefix: str | None = None,
     returned: Sequence[str] = (),
+    board: BoardChoice | None = None,
 ) -> list[Job]:
     if not paths:
         raise InputError("no suite was given; name at least one folder")
@@ -72,17 +80,18 @@ def plan_jobs(
     if library is None:
         if prefix is not None or returned:
             raise InputError("--name and --output are for --library; choose a model's outputs in suite.toml")
-        chosen = resolve_targets(["native"] if targets is None else targets)
+        chosen = board.targets(targets) if board else resolve_targets(["native"] if targets is None else targets)
     else:
         if any(switch is not None for switch in switches):
             raise InputError("the generator's switches cannot change a library that is already built; leave them out")
         shared = read_library(library, prefix)
         chosen, make = shared.targets(targets), partial(LibraryJob, library=shared, returned=tuple(returned))
+        chosen = board.check(chosen) if board else chosen
     folders = find_suites(paths)
     names = [Path(os.path.abspath(folder)).name for folder in folders]  # noqa: PTH100 - a link keeps its own name
     uses = Counter(names)
     return [
-        make(name if uses[name] == 1 else str(folder), folder, target, flags, switches, check_timeout(timeout))
+        make(name if uses[name] == 1 else str(folder), folder, target, flags, switches, check_timeout(timeout), board)
         for name, folder in zip(names, folders, strict=True)
         for target in chosen
     ]

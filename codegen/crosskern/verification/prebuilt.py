@@ -25,7 +25,7 @@ def verify_library(job: LibraryJob, suite: Suite) -> Iterable[Result]:
     try:
         start = partial(start_library, build_loader(job.target), job.library, job.target)
         stage = "run"
-        runner = start(job.timeout)
+        runner = job.retried(partial(start, job.timeout, job.place()))
         runner.close()  # it has told its tensors
     except Exception as error:
         return [job.fault(case.path.name, stage, error) for case in suite.cases]

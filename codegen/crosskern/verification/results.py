@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 from crosskern.verification.compare import Comparison
 
-Stage: TypeAlias = Literal["import", "generate", "build", "run", "compare"]
+Stage: TypeAlias = Literal["import", "generate", "build", "deploy", "run", "compare"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +21,7 @@ class Result:
     log: str = ""
     outputs: tuple[Comparison, ...] = ()
     unchecked: tuple[str, ...] = ()  # the suite's outputs that the user left out for a prebuilt library
+    board: str = ""  # the one that it ran on, or was meant for
     emulated: bool = False
     seconds: float = 0.0  # of wall time, building included: no measure of the model's speed
 

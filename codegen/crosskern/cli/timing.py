@@ -1,0 +1,27 @@
+"""The bench command."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from crosskern.cli import options
+
+
+def bench(
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="A model, or a suite, whose first case is used.")],
+    targets: options.Targets = None,
+    inputs: options.Inputs = None,
+    seconds: Annotated[float, Option("--seconds", min=0, help="How long to measure each model.")] = 3.0,
+) -> None:
+    """Time models beside their own runtimes, on one pinned thread."""
+    from crosskern.build.host import cpu_features, resolve_targets
+    from crosskern.reports.terminal import show, show_benchmarks
+    from crosskern.verification.bench import bench as measure
+
+    chosen, pins = resolve_targets(targets or ["native"]), options.parse_inputs(inputs)
+    benchmarks = [measure(path, target, pins, seconds) for path in paths for target in chosen]
+    show_benchmarks(benchmarks)
+    if "avx512f" in cpu_features() and any(benchmark.peer_seconds for benchmark in benchmarks):
+        show("This processor has AVX-512, which a peer uses unless it is hidden, and crosskern does not.", "dim")
+    raise Exit(0 if all(output.passed for benchmark in benchmarks for output in benchmark.agreement) else 1)

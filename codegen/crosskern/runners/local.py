@@ -1,0 +1,79 @@
+"""Programs on this machine: natively if it can, or else under qemu."""
+
+import os
+import selectors
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import IO
+
+from crosskern.build import host
+from crosskern.errors import CrosskernError, EnvironmentFailure
+from crosskern.runners.channel import Channel, Place, Program, ended
+
+
+class Local(Place):
+    def open(self, program: Program, timeout: float) -> Channel:
+        self.is_emulated = not host.runs_natively(program.target)
+        launcher = host.launcher(program.target, program.is_dynamic)
+        return _Child([*launcher, *map(str, (program.executable.absolute(), *program.arguments))], timeout)
+
+
+class _Child(Channel):
+    def __init__(self, command: Sequence[str], timeout: float) -> None:
+        super().__init__(timeout)
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        try:
+            # qemu writes a core file into the working folder when its guest crashes.
+            self._folder = tempfile.TemporaryDirectory(prefix="crosskern-")
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                bufsize=0,
+                cwd=self._folder.name,
+            )
+        except OSError as error:
+            self._log.close()
+            raise EnvironmentFailure(f"cannot start {command[0]}: {error.strerror}") from None
+        assert self._process.stdin and self._process.stdout
+        self._stdin, self._stdout = self._process.stdin, self._process.stdout
+        os.set_blocking(self._stdin.fileno(), False)
+
+    def _write(self, data: memoryview, seconds: float) -> int:
+        try:
+            return self._stdin.write(data) or 0 if _is_ready(self._stdin, selectors.EVENT_WRITE, seconds) else 0
+        except BrokenPipeError:
+            raise self._ended() from None
+
+    def _read(self, size: int, seconds: float) -> bytes:
+        if not _is_ready(self._stdout, selectors.EVENT_READ, seconds):
+            return b""
+        if not (data := self._stdout.read(size)):
+            raise self._ended()
+        return data
+
+    def _close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        for file in (self._stdin, self._stdout, self._log):
+            file.close()
+        self._folder.cleanup()
+
+    def _hung(self) -> CrosskernError:
+        self._process.kill()  # or its late answer would be taken for the next one's
+        return super()._hung()
+
+    def _ended(self) -> CrosskernError:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout=5)
+        self._log.seek(0)
+        return ended(self._process.returncode, self._log.read().decode(errors="replace"))
+
+
+def _is_ready(pipe: IO[bytes], event: int, seconds: float) -> bool:
+    with selectors.PollSelector() as selector:
+        selector.register(pipe, event)
+        return bool(selector.select(seconds))

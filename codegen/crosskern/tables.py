@@ -1,0 +1,64 @@
+"""Settings files: TOML, checked against a table of what it may hold."""
+
+import difflib
+import sys
+import typing
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from crosskern.errors import InputError
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+
+T = TypeVar("T", bound=Table)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        data = path.read_bytes()
+        return dict(tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8; save it in that encoding") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+
+
+def parse(table: type[T], values: Any, origin: object) -> T:
+    try:
+        return table.model_validate(values)
+    except ValidationError as error:
+        raise InputError(f"{origin}: {'; '.join(_explain(table, fault) for fault in error.errors())}") from None
+
+
+def _explain(table: type[Table], fault: Any) -> str:
+    """The value of an unknown key is never shown: it could be a password."""
+    location = [str(part) for part in fault["loc"]]
+    path = ".".join(location)
+    if fault["type"] == "missing":
+        return f"{path} is missing"
+    if fault["type"] != "extra_forbidden":
+        return f"{path} = {fault['input']!r}: {fault['msg'].replace('Input', 'it', 1)}"
+    for part in location[:-1]:
+        table = _inner(table.model_fields[part].annotation) if part in table.model_fields else table
+    close = difflib.get_close_matches(location[-1], table.model_fields, n=1)
+    hint = f"did you mean {close[0]!r}?" if close else f"the keys there are {', '.join(table.model_fields)}"
+    return f"unknown key {path!r}; {hint}"
+
+
+def _inner(annotation: Any) -> Any:
+    """The table in an annotation such as `dict[str, Table]`, or None."""
+    if not typing.get_args(annotation):
+        return annotation if isinstance(annotation, type) and issubclass(annotation, Table) else None
+    return next(filter(None, map(_inner, typing.get_args(annotation))), None)
