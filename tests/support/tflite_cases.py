@@ -236,6 +236,8 @@ def dequantize(name, d):
 
 def softmax(name, d):
     x = d.tensor((d.between(1, 30), d.pick(1, 2, 10, 19, 300)))
+    if name == "LOG_SOFTMAX":
+        return Op(name, [x], [d.result(1 / 16, d.lowest + 255)])
     return Op(name, [x], [d.result(1 / 256, d.lowest)], ("Softmax", {"beta": d.pick(1.0, 1.0, 0.4, 3.0)}))
 
 
@@ -310,8 +312,9 @@ CASES = {
     **_each("AVERAGE_POOL_2D MAX_POOL_2D", pool, ALL),
     **_each("EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL", compare, ALL),
     **_each("RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 LEAKY_RELU HARD_SWISH LOGISTIC TANH GELU", unary, ALL),
+    **_each("SOFTMAX LOG_SOFTMAX", softmax, ALL),
     **_each("ABS ELU EXP", unary, SIGNED),
-    **_each("CEIL COS FLOOR LOG_SOFTMAX NEG ROUND SIGN SIN SQUARE ZEROS_LIKE", unary, FLOAT),
+    **_each("CEIL COS FLOOR NEG ROUND SIGN SIN SQUARE ZEROS_LIKE", unary, FLOAT),
     **_each("LOG RSQRT", of_positives, SIGNED),
     **_each("POW SQRT", of_positives, FLOAT),
     **_each("FLOOR_DIV FLOOR_MOD", partial(binary, None), FLOAT),
@@ -341,6 +344,7 @@ CASES = {
         moving(lambda d, x: [x, given(d.between(0, 3, 5), "int32")], lambda d: ("Gather", {"axis": d.pick(1, -1)})),
         ALL,
     ),
+    "GATHER_ND": (moving(lambda d, x: [x, given(d.between(0, 1, (3, 2, d.between(1, 4))), "int32")]), ALL),
     "L2_NORMALIZATION": (l2_normalization, ALL),
     "MIRROR_PAD": (moving(lambda d, x: [x, _pads(d)], lambda d: ("MirrorPad", {"mode": d.pick(0, 1)})), ALL),
     "MUL": (partial(binary, "Mul"), ALL),
@@ -366,7 +370,6 @@ CASES = {
     "REVERSE_V2": (with_constants([2]), ALL),
     "SHAPE": (with_constants(dtype="int32", options=lambda d: ("Shape", {"outType": 2})), ALL),
     "SLICE": (with_constants([0, 1, 2, 3], [1, -1, 2, 5]), ALL),
-    "SOFTMAX": (softmax, ALL),
     "SPACE_TO_BATCH_ND": (with_constants([2, 3], [[1, 1], [0, 3]]), ALL),
     "SPACE_TO_DEPTH": (with_constants(options=lambda d: ("SpaceToDepth", {"blockSize": 2})), ALL),
     "SPLIT": (moving(lambda d, x: [fixed(d.pick(1, -1)), x], lambda d: ("Split", {"numSplits": 2}), 2), ALL),

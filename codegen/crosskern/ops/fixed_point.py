@@ -55,6 +55,28 @@ def tanh(x: Expr, integer_bits: int, width: int) -> Expr:
     return select(x > 0, upper, select(x < 0, -upper, 0))
 
 
+def log(x: Expr, integer_bits: int) -> Expr:
+    """The natural logarithm as Q5, for x >= 1: half-integer powers of two, and a rational function of the rest."""
+
+    def q0(value: float) -> int:
+        return _number(value, 0, 32)
+
+    def normalised(value: Expr, bits: Expr) -> Expr:
+        return select(value > call("shift_right", _one(32), bits), _one(32), call("shift_left", value, bits))
+
+    root, half_root = 2**0.25, q0(math.sqrt(0.5))
+    zeros, headroom = call("leading_zeros", x), call("leading_zeros", multiply(x, half_root)) - 1
+    rest = call("min", _saturating_shift(multiply(normalised(x, zeros - 1), half_root), 1, 32), normalised(x, headroom))
+    quarters = call("max", (integer_bits - zeros) * 4 + 1, (integer_bits - headroom) * 4 - 1)
+    gap = rest - q0(1 / root)
+    mean, y = call("shift_right", gap + 1, 1) + q0(1 / root), gap * 2
+    y2 = multiply(y, y)
+    above = multiply(y, rest) + multiply(multiply(y, y2), q0(11 / 240 * root))
+    below = multiply(mean, y + q0(2 / root - root) + multiply(y2, q0(root / 20))) + multiply(y, q0(root / 4))
+    whole = multiply(quarters * _number(1 / 4, 6, 32), q0(math.log(2)))
+    return (whole + multiply(rounding_shift(above, 6), one_over_one_plus(below))) * 2
+
+
 def inverse_sqrt(x: Expr) -> tuple[Expr, Expr]:
     """1 / sqrt(x) of an integer, as a multiplier and a shift for `rescale`. Below 2 it is 1."""
     pairs = call("shift_right", call("leading_zeros", x) - 3, 1)  # of bits, that bring x between 2^27 and 2^29
@@ -84,7 +106,7 @@ def _saturating_shift(x: Expr, bits: int, width: int) -> Expr:
 
 
 def _number(value: float, integer_bits: int, width: int) -> int:
-    return round(value * 2 ** (width - 1 - integer_bits))
+    return round(math.ldexp(value, width - 1 - integer_bits))
 
 
 def _one(width: int) -> int:

@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from crosskern.ir import expr
-from crosskern.ir.dtypes import FLOAT64, INT32, INT64, Array, DType, limits
+from crosskern.ir.dtypes import FLOAT64, INT32, INT64, Array, DType
 from crosskern.ir.expr import Expr, call, select
 from crosskern.ir.graph import Node
 from crosskern.ops.basic import apply, constant
 from crosskern.ops.functions import clip
+from crosskern.ops.tables import all_codes
 
 Span = tuple[int, int]
 
@@ -77,12 +78,6 @@ def _fixed_point_for(factors: Array, span: Span, bound: int) -> list[Array] | No
         if not todo.size:
             return [values[:, 0] for values in (limit, left, multiplier, offset, right)]
     return None
-
-
-def all_codes(dtype: DType) -> Array:
-    """The values of an 8-bit type, rising."""
-    low, high = limits(dtype)
-    return np.arange(low, high + 1).astype(dtype)
 
 
 def weighted_sum(a: Node, b: Node, slopes: tuple[float, float], table: Array, span: Span) -> Node | None:

@@ -18,15 +18,15 @@ from crosskern.ir.graph import Node
 from crosskern.ops import fixed_point as fx
 from crosskern.ops.basic import apply, cast, constant
 from crosskern.ops.functions import clip
-from crosskern.ops.movement import gather
 from crosskern.ops.reductions import along
 from crosskern.ops.rescale import fixed_point, requantise, rescale, rounding_shift
-from crosskern.ops.rounding import all_codes, round_away, rounded, weighted_sum
+from crosskern.ops.rounding import round_away, rounded, weighted_sum
+from crosskern.ops.tables import all_codes, lookup, tabulated
 
 
 def factor(real: float | np.float32) -> tuple[int, int]:
     """One `fixed_point` value."""
-    if not abs(real) < 2**30:
+    if not abs(float(real)) < 2**30:
         raise InputError(f"its scales differ by a factor of {real:g}, which is too much")
     multiplier, shift = fixed_point(real)
     return int(multiplier), int(shift)
@@ -34,15 +34,6 @@ def factor(real: float | np.float32) -> tuple[int, int]:
 
 def _times(x: Expr, real: float | np.float32) -> Expr:
     return x if real == 1 else rescale(x, *factor(real))
-
-
-def _lookup(x: Node, table: Array) -> Node:
-    """`table` is over `all_codes`. A negative code counts from the end of the one that is stored."""
-    return gather(constant(np.roll(table, int(all_codes(x.dtype)[0]))), x, 0)
-
-
-def _tabulated(x: Node, body: Callable[[Expr], Expr]) -> Node:
-    return _lookup(x, static_value(apply(body, constant(all_codes(x.dtype)))))
 
 
 def _quantize(x: Node, *, ins: Encodings, out: Encoding) -> Node:
@@ -158,7 +149,7 @@ def _hard_swish(x: Node, *, ins: Encodings, out: Encoding) -> Node:
         product = call("shift_right", ramp + 2**15, 1) * fx.multiply(value, gain, 16) / 2**15
         return out.code(rounding_shift(product, -gain_shift))
 
-    return _tabulated(x, code)
+    return tabulated(code, x)
 
 
 def _rsqrt(x: Node, *, ins: Encodings, out: Encoding) -> Node:
@@ -171,14 +162,14 @@ def _rsqrt(x: Node, *, ins: Encodings, out: Encoding) -> Node:
         fine = rescale(expr.const(1, INT32), root, root_shift + 20)
         return out.code(select(value > 0, rescale(fine, multiplier, max(shift - 20, -31)), 255))
 
-    return _tabulated(x, code)
+    return tabulated(code, x)
 
 
 def _function(real: Callable[[Array], Array], x: Node, *, ins: Encodings, out: Encoding) -> Node:
     """A table of a float32 function."""
     values = real(ins[0].scale * (all_codes(x.dtype).astype(FLOAT32) - ins[0].zero_point))
     scaled = np.clip(values * (1 / out.scale), -512, 512)
-    return _lookup(x, np.clip(rounded(scaled) + out.zero_point, *out.span()).astype(out.dtype))
+    return lookup(x, np.clip(rounded(scaled) + out.zero_point, *out.span()).astype(out.dtype))
 
 
 def _libm(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -190,7 +181,7 @@ def _gelu(x: Node, *, ins: Encodings, out: Encoding, approximate: bool = False) 
     def real(v: Array) -> Array:
         if approximate:
             return 0.5 * v * (1 + _libm(np.tanh)(math.sqrt(2 / math.pi) * (v + 0.044715 * v * v * v)))
-        return 0.5 * v * _libm(np.vectorize(math.erfc))(v * -math.sqrt(0.5))
+        return np.asarray(0.5 * v * _libm(np.vectorize(math.erfc))(v * -math.sqrt(0.5)))
 
     return _function(real, x, ins=ins, out=out)
 

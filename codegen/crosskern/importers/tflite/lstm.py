@@ -126,7 +126,7 @@ def _integer_cell(given: _Operands, hidden: Encoding, out: Encoding, cell_clip: 
     exponent = round(float(np.log2(encodings[_CELL].scale)))
     require("the type of its cell state", nodes[_CELL].dtype.name, "int16")
     require("the base-2 logarithm of its cell state's scale", exponent, *range(-15, -8))
-    cell_limit = int(min(cell_clip / encodings[_CELL].scale, 2**15 - 1))
+    cell_limit = int(min(float(cell_clip / encodings[_CELL].scale), 2**15 - 1))
 
     def product(
         positions: Sequence[int], own: Encoding, zero: int, unit: float, bias: Node | None
@@ -166,7 +166,7 @@ def _integer_cell(given: _Operands, hidden: Encoding, out: Encoding, cell_clip: 
 
     if _PROJECTION in nodes:
         project = product([_PROJECTION], hidden, hidden_zero, float(state.scale), nodes.get(_PROJECTION_BIAS))
-        output_limit = int(min(proj_clip / out.scale, 127))
+        output_limit = int(min(float(proj_clip / out.scale), 127))
 
     def step(fed: Node, output: Node, stored: Node) -> tuple[Node, Node]:
         sums, cell = given.split(apply(lambda a, b: _saturated(a + b), fed, recur(output))), cast(stored, INT32)

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,14 +12,14 @@ from crosskern.importers.tflite.codes import factor
 from crosskern.importers.tflite.encoding import Encoding, Encodings
 from crosskern.ir import expr
 from crosskern.ir.dtypes import INT32, INT64, UINT8
-from crosskern.ir.evaluate import static_value
 from crosskern.ir.expr import Expr, call, select
 from crosskern.ir.graph import Node
 from crosskern.ops import fixed_point as fx
 from crosskern.ops.basic import apply, as_axis, cast, constant, known_ints
-from crosskern.ops.movement import gather
+from crosskern.ops.functions import clip
 from crosskern.ops.reductions import along, arg_reduce, reduce, softmax
 from crosskern.ops.rescale import rescale, rounding_shift
+from crosskern.ops.tables import tabulated
 
 _SUM_BITS = 12  # the integer bits of a softmax's denominator
 
@@ -56,24 +57,53 @@ def _softmax(x: Node, *, beta: float = 0.0) -> Node:
     return softmax(x if beta == 1 else apply("multiply", x, beta), [-1])
 
 
-def _softmax_of_codes(x: Node, *, ins: Encodings, out: Encoding, beta: float = 0.0) -> Node:
-    """Whatever the output's encoding says, LiteRT writes 256ths above the lowest code."""
-    real = min(beta * float(ins[0].scale) * 2**26, 2**30 - 1)
+class _Powers(NamedTuple):
+    """The exponentials of a softmax of codes."""
+
+    distances: Node  # below the highest code of the row, as uint8
+    gain: tuple[int, int]  # from a distance to Q5
+    reach: int  # the last distance that counts
+    values: Node  # as Q0
+    total: Node  # of each row
+
+
+def _powers(x: Node, own: Encoding, beta: float) -> _Powers:
+    real = min(beta * float(own.scale) * 2**26, 2**30 - 1)
     if not real > 1:
-        raise InputError(f"beta={beta} times its input's scale must be above 2^-26")
-    multiplier, shift = factor(real)
+        raise InputError(f"beta={beta} times its input's scale of {own.scale:g} must be above 2^-26")
+    gain, wide = factor(real), cast(x, INT32)
+    reach = 31 << 26 >> gain[1]
+    distances = apply(lambda v, top: expr.narrow(top - v, UINT8), wide, reduce("max", wide, [-1]))
 
     def power(distance: Expr) -> Expr:
-        return select(distance > 31 << 26 >> shift, 0, fx.exp(rescale(-distance, multiplier, shift), 5))
+        return select(distance > reach, 0, fx.exp(rescale(-distance, *gain), 5))
 
-    table = constant(static_value(apply(power, constant(np.arange(256), INT32))))
-    wide = cast(x, INT32)
-    powers = gather(table, apply(lambda v, top: expr.narrow(top - v, UINT8), wide, reduce("max", wide, [-1])), 0)
-    terms = apply(lambda p: rounding_shift(p, _SUM_BITS), powers)
+    values = tabulated(lambda distance: power(expr.cast(distance, INT32)), distances)
+    terms = apply(lambda p: rounding_shift(p, _SUM_BITS), values)
     if x.shape[-1] < 2**_SUM_BITS:
-        total = reduce("add", terms, [-1])
-    else:  # once the sum could overflow, every share rounds to zero
-        total = apply(lambda t: expr.cast(call("min", t, 2**31 - 1), INT32), reduce("add", cast(terms, INT64), [-1]))
+        return _Powers(distances, gain, reach, values, reduce("add", terms, [-1]))
+    total = apply(lambda t: expr.cast(call("min", t, 2**31 - 1), INT32), reduce("add", cast(terms, INT64), [-1]))
+    return _Powers(distances, gain, reach, values, total)
+
+
+def _log_softmax_of_codes(x: Node, *, ins: Encodings, out: Encoding) -> Node:
+    """LiteRT writes sixteenths below the highest code."""
+    distances, (multiplier, shift), reach, _, total = _powers(x, ins[0], 1.0)
+    logarithm, (low, high) = apply(lambda t: fx.log(t, _SUM_BITS), total), out.span()
+    back = factor(2.0 ** (31 - shift) / multiplier)
+    limit = apply(lambda v: call("min", -rescale(v + -(2**31), *back), reach + 1), logarithm)
+
+    def code(stored: Expr, log_total: Expr, too_far: Expr) -> Expr:
+        distance = expr.cast(stored, INT32)
+        value = rounding_shift(rescale(-distance, multiplier, shift) - log_total, 22) + high
+        return expr.narrow(select(distance < too_far, clip(value, low, high), low), out.dtype)
+
+    return apply(code, distances, logarithm, limit)
+
+
+def _softmax_of_codes(x: Node, *, ins: Encodings, out: Encoding, beta: float = 0.0) -> Node:
+    """Whatever the output's encoding says, LiteRT writes 256ths above the lowest code."""
+    *_, powers, total = _powers(x, ins[0], beta)
     headroom = apply("leading_zeros", total)
     inverse = apply(lambda t, h: fx.one_over_one_plus(call("shift_left", t, h) & 2**31 - 1), total, headroom)
     bits = apply(lambda h: call("min", _SUM_BITS + 22 - h, 31), headroom)
@@ -117,6 +147,7 @@ PLAIN: dict[str, Converter] = {
 }
 QUANTISED: dict[str, Converter] = {
     **_FOR_BOTH,
+    "LOG_SOFTMAX": _log_softmax_of_codes,
     "MEAN": partial(_total, True),
     "SOFTMAX": _softmax_of_codes,
     "SUM": partial(_total, False),

@@ -10,8 +10,9 @@ from crosskern.ir import expr
 from crosskern.ir.dtypes import FLOAT32, UINT8
 from crosskern.ir.expr import call, select
 from crosskern.ir.graph import Node
+from crosskern.ir.index import Index, clamp
 from crosskern.ops import movement as mv
-from crosskern.ops.basic import apply, arange, as_axis, broadcast, cast, constant, known, known_ints, reshape
+from crosskern.ops.basic import apply, arange, as_axis, broadcast, cast, compute, constant, known, known_ints, reshape
 from crosskern.ops.reductions import along
 from crosskern.ops.rounding import round_away
 
@@ -103,6 +104,17 @@ def _gather(x: Node, indices: Node, *, axis: int = 0, batch_dims: int = 0) -> No
     return mv.gather(x, indices, axis)
 
 
+def _gather_nd(x: Node, indices: Node) -> Node:
+    """The last axis of `indices` picks along the first axes of `x`."""
+    *outer, depth = indices.shape
+
+    def element(*i: Index) -> expr.Expr:
+        picked = (clamp(indices.at(*i[: len(outer)], axis), x.shape[axis]) for axis in range(depth))
+        return x.at(*picked, *i[len(outer) :])
+
+    return compute((*outer, *x.shape[depth:]), element)
+
+
 def _embedding_lookup(indices: Node, table: Node, *, ins: Encodings, out: Encoding) -> Node:
     rows = mv.gather(table, indices, 0)
     if table.dtype == out.dtype:
@@ -137,6 +149,7 @@ CONVERTERS: dict[str, Converter] = {
     "EXPAND_DIMS": lambda x, axis: mv.unsqueeze(x, [_one(axis, "axis")]),
     "FILL": lambda shape, value: broadcast(value, known_ints(shape, "shape")),
     "GATHER": _gather,
+    "GATHER_ND": _gather_nd,
     "MAXIMUM": elementwise("max"),
     "MINIMUM": elementwise("min"),
     "MIRROR_PAD": _mirror_pad,

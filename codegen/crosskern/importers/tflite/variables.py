@@ -30,8 +30,8 @@ class Variables:
         """Takes note of one of `BOOKKEEPING`. Only a read is a layer."""
         resource = self._resources.get(op.inputs[0]) if op.inputs else None
         if op.name == "VAR_HANDLE":
-            name = b"/".join(op.options.get(part) or b"" for part in ("container", "shared_name"))
-            self._resources |= dict.fromkeys(op.outputs, f"variable {name.decode(errors='replace')}")
+            shared = b"/".join(op.options.get(part) or b"" for part in ("container", "shared_name"))
+            self._resources |= dict.fromkeys(op.outputs, f"variable {shared.decode(errors='replace')}")
         elif op.name == "CALL_ONCE":
             self._initialise(op.options.get("init_subgraph_index", 0))
         elif op.name == "ASSIGN_VARIABLE" and resource and op.inputs[-1]:

@@ -1,0 +1,35 @@
+"""Functions of 8-bit values, as tables."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from crosskern.ir import expr
+from crosskern.ir.dtypes import INT32, Array, DType, limits
+from crosskern.ir.evaluate import static_value
+from crosskern.ir.expr import Expr
+from crosskern.ir.graph import Node
+from crosskern.ir.index import Index, clamp
+from crosskern.ops.basic import apply, compute, constant
+
+
+def all_codes(dtype: DType) -> Array:
+    """The values of an 8-bit type, rising."""
+    low, high = limits(dtype)
+    return np.arange(low, high + 1).astype(dtype)
+
+
+def lookup(x: Node, table: Array) -> Node:
+    """`table` has an entry for each of `all_codes`."""
+    stored, lowest = constant(table), limits(x.dtype)[0]
+
+    def element(*i: Index) -> Expr:
+        code = expr.cast(x.at(*i), INT32)
+        return stored.at(clamp(code - lowest if lowest else code, len(table)))
+
+    return compute(x.shape, element)
+
+
+def tabulated(body: Callable[[Expr], Expr], x: Node) -> Node:
+    """`apply`, with all the arithmetic done when generating."""
+    return lookup(x, static_value(apply(body, constant(all_codes(x.dtype)))))
