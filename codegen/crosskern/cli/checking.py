@@ -55,7 +55,8 @@ def verify(
     from crosskern.reports.junit import junit_report
     from crosskern.reports.terminal import progress, show, show_results
     from crosskern.runners.boards.inventory import choose_board
-    from crosskern.verification.matrix import plan_jobs, run_jobs
+    from crosskern.verification.matrix import run_jobs
+    from crosskern.verification.plan import plan_jobs
     from crosskern.verification.settings import overrides
 
     if junit and json and junit.resolve() == json.resolve():
