@@ -16,7 +16,14 @@ from crosskern.reports.text import describe_comparison, describe_failure, figure
 from crosskern.verification.bench import Benchmark
 from crosskern.verification.results import Result, Results
 
-_STYLES = {"passed": "green", "failed": "bold red", "error": "bold yellow"}
+_STYLES = {
+    "passed": "green",
+    "failed": "bold red",
+    "expected failure": "yellow",
+    "unexpected pass": "bold red",
+    "error": "bold yellow",
+    "skipped": "dim",
+}
 _LOG_LINES = 60
 
 

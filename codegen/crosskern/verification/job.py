@@ -3,23 +3,26 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
-from crosskern.build.host import runs_natively
-from crosskern.errors import BoardFailure, ConnectionLost, InputError, classify
+from crosskern.build.host import compiler, runs_natively, version
+from crosskern.errors import BoardFailure, ConnectionLost, EnvironmentFailure, InputError, classify
+from crosskern.ir.dtypes import Array
 from crosskern.runners.base import Runner
 from crosskern.runners.boards.inventory import BoardChoice, open_place
 from crosskern.runners.channel import Place
 from crosskern.targets import Target
-from crosskern.verification.compare import Comparison, compare
+from crosskern.verification.compare import Comparison, Tolerance, compare
 from crosskern.verification.results import Result, Stage
 from crosskern.verification.settings import Overrides, Switches, tolerances
 from crosskern.verification.suite import SETTINGS, Case, Suite
 
 T = TypeVar("T")
+Start: TypeAlias = Callable[[float, Place], Runner]  # takes the timeout and the place
+Arrays: TypeAlias = tuple[list[Array], list[Array]]  # a case's inputs and expected outputs
 _RETRIES = 2
 
 
@@ -32,6 +35,7 @@ class Job:
     switches: Switches
     timeout: float
     board: BoardChoice | None  # None is this machine
+    variant: str = field(default="", kw_only=True)  # the label of `switches` in the suite's matrix
 
     def place(self) -> Place:
         return open_place(self.board)
@@ -50,8 +54,16 @@ class Job:
 
     def result(self, case: str, stage: Stage, exit_status: int, **details: Any) -> Result:
         where = {"board": self.board.name} if self.board else {"emulated": not runs_natively(self.target)}
-        names: dict[str, Any] = {"suite": self.name, "target": self.target.name, "case": case}
+        names: dict[str, Any] = {"suite": self.name, "target": self.target.name, "case": case, "variant": self.variant}
         return Result(**names, stage=stage, exit_status=exit_status, **where | details)
+
+
+def toolchain(target: Target) -> str:
+    """Empty if it does not answer; building then says why."""
+    try:
+        return version(compiler(target).required(target))
+    except EnvironmentFailure:
+        return ""
 
 
 @dataclass(frozen=True)
@@ -74,66 +86,89 @@ class Tensors:
         return int(key) if key in map(str, range(len(self.outputs))) else None
 
 
+class Checker(Protocol):
+    """A job's cases, one at a time and in any order. `check` may follow `stop`."""
+
+    def ordered(self, cases: Sequence[Case]) -> Sequence[Case]:
+        """In the order that starts the fewest runners."""
+
+    def check(self, case: Case) -> Result: ...
+
+    def stop(self) -> None: ...
+
+
 class Trial:
-    """Turns the cases of a job's suite into results."""
+    """Turns the cases of a job's suite into results. A runner, and so a board, is held from `check` to `stop`."""
 
     def __init__(self, job: Job, suite: Suite, tensors: Tensors) -> None:
+        self.toolchain = ""  # for whoever builds to set
         self._job, self._suite, self._tensors = job, suite, tensors
         table = suite.settings.tolerance
         self._general = [table, table.targets.get(job.target.name, Overrides())]
         self._own = self._output_tables()
         self._clock = time.monotonic()
+        self._place = job.place()
+        self._running: tuple[Start, Runner, list[Tolerance]] | None = None
+        self._board_failure: BoardFailure | None = None  # which the remaining cases need not each wait for
 
     def fault(self, case: Case, stage: Stage, error: Exception, **details: Any) -> Result:
-        return self._job.fault(case.path.name, stage, error, seconds=self._lap(), **details)
+        details = {"seconds": self._lap(), "toolchain": self.toolchain} | details
+        return self._job.fault(case.path.name, stage, error, **details)
 
-    def run(self, start: Callable[[float, Place], Runner], cases: Iterable[Case]) -> Iterator[Result]:
-        """`start` takes the timeout and the place."""
-        place, running = self._job.place(), list[Runner]()
-        board_failure = None  # which the remaining cases need not each wait for
+    def read(self, case: Case) -> Arrays:
+        return self._suite.inputs(case, self._tensors.inputs), self._suite.outputs(case, self._tensors.outputs)
 
-        def attempt(case: Case) -> tuple[Comparison, ...]:
-            if board_failure:
-                raise board_failure
-            try:
-                if not running:
-                    running.append(start(self._job.timeout, place))
-                return self._check(running[0], case)
-            except BaseException:
-                stop()  # the next attempt gets a new process
-                raise
-
-        def stop() -> None:
-            while running:
-                running.pop().close()
-
-        def where() -> dict[str, Any]:
-            return {"board": place.board, "emulated": place.is_emulated}
-
+    def run(self, start: Start, cases: Iterable[Case]) -> Iterator[Result]:
         try:
-            for case in cases:
-                try:
-                    outputs = self._job.retried(partial(attempt, case))
-                except Exception as error:
-                    board_failure = error if isinstance(error, BoardFailure) else None
-                    yield self.fault(case, "run", error, **where())
-                else:
-                    status = 0 if all(output.passed for output in outputs) else 1
-                    details = {"outputs": outputs, "unchecked": self._tensors.unchecked, "seconds": self._lap()}
-                    yield self._job.result(case.path.name, "compare", status, **details, **where())
+            yield from (self.check(start, case) for case in cases)
         finally:
-            stop()
+            self.stop()
 
-    def _check(self, runner: Runner, case: Case) -> tuple[Comparison, ...]:
-        tensors = self._tensors
-        inputs, expected = self._suite.inputs(case, tensors.inputs), self._suite.outputs(case, tensors.outputs)
-        runner.reset()
-        actual = runner.run(*inputs)
-        rules = tolerances([output.dtype for output in runner.outputs], self._general, self._own, self._job.flags)
+    def check(self, start: Start, case: Case, arrays: Arrays | None = None) -> Result:
+        """`arrays` are the case's, if they have been read."""
+        try:
+            arrays = arrays or self.read(case)
+        except Exception as error:
+            return self.fault(case, "import", error)
+        if self._board_failure:
+            return self.fault(case, "run", self._board_failure, **self._where())
+        try:
+            outputs = self._job.retried(partial(self._attempt, start, *arrays))
+        except Exception as error:
+            self._board_failure = error if isinstance(error, BoardFailure) else None
+            return self.fault(case, "run", error, **self._where())
+        status = 0 if all(output.passed for output in outputs) else 1
+        details = {"outputs": outputs, "unchecked": self._tensors.unchecked, "seconds": self._lap()}
+        return self._job.result(case.path.name, "compare", status, toolchain=self.toolchain, **details, **self._where())
+
+    def stop(self) -> None:
+        running, self._running = self._running, None
+        if running:
+            running[1].close()
+
+    def _where(self) -> dict[str, Any]:
+        return {"board": self._place.board, "emulated": self._place.is_emulated}
+
+    def _attempt(self, start: Start, inputs: list[Array], expected: list[Array]) -> tuple[Comparison, ...]:
+        try:
+            runner, rules = self._started(start)
+            runner.reset()
+            actual = runner.run(*inputs)
+        except BaseException:
+            self.stop()  # the next attempt gets a new process
+            raise
         return tuple(
-            compare(array, expected[position], rule, tensors.outputs[position])
-            for array, position, rule in zip(actual, tensors.returned, rules, strict=True)
+            compare(array, expected[position], rule, self._tensors.outputs[position])
+            for array, position, rule in zip(actual, self._tensors.returned, rules, strict=True)
         )
+
+    def _started(self, start: Start) -> tuple[Runner, list[Tolerance]]:
+        if not self._running or self._running[0] is not start:
+            self.stop()  # first, or it could hold the board that the next one waits for
+            runner = start(self._job.timeout, self._place)
+            dtypes = [output.dtype for output in runner.outputs]
+            self._running = start, runner, tolerances(dtypes, self._general, self._own, self._job.flags)
+        return self._running[1:]
 
     def _output_tables(self) -> list[Overrides | None]:
         tables = {}

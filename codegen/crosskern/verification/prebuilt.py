@@ -1,6 +1,6 @@
 """Verifies a shared library that somebody else built. The suite's model is never opened."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,7 +11,7 @@ from crosskern.runners.base import Runner
 from crosskern.runners.loader import build_loader, start_library
 from crosskern.verification.job import Job, Tensors, Trial
 from crosskern.verification.results import Result, Stage
-from crosskern.verification.suite import SETTINGS, Suite
+from crosskern.verification.suite import SETTINGS, Case, Suite
 
 
 @dataclass(frozen=True)
@@ -20,16 +20,34 @@ class LibraryJob(Job):
     returned: tuple[str, ...]  # the suite's outputs that the library returns, by name or position; by default all
 
 
-def verify_library(job: LibraryJob, suite: Suite) -> Iterable[Result]:
-    stage: Stage = "build"
-    try:
-        start = partial(start_library, build_loader(job.target), job.library, job.target)
-        stage = "run"
-        runner = job.retried(partial(start, job.timeout, job.place()))
-        runner.close()  # it has told its tensors
-    except Exception as error:
-        return [job.fault(case.path.name, stage, error) for case in suite.cases]
-    return Trial(job, suite, _match(job, suite, runner)).run(start, suite.cases)
+class LibraryChecker:
+    """Its results name no toolchain: this machine's built only the loader."""
+
+    def __init__(self, job: LibraryJob, suite: Suite) -> None:
+        self._job = job
+        self._trial: Trial | None = None
+        self._stage: Stage = "build"
+        try:
+            self._start = partial(start_library, build_loader(job.target), job.library, job.target)
+            self._stage = "run"
+            runner = job.retried(partial(self._start, job.timeout, job.place()))
+            runner.close()  # it has told its tensors
+        except Exception as error:
+            self._error = error
+        else:
+            self._trial = Trial(job, suite, _match(job, suite, runner))
+
+    def ordered(self, cases: Sequence[Case]) -> Sequence[Case]:
+        return cases
+
+    def check(self, case: Case) -> Result:
+        if self._trial:
+            return self._trial.check(self._start, case)
+        return self._job.fault(case.path.name, self._stage, self._error)
+
+    def stop(self) -> None:
+        if self._trial:
+            self._trial.stop()
 
 
 def _match(job: LibraryJob, suite: Suite, runner: Runner) -> Tensors:

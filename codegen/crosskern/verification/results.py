@@ -6,43 +6,60 @@ from typing import Literal, TypeAlias
 from crosskern.verification.compare import Comparison
 
 Stage: TypeAlias = Literal["import", "generate", "build", "deploy", "run", "compare"]
+Outcome: TypeAlias = Literal["passed", "failed", "expected failure", "unexpected pass", "error", "skipped"]
+Expectation: TypeAlias = Literal["pass", "failure", "refusal", "skip"]
+
+_OUTCOMES: dict[tuple[Expectation, int], Outcome] = {
+    ("pass", 0): "passed",
+    ("pass", 1): "failed",
+    ("refusal", 0): "passed",
+    ("refusal", 1): "failed",
+    ("failure", 0): "expected failure",
+    ("failure", 1): "unexpected pass",
+    ("skip", 0): "skipped",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """One case on one target. `case` is empty if the suite could not be read as far as its cases."""
+    """One case on one target. `case` is empty if the result is for the suite as a whole."""
 
     suite: str
     target: str
     case: str
+    variant: str = ""  # its place in the suite's matrix of switches, if there is one
     stage: Stage  # the last one reached
-    exit_status: int
+    exit_status: int  # what it gives the run: 0 for an expected failure, and 1 for an unexpected pass
+    expectation: Expectation = "pass"  # what suite.toml asks of it
+    reason: str = ""  # for a skip or an expected failure
     message: str = ""
     log: str = ""
     outputs: tuple[Comparison, ...] = ()
     unchecked: tuple[str, ...] = ()  # the suite's outputs that the user left out for a prebuilt library
     board: str = ""  # the one that it ran on, or was meant for
+    toolchain: str = ""  # the compiler, in its own words
     emulated: bool = False
     seconds: float = 0.0  # of wall time, building included: no measure of the model's speed
 
     @property
     def passed(self) -> bool:
-        return self.exit_status == 0
+        return self.outcome == "passed"
 
     @property
-    def outcome(self) -> str:
+    def outcome(self) -> Outcome:
         """`failed` blames the generated code, and `error` the input or the environment."""
-        return {0: "passed", 1: "failed"}.get(self.exit_status, "error")
+        return _OUTCOMES.get((self.expectation, self.exit_status), "error")
 
 
 class Results(tuple[Result, ...]):
-    """True only if there are results and all of them passed, so `assert crosskern.verify(...)` is a real check."""
+    """True only if something was checked and all went as expected, so `assert crosskern.verify(...)` can fail."""
 
     __slots__ = ()
 
     @property
     def exit_status(self) -> int:
-        return min((result.exit_status for result in self if not result.passed), default=0 if len(self) else 2)
+        has_checked = any(result.outcome != "skipped" for result in self)
+        return min((result.exit_status for result in self if result.exit_status), default=0 if has_checked else 2)
 
     @property
     def passed(self) -> bool:

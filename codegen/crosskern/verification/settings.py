@@ -1,11 +1,14 @@
 """suite.toml, and the tolerance that it and the command line give each output."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
+from fnmatch import fnmatchcase
+from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, StringConstraints, model_validator
 
 from crosskern.errors import InputError
 from crosskern.passes import Options
@@ -14,6 +17,9 @@ from crosskern.targets import TARGETS
 from crosskern.verification.compare import Tolerance
 
 Switches = tuple[bool | None, bool | None, bool | None]  # in the order of `Options`
+_SWITCHES = [switch.name for switch in fields(Options)]
+_Axis = Annotated[list[bool], Field(min_length=1)]
+_Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 _Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -31,6 +37,46 @@ class ToleranceTable(Overrides):
     outputs: dict[str, Overrides] = {}  # by name or position
 
 
+class Matrix(Table):
+    hard_quantize: _Axis | None = None
+    threshold_skipping: _Axis | None = None
+    fuse_qdq: _Axis | None = None
+
+
+class Condition(Table):
+    hard_quantize: bool | None = None
+    threshold_skipping: bool | None = None
+    fuse_qdq: bool | None = None
+
+
+class Mark(Table):
+    """A skip or an expected failure."""
+
+    reason: _Text
+    cases: Annotated[list[str], Field(min_length=1)] = ["*"]  # names or patterns
+    when: Condition = Condition()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_reason(cls, value: Any) -> Any:
+        return value if isinstance(value, dict) else {"reason": value}
+
+    def covers(self, case: str, options: Options | None) -> bool:
+        """Without `options`, as for a prebuilt library, no condition on them holds."""
+        wanted = self.when.model_dump(exclude_none=True)
+        return any(is_named(case, pattern) for pattern in self.cases) and all(
+            options and getattr(options, switch) == value for switch, value in wanted.items()
+        )
+
+
+def is_named(case: str, pattern: str) -> bool:
+    return case == pattern or fnmatchcase(case, pattern)
+
+
+class Refusal(Table):
+    message: _Text | None = None  # text that the refusal must hold
+
+
 class Settings(Table):
     model: str | None = None
     inputs: list[str] = []
@@ -39,6 +85,23 @@ class Settings(Table):
     threshold_skipping: bool = True
     fuse_qdq: bool = True
     tolerance: ToleranceTable = ToleranceTable()
+    matrix: Matrix = Matrix()
+    skip: dict[str, Mark] = {}  # by target, or under `all`
+    expected_failure: dict[str, Mark] = {}
+    expected_refusal: Refusal | None = None
+
+    def variants(self, switches: Switches) -> dict[str, Switches]:
+        """Each combination in the matrix, by its label. A switch that was given pins its axis."""
+        given = dict(zip(_SWITCHES, switches, strict=True))
+        listed = self.matrix.model_dump(exclude_none=True)
+        axes = {name: values if given[name] is None else [given[name]] for name, values in listed.items()}
+        variants = {}
+        for values in product(*axes.values()):
+            chosen = dict(zip(axes, values, strict=True))
+            # pytest's -k takes neither `=` nor `,`.
+            label = "+".join(f"{name}-{'on' if value else 'off'}" for name, value in chosen.items())
+            variants[label] = cast(Switches, tuple((given | chosen).values()))
+        return variants
 
     def options(self, switches: Switches = (None, None, None)) -> Options:
         """The suite's own, but for the switches that were given."""
@@ -55,9 +118,21 @@ def read_settings(path: Path) -> Settings:
     if not path.exists():
         return Settings()
     settings = parse(Settings, read_toml(path), path)
-    if unknown := [name for name in settings.tolerance.targets if name not in TARGETS]:
-        raise InputError(f"{path}: tolerance.targets has {unknown[0]!r}, but the targets are {', '.join(TARGETS)}")
+    _check_targets(f"{path}: tolerance.targets", settings.tolerance.targets)
+    _check_targets(f"{path}: skip", settings.skip, "all")
+    _check_targets(f"{path}: expected_failure", settings.expected_failure, "all")
+    if twice := sorted(settings.model_fields_set & settings.matrix.model_fields_set):
+        raise InputError(f"{path}: {twice[0]} is set both at the top and in [matrix]; keep one")
+    if settings.expected_refusal and settings.expected_failure:
+        raise InputError(f"{path} has both expected_refusal and expected_failure; a refused model has no code to fail")
     return settings
+
+
+def _check_targets(origin: str, names: Iterable[str], *others: str) -> None:
+    """The one place that knows what suite.toml may call a target."""
+    known = [*TARGETS, *others]
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(f"{origin} has {unknown[0]!r}, but the targets are {', '.join(known)}")
 
 
 def tolerances(

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,7 +13,7 @@ from crosskern.arrays import check_count, read_array
 from crosskern.errors import InputError
 from crosskern.ir.dtypes import Array
 from crosskern.verification import tarball
-from crosskern.verification.settings import Settings, read_settings
+from crosskern.verification.settings import Settings, is_named, read_settings
 
 SETTINGS = "suite.toml"
 # Wider than what can be imported, so that a suite in another format is reported and not passed over.
@@ -36,15 +37,19 @@ class FolderCase:
             raise InputError(f"{self.path}: {error}; give each a file, or choose among them in {SETTINGS}") from None
         return [read_array(path) for path in files]
 
+    @cached_property
+    def names(self) -> list[str]:
+        """Of the files that are meant to be its arrays."""
+        return list(filter(_NEAR_MISS.fullmatch, _names(self.path)))
+
     def _files(self, role: str) -> list[Path]:
         """Of the inputs or the outputs, in order."""
-        matches = ((_ARRAY.fullmatch(path.name), path) for path in _entries(self.path))
-        numbered = sorted((int(match[2]), path) for match, path in matches if match and match[1].lower() == role)
-        misnamed = [] if numbered else [path for path in _entries(self.path) if _is_array(path, role)]
-        if misnamed or [number for number, _ in numbered] != list(range(len(numbered))):
-            names = ", ".join(path.name for path in misnamed or [path for _, path in numbered])
+        meant = [name for name in self.names if name.lower().startswith(role)]
+        numbered = sorted((int(match[2]), match[0]) for match in map(_ARRAY.fullmatch, meant) if match)
+        if (meant and not numbered) or [number for number, _ in numbered] != list(range(len(numbered))):
+            names = ", ".join([name for _, name in numbered] or sorted(meant))
             raise InputError(f"{self.path} has {names}; number them from {role}_0 up, once each")
-        return [path for _, path in numbered]
+        return [self.path / name for _, name in numbered]
 
 
 Case: TypeAlias = FolderCase | tarball.TarballCase
@@ -80,14 +85,22 @@ def read_suite(folder: Path) -> Suite:
     if not folder.is_dir():
         reason = "is not a folder" if folder.exists() else "does not exist"
         raise InputError(f"{folder} {reason}; give the folder of a suite, or a folder of suites")
-    if broken := [
-        path for path in _entries(folder) if _is_lost_folder(path) or (path.name == SETTINGS and not path.exists())
-    ]:
+    entries = _entries(folder)
+    if broken := [path for path in entries if _is_lost_folder(path) or (path.name == SETTINGS and not path.exists())]:
         raise InputError(f"{broken[0]} is a link to nothing; restore what it points to, or remove it")
-    settings, cases = read_settings(_settings_file(folder)), _cases(folder)
-    if not cases:
+    settings, cases = suite_settings(folder), tuple(_cases(entries))
+    if not cases and not settings.expected_refusal:
         raise InputError(f"{folder} has no cases; add a folder such as case0 with input_0.npy and output_0.npy")
+    for mark in (*settings.skip.values(), *settings.expected_failure.values()):
+        for pattern in mark.cases:
+            if pattern != "*" and not any(is_named(case.path.name, pattern) for case in cases):
+                raise InputError(f"{folder / SETTINGS}: `cases` has {pattern!r}, but no case has such a name")
     return Suite(folder, settings, cases)
+
+
+def suite_settings(folder: Path) -> Settings:
+    name = min((name for name in _names(folder) if name.lower() == SETTINGS), default=SETTINGS)
+    return read_settings(folder / name)
 
 
 def find_suites(paths: Iterable[Path]) -> list[Path]:
@@ -101,9 +114,9 @@ def _search(root: Path) -> list[Path]:
     borrowed = set()  # a folder that only keeps other suites' models is no suite
     for folder in candidates:
         with suppress(InputError):
-            if model := read_settings(_settings_file(folder)).model:
+            if model := suite_settings(folder).model:
                 borrowed.add((folder / model).resolve().parent)
-    return [folder for folder in candidates if _is_suite(folder) or folder.resolve() not in borrowed]
+    return [folder for folder in candidates if folder.resolve() not in borrowed or _is_suite(folder)]
 
 
 def _candidates(folder: Path, seen: set[Path]) -> Iterator[Path]:
@@ -113,16 +126,17 @@ def _candidates(folder: Path, seen: set[Path]) -> Iterator[Path]:
     is_suite = _is_suite(folder)
     if is_suite or _models(folder):
         yield folder
-    cases = {case.path for case in _cases(folder)}
     for child in _entries(folder):
         if _is_lost_folder(child) and not is_suite:
             yield child
-        elif child.is_dir() and child not in cases:
+        elif child.is_dir() and not _case(child):
             yield from (inner for inner in _candidates(child, seen) if not is_suite or _is_suite(inner))
 
 
 def _is_suite(folder: Path) -> bool:
-    return _is_lost_folder(folder) or os.path.lexists(_settings_file(folder)) or bool(_cases(folder))
+    if _is_lost_folder(folder):
+        return True
+    return any(name.lower() == SETTINGS or _case(folder / name) for name in _names(folder))
 
 
 def _is_lost_folder(path: Path) -> bool:
@@ -130,33 +144,31 @@ def _is_lost_folder(path: Path) -> bool:
     return not path.suffix and path.is_symlink() and not path.exists()
 
 
-def _is_array(path: Path, role: str = "") -> bool:
-    """Whether it is meant to be one of a case's files."""
-    return bool(_NEAR_MISS.fullmatch(path.name)) and path.name.lower().startswith(role)
-
-
-def _settings_file(folder: Path) -> Path:
-    return next((path for path in _entries(folder) if path.name.lower() == SETTINGS), folder / SETTINGS)
-
-
 def _models(folder: Path) -> list[Path]:
-    return [p for p in _entries(folder) if p.suffix.lower() in _MODEL_SUFFIXES and not _ARRAY.fullmatch(p.name)]
+    names = [name for name in _names(folder) if name.lower().endswith(_MODEL_SUFFIXES) and not _ARRAY.fullmatch(name)]
+    return [folder / name for name in sorted(names)]
 
 
-def _cases(folder: Path) -> tuple[Case, ...]:
-    return tuple(filter(None, map(_case, _entries(folder))))
+def _cases(entries: Iterable[Path]) -> Iterator[Case]:
+    return filter(None, map(_case, entries))
 
 
 def _case(path: Path) -> Case | None:
     if path.is_dir():
-        return FolderCase(path) if any(map(_is_array, _entries(path))) else None
+        return case if (case := FolderCase(path)).names else None
     return tarball.TarballCase(path) if tarball.is_case(path) else None
 
 
 def _entries(folder: Path) -> list[Path]:
-    """Without hidden files, and with case2 before case10."""
+    """With case2 before case10."""
+    names = sorted(_names(folder), key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name))
+    return [folder / name for name in names]
+
+
+def _names(folder: Path) -> list[str]:
+    """Without hidden files, and in no order."""
     try:
-        visible = [path for path in folder.iterdir() if not path.name.startswith(".") and path.name != "__MACOSX"]
+        names = os.listdir(folder)  # noqa: PTH208 - making a Path of each costs more than the listing
     except OSError as error:
         raise InputError(f"cannot read {folder}: {error.strerror}") from None
-    return sorted(visible, key=lambda path: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name), path))
+    return [name for name in names if not name.startswith(".") and name != "__MACOSX"]
