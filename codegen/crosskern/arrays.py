@@ -1,7 +1,9 @@
 """Users' arrays: reading them, and fitting them to a model's inputs."""
 
 import io
+import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from crosskern.errors import InputError
 
 _NPY_MAGIC = b"\x93NUMPY"
+_SMALL = 1 << 16  # bytes; a larger file is mapped
 
 
 class TensorInfo(NamedTuple):
@@ -28,11 +31,13 @@ def read_array(path: Path) -> NDArray[Any]:
     """A .npy file or an ONNX TensorProto (.pb), in this machine's byte order. Nothing in a file is ever run."""
     try:
         with path.open("rb") as file:
-            head = file.read(32)
+            head = file.read(_SMALL)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if head.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the array itself; fetch it with `git lfs pull`")
+    if head.startswith(_NPY_MAGIC + b"\1\0") and len(head) < _SMALL:
+        return _numbers(lambda: _parse_small(head), path)
     if head.startswith(_NPY_MAGIC):
         return _numbers(lambda: np.load(path, mmap_mode="r", allow_pickle=False), path)
     if path.suffix.lower() == ".pb":
@@ -57,6 +62,20 @@ def _numbers(load: Callable[[], NDArray[Any]], origin: object) -> NDArray[Any]:
     if array.dtype.kind not in "biuf":
         raise InputError(f"{origin} holds {array.dtype}, not real numbers; save a numeric array")
     return np.asarray(array, array.dtype.newbyteorder("="))
+
+
+def _parse_small(data: bytes) -> NDArray[Any]:
+    """Version 1.0. Most of np.load's time goes on the header, which a suite's thousands of cases share."""
+    start = 10 + int.from_bytes(data[8:10], "little")
+    shape, is_fortran, dtype = _header(data[8:start])
+    if min(shape, default=0) < 0:
+        raise ValueError(f"its shape is {shape}")
+    return np.frombuffer(data, dtype, math.prod(shape), start).reshape(shape, order="F" if is_fortran else "C")
+
+
+@lru_cache(maxsize=256)
+def _header(data: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    return np.lib.format.read_array_header_1_0(io.BytesIO(data))
 
 
 def _read_tensor_proto(path: Path) -> NDArray[Any]:

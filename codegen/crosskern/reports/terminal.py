@@ -12,11 +12,21 @@ from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TimeElaps
 from rich.table import Column, Table
 from rich.text import Text
 
-from crosskern.reports.text import describe_comparison, describe_failure, figure, percent, printable
+from crosskern.reports.text import (
+    NOTHING_CHECKED,
+    describe_comparison,
+    describe_failure,
+    figure,
+    percent,
+    printable,
+    some,
+    suite_title,
+)
+from crosskern.reports.text import shortened as shortened
 from crosskern.verification.bench import Benchmark
-from crosskern.verification.results import Result, Results
+from crosskern.verification.results import Outcome, Result, Results
 
-_STYLES = {
+_STYLES: dict[Outcome, str] = {
     "passed": "green",
     "failed": "bold red",
     "expected failure": "yellow",
@@ -24,7 +34,7 @@ _STYLES = {
     "error": "bold yellow",
     "skipped": "dim",
 }
-_LOG_LINES = 60
+_FAULTS_SHOWN = 5  # of each kind, for a suite on a target
 
 
 def show(text: str, style: str = "", stderr: bool = False) -> None:
@@ -39,8 +49,12 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> N
     Console(width=10_000).print(table)  # too wide a table wraps; it never loses a figure
 
 
-def _outcome(results: Results) -> str:
-    return next(result.outcome for result in results if result.exit_status == results.exit_status)
+def _outcome(results: Results) -> Outcome:
+    """The one that decides their exit status."""
+    status = results.exit_status
+    outcomes = {result.outcome for result in results if result.exit_status == status}
+    order: tuple[Outcome, ...] = ("failed", "unexpected pass", "error", "expected failure", "passed")
+    return next((outcome for outcome in order if outcome in outcomes), "skipped")
 
 
 @contextmanager
@@ -54,7 +68,7 @@ def progress(total: int) -> Iterator[Callable[[Results], None]]:
         def advance(results: Results) -> None:
             bar.advance(task)
             seconds = sum(result.seconds for result in results)
-            line = f"[{bar.tasks[0].completed}/{total}] {results[0].suite} on {results[0].target}"
+            line = f"[{bar.tasks[0].completed}/{total}] {suite_title(results[0])} on {results[0].target}"
             console.print(Text(printable(f"{line}: {_outcome(results)} ({seconds:.1f} s)")))
 
         yield advance
@@ -64,8 +78,9 @@ def show_results(results: Results) -> None:
     _show_failures(results)
     cells: dict[str, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
     for result in results:
-        cells[result.suite][result.target].append(result)
-    titles = {result.target: result.target + " (qemu)" * result.emulated for result in results}
+        cells[suite_title(result)][result.target].append(result)
+    emulated = {result.target for result in results if result.emulated and result.outcome != "skipped"}
+    titles = {result.target: result.target + " (qemu)" * (result.target in emulated) for result in results}
     rows = (
         [Text(printable(suite)), *(_cell(Results(row[target])) for target in titles)] for suite, row in cells.items()
     )
@@ -73,45 +88,59 @@ def show_results(results: Results) -> None:
     show("Each cell has the largest share of incorrect values in any output, and the largest absolute error.", "dim")
     for suite, names in {result.suite: result.unchecked for result in results if result.unchecked}.items():
         show(f"Not checked in {suite}: {', '.join(names)}", "yellow")
+    _show_reasons(results)
     counts = Counter(result.outcome for result in results)
-    summary = f"{counts['passed']} passed, {counts['failed']} failed" + f", {counts['error']} in error" * bool(
-        counts["error"]
-    )
+    words = {"expected failure": "failed as expected", "unexpected pass": "passed unexpectedly", "error": "in error"}
+    shown = [outcome for outcome in _STYLES if counts[outcome] or outcome in ("passed", "failed")]
+    summary = ", ".join(f"{counts[outcome]} {words.get(outcome, outcome)}" for outcome in shown)
     show(f"Cases: {summary}", _STYLES[_outcome(results)])
+    if _outcome(results) == "skipped":
+        show(f"Error: {NOTHING_CHECKED}", _STYLES["error"])
 
 
 def _cell(results: Results) -> Text:
+    if not len(results):
+        return Text("")
     outcome = _outcome(results)
-    text = Text(outcome if results.passed else outcome.upper(), _STYLES[outcome])
+    text = Text(outcome.upper() if any(result.exit_status for result in results) else outcome, _STYLES[outcome])
     if outputs := [output for result in results for output in result.outputs]:
         share, error = max(o.percent_incorrect for o in outputs), max(o.max_error for o in outputs)
         text.append(f" {percent(share)} {figure(error)}")
-    if stopped := [result.stage for result in results if not result.outputs]:
-        text.append(f" ({stopped[0]})")
+    if stopped := [result for result in results if not result.outputs and result.outcome != "skipped"]:
+        text.append(" (refused)" if stopped[0].passed else f" ({stopped[0].stage})")
     return text
+
+
+def _show_reasons(results: Results) -> None:
+    groups: dict[tuple[str, str, str], list[Result]] = defaultdict(list)
+    for result in results:
+        if result.outcome in ("skipped", "expected failure"):
+            groups[result.outcome, result.suite, result.reason].append(result)
+    for (outcome, suite, reason), group in groups.items():
+        show(f"{outcome.capitalize()}: {suite} on {some(result.target for result in group)}: {reason}", "yellow")
 
 
 def _show_failures(results: Results) -> None:
     """A fault that several cases or targets share is told once."""
-    groups: dict[tuple[str, str, str], list[Result]] = defaultdict(list)
+    suites: dict[str, dict[tuple[str, str], list[Result]]] = defaultdict(lambda: defaultdict(list))
     for result in results:
-        if not result.passed:
-            groups[result.suite, describe_failure(result), result.log].append(result)
-    for (suite, description, log), group in groups.items():
-        cases, targets = (
-            ", ".join(dict.fromkeys(names)) for names in zip(*((r.case, r.target) for r in group), strict=True)
-        )
-        title = " ".join(filter(None, (group[0].outcome.upper(), suite, cases, "on", targets)))
-        show(f"\n{title}", _STYLES[group[0].outcome])
-        show(indent(f"{description}\n{shortened(log)}".rstrip(), "  "))
-
-
-def shortened(log: str) -> str:
-    """Its start has the first error, and its end the last."""
-    lines, half = log.splitlines(), _LOG_LINES // 2
-    if len(lines) > _LOG_LINES:
-        lines[half:-half] = [f"... {len(lines) - _LOG_LINES} more lines ..."]
-    return "\n".join(lines)
+        if result.exit_status:
+            suites[suite_title(result)][describe_failure(result), result.log].append(result)
+    for suite, faults in suites.items():
+        untold: list[Result] = []
+        told = Counter[tuple[str, Outcome, str]]()
+        for (description, log), group in faults.items():
+            first = group[0]
+            told[kind := (first.target, first.outcome, first.stage)] += 1
+            if told[kind] > _FAULTS_SHOWN:
+                untold += group
+                continue
+            cases, targets = some(result.case for result in group), some(result.target for result in group)
+            title = " ".join(filter(None, (first.outcome.upper(), suite, cases, "on", targets)))
+            show(f"\n{title}", _STYLES[first.outcome])
+            show(indent(f"{description}\n{shortened(log)}".rstrip(), "  "))
+        if untold:
+            show(f"\nNot shown for {suite}: {some(result.case for result in untold)}. --junit and --json list all.")
 
 
 def show_benchmarks(benchmarks: Sequence[Benchmark]) -> None:

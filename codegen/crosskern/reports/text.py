@@ -1,11 +1,20 @@
 """Results in words, for every kind of report."""
 
+from collections.abc import Iterable
+
 from crosskern.verification.compare import Comparison
 from crosskern.verification.results import Result
+
+NOTHING_CHECKED = "every case was skipped, so nothing was checked; choose another target or other suites"
+WHOLE_SUITE = "suite"  # in place of a case's name
+_LOG_LINES = 60
+_NAMES = 8
 
 
 def printable(text: str) -> str:
     """With control characters spelled out, since they could steer a terminal or break XML."""
+    if text.replace("\n", "").isprintable():
+        return text
     return "".join(c if c.isprintable() or c in "\n\t" else c.encode("unicode_escape").decode() for c in text)
 
 
@@ -38,5 +47,28 @@ def describe_comparison(comparison: Comparison) -> str:
 
 def describe_failure(result: Result) -> str:
     """Without the log."""
+    if result.outcome == "unexpected pass":
+        return printable(
+            f"unexpected pass: suite.toml expects a failure ({result.reason})\n"
+            "Remove that entry, or narrow it with `cases` or `when`."
+        )
     wrong = [f"output {n} {c.name!r}: {describe_comparison(c)}" for n, c in enumerate(result.outputs) if not c.passed]
     return printable("\n".join(wrong) or result.message)
+
+
+def suite_title(result: Result) -> str:
+    return f"{result.suite} [{result.variant}]" if result.variant else result.suite
+
+
+def some(names: Iterable[str]) -> str:
+    """The first few, once each."""
+    unique = list(filter(None, dict.fromkeys(names)))
+    return ", ".join(unique[:_NAMES]) + f" and {len(unique) - _NAMES} more" * (len(unique) > _NAMES)
+
+
+def shortened(log: str) -> str:
+    """Its start has the first error, and its end the last."""
+    lines, half = log.splitlines(), _LOG_LINES // 2
+    if len(lines) > _LOG_LINES:
+        lines[half:-half] = [f"... {len(lines) - _LOG_LINES} more lines ..."]
+    return "\n".join(lines)

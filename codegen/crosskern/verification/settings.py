@@ -18,6 +18,12 @@ from crosskern.verification.compare import Tolerance
 
 Switches = tuple[bool | None, bool | None, bool | None]  # in the order of `Options`
 _SWITCHES = [switch.name for switch in fields(Options)]
+_EXAMPLES = {
+    "matrix": "fuse_qdq = [true, false]",
+    "skip": 'armv7-neon = "the reason"',
+    "expected_failure": 'armv7-neon = "the reason"',
+    "expected_refusal": 'no keys, or message = "words that it must hold"',
+}
 _Axis = Annotated[list[bool], Field(min_length=1)]
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 _Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -117,7 +123,11 @@ def overrides(rtol: float | None, atol: float | None, max_incorrect: float | Non
 def read_settings(path: Path) -> Settings:
     if not path.exists():
         return Settings()
-    settings = parse(Settings, read_toml(path), path)
+    values = read_toml(path)
+    for key, example in _EXAMPLES.items():
+        if not isinstance(values.get(key, {}), dict):
+            raise InputError(f"{path}: {key} = {values[key]!r}; write a table, such as [{key}] with {example}")
+    settings = parse(Settings, values, path)
     _check_targets(f"{path}: tolerance.targets", settings.tolerance.targets)
     _check_targets(f"{path}: skip", settings.skip, "all")
     _check_targets(f"{path}: expected_failure", settings.expected_failure, "all")

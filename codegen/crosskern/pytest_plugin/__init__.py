@@ -1,0 +1,76 @@
+"""The pytest plugin. Every project that has crosskern installed loads this, so it imports the rest only on use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+from crosskern.errors import EnvironmentFailure, InputError
+from crosskern.pytest_plugin import options
+from crosskern.pytest_plugin.properties import SchemaKeeper
+
+if TYPE_CHECKING:
+    from crosskern.network import Network
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.declare(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "crosskern: a case of a crosskern suite")
+    config.pluginmanager.register(SchemaKeeper(config))
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist starts its workers, so that bad usage is told once
+def pytest_sessionstart(session: pytest.Session) -> None:
+    if request := options.take_request(session.config):
+        from crosskern.pytest_plugin.suites import Suites
+
+        with options.usage():
+            session.config.pluginmanager.register(Suites(session.config, request))
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    marks = metafunc.definition.iter_markers("parametrize")
+    is_chosen = any("crosskern_target" in str(mark.args[0] if mark.args else mark.kwargs["argnames"]) for mark in marks)
+    if "crosskern_target" in metafunc.fixturenames and not is_chosen:
+        from crosskern.pytest_plugin.lab import lab
+
+        try:
+            names = [target.name for target in lab(metafunc.config).targets]
+        except (InputError, EnvironmentFailure) as error:
+            raise pytest.Collector.CollectError(f"crosskern: {error}") from None
+        metafunc.parametrize("crosskern_target", names, indirect=True)
+
+
+@pytest.fixture
+def crosskern_target(request: pytest.FixtureRequest) -> str:
+    """The name of each target that was asked for, in turn."""
+    return str(request.param)
+
+
+@pytest.fixture
+def crosskern_compile(request: pytest.FixtureRequest, crosskern_target: str) -> Iterator[Callable[..., Network]]:
+    """Like `crosskern.compile`, for each target in turn, on the chosen board or in a child process."""
+    from crosskern.pytest_plugin.lab import Workbench, lab
+
+    workbench = Workbench(lab(request.config), crosskern_target, request.node)
+    yield workbench.compile
+    workbench.close()
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """In a hand-written test too, trouble with a board or a toolchain is an error, which no xfail mark excuses."""
+    report = yield
+    error = call.excinfo and call.excinfo.value
+    is_error = isinstance(error, EnvironmentFailure) or (isinstance(error, InputError) and report.failed)
+    if call.when == "call" and is_error and "crosskern_compile" in getattr(item, "fixturenames", ()):
+        report.when, report.outcome = "setup", "failed"  # pytest knows an error only by its phase
+        vars(report).pop("wasxfail", None)
+    return report

@@ -1,0 +1,74 @@
+"""The plugin's options, and which suites a command line asks for."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from crosskern.errors import CrosskernError
+
+# Each is an option, --crosskern-NAME, and an ini setting, crosskern_NAME.
+_SINGLE = {
+    "board": ("BOARD", "a board's name or tag, or ssh://USER@HOST:PORT (default: this machine)"),
+    "boards": ("FILE", "the inventory of boards (default: ./boards.toml)"),
+    "board_wait": ("SECONDS", "how long to wait for a free board"),
+    "timeout": ("SECONDS", "how long one run of a model may take"),
+}
+
+
+def declare(parser: pytest.Parser) -> None:
+    group = parser.getgroup("crosskern")
+    paths, targets = "a suite, or a folder of suites", "a target (default: native)"
+    group.addoption("--crosskern", dest="crosskern_paths", action="append", metavar="PATH", help=f"{paths}; repeatable")
+    parser.addini("crosskern_paths", f"on each line, {paths}", "paths")
+    group.addoption(
+        "--crosskern-target", dest="crosskern_targets", action="append", metavar="TARGET", help=f"{targets}; repeatable"
+    )
+    parser.addini("crosskern_targets", f"on each line, {targets}", "args")
+    for name, (metavar, text) in _SINGLE.items():
+        group.addoption(f"--crosskern-{name.replace('_', '-')}", metavar=metavar, help=text)
+        parser.addini(f"crosskern_{name}", text)
+
+
+@contextmanager
+def usage() -> Iterator[None]:
+    try:
+        yield
+    except CrosskernError as error:
+        raise pytest.UsageError(f"crosskern: {error}") from None
+
+
+@dataclass(frozen=True)
+class Request:
+    paths: list[Path]  # to search for suites
+    within: list[Path] | None  # if given, only the suites in these folders
+    ids: list[tuple[Path, list[str]]]  # a suite, with a job and perhaps a case in it
+
+
+def take_request(config: pytest.Config) -> Request | None:
+    """Also takes out of `config.args` what pytest itself should not collect."""
+
+    def absolute(path: str | Path) -> Path:
+        return Path(os.path.normpath(config.invocation_params.dir / path))
+
+    has_arguments = config.args_source == pytest.Config.ArgsSource.ARGS
+    ids, others = [], []
+    for argument in config.args:
+        path, *names = argument.split("::", 2)
+        if names and not config.getoption("pyargs") and absolute(path).is_dir():  # which pytest would refuse
+            ids.append((absolute(path), names))
+        else:
+            others.append(argument)
+    paths, within = list(map(absolute, config.getoption("crosskern_paths") or ())), None
+    if ids or paths:
+        config.args = others if has_arguments else []
+    if paths:
+        return Request([] if ids else paths, None, ids)
+    paths = list(map(absolute, config.getini("crosskern_paths")))
+    if has_arguments:
+        within = [folder for folder in map(absolute, others) if folder.is_dir()]
+        paths = [path for path in paths if any(path.is_relative_to(f) or f.is_relative_to(path) for f in within)]
+    return Request(paths, within, ids) if paths or ids else None

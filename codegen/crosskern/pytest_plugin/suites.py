@@ -1,0 +1,199 @@
+"""Suites as tests. An id is `<the suite's folder>::<target>[+<variant>]::<case>`."""
+
+import os
+from collections import defaultdict
+from collections.abc import Generator, Iterator, Sequence
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from crosskern.errors import InputError
+from crosskern.pytest_plugin.lab import Lab, lab
+from crosskern.pytest_plugin.options import Request
+from crosskern.pytest_plugin.properties import record
+from crosskern.reports.junit import case_properties, job_label, setting_properties
+from crosskern.reports.text import NOTHING_CHECKED, WHOLE_SUITE, describe_failure, printable, shortened, some
+from crosskern.verification.expectations import as_expected, skipped
+from crosskern.verification.job import Checker, Job
+from crosskern.verification.plan import check_whole, is_whole, open_checker, plan_jobs
+from crosskern.verification.results import Result
+from crosskern.verification.settings import Overrides
+from crosskern.verification.suite import Case, Suite, read_suite
+
+Wanted = dict[Job, set[str] | None]  # with the names of the cases, unless all are
+
+
+class Suites:
+    """The hooks of a run that has suites."""
+
+    def __init__(self, config: pytest.Config, request: Request) -> None:
+        self._folders = _wanted(lab(config), request)
+        self._has_skipped = self._has_checked = False
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if isinstance(collector, pytest.Session):
+            for folder, wanted in self._folders.items():
+                name = _one_line(os.path.relpath(folder, collector.config.rootpath))
+                node = SuiteNode.from_parent(collector, name=name, path=folder, nodeid=name, wanted=wanted)
+                report.result.append(node)
+        return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._has_skipped |= report.skipped
+        self._has_checked |= report.when == "call" and (not report.skipped or hasattr(report, "wasxfail"))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        _checker.cache_clear()
+        is_worker = hasattr(session.config, "workerinput")
+        if session.exitstatus == pytest.ExitCode.OK and self._has_skipped and not (self._has_checked or is_worker):
+            session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._has_skipped and not self._has_checked and not terminalreporter.stats.get("error"):
+            terminalreporter.write_line(f"crosskern: {NOTHING_CHECKED}", red=True)
+
+
+def _wanted(where: Lab, request: Request) -> dict[Path, Wanted]:
+    def plan(paths: Sequence[Path], targets: Sequence[str] | None) -> list[Job]:
+        return plan_jobs(paths, targets, Overrides(), (None, None, None), where.timeout, board=where.board)
+
+    if missing := [path for path in request.paths if not path.exists()]:
+        raise InputError(f"{missing[0]} does not exist; give the folder of a suite, or a folder of suites")
+    folders: dict[Path, Wanted] = defaultdict(dict)
+    for job in plan(request.paths, where.target_names) if request.paths else ():
+        if request.within is None or any(map(job.folder.is_relative_to, request.within)):
+            folders[job.folder][job] = None
+    plan_one = cache(lambda folder, target: [job for job in plan([folder], [target]) if job.folder == folder])
+    for folder, (label, *case) in request.ids:
+        target, _, variant = label.partition("+")
+        jobs, wanted = plan_one(folder, target), folders[folder]
+        if not (named := [job for job in jobs if variant in ("", job.variant)]):
+            raise InputError(f"{folder} has no {label}; it has {some(map(_label, jobs)) or 'only other suites'}")
+        for job in named:
+            job = next((same for same in wanted if _label(same) == _label(job)), job)
+            names = wanted.get(job, set())
+            wanted[job] = {*names, *case} if case and names is not None else None
+    return folders
+
+
+def _label(job: Job) -> str:
+    return job_label(job.target.name, job.variant)
+
+
+def _one_line(name: str) -> str:
+    """pytest puts ids on the terminal and into XML as they are."""
+    return printable(name).replace("\n", r"\n").replace("\t", r"\t")
+
+
+class SuiteNode(pytest.Directory):
+    """As a directory, it gets the hooks of each conftest.py above it."""
+
+    def __init__(self, *, wanted: Wanted, **keywords: Any) -> None:
+        super().__init__(**keywords)
+        self._wanted = wanted
+        self.add_marker("crosskern")
+        self.extra_keyword_matches.add(self.name)  # -k passes over a directory at the top
+
+    def collect(self) -> Iterator["JobNode"]:
+        """A suite that cannot be read is one test in error: a collection error would stop all the others."""
+        suite: Suite | Exception
+        try:
+            suite = read_suite(self.path)
+        except Exception as error:
+            suite = error
+        for job, names in self._wanted.items():
+            yield JobNode.from_parent(self, name=_label(job), job=job, suite=suite, names=names)
+
+
+class JobNode(pytest.Collector):
+    def __init__(self, *, job: Job, suite: Suite | Exception, names: set[str] | None, **keywords: Any) -> None:
+        super().__init__(**keywords)
+        self.job, self.suite, self._names = job, suite, names
+        self._open: Checker | None = None
+
+    def collect(self) -> Iterator["CaseItem"]:
+        job, suite = self.job, self.suite
+        if isinstance(suite, Exception):
+            yield CaseItem.from_parent(self, name=WHOLE_SUITE, case=None, known=job.fault("", "import", suite))
+            return
+        cases: dict[str, Case | None] = {_one_line(case.path.name): case for case in suite.cases}
+        cases = {WHOLE_SUITE: None} if is_whole(job, suite) else cases
+        if unknown := sorted((self._names or set()) - cases.keys()):
+            raise self.CollectError(f"{job.folder} has no case {unknown[0]!r}; it has {some(cases)}")
+        for name, case in cases.items():
+            if self._names is None or name in self._names:
+                known = skipped(job, suite, case.path.name if case else "")
+                yield CaseItem.from_parent(self, name=name, case=case, known=known)
+
+    def check(self, case: Case | None) -> Result:
+        assert isinstance(self.suite, Suite)
+        if case is None:
+            try:
+                return check_whole(self.job, self.suite)
+            except Exception as error:
+                return self.job.fault("", "import", error)
+        if isinstance(checker := _checker(self), Exception):
+            return self.job.fault(case.path.name, "import", checker)
+        self._open = checker
+        return as_expected(self.job, self.suite, checker.check(case))
+
+    def teardown(self) -> None:
+        """pytest calls this before it turns to any other test, so a board is never held meanwhile."""
+        checker, self._open = self._open, None
+        if checker:
+            checker.stop()
+
+
+@lru_cache(maxsize=4)  # tests may come back to a job, as with --ff; each entry holds a model's weights
+def _checker(node: JobNode) -> Checker | Exception:
+    assert isinstance(node.suite, Suite)
+    try:
+        return open_checker(node.job, node.suite)
+    except Exception as error:
+        return error
+
+
+class CaseItem(pytest.Item):
+    parent: JobNode
+
+    def __init__(self, *, case: Case | None, known: Result | None, **keywords: Any) -> None:
+        """`known` is its result, if that takes no work."""
+        super().__init__(**keywords)
+        self._case, self._known = case, known
+        if known and known.outcome == "skipped":
+            self.add_marker(pytest.mark.skip(reason=printable(known.reason)))
+            self._record(known)
+
+    def setup(self) -> None:
+        """The work is done here, since pytest knows an error from a failure only by its phase."""
+        if not self.config.getoption("setuponly", False):
+            self._result = self._known or self.parent.check(self._case)
+            self._record(self._result)
+            if self._result.outcome == "error":
+                pytest.fail(self._description(), pytrace=False)
+
+    def runtest(self) -> None:
+        if self._result.outcome == "expected failure":
+            pytest.xfail(printable(self._result.reason))  # which returns under --runxfail
+        if not self._result.passed:
+            pytest.fail(self._description(), pytrace=False)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, f"{_one_line(self.parent.job.name)} {self.name} on {self.parent.name}"
+
+    def _record(self, result: Result) -> None:
+        pairs = (*setting_properties(result), *case_properties(result))
+        record(self, ((printable(name), printable(value)) for name, value in pairs))
+
+    def _description(self) -> str:
+        result = self._result
+        where = f"stage: {result.stage}" + f"; board: {result.board}" * bool(result.board)
+        parts = describe_failure(result), shortened(result.log), f"({where}{'; emulated' * result.emulated})"
+        return printable("\n".join(filter(None, parts)))
