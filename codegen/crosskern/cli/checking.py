@@ -1,4 +1,4 @@
-"""The commands that judge: verify and compare."""
+"""The commands that judge: verify, merge and compare."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,25 +6,20 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from crosskern.cli import options
-from crosskern.errors import InputError
+from crosskern.cli.reporting import Json, Junit, Reports
 from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT, TARGETS
-
-
-def _clear_report(path: Path) -> None:
-    """Before the run, so that one which is cut short leaves no earlier verdict to be taken for its own."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(b"")
-    except OSError as error:
-        raise InputError(f"cannot write the report {path}: {error.strerror}; choose another file") from None
 
 
 def verify(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="A suite, or a folder of suites.")],
     targets: options.Targets = None,
     jobs: Annotated[int, Option("-j", "--jobs", metavar="N", min=1, help="Suites and targets to work on at once.")] = 1,
-    junit: Annotated[Path | None, Option(metavar="FILE", help="Write the results as JUnit XML.")] = None,
-    json: Annotated[Path | None, Option(metavar="FILE", help="Write the results as JSON.")] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Give the jobs to a Dask cluster, in place of -j.")
+    ] = None,
+    shard: Annotated[str | None, Option(metavar="I/N", help="Do only part I of N, for `merge` to join.")] = None,
+    junit: Junit = None,
+    json: Json = None,
     rtol: options.Rtol = None,
     atol: options.Atol = None,
     max_incorrect: options.MaxIncorrect = None,
@@ -51,30 +46,49 @@ def verify(
 
     A tolerance or a switch given here overrides the suites' own.
     """
-    from crosskern.reports.json import json_report
-    from crosskern.reports.junit import junit_report
     from crosskern.reports.terminal import progress, show, show_results
     from crosskern.runners.boards.inventory import choose_board
-    from crosskern.verification.matrix import run_jobs
+    from crosskern.verification.matrix import connect, run_jobs
     from crosskern.verification.plan import plan_jobs
     from crosskern.verification.settings import overrides
+    from crosskern.verification.shards import exit_status, parse_shard, take_shard
 
-    if junit and json and junit.resolve() == json.resolve():
-        raise InputError(f"--junit and --json both name {junit}; give each a file of its own")
-    reports = {path: render for path, render in ((junit, junit_report), (json, json_report)) if path}
-    for path in reports:
-        _clear_report(path)
+    reports = Reports(junit=junit, json=json)
     flags, switches = overrides(rtol, atol, max_incorrect, method), (hard_quantize, threshold_skipping, fuse_qdq)
-    choice = choose_board(board, boards, board_wait)
-    planned = plan_jobs(paths, targets or None, flags, switches, timeout, library, name, outputs or (), choice)
-    with progress(len(planned)) as advance:
-        results = run_jobs(planned, jobs, advance)
-    show_results(results)
+    choice, position = choose_board(board, boards, board_wait), None if shard is None else parse_shard(shard)
+    with connect(scheduler, choice) as cluster:
+        names = cluster.targets(targets or None, library, name) if cluster else targets or None
+        planned = plan_jobs(paths, names, flags, switches, timeout, library, name, outputs or (), choice)
+        own, part = take_shard(planned, targets or (), *position) if position else (planned, None)
+        with progress(len(own)) as advance:
+            results = run_jobs(own, jobs, advance, cluster)
+    reports.write(results, part)
+    if own:
+        show_results(results)
+    if part:
+        show(f"Shard {part} had {len(own)} of the {len(planned)} jobs. `crosskern merge` judges the whole.")
     left_out = [known for known in TARGETS if all(job.target.name != known for job in planned)]
     if "all" in (targets or ()) and left_out and not (library or board):
         show(f"Left out, because not installed: {', '.join(left_out)}. `crosskern doctor` says how to add them.")
-    for path, render in reports.items():
-        path.write_bytes(render(results))
+    raise Exit(exit_status(results, part))
+
+
+def merge(
+    paths: Annotated[list[Path], Argument(metavar="REPORT.json...", help="What `verify --json` wrote.")],
+    junit: Junit = None,
+    json: Json = None,
+) -> None:
+    """Join the reports of shards, or of separate runs, and judge the whole.
+
+    A shard that is missing, repeated, unfinished or from another run is an error.
+    """
+    from crosskern.reports.merge import merge_reports
+    from crosskern.reports.terminal import show_results
+
+    reports = Reports(paths, junit=junit, json=json)
+    results = merge_reports(paths)
+    reports.write(results)
+    show_results(results)
     raise Exit(results.exit_status)
 
 

@@ -2,21 +2,39 @@
 
 import json
 import math
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
+from crosskern.errors import InputError
+from crosskern.verification.compare import Comparison
 from crosskern.verification.results import Result, Results
+from crosskern.verification.shards import Shard, exit_status
 from crosskern.version import __version__
 
 FORMAT_VERSION = 1
 
 
-def json_report(results: Results) -> bytes:
+@dataclass(frozen=True)
+class Report:
+    """What is read back. The other keys follow from these, or are from a later release."""
+
+    exit_status: int
+    results: tuple[Result, ...]
+    shard: Shard | None = None
+
+
+def json_report(results: Results, shard: Shard | None = None) -> bytes:
+    status = exit_status(results, shard)
     report = {
         "format_version": FORMAT_VERSION,
         "crosskern_version": __version__,
-        "passed": results.passed,
-        "exit_status": results.exit_status,
+        "passed": status == 0,
+        "exit_status": status,
+        "shard": shard and asdict(shard),
         "results": [_result(result) for result in results],
     }
     return f"{json.dumps(_strict(report), indent=1, allow_nan=False)}\n".encode()
@@ -34,3 +52,50 @@ def _strict(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_strict(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def read_report(path: Path) -> Report:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read the report {path}: {error.strerror}") from None
+    if not data:
+        raise InputError(f"{path} is empty, so the run that was to write it did not finish; run that again")
+    try:
+        stored = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is cut short, or is not JSON ({error}); give what --json wrote") from None
+    version = stored.get("format_version") if isinstance(stored, dict) else None
+    if type(version) is not int or version < 1:
+        raise InputError(f"{path} is not a report of crosskern's; give what --json wrote")
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} has format_version {version}, but only {FORMAT_VERSION} is known; upgrade crosskern")
+    try:
+        report = _reader().validate_python(stored)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(map(str, fault["loc"]))
+        raise InputError(f"{path} is damaged, or from a later crosskern: {where}: {fault['msg']}") from None
+    if report.shard and not 1 <= report.shard.index <= report.shard.count:
+        raise InputError(f"{path} is damaged: there is no shard {report.shard}")
+    if report.exit_status != exit_status(Results(report.results), report.shard):
+        raise InputError(f"{path} is damaged: its results do not come to its exit status, {report.exit_status}")
+    results = (
+        replace(result, outputs=tuple(map(_with_integers, result.outputs, entry.get("outputs", ()))))
+        for result, entry in zip(report.results, stored["results"], strict=True)
+    )
+    return replace(report, results=tuple(results))
+
+
+@cache
+def _reader() -> TypeAdapter[Report]:
+    return TypeAdapter(Report)
+
+
+def _with_integers(output: Comparison, stored: Any) -> Comparison:
+    """pydantic makes floats of the values of an integer tensor, which rounds large ones."""
+    worst = (
+        replace(wrong, **{key: entry[key] for key in ("actual", "expected") if isinstance(entry[key], int)})
+        for wrong, entry in zip(output.worst, stored.get("worst", ()), strict=True)
+    )
+    return replace(output, worst=tuple(worst))

@@ -1,0 +1,63 @@
+"""The report files of verify and merge. A new kind needs an option here, and a line in `Reports.write`."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from crosskern.errors import EnvironmentFailure, InputError
+
+if TYPE_CHECKING:
+    from crosskern.verification.results import Results
+    from crosskern.verification.shards import Shard
+
+Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write the results as JUnit XML.")]
+Json = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the results as JSON.")]
+
+
+class Reports:
+    def __init__(self, inputs: Sequence[Path] = (), **paths: Path | None) -> None:
+        """Empties the files, so that a run which is cut short leaves no earlier verdict to be taken for its own."""
+        self._paths = {kind: path for kind, path in paths.items() if path}
+        users = {os.path.realpath(path): "a report to be read" for path in inputs}
+        for kind, path in self._paths.items():
+            if (other := users.setdefault(os.path.realpath(path), f"--{kind}")) != f"--{kind}":
+                raise InputError(f"{other} and --{kind} both name {path}; give each a file of its own")
+        for path in self._paths.values():
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(b"")
+            except OSError as error:
+                raise InputError(f"cannot write the report {path}: {error.strerror}; choose another file") from None
+
+    def write(self, results: "Results", shard: "Shard | None" = None) -> None:
+        from crosskern.reports.json import json_report
+        from crosskern.reports.junit import junit_report
+        from crosskern.reports.merge import shard_junit_report
+
+        junit = shard_junit_report if shard else junit_report
+        renderers = {"junit": lambda: junit(results), "json": lambda: json_report(results, shard)}
+        for kind, path in self._paths.items():
+            try:
+                _write_whole(path, renderers[kind]())
+            except OSError as error:
+                raise EnvironmentFailure(f"cannot write the report {path}: {error.strerror}") from None
+
+
+def _write_whole(path: Path, data: bytes) -> None:
+    """Or not at all, except to what cannot be replaced, such as a pipe or a file mounted into a container."""
+    real = path.resolve()
+    if real.is_file() and not path.is_relative_to("/dev") and os.access(real.parent, os.W_OK):
+        draft = real.with_name(f".crosskern-{os.urandom(8).hex()}")
+        try:
+            draft.write_bytes(data)
+            draft.chmod(real.stat().st_mode)
+            with suppress(OSError):
+                draft.replace(real)
+                return
+        finally:
+            draft.unlink(missing_ok=True)
+    path.write_bytes(data)
