@@ -1,4 +1,6 @@
 import os
+import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,7 @@ from crosskern.targets import TARGETS
 
 pytest.register_assert_rewrite("tests.support")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+_CORPUS = os.environ.get("CROSSKERN_CORPUS") and Path(os.environ["CROSSKERN_CORPUS"]).resolve()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -32,7 +35,21 @@ def target(request):
 
 
 @pytest.fixture
+def lab(tmp_path, monkeypatch):
+    """The home folder and the working folder are the lab's."""
+    from tests.support.lab import SERVERS, Lab, server_program
+
+    if not all(map(server_program, SERVERS)) or subprocess.run(["unshare", "-rm", "true"], check=False).returncode:
+        _missing("the tests of boards need OpenSSH, Dropbear and the right to make namespaces; run `make setup`")
+    with closing(Lab(tmp_path / "lab")) as made:
+        monkeypatch.setenv("HOME", str(made.folder))
+        monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+        monkeypatch.chdir(made.folder)
+        yield made
+
+
+@pytest.fixture
 def corpus():
-    if not os.environ.get("CROSSKERN_CORPUS"):
+    if not _CORPUS:
         pytest.skip("CROSSKERN_CORPUS does not name a folder of real models")
-    return Path(os.environ["CROSSKERN_CORPUS"]).resolve()
+    return _CORPUS

@@ -16,6 +16,7 @@ from crosskern.importers import convert, read_model, select
 from crosskern.ir.graph import Graph
 from crosskern.passes import DEFAULTS, Options
 from crosskern.runners.base import Runner, tensor_infos
+from crosskern.runners.boards.inventory import BoardChoice
 from crosskern.runners.channel import Place, Program
 from crosskern.runners.library import LibraryRunner
 from crosskern.runners.local import Local
@@ -55,10 +56,10 @@ def build(graph: Graph, target: Target, options: Options = DEFAULTS) -> Built:
     return build_files(graph, target, project_files(graph, target, options))
 
 
-def one_target(name: str) -> Target:
+def one_target(name: str, board: BoardChoice | None = None) -> Target:
     if name == "all":
         raise InputError("this takes one target, not all")
-    return host.resolve_targets([name])[0]
+    return (board.targets if board else host.resolve_targets)([name])[0]
 
 
 def compile(

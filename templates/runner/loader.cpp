@@ -134,6 +134,7 @@ void send_libc_version() {
 }  // namespace
 
 int main(int count, char** arguments) {
+  if (runner::probe(count, arguments)) return 0;
   const bool is_blueoils = count == 3 && strcmp(arguments[2], "blueoil") == 0;
   if (!is_blueoils && (count != 4 || strcmp(arguments[2], "crosskern") != 0)) {
     fputs("usage: loader LIBRARY crosskern PREFIX, or loader LIBRARY blueoil\n", stderr);

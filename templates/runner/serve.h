@@ -20,6 +20,9 @@
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
+#if defined(__arm__) || defined(__aarch64__)
+#include <sys/auxv.h>
+#endif
 
 namespace runner {
 
@@ -173,6 +176,22 @@ class Server {
   crosskern_context context_;
   uint64_t unread_ = 0;  // of the current frame
 };
+
+// Answers `--probe` with the features that the processor has, or that an emulator pretends to.
+inline bool probe(int count, char** arguments) {
+  if (count != 2 || strcmp(arguments[1], "--probe") != 0) return false;
+  fputs("probed", stdout);
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2")) fputs(" avx2", stdout);
+  if (__builtin_cpu_supports("fma")) fputs(" fma", stdout);
+#elif defined(__aarch64__)
+  if (getauxval(AT_HWCAP) >> 20 & 1) fputs(" asimddp", stdout);
+#elif defined(__arm__)
+  if (getauxval(AT_HWCAP) >> 12 & 1) fputs(" neon", stdout);
+#endif
+  puts("");
+  return true;
+}
 
 inline int serve(const Model& model, FILE* requests = stdin, FILE* replies = stdout) {
   Server server(model, requests, replies);

@@ -5,44 +5,13 @@ import numpy as np
 import pytest
 
 from crosskern import InputError, verify
-from crosskern.build.host import compiler, runs_natively
+from crosskern.build.host import runs_natively
 from crosskern.importers import load_graph
 from crosskern.network import build
 from crosskern.targets import TARGETS
 from tests.support.compilers import before_each_run, wrap_compiler
-from tests.support.models import RAMP, crosskern, doubling_model, node, run, save_case, save_onnx
-
-# Doubles a 2x3 array, with Blueoil's interface. It prints, as those libraries do.
-BLUEOILS = """
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-extern "C" {
-void absent();
-void* network_create() { puts("creating"); return malloc(1); }
-bool network_init(void*) { return true; }
-void network_delete(void* network) { free(network); }
-int network_get_input_rank(void*) { return 2; }
-int network_get_output_rank(void*) { return 2; }
-void network_get_input_shape(void*, int32_t* shape) { shape[0] = 2, shape[1] = 3; }
-void network_get_output_shape(void*, int32_t* out) { out[0] = 2, out[1] = 3; }
-void network_run(void*, const float* x, float* y) {
-  puts("running");
-  for (int i = 0; i < 6; ++i) y[i] = 2 * x[i];
-}
-}
-"""
-GENERIC = TARGETS["generic"]
-
-
-def compiled(path, source, *flags, target=GENERIC):
-    run(*compiler(target).command, "-shared", "-fPIC", "-o", path, "-xc++", "-", "-xnone", *flags, input=source)
-    return path
-
-
-def blueoils(folder, old="", new="", *flags, target=GENERIC):
-    assert old in BLUEOILS
-    return compiled(folder / "lib.so", BLUEOILS.replace(old, new), *flags, target=target)
+from tests.support.libraries import GENERIC, blueoils, compiled
+from tests.support.models import RAMP, crosskern, doubling_model, node, save_case, save_onnx
 
 
 def ours(model, target=GENERIC):

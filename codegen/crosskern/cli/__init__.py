@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from crosskern.cli import checking, doctor, making, timing
+from crosskern.cli import boards, checking, doctor, making, timing
 from crosskern.errors import classify
 from crosskern.version import __version__
 
@@ -21,8 +21,10 @@ for command in (
     making.build,
     making.run,
     checking.verify,
+    checking.merge,
     checking.compare,
     timing.bench,
+    boards.boards,
     doctor.doctor,
 ):
     app.command()(command)

@@ -8,9 +8,10 @@ from typer import Argument, Option
 
 from crosskern.cli import options
 from crosskern.errors import InputError
-from crosskern.targets import DEFAULT_TIMEOUT
+from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT
 
 if TYPE_CHECKING:
+    from crosskern.ir.dtypes import Array
     from crosskern.passes import Options
 
 
@@ -99,6 +100,9 @@ def run(
     hard_quantize: options.HardQuantize = None,
     threshold_skipping: options.ThresholdSkipping = None,
     fuse_qdq: options.FuseQdq = None,
+    board: options.Board = None,
+    boards: options.Boards = None,
+    board_wait: options.BoardWait = DEFAULT_BOARD_WAIT,
     timeout: options.Timeout = DEFAULT_TIMEOUT,
 ) -> None:
     """Run a model on arrays, and write DIR/output_<i>.npy."""
@@ -109,23 +113,32 @@ def run(
     from crosskern.importers import convert, read_model, select
     from crosskern.reports.terminal import show
     from crosskern.runners.base import tensor_infos
+    from crosskern.runners.boards.inventory import choose_board, open_place
+    from crosskern.runners.channel import retried
 
     _check_folder(out)
     values = [read_array(path) for path in arrays or ()]
     for stale in out.glob("output_*.npy"):
         if stale.stem.removeprefix("output_").isdigit():
             stale.unlink()
-    target, pins = network.one_target(options.one_name(targets)), options.parse_inputs(inputs)
+    choice = choose_board(board, boards, board_wait)
+    target, pins = network.one_target(options.one_name(targets), choice), options.parse_inputs(inputs)
     selection = select(read_model(model), pins, outputs or ())
     check_count("input", selection.inputs, len(values))
     shapes = {name: value.shape for name, value in zip(selection.inputs, values, strict=True)}
     graph = convert(selection, shapes | {name: shape for name, shape in pins.items() if shape is not None})
     values = as_inputs(tensor_infos(graph.inputs), values)
-    with network.build(graph, target, _switches(hard_quantize, threshold_skipping, fuse_qdq)).start(timeout) as runner:
-        results = runner.run(*values)
+    built = network.build(graph, target, _switches(hard_quantize, threshold_skipping, fuse_qdq))
+    place = open_place(choice)
+
+    def attempt() -> list["Array"]:
+        with built.start(timeout, place) as runner:
+            return runner.run(*values)
+
+    results = retried(attempt)
     out.mkdir(parents=True, exist_ok=True)
-    for path, tensor in zip(arrays or (), runner.inputs, strict=True):
+    for path, tensor in zip(arrays or (), tensor_infos(graph.inputs), strict=True):
         show(f"{path}: input {tensor}")
-    for position, (tensor, result) in enumerate(zip(runner.outputs, results, strict=True)):
+    for position, (tensor, result) in enumerate(zip(tensor_infos(graph.outputs), results, strict=True)):
         np.save(path := out / f"output_{position}.npy", result)
         show(f"{path}: output {tensor}")

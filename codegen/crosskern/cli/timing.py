@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from crosskern.cli import options
+from crosskern.targets import DEFAULT_BOARD_WAIT
 
 
 def bench(
@@ -13,14 +14,19 @@ def bench(
     targets: options.Targets = None,
     inputs: options.Inputs = None,
     seconds: Annotated[float, Option("--seconds", min=0, help="How long to measure each model.")] = 3.0,
+    board: options.Board = None,
+    boards: options.Boards = None,
+    board_wait: options.BoardWait = DEFAULT_BOARD_WAIT,
 ) -> None:
-    """Time models beside their own runtimes, on one pinned thread."""
+    """Time models beside their own runtimes, on one pinned thread; or alone, on a board."""
     from crosskern.build.host import cpu_features, resolve_targets
     from crosskern.reports.terminal import show, show_benchmarks
+    from crosskern.runners.boards.inventory import choose_board
     from crosskern.verification.bench import bench as measure
 
-    chosen, pins = resolve_targets(targets or ["native"]), options.parse_inputs(inputs)
-    benchmarks = [measure(path, target, pins, seconds) for path in paths for target in chosen]
+    choice = choose_board(board, boards, board_wait)
+    chosen, pins = (choice.targets if choice else resolve_targets)(targets or ["native"]), options.parse_inputs(inputs)
+    benchmarks = [measure(path, target, pins, seconds, choice) for path in paths for target in chosen]
     show_benchmarks(benchmarks)
     if "avx512f" in cpu_features() and any(benchmark.peer_seconds for benchmark in benchmarks):
         show("This processor has AVX-512, which a peer uses unless it is hidden, and crosskern does not.", "dim")

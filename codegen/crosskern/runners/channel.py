@@ -3,12 +3,17 @@
 import signal
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
-from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeError, InputError
+from crosskern.errors import ConnectionLost, CrosskernError, EnvironmentFailure, GeneratedCodeError, InputError
 from crosskern.targets import DEFAULT_TIMEOUT, Target
 
+T = TypeVar("T")
+_RETRIES = 2
 _OUT_OF_MEMORY = 3  # the runner's exit status
 
 
@@ -32,15 +37,15 @@ class Channel(ABC):
         self._limit = self._deadline = 0.0
         self._is_open = True
 
-    def send(self, data: bytes, is_limited: bool) -> None:
-        """Starts the clock, which runs until the answer has been received.
-
-        The user's timeout is for the model. A transfer gets at least the default, however short that timeout is.
-        """
+    def start_clock(self, is_model: bool) -> None:
+        """The user's timeout is for the model. A transfer gets at least the default, however short that timeout is."""
         if not self._is_open:
             raise InputError("this network is closed; compile it again")
-        self._limit = self._timeout if is_limited else max(self._timeout, DEFAULT_TIMEOUT)
+        self._limit = self._timeout if is_model else max(self._timeout, DEFAULT_TIMEOUT)
         self._deadline = time.monotonic() + self._limit
+
+    def send(self, data: bytes) -> None:
+        self.start_clock(is_model=False)
         rest = memoryview(data)
         while rest:
             rest = rest[self._write(rest, self._patience()) :]
@@ -82,6 +87,14 @@ def ended(status: int | None, log: str) -> CrosskernError:
         return EnvironmentFailure("the runner was killed, or ran out of memory", log)
     cause = signal.strsignal(-status) if status and -signal.NSIG < status < 0 else f"exit status {status}"
     return GeneratedCodeError(f"the generated code crashed ({cause})", log)
+
+
+def retried(work: Callable[[], T]) -> T:
+    """Only a lost connection is tried again: never a wrong value, a crash or a timeout."""
+    for _ in range(_RETRIES):
+        with suppress(ConnectionLost):
+            return work()
+    return work()
 
 
 class Place(ABC):

@@ -29,8 +29,7 @@ def start_library(loader: Path, library: SharedLibrary, target: Target, timeout:
     channel = place.open(Program(target, loader, (library.path, *interface), is_dynamic=True), timeout)
     try:
         libc = _greeting(channel)
-        channel.send(b"", is_limited=True)  # from here on, the library's own code runs
-        is_refused, answer = receive_reply(channel)
+        is_refused, answer = receive_reply(channel, is_model=True)  # from here on, the library's own code runs
         if is_refused:
             raise _refusal(library, answer.decode(errors="replace"), libc)
         inputs, outputs = _tensors(library, answer)
@@ -43,7 +42,6 @@ def start_library(loader: Path, library: SharedLibrary, target: Target, timeout:
 def _greeting(channel: Channel) -> str:
     """The version of the C library that the loader runs on."""
     try:
-        channel.send(b"", is_limited=False)
         return receive_reply(channel)[1].decode(errors="replace")
     except GeneratedCodeError as error:
         raise EnvironmentFailure(f"the loader did not start: {error}; see `crosskern doctor`", error.log) from None

@@ -17,14 +17,24 @@ from crosskern.runners.channel import Channel
 
 _PROTOCOL = 1
 _POISON = 0xFF  # a NaN in every float type
+_BATCH = 64  # requests: few enough that neither side's pipe fills while the other is still writing
 
 
 class Command(IntEnum):
     DESCRIBE, WRITE, READ, FILL, RESET, RUN, TIME = range(7)
 
 
-def receive_reply(channel: Channel) -> tuple[bool, bytearray]:
-    """Whether it is a refusal, and its content."""
+_Request = tuple[Command, tuple[int, ...], bytes]
+
+
+def _frame(command: Command, arguments: tuple[int, ...], data: bytes) -> bytes:
+    words = (command, *arguments)
+    return struct.pack(f"<{len(words) + 1}Q", 8 * len(words) + len(data), *words) + data
+
+
+def receive_reply(channel: Channel, is_model: bool = False) -> tuple[bool, bytearray]:
+    """Whether it is a refusal, and its content. `is_model` if the model's code has to run first."""
+    channel.start_clock(is_model)
     length, status = struct.unpack("<2Q", channel.receive(16))
     if length < 8 or status > 1:
         raise GeneratedCodeError("the runner's answer is garbled")
@@ -55,29 +65,38 @@ class ProcessRunner(Runner):
         return words
 
     def request(self, command: Command, *arguments: int, data: bytes = b"") -> bytearray:
-        words = (command, *arguments)
-        frame = struct.pack(f"<{len(words) + 1}Q", 8 * len(words) + len(data), *words) + data
-        self._channel.send(frame, is_limited=command in (Command.RUN, Command.TIME))
-        is_refused, answer = receive_reply(self._channel)
-        if is_refused:
-            raise GeneratedCodeError(f"the runner refused {command.name.lower()}: {answer.decode(errors='replace')}")
-        return answer
+        return self._exchange([(command, arguments, data)])[0]
+
+    def _exchange(self, requests: Sequence[_Request]) -> list[bytearray]:
+        """Requests go out together, so that a distant board costs one round trip and not one for each."""
+        answers = []
+        for start in range(0, len(requests), _BATCH):
+            batch = requests[start : start + _BATCH]
+            self._channel.send(b"".join(_frame(*request) for request in batch))
+            replies = [receive_reply(self._channel, command in (Command.RUN, Command.TIME)) for command, *_ in batch]
+            for (command, *_), (is_refused, answer) in zip(batch, replies, strict=True):
+                if is_refused:
+                    reason = answer.decode(errors="replace")
+                    raise GeneratedCodeError(f"the runner refused {command.name.lower()}: {reason}")
+                answers.append(answer)
+        return answers
 
     def run(self, *arrays: ArrayLike) -> list[Array]:
-        with self._turn:
-            return self._run(as_inputs(self.inputs, arrays))
-
-    def _run(self, arrays: Sequence[Array]) -> list[Array]:
-        for buffer, array in enumerate(arrays):
-            self.request(Command.WRITE, buffer, 0, data=array.tobytes())
-        arena = len(self._sizes)
-        for buffer in range(len(self.inputs), arena + 1):
-            self.request(Command.FILL, buffer, _POISON)
-        self.request(Command.RUN, 0, self.step_count)
-        return [
-            np.frombuffer(self.request(Command.READ, buffer, 0, self._sizes[buffer]), info.dtype).reshape(info.shape)
-            for buffer, info in enumerate(self.outputs, len(self.inputs))
+        first_output, arena = len(self.inputs), len(self._sizes)
+        requests: list[_Request] = [
+            *((Command.WRITE, (n, 0), array.tobytes()) for n, array in enumerate(as_inputs(self.inputs, arrays))),
+            *((Command.FILL, (n, _POISON), b"") for n in range(first_output, arena + 1)),
+            (Command.RUN, (0, self.step_count), b""),
+            *((Command.READ, (n, 0, self._sizes[n]), b"") for n in range(first_output, arena)),
         ]
+        with self._turn:
+            answers = self._exchange(requests)[len(requests) - len(self.outputs) :]
+        return [np.frombuffer(a, info.dtype).reshape(info.shape) for a, info in zip(answers, self.outputs, strict=True)]
+
+    def time(self, repeats: int) -> Array:
+        """Seconds for each of so many runs on the last inputs, by the clock of the place where it runs."""
+        with self._turn:
+            return np.asarray(np.frombuffer(self.request(Command.TIME, 0, self.step_count, repeats), "<u8") * 1e-9)
 
     def reset(self) -> None:
         with self._turn:

@@ -1,10 +1,12 @@
 """Times generated code beside the model's own runtime: one thread, one core, taking turns."""
 
+import math
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +16,11 @@ from crosskern.build.host import runs_natively
 from crosskern.errors import CrosskernError, InputError
 from crosskern.importers import Inputs, convert, read_model, select
 from crosskern.ir.dtypes import Array
-from crosskern.network import build
+from crosskern.network import Built, build
 from crosskern.passes import DEFAULTS
-from crosskern.runners.base import Runner
+from crosskern.runners.base import Runner, tensor_infos
+from crosskern.runners.boards.inventory import BoardChoice, open_place
+from crosskern.runners.channel import Place, retried
 from crosskern.runners.litert import LiteRt, LiteRtReference
 from crosskern.runners.onnxruntime import OnnxRuntime
 from crosskern.runners.peer import Peer
@@ -47,12 +51,10 @@ class Benchmark:
     agreement: tuple[Comparison, ...] = ()  # our outputs against those of the format's own runtime
 
 
-def bench(path: Path, target: Target, pins: Inputs, duration: float) -> Benchmark:
+def bench(path: Path, target: Target, pins: Inputs, duration: float, board: BoardChoice | None = None) -> Benchmark:
     """`path` is a model, which gets seeded random inputs, or a suite, whose first case is used."""
-    if not runs_natively(target):
-        raise InputError(
-            f"{target.name} would be emulated here, and emulated times say nothing; choose a native target"
-        )
+    if not (board or runs_natively(target)):
+        raise _emulated(target, "here")
     arrays, options = None, DEFAULTS
     if path.is_dir():
         suite = read_suite(path)
@@ -61,22 +63,52 @@ def bench(path: Path, target: Target, pins: Inputs, duration: float) -> Benchmar
         pins = {name: array.shape for name, array in zip(selection.inputs, arrays, strict=True)}
     else:
         selection = select(read_model(path), pins)
+    built, model = build(convert(selection, pins), target, options), selection.model.path
+    inputs, outputs = tensor_infos(built.graph.inputs), tensor_infos(built.graph.outputs)
+    arrays = [np.array(x) for x in as_inputs(inputs, arrays or _random_inputs(inputs))]
+    if board:
+        place, agreement = open_place(board), tuple[Comparison, ...]()
+        actual, seconds = retried(partial(_time_on_board, built, place, arrays, duration))
+        with suppress(CrosskernError), _PEERS[model.suffix.lower()][1](model, inputs, outputs) as judge:
+            agreement = _agreement(actual, judge.run(*arrays), selection.outputs)
+        return Benchmark(str(path), f"{target.name} on {place.board}", seconds, "none on a board", None, agreement)
     with ExitStack() as stack:
-        ours = stack.enter_context(build(convert(selection, pins), target, options).load())
-        arrays = [np.array(x) for x in as_inputs(ours.inputs, arrays or _random_inputs(ours.inputs))]
+        ours = stack.enter_context(built.load())
         stack.enter_context(_pinned())
-        model = selection.model.path
         try:
             peer, judge = (
                 stack.enter_context(cls(model, ours.inputs, ours.outputs)) for cls in _PEERS[model.suffix.lower()]
             )
         except CrosskernError as error:
             return Benchmark(str(path), target.name, _take_turns([ours], arrays, duration)[0], f"none: {error}")
-        rules = tolerances([output.dtype for output in ours.outputs], [], [None] * len(ours.outputs), Overrides())
-        pairs = zip(ours.run(*arrays), judge.run(*arrays), rules, selection.outputs, strict=True)
-        agreement = tuple(compare(*pair) for pair in pairs)
+        agreement = _agreement(ours.run(*arrays), judge.run(*arrays), selection.outputs)
         seconds, peer_seconds = _take_turns([ours, peer], arrays, duration)
         return Benchmark(str(path), target.name, seconds, peer.title, peer_seconds, agreement)
+
+
+def _emulated(target: Target, where: str) -> InputError:
+    return InputError(
+        f"{target.name} would be emulated {where}, and emulated times say nothing; choose another"
+    )
+
+
+def _agreement(actual: Sequence[Array], expected: Sequence[Array], names: Sequence[str]) -> tuple[Comparison, ...]:
+    rules = tolerances([array.dtype for array in actual], [], [None] * len(actual), Overrides())
+    return tuple(compare(*each) for each in zip(actual, expected, rules, names, strict=True))
+
+
+def _time_on_board(
+    built: Built, place: Place, arrays: Sequence[Array], duration: float
+) -> tuple[list[Array], list[float]]:
+    """The outputs, and each turn's median by the board's own clock."""
+    with built.start(place=place) as runner:
+        if place.is_emulated:
+            raise _emulated(built.target, f"on {place.board}")
+        outputs, medians = runner.run(*arrays), list[float]()
+        repeats, end = math.ceil(_TURN / max(runner.time(1)[0], 1e-6)), time.perf_counter() + duration
+        while len(medians) < _MIN_TURNS or time.perf_counter() < end:
+            medians.append(float(np.median(runner.time(repeats))))
+    return outputs, medians
 
 
 def _random_inputs(inputs: Sequence[TensorInfo]) -> list[Array]:

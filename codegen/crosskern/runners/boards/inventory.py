@@ -1,6 +1,7 @@
 """boards.toml, and the user's choice among its boards."""
 
 import os
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from pydantic import Field
 
 from crosskern.build.host import resolve_targets
-from crosskern.errors import InputError
+from crosskern.errors import BoardFailure, InputError
 from crosskern.runners.channel import Place
 from crosskern.runners.local import Local
 from crosskern.tables import Table, parse, read_toml
@@ -49,26 +50,34 @@ class Board:
         return not self.targets or target in self.targets
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class BoardChoice:
     """Boards, of which any free one will do."""
 
     name: str
     boards: tuple[Board, ...]
     wait: float = DEFAULT_BOARD_WAIT
+    failure: str = ""  # why the board could not say which targets it runs; every job on it ends with this
 
     def targets(self, names: Sequence[str] | None) -> list[Target]:
         """`native`, the default, is the best that they run, and `all` is every one."""
         listed = [target.name for target in TARGETS.values() if any(target in board.targets for board in self.boards)]
         if not listed and {"native", "all"}.intersection(names or ["native"]):
-            from crosskern.runners.boards.status import detect_targets
-
-            listed = detect_targets(self.boards[0])
+            listed = self._detect()
         meanings = {"native": listed[-1:], "all": listed}
         chosen = resolve_targets(
             one for name in (["native"] if names is None else names) for one in meanings.get(name, [name])
         )
         return self.check(chosen)
+
+    def _detect(self) -> list[str]:
+        from crosskern.runners.boards.status import detect_targets
+
+        try:
+            return detect_targets(self.boards[0])
+        except BoardFailure as error:
+            self.failure = f"{self.name}: {error}"
+            return ["generic"]
 
     def check(self, targets: list[Target]) -> list[Target]:
         if lacking := [target.name for target in targets if not any(board.takes(target) for board in self.boards)]:
@@ -132,7 +141,8 @@ def _from_address(text: str) -> Board:
         k: int(v) if k in ("patience", "max_size_mb") and v.isdigit() else v for k, v in parse_qsl(address.query)
     }
     place = {"host": address.hostname, "user": unquote(address.username or "") or None, "port": port}
-    keys = {"workdir": unquote(address.path) if address.path != "/" else ""} | options | place | {"targets": []}
+    workdir = re.sub("^/$|^/(?=~)", "", unquote(address.path))
+    keys = {"workdir": workdir, **options, **place, "targets": []}
     return _board(f"ssh://{address.netloc}", keys, "the board's address", Path())
 
 
@@ -142,6 +152,10 @@ def _board(name: str, values: Any, origin: str, folder: Path) -> Board:
     keys = parse(_Keys, values, origin)
     if unknown := [target for target in keys.targets if target not in TARGETS]:
         raise InputError(f"{origin}: there is no target {unknown[0]!r}; choose from {', '.join(TARGETS)}")
+    if re.search(r"[@/\s]", keys.host):
+        raise InputError(f"{origin}: its host must be a name or an address alone; user and port are keys of their own")
+    if any(char in text for text in (keys.user or "", keys.workdir, keys.launcher) for char in "\0\n"):
+        raise InputError(f"{origin}: its user, workdir and launcher must each be one line")
     try:
         shlex.split(keys.launcher)
     except ValueError as error:

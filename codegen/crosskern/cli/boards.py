@@ -1,0 +1,47 @@
+"""The boards command."""
+
+from typing import Annotated
+
+from typer import Argument, Exit
+
+from crosskern.cli import options
+from crosskern.errors import BoardFailure
+
+
+def boards(
+    name: Annotated[
+        str | None, Argument(metavar="[BOARD]", help="A name, a tag or an ssh:// address.  [default: all]")
+    ] = None,
+    inventory: options.Boards = None,
+) -> None:
+    """Show which boards are free, who holds the others, and which are out of reach.
+
+    The exit status is 3 if a BOARD was named and nothing of that name answers.
+    """
+    from concurrent.futures import ThreadPoolExecutor
+
+    from crosskern.reports.terminal import show, show_table
+    from crosskern.runners.boards.inventory import choose_board, read_inventory
+    from crosskern.runners.boards.status import read_status
+    from crosskern.runners.boards.store import megabytes
+
+    choice = choose_board(name, inventory)
+    chosen = choice.boards if choice else read_inventory(inventory)
+    with ThreadPoolExecutor(16) as pool:
+        futures = [pool.submit(read_status, board) for board in chosen]
+    rows, faults = [], []
+    for board, future in zip(chosen, futures, strict=True):
+        row = [board.name, board.keys.host, " ".join(board.keys.targets), " ".join(board.keys.tags)]
+        try:
+            status = future.result()
+        except BoardFailure as error:
+            rows.append([*row, "", "", "unreachable"])
+            faults.append(f"{board.name}: {error}")
+        else:
+            space = "" if status.free_bytes is None else megabytes(status.free_bytes)
+            state = "free" if status.holder is None else f"held by {status.holder or 'another job'}"
+            rows.append([*row, status.machine, space, state])
+    show_table(["board", "host", "targets", "tags", "machine", "space", "state"], rows)
+    for fault in faults:
+        show(fault)
+    raise Exit(BoardFailure.exit_status if choice and len(faults) == len(chosen) else 0)
