@@ -173,7 +173,7 @@ def _with_constant(name: str, x: Expr, constant: Expr) -> Expr | None:
     if value == 1 and name in ("multiply", "divide"):
         return x
     if is_float and name == "divide" and math.frexp(value)[0] == 0.5 and 2**-100 < value < 2**100:
-        return x * (1 / value)
+        return x * float(1 / value)
     return None
 
 

@@ -56,7 +56,7 @@ def _activations(body: Converter, x: Node, bits: Node, highest: Node) -> Node:
         return result
     stored = apply(lambda code: expr.narrow(expr.select(code > 0, clip(code, None, steps), 0), UINT8), own)  # NaN is 0
     value = apply(lambda code: expr.cast(code, FLOAT32) / steps * float(top), stored)
-    return dequantized(value, top / np.float32(steps), np.array(0), (0, steps), is_low_bit=True)
+    return dequantized(value, np.asarray(top / np.float32(steps)), np.array(0), (0, steps), is_low_bit=True)
 
 
 def _call(body: Converter, *operands: Node) -> Node:

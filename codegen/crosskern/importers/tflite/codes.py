@@ -180,7 +180,7 @@ def _libm(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
 def _gelu(x: Node, *, ins: Encodings, out: Encoding, approximate: bool = False) -> Node:
     def real(v: Array) -> Array:
         if approximate:
-            return 0.5 * v * (1 + _libm(np.tanh)(math.sqrt(2 / math.pi) * (v + 0.044715 * v * v * v)))
+            return np.asarray(0.5 * v * (1 + _libm(np.tanh)(math.sqrt(2 / math.pi) * (v + 0.044715 * v * v * v))))
         return np.asarray(0.5 * v * _libm(np.vectorize(math.erfc))(v * -math.sqrt(0.5)))
 
     return _function(real, x, ins=ins, out=out)
