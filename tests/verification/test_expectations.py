@@ -1,5 +1,6 @@
 """The matrix, skips, expected failures and refusals of suite.toml."""
 
+import os
 import pickle
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from crosskern import Result, verify
 from crosskern.verification.plan import plan_jobs, run_job
 from crosskern.verification.settings import Overrides
 from tests.support.compilers import before_each_run, wrap_compiler
-from tests.support.models import RAMP, doubling_suite, node, save_case, save_onnx
+from tests.support.models import RAMP, crosskern, doubling_suite, node, save_case, save_onnx
 
 MATRIX = "[matrix]\nhard_quantize = [true, false]\nfuse_qdq = [false, true]\n"
 KNOWN = '[expected_failure]\ngeneric = "it drifts"\n'
@@ -111,6 +112,11 @@ def test_a_refusal_needs_no_cases_and_no_toolchain(settings, outcome, tmp_path, 
     monkeypatch.setenv("CXX", "/no/such/c++")
     (result,) = verify(unsupported_suite(tmp_path / "Twiddle", f"[expected_refusal]\n{settings}"))
     assert result.outcome == outcome and "unsupported operators" in result.message
+
+
+def test_a_reason_survives_an_ascii_terminal(tmp_path):
+    doubling_suite(tmp_path, r'skip.all = "caf\u00e9"')
+    assert r"caf\xe9" in crosskern("verify", tmp_path, status=2, env=os.environ | {"PYTHONIOENCODING": "ascii"})
 
 
 def test_a_model_that_generates_fails_its_refusal(tmp_path):

@@ -1,9 +1,11 @@
 """Results on a terminal or in a CI log."""
 
+import io
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from textwrap import indent
+from typing import Any
 
 import numpy as np
 from rich import box
@@ -37,16 +39,24 @@ _STYLES: dict[Outcome, str] = {
 _FAULTS_SHOWN = 5  # of each kind, for a suite on a target
 
 
+def _console(**options: Any) -> Console:
+    """What the locale cannot encode is spelled out, as on a CI agent with none set."""
+    console = Console(**options)
+    if isinstance(console.file, io.TextIOWrapper) and console.file.errors != "backslashreplace":
+        console.file.reconfigure(errors="backslashreplace")
+    return console
+
+
 def show(text: str, style: str = "", stderr: bool = False) -> None:
     """Users' text is never markup, and is never wrapped: a path or a command can be copied whole."""
-    Console(stderr=stderr, soft_wrap=True).print(Text(printable(text), style))
+    _console(stderr=stderr, soft_wrap=True).print(Text(printable(text), style))
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
     table = Table(*(Column(Text(title)) for title in header), box=box.SIMPLE_HEAD, pad_edge=False)
     for row in rows:
         table.add_row(*(cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row))
-    Console(width=10_000).print(table)  # too wide a table wraps; it never loses a figure
+    _console(width=10_000).print(table)  # too wide a table wraps; it never loses a figure
 
 
 def _outcome(results: Results) -> Outcome:

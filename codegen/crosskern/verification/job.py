@@ -1,7 +1,7 @@
 """One suite on one target: what is asked, and the running of its cases."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -117,12 +117,6 @@ class Trial:
 
     def read(self, case: Case) -> Arrays:
         return self._suite.inputs(case, self._tensors.inputs), self._suite.outputs(case, self._tensors.outputs)
-
-    def run(self, start: Start, cases: Iterable[Case]) -> Iterator[Result]:
-        try:
-            yield from (self.check(start, case) for case in cases)
-        finally:
-            self.stop()
 
     def check(self, start: Start, case: Case, arrays: Arrays | None = None) -> Result:
         """`arrays` are the case's, if they have been read."""
