@@ -15,7 +15,7 @@ import onnx
 import psutil
 import pytest
 
-from crosskern import EnvironmentFailure, verify
+from crosskern import EnvironmentFailure, InputError, verify
 from crosskern.build.host import is_installed
 from crosskern.importers import load_graph
 from crosskern.network import build
@@ -52,8 +52,8 @@ def client_root(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _in_a_folder_of_the_client(client_root, request, monkeypatch):
-    (folder := client_root / request.node.name).mkdir()
+def _in_a_folder_of_the_client(client_root, tmp_path, monkeypatch):
+    (folder := client_root / tmp_path.name).mkdir()
     monkeypatch.chdir(folder)
 
 
@@ -247,10 +247,21 @@ def test_a_killed_client_leaves_nothing_on_the_workers(cluster, gate):
     until(lambda: not is_alive(compiler) and not leftovers(cluster), 30)
 
 
-def test_an_unreachable_scheduler(impatient):
-    with socket.socket() as deaf, pytest.raises(EnvironmentFailure, match="cannot reach a Dask scheduler"):
+@pytest.mark.parametrize("is_listening", [False, True])
+def test_an_unreachable_scheduler(monkeypatch, is_listening):
+    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "1s")
+    with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        verify(doubling_suite(Path("a")), scheduler=f"127.0.0.1:{deaf.getsockname()[1]}")
+        if is_listening:
+            deaf.listen()
+        output = crosskern("verify", ".", "--scheduler", f"127.0.0.1:{deaf.getsockname()[1]}", status=3, timeout=40)
+    assert "cannot reach a Dask scheduler" in output
+
+
+@pytest.mark.parametrize("address", ["", "127.0.0.1", "127.0.0.1:x", "127.0.0.1:99999", "foo://127.0.0.1:1"])
+def test_a_malformed_address(address):
+    with pytest.raises(InputError, match="tcp://HOST:8786"):
+        verify(".", scheduler=address)
 
 
 def test_a_missing_extra_is_named():

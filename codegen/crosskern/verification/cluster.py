@@ -9,6 +9,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -46,6 +47,15 @@ class _Attempt:
     future: Any
 
 
+async def _greet(address: str, seconds: float) -> None:
+    """A Client would wait for ever at a port that accepts connections and says nothing."""
+    from distributed import Security
+    from distributed.core import rpc
+
+    async with rpc(address, timeout=seconds, connection_args=Security().get_connection_args("client")) as scheduler:
+        await asyncio.wait_for(scheduler.ncores(), seconds + 1)
+
+
 class Cluster:
     """`board` is the choice that the jobs will have, so that the workers can be asked about it."""
 
@@ -56,8 +66,12 @@ class Cluster:
             import distributed
         except ImportError:
             raise EnvironmentFailure("--scheduler needs Dask; run: pip install 'crosskern[cluster]'") from None
-        if not address.strip():
-            raise InputError("the scheduler's address is empty; write it like tcp://HOST:8786")
+        try:  # a Client that is given a malformed one hangs for a minute as the process ends
+            host, port = distributed.comm.get_address_host_port(address)
+        except (ValueError, NotImplementedError):
+            host, port = "", 0
+        if not (host and 0 < port < 1 << 16):
+            raise InputError(f"{address!r} is no scheduler's address; write it like tcp://HOST:8786")
         self._address, self._board = address, board
         self.patience = float(dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect")))
         self.workers: dict[str, _Worker] = {}  # one that has left stays for a while, since it may be restarting
@@ -65,9 +79,9 @@ class Cluster:
         self._connected: dict[str, int] = {}
         self._refused: dict[str, str] = {}
         try:
+            with ThreadPoolExecutor(1) as thread:  # this one may have an event loop, as in a notebook
+                thread.submit(asyncio.run, _greet(address, self.patience)).result()
             self.client: Any = distributed.Client(address, timeout=self.patience, set_as_default=False)
-        except ValueError as error:
-            raise InputError(f"{address} is no scheduler's address ({error}); write it like tcp://HOST:8786") from None
         except Exception as error:
             raise EnvironmentFailure(
                 f"cannot reach a Dask scheduler at {address} ({error!r}); check the address, and that it is running"
@@ -81,6 +95,8 @@ class Cluster:
     def close(self) -> None:
         """The scheduler then drops our files, and the workers our jobs."""
         with suppress(Exception):
+            # The loop is this client's own, and may stop with one of Dask's timers unread.
+            self.client.loop.asyncio_loop.set_exception_handler(lambda *_: None)
             self.client.close(timeout=5)
 
     def targets(self, names: Sequence[str] | None, library: Path | None, prefix: str | None) -> Sequence[str] | None:
