@@ -4,10 +4,12 @@ Run it with `make examples`, or name the examples to make. Expected outputs come
 """
 
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -15,6 +17,7 @@ import onnxruntime
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from onnx import helper, numpy_helper
+from onnxruntime.quantization import QuantType, quantize_static
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from tensorflow.python.framework.function import Defun
@@ -45,6 +48,12 @@ def write_cases(
             np.save(folder / f"output_{n}.npy", y)
     guesses = [run(x[None])[0].argmax() for x in images]
     print(f"{name}: {np.mean(guesses == TEST_Y):.1%} of {len(TEST_Y)} held-out digits")
+
+
+def reference_session(path: Path) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(path, options)
 
 
 def cnn() -> None:
@@ -86,10 +95,23 @@ def cnn() -> None:
     graph = helper.make_graph(nodes, "digits", [tensor("image", 1, 8, 8)], outputs, stored)
     path = HERE / "digits_cnn/model.onnx"
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(path, options)
+    session = reference_session(path)
     write_cases("digits_cnn", TEST_X.reshape(-1, 1, 8, 8), lambda x: session.run(None, {"image": x}))
+
+
+def qdq() -> None:
+    """digits_cnn, quantised to uint8 after training, in the QDQ form that NPU stacks take."""
+    (folder := HERE / "digits_qdq").mkdir(exist_ok=True)
+    feeds = ({"image": x.reshape(1, 1, 8, 8)} for x in TRAIN_X[:200])
+    samples = SimpleNamespace(get_next=lambda: next(feeds, None))
+    options = onnxruntime.SessionOptions()
+    with tempfile.TemporaryDirectory() as scratch:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC  # folds the batch norm
+        options.optimized_model_filepath = folded = f"{scratch}/folded.onnx"
+        onnxruntime.InferenceSession(HERE / "digits_cnn/model.onnx", options)
+        quantize_static(folded, folder / "model.onnx", samples, activation_type=QuantType.QUInt8)
+    session = reference_session(folder / "model.onnx")
+    write_cases("digits_qdq", TEST_X.reshape(-1, 1, 8, 8), lambda x: session.run(None, {"image": x}), batch=100)
 
 
 def freeze(name: str, graph: tf.Graph, x: tf.Tensor, logits: tf.Tensor) -> None:
@@ -196,7 +218,7 @@ def binary() -> None:
     freeze("digits_binary", graph, image, logits)
 
 
-EXAMPLES = {"digits_cnn": cnn, "digits_mlp": mlp, "digits_int8": int8, "digits_binary": binary}
+EXAMPLES = {"digits_cnn": cnn, "digits_qdq": qdq, "digits_mlp": mlp, "digits_int8": int8, "digits_binary": binary}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(EXAMPLES):

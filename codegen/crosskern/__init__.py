@@ -8,6 +8,7 @@ from crosskern.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from crosskern.network import Network, compile
+    from crosskern.runners.runtimes.base import Runtime, RuntimeRequest
     from crosskern.verification.matrix import verify
     from crosskern.verification.results import Result, Results
 
@@ -19,6 +20,8 @@ __all__ = [
     "Network",
     "Result",
     "Results",
+    "Runtime",
+    "RuntimeRequest",
     "compile",
     "verify",
 ]
@@ -27,6 +30,8 @@ __all__ = [
 _MODULES = {
     "Network": "network",
     "compile": "network",
+    "Runtime": "runners.runtimes.base",
+    "RuntimeRequest": "runners.runtimes.base",
     "verify": "verification.matrix",
     "Result": "verification.results",
     "Results": "verification.results",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from crosskern.build import host
@@ -12,7 +12,7 @@ from crosskern.build.cache import cached_build
 from crosskern.build.cmake import Products
 from crosskern.emit import generate
 from crosskern.errors import InputError
-from crosskern.importers import convert, read_model, select
+from crosskern.importers import Inputs, Selection, convert, read_model, select
 from crosskern.ir.graph import Graph
 from crosskern.passes import DEFAULTS, Options
 from crosskern.runners.base import Runner, tensor_infos
@@ -21,7 +21,9 @@ from crosskern.runners.channel import Place, Program
 from crosskern.runners.library import LibraryRunner
 from crosskern.runners.local import Local
 from crosskern.runners.process import ProcessRunner
-from crosskern.targets import DEFAULT_TIMEOUT, Target
+from crosskern.runners.runtimes.child import RuntimeRunner
+from crosskern.runners.runtimes.registry import RunnerOptions, RuntimeTarget, choose_runtimes, runtimes
+from crosskern.targets import DEFAULT_TIMEOUT, TARGETS, Target
 
 Network = Runner  # what `compile` returns, under its public name
 
@@ -56,10 +58,36 @@ def build(graph: Graph, target: Target, options: Options = DEFAULTS) -> Built:
     return build_files(graph, target, project_files(graph, target, options))
 
 
-def one_target(name: str, board: BoardChoice | None = None) -> Target:
+def start_runtime(
+    target: RuntimeTarget, selection: Selection, pins: Inputs, timeout: float = DEFAULT_TIMEOUT
+) -> RuntimeRunner:
+    """The model's layers need not be ones that we support."""
+    bare = convert(replace(selection, layers=(), outputs=()), pins)
+    return RuntimeRunner(target, selection, tensor_infos(bare.inputs), timeout)
+
+
+def choose_targets(
+    names: Sequence[str] | None, board: BoardChoice | None, options: RunnerOptions
+) -> list[Target | RuntimeTarget]:
+    """What -t names, in its order. `all` is only the generated targets."""
+    names = ["native"] if names is None else names
+    foreign = choose_runtimes(names, options)
+    if board and foreign:
+        raise InputError(f"{next(iter(foreign))} runs on this machine, not on a board; leave --board out")
+    if unknown := [name for name in names if name not in (*foreign, *TARGETS, "native", "all")]:
+        choices = ", ".join(("native", "all", *TARGETS, *runtimes()))
+        raise InputError(f"there is no target {unknown[0]!r}; choose from {choices}")
+    resolve = board.targets if board else host.resolve_targets
+    chosen = [one for name in names for one in ([foreign[name]] if name in foreign else resolve([name]))]
+    return list(dict.fromkeys(chosen or resolve([])))
+
+
+def one_target(
+    name: str, board: BoardChoice | None = None, options: RunnerOptions | None = None
+) -> Target | RuntimeTarget:
     if name == "all":
         raise InputError("this takes one target, not all")
-    return (board.targets if board else host.resolve_targets)([name])[0]
+    return choose_targets([name], board, options or {})[0]
 
 
 def compile(
@@ -71,13 +99,18 @@ def compile(
     hard_quantize: bool = True,
     threshold_skipping: bool = True,
     fuse_qdq: bool = True,
+    runner_options: RunnerOptions | None = None,
 ) -> Network:
     """Build a model and load it into this process; a target of another kind runs under qemu instead.
+
+    The target may be another runtime, such as `onnxruntime`, which gets a child process.
 
     `inputs` pins dynamic shapes. It and `outputs` may name tensors inside the graph, which cuts it there. `run`
     takes the model's own inputs in the model's order, and then the cut ones in the order given.
     """
-    chosen, source, pins = one_target(target), read_model(Path(model)), inputs or {}
+    chosen, source, pins = one_target(target, None, runner_options), read_model(Path(model)), inputs or {}
     selection = select(source, pins, [outputs] if isinstance(outputs, str) else outputs or ())
+    if isinstance(chosen, RuntimeTarget):
+        return start_runtime(chosen, selection, pins)
     built = build(convert(selection, pins), chosen, Options(hard_quantize, threshold_skipping, fuse_qdq))
     return built.load() if host.runs_natively(chosen) else built.start()

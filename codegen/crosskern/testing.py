@@ -26,6 +26,7 @@ def assert_matches(
     rtol: float | None = None,
     atol: float | None = None,
     max_incorrect_percent: float | None = None,
+    max_steps: int | None = None,
     method: str | None = None,
 ) -> None:
     """Raise AssertionError unless the arrays match by the rule of `crosskern verify`.
@@ -38,7 +39,9 @@ def assert_matches(
         raise InputError("`expected` holds no arrays, so nothing would be checked")
     if len(got) != len(wanted):
         raise AssertionError(f"there are {len(got)} output(s), but {len(wanted)} expected")
-    flags = overrides(rtol, atol, max_incorrect_percent, method)
+    flags = overrides(
+        rtol=rtol, atol=atol, max_incorrect_percent=max_incorrect_percent, max_steps=max_steps, method=method
+    )
     rules = tolerances([array.dtype for array in wanted], [], [None] * len(wanted), flags)
     comparisons = enumerate(map(compare, got, wanted, rules))
     if wrong := [f"output {n}: {describe_comparison(c)}" for n, c in comparisons if not c.passed]:

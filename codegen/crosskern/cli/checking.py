@@ -1,18 +1,24 @@
 """The commands that judge: verify, merge and compare."""
 
+import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from crosskern.cli import options
 from crosskern.cli.reporting import Json, Junit, Reports
+from crosskern.errors import InputError
 from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT, TARGETS
+
+if TYPE_CHECKING:
+    from crosskern.verification.job import Job
+    from crosskern.verification.settings import Overrides
 
 
 def verify(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="A suite, or a folder of suites.")],
-    targets: options.Targets = None,
+    targets: options.TargetsOrRuntimes = None,
     jobs: Annotated[int, Option("-j", "--jobs", metavar="N", min=1, help="Suites and targets to work on at once.")] = 1,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Give the jobs to a Dask cluster, in place of -j.")
@@ -23,6 +29,7 @@ def verify(
     rtol: options.Rtol = None,
     atol: options.Atol = None,
     max_incorrect: options.MaxIncorrect = None,
+    max_steps: options.MaxSteps = None,
     method: options.Method = None,
     hard_quantize: options.HardQuantize = None,
     threshold_skipping: options.ThresholdSkipping = None,
@@ -37,6 +44,10 @@ def verify(
         list[str] | None,
         Option("--output", metavar="NAME", help="A suite's output that the library returns, if not all. Repeatable."),
     ] = None,
+    export: Annotated[
+        Path | None, Option(metavar="DIR", help="Build, and write the runners and cases for a later `verify DIR`.")
+    ] = None,
+    runner_options: options.RunnerOptions = None,
     board: options.Board = None,
     boards: options.Boards = None,
     board_wait: options.BoardWait = DEFAULT_BOARD_WAIT,
@@ -48,17 +59,23 @@ def verify(
     """
     from crosskern.reports.terminal import progress, show, show_results
     from crosskern.runners.boards.inventory import choose_board
+    from crosskern.runners.runtimes.registry import parse_options
     from crosskern.verification.matrix import connect, run_jobs
     from crosskern.verification.plan import plan_jobs
     from crosskern.verification.settings import overrides
     from crosskern.verification.shards import exit_status, parse_shard, take_shard
 
     reports = Reports(junit=junit, json=json)
-    flags, switches = overrides(rtol, atol, max_incorrect, method), (hard_quantize, threshold_skipping, fuse_qdq)
+    if export and (scheduler or shard):
+        raise InputError("--export builds everything here; leave --scheduler and --shard to the run of the export")
+    flags = overrides(rtol=rtol, atol=atol, max_incorrect_percent=max_incorrect, max_steps=max_steps, method=method)
+    switches, settings = (hard_quantize, threshold_skipping, fuse_qdq), parse_options(runner_options)
     choice, position = choose_board(board, boards, board_wait), None if shard is None else parse_shard(shard)
     with connect(scheduler, choice) as cluster:
         names = cluster.targets(targets or None, library, name) if cluster else targets or None
-        planned = plan_jobs(paths, names, flags, switches, timeout, library, name, outputs or (), choice)
+        planned = plan_jobs(paths, names, flags, switches, timeout, library, name, outputs or (), choice, settings)
+        if export:
+            raise Exit(_export(planned, flags, export, reports))
         own, part = take_shard(planned, targets or (), *position) if position else (planned, None)
         with progress(len(own)) as advance:
             results = run_jobs(own, jobs, advance, cluster)
@@ -71,6 +88,18 @@ def verify(
     if "all" in (targets or ()) and left_out and not (library or board):
         show(f"Left out, because not installed: {', '.join(left_out)}. `crosskern doctor` says how to add them.")
     raise Exit(exit_status(results, part))
+
+
+def _export(jobs: "list[Job]", flags: "Overrides", out: Path, reports: Reports) -> int:
+    from crosskern.reports.terminal import progress, show, show_failures
+    from crosskern.verification.exporting import export
+
+    with progress(len(jobs)) as advance:
+        results = export(jobs, flags, out, advance)
+    reports.write(results)
+    show_failures(results)
+    show(f"Exported {len(results)} cases and ran none. Run them with: crosskern verify {shlex.quote(str(out))}")
+    return min((result.exit_status for result in results if result.exit_status), default=0)
 
 
 def merge(
@@ -98,6 +127,7 @@ def compare(
     rtol: options.Rtol = None,
     atol: options.Atol = None,
     max_incorrect: options.MaxIncorrect = None,
+    max_steps: options.MaxSteps = None,
     method: options.Method = None,
 ) -> None:
     """Compare an array with the expected one, by the rule that verify uses."""
@@ -108,7 +138,8 @@ def compare(
     from crosskern.verification.settings import overrides, tolerances
 
     got, wanted = read_array(actual), read_array(expected)
-    (tolerance,) = tolerances([wanted.dtype], [], [None], overrides(rtol, atol, max_incorrect, method))
+    flags = overrides(rtol=rtol, atol=atol, max_incorrect_percent=max_incorrect, max_steps=max_steps, method=method)
+    (tolerance,) = tolerances([wanted.dtype], [], [None], flags)
     comparison = compare_arrays(got, wanted, tolerance)
     show(f"{'passed' if comparison.passed else 'FAILED'}: {describe_comparison(comparison)}")
     raise Exit(0 if comparison.passed else 1)

@@ -1,16 +1,11 @@
 """The doctor command."""
 
-from importlib import metadata
-
 from typer import Exit
 
 from crosskern.cli import options
 from crosskern.errors import CrosskernError, EnvironmentFailure
 from crosskern.targets import TARGETS, Target
 from crosskern.version import __version__
-
-# What each optional package is for.
-_OPTIONAL = {"onnxruntime": "the peer of `bench` for ONNX", "ai-edge-litert": "the peer of `bench` for TFLite"}
 
 
 def doctor(targets: options.Targets = None) -> None:
@@ -22,7 +17,9 @@ def doctor(targets: options.Targets = None) -> None:
     from crosskern.build import host
     from crosskern.build.cache import cache_folder
     from crosskern.build.cmake import CMAKE, NINJA
-    from crosskern.reports.terminal import shortened, show, show_table
+    from crosskern.reports.terminal import show, show_table
+    from crosskern.reports.text import shortened
+    from crosskern.runners.runtimes.registry import RuntimeTarget, runtimes
 
     required = host.resolve_targets(targets or ["native"], to_run=False)
     faults = {target: _try(target) for target in (required if targets else TARGETS.values())}
@@ -40,11 +37,8 @@ def doctor(targets: options.Targets = None) -> None:
             show(f"{target.name} needs {tool.command[0]}; {tool.mend}")
         if fault and not missing:
             show(f"{target.name}: {fault}\n{shortened(fault.log)}".rstrip())
-    for package, purpose in _OPTIONAL.items():
-        try:
-            show(f"{package} {metadata.version(package)} is installed ({purpose})")
-        except metadata.PackageNotFoundError:
-            show(f"{package} is missing ({purpose}); install it with: pip install {package}")
+    for name in runtimes():
+        show(RuntimeTarget(name).lack or f"The runtime {name} is installed")
     raise Exit(EnvironmentFailure.exit_status if any(faults[target] for target in required) else 0)
 
 

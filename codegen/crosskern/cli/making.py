@@ -1,6 +1,8 @@
 """The commands that make and run code: generate, build and run."""
 
 import shlex
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -94,12 +96,13 @@ def run(
     model: options.Model,
     out: options.Folder,
     arrays: Annotated[list[Path] | None, Argument(metavar="X.npy...", help="One array per input, in order.")] = None,
-    targets: options.Targets = None,
+    targets: options.TargetsOrRuntimes = None,
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     hard_quantize: options.HardQuantize = None,
     threshold_skipping: options.ThresholdSkipping = None,
     fuse_qdq: options.FuseQdq = None,
+    runner_options: options.RunnerOptions = None,
     board: options.Board = None,
     boards: options.Boards = None,
     board_wait: options.BoardWait = DEFAULT_BOARD_WAIT,
@@ -112,9 +115,11 @@ def run(
     from crosskern.arrays import as_inputs, check_count, read_array
     from crosskern.importers import convert, read_model, select
     from crosskern.reports.terminal import show
-    from crosskern.runners.base import tensor_infos
+    from crosskern.runners.base import Runner, tensor_infos
     from crosskern.runners.boards.inventory import choose_board, open_place
     from crosskern.runners.channel import retried
+    from crosskern.runners.runtimes.child import RuntimeRunner, input_infos
+    from crosskern.runners.runtimes.registry import RuntimeTarget, parse_options
 
     _check_folder(out)
     values = [read_array(path) for path in arrays or ()]
@@ -122,23 +127,28 @@ def run(
         if stale.stem.removeprefix("output_").isdigit():
             stale.unlink()
     choice = choose_board(board, boards, board_wait)
-    target, pins = network.one_target(options.one_name(targets), choice), options.parse_inputs(inputs)
+    target = network.one_target(options.one_name(targets), choice, parse_options(runner_options))
+    pins = options.parse_inputs(inputs)
     selection = select(read_model(model), pins, outputs or ())
     check_count("input", selection.inputs, len(values))
-    shapes = {name: value.shape for name, value in zip(selection.inputs, values, strict=True)}
-    graph = convert(selection, shapes | {name: shape for name, shape in pins.items() if shape is not None})
-    values = as_inputs(tensor_infos(graph.inputs), values)
-    built = network.build(graph, target, _switches(hard_quantize, threshold_skipping, fuse_qdq))
-    place = open_place(choice)
+    start: Callable[[], Runner]
+    if isinstance(target, RuntimeTarget):
+        start = partial(RuntimeRunner, target, selection, input_infos(selection, values), timeout)
+    else:
+        shapes = {name: value.shape for name, value in zip(selection.inputs, values, strict=True)}
+        graph = convert(selection, shapes | {name: shape for name, shape in pins.items() if shape is not None})
+        values = as_inputs(tensor_infos(graph.inputs), values)
+        built = network.build(graph, target, _switches(hard_quantize, threshold_skipping, fuse_qdq))
+        start = partial(built.start, timeout, open_place(choice))
 
-    def attempt() -> list["Array"]:
-        with built.start(timeout, place) as runner:
-            return runner.run(*values)
+    def attempt() -> tuple[Runner, list["Array"]]:
+        with start() as runner:
+            return runner, runner.run(*values)
 
-    results = retried(attempt)
+    runner, results = retried(attempt)
     out.mkdir(parents=True, exist_ok=True)
-    for path, tensor in zip(arrays or (), tensor_infos(graph.inputs), strict=True):
+    for path, tensor in zip(arrays or (), runner.inputs, strict=True):
         show(f"{path}: input {tensor}")
-    for position, (tensor, result) in enumerate(zip(tensor_infos(graph.outputs), results, strict=True)):
+    for position, (tensor, result) in enumerate(zip(runner.outputs, results, strict=True)):
         np.save(path := out / f"output_{position}.npy", result)
         show(f"{path}: output {tensor}")

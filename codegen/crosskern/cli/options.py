@@ -16,6 +16,15 @@ Folder = Annotated[Path, Option("-o", "--out", metavar="DIR", help="The folder t
 Targets = Annotated[
     list[str] | None, Option("-t", "--target", metavar="TARGET", help=f"native, all, {_CHOICES}. Repeatable.")
 ]
+TargetsOrRuntimes = Annotated[
+    list[str] | None,
+    Option(
+        "-t",
+        "--target",
+        metavar="TARGET",
+        help=f"native, all, {_CHOICES}; or a runtime: onnxruntime, litert, tensorflow, qnn-htp, a plug-in. Repeatable.",
+    ),
+]
 Inputs = Annotated[
     list[str] | None,
     Option("--input", metavar="NAME[=1x3x224x224]", help="Pin an input's shape, or cut the graph there. Repeatable."),
@@ -23,6 +32,10 @@ Inputs = Annotated[
 Outputs = Annotated[
     list[str] | None,
     Option("--output", metavar="NAME", help="A tensor to return, in place of the model's own. Repeatable."),
+]
+RunnerOptions = Annotated[
+    list[str] | None,
+    Option("--runner-option", metavar="NAME:KEY=VALUE", help="A setting of the runtime NAME. Repeatable."),
 ]
 Board = Annotated[
     str | None, Option("--board", metavar="BOARD", help="Run on a board: its name, a tag, or ssh://USER@HOST:PORT.")
@@ -35,6 +48,7 @@ Atol = Annotated[float | None, Option(help="Absolute tolerance.  [default: 1e-4]
 MaxIncorrect = Annotated[
     float | None, Option(metavar="PERCENT", help="The share of incorrect values must be below this.  [default: 0.1]")
 ]
+MaxSteps = Annotated[int | None, Option(metavar="N", help="For quantised outputs: how many steps a value may be off.")]
 Method = Annotated[str | None, Option(metavar="NAME", help="How values are compared.  [default: close]")]
 HardQuantize = Annotated[
     bool | None, Option(help="Run layers with binary weights in packed integers.  [default: on]", show_default=False)

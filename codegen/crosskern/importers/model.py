@@ -80,6 +80,7 @@ class Model:
     full_name: Callable[[str], str] = str  # a tensor's name, from a form that users may type
     # For each tensor that survives between runs, the tensor that it becomes. Its own layer gives its initial value.
     states: Mapping[str, str] = field(default_factory=dict)
+    positions: Mapping[str, int] = field(default_factory=dict)  # where the format numbers its tensors
 
     @cached_property
     def producers(self) -> dict[str, Layer]:

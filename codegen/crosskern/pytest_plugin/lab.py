@@ -8,15 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from crosskern.build.host import resolve_targets
 from crosskern.errors import CrosskernError, InputError
-from crosskern.importers import load_graph
-from crosskern.network import Network, build
+from crosskern.importers import convert, read_model, select
+from crosskern.network import Network, build, choose_targets, start_runtime
 from crosskern.passes import Options
 from crosskern.pytest_plugin.properties import record
 from crosskern.reports.text import printable, shortened
 from crosskern.runners.boards.inventory import DEFAULT_FILE, BoardChoice, choose_board, open_place
 from crosskern.runners.channel import check_timeout
+from crosskern.runners.runtimes.registry import RunnerOptions, RuntimeTarget, parse_options, runtimes
 from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT, Target
 from crosskern.verification.job import toolchain
 
@@ -26,14 +26,23 @@ class Lab:
     target_names: list[str] | None
     board: BoardChoice | None
     timeout: float
+    runner_options: RunnerOptions
 
     @cached_property
-    def targets(self) -> list[Target]:
+    def targets(self) -> list[Target | RuntimeTarget]:
         """Found once, since it may take a connection to the board."""
         return self.resolve(self.target_names)
 
-    def resolve(self, names: Sequence[str] | None) -> list[Target]:
-        return self.board.targets(names) if self.board else resolve_targets(names or ["native"])
+    def resolve(self, names: Sequence[str] | None) -> list[Target | RuntimeTarget]:
+        return choose_targets(names, self.board, self.options_for(names))
+
+    def options_for(self, names: Sequence[str] | None) -> RunnerOptions:
+        """An ini file may keep those of a runtime that this run leaves out."""
+        return {
+            name: table
+            for name, table in self.runner_options.items()
+            if name in (names or ()) or name not in runtimes()
+        }
 
 
 @cache
@@ -57,6 +66,9 @@ def lab(config: pytest.Config) -> Lab:
         config.getoption("crosskern_targets") or config.getini("crosskern_targets") or None,
         choose_board(setting("board"), inventory, seconds("board_wait", DEFAULT_BOARD_WAIT)),
         check_timeout(seconds("timeout", DEFAULT_TIMEOUT)),
+        parse_options(
+            [*config.getini("crosskern_runner_options"), *(config.getoption("crosskern_runner_options") or ())]
+        ),
     )
 
 
@@ -83,14 +95,20 @@ class Workbench:
             self.close()  # or the test would wait for the board that it holds
         place = open_place(self._lab.board)
         try:
-            graph = load_graph(Path(model), inputs or {}, [outputs] if isinstance(outputs, str) else outputs or ())
-            built = build(graph, self._target, Options(hard_quantize, threshold_skipping, fuse_qdq))
-            self._networks.append(built.start(self._lab.timeout, place))
+            pins, target = inputs or {}, self._target
+            selection = select(read_model(Path(model)), pins, [outputs] if isinstance(outputs, str) else outputs or ())
+            if isinstance(target, RuntimeTarget):
+                self._networks.append(runtime := start_runtime(target, selection, pins, self._lab.timeout))
+                tool, place.is_emulated = runtime.title, runtime.is_emulated
+            else:
+                built = build(convert(selection, pins), target, Options(hard_quantize, threshold_skipping, fuse_qdq))
+                self._networks.append(built.start(self._lab.timeout, place))
+                tool = toolchain(target)
         except CrosskernError as error:
             if error.log:
                 self._item.add_report_section("call", "log of crosskern", printable(shortened(error.log)))
             raise error.with_traceback(None) from None
-        facts = {"target": self._target.name, "toolchain": toolchain(self._target), "board": place.board}
+        facts = {"target": self._target.name, "toolchain": tool, "board": place.board}
         facts["emulated"] = str(place.is_emulated).lower()
         record(self._item, ((name, value) for name, value in facts.items() if value))
         return self._networks[-1]

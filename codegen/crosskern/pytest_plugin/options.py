@@ -28,6 +28,9 @@ def declare(parser: pytest.Parser) -> None:
         "--crosskern-target", dest="crosskern_targets", action="append", metavar="TARGET", help=f"{targets}; repeatable"
     )
     parser.addini("crosskern_targets", f"on each line, {targets}", "args")
+    setting = "NAME:KEY=VALUE, a setting of the runtime NAME"
+    group.addoption("--crosskern-runner-option", dest="crosskern_runner_options", action="append", help=setting)
+    parser.addini("crosskern_runner_options", f"on each line, {setting}", "linelist")
     for name, (metavar, text) in _SINGLE.items():
         group.addoption(f"--crosskern-{name.replace('_', '-')}", metavar=metavar, help=text)
         parser.addini(f"crosskern_{name}", text)

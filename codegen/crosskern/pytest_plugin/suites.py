@@ -62,7 +62,10 @@ class Suites:
 
 def _wanted(where: Lab, request: Request) -> dict[Path, Wanted]:
     def plan(paths: Sequence[Path], targets: Sequence[str] | None) -> list[Job]:
-        return plan_jobs(paths, targets, Overrides(), (None, None, None), where.timeout, board=where.board)
+        options = where.options_for(targets)
+        return plan_jobs(
+            paths, targets, Overrides(), (None, None, None), where.timeout, board=where.board, runner_options=options
+        )
 
     if missing := [path for path in request.paths if not path.exists()]:
         raise InputError(f"{missing[0]} does not exist; give the folder of a suite, or a folder of suites")

@@ -21,10 +21,10 @@ from crosskern.reports.text import (
     figure,
     percent,
     printable,
+    shortened,
     some,
     suite_title,
 )
-from crosskern.reports.text import shortened as shortened
 from crosskern.verification.bench import Benchmark
 from crosskern.verification.results import Outcome, Result, Results
 
@@ -85,12 +85,12 @@ def progress(total: int) -> Iterator[Callable[[Results], None]]:
 
 
 def show_results(results: Results) -> None:
-    _show_failures(results)
+    show_failures(results)
     cells: dict[str, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
     for result in results:
         cells[suite_title(result)][result.target].append(result)
     emulated = {result.target for result in results if result.emulated and result.outcome != "skipped"}
-    titles = {result.target: result.target + " (qemu)" * (result.target in emulated) for result in results}
+    titles = {result.target: result.target + " (emulated)" * (result.target in emulated) for result in results}
     rows = (
         [Text(printable(suite)), *(_cell(Results(row[target])) for target in titles)] for suite, row in cells.items()
     )
@@ -130,7 +130,7 @@ def _show_reasons(results: Results) -> None:
         show(f"{outcome.capitalize()}: {suite} on {some(result.target for result in group)}: {reason}", "yellow")
 
 
-def _show_failures(results: Results) -> None:
+def show_failures(results: Results) -> None:
     """A fault that several cases or targets share is told once."""
     suites: dict[str, dict[tuple[str, str], list[Result]]] = defaultdict(lambda: defaultdict(list))
     for result in results:

@@ -32,9 +32,10 @@ def describe_comparison(comparison: Comparison) -> str:
     if comparison.problem:
         return comparison.problem
     rule = comparison.tolerance
+    allowed = f"rtol {rule.rtol:g} and atol {rule.atol:g}" if rule.max_steps is None else f"{rule.max_steps} step(s)"
     lines = [
         f"{comparison.incorrect} of {comparison.size} values incorrect ({percent(comparison.percent_incorrect)}; "
-        f"must be below {rule.max_incorrect_percent:g}%) at rtol {rule.rtol:g} and atol {rule.atol:g}; "
+        f"must be below {rule.max_incorrect_percent:g}%) at {allowed}; "
         f"largest error {figure(comparison.max_error)}"
     ]
     if comparison.non_finite:

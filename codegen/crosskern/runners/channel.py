@@ -13,6 +13,7 @@ from crosskern.errors import ConnectionLost, CrosskernError, EnvironmentFailure,
 from crosskern.targets import DEFAULT_TIMEOUT, Target
 
 T = TypeVar("T")
+GENERATED = "the generated code"
 _RETRIES = 2
 _OUT_OF_MEMORY = 3  # the runner's exit status
 
@@ -81,12 +82,12 @@ class Channel(ABC):
     def _close(self) -> None: ...
 
 
-def ended(status: int | None, log: str) -> CrosskernError:
+def ended(status: int | None, log: str, subject: str = GENERATED) -> CrosskernError:
     """What it means that a runner ended early. A negative status is a signal."""
     if status in (_OUT_OF_MEMORY, -signal.SIGKILL):
         return EnvironmentFailure("the runner was killed, or ran out of memory", log)
     cause = signal.strsignal(-status) if status and -signal.NSIG < status < 0 else f"exit status {status}"
-    return GeneratedCodeError(f"the generated code crashed ({cause})", log)
+    return GeneratedCodeError(f"{subject} crashed ({cause})", log)
 
 
 def retried(work: Callable[[], T]) -> T:

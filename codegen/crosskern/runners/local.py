@@ -10,19 +10,25 @@ from typing import IO
 
 from crosskern.build import host
 from crosskern.errors import CrosskernError, EnvironmentFailure
-from crosskern.runners.channel import Channel, Place, Program, ended
+from crosskern.runners.channel import GENERATED, Channel, Place, Program, ended
+
+_MAX_LOG = 1 << 20
 
 
 class Local(Place):
     def open(self, program: Program, timeout: float) -> Channel:
         self.is_emulated = not host.runs_natively(program.target)
         launcher = host.launcher(program.target, program.is_dynamic)
-        return _Child([*launcher, *map(str, (program.executable.absolute(), *program.arguments))], timeout)
+        return Child([*launcher, *map(str, (program.executable.absolute(), *program.arguments))], timeout)
 
 
-class _Child(Channel):
-    def __init__(self, command: Sequence[str], timeout: float) -> None:
+class Child(Channel):
+    def __init__(
+        self, command: Sequence[str], timeout: float, subject: str = GENERATED, keeps_folder: bool = False
+    ) -> None:
+        """`subject` is what is blamed for a crash."""
         super().__init__(timeout)
+        self._subject = subject
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             # qemu writes a core file into the working folder when its guest crashes.
@@ -33,7 +39,7 @@ class _Child(Channel):
                 stdout=subprocess.PIPE,
                 stderr=self._log,
                 bufsize=0,
-                cwd=self._folder.name,
+                cwd=None if keeps_folder else self._folder.name,
             )
         except OSError as error:
             self._log.close()
@@ -69,8 +75,12 @@ class _Child(Channel):
     def _ended(self) -> CrosskernError:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=5)
-        self._log.seek(0)
-        return ended(self._process.returncode, self._log.read().decode(errors="replace"))
+        return ended(self._process.returncode, self.log(), self._subject)
+
+    def log(self) -> str:
+        """The end of what it has written to stderr."""
+        start = max(os.fstat(self._log.fileno()).st_size - _MAX_LOG, 0)
+        return os.pread(self._log.fileno(), _MAX_LOG, start).decode(errors="replace")
 
 
 def _is_ready(pipe: IO[bytes], event: int, seconds: float) -> bool:

@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,10 +21,9 @@ from crosskern.passes import DEFAULTS
 from crosskern.runners.base import Runner, tensor_infos
 from crosskern.runners.boards.inventory import BoardChoice, open_place
 from crosskern.runners.channel import Place, retried
-from crosskern.runners.litert import LiteRt, LiteRtReference
-from crosskern.runners.onnxruntime import OnnxRuntime
-from crosskern.runners.peer import Peer
-from crosskern.runners.tensorflow import TensorFlow
+from crosskern.runners.runtimes.base import Runtime, RuntimeRequest
+from crosskern.runners.runtimes.host import load_runtime
+from crosskern.runners.runtimes.registry import fastest_for, reference_for
 from crosskern.targets import Target
 from crosskern.verification.compare import Comparison, compare
 from crosskern.verification.generated import select_model
@@ -33,12 +32,6 @@ from crosskern.verification.suite import read_suite
 
 _TURN = 0.02  # seconds: long enough to warm the caches, short enough that both sides see the same machine
 _MIN_TURNS = 5
-# By format: what is timed, and what says whether our outputs are right. XNNPACK's integers are not the reference's.
-_PEERS: dict[str, tuple[type[Peer], type[Peer]]] = {
-    ".onnx": (OnnxRuntime, OnnxRuntime),
-    ".pb": (TensorFlow, TensorFlow),
-    ".tflite": (LiteRt, LiteRtReference),
-}
 
 
 @dataclass(frozen=True)
@@ -59,40 +52,37 @@ def bench(path: Path, target: Target, pins: Inputs, duration: float, board: Boar
     if path.is_dir():
         suite = read_suite(path)
         selection, options = select_model(suite), suite.settings.options()
-        arrays = suite.inputs(suite.cases[0], selection.inputs)
-        pins = {name: array.shape for name, array in zip(selection.inputs, arrays, strict=True)}
+        if suite.cases:
+            arrays = suite.inputs(suite.cases[0], selection.inputs)
+            pins = {name: array.shape for name, array in zip(selection.inputs, arrays, strict=True)}
     else:
         selection = select(read_model(path), pins)
     built, model = build(convert(selection, pins), target, options), selection.model.path
-    inputs, outputs = tensor_infos(built.graph.inputs), tensor_infos(built.graph.outputs)
+    inputs = tensor_infos(built.graph.inputs)
     arrays = [np.array(x) for x in as_inputs(inputs, arrays or _random_inputs(inputs))]
+    request = RuntimeRequest(model=model, inputs=inputs, outputs=selection.outputs, options={})
     if board:
         place, agreement = open_place(board), tuple[Comparison, ...]()
         actual, seconds = retried(partial(_time_on_board, built, place, arrays, duration))
-        with suppress(CrosskernError), _PEERS[model.suffix.lower()][1](model, inputs, outputs) as judge:
-            agreement = _agreement(actual, judge.run(*arrays), selection.outputs)
+        with suppress(CrosskernError):
+            agreement = _agreement(actual, load_runtime(reference_for(model), request), arrays)
         return Benchmark(str(path), f"{target.name} on {place.board}", seconds, "none on a board", None, agreement)
-    with ExitStack() as stack:
-        ours = stack.enter_context(built.load())
-        stack.enter_context(_pinned())
-        try:
-            peer, judge = (
-                stack.enter_context(cls(model, ours.inputs, ours.outputs)) for cls in _PEERS[model.suffix.lower()]
-            )
+    with built.load() as ours, _pinned():
+        try:  # the fastest is no judge: XNNPACK's integers are not the reference's
+            peer, judge = (load_runtime(choose(model), request) for choose in (fastest_for, reference_for))
         except CrosskernError as error:
             return Benchmark(str(path), target.name, _take_turns([ours], arrays, duration)[0], f"none: {error}")
-        agreement = _agreement(ours.run(*arrays), judge.run(*arrays), selection.outputs)
+        agreement = _agreement(ours.run(*arrays), judge, arrays)
         seconds, peer_seconds = _take_turns([ours, peer], arrays, duration)
         return Benchmark(str(path), target.name, seconds, peer.title, peer_seconds, agreement)
 
 
 def _emulated(target: Target, where: str) -> InputError:
-    return InputError(
-        f"{target.name} would be emulated {where}, and emulated times say nothing; choose another"
-    )
+    return InputError(f"{target.name} would be emulated {where}, and emulated times say nothing; choose another")
 
 
-def _agreement(actual: Sequence[Array], expected: Sequence[Array], names: Sequence[str]) -> tuple[Comparison, ...]:
+def _agreement(actual: Sequence[Array], judge: Runtime, inputs: Sequence[Array]) -> tuple[Comparison, ...]:
+    expected, names = map(np.asarray, judge.run(*inputs)), judge.request.outputs
     rules = tolerances([array.dtype for array in actual], [], [None] * len(actual), Overrides())
     return tuple(compare(*each) for each in zip(actual, expected, rules, names, strict=True))
 
@@ -127,7 +117,7 @@ def _pinned() -> Iterator[None]:
         os.sched_setaffinity(0, cores)
 
 
-def _take_turns(runners: Sequence[Runner], arrays: Sequence[Array], duration: float) -> list[list[float]]:
+def _take_turns(runners: Sequence[Runner | Runtime], arrays: Sequence[Array], duration: float) -> list[list[float]]:
     turns: list[list[float]] = [[] for _ in runners]
     end = time.perf_counter() + duration
     while len(turns[0]) < _MIN_TURNS or time.perf_counter() < end:

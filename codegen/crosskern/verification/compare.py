@@ -17,6 +17,7 @@ class Tolerance:
     atol: float = 1e-4
     max_incorrect_percent: float = 0.1
     method: str = "close"
+    max_steps: int | None = None  # in quantisation steps; `rtol` and `atol` then follow from it
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,17 @@ from dataclasses import replace
 from crosskern.errors import InputError
 from crosskern.importers import Inputs, Selection, convert, read_model
 from crosskern.network import project_files
+from crosskern.runners.runtimes.registry import RuntimeTarget
 from crosskern.verification.generated import select_model
 from crosskern.verification.job import Job
 from crosskern.verification.prebuilt import LibraryJob
 from crosskern.verification.results import Result, Stage
 from crosskern.verification.settings import Mark
 from crosskern.verification.suite import SETTINGS, Suite
+
+
+def is_generated(job: Job) -> bool:
+    return not isinstance(job, LibraryJob) and not isinstance(job.target, RuntimeTarget)
 
 
 def skipped(job: Job, suite: Suite, case: str) -> Result | None:
@@ -21,8 +26,10 @@ def skipped(job: Job, suite: Suite, case: str) -> Result | None:
 
 def as_expected(job: Job, suite: Suite, result: Result) -> Result:
     """Only status 1, which blames the generated code, satisfies an expected failure. An error stays one."""
-    reason = _reason(suite.settings.expected_failure, job, suite, result.case)
-    if not reason or isinstance(job, LibraryJob):  # the generator's known faults excuse no other library
+    marks = suite.settings.expected_failure
+    if isinstance(job.target, RuntimeTarget):  # the generator's known faults excuse no runtime, and no other library
+        marks = {name: mark for name, mark in marks.items() if name != "all"}
+    if isinstance(job, LibraryJob) or not (reason := _reason(marks, job, suite, result.case)):
         return result
     status = {0: 1, 1: 0}.get(result.exit_status, result.exit_status)
     return replace(result, exit_status=status, expectation="failure", reason=reason)
@@ -30,14 +37,14 @@ def as_expected(job: Job, suite: Suite, result: Result) -> Result:
 
 def _reason(marks: Mapping[str, Mark], job: Job, suite: Suite, case: str) -> str:
     for mark in filter(None, (marks.get(job.target.name), marks.get("all"))):
-        if mark.covers(case, None if isinstance(job, LibraryJob) else suite.settings.options(job.switches)):
+        if mark.covers(case, suite.settings.options(job.switches) if is_generated(job) else None):
             return mark.reason
     return ""
 
 
 def check_refusal(job: Job, suite: Suite) -> Result:
     """Nothing is built. A fault of the suite itself raises."""
-    assert suite.settings.expected_refusal
+    assert suite.settings.expected_refusal and not isinstance(job.target, RuntimeTarget)
     wanted, path = suite.settings.expected_refusal.message, suite.model
 
     def verdict(stage: Stage, status: int, message: str) -> Result:

@@ -1,36 +1,33 @@
 """One suite on one target: what is asked, and the running of its cases."""
 
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias
 
 from crosskern.build.host import compiler, runs_natively, version
 from crosskern.errors import BoardFailure, ConnectionLost, EnvironmentFailure, InputError, classify
-from crosskern.ir.dtypes import Array
+from crosskern.ir.dtypes import Array, DType
 from crosskern.runners.base import Runner
 from crosskern.runners.boards.inventory import BoardChoice, open_place
-from crosskern.runners.channel import Place
+from crosskern.runners.channel import Place, retried
+from crosskern.runners.runtimes.registry import RuntimeTarget
 from crosskern.targets import Target
 from crosskern.verification.compare import Comparison, Tolerance, compare
 from crosskern.verification.results import Result, Stage
 from crosskern.verification.settings import Overrides, Switches, tolerances
 from crosskern.verification.suite import SETTINGS, Case, Suite
 
-T = TypeVar("T")
-Start: TypeAlias = Callable[[float, Place], Runner]  # takes the timeout and the place
 Arrays: TypeAlias = tuple[list[Array], list[Array]]  # a case's inputs and expected outputs
-_RETRIES = 2
 
 
 @dataclass(frozen=True)
 class Job:
     name: str
     folder: Path
-    target: Target
+    target: Target | RuntimeTarget
     flags: Overrides
     switches: Switches
     timeout: float
@@ -40,20 +37,14 @@ class Job:
     def place(self) -> Place:
         return open_place(self.board)
 
-    def retried(self, work: Callable[[], T]) -> T:
-        """Only a lost connection is tried again: never a wrong value, a crash or a timeout."""
-        for _ in range(_RETRIES):
-            with suppress(ConnectionLost):
-                return work()
-        return work()
-
     def fault(self, case: str, stage: Stage, error: Exception, **details: Any) -> Result:
         error = classify(error)
         stage = "deploy" if isinstance(error, BoardFailure) and not isinstance(error, ConnectionLost) else stage
         return self.result(case, stage, error.exit_status, message=str(error), log=error.log, **details)
 
     def result(self, case: str, stage: Stage, exit_status: int, **details: Any) -> Result:
-        where = {"board": self.board.name} if self.board else {"emulated": not runs_natively(self.target)}
+        is_emulated = isinstance(self.target, Target) and not runs_natively(self.target)
+        where = {"board": self.board.name} if self.board else {"emulated": is_emulated}
         names: dict[str, Any] = {"suite": self.name, "target": self.target.name, "case": case, "variant": self.variant}
         return Result(**names, stage=stage, exit_status=exit_status, **where | details)
 
@@ -74,6 +65,8 @@ class Tensors:
     outputs: Sequence[str]
     returned: Sequence[int]  # for each output of the runner, its position in `outputs`
     full_name: Callable[[str], str]  # a tensor's name, from a form that users may type
+    steps: Mapping[str, float] = field(default_factory=dict)  # of the float outputs that are quantised
+    is_static: bool = True  # all cases have the same shapes
 
     @property
     def unchecked(self) -> tuple[str, ...]:
@@ -84,6 +77,10 @@ class Tensors:
         if (name := self.full_name(key)) in self.outputs:
             return self.outputs.index(name)
         return int(key) if key in map(str, range(len(self.outputs))) else None
+
+
+class Startable(Protocol):
+    def start(self, timeout: float, place: Place) -> Runner: ...
 
 
 class Checker(Protocol):
@@ -106,9 +103,10 @@ class Trial:
         table = suite.settings.tolerance
         self._general = [table, table.targets.get(job.target.name, Overrides())]
         self._own = self._output_tables()
+        self._rules = cache(self._tolerances)
         self._clock = time.monotonic()
         self._place = job.place()
-        self._running: tuple[Start, Runner, list[Tolerance]] | None = None
+        self._running: tuple[Startable, Runner] | None = None
         self._board_failure: BoardFailure | None = None  # which the remaining cases need not each wait for
 
     def fault(self, case: Case, stage: Stage, error: Exception, **details: Any) -> Result:
@@ -118,7 +116,7 @@ class Trial:
     def read(self, case: Case) -> Arrays:
         return self._suite.inputs(case, self._tensors.inputs), self._suite.outputs(case, self._tensors.outputs)
 
-    def check(self, start: Start, case: Case, arrays: Arrays | None = None) -> Result:
+    def check(self, subject: Startable, case: Case, arrays: Arrays | None = None) -> Result:
         """`arrays` are the case's, if they have been read."""
         try:
             arrays = arrays or self.read(case)
@@ -127,7 +125,7 @@ class Trial:
         if self._board_failure:
             return self.fault(case, "run", self._board_failure, **self._where())
         try:
-            outputs = self._job.retried(partial(self._attempt, start, *arrays))
+            outputs = retried(partial(self._attempt, subject, *arrays))
         except Exception as error:
             self._board_failure = error if isinstance(error, BoardFailure) else None
             return self.fault(case, "run", error, **self._where())
@@ -143,26 +141,28 @@ class Trial:
     def _where(self) -> dict[str, Any]:
         return {"board": self._place.board, "emulated": self._place.is_emulated}
 
-    def _attempt(self, start: Start, inputs: list[Array], expected: list[Array]) -> tuple[Comparison, ...]:
+    def _attempt(self, subject: Startable, inputs: list[Array], expected: list[Array]) -> tuple[Comparison, ...]:
         try:
-            runner, rules = self._started(start)
+            runner = self._started(subject)
             runner.reset()
             actual = runner.run(*inputs)
         except BaseException:
             self.stop()  # the next attempt gets a new process
             raise
-        return tuple(
-            compare(array, expected[position], rule, self._tensors.outputs[position])
-            for array, position, rule in zip(actual, self._tensors.returned, rules, strict=True)
-        )
+        names = [self._tensors.outputs[position] for position in self._tensors.returned]
+        wanted = [expected[position] for position in self._tensors.returned]
+        rules = self._rules(tuple(array.dtype for array in wanted))
+        return tuple(compare(*each) for each in zip(actual, wanted, rules, names, strict=True))
 
-    def _started(self, start: Start) -> tuple[Runner, list[Tolerance]]:
-        if not self._running or self._running[0] is not start:
+    def _started(self, subject: Startable) -> Runner:
+        if not self._running or self._running[0] is not subject:
             self.stop()  # first, or it could hold the board that the next one waits for
-            runner = start(self._job.timeout, self._place)
-            dtypes = [output.dtype for output in runner.outputs]
-            self._running = start, runner, tolerances(dtypes, self._general, self._own, self._job.flags)
-        return self._running[1:]
+            self._running = subject, subject.start(self._job.timeout, self._place)
+        return self._running[1]
+
+    def _tolerances(self, dtypes: tuple[DType, ...]) -> list[Tolerance]:
+        steps = [self._tensors.steps.get(self._tensors.outputs[n], 0.0) for n in self._tensors.returned]
+        return tolerances(dtypes, self._general, self._own, self._job.flags, steps)
 
     def _output_tables(self) -> list[Overrides | None]:
         tables = {}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from crosskern.errors import InputError
 from crosskern.runners.boards.inventory import BoardChoice, choose_board
+from crosskern.runners.runtimes.registry import RunnerOptions
 from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT
 from crosskern.verification.job import Job
 from crosskern.verification.plan import plan_jobs, run_job
@@ -26,6 +27,7 @@ def verify(
     rtol: float | None = None,
     atol: float | None = None,
     max_incorrect_percent: float | None = None,
+    max_steps: int | None = None,
     method: str | None = None,
     hard_quantize: bool | None = None,
     threshold_skipping: bool | None = None,
@@ -33,6 +35,7 @@ def verify(
     library: str | os.PathLike[str] | None = None,
     name: str | None = None,
     outputs: str | Iterable[str] = (),
+    runner_options: RunnerOptions | None = None,
     board: str | None = None,
     boards: str | os.PathLike[str] | None = None,
     board_wait: float = DEFAULT_BOARD_WAIT,
@@ -47,18 +50,25 @@ def verify(
     `library` is a shared library to check in place of the suites' models. `name` is its prefix if it has several, and
     `outputs` the suites' outputs that it returns if not all. The default target is the library's, or else `native`.
 
+    `runner_options` has a table of settings for each runtime among the targets, by its name.
+
     `board` is a name or a tag from the inventory `boards`, or an ssh:// address.
 
     `jobs` is the number of local processes. With `scheduler`, the address of a Dask cluster, its workers do the jobs
     instead; a cluster that cannot be used at all raises.
     """
     folders = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    names, flags = None if targets is None else _listed(targets), overrides(rtol, atol, max_incorrect_percent, method)
+    names = None if targets is None else _listed(targets)
+    flags = overrides(
+        rtol=rtol, atol=atol, max_incorrect_percent=max_incorrect_percent, max_steps=max_steps, method=method
+    )
     switches, path = (hard_quantize, threshold_skipping, fuse_qdq), None if library is None else Path(library)
     choice = choose_board(board, None if boards is None else Path(boards), board_wait)
     with connect(scheduler, choice) as cluster:
         chosen = cluster.targets(names, path, name) if cluster else names
-        planned = plan_jobs(folders, chosen, flags, switches, timeout, path, name, _listed(outputs), choice)
+        planned = plan_jobs(
+            folders, chosen, flags, switches, timeout, path, name, _listed(outputs), choice, runner_options
+        )
         return run_jobs(planned, jobs, cluster=cluster)
 
 

@@ -13,10 +13,11 @@ from typing import Any
 
 from crosskern.errors import InputError
 from crosskern.tables import read_toml
+from crosskern.verification.exported import ExportJob
 from crosskern.verification.job import Job
 from crosskern.verification.prebuilt import LibraryJob
 from crosskern.verification.results import Result
-from crosskern.verification.suite import SETTINGS, FolderCase, read_suite
+from crosskern.verification.suite import read_suite
 
 CHUNK = 8 << 20  # bytes: about as much as the sender holds at once
 _SUITE, _LIBRARY = "suite", "library"
@@ -34,11 +35,13 @@ class Parcel:
         self._files: dict[str, Path | bytes] = {}
         self.origins = {_SUITE: str(job.folder)}  # what the user calls each of its folders
         for case in suite.cases:
-            paths = [case.path / name for name in case.names] if isinstance(case, FolderCase) else [case.path]
-            self._add(_SUITE, job.folder, paths)
-        settings = min((path for path in job.folder.iterdir() if path.name.lower() == SETTINGS), default=None)
+            self._add(_SUITE, job.folder, case.files)
+        settings = suite.settings_file if suite.settings_file.exists() else None
         if settings:
             self._add(_SUITE, job.folder, [settings])
+        if isinstance(job, ExportJob):
+            self._add(_SUITE, job.folder, [job.folder / name for name in job.record.files])
+            return
         if isinstance(job, LibraryJob):
             self._add(_LIBRARY, job.library.path.parent, [job.library.path])
             return

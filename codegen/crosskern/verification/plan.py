@@ -2,17 +2,22 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from crosskern.build.elf import read_library
-from crosskern.build.host import resolve_targets
 from crosskern.errors import InputError
+from crosskern.network import choose_targets
 from crosskern.runners.boards.inventory import BoardChoice
 from crosskern.runners.channel import check_timeout
-from crosskern.verification.expectations import as_expected, check_refusal, skipped
+from crosskern.runners.runtimes.registry import RunnerOptions, RuntimeTarget
+from crosskern.targets import Target
+from crosskern.verification.expectations import as_expected, check_refusal, is_generated, skipped
+from crosskern.verification.exported import ExportChecker, ExportJob, export_jobs
+from crosskern.verification.exports import read_manifest
+from crosskern.verification.foreign import RuntimeChecker
 from crosskern.verification.generated import ModelChecker
 from crosskern.verification.job import Checker, Job
 from crosskern.verification.prebuilt import LibraryChecker, LibraryJob
@@ -31,30 +36,40 @@ def plan_jobs(
     prefix: str | None = None,
     returned: Sequence[str] = (),
     board: BoardChoice | None = None,
+    runner_options: RunnerOptions | None = None,
 ) -> list[Job]:
     if not paths:
         raise InputError("no suite was given; name at least one folder")
-    make: Callable[..., Job] = Job
-    if library is None:
-        if prefix is not None or returned:
-            raise InputError("--name and --output are for --library; choose a model's outputs in suite.toml")
-        chosen = board.targets(targets) if board else resolve_targets(["native"] if targets is None else targets)
-    else:
-        if any(switch is not None for switch in switches):
-            raise InputError("the generator's switches cannot change a library that is already built; leave them out")
-        shared = read_library(library, prefix)
-        chosen, make = shared.targets(targets), partial(LibraryJob, library=shared, returned=tuple(returned))
-        chosen = board.check(chosen) if board else chosen
-    folders = find_suites(paths)
-    names = [Path(os.path.abspath(folder)).name for folder in folders]  # noqa: PTH100 - a link keeps its own name
-    uses = Counter(names)
     check_timeout(timeout)
-    return [
-        make(name if uses[name] == 1 else str(folder), folder, target, flags, own, timeout, board, variant=variant)
-        for name, folder in zip(names, folders, strict=True)
-        for variant, own in ({"": switches} if library else _variants(folder, switches)).items()
-        for target in chosen
-    ]
+    if library is None and (prefix is not None or returned):
+        raise InputError("--name and --output are for --library; choose a model's outputs in suite.toml")
+    shared = library and read_library(library, prefix)
+    chosen = cache(partial(choose_targets, targets, board, runner_options or {}))  # an export has its own
+    folders, manifest_in = find_suites(paths), cache(read_manifest)
+    names = [Path(os.path.abspath(folder)).name for folder in folders]  # noqa: PTH100 - a link keeps its own name
+    uses, jobs = Counter(names), list[Job]()
+    for name, folder in zip(names, folders, strict=True):
+        name = name if uses[name] == 1 else str(folder)
+        manifest = manifest_in(folder.resolve().parent)
+        is_exported = manifest and folder.resolve().name in manifest.suites
+        if (shared or is_exported) and (runner_options or any(switch is not None for switch in switches)):
+            raise InputError("switches and runner options cannot change code that is already built; leave them out")
+        if shared:
+            suitable = board.check(shared.targets(targets)) if board else shared.targets(targets)
+            jobs += [
+                LibraryJob(name, folder, t, flags, switches, timeout, board, shared, (*returned,)) for t in suitable
+            ]
+        elif manifest and is_exported:
+            jobs += export_jobs(name, folder, manifest, targets, flags, timeout, board)
+        else:
+            variants = _variants(folder, switches)
+            jobs += [
+                Job(name, folder, target, flags, own, timeout, board, variant=variant * isinstance(target, Target))
+                for n, (variant, own) in enumerate(variants.items())
+                for target in chosen()
+                if n == 0 or isinstance(target, Target)  # the generator's switches mean nothing to a runtime
+            ]
+    return jobs
 
 
 def _variants(folder: Path, switches: Switches) -> dict[str, Switches]:
@@ -65,21 +80,33 @@ def _variants(folder: Path, switches: Switches) -> dict[str, Switches]:
 
 def is_whole(job: Job, suite: Suite) -> bool:
     """Whether the job has one result, from `check_whole`, in place of one for each case."""
-    return bool(suite.settings.expected_refusal) and not (isinstance(job, LibraryJob) and suite.cases)
+    if isinstance(job, ExportJob) and job.settled(""):
+        return True
+    return bool(suite.settings.expected_refusal) and (is_generated(job) or not suite.cases)
 
 
 def check_whole(job: Job, suite: Suite) -> Result:
-    if isinstance(job, LibraryJob):
+    if not is_generated(job):
         return job.result("", "import", 0, expectation="skip", reason="the suite checks only the generator")
+    if isinstance(job, ExportJob) and (settled := job.settled("")):
+        return settled
     return skipped(job, suite, "") or check_refusal(job, suite)
 
 
 def open_checker(job: Job, suite: Suite) -> Checker:
-    return LibraryChecker(job, suite) if isinstance(job, LibraryJob) else ModelChecker(job, suite)
+    if isinstance(job, LibraryJob):
+        return LibraryChecker(job, suite)
+    if isinstance(job, ExportJob):
+        return ExportChecker(job, suite)
+    if isinstance(job.target, RuntimeTarget):
+        return RuntimeChecker(job, suite, job.target)
+    return ModelChecker(job, suite, job.target)
 
 
 def run_job(job: Job) -> list[Result]:
     """A result for every case, or one for the suite if it cannot be read that far, whatever goes wrong."""
+    if isinstance(job, ExportJob) and (settled := job.settled("")):
+        return [settled]
     try:
         suite = read_suite(job.folder)
         if is_whole(job, suite):

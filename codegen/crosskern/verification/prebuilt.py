@@ -8,7 +8,9 @@ from crosskern.arrays import TensorInfo
 from crosskern.build.elf import SharedLibrary
 from crosskern.errors import InputError
 from crosskern.runners.base import Runner
+from crosskern.runners.channel import Place, retried
 from crosskern.runners.loader import build_loader, start_library
+from crosskern.targets import Target
 from crosskern.verification.job import Job, Tensors, Trial
 from crosskern.verification.results import Result, Stage
 from crosskern.verification.suite import SETTINGS, Case, Suite
@@ -16,6 +18,7 @@ from crosskern.verification.suite import SETTINGS, Case, Suite
 
 @dataclass(frozen=True)
 class LibraryJob(Job):
+    target: Target
     library: SharedLibrary
     returned: tuple[str, ...]  # the suite's outputs that the library returns, by name or position; by default all
 
@@ -28,21 +31,24 @@ class LibraryChecker:
         self._trial: Trial | None = None
         self._stage: Stage = "build"
         try:
-            self._start = partial(start_library, build_loader(job.target), job.library, job.target)
+            self._loader = build_loader(job.target)
             self._stage = "run"
-            runner = job.retried(partial(self._start, job.timeout, job.place()))
+            runner = retried(partial(self.start, job.timeout, job.place()))
             runner.close()  # it has told its tensors
         except Exception as error:
             self._error = error
         else:
             self._trial = Trial(job, suite, _match(job, suite, runner))
 
+    def start(self, timeout: float, place: Place) -> Runner:
+        return start_library(self._loader, self._job.library, self._job.target, timeout, place)
+
     def ordered(self, cases: Sequence[Case]) -> Sequence[Case]:
         return cases
 
     def check(self, case: Case) -> Result:
         if self._trial:
-            return self._trial.check(self._start, case)
+            return self._trial.check(self, case)
         return self._job.fault(case.path.name, self._stage, self._error)
 
     def stop(self) -> None:

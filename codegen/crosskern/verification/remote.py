@@ -12,7 +12,9 @@ from typing import Any
 from crosskern.build import host
 from crosskern.errors import CrosskernError, EnvironmentFailure
 from crosskern.runners.boards.inventory import Board, BoardChoice
+from crosskern.runners.runtimes.registry import RuntimeTarget, runtimes
 from crosskern.targets import TARGETS
+from crosskern.verification.exported import ExportJob
 from crosskern.verification.job import Job
 from crosskern.verification.parcel import unpack, with_users_paths
 from crosskern.verification.prebuilt import LibraryJob
@@ -29,13 +31,16 @@ class Abilities:
     compiled: Sequence[str]
     installed: Sequence[str]  # with an emulator too, where one is needed
     native: Sequence[str]
+    runtimes: Sequence[str]
     boards: dict[str, Sequence[str]]  # those that it can log in to, each with its targets
 
     def fitness(self, job: Job) -> int:
         """0 if it cannot do the job; the higher the better."""
         target = job.target.name
+        if isinstance(job.target, RuntimeTarget):
+            return int(target in self.runtimes)
         if job.board:
-            return int(target in self.compiled and bool(self._reached(job)))
+            return int((target in self.compiled or isinstance(job, ExportJob)) and bool(self._reached(job)))
         if isinstance(job, LibraryJob) and job.target.is_portable:  # which is the worker's own kind
             return int(target in self.installed and self.machine in job.library.architecture.machines)
         return (target in self.installed) + (target in self.native)
@@ -46,7 +51,7 @@ class Abilities:
 
     def _reached(self, job: Job) -> tuple[Board, ...]:
         boards = job.board.boards if job.board else ()
-        return tuple(board for board in boards if board.name in self.boards and board.takes(job.target))
+        return tuple(board for board in boards if board.name in self.boards and board.takes(TARGETS[job.target.name]))
 
 
 def version() -> str:
@@ -64,6 +69,7 @@ async def abilities(choice: BoardChoice | None) -> Abilities:
         compiled=[name for name, target in TARGETS.items() if host.compiler(target).is_found],
         installed=installed,
         native=[name for name in installed if host.runs_natively(TARGETS[name])],
+        runtimes=[name for name in runtimes() if not RuntimeTarget(name).lack],
         boards={board.name: targets for board, targets in zip(boards, found, strict=True) if targets is not None},
     )
 

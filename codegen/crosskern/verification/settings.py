@@ -12,6 +12,7 @@ from pydantic import Field, StringConstraints, model_validator
 
 from crosskern.errors import InputError
 from crosskern.passes import Options
+from crosskern.runners.runtimes.registry import runtimes
 from crosskern.tables import Table, parse, read_toml
 from crosskern.targets import TARGETS
 from crosskern.verification.compare import Tolerance
@@ -26,6 +27,7 @@ _EXAMPLES = {
 }
 _Axis = Annotated[list[bool], Field(min_length=1)]
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+_ROUNDING = 1 / 64  # of a step: a dequantised value is not exactly a multiple of it
 _Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -36,6 +38,7 @@ class Overrides(Table):
     atol: _Amount | None = None
     max_incorrect_percent: Annotated[_Amount, Field(le=100)] | None = None
     method: Literal["close"] | None = None
+    max_steps: Annotated[int, Field(ge=0)] | None = None
 
 
 class ToleranceTable(Overrides):
@@ -115,8 +118,7 @@ class Settings(Table):
         return Options(*(value if switch is None else switch for value, switch in zip(own, switches, strict=True)))
 
 
-def overrides(rtol: float | None, atol: float | None, max_incorrect: float | None, method: str | None) -> Overrides:
-    given = {"rtol": rtol, "atol": atol, "max_incorrect_percent": max_incorrect, "method": method}
+def overrides(**given: object) -> Overrides:
     return parse(Overrides, given, "the tolerance")
 
 
@@ -140,25 +142,39 @@ def read_settings(path: Path) -> Settings:
 
 def _check_targets(origin: str, names: Iterable[str], *others: str) -> None:
     """The one place that knows what suite.toml may call a target."""
-    known = [*TARGETS, *others]
+    known = [*TARGETS, *runtimes(), *others]
     if unknown := [name for name in names if name not in known]:
-        raise InputError(f"{origin} has {unknown[0]!r}, but the targets are {', '.join(known)}")
+        raise InputError(f"{origin} has {unknown[0]!r}, but the targets installed here are {', '.join(known)}")
 
 
 def tolerances(
-    dtypes: Sequence[np.dtype[Any]], general: Sequence[Overrides], own: Sequence[Overrides | None], flags: Overrides
+    dtypes: Sequence[np.dtype[Any]],
+    general: Sequence[Overrides],
+    own: Sequence[Overrides | None],
+    flags: Overrides,
+    steps: Sequence[float] = (),
 ) -> list[Tolerance]:
     """For each output: the defaults, overridden by each `general` table, then its `own`, then the `flags`.
 
     Integers must be equal unless a tolerance is meant for them: in their own table, or where no output is a float.
+    `max_steps` is for the quantised outputs: integers of 8 or 16 bits, and floats that have one of the `steps`.
     """
     has_floats = any(dtype.kind == "f" for dtype in dtypes)
+    steps = [
+        step if dtype.kind == "f" else float(dtype.kind in "iu" and dtype.itemsize <= 2)
+        for dtype, step in zip(dtypes, steps or [0.0] * len(dtypes), strict=True)
+    ]
     result = []
-    for dtype, table in zip(dtypes, own, strict=True):
+    for dtype, table, step in zip(dtypes, own, steps, strict=True):
         values: dict[str, Any] = {} if dtype.kind == "f" else {"rtol": 0.0, "atol": 0.0}
         for given in filter(None, (*general, table, flags)):
             applies = dtype.kind == "f" or given is table or not has_floats
-            names = Overrides.model_fields.keys() - (set() if applies else {"rtol", "atol"})
-            values |= given.model_dump(include=names, exclude_none=True)
+            names = Overrides.model_fields.keys() - {"max_steps"} - (set() if applies else {"rtol", "atol"})
+            changes = given.model_dump(include=names, exclude_none=True)
+            values |= changes | ({"max_steps": None} if changes.keys() & {"rtol", "atol"} else {})
+            if given.max_steps is not None and step:
+                values |= {"rtol": 0.0, "atol": (given.max_steps + _ROUNDING) * step, "max_steps": given.max_steps}
+            elif given.max_steps is not None and (given is table or not any(steps)):
+                raise InputError("max_steps is for outputs that are quantised with one scale; give these an atol")
         result.append(Tolerance(**values))
     return result

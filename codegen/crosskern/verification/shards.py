@@ -43,7 +43,9 @@ def take_shard(jobs: Sequence[Job], names: Sequence[str], index: int, count: int
 
     A target's turn follows from those names alone, so no job changes shard with what a machine has installed.
     """
-    named = [name for name in TARGETS if name in names or "all" in names]
+    named = [name for name in TARGETS if name in names or "all" in names] + sorted(
+        {*names} - {*TARGETS, "all", "native"}
+    )
     targets = sorted({job.target.name for job in jobs})
     taken = set()
     for target in targets:

@@ -13,6 +13,7 @@ from crosskern.arrays import check_count, read_array
 from crosskern.errors import InputError
 from crosskern.ir.dtypes import Array
 from crosskern.verification import tarball
+from crosskern.verification.exports import read_manifest
 from crosskern.verification.settings import Settings, is_named, read_settings
 
 SETTINGS = "suite.toml"
@@ -37,6 +38,10 @@ class FolderCase:
             raise InputError(f"{self.path}: {error}; give each a file, or choose among them in {SETTINGS}") from None
         return [read_array(path) for path in files]
 
+    @property
+    def files(self) -> list[Path]:
+        return [self.path / name for name in self.names]
+
     @cached_property
     def names(self) -> list[str]:
         """Of the files that are meant to be its arrays."""
@@ -60,6 +65,10 @@ class Suite:
     folder: Path
     settings: Settings
     cases: tuple[Case, ...]
+
+    @property
+    def settings_file(self) -> Path:
+        return _settings_file(self.folder)
 
     @property
     def model(self) -> Path:
@@ -99,8 +108,11 @@ def read_suite(folder: Path) -> Suite:
 
 
 def suite_settings(folder: Path) -> Settings:
-    name = min((name for name in _names(folder) if name.lower() == SETTINGS), default=SETTINGS)
-    return read_settings(folder / name)
+    return read_settings(_settings_file(folder))
+
+
+def _settings_file(folder: Path) -> Path:
+    return folder / min((name for name in _names(folder) if name.lower() == SETTINGS), default=SETTINGS)
 
 
 def find_suites(paths: Iterable[Path]) -> list[Path]:
@@ -123,6 +135,8 @@ def _candidates(folder: Path, seen: set[Path]) -> Iterator[Path]:
     if folder.resolve() in seen:
         return
     seen.add(folder.resolve())
+    if manifest := read_manifest(folder):  # a suite that it has lost is reported
+        yield from (folder / name for name in manifest.suites)
     is_suite = _is_suite(folder)
     if is_suite or _models(folder):
         yield folder

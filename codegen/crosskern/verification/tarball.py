@@ -86,6 +86,10 @@ class _Entry:
 class TarballCase:
     path: Path
 
+    @property
+    def files(self) -> list[Path]:
+        return [self.path]
+
     def count(self, role: str) -> None:
         """A set does not say which of its tensors are inputs and outputs."""
 

@@ -58,6 +58,7 @@ def read(path: Path) -> Model | None:
         outputs=[variables.current(tensor) for tensor in main.outputs],
         declared={tensor.name: _declared(tensor) for tensor in main.tensors},
         states=variables.states,
+        positions={tensor.name: position for position, tensor in enumerate(main.tensors)},
     )
 
 

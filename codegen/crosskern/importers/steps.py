@@ -1,0 +1,29 @@
+"""The quantisation step of a float tensor that a model has dequantised."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from crosskern.errors import InputError
+from crosskern.importers.convert import convert
+from crosskern.importers.model import Model
+from crosskern.importers.selection import select
+from crosskern.ops.basic import known
+
+# They only move their first operand's values.
+_MOVES = {"identity", "reshape", "flatten", "transpose", "squeeze", "unsqueeze", "expand_dims", "slice"}
+
+
+def quantisation_step(model: Model, name: str) -> float:
+    """0 if it has none, or not the same for every value. The other layers need not be supported."""
+    layer = model.producers.get(name)
+    while layer and layer.op.lower() in _MOVES:
+        layer = model.producers.get(layer.inputs[0])
+    if layer and layer.op == "DEQUANTIZE":
+        return model.declared[layer.inputs[0]].scale
+    if layer and layer.op == "DequantizeLinear":
+        with suppress(InputError):
+            (scale,) = convert(select(model, outputs=layer.inputs[1:2]), {}).outputs
+            if len(scales := np.unique(known(scale.node, "scale"))) == 1:
+                return abs(float(scales[0]))
+    return 0.0

@@ -1,0 +1,44 @@
+"""What a runtime is asked, and what it must do. docs/runtimes.md describes it for those who add one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from numpy.typing import ArrayLike, NDArray
+
+from crosskern.arrays import TensorInfo
+from crosskern.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuntimeRequest:
+    """The tensors are named as in the model, and may lie inside it."""
+
+    model: Path
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[str, ...]
+    options: Mapping[str, str]  # the runtime's defaults, with the user's over them
+
+    def choice(self, option: str, values: Mapping[str, Any]) -> Any:
+        """What `values` has for an option; any other is refused."""
+        if self.options[option] not in values:
+            raise InputError(f"its option {option} cannot be {self.options[option]!r}; choose from {', '.join(values)}")
+        return values[self.options[option]]
+
+
+class Runtime(ABC):
+    """Loads the request's model when it is made. A model that keeps state is loaded again for each case."""
+
+    formats: ClassVar[Sequence[str]] = ()  # the suffixes that it takes; by default any
+    options: ClassVar[Mapping[str, str] | None] = {}  # each with its default; None takes any
+    title = ""  # its name and version, for reports
+    is_emulated = False  # it stands in for hardware
+
+    def __init__(self, request: RuntimeRequest) -> None:
+        self.request = request
+
+    @abstractmethod
+    def run(self, *arrays: NDArray[Any]) -> Sequence[ArrayLike]:
+        """One array for each of the request's outputs."""

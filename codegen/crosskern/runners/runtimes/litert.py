@@ -1,0 +1,46 @@
+"""LiteRT on one thread, with its reference kernels or with XNNPACK."""
+
+from collections.abc import Mapping
+from importlib import metadata
+from typing import ClassVar
+
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+from crosskern.errors import InputError
+from crosskern.importers import read_model
+from crosskern.ir.dtypes import Array
+from crosskern.runners.runtimes.base import Runtime, RuntimeRequest
+
+_KERNELS = {"reference": ("BUILTIN_REF", "reference kernels"), "xnnpack": ("AUTO", "XNNPACK")}
+
+
+class LiteRt(Runtime):
+    options: ClassVar[Mapping[str, str] | None] = {"kernels": "reference"}
+
+    def __init__(self, request: RuntimeRequest) -> None:
+        super().__init__(request)
+        resolver, kernels = request.choice("kernels", _KERNELS)
+        self.title = f"LiteRT {metadata.version('ai-edge-litert')}, {kernels}"
+        model = read_model(request.model)
+        is_inner = not set(request.outputs) <= set(model.outputs)
+        if {x.name for x in request.inputs} != set(model.inputs):
+            raise InputError("it needs the model's own inputs, all of them; leave `inputs` out")
+        if is_inner and resolver == "AUTO":
+            raise InputError("XNNPACK keeps no inner tensors; use the model's own outputs, or kernels=reference")
+        self._interpreter = Interpreter(
+            str(request.model),
+            num_threads=1,
+            experimental_op_resolver_type=OpResolverType[resolver],
+            experimental_preserve_all_tensors=is_inner,
+        )
+        self._given = [model.positions[x.name] for x in request.inputs]
+        self._wanted = [model.positions[name] for name in request.outputs]
+        for position, tensor in zip(self._given, request.inputs, strict=True):
+            self._interpreter.resize_tensor_input(position, tensor.shape)
+        self._interpreter.allocate_tensors()
+
+    def run(self, *arrays: Array) -> list[Array]:
+        for position, array in zip(self._given, arrays, strict=True):
+            self._interpreter.set_tensor(position, array)
+        self._interpreter.invoke()
+        return [self._interpreter.get_tensor(position) for position in self._wanted]

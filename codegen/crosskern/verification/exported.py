@@ -1,0 +1,107 @@
+"""Verifies the runners of an export. It needs neither a compiler nor the model."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from crosskern.arrays import TensorInfo
+from crosskern.build.host import resolve_targets
+from crosskern.errors import InputError
+from crosskern.ir.dtypes import Array
+from crosskern.runners.boards.inventory import BoardChoice
+from crosskern.runners.channel import Place, Program
+from crosskern.runners.process import ProcessRunner
+from crosskern.targets import Target
+from crosskern.verification.checker import ShapedChecker
+from crosskern.verification.exports import Build, ExportedSuite, Manifest, Part, Settled, digest
+from crosskern.verification.job import Job, Tensors
+from crosskern.verification.results import Result
+from crosskern.verification.settings import Overrides
+from crosskern.verification.suite import Case, Suite
+
+
+@dataclass(frozen=True)
+class ExportJob(Job):
+    target: Target
+    record: ExportedSuite
+    part: Part
+
+    def settled(self, case: str) -> Result | None:
+        if not (known := self.part.settled.get(case)):
+            return None
+        result = self.result(case, known.stage, known.exit_status, message=known.message, log=known.log)
+        return replace(result, expectation="refusal" if known.is_refusal else "pass", toolchain=self.part.toolchain)
+
+
+def export_jobs(
+    name: str,
+    folder: Path,
+    manifest: Manifest,
+    names: Sequence[str] | None,
+    flags: Overrides,
+    timeout: float,
+    board: BoardChoice | None,
+) -> Iterator[ExportJob]:
+    """By default, and for `all`, on every target that it holds and that the board takes."""
+    record = manifest.suites[folder.resolve().name]
+    held = list(dict.fromkeys(part.target for part in record.parts))
+    every = [target.name for target in resolve_targets(held) if not board or any(b.takes(target) for b in board.boards)]
+    if board and not any(b.targets for b in board.boards) and len(held) > 1 and names in (None, ["all"]):
+        every = [target.name for target in board.targets(["all"]) if target.name in held]
+    wanted = [one for given in names or ["all"] for one in ((every or held) if given == "all" else [given])]
+    flags = manifest.tolerance.model_copy(update=flags.model_dump(exclude_none=True))
+    for target in (board.targets if board else resolve_targets)(wanted):
+        lack = f"{folder} was exported for {', '.join(held)}; export it again with -t {target.name}"
+        absent = Part(target.name, "", (None, None, None), "", (), {"": Settled("import", 2, lack, "", False)})
+        for part in [part for part in record.parts if part.target == target.name] or [absent]:
+            yield ExportJob(
+                name, folder, target, flags, part.switches, timeout, board, record, part, variant=part.variant
+            )
+
+
+def check_files(job: ExportJob) -> None:
+    """A case that was lost on the way must not go unnoticed, nor a damaged file be taken for wrong code."""
+    own = {build.runner for build in job.part.builds}
+    others = {build.runner for part in job.record.parts for build in part.builds} - own
+    for name, expected in job.record.files.items():
+        path = job.folder / name
+        if name not in others and not (path.is_file() and digest(path) == expected):
+            raise InputError(f"{path} is missing or has changed since it was exported; copy or export it again")
+
+
+class _Runnable:
+    def __init__(self, target: Target, folder: Path, build: Build) -> None:
+        self._scratch = tempfile.TemporaryDirectory(prefix="crosskern-")  # an archive may have lost the right to run
+        self._program = Program(
+            target, Path(shutil.copyfile(folder / build.runner, Path(self._scratch.name, "runner")))
+        )
+        self._program.executable.chmod(0o755)
+        self._tensors = [
+            [TensorInfo(name, np.dtype(dtype), shape) for name, dtype, shape in tensors]
+            for tensors in (build.inputs, build.outputs)
+        ]
+
+    def start(self, timeout: float, place: Place) -> ProcessRunner:
+        return ProcessRunner(place.open(self._program, timeout), *self._tensors)
+
+
+class ExportChecker(ShapedChecker[_Runnable]):
+    def __init__(self, job: ExportJob, suite: Suite) -> None:
+        check_files(job)
+        record, self._export = job.record, job
+        names = record.inputs, record.outputs, range(len(record.outputs))
+        super().__init__(job, suite, Tensors(*names, lambda key: record.aliases.get(key, key), record.steps, False))
+        self.trial.toolchain = job.part.toolchain
+
+    def check(self, case: Case) -> Result:
+        return self._export.settled(case.path.name) or super().check(case)
+
+    def _prepare(self, inputs: Sequence[Array]) -> _Runnable:
+        for build in self._export.part.builds:
+            if [shape for *_, shape in build.inputs] == [array.shape for array in inputs]:
+                return _Runnable(self._export.target, self._job.folder, build)
+        raise InputError(f"{self._job.folder} holds no runner for inputs of this case's shapes; export it again")

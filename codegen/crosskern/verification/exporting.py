@@ -1,0 +1,139 @@
+"""Builds jobs without running them, and writes an export."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from crosskern.errors import InputError
+from crosskern.ir.graph import Port
+from crosskern.network import Built
+from crosskern.targets import Target
+from crosskern.verification import exports
+from crosskern.verification.expectations import as_expected, skipped
+from crosskern.verification.exports import Build, ExportedSuite, Manifest, Part, Settled
+from crosskern.verification.generated import ModelChecker
+from crosskern.verification.job import Job
+from crosskern.verification.plan import check_whole, is_whole
+from crosskern.verification.results import Result, Results
+from crosskern.verification.settings import Overrides
+from crosskern.verification.suite import Suite, read_suite
+from crosskern.version import __version__
+
+
+def export(jobs: Sequence[Job], flags: Overrides, out: Path, on_done: Callable[[Results], None]) -> Results:
+    """It appears whole or not at all. A case that was built is `skipped`; a fault stays a fault in the export."""
+    if odd := next((job for job in jobs if type(job) is not Job or not isinstance(job.target, Target)), None):
+        raise InputError(f"--export is for generated code, which {odd.name} on {odd.target.name} is not")
+    out = out.resolve()
+    if out.exists() and not (out.is_dir() and ((out / exports.MANIFEST).is_file() or not any(out.iterdir()))):
+        raise InputError(f"{out} exists and is no export; give --export a new folder")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as work:
+        (root := Path(work, "new")).mkdir()
+        writers: dict[Path, _Writer] = {}
+        results: list[Result] = []
+        for job in jobs:
+            if job.folder not in writers:
+                writers[job.folder] = _Writer(_new_folder(root, job.name), ExportedSuite({}, (), (), {}, {}, []))
+            on_done(own := Results(writers[job.folder].add(job)))
+            results += own
+        suites = {writer.folder.name: writer.record for writer in writers.values()}
+        exports.write_manifest(root, Manifest(exports.FORMAT_VERSION, __version__, flags, suites))
+        if out.exists():
+            _check_only_ours(out)
+            out.rename(Path(work, "old"))
+        root.rename(out)
+    return Results(results)
+
+
+def _check_only_ours(out: Path) -> None:
+    """An earlier export is replaced, but never with files that somebody has added to it."""
+    manifest = exports.read_manifest(out)
+    suites = manifest.suites.items() if manifest else ()
+    ours = {out / folder / name for folder, suite in suites for name in (*suite.files, "suite.toml")}
+    ours.add(out / exports.MANIFEST)
+    if other := next((path for path in out.rglob("*") if not path.is_dir() and path not in ours), None):
+        raise InputError(f"{other} is not part of the earlier export; move it away, or give --export a new folder")
+
+
+def _new_folder(root: Path, name: str) -> Path:
+    folder = root / (re.sub(r"^[./]+", "", name).replace("/", "-")[-200:] or "suite")
+    while folder.exists():
+        folder = folder.with_name(f"{folder.name}+")
+    folder.mkdir()
+    return folder
+
+
+@dataclass
+class _Writer:
+    """Of one suite."""
+
+    folder: Path
+    record: ExportedSuite
+
+    def add(self, job: Job) -> list[Result]:
+        builds: dict[Path, Build] = {}
+        try:
+            suite = read_suite(job.folder)
+            results = [check_whole(job, suite)] if is_whole(job, suite) else self._build(job, suite, builds)
+        except Exception as error:
+            suite, results = None, [job.fault("", "import", error)]
+        if suite and not self.record.parts:
+            self._copy_cases(suite)
+        settled = {
+            r.case: Settled(r.stage, r.exit_status, r.message, r.log, r.expectation == "refusal")
+            for r in results
+            if r.expectation != "skip"
+        }
+        toolchain = max(result.toolchain for result in results)
+        self.record.parts.append(
+            Part(job.target.name, job.variant, job.switches, toolchain, (*builds.values(),), settled)
+        )
+        return [as_expected(job, suite, r) if suite and r.case and r.exit_status else r for r in results]
+
+    def _build(self, job: Job, suite: Suite, builds: dict[Path, Build]) -> list[Result]:
+        assert isinstance(job.target, Target)
+        results, checker = [], None
+        for case in suite.cases:
+            if not (result := skipped(job, suite, case.path.name)):
+                checker = checker or self._open(job, suite, job.target)
+                if isinstance(prepared := checker.prepare(case), Result):
+                    result = prepared
+                else:
+                    if (runner := prepared[0].products.runner) not in builds:
+                        builds[runner] = self._copy_build(prepared[0])
+                    result = job.result(case.path.name, "build", 0, expectation="skip", reason="exported, not run")
+                    result = replace(result, toolchain=checker.trial.toolchain)
+            results.append(result)
+        return results
+
+    def _open(self, job: Job, suite: Suite, target: Target) -> ModelChecker:
+        checker, record = ModelChecker(job, suite, target), self.record
+        tensors = checker.tensors
+        record.inputs, record.outputs, record.steps = tuple(tensors.inputs), tuple(tensors.outputs), dict(tensors.steps)
+        record.aliases = {key: tensors.full_name(key) for key in suite.settings.tolerance.outputs}
+        return checker
+
+    def _copy_build(self, built: Built) -> Build:
+        def described(ports: Iterable[Port]) -> tuple[exports.Tensor, ...]:
+            return tuple((port.name, port.node.dtype.name, port.node.shape) for port in ports)
+
+        name = f"runner-{built.target.name}-{exports.digest(built.products.runner)[:12]}"
+        self._copy(built.products.runner, name)
+        (self.folder / name).chmod(0o755)
+        return Build(name, described(built.graph.inputs), described(built.graph.outputs))
+
+    def _copy_cases(self, suite: Suite) -> None:
+        for path in (path for case in suite.cases for path in case.files):
+            if path.is_file():  # or its case is settled as an error
+                self._copy(path, str(path.relative_to(suite.folder)))
+        with suppress(FileNotFoundError):
+            shutil.copyfile(suite.settings_file, self.folder / "suite.toml")
+
+    def _copy(self, source: Path, name: str) -> None:
+        (self.folder / name).parent.mkdir(exist_ok=True)
+        self.record.files[name] = exports.digest(shutil.copyfile(source, self.folder / name))

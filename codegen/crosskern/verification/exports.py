@@ -1,0 +1,94 @@
+"""An export: suites with their runners in place of their models. docs/scale.md describes the format."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from crosskern.errors import InputError
+from crosskern.verification.results import Stage
+from crosskern.verification.settings import Overrides, Switches
+
+MANIFEST = "crosskern-export.json"
+FORMAT_VERSION = 1
+
+Tensor = tuple[str, str, tuple[int, ...]]  # name, type and shape
+
+
+@dataclass(frozen=True)
+class Build:
+    runner: str  # a file in the suite's folder
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Settled:
+    """A result that needs no run: a fault, or the verdict on an expected refusal."""
+
+    stage: Stage
+    exit_status: int
+    message: str
+    log: str
+    is_refusal: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A suite on one target."""
+
+    target: str
+    variant: str
+    switches: Switches
+    toolchain: str
+    builds: tuple[Build, ...]
+    settled: dict[str, Settled]  # by case; under "" for the whole suite
+
+
+@dataclass(eq=False)
+class ExportedSuite:
+    files: dict[str, str]  # the SHA-256 of each array and runner
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    aliases: dict[str, str]  # the outputs' full names, by the names that suite.toml uses
+    steps: dict[str, float]
+    parts: list[Part]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format_version: int
+    crosskern_version: str
+    tolerance: Overrides  # from the command line that made it
+    suites: dict[str, ExportedSuite]  # by folder
+
+
+def digest(path: Path) -> str:
+    sha256 = hashlib.sha256()
+    with path.open("rb") as file:
+        for block in iter(lambda: file.read(1 << 20), b""):
+            sha256.update(block)
+    return sha256.hexdigest()
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    (folder / MANIFEST).write_text(json.dumps(TypeAdapter(Manifest).dump_python(manifest, exclude_none=True), indent=1))
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    """None if the folder is no export."""
+    if not (path := folder / MANIFEST).is_file():
+        return None
+    try:
+        values = json.loads(path.read_bytes())
+        if values["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{path} was written by crosskern {values['crosskern_version']}; upgrade to read it")
+        manifest = TypeAdapter(Manifest).validate_python(values)
+    except (OSError, ValueError, LookupError, TypeError, RecursionError, ValidationError):
+        raise InputError(f"{path} is damaged; copy or export it again") from None
+    names = [name for folder, suite in manifest.suites.items() for name in (folder, *suite.files)]
+    if any(Path(name).is_absolute() or ".." in Path(name).parts for name in names):
+        raise InputError(f"{path} names a file outside its folder; export it again")
+    return manifest
