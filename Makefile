@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test setup toolchains lint format sweep bench bench-avx2 examples clean
 
-# Verifies the examples on every target that can be installed here.
+# Verifies the examples on every target that can be installed here. The first link for Hexagon takes over a minute.
 demo: .venv/installed
 	@toolchains/install.sh || echo "Going on with the targets that this machine has."
 	$(BIN)/crosskern verify examples -t all -j 2
@@ -60,9 +60,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv || { $(PYTHON) -m venv --without-pip .venv && $(PYTHON) -m pip --python $(BIN)/python install pip; }
 
 .venv/installed: setup.cfg | $(BIN)/pip
-	$(PIP) --editable .
+	$(PIP) --editable '.[hexagon]'
 	@touch $@
 
 .venv/installed-dev: setup.cfg | $(BIN)/pip
-	$(PIP) --editable '.[cluster,dev,references,tensorflow]'
+	$(PIP) --editable '.[cluster,dev,hexagon,references,tensorflow]'
 	@touch $@ .venv/installed

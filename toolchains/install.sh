@@ -1,6 +1,7 @@
 #!/bin/sh
 # Installs what is missing of the compilers and emulators for every target, and of any Debian packages named as
-# arguments. It uses sudo only if it has something to install and is not root.
+# arguments. It uses sudo only if it has something to install and is not root. Hexagon's compiler is a Python
+# package, which comes with crosskern's extra `hexagon`.
 #
 # Exits 3, after naming what it left out, when it cannot install.
 set -eu
@@ -11,7 +12,7 @@ need() { # a program, and the package that has it
 }
 
 need c++ g++
-need qemu-arm qemu-user
+need qemu-arm qemu-user  # it has qemu-hexagon too
 need arm-linux-gnueabihf-g++ g++-arm-linux-gnueabihf
 [ "$(uname -m)" = aarch64 ] || need aarch64-linux-gnu-g++ g++-aarch64-linux-gnu
 [ "$(uname -m)" = x86_64 ] || need x86_64-linux-gnu-g++ g++-x86-64-linux-gnu

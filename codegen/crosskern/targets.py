@@ -1,9 +1,12 @@
 """The processors that code is generated for, as plain data."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 DEFAULT_TIMEOUT = 300.0  # seconds for one run of a model, on the slowest of them
 DEFAULT_BOARD_WAIT = 600.0  # seconds for a board to become free
+HVX_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class Architecture:
 X86_64 = Architecture(("x86_64", "AMD64", "amd64"), "x86_64-linux-gnu", "qemu-x86_64")
 AARCH64 = Architecture(("aarch64", "arm64", "ARM64"), "aarch64-linux-gnu", "qemu-aarch64")
 ARMV7 = Architecture(("armv7l", "armv8l", "armv7-a", "armv7", "arm"), "arm-linux-gnueabihf", "qemu-arm")
+HEXAGON = Architecture(("hexagon", "Hexagon"), "hexagon-linux-musl", "qemu-hexagon")
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,18 @@ class Target:
     flags: tuple[str, ...] = ()
     features: tuple[str, ...] = ()  # as /proc/cpuinfo names them
     emulated_cpu: str = ""  # the oldest core that qualifies, so that a newer instruction faults
+    alignment: int = 64  # of the arena, the weights and each tensor in them: a cache line, or a vector if that is more
+    unit: str = "cpu"  # what the manifest calls the part of the processor that this record describes
+    scalar_core: Target | None = None  # beside a vector unit for integers: what runs everything else
+
+    @property
+    def has_hvx(self) -> bool:
+        return self.unit == "hvx"
+
+    @property
+    def has_shared_library(self) -> bool:
+        """Hexagon's toolchain has no dynamic linker to load one."""
+        return self.architecture != HEXAGON
 
     @property
     def is_portable(self) -> bool:
@@ -92,6 +108,19 @@ TARGETS = {
             flags=("-march=armv8.2-a+dotprod",),
             features=("asimddp",),
             emulated_cpu="cortex-a76",
+        ),
+        Target(
+            "hexagon-hvx",
+            "hvx.h",
+            lanes=HVX_BYTES // 4,
+            registers=32,
+            has_byte_lookup=True,
+            architecture=HEXAGON,
+            flags=("-mhvx", "-mhvx-length=128b"),
+            emulated_cpu="v67",
+            alignment=HVX_BYTES,
+            unit="hvx",
+            scalar_core=Target("hexagon", "hexagon.h", lanes=1, registers=21, architecture=HEXAGON, unit="scalar"),
         ),
     )
 }

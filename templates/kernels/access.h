@@ -1,5 +1,5 @@
 // Loads and stores of the first N lanes. None touches memory beyond its first and last element, or needs more than
-// an element's alignment. The other lanes load as zero.
+// an element's alignment. The other lanes load as zero. simd/hvx.h has other terms for its loads.
 #pragma once
 
 #include "vector.h"
@@ -10,18 +10,31 @@ namespace ck {
 template <class T>
 using VectorOf = decltype(splat(T{}));
 
+// A vector unit's lanes are far from the scalar registers, and are better reached through the stack.
+constexpr bool kHasNearLanes = kLanes <= 16;
+
 template <int Stride, int N, class T>
 VectorOf<T> load_lanes(Count<N>, const T* p) {
   VectorOf<T> v{};
+  if constexpr (kHasNearLanes) {
 #pragma GCC unroll 32
-  for (int lane = 0; lane < N; ++lane) v[lane] = p[lane * Stride];
+    for (int lane = 0; lane < N; ++lane) v[lane] = p[lane * Stride];
+  } else {
+#pragma GCC unroll 1
+    for (int lane = 0; lane < N; ++lane) reinterpret_cast<volatile int32_t*>(&v)[lane] = p[lane * Stride];
+  }
   return kSame<T, bool> ? -v : v;
 }
 
 template <int Stride, int N, class T>
 void store_lanes(Count<N>, T* p, VectorOf<T> v) {
+  if constexpr (kHasNearLanes) {
 #pragma GCC unroll 32
-  for (int lane = 0; lane < N; ++lane) p[lane * Stride] = T(v[lane]);
+    for (int lane = 0; lane < N; ++lane) p[lane * Stride] = T(v[lane]);
+  } else {
+#pragma GCC unroll 1
+    for (int lane = 0; lane < N; ++lane) p[lane * Stride] = T(reinterpret_cast<volatile int32_t*>(&v)[lane]);
+  }
 }
 
 template <int N, class T>
@@ -61,7 +74,7 @@ template <int Stride = 1, int N, class T>
 VectorOf<T> load(Count<N> n, const T* p) {
   if constexpr (Stride == 1) {
     return load_dense(n, p);
-  } else if constexpr (Stride == 2 && N == kLanes && sizeof(T) == 4) {
+  } else if constexpr (Stride == 2 && N == kLanes && kHasNearLanes && sizeof(T) == 4) {
     return even_then_odd(load_dense(n, p), load_dense(n, p + kLanes - 1));
   } else {
     return load_lanes<Stride>(n, p);

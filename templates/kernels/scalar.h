@@ -33,14 +33,21 @@ auto wrapping(T x) {
   }
 }
 
+// The result of a comparison. On a 32-bit processor Clang gives vectors one of long, which is not I32.
+inline bool truth(bool x) { return x; }
+template <class Mask>
+I32 truth(Mask x) {
+  return I32(x);
+}
+
 // clang-format off
 template <class T> T add(T a, T b) { return T(wrapping(a) + wrapping(b)); }
 template <class T> T subtract(T a, T b) { return T(wrapping(a) - wrapping(b)); }
 template <class T> T multiply(T a, T b) { return T(wrapping(a) * wrapping(b)); }
 template <class T> T negate(T x) { return T(-wrapping(x)); }
-template <class T> auto less(T a, T b) { return a < b; }
-template <class T> auto less_equal(T a, T b) { return a <= b; }
-template <class T> auto equal(T a, T b) { return a == b; }
+template <class T> auto less(T a, T b) { return truth(a < b); }
+template <class T> auto less_equal(T a, T b) { return truth(a <= b); }
+template <class T> auto equal(T a, T b) { return truth(a == b); }
 template <class T> T bit_and(T a, T b) { return T(a & b); }
 template <class T> T bit_or(T a, T b) { return T(a | b); }
 template <class T> T bit_xor(T a, T b) { return T(a ^ b); }

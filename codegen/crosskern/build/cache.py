@@ -12,14 +12,15 @@ import filelock
 import platformdirs
 
 from crosskern.build.cmake import CMAKE, Products, build_project
-from crosskern.build.host import compiler, fingerprint, version
+from crosskern.build.host import compiler, compiler_variable, fingerprint, version
 from crosskern.errors import EnvironmentFailure
 from crosskern.targets import Target
 from crosskern.version import __version__
 
-# The environment variables that CMake, GCC, Clang and the linker act on.
+# The environment variables that CMake, GCC, Clang, Zig and the linker act on.
 _BUILD_VARIABLES = re.compile(
     r"CMAKE_.*|ASM|(CXX|ASM|LD)FLAGS|CPATH|.*_INCLUDE_PATH|(LIBRARY|COMPILER|LD_RUN)_PATH|GCC_.*|CCC_.*"
+    r"|ZIG_LIB.*"
 )
 _CHECKSUMS = "checksums.json"
 
@@ -65,7 +66,7 @@ def _checksums(products: Products) -> bytes:
 
 
 def _kept(products: Products) -> list[Path]:
-    """The loader's project has no library."""
+    """The loader's project has no shared library, and neither has Hexagon."""
     return [path for path in (products.runner, products.shared_library) if path.exists()]
 
 
@@ -83,6 +84,11 @@ def _build(products: Products, files: dict[str, bytes], target: Target) -> None:
             (source / path).parent.mkdir(parents=True, exist_ok=True)
             (source / path).write_bytes(data)
         build_project(source, built, target)
+        if not built.runner.exists():
+            raise EnvironmentFailure(
+                f"{compiler(target).command[0]} builds a static library for {target.name}, but no program to run; "
+                f"use it with `crosskern build`, and unset {compiler_variable(target)} to run a model"
+            )
         entry.mkdir()
         (entry / _CHECKSUMS).write_bytes(_checksums(built))
         for product in _kept(built):

@@ -1,10 +1,13 @@
 """Builds a generated project with CMake and Ninja."""
 
+import logging
 import os
 import re
 import signal
 import subprocess
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,12 +16,13 @@ import ninja
 
 from crosskern.build.host import compiler
 from crosskern.errors import EnvironmentFailure, GeneratedCodeError
-from crosskern.targets import Target
+from crosskern.targets import HEXAGON, Target
 
 CMAKE = str(Path(cmake.CMAKE_BIN_DIR) / "cmake")
 NINJA = str(Path(ninja.BIN_DIR) / "ninja")
 
 _TIMEOUT = 3600  # seconds
+_PATIENCE = 15  # seconds of configuring, before the user is told why
 _NOT_THE_CODE = re.compile(r"No space left|Disk quota|Killed signal|out of memory|memory exhausted|cannot find -l")
 
 
@@ -39,6 +43,11 @@ class Products:
     def runner(self) -> Path:
         return self.folder / f"{self.name}_runner"
 
+    @property
+    def built(self) -> list[Path]:
+        """Those of the three that exist: not every toolchain gives them all."""
+        return [path for path in (self.static_library, self.shared_library, self.runner) if path.exists()]
+
 
 def build_project(source: Path, products: Products, target: Target) -> None:
     """CMake tries the compiler while configuring, so a failure then is the toolchain's, and later the code's."""
@@ -50,7 +59,8 @@ def build_project(source: Path, products: Products, target: Target) -> None:
     }
     definitions = [f"-D{key}={value}" for key, value in settings.items()]
     folder = str(products.folder.absolute())
-    status, log = _cmake("--fresh", "-G", "Ninja", "-S", str(source.absolute()), "-B", folder, *definitions)
+    with _explaining_the_wait(target):
+        status, log = _cmake("--fresh", "-G", "Ninja", "-S", str(source.absolute()), "-B", folder, *definitions)
     if status:
         raise EnvironmentFailure(f"the toolchain for {target.name} does not work; see `crosskern doctor`", log)
     status, log = _cmake("--build", folder)
@@ -58,6 +68,19 @@ def build_project(source: Path, products: Products, target: Target) -> None:
         raise EnvironmentFailure(f"this machine could not build for {target.name}: {cause[0]}", log)
     if status:
         raise GeneratedCodeError(f"the generated code did not compile for {target.name}", log)
+
+
+@contextmanager
+def _explaining_the_wait(target: Target) -> Iterator[None]:
+    """Zig builds its C library when CMake first tries a link."""
+    words = "The first link for %s on a machine builds its C library, which takes over a minute."
+    timer = threading.Timer(_PATIENCE, logging.getLogger("crosskern").warning, [words, target.name])
+    if target.architecture == HEXAGON:
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _cmake(*arguments: str) -> tuple[int, str]:

@@ -75,11 +75,17 @@ def read_library(path: Path, prefix: str | None = None) -> SharedLibrary:
 
 
 def _architecture(path: Path, elf: Any) -> Architecture:
+    if elf["e_machine"] == "EM_QDSP6":
+        raise InputError(
+            f"{path} is built for Hexagon, where the runner cannot load a shared library; "
+            "leave out --library, and verify the model with -t hexagon-hvx"
+        )
     architecture = _ARCHITECTURES.get((elf["e_machine"], elf.elfclass))
     if not architecture or not elf.little_endian:
         raise InputError(
             f"{path} is built for {elf.elfclass}-bit {'little' if elf.little_endian else 'big'}-endian "
-            f"{elf.get_machine_arch()}, which is no target; build it for one of {', '.join(TARGETS)}"
+            f"{elf.get_machine_arch()}, which is no target; build it for one of "
+            f"{', '.join(name for name, target in TARGETS.items() if target.has_shared_library)}"
         )
     if architecture == ARMV7 and elf["e_flags"] & _ARM_SOFT_FLOAT:
         raise InputError(f"{path} is built for soft-float ARM; build it with {ARMV7.triplet}-g++")

@@ -1,6 +1,7 @@
 """What this machine has for each target."""
 
 import hashlib
+import importlib.util
 import os
 import platform
 import shlex
@@ -12,7 +13,7 @@ from functools import cache
 from pathlib import Path
 
 from crosskern.errors import EnvironmentFailure, InputError
-from crosskern.targets import TARGETS, Target
+from crosskern.targets import HEXAGON, TARGETS, Target
 
 
 @dataclass(frozen=True)
@@ -56,12 +57,20 @@ def runs_natively(target: Target) -> bool:
     return _is_host_kind(target) and cpu_features().issuperset(target.features)
 
 
+def compiler_variable(target: Target) -> str:
+    return f"CROSSKERN_CXX_{target.name.upper().replace('-', '_')}"
+
+
 def compiler(target: Target) -> Tool:
     """The environment may name one: CROSSKERN_CXX_<TARGET>, or for this machine's own kind CXX."""
-    own = f"CROSSKERN_CXX_{target.name.upper().replace('-', '_')}"
+    own = compiler_variable(target)
     for variable in (own, "CXX") if _is_host_kind(target) else (own,):
         if command := os.environ.get(variable, "").strip():
             return _tool(command, f"correct or unset {variable}")
+    if target.architecture == HEXAGON:
+        package = importlib.util.find_spec("ziglang")
+        zig = Path(package.origin).with_name("zig") if package and package.origin else "zig"
+        return _tool(shlex.join([str(zig), "cc"]), "install it with: pip install 'crosskern[hexagon]'")
     if target.architecture and not _is_host_kind(target):
         triplet = target.architecture.triplet
         return _tool(f"{triplet}-g++", _install(f"g++-{triplet.replace('_', '-')}"))
@@ -115,11 +124,22 @@ def version(command: tuple[str, ...]) -> str:
 
 def fingerprint(command: tuple[str, ...]) -> list[object]:
     """Changes with the compiler, its assembler and linker, or the libraries that a static binary takes in."""
+    if zig := _zig(command):
+        # It is its own assembler and linker, and builds its C library from sources that come with it. It is too
+        # large to hash on every use.
+        stat = Path(command[0]).stat()
+        return [command, _ask(*zig, "version"), stat.st_size, stat.st_mtime_ns]
     parts = [shutil.which(_ask(*command, f"-print-prog-name={name}")) for name in ("cc1plus", "as", "ld")]
     parts += [_ask(*command, f"-print-file-name={name}") for name in ("libc.a", "libm.a", "libgcc.a")]
     stats = [Path(part).stat() for part in parts if part and Path(part).is_file()]
     driver = hashlib.sha256(Path(command[0]).read_bytes()).hexdigest()
     return [command, driver, version(command), parts, [(stat.st_size, stat.st_mtime_ns) for stat in stats]]
+
+
+def _zig(command: tuple[str, ...]) -> tuple[str, ...]:
+    """The part before `cc`, if the command is Zig's compiler."""
+    ends = (n for n in range(1, len(command)) if command[n] in ("cc", "c++") and "zig" in Path(command[n - 1]).name)
+    return command[: next(ends, 0)]
 
 
 def _ask(*command: str) -> str:

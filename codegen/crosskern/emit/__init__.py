@@ -2,6 +2,7 @@
 
 from crosskern.emit.folder import read_manifest, write_project
 from crosskern.emit.names import default_name
+from crosskern.emit.offload import Offload, StepOffload, offload
 from crosskern.emit.project import Project, generate
 
-__all__ = ["Project", "default_name", "generate", "read_manifest", "write_project"]
+__all__ = ["Offload", "Project", "StepOffload", "default_name", "generate", "offload", "read_manifest", "write_project"]

@@ -15,6 +15,7 @@ from crosskern.ir.scalars import identity
 from crosskern.ir.traversal import postorder
 from crosskern.lowering.memory import Buffer, address
 from crosskern.lowering.plan import Nest, Step
+from crosskern.lowering.units import is_callers
 
 _INLINE_LENGTH = 48  # a longer expression gets a line of its own
 
@@ -39,9 +40,14 @@ def function(step: Step) -> Function:
     for nest in step.nests:
         lines = _NestWriter(nest, names).lines
         body += lines if nest.loops or len(step.nests) == 1 else ["{", *(f"  {line}" for line in lines), "}"]
+    return Function(", ".join(_parameter(step, buffer, name) for buffer, name in names.items()), tuple(body))
+
+
+def _parameter(step: Step, buffer: Buffer, name: str) -> str:
     # Nothing writes to the weights. Knowing that, the compiler loads a constant once for all the rows of a tile.
-    parameters = (f"{pointer_type(step, b)}*{' __restrict' * (b.space == 'weights')} {n}" for b, n in names.items())
-    return Function(", ".join(parameters), tuple(body))
+    restrict = " __restrict" if buffer.space == "weights" else ""
+    aligned = " CROSSKERN_ALIGNED" if step.unit.has_hvx and not is_callers(buffer) else ""
+    return f"{pointer_type(step, buffer)}*{restrict} {name}{aligned}"
 
 
 def _widens(source: DType, result: DType) -> bool:

@@ -19,9 +19,10 @@ from crosskern.ir.dtypes import FLOAT32, describe
 from crosskern.ir.graph import Graph, Port
 from crosskern.ir.traversal import postorder
 from crosskern.lowering import Plan, lower
-from crosskern.lowering.arena import ALIGNMENT
+from crosskern.lowering.arena import ALIGNMENT, aligned
 from crosskern.lowering.memory import Buffer
 from crosskern.lowering.plan import Step
+from crosskern.lowering.work import bytes_read, bytes_written
 from crosskern.passes import Options, optimise
 from crosskern.targets import Target
 from crosskern.version import __version__
@@ -42,13 +43,15 @@ def generate(graph: Graph, name: str, targets: Sequence[Target], options: Option
     check_name(name)
     graph = optimise(graph, options)
     plans = [lower(graph, target) for target in targets]
+    alignment = max(target.alignment for target in targets)
+    state_size = aligned(len(plans[0].initial_state), alignment)
     common = {
         "name": name,
         "targets": targets,
         "ports": {"input": graph.inputs, "output": graph.outputs},
-        "arena_size": max(plan.arena_size for plan in plans),
-        "state_size": len(plans[0].initial_state),
-        "alignment": ALIGNMENT,
+        "arena_size": aligned(max(plan.arena_size for plan in plans), alignment),
+        "state_size": state_size,
+        "alignment": alignment,
     }
     skeleton = {
         "CMakeLists.txt": "CMakeLists.txt",
@@ -60,16 +63,19 @@ def generate(graph: Graph, name: str, targets: Sequence[Target], options: Option
     content = {path: _render(template, **common) for path, template in skeleton.items()}
     content["runner/serve.h"] = _template("runner/serve.h")
     for plan in plans:
-        target, headers = plan.target, _headers(plan)
+        target, weights = plan.target, plan.weights + plan.initial_state.ljust(state_size, b"\0")
+        units = {"model.cpp": target.scalar_core, "vector.cpp": target} if target.scalar_core else {"model.cpp": target}
+        for source, unit in units.items():
+            headers = _headers(plan, unit)
+            content[f"src/{target.name}/{source}"] = _render(
+                source, **common, **_code(plan, unit), target=target, headers=headers
+            )
+            content |= {f"src/{header}": _template(header) for header in postorder(headers, _includes)}
         content |= {
-            f"src/{target.name}/model.cpp": _render(
-                "model.cpp", **common, **_code(plan), target=target, headers=headers
-            ),
-            f"src/{target.name}/weights.S": _render("weights.S", **common),
-            f"src/{target.name}/{name}_weights.bin": plan.weights + plan.initial_state,
+            f"src/{target.name}/weights.S": _render("weights.S", **common, digest=hashlib.sha256(weights).hexdigest()),
+            f"src/{target.name}/{name}_weights.bin": weights,
             f"toolchains/{target.name}.cmake": (files("crosskern.toolchains") / f"{target.name}.cmake").read_bytes(),
         }
-        content |= {f"src/{header}": _template(header) for header in postorder(headers, _includes)}
     content[MANIFEST] = _manifest(name, graph, plans, content)
     return Project(name, content)
 
@@ -108,9 +114,11 @@ def _render(template: str, **values: Any) -> bytes:
     return _environment().get_template(template).render(values).encode()
 
 
-def _headers(plan: Plan) -> list[str]:
-    kernels = sorted({nest.kernel.header for step in plan.steps for nest in step.nests if nest.kernel})
-    return [f"simd/{plan.target.simd}", *(f"kernels/{header}" for header in ("loops.h", "functions.h", *kernels))]
+def _headers(plan: Plan, unit: Target) -> list[str]:
+    nests = (nest for step in plan.steps if step.unit == unit for nest in step.nests)
+    kernels = sorted({nest.kernel.header for nest in nests if nest.kernel})
+    shared = ["loops.h"] if unit.scalar_core else ["loops.h", "functions.h"]  # those are of floats
+    return [f"simd/{unit.simd}", *(f"kernels/{header}" for header in (*shared, *kernels))]
 
 
 def _includes(header: str) -> Iterable[str]:
@@ -118,14 +126,15 @@ def _includes(header: str) -> Iterable[str]:
     return (f"{folder}/{name}" for name in re.findall(r'^#include "(.+)"', _template(header).decode(), re.MULTILINE))
 
 
-def _code(plan: Plan) -> dict[str, Any]:
-    """One function per distinct step, and each step's call."""
+def _code(plan: Plan, unit: Target) -> dict[str, Any]:
+    """One function per distinct step of a unit, and the number and the call of each of those steps."""
     names: dict[Function, str] = {}
-    calls: list[tuple[Step, str]] = []
-    for step in plan.steps:
-        name = names.setdefault(function(step), f"{step.name}_{len(calls)}")
-        calls.append((step, f"{name}({', '.join(_argument(plan, step, buffer) for buffer in step.buffers)})"))
-    return {"state_offset": len(plan.weights), "functions": names, "calls": calls}
+    calls: list[tuple[int, Step, str]] = []
+    for n, step in enumerate(plan.steps):
+        if step.unit == unit:
+            name = names.setdefault(function(step), f"{step.name}_{n}")
+            calls.append((n, step, f"{name}({', '.join(_argument(plan, step, buffer) for buffer in step.buffers)})"))
+    return {"state_offset": len(plan.weights), "step_count": len(plan.steps), "functions": names, "calls": calls}
 
 
 def _argument(plan: Plan, step: Step, buffer: Buffer) -> str:
@@ -144,7 +153,20 @@ def _manifest(name: str, graph: Graph, plans: Sequence[Plan], content: dict[str,
             "dtype": step.dtype.name,
             "shape": step.shape,
             "sources": [*map(asdict, step.sources)],
+            "multiply_accumulates": step.multiply_accumulates,
+            "read_bytes": bytes_read(step),
+            "written_bytes": bytes_written(step),
+            "unit": step.unit.unit,
+            **({"reason": step.reason} if step.reason else {}),
         }
+
+    def totals(plan: Plan) -> dict[str, Any]:
+        every = sum(step.multiply_accumulates for step in plan.steps)
+        if not plan.target.scalar_core:
+            return {"multiply_accumulates": every}
+        offloaded = sum(step.multiply_accumulates for step in plan.steps if step.unit == plan.target)
+        share = {"multiply_accumulates": offloaded, "percent": 100 * offloaded / max(every, 1)}
+        return {"multiply_accumulates": every, "offload": {"unit": plan.target.unit, **share}}
 
     manifest = {
         **MANIFEST_FORMAT,
@@ -157,6 +179,7 @@ def _manifest(name: str, graph: Graph, plans: Sequence[Plan], content: dict[str,
                 "arena_bytes": plan.arena_size,
                 "state_bytes": len(plan.initial_state),
                 "weight_bytes": len(plan.weights),
+                **totals(plan),
                 "steps": [*map(step, plan.steps)],
             }
             for plan in plans

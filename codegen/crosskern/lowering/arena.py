@@ -7,14 +7,14 @@ import numpy as np
 from crosskern.lowering.memory import Buffer
 from crosskern.lowering.plan import Step
 
-ALIGNMENT = 64  # a cache line
+ALIGNMENT = 64  # a cache line: the least that any target asks for
 
 
-def _aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+def aligned(size: int, alignment: int) -> int:
+    return -(-size // alignment) * alignment
 
 
-def plan_arena(steps: Sequence[Step]) -> tuple[dict[Buffer, int], int]:
+def plan_arena(steps: Sequence[Step], alignment: int = ALIGNMENT) -> tuple[dict[Buffer, int], int]:
     """Offsets and the total size. The largest buffer goes first, into the tightest gap among those alive with it."""
     lives: dict[Buffer, tuple[int, int]] = {}
     for time, step in enumerate(steps):
@@ -24,7 +24,7 @@ def plan_arena(steps: Sequence[Step]) -> tuple[dict[Buffer, int], int]:
     buffers = sorted(lives, key=lambda buffer: -buffer.nbytes)
     first, last, start, end = placed = np.zeros((4, len(buffers)), np.int64)
     for n, buffer in enumerate(buffers):
-        (born, dies), size = lives[buffer], _aligned(buffer.nbytes)
+        (born, dies), size = lives[buffer], aligned(buffer.nbytes, alignment)
         rivals = np.flatnonzero((first[:n] <= dies) & (last[:n] >= born))
         rivals = rivals[np.argsort(start[rivals], kind="stable")]
         floors = np.maximum.accumulate(np.append(0, end[rivals]))
@@ -35,7 +35,7 @@ def plan_arena(steps: Sequence[Step]) -> tuple[dict[Buffer, int], int]:
     return dict(zip(buffers, start.tolist(), strict=True)), int(end.max(initial=0))
 
 
-def pack(steps: Sequence[Step], space: str) -> tuple[dict[Buffer, int], bytes]:
+def pack(steps: Sequence[Step], space: str, alignment: int = ALIGNMENT) -> tuple[dict[Buffer, int], bytes]:
     """Offsets and bytes of the weights or the first state, in order of use. Equal weights are stored once."""
     offsets: dict[Buffer, int] = {}
     shared: dict[bytes, int] = {}
@@ -43,7 +43,7 @@ def pack(steps: Sequence[Step], space: str) -> tuple[dict[Buffer, int], bytes]:
     for step in steps:
         for buffer in step.buffers:
             if buffer.space == space and buffer.data is not None and buffer not in offsets:
-                chunk = buffer.data.tobytes().ljust(_aligned(buffer.nbytes), b"\0")
+                chunk = buffer.data.tobytes().ljust(aligned(buffer.nbytes, alignment), b"\0")
                 offsets[buffer] = shared.setdefault(chunk, len(packed)) if space == "weights" else len(packed)
                 if offsets[buffer] == len(packed):
                     packed += chunk

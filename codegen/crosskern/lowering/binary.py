@@ -24,6 +24,8 @@ _TOP = 3  # the highest 2-bit code
 class BinaryConv(kinds.Conv):
     """Its operands have a word of codes, and a byte of sign bits, in place of each group of channels."""
 
+    depth: int = 0  # products in a sum, before they were packed
+
 
 def _table_offset(*codes: Expr) -> Expr:
     """Four codes select one of 256 rows of 16 bytes."""
@@ -56,5 +58,6 @@ def binary_conv(conv: Node, weights: Array, target: Target) -> Node | None:
     negative = np.pad(weights < 0, [*[(0, 0)] * (weights.ndim - 2), (0, words * size - depth), (0, 0)])
     bits = np.packbits(negative.reshape(*weights.shape[:-2], size, words, -1), axis=-3, bitorder="little")
     operands = reshape(packed, (*x.shape[:-1], -1)), constant(bits.squeeze(-3))
-    totals = Node(BinaryConv(kind.window, kind.groups), operands, conv.shape, INT32, conv.sources)
+    packed_kind = BinaryConv(kind.window, kind.groups, depth=weights[..., 0].size)
+    totals = Node(packed_kind, operands, conv.shape, INT32, conv.sources)
     return apply("add", totals, constant(-_TOP * weight_sums(conv, weights < 0), INT32))

@@ -60,15 +60,16 @@ class Contraction:
         steps = [stride * data.itemsize for stride in view.strides]
         return np.lib.stride_tricks.as_strided(data[view.offset :], shape, steps, writeable=False)
 
-    def packed(self, width: int, group: int = 1) -> Contraction:
+    def packed(self, width: int, group: int = 1, recoded: Array | None = None) -> Contraction:
         """With constant weights as `[*outer, blocks, *taps, width, group]`, to be read in one sweep per tile.
 
-        A group is neighbours along the last tap. Zeros fill the last block and the last group.
+        A group is neighbours along the last tap. Zeros fill the last block and the last group. `recoded` stands in
+        for `self.weights`.
         """
-        if (weights := self.weights) is None:
+        if (weights := self.weights if recoded is None else recoded) is None:
             return self
         n, last = len(self.outer), weights.ndim - 1
-        spare = {n: -self.channels.extent % width, last: -self.taps[-1].extent % group}
+        spare = {n: -weights.shape[n] % width, last: -self.taps[-1].extent % group}
         whole = np.pad(weights, [(0, spare.get(a, 0)) for a in range(weights.ndim)])
         blocks = whole.reshape(
             *whole.shape[:n], -1, width, *whole.shape[n + 1 : last], whole.shape[last] // group, group
@@ -96,10 +97,10 @@ class Contraction:
         strides = [address(operand).terms for operand in self.operands]
         taps = [f"Tap<{', '.join(map(str, (t.extent, *(s.get(t, 0) for s in strides))))}>" for t in self.taps]
         first_tap: dict[Expr, Expr] = dict.fromkeys(self.taps, as_index(0))
-        origins = tuple(
-            substitute(operand, first_tap) for operand in (*self.operands, self.bias) if operand is not None
-        )
-        kernel = TileKernel(name, header, (*parameters, str(strides[0].get(self.rows, 0)), *taps), origins, self.rows)
+        reads = tuple(operand for operand in (*self.operands, self.bias) if operand is not None)
+        origins = tuple(substitute(operand, first_tap) for operand in reads)
+        arguments = (*parameters, str(strides[0].get(self.rows, 0)), *taps)
+        kernel = TileKernel(name, header, arguments, origins, self.rows, reads)
         pixels, channels = [*map(Loop, self.outer), Loop(self.rows, tile[0])], Loop(self.channels, tile[1])
         weight_bytes = self.operands[-1].value.nbytes if len(self.operands) > 1 else 0
         stream_rows = weight_bytes > max(_CACHED_WEIGHTS, self.operands[0].value.nbytes)
@@ -109,6 +110,17 @@ class Contraction:
 
 def is_depthwise(node: Node) -> bool:
     return type(node.kind) is kinds.Conv and 1 < node.kind.groups == node.shape[-1] == node.operands[0].shape[-1]
+
+
+def is_planar(node: Node) -> bool:
+    """Whether its data has so few channels that they may lie anywhere."""
+    return isinstance(node.kind, kinds.Conv) and node.operands[0].shape[-1] <= kinds.FEW_CHANNELS
+
+
+def product_of_groups(site: Site) -> Contraction:
+    """For a kernel in which a lane multiplies a group of neighbouring taps at once: the last tap's data is dense."""
+    c = contraction(site, None if is_planar(site.node) else 1)
+    return c if address(c.operands[0]).stride(c.taps[-1]) == 1 else replace(c, taps=(*c.taps, axis(1)))
 
 
 def contraction(site: Site, data_stride: int | None) -> Contraction:

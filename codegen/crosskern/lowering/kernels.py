@@ -8,9 +8,9 @@ from crosskern.ir import kinds
 from crosskern.ir.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, LANE_TYPES, UINT8
 from crosskern.ir.graph import Node
 from crosskern.ir.index import axis
+from crosskern.lowering import hvx
 from crosskern.lowering.binary import BinaryConv
-from crosskern.lowering.contraction import Contraction, Site, contraction, is_depthwise
-from crosskern.lowering.memory import address
+from crosskern.lowering.contraction import Contraction, Site, contraction, is_depthwise, is_planar, product_of_groups
 from crosskern.lowering.plan import Nest
 from crosskern.lowering.tiles import binary_tile, dot_tile, window_tile
 from crosskern.targets import Target
@@ -25,13 +25,8 @@ def _weights_layout(c: Contraction) -> str:
     return "Packed" if c.is_packed else "Exact"
 
 
-def _is_planar(node: Node) -> bool:
-    """Whether its data has so few channels that they may lie anywhere."""
-    return isinstance(node.kind, kinds.Conv) and node.operands[0].shape[-1] <= kinds.FEW_CHANNELS
-
-
 def _dot(site: Site) -> Nest:
-    is_free = _is_planar(site.node) or isinstance(site.node.kind, kinds.MatMul)
+    is_free = is_planar(site.node) or isinstance(site.node.kind, kinds.MatMul)
     c = contraction(site, None if is_free else _MAX_CHANNEL_STRIDE)
     tile = dot_tile(c.rows.extent, c.channels.extent, c.depth, site.target)
     c = c.packed(tile[1]).biased()
@@ -39,10 +34,7 @@ def _dot(site: Site) -> Nest:
 
 
 def _integer_dot(site: Site) -> Nest:
-    """A lane multiplies a group of neighbouring taps at once."""
-    c = contraction(site, None if _is_planar(site.node) else 1)
-    if address(c.operands[0]).stride(c.taps[-1]) != 1:
-        c = replace(c, taps=(*c.taps, axis(1)))
+    c = product_of_groups(site)
     is_bytes = site.node.operands[1].dtype == INT8
     group = 4 if is_bytes else 2 if site.target.multiplies_pairs else 1
     tile = dot_tile(c.rows.extent, c.channels.extent, -(-c.depth // group), site.target, spare=group == 2)
@@ -53,7 +45,7 @@ def _integer_dot(site: Site) -> Nest:
 def _binary(site: Site) -> Nest:
     c = contraction(site, data_stride=1)
     tile = binary_tile(c.rows.extent, c.channels.extent, c.depth, site.target)
-    method = "Lookup" if site.target.has_byte_lookup else "Popcount"
+    method = "Vlut" if site.target.has_hvx else "Lookup" if site.target.has_byte_lookup else "Popcount"
     return c.packed(tile[1]).nest("binary", f"binary_{method.lower()}.h", tile, method)
 
 
@@ -101,8 +93,26 @@ def _has_float_weights(node: Node) -> bool:
     return node.dtype == node.operands[1].dtype == FLOAT32
 
 
+def _is_byte_depthwise(node: Node) -> bool:
+    if not is_depthwise(node):
+        return False
+    x, w = node.operands
+    return node.dtype == INT32 and x.dtype in hvx.BYTES and w.dtype == INT16 and isinstance(w.kind, kinds.Const)
+
+
+def _is_byte_pool(node: Node) -> bool:
+    return _is_lane_pool(node) and node.operands[0].dtype in hvx.BYTES
+
+
+def _is_byte_product(node: Node) -> bool:
+    return isinstance(node.kind, kinds.Conv | kinds.MatMul) and not is_depthwise(node) and hvx.has_byte_operands(node)
+
+
 _KERNELS: tuple[tuple[Callable[[Node, Target], bool], Kernel], ...] = (
     (lambda node, _: isinstance(node.kind, BinaryConv), _binary),
+    (lambda node, target: target.has_hvx and _is_byte_product(node), hvx.byte_dot),
+    (lambda node, target: target.has_hvx and _is_byte_depthwise(node), hvx.byte_depthwise),
+    (lambda node, target: target.has_hvx and _is_byte_pool(node), hvx.byte_pool),
     (lambda node, _: is_depthwise(node) and _has_float_weights(node), _depthwise),
     (lambda node, _: _is_product(node) and _has_float_weights(node), _dot),
     (lambda node, target: _is_product(node) and _is_integer_product(node, target), _integer_dot),

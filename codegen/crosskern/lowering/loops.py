@@ -23,7 +23,9 @@ def loop_nest(view: View, element: Callable[[Sequence[Index]], Expr], target: Ta
     parts = list(walk(*exprs))
     reduced = [e.args[1] for e in parts if e.op == "reduce" and e.args[1] in e.args[0].axes]
     candidates = [a for a in (*reversed(outer), *reduced) if isinstance(a, Index) and _runs_along(a, parts)]
-    lane = min([*candidates, None], key=lambda lane: _cost(parts, outer, lane, target.lanes))
+    lane = (
+        min([*candidates, None], key=lambda lane: _cost(parts, outer, lane, target.lanes)) if target.lanes > 1 else None
+    )
     return Nest(tuple(Loop(a, target.lanes if a is lane else None) for a in outer), destination, value, lane)
 
 

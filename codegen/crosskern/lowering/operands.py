@@ -10,6 +10,7 @@ from crosskern.ir.evaluate import static_value
 from crosskern.ir.graph import Graph, Node
 from crosskern.lowering.binary import binary_conv
 from crosskern.lowering.contraction import is_depthwise
+from crosskern.lowering.hvx import before_widening
 from crosskern.ops.basic import apply, constant
 from crosskern.ops.quantised import weight_sums
 from crosskern.passes.constants import fold_constants, merge_duplicates
@@ -26,13 +27,16 @@ def fit_operands(graph: Graph, target: Target) -> Graph:
 
 
 def _fitted(node: Node, target: Target) -> Node | None:
+    if target.has_hvx and isinstance(node.kind, kinds.Pool) and node.kind.op == "add" and node.dtype == INT32:
+        codes = before_widening(node.operands[0])
+        return codes and node.with_operands([codes])
     if not isinstance(node.kind, kinds.Conv | kinds.MatMul) or node.dtype != INT32:
         return None
     x, w = node.operands
     if x.dtype not in DATA_TYPES or not w.is_static or not _fits(weights := static_value(w), INT16):
         return None
     if is_depthwise(node):
-        return _in_floats(node, weights)
+        return node.with_operands([x, constant(weights, INT16)]) if target.has_hvx else _in_floats(node, weights)
     if binary := binary_conv(node, weights, target):
         return binary
     if not (target.has_byte_dot and x.dtype != INT16 and _fits(weights, INT8)):

@@ -13,6 +13,7 @@ from crosskern.ir.graph import Graph, Node
 from crosskern.lowering.kernels import kernel_for
 from crosskern.lowering.loops import has_vector_form
 from crosskern.lowering.memory import View, scratch
+from crosskern.lowering.units import unit_for, why_not_of
 from crosskern.targets import Target
 
 _MAX_INLINE_DEPTH = 16
@@ -30,7 +31,10 @@ def find_epilogues(graph: Graph, target: Target) -> dict[Node, Node]:
             and kernel_for(node, target)
         ):
             continue
-        if all(has_vector_form(e) for e in walk(after.kind.body)):
+        body = list(walk(after.kind.body))
+        # What a vector unit cannot finish, the scalar core does in a step of its own.
+        changes_unit = unit_for(node, target).scalar_core and why_not_of(e.dtype for e in body)
+        if all(map(has_vector_form, body)) and not changes_unit:
             epilogues[after] = node
     return epilogues
 

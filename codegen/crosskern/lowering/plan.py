@@ -26,6 +26,7 @@ class TileKernel:
     parameters: tuple[str, ...]  # its template arguments
     operands: tuple[Expr, ...]  # loads: it gets their addresses at the tile's first row and channel
     rows: Index
+    reads: tuple[Expr, ...]  # the same loads, at every tap
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,9 @@ class Step:
     dtype: DType
     shape: Shape
     nests: tuple[Nest, ...]
+    unit: Target  # the target, or its scalar core
+    multiply_accumulates: int
+    reason: str  # why it is on a scalar core, if it is
 
     @cached_property
     def buffers(self) -> tuple[Buffer, ...]:

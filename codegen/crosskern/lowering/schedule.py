@@ -1,11 +1,12 @@
 """Turns each stored node into a step."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TypeAlias
 
 from crosskern.ir import kinds
 from crosskern.ir.define import element
-from crosskern.ir.expr import Expr, operand
+from crosskern.ir.expr import Expr, operand, walk
 from crosskern.ir.graph import Graph, Node, Port
 from crosskern.ir.index import Index, axes
 from crosskern.ir.traversal import postorder
@@ -17,14 +18,18 @@ from crosskern.lowering.memory import Buffer, View, as_view, dense, scratch, sto
 from crosskern.lowering.operands import fit_operands
 from crosskern.lowering.placement import border, find_epilogues, find_homes, find_inlined, parts
 from crosskern.lowering.plan import Nest, Plan, Step
+from crosskern.lowering.units import is_callers, reading, unit_for, why_not, why_not_of
+from crosskern.lowering.work import multiply_accumulates
 from crosskern.targets import Target
+
+_Fill: TypeAlias = tuple[View, Callable[[Sequence[Index]], Expr]]  # a place, and the value of each of its elements
 
 
 def lower(graph: Graph, target: Target) -> Plan:
     """The graph must have been through `crosskern.passes.optimise`."""
     steps = _Schedule(fit_operands(graph, target), target).steps
-    scratch_offsets, arena_size = plan_arena(steps)
-    (weight_offsets, weights), (state_offsets, state) = pack(steps, "weights"), pack(steps, "state")
+    scratch_offsets, arena_size = plan_arena(steps, target.alignment)
+    (weight_offsets, weights), (state_offsets, state) = pack(steps, "weights", target.alignment), pack(steps, "state")
     return Plan(target, tuple(steps), scratch_offsets | weight_offsets | state_offsets, arena_size, weights, state)
 
 
@@ -39,6 +44,7 @@ class _Schedule:
         self.steps: list[Step] = []
         # Where the values that exist so far are.
         self.views = dict(zip((port.node for port in graph.inputs), _port_views("inputs", graph.inputs), strict=True))
+        self.copies: dict[Buffer, Buffer] = {}  # in the arena, of the caller's buffers as they are now
         self.epilogues = find_epilogues(graph, target)
         states = [stored(state.initial, "state") for state in graph.states]
         self.views |= zip((state.node for state in graph.states), states, strict=True)
@@ -55,9 +61,9 @@ class _Schedule:
                 self.store(node, homes.get(node) or scratch(node.shape, node.dtype))
         for node, view in zip(graph.results, results, strict=True):
             if node.size:
-                self.add_step("copy", node, [self.loops(view, partial(self.read, node))])
+                self.add_loops("copy", node, [(view, partial(self.read, node))])
         for state, view, update in zip(graph.states, states, updates, strict=True):
-            self.add_step("keep", state.node, [self.loops(view, update.at)])
+            self.add_loops("keep", state.node, [(view, update.at)])
 
     def read(self, node: Node, index: Sequence[Index]) -> Expr:
         return self.views[node].at(index) if node in self.views else element(node, index, self.read)
@@ -69,23 +75,26 @@ class _Schedule:
         if view and (last_stride is None or node.shape[-1] == 1 or 0 < view.strides[-1] <= last_stride):
             return view
         view = scratch(node.shape, node.dtype)
-        self.add_step("copy", node, [self.loops(view, partial(self.read, node))])
+        self.add_loops("copy", node, [(view, partial(self.read, node))])
         self.views[node] = view
         return view
 
     def store(self, node: Node, view: View) -> None:
         heavy = self.epilogues.get(node, node)
         if kernel := kernel_for(heavy, self.target):
-            nest = kernel(Site(heavy, self.target, self.strided, partial(self.epilogue, node, heavy, view)))
+            unit = unit_for(heavy, self.target)
+            nest = kernel(Site(heavy, unit, self.strided, partial(self.epilogue, node, heavy, view)))
             assert nest.kernel
-            self.add_step(nest.kernel.name, node, [nest])
+            reason = "" if unit is self.target else why_not_of([heavy.dtype])
+            self.add_step(nest.kernel.name, node, [nest], multiply_accumulates(heavy), reason)
         elif isinstance(kind := node.kind, kinds.Pad | kinds.Concat):
-            nests = [self.loops(part, partial(self.read, x)) for x, part in parts(node, view)]
+            fills: list[_Fill] = [(part, partial(self.read, x)) for x, part in parts(node, view)]
             if isinstance(kind, kinds.Pad):
-                nests += [self.loops(slab, lambda _: kind.fill) for slab in border(node, view)]
-            self.add_step(type(kind).__name__.lower(), node, nests)
+                fills += [(slab, lambda _: kind.fill) for slab in border(node, view)]
+            self.add_loops(type(kind).__name__.lower(), node, fills)
         else:
-            self.add_step(type(kind).__name__.lower(), node, [self.loops(view, partial(self.read, node))])
+            fill = view, partial(self.read, node)
+            self.add_loops(type(kind).__name__.lower(), node, [fill], multiply_accumulates(node))
         self.views[node] = view
 
     def epilogue(self, node: Node, heavy: Node, view: View, index: Sequence[Index]) -> tuple[Expr, Expr]:
@@ -96,11 +105,35 @@ class _Schedule:
 
         return view.at(index), result if node is heavy else element(node, index, read)
 
-    def loops(self, view: View, value: Callable[[Sequence[Index]], Expr]) -> Nest | None:
-        return loop_nest(view, value, self.target)
+    def add_loops(self, name: str, node: Node, fills: Sequence[_Fill], products: int = 0) -> None:
+        """On a vector unit only if all of them can be."""
 
-    def add_step(self, name: str, node: Node, nests: Iterable[Nest | None]) -> None:
-        if work := tuple(nest for nest in nests if nest):
-            fused = postorder([node], lambda x: (y for y in x.operands if y not in self.views))
-            sources = tuple(dict.fromkeys(source for x in fused for source in x.sources))
-            self.steps.append(Step(name, sources, node.dtype, node.shape, work))
+        def nests_for(unit: Target) -> list[Nest]:
+            return [nest for view, value in fills if (nest := loop_nest(view, value, unit))]
+
+        nests, reason = nests_for(self.target), ""
+        if (core := self.target.scalar_core) and (reason := next(filter(None, map(why_not, nests)), "")):
+            nests = nests_for(core)
+        if nests:
+            self.add_step(name, node, nests, products, reason)
+
+    def add_step(self, name: str, node: Node, nests: Sequence[Nest], products: int, reason: str) -> None:
+        """With a reason, it is on the scalar core."""
+        unit = self.target.scalar_core if reason and self.target.scalar_core else self.target
+        if unit.scalar_core:
+            nests = [self.within_the_arena(nest) for nest in nests]
+        fused = postorder([node], lambda x: (y for y in x.operands if y not in self.views))
+        sources = tuple(dict.fromkeys(source for x in fused for source in x.sources))
+        self.steps.append(Step(name, sources, node.dtype, node.shape, tuple(nests), unit, products, reason))
+        for nest in nests:
+            self.copies.pop(nest.destination.value, None)
+
+    def within_the_arena(self, nest: Nest) -> Nest:
+        """A vector load takes in whole aligned vectors, so what it needs of the caller's memory is copied first."""
+        for e in walk(*(nest.kernel.operands if nest.kernel else ()), nest.value):
+            if e.op == "load" and is_callers(buffer := e.value) and buffer not in self.copies:
+                whole = Node(kinds.Input(), (), (buffer.size,), buffer.dtype, ())
+                copy = scratch(whole.shape, whole.dtype)
+                self.add_loops("copy", whole, [(copy, dense(buffer, whole.shape).at)])
+                self.copies[buffer] = copy.buffer
+        return reading(nest, self.copies)

@@ -7,6 +7,7 @@ from crosskern.targets import Target
 _LATENCY = 4  # cycles before an accumulator can be used again
 _MAX_ROWS = 12
 _MAX_VECTORS = 8
+_MAX_HVX_RESULTS = 16  # vectors: the epilogue is unrolled for each, and needs registers of its own
 _TILE_OVERHEAD = 12  # cycles to enter and leave a tile
 
 
@@ -45,6 +46,27 @@ def window_tile(rows: int, channels: int, width: int, depth: int, target: Target
 
     most = min(_MAX_ROWS, target.registers - width - 2)
     return _cheapest(((r, 1) for r in range(1, most + 1)), rows, channels, cycles, target.lanes)
+
+
+def byte_dot_tile(rows: int, channels: int, depth: int, target: Target) -> tuple[int, int]:
+    """Rows and channels for HVX, which loads one vector a cycle. Each row has an accumulator beyond its channels."""
+
+    def cycles(r: int, v: int) -> float:
+        return depth * max(r * (v + 1) / 2, v + r / 2, 2)
+
+    shapes = ((r, v) for r in range(1, 9) for v in range(1, _MAX_VECTORS + 1) if r * v <= _MAX_HVX_RESULTS)
+    fitting = ((r, v) for r, v in shapes if (r + 1) * (v + 1) + 2 <= target.registers)
+    return _cheapest(fitting, rows, channels, cycles, target.lanes)
+
+
+def byte_window_tile(rows: int, channels: int, fitting: int, target: Target) -> tuple[int, int]:
+    """The rows of a tile, and how many share a load, if `fitting` of them lie within a vector.
+
+    Each load has four registers of sums.
+    """
+    most = min(rows, _MAX_HVX_RESULTS // min(-(-channels // target.lanes), 4))
+    share = min(fitting, most)
+    return min(most // share, 4) * share, share
 
 
 def _cheapest(

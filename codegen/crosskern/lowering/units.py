@@ -1,0 +1,60 @@
+"""For a target with a vector unit beside a scalar core: what each can run, and what the vector unit may read."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from crosskern.ir.dtypes import LANE_TYPES, DType
+from crosskern.ir.expr import Expr, load, transform, walk
+from crosskern.ir.graph import Node
+from crosskern.ir.scalars import SCALAR_OPS
+from crosskern.lowering.loops import has_vector_form
+from crosskern.lowering.memory import Buffer, address
+from crosskern.lowering.plan import Nest
+from crosskern.targets import Target
+
+
+def unit_for(node: Node, target: Target) -> Target:
+    """The unit whose kernels may compute a node."""
+    return target.scalar_core if target.scalar_core and why_not_of([node.dtype]) else target
+
+
+def why_not_of(dtypes: Iterable[DType]) -> str:
+    """Why values of these types keep a step off the vector unit, if they do."""
+    misfits = sorted({dtype.name for dtype in dtypes if dtype.kind == "f" or dtype not in LANE_TYPES})
+    return f"it works on {' and '.join(misfits)}, and the vector kernels take integers up to int32" if misfits else ""
+
+
+def why_not(nest: Nest) -> str:
+    """Why these loops would not be vector instructions throughout, or nothing if they would."""
+    parts = list(walk(nest.destination, nest.value))
+    if reason := why_not_of(e.dtype for e in parts):
+        return reason
+    if nest.value.op == "load" and is_callers(nest.value.value):
+        return "it only copies from the caller's memory, which vector loads would overrun"
+    if nest.lane is None:
+        if any(e.op == "clamp" for e in parts):
+            return "it picks elements by a computed index"
+        if scalar := next((e for e in parts if e.op in SCALAR_OPS and not has_vector_form(e)), None):
+            return f"{scalar.op} of {scalar.args[0].dtype} has no vector form"
+    elif all(address(e).stride(nest.lane) in (0, 1) for e in parts if e.op == "load"):
+        return ""
+    return "it has no run of neighbouring elements to fill a vector"
+
+
+def is_callers(buffer: Buffer) -> bool:
+    """Such a buffer may end anywhere, where the arena and the weights are whole aligned vectors."""
+    return buffer.space not in ("arena", "weights")
+
+
+def reading(nest: Nest, copies: dict[Buffer, Buffer]) -> Nest:
+    """The same loops, with their loads from the copies."""
+
+    def moved(root: Expr) -> Expr:
+        return transform(
+            root, lambda e: load(copies[e.value], e.dtype, e.args) if e.op == "load" and e.value in copies else None
+        )
+
+    kernel = nest.kernel and replace(
+        nest.kernel, operands=tuple(map(moved, nest.kernel.operands)), reads=tuple(map(moved, nest.kernel.reads))
+    )
+    return replace(nest, value=moved(nest.value), kernel=kernel)

@@ -1,0 +1,44 @@
+"""How much a step computes and moves."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+from crosskern.ir import kinds
+from crosskern.ir.expr import Expr, walk
+from crosskern.ir.graph import Node
+from crosskern.ir.index import Index
+from crosskern.lowering.binary import BinaryConv
+from crosskern.lowering.memory import Buffer, address
+from crosskern.lowering.plan import Step
+
+
+def multiply_accumulates(node: Node) -> int:
+    """Of a convolution or a matrix product, by its shapes: whatever a kernel packs, pads or adds does not count."""
+    match node.kind:
+        case BinaryConv(depth=depth):
+            return node.size * depth
+        case kinds.Conv():
+            return node.size * math.prod(node.operands[1].shape[:-1])
+        case kinds.MatMul():
+            return node.size * node.operands[0].shape[-1]
+    return 0
+
+
+def bytes_read(step: Step) -> int:
+    """Of data and weights. An element counts once, however often it is loaded."""
+    roots = (root for nest in step.nests for root in (*(nest.kernel.reads if nest.kernel else ()), nest.value))
+    return _footprint(e for e in walk(*roots) if e.op == "load")
+
+
+def bytes_written(step: Step) -> int:
+    return _footprint(nest.destination for nest in step.nests)
+
+
+def _footprint(accesses: Iterable[Expr]) -> int:
+    """An upper bound where accesses overlap or skip, and otherwise exact."""
+    elements: Counter[Buffer] = Counter()
+    for access in accesses:
+        positions = math.prod(a.extent for a in access.axes if isinstance(a, Index))
+        elements[access.value] += min(positions, address(access).extent)
+    return sum(min(count, buffer.size) * buffer.dtype.itemsize for buffer, count in elements.items())

@@ -1,0 +1,25 @@
+// Hexagon's scalar core. A vector of one lane is an ordinary register, so the same kernels tile the register file.
+#pragma once
+
+#define CROSSKERN_LANES 1
+#include "types.h"
+
+namespace {
+namespace ck {
+
+constexpr bool kMultipliesByLane = false;
+
+inline F32 multiply_add(F32 a, F32 b, F32 c) { return F32{__builtin_fmaf(a[0], b[0], c[0])}; }
+
+template <class T>
+I32 load_narrow(Count<1>, const T* p) {
+  return I32{*p};
+}
+
+template <class T>
+void store_narrow(Count<1>, T* p, I32 v) {
+  *p = T(v[0]);
+}
+
+}  // namespace ck
+}  // namespace
