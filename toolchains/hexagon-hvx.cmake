@@ -10,10 +10,12 @@ list(APPEND CMAKE_TRY_COMPILE_PLATFORM_VARIABLES CROSSKERN_HEXAGON_COMPILER CROS
 if(NOT CROSSKERN_HEXAGON_COMPILER)
   set(crosskern_compiler "${CMAKE_CXX_COMPILER}")
   if(NOT crosskern_compiler)
-    find_program(CROSSKERN_ZIG NAMES python-zig zig)
+    execute_process(COMMAND python3 -c "import ziglang; print(ziglang.__path__[0])"
+                    OUTPUT_VARIABLE crosskern_package OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+    find_program(CROSSKERN_ZIG NAMES zig python-zig HINTS "${crosskern_package}")
     if(NOT CROSSKERN_ZIG)
-      message(FATAL_ERROR "hexagon-hvx needs a compiler. Install one with `pip install ziglang`, so that python-zig is "
-                          "on PATH, or set CMAKE_CXX_COMPILER to the Hexagon SDK's hexagon-clang++.")
+      message(FATAL_ERROR "hexagon-hvx needs a compiler. Install one with `pip install ziglang`, for the python3 on "
+                          "PATH, or set CMAKE_CXX_COMPILER to the Hexagon SDK's hexagon-clang++.")
     endif()
     set(crosskern_compiler "${CROSSKERN_ZIG}" cc)
   endif()

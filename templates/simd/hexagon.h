@@ -11,6 +11,14 @@ constexpr bool kMultipliesByLane = false;
 
 inline F32 multiply_add(F32 a, F32 b, F32 c) { return F32{__builtin_fmaf(a[0], b[0], c[0])}; }
 
+// LLVM turns `a < b ? b : a` into sfmax or dfmax, which drop a NaN. It does not look into these comparisons.
+inline bool less(float a, float b) { return __builtin_HEXAGON_F2_sfcmpgt(b, a); }
+inline bool less(double a, double b) { return __builtin_HEXAGON_F2_dfcmpgt(b, a); }
+inline bool less_equal(float a, float b) { return __builtin_HEXAGON_F2_sfcmpge(b, a); }
+inline bool less_equal(double a, double b) { return __builtin_HEXAGON_F2_dfcmpge(b, a); }
+inline I32 less(F32 a, F32 b) { return I32{-int32_t{less(a[0], b[0])}}; }
+inline I32 less_equal(F32 a, F32 b) { return I32{-int32_t{less_equal(a[0], b[0])}}; }
+
 template <class T>
 I32 load_narrow(Count<1>, const T* p) {
   return I32{*p};

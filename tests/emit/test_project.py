@@ -82,8 +82,10 @@ def test_plain_cmake_builds_every_target(tmp_path, target):
         launcher = host.emulator(target).command if host.emulator(target) else ()
         describe = run(*launcher, build / "net_runner", input="\x08" + "\0" * 15, encoding="latin-1")
         assert struct.unpack_from("<5Q", describe.encode("latin-1"), 8)[3:] == (1, 2)
-        assert "libstdc++" not in run("readelf", "-d", build / "libnet.so")
-        assert "RWE" not in run("readelf", "-lW", build / "libnet.so")
+        assert (build / "libnet.so").exists() == (target.name != "hexagon-hvx")
+        linked = build / ("libnet.so" if target.has_shared_library else "net_runner")
+        assert "libstdc++" not in run("readelf", "-d", linked)
+        assert "RWE" not in run("readelf", "-lW", linked)
         needed = [
             line.split()[-1] for line in run("readelf", "-sW", build / "libnet.a").splitlines() if " UND " in line
         ]

@@ -247,4 +247,10 @@ KERNELS = {
     integer_pool: "pool",
     binary: "binary",
 }
+HVX_KERNELS = KERNELS | {
+    integer_conv: "byte_dot",
+    integer_depthwise: "byte_depthwise",
+    integer_matmul: "byte_dot",
+    integer_pool: "byte_pool",
+}
 FAMILIES = {family.__name__: family for family in (*KERNELS, loops, integers)}

@@ -50,6 +50,9 @@ def edge_cases():
     x = b.feed(nans)
     for name, body in (("relu", fn.relu), ("clip", fn.relu6)):
         b.output(apply(body, x), name, nans)
+    for dtype in ("float32", "float64"):  # a compiler must not take this for an instruction that ignores NaN
+        picked = apply(lambda p, q: select(p < q, q, p), b.feed([NAN, 1] * 5, dtype), b.feed([2, NAN] * 5, dtype))
+        b.output(picked, f"larger {dtype}", np.array([NAN, 1] * 5, dtype))
     for op in ("max", "min"):
         b.output(apply(op, x, b.feed(np.ones(9, FLOAT32))), op, nans)
         b.output(apply(op, b.feed(np.ones(9, FLOAT32)), x), f"{op}, swapped", nans)

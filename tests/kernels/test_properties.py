@@ -7,7 +7,7 @@ import pytest
 from crosskern.build.host import runs_natively
 from crosskern.lowering import lower
 from crosskern.passes import optimise
-from tests.kernels.cases import FAMILIES, KERNELS
+from tests.kernels.cases import FAMILIES, HVX_KERNELS, KERNELS
 from tests.support.graphs import Batch
 
 SEEDS = range(int(os.environ.get("CROSSKERN_SEEDS", "1")))
@@ -30,13 +30,16 @@ def test_matches_the_evaluator(family, seed, target):
 @pytest.mark.parametrize("family", KERNELS)
 def test_the_cases_reach_their_kernel(family, target):
     plan = lower(optimise(random_batch([family.__name__], 20, 0).graph), target)
-    assert sum(step.name == KERNELS[family] for step in plan.steps) >= 15
+    kernel = (HVX_KERNELS if target.has_hvx else KERNELS)[family]
+    assert sum(step.name == kernel for step in plan.steps) >= 15
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_is_clean_under_sanitisers(seed, target, monkeypatch):
     monkeypatch.setenv("CXXFLAGS", "-Werror -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all")
-    if not runs_natively(target):
+    if target.has_hvx:  # no run-time library; the traps catch a misaligned load, which qemu lets through
+        monkeypatch.setenv("CXXFLAGS", "-Werror -fsanitize=undefined,float-cast-overflow -fsanitize-trap=all")
+    elif not runs_natively(target):
         monkeypatch.setenv("QEMU_LD_PREFIX", f"/usr/{target.architecture.triplet}")
         monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0")  # the leak checker needs ptrace, which qemu lacks
     random_batch(FAMILIES, 2, [seed, 1, *target.name.encode()]).check(target)

@@ -13,6 +13,8 @@ from tests.support.compilers import before_each_run, wrap_compiler
 from tests.support.libraries import GENERIC, blueoils, compiled
 from tests.support.models import RAMP, crosskern, doubling_model, node, save_case, save_onnx
 
+LOADABLE = pytest.mark.parametrize("target", [n for n, t in TARGETS.items() if t.has_shared_library], indirect=True)
+
 
 def ours(model, target=GENERIC):
     return build(load_graph(model, {}), target).products.shared_library
@@ -30,6 +32,7 @@ def outcomes(results):
     return {(result.exit_status, result.stage) for result in results}
 
 
+@LOADABLE
 def test_our_interface(suite, tmp_path, target):
     library = ours(doubling_model(tmp_path / "m.onnx"), target)
     save_case(suite / "wrong", [RAMP], [RAMP])
@@ -58,6 +61,7 @@ def test_faults_behind_our_interface(edit, status, words, suite, tmp_path, monke
     [("", "", 0, "compare"), ("2 * x", "3 * x", 1, "compare"), ("i < 6", "i < 7", 1, "run")],
     ids=["right", "wrong", "crashing"],
 )
+@LOADABLE
 def test_blueoils_interface(old, new, status, stage, suite, tmp_path, target):
     (suite / "model.pb").write_text("not even a model")
     results = verify(suite, target.name, library=blueoils(tmp_path, old, new, target=target))
@@ -80,6 +84,16 @@ def test_blueoils_interface(old, new, status, stage, suite, tmp_path, target):
 def test_faulty_libraries(old, new, status, words, suite, tmp_path):
     results = verify(suite, library=blueoils(tmp_path, old, new), timeout=0.5)
     assert [(r.exit_status, words in r.message) for r in results] == [(status, True)] * 2
+
+
+@pytest.mark.parametrize("target", ["hexagon-hvx"], indirect=True)
+def test_hexagon_loads_no_library(suite, tmp_path, target):
+    flags = "-target", "hexagon-linux-musl", "-mcpu=hexagonv67", "-O2", "-nostdlib"
+    library = compiled(tmp_path / "lib.so", "void f() {}", *flags, target=target)
+    with pytest.raises(InputError, match="built for Hexagon, where the runner cannot load"):
+        verify(suite, library=library)
+    with pytest.raises(InputError, match="cannot run on hexagon-hvx"):
+        verify(suite, target.name, library=blueoils(tmp_path))
 
 
 def test_a_newer_glibc_is_named_beside_ours(suite, tmp_path):

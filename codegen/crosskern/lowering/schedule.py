@@ -106,16 +106,21 @@ class _Schedule:
         return view.at(index), result if node is heavy else element(node, index, read)
 
     def add_loops(self, name: str, node: Node, fills: Sequence[_Fill], products: int = 0) -> None:
-        """On a vector unit only if all of them can be."""
-
-        def nests_for(unit: Target) -> list[Nest]:
-            return [nest for view, value in fills if (nest := loop_nest(view, value, unit))]
-
-        nests, reason = nests_for(self.target), ""
-        if (core := self.target.scalar_core) and (reason := next(filter(None, map(why_not, nests)), "")):
-            nests = nests_for(core)
-        if nests:
-            self.add_step(name, node, nests, products, reason)
+        """One step; or two, if a vector unit can do only some of the fills."""
+        core = self.target.scalar_core
+        kept: list[Nest] = []
+        refused: list[tuple[Nest, str]] = []
+        for fill in fills:
+            if not (nest := loop_nest(*fill, self.target)):
+                continue
+            if core and (reason := why_not(nest)):
+                refused.append((loop_nest(*fill, core) or nest, reason))
+            else:
+                kept.append(nest)
+        if refused:
+            self.add_step(name, node, [nest for nest, _ in refused], products, refused[0][1])
+        if kept:
+            self.add_step(name, node, kept, products, "")
 
     def add_step(self, name: str, node: Node, nests: Sequence[Nest], products: int, reason: str) -> None:
         """With a reason, it is on the scalar core."""

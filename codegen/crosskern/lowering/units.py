@@ -34,8 +34,8 @@ def why_not(nest: Nest) -> str:
     if nest.lane is None:
         if any(e.op == "clamp" for e in parts):
             return "it picks elements by a computed index"
-        if scalar := next((e for e in parts if e.op in SCALAR_OPS and not has_vector_form(e)), None):
-            return f"{scalar.op} of {scalar.args[0].dtype} has no vector form"
+        if scalars := [e for e in parts if e.op in SCALAR_OPS and not has_vector_form(e)]:
+            return f"{scalars[0].op} of {scalars[0].args[0].dtype} has no vector form"
     elif all(address(e).stride(nest.lane) in (0, 1) for e in parts if e.op == "load"):
         return ""
     return "it has no run of neighbouring elements to fill a vector"
