@@ -26,12 +26,13 @@ set(CMAKE_ASM_COMPILER ${CROSSKERN_HEXAGON_COMPILER})
 
 if(CROSSKERN_HEXAGON_COMPILER MATCHES "zig[^/]*;(cc|c\\+\\+)(;|$)")
   set(CMAKE_SYSTEM_NAME Linux)
-  # Zig builds a C library for each core and level of optimisation, so every link names the same ones. That core
-  # has no HVX: with it, the library's memcpy would read past the end of its source.
-  set(crosskern_core -target hexagon-linux-musl -mcpu=hexagonv67 -O2)
+  # Zig builds a C library for each core and level of optimisation, so every link names the same ones.
+  # - The core has no HVX: with it, the library's memcpy would read past the end of its source.
+  # - It is V62, whose code later cores run. From V65 a packet may load what it stores, which qemu 7.2 can get wrong.
+  set(crosskern_core -target hexagon-linux-musl -mcpu=hexagonv62 -O2)
   list(APPEND CMAKE_CXX_COMPILER ${crosskern_core})
   list(APPEND CMAKE_ASM_COMPILER ${crosskern_core})
-  set(CROSSKERN_VECTOR_FLAGS -mcpu=hexagonv67+hvxv67+hvx_length128b)  # it takes no -mhvx
+  set(CROSSKERN_VECTOR_FLAGS -mcpu=hexagonv62+hvxv62+hvx_length128b)  # it takes no -mhvx
   set(CMAKE_LINK_DEPENDS_USE_LINKER OFF)  # its linker writes no list of dependencies
   if(crosskern_compiler)
     message(STATUS "The first link for Hexagon on a machine builds the C library, which takes over a minute")
@@ -39,7 +40,7 @@ if(CROSSKERN_HEXAGON_COMPILER MATCHES "zig[^/]*;(cc|c\\+\\+)(;|$)")
 else()
   set(CMAKE_SYSTEM_NAME Generic)
   set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
-  set(CROSSKERN_HEXAGON_ARCH v68 CACHE STRING "The Hexagon core to compile for, from v66")
+  set(CROSSKERN_HEXAGON_ARCH v68 CACHE STRING "The Hexagon core to compile for, from v62")
   # Without small data, the library can also go into a shared object.
   set(CMAKE_CXX_FLAGS_INIT "-m${CROSSKERN_HEXAGON_ARCH} -G0")
   set(CMAKE_ASM_FLAGS_INIT "-m${CROSSKERN_HEXAGON_ARCH} -G0")

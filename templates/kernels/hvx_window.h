@@ -1,7 +1,8 @@
 // Depthwise convolution and pooling of bytes on HVX, 128 at a time.
 //
 // Where a pixel has few channels, one load takes in Share rows of the tile, as they lie in memory, and the weights
-// repeat to match. The rows are taken apart only once they are summed.
+// repeat to match. The rows are taken apart only once they are summed. Every load is a whole vector: the data is in
+// the arena, which has one to spare at its end.
 #pragma once
 
 #include "tile.h"
@@ -12,7 +13,14 @@ namespace ck {
 // A running sum for each byte of a vector. The widening multiply keeps even and odd halfwords apart.
 template <class X>
 struct ByteSums {
-  Pair halves[2] = {};
+  Pair halves[2];
+
+  ByteSums() {
+    // LLVM 22 can lose a pair that it knows to be zero, if it has to make it again within a loop.
+    Vector zero = Q6_V_vzero();
+    asm("" : "+v"(zero));
+    halves[0] = halves[1] = Q6_W_vcombine_VV(zero, zero);
+  }
 
   void add(Vector bytes, Vector low_weights, Vector high_weights) {
     const Pair data = widened<X>(bytes);
@@ -46,8 +54,7 @@ I32 results_from(const Totals& totals, int first) {
 template <class Totals, int Share, int RowStride, class... Taps, int Rows, int Channels, class X, class W, class Adder>
 void add_window(Tile<Rows, Channels, I32>& tile, const X* data, const W* weights, Adder add_tap) {
   constexpr int kLoads = (Rows + Share - 1) / Share, kVectors = Tile<Rows, Channels, I32>::kVectors;
-  constexpr int kSpan = (Share - 1) * RowStride + Channels, kLastSpan = (Rows - 1) % Share * RowStride + Channels;
-  static_assert(sizeof(X) == 1 && kSpan <= kVectorBytes);
+  static_assert(sizeof(X) == 1 && (Share - 1) * RowStride + Channels <= kVectorBytes);
   Totals totals[kLoads];
   over_taps<Taps...>(data, weights, [&](auto tap, const X* row, const W* w) {
     using Last = decltype(tap);
@@ -56,7 +63,7 @@ void add_window(Tile<Rows, Channels, I32>& tile, const X* data, const W* weights
 #pragma GCC unroll 16
       for (int n = 0; n < kLoads; ++n) {
         const X* x = row + k * Last::kData + n * Share * RowStride;
-        add_tap(totals[n], n + 1 < kLoads ? load_first<kSpan>(x) : load_first<kLastSpan>(x), w + k * Last::kWeights);
+        add_tap(totals[n], load_first<kVectorBytes>(x), w + k * Last::kWeights);
       }
     }
   });

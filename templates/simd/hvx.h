@@ -9,7 +9,6 @@
 #endif
 
 #include <hexagon_protos.h>
-#include <hexagon_types.h>
 #include <hvx_hexagon_protos.h>
 
 #define CROSSKERN_LANES 32
@@ -21,8 +20,9 @@
 namespace {
 namespace ck {
 
-using Vector = HVX_Vector;
-using Pair = HVX_VectorPair;
+// As the intrinsics take them.
+typedef int Vector __attribute__((vector_size(128), aligned(128)));
+typedef int Pair __attribute__((vector_size(256), aligned(128)));
 
 constexpr int kVectorBytes = 128;
 constexpr bool kMultipliesByLane = false;

@@ -13,6 +13,7 @@ from crosskern.importers.onnx import CONVERTERS
 from crosskern.ir.evaluate import evaluate
 from crosskern.passes import optimise
 from tests.support.graphs import Batch, assert_matches
+from tests.support.hexagon import slow_on_hexagon
 from tests.support.models import node, run_onnxruntime, save_onnx
 
 
@@ -197,6 +198,7 @@ def imported_node_tests(folder):
 
 def test_node_tests_are_right_or_refused(tmp_path, target):
     """All of them in the evaluator and on the generic target, and a different sixth on each other target."""
+    slow_on_hexagon(target)
     cases = list(imported_node_tests(tmp_path))
     assert len(cases) > 1000
     b = Batch(list(target.name.encode()))

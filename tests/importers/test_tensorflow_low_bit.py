@@ -107,7 +107,8 @@ def test_every_combination_of_switches(network, switches, target):
         for actual, wanted in zip(runner.run(x), expected, strict=True):
             assert_matches(actual, wanted)
     names = [step.name for step in lower(optimise(graph, options), target).steps]
-    assert [names.count(name) for name in ("binary", "integer_dot", "dot")] == ([4, 1, 0] if switches[0] else [0, 0, 5])
+    kernels = "binary", "byte_dot" if target.has_hvx else "integer_dot", "dot"
+    assert [names.count(name) for name in kernels] == ([4, 1, 0] if switches[0] else [0, 0, 5])
 
 
 def test_thresholds_leave_no_float_arithmetic_before_a_quantiser(network):

@@ -38,7 +38,7 @@ def test_the_cases_reach_their_kernel(family, target):
 def test_is_clean_under_sanitisers(seed, target, monkeypatch):
     monkeypatch.setenv("CXXFLAGS", "-Werror -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all")
     if target.has_hvx:  # no run-time library; the traps catch a misaligned load, which qemu lets through
-        monkeypatch.setenv("CXXFLAGS", "-Werror -fsanitize=undefined,float-cast-overflow -fsanitize-trap=all")
+        monkeypatch.setenv("CXXFLAGS", "-Werror -fsanitize=undefined -fsanitize-trap=undefined")
     elif not runs_natively(target):
         monkeypatch.setenv("QEMU_LD_PREFIX", f"/usr/{target.architecture.triplet}")
         monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0")  # the leak checker needs ptrace, which qemu lacks

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from crosskern import verify
+from tests.support.hexagon import slow_on_hexagon
 from tests.support.models import ROOT, crosskern
 
 SUITES = (
@@ -27,6 +28,8 @@ def check(path, target, **switches):
 
 @pytest.mark.parametrize("name", SUITES)
 def test_corpus(name, corpus, target):
+    if name in ("onnx_ultraface_rfb320", "onnx_fastestdet", "pb_lmnet_group_conv", "pb_fsrcnn_x2"):
+        slow_on_hexagon(target)
     assert not any(output.incorrect for result in check(corpus / name, target) for output in result.outputs)
 
 
@@ -34,6 +37,8 @@ def test_corpus(name, corpus, target):
 @pytest.mark.parametrize("threshold_skipping", [True, False])
 @pytest.mark.parametrize("name", ["pb_lmnet_w1a2", "pb_lmnet_w1a2_maxpool"])
 def test_low_bit_networks(name, hard_quantize, threshold_skipping, corpus, target):
+    if not hard_quantize:
+        slow_on_hexagon(target)
     check(corpus / name, target, hard_quantize=hard_quantize, threshold_skipping=threshold_skipping)
 
 

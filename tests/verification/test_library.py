@@ -88,7 +88,7 @@ def test_faulty_libraries(old, new, status, words, suite, tmp_path):
 
 @pytest.mark.parametrize("target", ["hexagon-hvx"], indirect=True)
 def test_hexagon_loads_no_library(suite, tmp_path, target):
-    flags = "-target", "hexagon-linux-musl", "-mcpu=hexagonv67", "-O2", "-nostdlib"
+    flags = "-target", "hexagon-linux-musl", "-mcpu=hexagonv62", "-O2", "-nostdlib"
     library = compiled(tmp_path / "lib.so", "void f() {}", *flags, target=target)
     with pytest.raises(InputError, match="built for Hexagon, where the runner cannot load"):
         verify(suite, library=library)

@@ -20,7 +20,7 @@ from crosskern.lowering.placement import border, find_epilogues, find_homes, fin
 from crosskern.lowering.plan import Nest, Plan, Step
 from crosskern.lowering.units import is_callers, reading, unit_for, why_not, why_not_of
 from crosskern.lowering.work import multiply_accumulates
-from crosskern.targets import Target
+from crosskern.targets import HVX_BYTES, Target
 
 _Fill: TypeAlias = tuple[View, Callable[[Sequence[Index]], Expr]]  # a place, and the value of each of its elements
 
@@ -29,6 +29,8 @@ def lower(graph: Graph, target: Target) -> Plan:
     """The graph must have been through `crosskern.passes.optimise`."""
     steps = _Schedule(fit_operands(graph, target), target).steps
     scratch_offsets, arena_size = plan_arena(steps, target.alignment)
+    if target.has_hvx:  # its window kernels load a whole vector from any byte
+        arena_size += HVX_BYTES
     (weight_offsets, weights), (state_offsets, state) = pack(steps, "weights", target.alignment), pack(steps, "state")
     return Plan(target, tuple(steps), scratch_offsets | weight_offsets | state_offsets, arena_size, weights, state)
 
