@@ -10,7 +10,7 @@ from pathlib import Path
 from crosskern.build import host
 from crosskern.build.cache import cached_build
 from crosskern.build.cmake import Products
-from crosskern.emit import generate
+from crosskern.emit import Offload, generate, offload
 from crosskern.errors import InputError
 from crosskern.importers import Inputs, Selection, convert, read_model, select
 from crosskern.ir.graph import Graph
@@ -35,6 +35,7 @@ class Built:
     graph: Graph
     target: Target
     products: Products
+    offload: Offload | None
 
     def start(self, timeout: float = DEFAULT_TIMEOUT, place: Place | None = None) -> ProcessRunner:
         """In a process of its own, by default on this machine."""
@@ -51,7 +52,7 @@ def project_files(graph: Graph, target: Target, options: Options) -> dict[str, b
 
 
 def build_files(graph: Graph, target: Target, files: dict[str, bytes]) -> Built:
-    return Built(graph, target, cached_build(_NAME, files, target))
+    return Built(graph, target, cached_build(_NAME, files, target), offload(files, target.name))
 
 
 def build(graph: Graph, target: Target, options: Options = DEFAULTS) -> Built:

@@ -7,7 +7,7 @@ import pytest
 
 from crosskern import InputError, Results, verify
 from tests.support.compilers import before_each_run, wrap_compiler
-from tests.support.models import RAMP, doubling_model, doubling_suite, node, save_case, save_onnx
+from tests.support.models import RAMP, ROOT, crosskern, doubling_model, doubling_suite, node, save_case, save_onnx
 
 
 def test_the_results_are_true_only_if_all_pass(tmp_path):
@@ -154,3 +154,14 @@ def test_a_broken_toolchain_is_not_the_codes_fault(compiler, words, tmp_path, mo
     monkeypatch.setenv("CXX", compiler)
     (result,) = verify(doubling_suite(tmp_path))
     assert (result.exit_status, result.outcome) == (3, "error") and words in result.message
+
+
+@pytest.mark.parametrize("target", ["hexagon-hvx"], indirect=True)
+def test_offload_is_reported_and_can_be_required(tmp_path, target):
+    suites = ROOT / "examples/digits_int8", ROOT / "examples/digits_mlp"
+    output = crosskern("verify", *suites, "-t", target.name, "--require-offload", 90, status=1)
+    assert "digits_int8 on hexagon-hvx: 100% of" in output and "digits_mlp on hexagon-hvx: 0% of" in output
+    assert "not on it (" in output and "below the required 90%" in output and "2 passed, 2 failed" in output
+    crosskern("verify", *suites, "-t", target.name, "--export", tmp_path)
+    assert [result.passed for result in verify(tmp_path, require_offload=90)] == [True, True, False, False]
+    assert "add -t hexagon-hvx" in crosskern("verify", *suites, "--require-offload", 90, status=2)

@@ -44,6 +44,9 @@ def verify(
         list[str] | None,
         Option("--output", metavar="NAME", help="A suite's output that the library returns, if not all. Repeatable."),
     ] = None,
+    require_offload: Annotated[
+        float | None, Option(metavar="PERCENT", help="Fail if less of the work runs on a target's vector unit.")
+    ] = None,
     export: Annotated[
         Path | None, Option(metavar="DIR", help="Build, and write the runners and cases for a later `verify DIR`.")
     ] = None,
@@ -73,7 +76,9 @@ def verify(
     choice, position = choose_board(board, boards, board_wait), None if shard is None else parse_shard(shard)
     with connect(scheduler, choice) as cluster:
         names = cluster.targets(targets or None, library, name) if cluster else targets or None
-        planned = plan_jobs(paths, names, flags, switches, timeout, library, name, outputs or (), choice, settings)
+        planned = plan_jobs(
+            paths, names, flags, switches, timeout, library, name, outputs or (), choice, settings, require_offload
+        )
         if export:
             raise Exit(_export(planned, flags, export, reports))
         own, part = take_shard(planned, targets or (), *position) if position else (planned, None)

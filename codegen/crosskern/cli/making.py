@@ -89,7 +89,7 @@ def build(
     for target in chosen:
         products = Products(folder / "build" / target.name, manifest["name"])
         build_project(folder, products, target)
-        show(f"Built {target.name}:\n  {products.static_library}\n  {products.shared_library}\n  {products.runner}")
+        show("\n  ".join([f"Built {target.name}:", *map(str, products.built)]))
 
 
 def run(

@@ -53,6 +53,8 @@ def case_properties(result: Result) -> Iterator[tuple[str, str]]:
     """What it found."""
     yield "outcome", result.outcome
     yield "stage", result.stage
+    if result.offload_percent is not None:
+        yield "offload_percent", f"{result.offload_percent:g}"
     for output in result.outputs:
         yield f"{output.name}.percent_incorrect", f"{output.percent_incorrect:.9g}"
         yield f"{output.name}.max_error", f"{output.max_error:.9g}"

@@ -18,6 +18,7 @@ from crosskern.reports.text import (
     NOTHING_CHECKED,
     describe_comparison,
     describe_failure,
+    describe_offload,
     figure,
     percent,
     printable,
@@ -98,6 +99,9 @@ def show_results(results: Results) -> None:
     show("Each cell has the largest share of incorrect values in any output, and the largest absolute error.", "dim")
     for suite, names in {result.suite: result.unchecked for result in results if result.unchecked}.items():
         show(f"Not checked in {suite}: {', '.join(names)}", "yellow")
+    for result in results:
+        if result.offload:
+            show(f"{suite_title(result)} on {result.target}: {describe_offload(result.offload)}")
     _show_reasons(results)
     counts = Counter(result.outcome for result in results)
     words = {"expected failure": "failed as expected", "unexpected pass": "passed unexpectedly", "error": "in error"}

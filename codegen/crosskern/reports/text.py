@@ -1,7 +1,9 @@
 """Results in words, for every kind of report."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
+from crosskern.emit import Offload
 from crosskern.verification.compare import Comparison
 from crosskern.verification.results import Result
 
@@ -55,6 +57,14 @@ def describe_failure(result: Result) -> str:
         )
     wrong = [f"output {n} {c.name!r}: {describe_comparison(c)}" for n, c in enumerate(result.outputs) if not c.passed]
     return printable("\n".join(wrong) or result.message)
+
+
+def describe_offload(offload: Offload) -> str:
+    groups: dict[str, list[str]] = defaultdict(list)
+    for step in sorted(offload.steps, key=lambda step: (not step.is_offloaded, -step.multiply_accumulates)):
+        groups[f"on {offload.unit}" if step.is_offloaded else f"not on it ({step.reason})"].append(step.name)
+    head = f"{percent(offload.percent)} of {offload.multiply_accumulates:,} multiply-accumulates run on {offload.unit}"
+    return "\n  ".join([head, *(f"{where}: {some(names)}" for where, names in groups.items())])
 
 
 def suite_title(result: Result) -> str:

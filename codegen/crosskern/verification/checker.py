@@ -2,14 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Generic, TypeVar
+from dataclasses import replace
+from typing import Generic, Protocol, TypeVar
 
+from crosskern.emit import Offload
 from crosskern.ir.dtypes import Array, Shape
 from crosskern.verification.job import Arrays, Job, Startable, Tensors, Trial
 from crosskern.verification.results import Result, Stage
 from crosskern.verification.suite import Case, Suite
 
-Ready = TypeVar("Ready", bound=Startable)
+
+class Prepared(Startable, Protocol):
+    @property
+    def offload(self) -> Offload | None: ...
+
+
+Ready = TypeVar("Ready", bound=Prepared)
 
 
 class ShapedChecker(ABC, Generic[Ready]):
@@ -18,6 +26,7 @@ class ShapedChecker(ABC, Generic[Ready]):
     def __init__(self, job: Job, suite: Suite, tensors: Tensors) -> None:
         self._job, self._suite, self.tensors, self.trial = job, suite, tensors, Trial(job, suite, tensors)
         self._stage: Stage = "import"
+        self._told: Offload | None = None
         self._ready: dict[tuple[Shape, ...], Ready | tuple[Stage, Exception]] = {}
 
     @abstractmethod
@@ -45,8 +54,21 @@ class ShapedChecker(ABC, Generic[Ready]):
         return self.trial.fault(case, *ready) if isinstance(ready, tuple) else (ready, arrays)
 
     def check(self, case: Case) -> Result:
-        prepared = self.prepare(case)
-        return prepared if isinstance(prepared, Result) else self.trial.check(prepared[0], case, prepared[1])
+        if isinstance(prepared := self.prepare(case), Result):
+            return prepared
+        ready, arrays = prepared
+        result = self.trial.check(ready, case, arrays)
+        return self._with_offload(result, ready.offload) if ready.offload else result
+
+    def _with_offload(self, result: Result, offload: Offload) -> Result:
+        result = replace(result, offload_percent=offload.percent, offload=None if offload is self._told else offload)
+        self._told, required = offload, self._job.require_offload
+        if required is None or offload.percent >= required or result.exit_status:
+            return result
+        share = f"{offload.offloaded_multiply_accumulates} of {offload.multiply_accumulates} multiply-accumulates"
+        return replace(
+            result, exit_status=1, message=f"{share} run on {offload.unit}, below the required {required:g}%"
+        )
 
     def stop(self) -> None:
         self.trial.stop()

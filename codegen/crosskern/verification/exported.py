@@ -80,6 +80,7 @@ class _Runnable:
             target, Path(shutil.copyfile(folder / build.runner, Path(self._scratch.name, "runner")))
         )
         self._program.executable.chmod(0o755)
+        self.offload = build.offload
         self._tensors = [
             [TensorInfo(name, np.dtype(dtype), shape) for name, dtype, shape in tensors]
             for tensors in (build.inputs, build.outputs)

@@ -28,6 +28,8 @@ def export(jobs: Sequence[Job], flags: Overrides, out: Path, on_done: Callable[[
     """It appears whole or not at all. A case that was built is `skipped`; a fault stays a fault in the export."""
     if odd := next((job for job in jobs if type(job) is not Job or not isinstance(job.target, Target)), None):
         raise InputError(f"--export is for generated code, which {odd.name} on {odd.target.name} is not")
+    if any(job.require_offload is not None for job in jobs):
+        raise InputError("give --require-offload to the run of the export")
     out = out.resolve()
     if out.exists() and not (out.is_dir() and ((out / exports.MANIFEST).is_file() or not any(out.iterdir()))):
         raise InputError(f"{out} exists and is no export; give --export a new folder")
@@ -125,7 +127,7 @@ class _Writer:
         name = f"runner-{built.target.name}-{exports.digest(built.products.runner)[:12]}"
         self._copy(built.products.runner, name)
         (self.folder / name).chmod(0o755)
-        return Build(name, described(built.graph.inputs), described(built.graph.outputs))
+        return Build(name, described(built.graph.inputs), described(built.graph.outputs), built.offload)
 
     def _copy_cases(self, suite: Suite) -> None:
         for path in (path for case in suite.cases for path in case.files):

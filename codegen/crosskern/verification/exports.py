@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from crosskern.emit import Offload
 from crosskern.errors import InputError
 from crosskern.verification.results import Stage
 from crosskern.verification.settings import Overrides, Switches
@@ -22,6 +23,7 @@ class Build:
     runner: str  # a file in the suite's folder
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
+    offload: Offload | None
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ def digest(path: Path) -> str:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    (folder / MANIFEST).write_text(json.dumps(TypeAdapter(Manifest).dump_python(manifest, exclude_none=True), indent=1))
+    (folder / MANIFEST).write_text(json.dumps(TypeAdapter(Manifest).dump_python(manifest), indent=1))
 
 
 def read_manifest(folder: Path) -> Manifest | None:

@@ -33,6 +33,7 @@ class Job:
     timeout: float
     board: BoardChoice | None  # None is this machine
     variant: str = field(default="", kw_only=True)  # the label of `switches` in the suite's matrix
+    require_offload: float | None = field(default=None, kw_only=True)  # a percentage
 
     def place(self) -> Place:
         return open_place(self.board)

@@ -35,6 +35,7 @@ def verify(
     library: str | os.PathLike[str] | None = None,
     name: str | None = None,
     outputs: str | Iterable[str] = (),
+    require_offload: float | None = None,
     runner_options: RunnerOptions | None = None,
     board: str | None = None,
     boards: str | os.PathLike[str] | None = None,
@@ -67,7 +68,17 @@ def verify(
     with connect(scheduler, choice) as cluster:
         chosen = cluster.targets(names, path, name) if cluster else names
         planned = plan_jobs(
-            folders, chosen, flags, switches, timeout, path, name, _listed(outputs), choice, runner_options
+            folders,
+            chosen,
+            flags,
+            switches,
+            timeout,
+            path,
+            name,
+            _listed(outputs),
+            choice,
+            runner_options,
+            require_offload,
         )
         return run_jobs(planned, jobs, cluster=cluster)
 

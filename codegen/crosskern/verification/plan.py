@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -37,6 +38,7 @@ def plan_jobs(
     returned: Sequence[str] = (),
     board: BoardChoice | None = None,
     runner_options: RunnerOptions | None = None,
+    require_offload: float | None = None,
 ) -> list[Job]:
     if not paths:
         raise InputError("no suite was given; name at least one folder")
@@ -69,7 +71,15 @@ def plan_jobs(
                 for target in chosen()
                 if n == 0 or isinstance(target, Target)  # the generator's switches mean nothing to a runtime
             ]
-    return jobs
+    return jobs if require_offload is None else _requiring_offload(jobs, require_offload)
+
+
+def _requiring_offload(jobs: Sequence[Job], percent: float) -> list[Job]:
+    if not 0 <= percent <= 100:
+        raise InputError(f"cannot require {percent:g}% to be offloaded; give 0 to 100")
+    if not any(isinstance(job.target, Target) and job.target.scalar_core for job in jobs):
+        raise InputError("--require-offload is for a target with a unit to offload to; add -t hexagon-hvx")
+    return [replace(job, require_offload=percent) for job in jobs]
 
 
 def _variants(folder: Path, switches: Switches) -> dict[str, Switches]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from crosskern.emit import Offload
 from crosskern.verification.compare import Comparison
 
 Stage: TypeAlias = Literal["import", "generate", "build", "deploy", "run", "compare"]
@@ -39,6 +40,8 @@ class Result:
     board: str = ""  # the one that it ran on, or was meant for
     toolchain: str = ""  # the compiler, in its own words
     emulated: bool = False
+    offload_percent: float | None = None  # of the multiply-accumulates, where the target has a unit to take them
+    offload: Offload | None = None  # by step; only in the first result of each build
     seconds: float = 0.0  # of wall time, building included: no measure of the model's speed
 
     @property

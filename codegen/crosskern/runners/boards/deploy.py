@@ -6,6 +6,7 @@ import signal
 from dataclasses import dataclass
 from pathlib import Path
 
+from crosskern.build.host import compiler_variable
 from crosskern.errors import BoardFailure
 from crosskern.runners.boards.connection import Done, OnBoard
 from crosskern.runners.boards.hold import Hold
@@ -69,7 +70,7 @@ def _why_not(hold: Hold, program: Program, probe: Done, launcher: list[str], mis
         needed = max((version for _, version in old), key=lambda version: [*map(int, version.split("."))])
         return (
             f"it has {_glibc(hold, old[0][0], launcher)}, but the program that loads libraries needs glibc {needed}; "
-            f"name an older toolchain in CROSSKERN_CXX_{target.name.upper().replace('-', '_')}"
+            f"name an older toolchain in {compiler_variable(target)}"
         )
     if probe.status == 128 + signal.SIGILL:
         lacking = " or ".join(target.features) or "an instruction"
