@@ -10,7 +10,9 @@ from pathlib import Path
 from crosskern.build import host
 from crosskern.build.cache import cached_build
 from crosskern.build.cmake import Products
+from crosskern.build.sizes import Sizes, read_sizes
 from crosskern.emit import Offload, generate, offload
+from crosskern.emit.project import MANIFEST
 from crosskern.errors import InputError
 from crosskern.importers import Inputs, Selection, convert, read_model, select
 from crosskern.ir.graph import Graph
@@ -36,6 +38,7 @@ class Built:
     target: Target
     products: Products
     offload: Offload | None
+    sizes: Sizes
 
     def start(self, timeout: float = DEFAULT_TIMEOUT, place: Place | None = None) -> ProcessRunner:
         """In a process of its own, by default on this machine."""
@@ -52,7 +55,9 @@ def project_files(graph: Graph, target: Target, options: Options) -> dict[str, b
 
 
 def build_files(graph: Graph, target: Target, files: dict[str, bytes]) -> Built:
-    return Built(graph, target, cached_build(_NAME, files, target), offload(files, target.name))
+    products = cached_build(_NAME, files, target)
+    sizes = read_sizes(products, files[MANIFEST], target.name)
+    return Built(graph, target, products, offload(files, target.name), sizes)
 
 
 def build(graph: Graph, target: Target, options: Options = DEFAULTS) -> Built:

@@ -13,6 +13,7 @@ import platformdirs
 
 from crosskern.build.cmake import CMAKE, Products, build_project
 from crosskern.build.host import compiler, compiler_variable, fingerprint, version
+from crosskern.build.sizes import measure_code
 from crosskern.errors import EnvironmentFailure
 from crosskern.targets import Target
 from crosskern.version import __version__
@@ -23,6 +24,7 @@ _BUILD_VARIABLES = re.compile(
     r"|ZIG_LIB.*"
 )
 _CHECKSUMS = "checksums.json"
+_LAYOUT = 2  # of an entry
 
 
 def cache_folder() -> Path:
@@ -52,6 +54,7 @@ def _digest(data: bytes) -> str:
 def _key(files: dict[str, bytes], target: Target) -> str:
     causes = [
         __version__,
+        _LAYOUT,
         target.name,
         {path: _digest(data) for path, data in files.items()},
         fingerprint(compiler(target).required(target)),
@@ -66,8 +69,8 @@ def _checksums(products: Products) -> bytes:
 
 
 def _kept(products: Products) -> list[Path]:
-    """The loader's project has no shared library, and neither has Hexagon."""
-    return [path for path in (products.runner, products.shared_library) if path.exists()]
+    """The loader's project has no library, and Hexagon has no shared one."""
+    return [path for path in (products.runner, products.shared_library, products.code_size) if path.exists()]
 
 
 def _is_whole(products: Products) -> bool:
@@ -89,6 +92,8 @@ def _build(products: Products, files: dict[str, bytes], target: Target) -> None:
                 f"{compiler(target).command[0]} builds a static library for {target.name}, but no program to run; "
                 f"use it with `crosskern build`, and unset {compiler_variable(target)} to run a model"
             )
+        if built.static_library.exists():
+            built.code_size.write_text(str(measure_code(built)))
         entry.mkdir()
         (entry / _CHECKSUMS).write_bytes(_checksums(built))
         for product in _kept(built):

@@ -44,6 +44,11 @@ class Products:
         return self.folder / f"{self.name}_runner"
 
     @property
+    def code_size(self) -> Path:
+        """What the cache keeps of the static library, which would hold the weights once more."""
+        return self.folder / "code-size"
+
+    @property
     def built(self) -> list[Path]:
         """Those of the three that exist: not every toolchain gives them all."""
         return [path for path in (self.static_library, self.shared_library, self.runner) if path.exists()]
