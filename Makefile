@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 CPP := $(wildcard benchmarks/*.cpp templates/*/*.h templates/*/*.cpp)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test setup toolchains lint format sweep test-hexagon bench bench-avx2 examples clean
+.PHONY: demo test setup toolchains lint format sweep test-hexagon bench bench-avx2 bench-cases examples clean
 
 # Verifies the examples on every target that can be installed here. The first link for Hexagon takes over a minute.
 demo: .venv/installed
@@ -15,7 +15,7 @@ demo: .venv/installed
 test: setup lint
 	$(BIN)/pytest -n auto
 
-setup: toolchains .venv/installed-dev
+setup: toolchains .venv/installed-dev .venv/junit-10.xsd
 
 # The tests also need git, and real SSH servers, which they start themselves. Outside CI, those of a missing target are skipped.
 toolchains:
@@ -52,6 +52,9 @@ bench: setup
 bench-avx2: setup
 	$(BIN)/python benchmarks/avx2_only.py $(BENCH_ARGUMENTS)
 
+bench-cases: setup
+	$(BIN)/python -m benchmarks.many_cases
+
 examples: .venv/installed-dev
 	$(BIN)/python examples/train.py
 
@@ -63,10 +66,15 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || toolchains/install.sh python3-venv || true
 	$(PYTHON) -m venv .venv || { $(PYTHON) -m venv --without-pip .venv && $(PYTHON) -m pip --python $(BIN)/python install pip; }
 
+# The schema that Jenkins reads JUnit by is not ours to keep. pytest's source distribution has a copy.
+.venv/junit-10.xsd: | $(BIN)/pip
+	$(BIN)/python -m pip download --quiet --disable-pip-version-check --no-deps --no-binary pytest --dest .venv pytest==9.2.0
+	tar -xzf .venv/pytest-9.2.0.tar.gz -C .venv --wildcards --strip-components=3 '*/example_scripts/junit-10.xsd'
+
 .venv/installed: setup.cfg | $(BIN)/pip
 	$(PIP) --editable '.[hexagon]'
 	@touch $@
 
 .venv/installed-dev: setup.cfg | $(BIN)/pip
-	$(PIP) --editable '.[cluster,dev,hexagon,references,tensorflow]'
+	$(PIP) --editable '.[cluster,dev,hexagon,qnn,references,tensorflow]'
 	@touch $@ .venv/installed

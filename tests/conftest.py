@@ -9,6 +9,8 @@ from crosskern.build.host import is_installed
 from crosskern.targets import TARGETS
 
 pytest.register_assert_rewrite("tests.support")
+from tests.support.models import missing  # noqa: E402
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 _CORPUS = os.environ.get("CROSSKERN_CORPUS") and Path(os.environ["CROSSKERN_CORPUS"]).resolve()
 
@@ -22,15 +24,11 @@ def _strict_builds_in_a_fresh_cache(tmp_path_factory):
         yield
 
 
-def _missing(reason):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
-
-
 @pytest.fixture(params=TARGETS)
 def target(request):
     """Each target in turn. In CI, one that is not installed fails."""
     if not is_installed(TARGETS[request.param]):
-        _missing(f"the toolchain of {request.param} is missing; run `make setup`")
+        missing(f"the toolchain of {request.param} is missing; run `make setup`")
     return TARGETS[request.param]
 
 
@@ -40,7 +38,7 @@ def lab(tmp_path, monkeypatch):
     from tests.support.lab import SERVERS, Lab, server_program
 
     if not all(map(server_program, SERVERS)) or subprocess.run(["unshare", "-rm", "true"], check=False).returncode:
-        _missing("the tests of boards need OpenSSH, Dropbear and the right to make namespaces; run `make setup`")
+        missing("the tests of boards need OpenSSH, Dropbear and the right to make namespaces; run `make setup`")
     with closing(Lab(tmp_path / "lab")) as made:
         monkeypatch.setenv("HOME", str(made.folder))
         monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)

@@ -40,3 +40,8 @@ echo "Installing$missing"
 $as_root apt-get update -qq || true
 $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing ||
   give_up "apt-get failed"
+
+# The tests start servers of their own, on loopback. Debian would also leave one listening on every interface.
+case "$missing" in *openssh-server*)
+  for unit in ssh.socket ssh.service; do $as_root systemctl disable --now $unit >/dev/null 2>&1 || true; done
+esac

@@ -1,9 +1,8 @@
 """JUnit reports, checked as they are read."""
 
-import os
 from xml.etree import ElementTree
 
-import pytest
+from tests.support.models import ROOT, missing
 
 
 def read_junit(data):
@@ -18,8 +17,8 @@ def properties(element):
 
 
 def jenkins_schema():
-    if not os.environ.get("CROSSKERN_JUNIT_SCHEMA"):
-        pytest.skip("CROSSKERN_JUNIT_SCHEMA does not name junit-10.xsd; docs/pytest.md says where it is")
     import xmlschema
 
-    return xmlschema.XMLSchema(os.environ["CROSSKERN_JUNIT_SCHEMA"])
+    if not (path := ROOT / ".venv/junit-10.xsd").exists():
+        missing("the JUnit schema is missing; run `make setup`")
+    return xmlschema.XMLSchema(path)

@@ -1,15 +1,22 @@
 """ONNX models and suites for tests, and the command line."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 from onnx import helper, numpy_helper
 
 ROOT = Path(__file__).parents[2]
 node = helper.make_node
+
+
+def missing(reason):
+    """Of something that `make setup` provides."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def save_onnx(path, nodes, inputs, outputs, constants=None, opset=19, **options):
