@@ -17,6 +17,7 @@ from crosskern.runners.runtimes.registry import RuntimeTarget
 from crosskern.targets import Target
 from crosskern.verification.compare import Comparison, Tolerance, compare
 from crosskern.verification.results import Result, Stage
+from crosskern.verification.rules import Tensors as Tensors
 from crosskern.verification.settings import Overrides, Switches, tolerances
 from crosskern.verification.suite import SETTINGS, Case, Suite
 
@@ -56,28 +57,6 @@ def toolchain(target: Target) -> str:
         return version(compiler(target).required(target))
     except EnvironmentFailure:
         return ""
-
-
-@dataclass(frozen=True)
-class Tensors:
-    """The names of what each case holds."""
-
-    inputs: Sequence[str]
-    outputs: Sequence[str]
-    returned: Sequence[int]  # for each output of the runner, its position in `outputs`
-    full_name: Callable[[str], str]  # a tensor's name, from a form that users may type
-    steps: Mapping[str, float] = field(default_factory=dict)  # of the float outputs that are quantised
-    is_static: bool = True  # all cases have the same shapes
-
-    @property
-    def unchecked(self) -> tuple[str, ...]:
-        return tuple(name for position, name in enumerate(self.outputs) if position not in self.returned)
-
-    def position(self, key: str) -> int | None:
-        """Of the output that a user gave by name or by position."""
-        if (name := self.full_name(key)) in self.outputs:
-            return self.outputs.index(name)
-        return int(key) if key in map(str, range(len(self.outputs))) else None
 
 
 class Startable(Protocol):

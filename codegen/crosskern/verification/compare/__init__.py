@@ -1,0 +1,20 @@
+"""Whether an array is right, by how much it is not, and where. It knows arrays and nothing else."""
+
+from crosskern.verification.compare.check import Check, compare, illustrated
+from crosskern.verification.compare.impostors import passing_constant, sketch
+from crosskern.verification.compare.records import Comparison, HeatMap, Histogram, Mismatch, Pattern
+from crosskern.verification.compare.tolerance import Tolerance
+
+__all__ = [
+    "Check",
+    "Comparison",
+    "HeatMap",
+    "Histogram",
+    "Mismatch",
+    "Pattern",
+    "Tolerance",
+    "compare",
+    "illustrated",
+    "passing_constant",
+    "sketch",
+]

@@ -1,0 +1,77 @@
+"""What a suite's outputs are held to on one target."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
+
+from crosskern.errors import InputError
+from crosskern.ir.dtypes import Array, DType
+from crosskern.verification.compare import Check
+from crosskern.verification.plugin import Plugin, check_for
+from crosskern.verification.settings import Overrides, tolerances
+from crosskern.verification.suite import SETTINGS, Case, Suite
+from crosskern.verification.weakness import Expectations, find_weak
+
+
+@dataclass(frozen=True)
+class Tensors:
+    """The names of what each case holds."""
+
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    returned: Sequence[int]  # for each output of the runner, its position in `outputs`
+    full_name: Callable[[str], str]  # a tensor's name, from a form that users may type
+    steps: Mapping[str, float] = field(default_factory=dict)  # of the float outputs that are quantised
+    is_static: bool = True  # all cases have the same shapes
+
+    @property
+    def unchecked(self) -> tuple[str, ...]:
+        return tuple(name for position, name in enumerate(self.outputs) if position not in self.returned)
+
+    def position(self, key: str) -> int | None:
+        """Of the output that a user gave by name or by position."""
+        if (name := self.full_name(key)) in self.outputs:
+            return self.outputs.index(name)
+        return int(key) if key in map(str, range(len(self.outputs))) else None
+
+
+class Rules:
+    def __init__(
+        self, suite: Suite, tensors: Tensors, target: str, flags: Overrides, plugin: Plugin | None = None
+    ) -> None:
+        self._suite, self._tensors, self._flags, self._plugin = suite, tensors, flags, plugin
+        table = suite.settings.tolerance
+        self._general = [table, table.targets.get(target, Overrides())]
+        self._own = self._output_tables()
+        self._checks = cache(self._resolve)
+
+    def expectations(self, expected: Sequence[Array]) -> Expectations:
+        """For each output of the runner, from all of a case's expected arrays."""
+        wanted = [expected[position] for position in self._tensors.returned]
+        return list(zip(self._checks(tuple(array.dtype for array in wanted)), wanted, strict=True))
+
+    @cached_property
+    def weak_cases(self) -> dict[str, tuple[str, ...]]:
+        """Always of the whole suite, so that a case's verdict does not depend on which others run."""
+        return find_weak({case.path.name: partial(self._read, case) for case in self._suite.cases})
+
+    def _read(self, case: Case) -> tuple[list[Array], Expectations]:
+        inputs = self._suite.inputs(case, self._tensors.inputs)
+        return inputs, self.expectations(self._suite.outputs(case, self._tensors.outputs))
+
+    def _resolve(self, dtypes: tuple[DType, ...]) -> list[Check]:
+        names = [self._tensors.outputs[position] for position in self._tensors.returned]
+        steps = [self._tensors.steps.get(name, 0.0) for name in names]
+        rules = tolerances(dtypes, self._general, self._own, self._flags, steps)
+        return [check_for(rule, name, self._plugin) for rule, name in zip(rules, names, strict=True)]
+
+    def _output_tables(self) -> list[Overrides | None]:
+        tables = {}
+        for key, table in self._suite.settings.tolerance.outputs.items():
+            if (position := self._tensors.position(key)) is None:
+                raise InputError(
+                    f"{self._suite.folder / SETTINGS}: tolerance.outputs has {key!r}, "
+                    f"but the outputs are {list(self._tensors.outputs)}"
+                )
+            tables[position] = table
+        return [tables.get(position) for position in self._tensors.returned]
