@@ -2,6 +2,9 @@
 
 import io
 import math
+import shutil
+import tempfile
+import zipfile
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -27,8 +30,11 @@ class TensorInfo(NamedTuple):
         return f"{self.name!r} {self.dtype}{list(self.shape)}"
 
 
-def read_array(path: Path) -> NDArray[Any]:
-    """A .npy file or an ONNX TensorProto (.pb), in this machine's byte order. Nothing in a file is ever run."""
+def read_array(path: Path, as_stored: bool = False) -> NDArray[Any]:
+    """A .npy file or an ONNX TensorProto (.pb). Nothing in a file is ever run.
+
+    It comes in this machine's byte order, unless `as_stored` spares a large file that copy.
+    """
     try:
         with path.open("rb") as file:
             head = file.read(_SMALL)
@@ -39,7 +45,7 @@ def read_array(path: Path) -> NDArray[Any]:
     if head.startswith(_NPY_MAGIC + b"\1\0") and len(head) < _SMALL:
         return _numbers(lambda: _parse_small(head), path)
     if head.startswith(_NPY_MAGIC):
-        return _numbers(lambda: np.load(path, mmap_mode="r", allow_pickle=False), path)
+        return _numbers(lambda: np.load(path, mmap_mode="r", allow_pickle=False), path, as_stored)
     if path.suffix.lower() == ".pb":
         return _numbers(lambda: _read_tensor_proto(path), path)
     raise InputError(f"{path} is not a .npy file; write it with numpy.save")
@@ -52,16 +58,52 @@ def parse_array(data: bytes, origin: str) -> NDArray[Any]:
     return _numbers(lambda: np.load(io.BytesIO(data), allow_pickle=False), origin)
 
 
-def _numbers(load: Callable[[], NDArray[Any]], origin: object) -> NDArray[Any]:
+def read_archive(path: Path) -> dict[str, NDArray[Any]]:
+    """The arrays of a .npz file by name, as they are stored."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = [member for member in archive.infolist() if not member.is_dir()]
+            arrays = {
+                m.filename.removesuffix(".npy"): _read_member(archive, m, f"{m.filename} in {path}") for m in members
+            }
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
+    except Exception as error:  # each way of packing has its own errors
+        raise InputError(f"{path} is damaged, or is not a .npz file ({error}); write it with numpy.savez") from None
+    if len(arrays) < len(members):
+        raise InputError(f"{path} holds two arrays of one name; write it with numpy.savez")
+    return arrays
+
+
+def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, origin: str) -> NDArray[Any]:
+    if member.file_size < _SMALL:
+        return parse_array(archive.read(member), origin)
+    with archive.open(member) as packed, tempfile.NamedTemporaryFile(prefix="crosskern-") as file:
+        shutil.copyfileobj(packed, file)
+        file.flush()  # the mapping outlives the file's name
+        return _numbers(lambda: np.lib.format.open_memmap(file.name, "r"), origin, as_stored=True)
+
+
+def holds_numbers(array: NDArray[Any]) -> bool:
+    return array.dtype.kind in "biuf" or array.dtype.type.__name__ == "bfloat16"
+
+
+def _numbers(load: Callable[[], NDArray[Any]], origin: object, as_stored: bool = False) -> NDArray[Any]:
     try:
         array = load()
     except OSError as error:
         raise InputError(f"cannot read {origin}: {error.strerror}") from None
     except Exception as error:  # both parsers raise many kinds of error on damaged bytes
         raise InputError(f"{origin} is truncated, damaged or holds Python objects ({error}); save it again") from None
-    if array.dtype.kind not in "biuf":
+    if array.dtype == np.dtype("V2"):  # the format has no name for bfloat16, so numpy.save calls it this
+        import ml_dtypes
+
+        array = array.view(ml_dtypes.bfloat16)
+    if not holds_numbers(array):
         raise InputError(f"{origin} holds {array.dtype}, not real numbers; save a numeric array")
-    return np.asarray(array, array.dtype.newbyteorder("="))
+    return np.asarray(array, None if as_stored or array.dtype.isnative else array.dtype.newbyteorder("="))
 
 
 def _parse_small(data: bytes) -> NDArray[Any]:
@@ -104,7 +146,7 @@ def as_inputs(inputs: Sequence[TensorInfo], arrays: Sequence[ArrayLike]) -> list
 
 
 def _converted(info: TensorInfo, array: NDArray[Any]) -> NDArray[Any]:
-    if array.dtype.kind in "biuf":
+    if holds_numbers(array):
         with np.errstate(all="ignore"):
             converted = array.astype(info.dtype)
             if all(np.array_equal(same, array, equal_nan=True) for same in (converted, converted.astype(array.dtype))):

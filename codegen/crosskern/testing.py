@@ -1,62 +1,66 @@
 """For hand-written tests. It works with any test runner."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable
 from os import PathLike
-from pathlib import Path
-from typing import Any, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
-
-from crosskern.arrays import read_array
 from crosskern.errors import InputError
 from crosskern.reports.text import describe_comparison
-from crosskern.verification.compare import compare
-from crosskern.verification.settings import overrides, tolerances
+from crosskern.verification.loose import compare_nested
+from crosskern.verification.plugin import read_plugin
+from crosskern.verification.settings import overrides
 
-__all__ = ["assert_matches"]
+__all__ = ["ComparisonWarning", "assert_matches"]
 
-_Tensor: TypeAlias = NDArray[Any] | np.generic | str | PathLike[str]
+
+class ComparisonWarning(UserWarning):
+    """A pass that should not be trusted: the case is weak, or its errors have a pattern."""
 
 
 def assert_matches(
-    actual: _Tensor | Sequence[_Tensor],
-    expected: _Tensor | Sequence[_Tensor],
+    actual: object,
+    expected: object,
     *,
+    method: str | Callable[..., object] | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     max_incorrect_percent: float | None = None,
     max_steps: int | None = None,
-    method: str | None = None,
+    max_ulps: int | None = None,
+    min_cosine: float | None = None,
+    max_norm_error: float | None = None,
+    precision: str | None = None,
+    top_k: int | None = None,
+    max_error: float | None = None,
+    plugin: str | PathLike[str] | None = None,
+    strict: bool = False,
 ) -> None:
-    """Raise AssertionError unless the arrays match by the rule of `crosskern verify`.
+    """Raise AssertionError unless the arrays match as they must for `crosskern verify`.
 
-    Each side is an array, the path of one, or a list of those, such as what a network's `run` returns.
+    Each side is an array, the path of one or of a .npz file, or lists and dicts of those, such as what a network's
+    `run` returns. `method` may be a function of the two arrays. With `strict`, a ComparisonWarning is a failure.
     """
     __tracebackhide__ = True
-    got, wanted = _arrays(actual, "actual"), _arrays(expected, "expected")
-    if not wanted:
-        raise InputError("`expected` holds no arrays, so nothing would be checked")
-    if len(got) != len(wanted):
-        raise AssertionError(f"there are {len(got)} output(s), but {len(wanted)} expected")
+    if callable(method) and plugin is not None:
+        raise InputError("`method` is a function already; leave `plugin` out")
     flags = overrides(
-        rtol=rtol, atol=atol, max_incorrect_percent=max_incorrect_percent, max_steps=max_steps, method=method
+        method="plugin" if callable(method) else method,
+        rtol=rtol,
+        atol=atol,
+        max_incorrect_percent=max_incorrect_percent,
+        max_steps=max_steps,
+        max_ulps=max_ulps,
+        min_cosine=min_cosine,
+        max_norm_error=max_norm_error,
+        precision=precision,
+        top_k=top_k,
+        max_error=max_error,
     )
-    rules = tolerances([array.dtype for array in wanted], [], [None] * len(wanted), flags)
-    comparisons = enumerate(map(compare, got, wanted, rules))
-    if wrong := [f"output {n}: {describe_comparison(c)}" for n, c in comparisons if not c.passed]:
-        raise AssertionError("\n".join(wrong))
-
-
-def _arrays(given: object, side: str) -> list[NDArray[Any]]:
-    return [_array(one, side) for one in (given if isinstance(given, list | tuple) else [given])]
-
-
-def _array(given: object, side: str) -> NDArray[Any]:
-    if isinstance(given, str | PathLike):
-        return read_array(Path(given))
-    if not hasattr(given, "__array__"):  # a list of numbers has no type, and would be taken for a list of outputs
-        raise InputError(f"`{side}` holds a {type(given).__name__}; give a typed array, as np.float32([1, 2]) makes")
-    if (array := np.asarray(given)).dtype.kind not in "biuf":
-        raise InputError(f"`{side}` holds {array.dtype}, not real numbers")
-    return np.asarray(array, array.dtype.newbyteorder("="))
+    verdict = compare_nested(actual, expected, flags, method if callable(method) else read_plugin(plugin))
+    wrong = [f"output {c.name}: {describe_comparison(c)}" for c in verdict.comparisons if not c.passed]
+    if verdict.problem or wrong:
+        raise AssertionError(verdict.problem or "\n".join(wrong))
+    if strict and verdict.warnings:
+        raise AssertionError("\n".join(verdict.warnings))
+    for warning in verdict.warnings:
+        warnings.warn(warning, ComparisonWarning, stacklevel=2)

@@ -187,6 +187,6 @@ def test_assert_matches(tmp_path):
     ]:
         with pytest.raises(AssertionError, match=words):
             assert_matches(actual, expected, atol=5)
-    for useless in ([], [1.0, 2.0], np.array(["text"])):
+    for useless in ([], {}, [None], [object()], np.array(["text"])):
         with pytest.raises(InputError):
             assert_matches(useless, useless)

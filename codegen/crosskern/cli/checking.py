@@ -31,6 +31,19 @@ def verify(
     max_incorrect: options.MaxIncorrect = None,
     max_steps: options.MaxSteps = None,
     method: options.Method = None,
+    max_ulps: options.MaxUlps = None,
+    min_cosine: options.MinCosine = None,
+    max_norm_error: options.MaxNormError = None,
+    precision: options.Precision = None,
+    top_k: options.TopK = None,
+    max_error: options.MaxError = None,
+    plugin: options.Plugin = None,
+    strict: options.Strict = False,
+    max_time_ms: Annotated[
+        float | None, Option(metavar="MS", help="Fail if a run's median time is more. Not judged under emulation.")
+    ] = None,
+    max_arena: Annotated[int | None, Option(metavar="BYTES", help="Fail if the arena is larger.")] = None,
+    max_size: Annotated[int | None, Option(metavar="BYTES", help="Fail if code plus weights are larger.")] = None,
     hard_quantize: options.HardQuantize = None,
     threshold_skipping: options.ThresholdSkipping = None,
     fuse_qdq: options.FuseQdq = None,
@@ -58,27 +71,56 @@ def verify(
 ) -> None:
     """Run suites on targets, and compare with their expected outputs.
 
-    A tolerance or a switch given here overrides the suites' own.
+    A tolerance, a budget or a switch given here overrides the suites' own.
     """
     from crosskern.reports.terminal import progress, show, show_results
     from crosskern.runners.boards.inventory import choose_board
     from crosskern.runners.runtimes.registry import parse_options
+    from crosskern.verification.job import Demands
     from crosskern.verification.matrix import connect, run_jobs
-    from crosskern.verification.plan import plan_jobs
-    from crosskern.verification.settings import overrides
+    from crosskern.verification.plan import board_options, check_plugin_is_used, plan_jobs
+    from crosskern.verification.plugin import read_plugin
+    from crosskern.verification.settings import budget, overrides
     from crosskern.verification.shards import exit_status, parse_shard, take_shard
 
     reports = Reports(junit=junit, json=json)
     if export and (scheduler or shard):
         raise InputError("--export builds everything here; leave --scheduler and --shard to the run of the export")
-    flags = overrides(rtol=rtol, atol=atol, max_incorrect_percent=max_incorrect, max_steps=max_steps, method=method)
+    flags = overrides(
+        rtol=rtol,
+        atol=atol,
+        max_incorrect_percent=max_incorrect,
+        max_steps=max_steps,
+        method=method,
+        max_ulps=max_ulps,
+        min_cosine=min_cosine,
+        max_norm_error=max_norm_error,
+        precision=precision,
+        top_k=top_k,
+        max_error=max_error,
+    )
+    limits = budget(max_time_ms=max_time_ms, max_arena=max_arena, max_size=max_size)
+    demands = Demands(strict, read_plugin(plugin), limits)
     switches, settings = (hard_quantize, threshold_skipping, fuse_qdq), parse_options(runner_options)
     choice, position = choose_board(board, boards, board_wait), None if shard is None else parse_shard(shard)
     with connect(scheduler, choice) as cluster:
         names = cluster.targets(targets or None, library, name) if cluster else targets or None
         planned = plan_jobs(
-            paths, names, flags, switches, timeout, library, name, outputs or (), choice, settings, require_offload
+            paths,
+            names,
+            flags,
+            switches,
+            timeout,
+            library,
+            name,
+            outputs or (),
+            choice,
+            settings,
+            require_offload,
+            demands,
+            board_options(board, boards),
         )
+        check_plugin_is_used(planned)
         if export:
             raise Exit(_export(planned, flags, export, reports))
         own, part = take_shard(planned, targets or (), *position) if position else (planned, None)
@@ -134,17 +176,34 @@ def compare(
     max_incorrect: options.MaxIncorrect = None,
     max_steps: options.MaxSteps = None,
     method: options.Method = None,
+    max_ulps: options.MaxUlps = None,
+    min_cosine: options.MinCosine = None,
+    max_norm_error: options.MaxNormError = None,
+    precision: options.Precision = None,
+    top_k: options.TopK = None,
+    max_error: options.MaxError = None,
+    plugin: options.Plugin = None,
+    strict: options.Strict = False,
 ) -> None:
-    """Compare an array with the expected one, by the rule that verify uses."""
-    from crosskern.arrays import read_array
-    from crosskern.reports.terminal import show
-    from crosskern.reports.text import describe_comparison
-    from crosskern.verification.compare import compare as compare_arrays
-    from crosskern.verification.settings import overrides, tolerances
+    """Compare an array with the expected one, as verify does. Two .npz files are compared name by name."""
+    from crosskern.reports.terminal import show_verdict
+    from crosskern.verification.loose import compare_nested
+    from crosskern.verification.plugin import read_plugin
+    from crosskern.verification.settings import overrides
 
-    got, wanted = read_array(actual), read_array(expected)
-    flags = overrides(rtol=rtol, atol=atol, max_incorrect_percent=max_incorrect, max_steps=max_steps, method=method)
-    (tolerance,) = tolerances([wanted.dtype], [], [None], flags)
-    comparison = compare_arrays(got, wanted, tolerance)
-    show(f"{'passed' if comparison.passed else 'FAILED'}: {describe_comparison(comparison)}")
-    raise Exit(0 if comparison.passed else 1)
+    flags = overrides(
+        rtol=rtol,
+        atol=atol,
+        max_incorrect_percent=max_incorrect,
+        max_steps=max_steps,
+        method=method,
+        max_ulps=max_ulps,
+        min_cosine=min_cosine,
+        max_norm_error=max_norm_error,
+        precision=precision,
+        top_k=top_k,
+        max_error=max_error,
+    )
+    verdict = compare_nested(actual, expected, flags, read_plugin(plugin))
+    show_verdict(verdict, strict)
+    raise Exit(0 if verdict.passed and not (strict and verdict.warnings) else 1)

@@ -49,7 +49,22 @@ MaxIncorrect = Annotated[
     float | None, Option(metavar="PERCENT", help="The share of incorrect values must be below this.  [default: 0.1]")
 ]
 MaxSteps = Annotated[int | None, Option(metavar="N", help="For quantised outputs: how many steps a value may be off.")]
-Method = Annotated[str | None, Option(metavar="NAME", help="How values are compared.  [default: close]")]
+Method = Annotated[
+    str | None,
+    Option(
+        metavar="NAME", help="close, exact, ulp, cosine, single-benchmark, top-k or plugin:FUNCTION.  [default: close]"
+    ),
+]
+MaxUlps = Annotated[int | None, Option(metavar="N", help="For ulp: units in the last place.  [default: 4]")]
+MinCosine = Annotated[float | None, Option(help="For cosine: the least similarity.  [default: 0.99]")]
+MaxNormError = Annotated[
+    float | None, Option(help="For cosine: how far the ratio of the norms may be from 1.  [default: 0.05]")
+]
+Precision = Annotated[str | None, Option(metavar="normal|high", help="For single-benchmark.  [default: normal]")]
+TopK = Annotated[int | None, Option(metavar="K", help="For top-k: how many ranks must agree.  [default: 1]")]
+MaxError = Annotated[float | None, Option(help="A cap on the largest absolute error, under any method.")]
+Plugin = Annotated[Path | None, Option(metavar="FILE", help="A Python file with your own methods. It is run.")]
+Strict = Annotated[bool, Option("--strict", help="Fail a weak case, and one whose errors have a pattern.")]
 HardQuantize = Annotated[
     bool | None, Option(help="Run layers with binary weights in packed integers.  [default: on]", show_default=False)
 ]

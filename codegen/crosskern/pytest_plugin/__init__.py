@@ -22,6 +22,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "crosskern: a case of a crosskern suite")
     config.pluginmanager.register(SchemaKeeper(config))
+    if options.is_strict(config):  # for assert_matches
+        config.addinivalue_line("filterwarnings", "error::crosskern.testing.ComparisonWarning")
 
 
 @pytest.hookimpl(tryfirst=True)  # before xdist starts its workers, so that bad usage is told once

@@ -12,13 +12,16 @@ from crosskern.errors import CrosskernError, InputError
 from crosskern.importers import convert, read_model, select
 from crosskern.network import Network, build, choose_targets, start_runtime
 from crosskern.passes import Options
+from crosskern.pytest_plugin.options import is_strict
 from crosskern.pytest_plugin.properties import record
 from crosskern.reports.text import printable, shortened
 from crosskern.runners.boards.inventory import DEFAULT_FILE, BoardChoice, choose_board, open_place
 from crosskern.runners.channel import check_timeout
 from crosskern.runners.runtimes.registry import RunnerOptions, RuntimeTarget, parse_options, runtimes
 from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT, Target
-from crosskern.verification.job import toolchain
+from crosskern.verification.job import Demands, toolchain
+from crosskern.verification.plan import board_options
+from crosskern.verification.plugin import read_plugin
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Lab:
     board: BoardChoice | None
     timeout: float
     runner_options: RunnerOptions
+    demands: Demands
+    board_options: tuple[str, ...]  # which choose `board` on a command line
 
     @cached_property
     def targets(self) -> list[Target | RuntimeTarget]:
@@ -59,9 +64,11 @@ def lab(config: pytest.Config) -> Lab:
         except ValueError:
             raise InputError(f"crosskern_{name} is {setting(name)!r}; give a number of seconds") from None
 
-    ini_file = config.inipath if config.getoption("crosskern_boards") is None and setting("boards") else None
-    folder = ini_file.parent if ini_file else config.invocation_params.dir
-    inventory = folder / (setting("boards") or DEFAULT_FILE)
+    def path(name: str, default: str | Path = "") -> Path:
+        ini_file = config.inipath if config.getoption(f"crosskern_{name}") is None and setting(name) else None
+        return (ini_file.parent if ini_file else config.invocation_params.dir) / (setting(name) or default)
+
+    inventory = path("boards", DEFAULT_FILE)
     return Lab(
         config.getoption("crosskern_targets") or config.getini("crosskern_targets") or None,
         choose_board(setting("board"), inventory, seconds("board_wait", DEFAULT_BOARD_WAIT)),
@@ -69,6 +76,8 @@ def lab(config: pytest.Config) -> Lab:
         parse_options(
             [*config.getini("crosskern_runner_options"), *(config.getoption("crosskern_runner_options") or ())]
         ),
+        Demands(is_strict(config), read_plugin(path("plugin") if setting("plugin") else None)),
+        board_options(setting("board"), inventory if setting("boards") else None),
     )
 
 

@@ -16,6 +16,7 @@ _SINGLE = {
     "boards": ("FILE", "the inventory of boards (default: ./boards.toml)"),
     "board_wait": ("SECONDS", "how long to wait for a free board"),
     "timeout": ("SECONDS", "how long one run of a model may take"),
+    "plugin": ("FILE", "a Python file with your own methods of comparison"),
 }
 
 
@@ -31,9 +32,16 @@ def declare(parser: pytest.Parser) -> None:
     setting = "NAME:KEY=VALUE, a setting of the runtime NAME"
     group.addoption("--crosskern-runner-option", dest="crosskern_runner_options", action="append", help=setting)
     parser.addini("crosskern_runner_options", f"on each line, {setting}", "linelist")
+    strict = "fail a weak case, and one whose errors have a pattern"
+    group.addoption("--crosskern-strict", action="store_true", help=strict)
+    parser.addini("crosskern_strict", strict, "bool")
     for name, (metavar, text) in _SINGLE.items():
         group.addoption(f"--crosskern-{name.replace('_', '-')}", metavar=metavar, help=text)
         parser.addini(f"crosskern_{name}", text)
+
+
+def is_strict(config: pytest.Config) -> bool:
+    return bool(config.getoption("crosskern_strict") or config.getini("crosskern_strict"))
 
 
 @contextmanager

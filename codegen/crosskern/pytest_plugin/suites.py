@@ -1,6 +1,7 @@
 """Suites as tests. An id is `<the suite's folder>::<target>[+<variant>]::<case>`."""
 
 import os
+import warnings
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from functools import cache, lru_cache
@@ -14,7 +15,8 @@ from crosskern.pytest_plugin.lab import Lab, lab
 from crosskern.pytest_plugin.options import Request
 from crosskern.pytest_plugin.properties import record
 from crosskern.reports.junit import case_properties, job_label, setting_properties
-from crosskern.reports.text import NOTHING_CHECKED, WHOLE_SUITE, describe_failure, printable, shortened, some
+from crosskern.reports.text import NOTHING_CHECKED, WHOLE_SUITE, cautions, describe_failure, printable, shortened, some
+from crosskern.testing import ComparisonWarning
 from crosskern.verification.expectations import as_expected, skipped
 from crosskern.verification.job import Checker, Job
 from crosskern.verification.plan import check_whole, is_whole, open_checker, plan_jobs
@@ -64,7 +66,15 @@ def _wanted(where: Lab, request: Request) -> dict[Path, Wanted]:
     def plan(paths: Sequence[Path], targets: Sequence[str] | None) -> list[Job]:
         options = where.options_for(targets)
         return plan_jobs(
-            paths, targets, Overrides(), (None, None, None), where.timeout, board=where.board, runner_options=options
+            paths,
+            targets,
+            Overrides(),
+            (None, None, None),
+            where.timeout,
+            board=where.board,
+            runner_options=options,
+            demands=where.demands,
+            where=where.board_options,
         )
 
     if missing := [path for path in request.paths if not path.exists()]:
@@ -187,6 +197,10 @@ class CaseItem(pytest.Item):
             pytest.xfail(printable(self._result.reason))  # which returns under --runxfail
         if not self._result.passed:
             pytest.fail(self._description(), pytrace=False)
+        for text in cautions(self._result):
+            # --crosskern-strict makes an error of the one kind, and a budget that was not judged is no failure.
+            kind = ComparisonWarning if text in self._result.warnings else UserWarning
+            warnings.warn_explicit(printable(text), kind, str(self._case.path if self._case else self.path), 0)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, f"{_one_line(self.parent.job.name)} {self.name} on {self.parent.name}"
@@ -199,4 +213,4 @@ class CaseItem(pytest.Item):
         result = self._result
         where = f"stage: {result.stage}" + f"; board: {result.board}" * bool(result.board)
         parts = describe_failure(result), shortened(result.log), f"({where}{'; emulated' * result.emulated})"
-        return printable("\n".join(filter(None, parts)))
+        return printable("\n".join(filter(None, (*parts, result.debug_command))))

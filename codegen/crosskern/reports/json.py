@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -41,12 +41,19 @@ def json_report(results: Results, shard: Shard | None = None) -> bytes:
 
 
 def _result(result: Result) -> dict[str, Any]:
-    outputs = [asdict(c) | {"passed": c.passed, "percent_incorrect": c.percent_incorrect} for c in result.outputs]
-    return asdict(result) | {"outcome": result.outcome, "outputs": outputs}
+    return vars(result) | {"outcome": result.outcome, "outputs": list(map(_output, result.outputs))}
+
+
+def _output(c: Comparison) -> dict[str, Any]:
+    return vars(c) | {"tolerance": c.tolerance.in_force, "passed": c.passed, "percent_incorrect": c.percent_incorrect}
 
 
 def _strict(value: Any) -> Any:
     """JSON has no NaN or infinity, so they become the strings "nan", "inf" and "-inf"."""
+    if value is None or isinstance(value, str | int):
+        return value
+    if is_dataclass(value):
+        return {field.name: _strict(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, dict):
         return {key: _strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

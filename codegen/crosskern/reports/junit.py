@@ -8,7 +8,15 @@ from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree as xml
 
 from crosskern.errors import InputError
-from crosskern.reports.text import NOTHING_CHECKED, WHOLE_SUITE, describe_comparison, describe_failure, printable
+from crosskern.reports.text import (
+    NOTHING_CHECKED,
+    WHOLE_SUITE,
+    cautions,
+    describe_comparison,
+    describe_failure,
+    describe_spending,
+    printable,
+)
 from crosskern.verification.results import Outcome, Result, Results
 
 _TAGS: dict[Outcome, str] = {
@@ -55,6 +63,8 @@ def case_properties(result: Result) -> Iterator[tuple[str, str]]:
     yield "stage", result.stage
     if result.offload_percent is not None:
         yield "offload_percent", f"{result.offload_percent:g}"
+    yield from (("warning", warning) for warning in result.warnings)
+    yield from (("budget", describe_spending(spent)) for spent in result.budget)
     for output in result.outputs:
         yield f"{output.name}.percent_incorrect", f"{output.percent_incorrect:.9g}"
         yield f"{output.name}.max_error", f"{output.max_error:.9g}"
@@ -96,8 +106,10 @@ def _test(classname: str, result: Result, log: str) -> xml.Element:
         description = describe_failure(result)
         summary = printable(f"{result.outcome}: {result.reason}") if tag == "skipped" else description
         fault = xml.SubElement(test, tag, type=result.stage, message=summary.partition("\n")[0])
-        fault.text = f"{description}\n{printable(log)}".rstrip()
+        fault.text = printable("\n".join(filter(None, (description, log.rstrip(), result.debug_command))))
     if result.outputs or result.passed:  # a pass with no outputs is a refusal
         figures = (f"{output.name!r}: {describe_comparison(output)}" for output in result.outputs)
         xml.SubElement(test, "system-out").text = printable("\n".join(figures) or result.message)
+    if remarks := cautions(result):
+        xml.SubElement(test, "system-err").text = printable("\n".join(f"warning: {remark}" for remark in remarks))
     return test

@@ -16,9 +16,11 @@ from rich.text import Text
 
 from crosskern.reports.text import (
     NOTHING_CHECKED,
+    cautions,
     describe_comparison,
     describe_failure,
     describe_offload,
+    describe_spending,
     figure,
     percent,
     printable,
@@ -27,6 +29,7 @@ from crosskern.reports.text import (
     suite_title,
 )
 from crosskern.verification.bench import Benchmark
+from crosskern.verification.loose import Verdict
 from crosskern.verification.results import Outcome, Result, Results
 
 _STYLES: dict[Outcome, str] = {
@@ -37,6 +40,8 @@ _STYLES: dict[Outcome, str] = {
     "error": "bold yellow",
     "skipped": "dim",
 }
+_WARNINGS_SHOWN = 10  # for a suite
+_COMMANDS_SHOWN = 8  # under a fault that cases share
 _FAULTS_SHOWN = 5  # of each kind, for a suite on a target
 
 
@@ -87,6 +92,7 @@ def progress(total: int) -> Iterator[Callable[[Results], None]]:
 
 def show_results(results: Results) -> None:
     show_failures(results)
+    _show_warnings(results)
     cells: dict[str, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
     for result in results:
         cells[suite_title(result)][result.target].append(result)
@@ -102,11 +108,14 @@ def show_results(results: Results) -> None:
     for result in results:
         if result.offload:
             show(f"{suite_title(result)} on {result.target}: {describe_offload(result.offload)}")
+    _show_budgets(results)
     _show_reasons(results)
     counts = Counter(result.outcome for result in results)
     words = {"expected failure": "failed as expected", "unexpected pass": "passed unexpectedly", "error": "in error"}
     shown = [outcome for outcome in _STYLES if counts[outcome] or outcome in ("passed", "failed")]
     summary = ", ".join(f"{counts[outcome]} {words.get(outcome, outcome)}" for outcome in shown)
+    if warned := sum(bool(result.warnings) for result in results if result.passed):
+        summary += f"; {warned} with warnings, which --strict would fail"
     show(f"Cases: {summary}", _STYLES[_outcome(results)])
     if _outcome(results) == "skipped":
         show(f"Error: {NOTHING_CHECKED}", _STYLES["error"])
@@ -120,9 +129,42 @@ def _cell(results: Results) -> Text:
     if outputs := [output for result in results for output in result.outputs]:
         share, error = max(o.percent_incorrect for o in outputs), max(o.max_error for o in outputs)
         text.append(f" {percent(share)} {figure(error)}")
+    if any(result.warnings for result in results if result.passed):
+        text.append(" (warning)", "yellow")
     if stopped := [result for result in results if not result.outputs and result.outcome != "skipped"]:
         text.append(" (refused)" if stopped[0].passed else f" ({stopped[0].stage})")
     return text
+
+
+def _show_warnings(results: Results) -> None:
+    """Those of a failure have been told with it."""
+    suites: dict[str, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
+    for result in results:
+        for warning in cautions(result)[len(result.warnings) if result.outcome == "failed" else 0 :]:
+            suites[suite_title(result)][warning].append(result)
+    for suite, warnings in suites.items():
+        groups = list(warnings.items())
+        for warning, group in groups[:_WARNINGS_SHOWN]:
+            show(f"\nWARNING {suite} {some(r.case for r in group)} on {some(r.target for r in group)}", "yellow")
+            show(indent("\n".join(filter(None, (warning, group[0].debug_command * group[0].passed))), "  "))
+        if untold := [result.case for _, group in groups[_WARNINGS_SHOWN:] for result in group]:
+            show(f"\nMore warnings for {suite}: {some(untold)}. --junit and --json list all.", "yellow")
+
+
+def _show_budgets(results: Results) -> None:
+    for suite, target, budget in dict.fromkeys((suite_title(r), r.target, r.budget) for r in results):
+        if judged := [describe_spending(spent) for spent in budget if spent.value is not None]:
+            show(f"{suite} on {target}: {'; '.join(judged)}")
+
+
+def show_verdict(verdict: Verdict, is_strict: bool) -> None:
+    if verdict.problem:
+        show(f"FAILED: {verdict.problem}")
+    for comparison in verdict.comparisons:
+        name = f" {comparison.name}" * (comparison.name != "0")
+        show(f"{'passed' if comparison.passed else 'FAILED'}{name}: {describe_comparison(comparison)}")
+    for warning in verdict.warnings:
+        show(f"{'FAILED under --strict' if is_strict else 'WARNING'}: {warning}", "yellow")
 
 
 def _show_reasons(results: Results) -> None:
@@ -153,6 +195,8 @@ def show_failures(results: Results) -> None:
             title = " ".join(filter(None, (first.outcome.upper(), suite, cases, "on", targets)))
             show(f"\n{title}", _STYLES[first.outcome])
             show(indent(f"{description}\n{shortened(log)}".rstrip(), "  "))
+            for command in [result.debug_command for result in group if result.debug_command][:_COMMANDS_SHOWN]:
+                show(f"  {command}")
         if untold:
             show(f"\nNot shown for {suite}: {some(result.case for result in untold)}. --junit and --json list all.")
 

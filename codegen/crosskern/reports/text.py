@@ -1,9 +1,11 @@
 """Results in words, for every kind of report."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable
 
 from crosskern.emit import Offload
+from crosskern.verification.budget import Spending
 from crosskern.verification.compare import Comparison
 from crosskern.verification.results import Result
 
@@ -31,32 +33,97 @@ def percent(value: float) -> str:
 
 
 def describe_comparison(comparison: Comparison) -> str:
-    if comparison.problem:
-        return comparison.problem
-    rule = comparison.tolerance
-    allowed = f"rtol {rule.rtol:g} and atol {rule.atol:g}" if rule.max_steps is None else f"{rule.max_steps} step(s)"
-    lines = [
-        f"{comparison.incorrect} of {comparison.size} values incorrect ({percent(comparison.percent_incorrect)}; "
-        f"must be below {rule.max_incorrect_percent:g}%) at {allowed}; "
-        f"largest error {figure(comparison.max_error)}"
-    ]
+    lines = [comparison.problem or _headline(comparison), *comparison.faults]
     if comparison.non_finite:
-        lines.append(f"  {comparison.non_finite} NaN or infinite where a finite value is expected, which always fails")
-    for wrong in comparison.worst:
-        actual, expected = (f"{v:.9g}" if isinstance(v, float) else v for v in (wrong.actual, wrong.expected))
-        lines.append(f"  at {list(wrong.index)}: {actual}, expected {expected} (off by {figure(wrong.error)})")
-    return "\n".join(lines)
+        lines.append(f"{comparison.non_finite} NaN or infinite where a finite value is expected, which always fails")
+    lines += [comparison.remark, *(f"pattern: {pattern.description}" for pattern in comparison.patterns)]
+    if not comparison.problem:
+        for wrong in comparison.worst:
+            actual, expected = (f"{v:.9g}" if isinstance(v, float) else v for v in (wrong.actual, wrong.expected))
+            lines.append(f"at {list(wrong.index)}: {actual}, expected {expected} (off by {figure(wrong.error)})")
+        lines += [_figures(comparison), _odd_values(comparison), _would_pass(comparison)]
+    return "\n  ".join(filter(None, lines))
+
+
+def _headline(c: Comparison) -> str:
+    rule, share = c.tolerance, percent(c.percent_incorrect)
+    count = f"{c.incorrect} of {c.size} {'rows' if rule.kind == 'top-k' else 'values'} incorrect"
+    limited = f"{count} ({share}; must be below {rule.max_incorrect_percent:g}%)"
+    allowed = f"rtol {rule.rtol:g} and atol {rule.atol:g}" if rule.max_steps is None else f"{rule.max_steps} step(s)"
+    match rule.kind:
+        case "close":
+            head = f"{limited} at {allowed}"
+        case "ulp":
+            head = f"{limited} at {rule.max_ulps} ulp"
+        case "top-k":
+            head = f"{limited} in their top {rule.top_k}"
+        case "exact":
+            head = f"{count} ({share}; none may be) bit for bit"
+        case "single-benchmark":
+            balance = f"error balance {c.balance:.3g} (must be within {c.balance_limit:.3g})"
+            head = f"{count} ({share}; none may be) at an error of {c.error_limit:.3g}; {balance}"
+        case "cosine":
+            norms = f"ratio of the norms {c.norm_ratio:.6g} (must be within {rule.max_norm_error:g} of 1)"
+            head = f"cosine {c.cosine:.9g} (must be at least {rule.min_cosine:.9g}); {norms}; {share} far off"
+        case _:
+            head = f"judged by the function {rule.function}; {share} differ at the default tolerance"
+    cap = "" if rule.max_error is None else f" (must be at most {rule.max_error:g})"
+    return f"{head}; largest error {figure(c.max_error)}{cap}"
+
+
+def _figures(c: Comparison) -> str:
+    if not c.max_error or c.max_error_index is None or c.max_relative_error_index is None:
+        return ""
+    return (
+        f"largest error at {list(c.max_error_index)}; "
+        f"largest relative error {figure(c.max_relative_error)} at {list(c.max_relative_error_index)}; "
+        f"cosine {c.cosine:.9g}; bias {c.bias:.3g}"
+    )
+
+
+def _odd_values(c: Comparison) -> str:
+    if not (c.actual_nans or c.expected_nans or c.actual_infinities or c.expected_infinities):
+        return ""
+    nans = f"{c.actual_nans} NaN ({c.expected_nans} expected)"
+    return f"{nans} and {c.actual_infinities} infinite ({c.expected_infinities} expected)"
+
+
+def _would_pass(comparison: Comparison) -> str:
+    if comparison.passed:
+        return ""
+    if comparison.would_pass is None:
+        return "no tolerance covers these errors"
+    return "would pass with " + ", ".join(
+        f"{key} = {json.dumps(value)}" for key, value in comparison.would_pass.items()
+    )
+
+
+def describe_spending(spent: Spending) -> str:
+    what = {"max_time_ms": "time", "max_arena": "arena", "max_size": "size of code and weights"}.get(
+        spent.name, spent.name
+    )
+    amount = "{:.4g} ms" if spent.name == "max_time_ms" else "{:.0f} bytes"
+    limit = amount.format(spent.limit)
+    if spent.value is None:
+        return f"the budget of {limit} for {what} was not judged: {spent.reason}"
+    return f"{what} {amount.format(spent.value)}, {'over' if spent.is_over else 'within'} the budget of {limit}"
 
 
 def describe_failure(result: Result) -> str:
-    """Without the log."""
+    """Without the log and the debug command."""
     if result.outcome == "unexpected pass":
         return printable(
             f"unexpected pass: suite.toml expects a failure ({result.reason})\n"
             "Remove that entry, or narrow it with `cases` or `when`."
         )
     wrong = [f"output {n} {c.name!r}: {describe_comparison(c)}" for n, c in enumerate(result.outputs) if not c.passed]
-    return printable("\n".join(wrong) or result.message)
+    over = [describe_spending(spent) for spent in result.budget if spent.is_over]
+    return printable("\n".join(filter(None, (*wrong, *over, *result.warnings, result.message))))
+
+
+def cautions(result: Result) -> list[str]:
+    """What a pass does not vouch for."""
+    return [*result.warnings, *(describe_spending(spent) for spent in result.budget if spent.value is None)]
 
 
 def describe_offload(offload: Offload) -> str:

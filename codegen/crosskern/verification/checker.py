@@ -5,16 +5,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Generic, Protocol, TypeVar
 
+from crosskern.build.sizes import Sizes
 from crosskern.emit import Offload
 from crosskern.ir.dtypes import Array, Shape
-from crosskern.verification.job import Arrays, Job, Startable, Tensors, Trial
+from crosskern.verification.job import Arrays, Job, Startable, Trial
 from crosskern.verification.results import Result, Stage
+from crosskern.verification.rules import Tensors
 from crosskern.verification.suite import Case, Suite
 
 
 class Prepared(Startable, Protocol):
     @property
     def offload(self) -> Offload | None: ...
+
+    @property
+    def sizes(self) -> Sizes | None: ...
 
 
 Ready = TypeVar("Ready", bound=Prepared)
@@ -57,7 +62,7 @@ class ShapedChecker(ABC, Generic[Ready]):
         if isinstance(prepared := self.prepare(case), Result):
             return prepared
         ready, arrays = prepared
-        result = self.trial.check(ready, case, arrays)
+        result = self.trial.check(ready, case, arrays, ready.sizes)
         return self._with_offload(result, ready.offload) if ready.offload else result
 
     def _with_offload(self, result: Result, offload: Offload) -> Result:

@@ -25,12 +25,16 @@ def skipped(job: Job, suite: Suite, case: str) -> Result | None:
 
 
 def as_expected(job: Job, suite: Suite, result: Result) -> Result:
-    """Only status 1, which blames the generated code, satisfies an expected failure. An error stays one."""
+    """Only status 1, which blames the generated code, satisfies an expected failure. An error stays one.
+
+    So a warning fails a strict run only here, where it cannot be taken for the failure that was expected.
+    """
     marks = suite.settings.expected_failure
     if isinstance(job.target, RuntimeTarget):  # the generator's known faults excuse no runtime, and no other library
         marks = {name: mark for name, mark in marks.items() if name != "all"}
     if isinstance(job, LibraryJob) or not (reason := _reason(marks, job, suite, result.case)):
-        return result
+        is_refused = job.demands.strict and result.warnings and result.passed
+        return replace(result, exit_status=1, message="a warning fails a strict run") if is_refused else result
     status = {0: 1, 1: 0}.get(result.exit_status, result.exit_status)
     return replace(result, exit_status=status, expectation="failure", reason=reason)
 

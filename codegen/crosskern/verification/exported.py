@@ -18,8 +18,9 @@ from crosskern.runners.process import ProcessRunner
 from crosskern.targets import Target
 from crosskern.verification.checker import ShapedChecker
 from crosskern.verification.exports import Build, ExportedSuite, Manifest, Part, Settled, digest
-from crosskern.verification.job import Job, Tensors
+from crosskern.verification.job import Job
 from crosskern.verification.results import Result
+from crosskern.verification.rules import Tensors
 from crosskern.verification.settings import Overrides
 from crosskern.verification.suite import Case, Suite
 
@@ -53,7 +54,7 @@ def export_jobs(
     if board and not any(b.targets for b in board.boards) and len(held) > 1 and names in (None, ["all"]):
         every = [target.name for target in board.targets(["all"]) if target.name in held]
     wanted = [one for given in names or ["all"] for one in ((every or held) if given == "all" else [given])]
-    flags = manifest.tolerance.model_copy(update=flags.model_dump(exclude_none=True))
+    flags = manifest.tolerance.under(flags)
     for target in (board.targets if board else resolve_targets)(wanted):
         lack = f"{folder} was exported for {', '.join(held)}; export it again with -t {target.name}"
         absent = Part(target.name, "", (None, None, None), "", (), {"": Settled("import", 2, lack, "", False)})
@@ -80,7 +81,7 @@ class _Runnable:
             target, Path(shutil.copyfile(folder / build.runner, Path(self._scratch.name, "runner")))
         )
         self._program.executable.chmod(0o755)
-        self.offload = build.offload
+        self.offload, self.sizes = build.offload, build.sizes
         self._tensors = [
             [TensorInfo(name, np.dtype(dtype), shape) for name, dtype, shape in tensors]
             for tensors in (build.inputs, build.outputs)

@@ -16,7 +16,7 @@ from crosskern.verification import exports
 from crosskern.verification.expectations import as_expected, skipped
 from crosskern.verification.exports import Build, ExportedSuite, Manifest, Part, Settled
 from crosskern.verification.generated import ModelChecker
-from crosskern.verification.job import Job
+from crosskern.verification.job import Demands, Job
 from crosskern.verification.plan import check_whole, is_whole
 from crosskern.verification.results import Result, Results
 from crosskern.verification.settings import Overrides
@@ -30,6 +30,8 @@ def export(jobs: Sequence[Job], flags: Overrides, out: Path, on_done: Callable[[
         raise InputError(f"--export is for generated code, which {odd.name} on {odd.target.name} is not")
     if any(job.require_offload is not None for job in jobs):
         raise InputError("give --require-offload to the run of the export")
+    if any(job.demands != Demands() for job in jobs):
+        raise InputError("give --strict, --plugin and the budgets to the run of the export, which keeps none of them")
     out = out.resolve()
     if out.exists() and not (out.is_dir() and ((out / exports.MANIFEST).is_file() or not any(out.iterdir()))):
         raise InputError(f"{out} exists and is no export; give --export a new folder")
@@ -127,7 +129,7 @@ class _Writer:
         name = f"runner-{built.target.name}-{exports.digest(built.products.runner)[:12]}"
         self._copy(built.products.runner, name)
         (self.folder / name).chmod(0o755)
-        return Build(name, described(built.graph.inputs), described(built.graph.outputs), built.offload)
+        return Build(name, described(built.graph.inputs), described(built.graph.outputs), built.offload, built.sizes)
 
     def _copy_cases(self, suite: Suite) -> None:
         for path in (path for case in suite.cases for path in case.files):

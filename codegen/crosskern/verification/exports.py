@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from crosskern.build.sizes import Sizes
 from crosskern.emit import Offload
 from crosskern.errors import InputError
 from crosskern.verification.results import Stage
@@ -24,6 +25,7 @@ class Build:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     offload: Offload | None
+    sizes: Sizes
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ class _Session:
     target: RuntimeTarget
     selection: Selection
     inputs: Sequence[TensorInfo]
-    offload = None
+    offload = sizes = None
     title: str = ""
     failure: CrosskernError | None = None  # to load the model, which is not tried for each case again
 

@@ -9,7 +9,8 @@ from crosskern.ir.dtypes import Array
 from crosskern.network import Built, build_files, project_files
 from crosskern.targets import Target
 from crosskern.verification.checker import ShapedChecker
-from crosskern.verification.job import Job, Tensors, toolchain
+from crosskern.verification.job import Job, toolchain
+from crosskern.verification.rules import Tensors
 from crosskern.verification.suite import Suite
 
 

@@ -1,27 +1,41 @@
 """One suite on one target: what is asked, and the running of its cases."""
 
+import shlex
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cache, partial
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from crosskern.build.host import compiler, runs_natively, version
-from crosskern.errors import BoardFailure, ConnectionLost, EnvironmentFailure, InputError, classify
-from crosskern.ir.dtypes import Array, DType
+from crosskern.build.sizes import Sizes
+from crosskern.errors import BoardFailure, ConnectionLost, EnvironmentFailure, classify
+from crosskern.ir.dtypes import Array
 from crosskern.runners.base import Runner
 from crosskern.runners.boards.inventory import BoardChoice, open_place
 from crosskern.runners.channel import Place, retried
 from crosskern.runners.runtimes.registry import RuntimeTarget
 from crosskern.targets import Target
-from crosskern.verification.compare import Comparison, Tolerance, compare
+from crosskern.verification.budget import Spending, spending
+from crosskern.verification.compare import illustrated
+from crosskern.verification.plugin import Plugin
 from crosskern.verification.results import Result, Stage
-from crosskern.verification.rules import Tensors as Tensors
-from crosskern.verification.settings import Overrides, Switches, tolerances
-from crosskern.verification.suite import SETTINGS, Case, Suite
+from crosskern.verification.rules import Rules, Tensors
+from crosskern.verification.settings import Budget, Overrides, Switches
+from crosskern.verification.suite import Case, Suite
+from crosskern.verification.weakness import Expectations
 
 Arrays: TypeAlias = tuple[list[Array], list[Array]]  # a case's inputs and expected outputs
+
+
+@dataclass(frozen=True)
+class Demands:
+    """What the user asks of a run beside the tolerance, and no suite can."""
+
+    strict: bool = False  # a warning is a failure
+    plugin: Plugin | None = None
+    budget: Budget = field(default_factory=Budget)
 
 
 @dataclass(frozen=True)
@@ -35,6 +49,8 @@ class Job:
     board: BoardChoice | None  # None is this machine
     variant: str = field(default="", kw_only=True)  # the label of `switches` in the suite's matrix
     require_offload: float | None = field(default=None, kw_only=True)  # a percentage
+    demands: Demands = field(default_factory=Demands, kw_only=True)
+    debug: tuple[str, ...] = field(default=(), kw_only=True)  # the suite as the user named it, then debug's options
 
     def place(self) -> Place:
         return open_place(self.board)
@@ -48,6 +64,10 @@ class Job:
         is_emulated = isinstance(self.target, Target) and not runs_natively(self.target)
         where = {"board": self.board.name} if self.board else {"emulated": is_emulated}
         names: dict[str, Any] = {"suite": self.name, "target": self.target.name, "case": case, "variant": self.variant}
+        if self.debug and case and (exit_status == 1 or any(c.patterns for c in details.get("outputs", ()))):
+            suite, *options = self.debug
+            words = "crosskern", "debug", suite, "-t", self.target.name, "--case", case, *options
+            names["debug_command"] = shlex.join(words)
         return Result(**names, stage=stage, exit_status=exit_status, **where | details)
 
 
@@ -80,10 +100,9 @@ class Trial:
     def __init__(self, job: Job, suite: Suite, tensors: Tensors) -> None:
         self.toolchain = ""  # for whoever builds to set
         self._job, self._suite, self._tensors = job, suite, tensors
-        table = suite.settings.tolerance
-        self._general = [table, table.targets.get(job.target.name, Overrides())]
-        self._own = self._output_tables()
-        self._rules = cache(self._tolerances)
+        self._rules = Rules(suite, tensors, job.target.name, job.flags, job.demands.plugin)
+        self._budget = suite.settings.budget.on(job.target.name, job.demands.budget)
+        self._spent: dict[int, tuple[Spending, ...]] = {}  # by the id of a subject, which its checker keeps
         self._clock = time.monotonic()
         self._place = job.place()
         self._running: tuple[Startable, Runner] | None = None
@@ -96,22 +115,37 @@ class Trial:
     def read(self, case: Case) -> Arrays:
         return self._suite.inputs(case, self._tensors.inputs), self._suite.outputs(case, self._tensors.outputs)
 
-    def check(self, subject: Startable, case: Case, arrays: Arrays | None = None) -> Result:
+    def check(self, subject: Startable, case: Case, arrays: Arrays | None = None, sizes: Sizes | None = None) -> Result:
         """`arrays` are the case's, if they have been read."""
         try:
-            arrays = arrays or self.read(case)
+            inputs, expected = arrays or self.read(case)
+            wanted = self._rules.expectations(expected)
         except Exception as error:
             return self.fault(case, "import", error)
         if self._board_failure:
             return self.fault(case, "run", self._board_failure, **self._where())
         try:
-            outputs = retried(partial(self._attempt, subject, *arrays))
+            actual = retried(partial(self._attempt, subject, inputs, sizes))
         except Exception as error:
             self._board_failure = error if isinstance(error, BoardFailure) else None
             return self.fault(case, "run", error, **self._where())
-        status = 0 if all(output.passed for output in outputs) else 1
-        details = {"outputs": outputs, "unchecked": self._tensors.unchecked, "seconds": self._lap()}
-        return self._job.result(case.path.name, "compare", status, toolchain=self.toolchain, **details, **self._where())
+        try:
+            findings = self._findings(case, actual, wanted)
+        except Exception as error:
+            return self.fault(case, "compare", error, **self._where())
+        status = 0 if all(output.passed for output in findings["outputs"]) else 1
+        details = {"unchecked": self._tensors.unchecked, "toolchain": self.toolchain, "seconds": self._lap()}
+        result = self._job.result(case.path.name, "compare", status, **findings, **details, **self._where())
+        spent = self._spent[id(subject)]
+        return replace(result, exit_status=status or int(any(s.is_over for s in spent)), budget=spent, sizes=sizes)
+
+    def _findings(self, case: Case, actual: Sequence[Array], wanted: Expectations) -> dict[str, Any]:
+        weaknesses, outputs = self._rules.weak_cases.get(case.path.name, ()), []
+        for array, (check, expected) in zip(actual, wanted, strict=True):
+            comparison = check.compare(array, expected)
+            outputs.append(illustrated(comparison, array, expected) if weaknesses else comparison)
+        patterns = (warning for comparison in outputs for warning in comparison.warnings)
+        return {"outputs": tuple(outputs), "warnings": (*patterns, *weaknesses)}
 
     def stop(self) -> None:
         running, self._running = self._running, None
@@ -121,39 +155,24 @@ class Trial:
     def _where(self) -> dict[str, Any]:
         return {"board": self._place.board, "emulated": self._place.is_emulated}
 
-    def _attempt(self, subject: Startable, inputs: list[Array], expected: list[Array]) -> tuple[Comparison, ...]:
+    def _attempt(self, subject: Startable, inputs: list[Array], sizes: Sizes | None) -> list[Array]:
         try:
             runner = self._started(subject)
             runner.reset()
             actual = runner.run(*inputs)
+            if id(subject) not in self._spent:
+                is_emulated = self._place.is_emulated
+                self._spent[id(subject)] = spending(self._budget, runner, sizes, is_emulated, self._job.timeout)
         except BaseException:
             self.stop()  # the next attempt gets a new process
             raise
-        names = [self._tensors.outputs[position] for position in self._tensors.returned]
-        wanted = [expected[position] for position in self._tensors.returned]
-        rules = self._rules(tuple(array.dtype for array in wanted))
-        return tuple(compare(*each) for each in zip(actual, wanted, rules, names, strict=True))
+        return actual
 
     def _started(self, subject: Startable) -> Runner:
         if not self._running or self._running[0] is not subject:
             self.stop()  # first, or it could hold the board that the next one waits for
             self._running = subject, subject.start(self._job.timeout, self._place)
         return self._running[1]
-
-    def _tolerances(self, dtypes: tuple[DType, ...]) -> list[Tolerance]:
-        steps = [self._tensors.steps.get(self._tensors.outputs[n], 0.0) for n in self._tensors.returned]
-        return tolerances(dtypes, self._general, self._own, self._job.flags, steps)
-
-    def _output_tables(self) -> list[Overrides | None]:
-        tables = {}
-        for key, table in self._suite.settings.tolerance.outputs.items():
-            if (position := self._tensors.position(key)) is None:
-                raise InputError(
-                    f"{self._suite.folder / SETTINGS}: tolerance.outputs has {key!r}, "
-                    f"but the outputs are {list(self._tensors.outputs)}"
-                )
-            tables[position] = table
-        return [tables.get(position) for position in self._tensors.returned]
 
     def _lap(self) -> float:
         started, self._clock = self._clock, time.monotonic()

@@ -10,11 +10,12 @@ from crosskern.errors import InputError
 from crosskern.runners.boards.inventory import BoardChoice, choose_board
 from crosskern.runners.runtimes.registry import RunnerOptions
 from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT
-from crosskern.verification.job import Job
-from crosskern.verification.plan import plan_jobs, run_job
+from crosskern.verification.job import Demands, Job
+from crosskern.verification.plan import board_options, check_plugin_is_used, plan_jobs, run_job
+from crosskern.verification.plugin import read_plugin
 from crosskern.verification.processes import in_processes, unwinding_on_signals
 from crosskern.verification.results import Result, Results
-from crosskern.verification.settings import overrides
+from crosskern.verification.settings import budget, overrides
 
 if TYPE_CHECKING:
     from crosskern.verification.cluster import Cluster
@@ -29,6 +30,17 @@ def verify(
     max_incorrect_percent: float | None = None,
     max_steps: int | None = None,
     method: str | None = None,
+    max_ulps: int | None = None,
+    min_cosine: float | None = None,
+    max_norm_error: float | None = None,
+    precision: str | None = None,
+    top_k: int | None = None,
+    max_error: float | None = None,
+    plugin: str | os.PathLike[str] | None = None,
+    strict: bool = False,
+    max_time_ms: float | None = None,
+    max_arena: int | None = None,
+    max_size: int | None = None,
     hard_quantize: bool | None = None,
     threshold_skipping: bool | None = None,
     fuse_qdq: bool | None = None,
@@ -46,7 +58,8 @@ def verify(
 ) -> Results:
     """Run suites, or folders of suites, on targets. Only a bad argument raises; all else becomes a result.
 
-    A tolerance or a switch given here overrides the suites'. `timeout` is in seconds for each case.
+    A tolerance, a budget or a switch given here overrides the suites'. `timeout` is in seconds for each case.
+    `plugin` is the file that has the user's own methods, and `strict` makes a failure of each warning.
 
     `library` is a shared library to check in place of the suites' models. `name` is its prefix if it has several, and
     `outputs` the suites' outputs that it returns if not all. The default target is the library's, or else `native`.
@@ -61,10 +74,23 @@ def verify(
     folders = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     names = None if targets is None else _listed(targets)
     flags = overrides(
-        rtol=rtol, atol=atol, max_incorrect_percent=max_incorrect_percent, max_steps=max_steps, method=method
+        rtol=rtol,
+        atol=atol,
+        max_incorrect_percent=max_incorrect_percent,
+        max_steps=max_steps,
+        method=method,
+        max_ulps=max_ulps,
+        min_cosine=min_cosine,
+        max_norm_error=max_norm_error,
+        precision=precision,
+        top_k=top_k,
+        max_error=max_error,
     )
+    limits = budget(max_time_ms=max_time_ms, max_arena=max_arena, max_size=max_size)
+    demands = Demands(strict, read_plugin(plugin), limits)
     switches, path = (hard_quantize, threshold_skipping, fuse_qdq), None if library is None else Path(library)
-    choice = choose_board(board, None if boards is None else Path(boards), board_wait)
+    inventory = None if boards is None else Path(boards)
+    choice = choose_board(board, inventory, board_wait)
     with connect(scheduler, choice) as cluster:
         chosen = cluster.targets(names, path, name) if cluster else names
         planned = plan_jobs(
@@ -79,7 +105,10 @@ def verify(
             choice,
             runner_options,
             require_offload,
+            demands,
+            board_options(board, inventory),
         )
+        check_plugin_is_used(planned)
         return run_jobs(planned, jobs, cluster=cluster)
 
 

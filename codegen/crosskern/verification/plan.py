@@ -4,13 +4,14 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cache, partial
 from pathlib import Path
 
 from crosskern.build.elf import read_library
 from crosskern.errors import InputError
 from crosskern.network import choose_targets
+from crosskern.passes import Options
 from crosskern.runners.boards.inventory import BoardChoice
 from crosskern.runners.channel import check_timeout
 from crosskern.runners.runtimes.registry import RunnerOptions, RuntimeTarget
@@ -20,7 +21,7 @@ from crosskern.verification.exported import ExportChecker, ExportJob, export_job
 from crosskern.verification.exports import read_manifest
 from crosskern.verification.foreign import RuntimeChecker
 from crosskern.verification.generated import ModelChecker
-from crosskern.verification.job import Checker, Job
+from crosskern.verification.job import Checker, Demands, Job
 from crosskern.verification.prebuilt import LibraryChecker, LibraryJob
 from crosskern.verification.results import Result
 from crosskern.verification.settings import Overrides, Switches
@@ -39,7 +40,10 @@ def plan_jobs(
     board: BoardChoice | None = None,
     runner_options: RunnerOptions | None = None,
     require_offload: float | None = None,
+    demands: Demands | None = None,
+    where: Sequence[str] = (),
 ) -> list[Job]:
+    """`where` has the options that choose `board` again on a command line."""
     if not paths:
         raise InputError("no suite was given; name at least one folder")
     check_timeout(timeout)
@@ -71,7 +75,38 @@ def plan_jobs(
                 for target in chosen()
                 if n == 0 or isinstance(target, Target)  # the generator's switches mean nothing to a runtime
             ]
+    jobs = [replace(job, demands=demands or Demands(), debug=_debug_arguments(job, where)) for job in jobs]
     return jobs if require_offload is None else _requiring_offload(jobs, require_offload)
+
+
+def _debug_arguments(job: Job, where: Sequence[str]) -> tuple[str, ...]:
+    """They are fixed here, since a job may run in a copy of its folder."""
+    if type(job) is not Job or not isinstance(job.target, Target):
+        return ()
+    words = [f"./{job.folder}" if str(job.folder).startswith("-") else str(job.folder)]
+    for switch, value in zip(fields(Options), job.switches, strict=True):
+        words += [f"--{'' if value else 'no-'}{switch.name.replace('_', '-')}"] * (value is not None)
+    for flag, amount in (("--rtol", job.flags.rtol), ("--atol", job.flags.atol)):
+        words += [flag, repr(amount)] * (amount is not None)
+    return (*words, *where)
+
+
+def board_options(board: str | None, inventory: Path | None) -> tuple[str, ...]:
+    return () if board is None else ("--board", board, *(("--boards", str(inventory)) if inventory else ()))
+
+
+def check_plugin_is_used(jobs: Sequence[Job]) -> None:
+    """Or the user would believe that it had judged."""
+    if not any(job.demands.plugin for job in jobs) or any(job.flags.names_plugin for job in jobs):
+        return
+    try:
+        tables = [suite_settings(folder).tolerance for folder in {job.folder for job in jobs}]
+    except InputError:  # that suite may be the one, and it fails the run anyway
+        return
+    if not any(t.names_plugin for table in tables for t in (table, *table.targets.values(), *table.outputs.values())):
+        raise InputError(
+            "nothing uses the plug-in; choose its function with --method plugin:FUNCTION, or in suite.toml"
+        )
 
 
 def _requiring_offload(jobs: Sequence[Job], percent: float) -> list[Job]:

@@ -11,8 +11,9 @@ from crosskern.runners.base import Runner
 from crosskern.runners.channel import Place, retried
 from crosskern.runners.loader import build_loader, start_library
 from crosskern.targets import Target
-from crosskern.verification.job import Job, Tensors, Trial
+from crosskern.verification.job import Job, Trial
 from crosskern.verification.results import Result, Stage
+from crosskern.verification.rules import Tensors
 from crosskern.verification.suite import SETTINGS, Case, Suite
 
 

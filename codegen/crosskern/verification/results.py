@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from crosskern.build.sizes import Sizes
 from crosskern.emit import Offload
+from crosskern.verification.budget import Spending
 from crosskern.verification.compare import Comparison
 
 Stage: TypeAlias = Literal["import", "generate", "build", "deploy", "run", "compare"]
@@ -36,6 +38,10 @@ class Result:
     message: str = ""
     log: str = ""
     outputs: tuple[Comparison, ...] = ()
+    warnings: tuple[str, ...] = ()  # why a pass would not be worth much: a weak case, or a pattern in the errors
+    budget: tuple[Spending, ...] = ()
+    sizes: Sizes | None = None  # of generated code
+    debug_command: str = ""  # for a shell, where generated code is wrong
     unchecked: tuple[str, ...] = ()  # the suite's outputs that the user left out for a prebuilt library
     board: str = ""  # the one that it ran on, or was meant for
     toolchain: str = ""  # the compiler, in its own words

@@ -1,5 +1,6 @@
 """suite.toml, and the tolerance that it and the command line give each output."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from fnmatch import fnmatchcase
@@ -8,7 +9,8 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, cast
 
 import numpy as np
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, JsonValue, StringConstraints, model_validator
+from pydantic_core import PydanticCustomError
 
 from crosskern.errors import InputError
 from crosskern.passes import Options
@@ -16,19 +18,35 @@ from crosskern.runners.runtimes.registry import runtimes
 from crosskern.tables import Table, parse, read_toml
 from crosskern.targets import TARGETS
 from crosskern.verification.compare import Tolerance
+from crosskern.verification.compare.distances import is_float
+from crosskern.verification.compare.tolerance import PARAMETERS, PLUGIN, ROUNDING
 
 Switches = tuple[bool | None, bool | None, bool | None]  # in the order of `Options`
 _SWITCHES = [switch.name for switch in fields(Options)]
 _EXAMPLES = {
+    "budget": "max_arena = 65536",
     "matrix": "fuse_qdq = [true, false]",
     "skip": 'armv7-neon = "the reason"',
     "expected_failure": 'armv7-neon = "the reason"',
     "expected_refusal": 'no keys, or message = "words that it must hold"',
 }
+_EQUAL = {"rtol": 0.0, "atol": 0.0, "max_ulps": 0}
+_FOR_ALL = ("max_error", "max_incorrect_percent")  # integers too, whatever the other outputs are
 _Axis = Annotated[list[bool], Field(min_length=1)]
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-_ROUNDING = 1 / 64  # of a step: a dequantised value is not exactly a multiple of it
 _Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+_Count = Annotated[int, Field(ge=0)]
+
+
+def _known_method(name: str) -> str:
+    kind, _, function = name.partition(":")
+    if name in PARAMETERS or (kind == PLUGIN and function.isidentifier()):
+        return name
+    raise PydanticCustomError("method", f"it should be {', '.join(PARAMETERS)} or {PLUGIN}:FUNCTION")
+
+
+def _parameters(method: str) -> set[str]:
+    return {"method", "max_error", *PARAMETERS[method.partition(":")[0]]}
 
 
 class Overrides(Table):
@@ -37,13 +55,49 @@ class Overrides(Table):
     rtol: _Amount | None = None
     atol: _Amount | None = None
     max_incorrect_percent: Annotated[_Amount, Field(le=100)] | None = None
-    method: Literal["close"] | None = None
-    max_steps: Annotated[int, Field(ge=0)] | None = None
+    method: Annotated[str, AfterValidator(_known_method)] | None = None
+    max_steps: _Count | None = None
+    max_ulps: _Count | None = None
+    min_cosine: Annotated[float, Field(ge=-1, le=1)] | None = None
+    max_norm_error: _Amount | None = None
+    precision: Literal["normal", "high"] | None = None
+    top_k: Annotated[int, Field(ge=1)] | None = None
+    arguments: dict[str, JsonValue] | None = None
+    max_error: _Amount | None = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(include=set(Overrides.model_fields), exclude_none=True)
+
+    @property
+    def names_plugin(self) -> bool:
+        return (self.method or "").startswith(PLUGIN)
+
+    def under(self, later: "Overrides") -> "Overrides":
+        """Without what a later choice of method ignores."""
+        kept = {key: value for key, value in self.given.items() if not later.method or key in _parameters(later.method)}
+        return Overrides(**kept | later.given)
 
 
 class ToleranceTable(Overrides):
     targets: dict[str, Overrides] = {}
     outputs: dict[str, Overrides] = {}  # by name or position
+
+
+class Budget(Table):
+    max_time_ms: Annotated[_Amount, Field(gt=0)] | None = None
+    max_arena: _Count | None = None  # bytes
+    max_size: _Count | None = None  # bytes of code and weights
+
+
+class BudgetTable(Budget):
+    targets: dict[str, Budget] = {}
+
+    def on(self, target: str, flags: Budget) -> Budget:
+        tables, names = (self, self.targets.get(target, Budget()), flags), set(Budget.model_fields)
+        return Budget(
+            **{k: v for table in tables for k, v in table.model_dump(include=names, exclude_none=True).items()}
+        )
 
 
 class Matrix(Table):
@@ -94,6 +148,7 @@ class Settings(Table):
     threshold_skipping: bool = True
     fuse_qdq: bool = True
     tolerance: ToleranceTable = ToleranceTable()
+    budget: BudgetTable = BudgetTable()
     matrix: Matrix = Matrix()
     skip: dict[str, Mark] = {}  # by target, or under `all`
     expected_failure: dict[str, Mark] = {}
@@ -119,7 +174,14 @@ class Settings(Table):
 
 
 def overrides(**given: object) -> Overrides:
-    return parse(Overrides, given, "the tolerance")
+    flags = parse(Overrides, given, "the tolerance")
+    if flags.method:
+        _check_read(flags, [flags.method])
+    return flags
+
+
+def budget(**given: object) -> Budget:
+    return parse(Budget, given, "the budget")
 
 
 def read_settings(path: Path) -> Settings:
@@ -131,6 +193,7 @@ def read_settings(path: Path) -> Settings:
             raise InputError(f"{path}: {key} = {values[key]!r}; write a table, such as [{key}] with {example}")
     settings = parse(Settings, values, path)
     _check_targets(f"{path}: tolerance.targets", settings.tolerance.targets)
+    _check_targets(f"{path}: budget.targets", settings.budget.targets)
     _check_targets(f"{path}: skip", settings.skip, "all")
     _check_targets(f"{path}: expected_failure", settings.expected_failure, "all")
     if twice := sorted(settings.model_fields_set & settings.matrix.model_fields_set):
@@ -156,25 +219,44 @@ def tolerances(
 ) -> list[Tolerance]:
     """For each output: the defaults, overridden by each `general` table, then its `own`, then the `flags`.
 
-    Integers must be equal unless a tolerance is meant for them: in their own table, or where no output is a float.
-    `max_steps` is for the quantised outputs: integers of 8 or 16 bits, and floats that have one of the `steps`.
+    Integers must be equal unless a tolerance or a method is meant for them: in their own table, or where no output is
+    a float. `max_steps` is for the quantised outputs: integers of 8 or 16 bits, and floats with one of the `steps`.
     """
-    has_floats = any(dtype.kind == "f" for dtype in dtypes)
+    has_floats = any(map(is_float, dtypes))
     steps = [
-        step if dtype.kind == "f" else float(dtype.kind in "iu" and dtype.itemsize <= 2)
+        step if is_float(dtype) else float(dtype.kind in "iu" and dtype.itemsize <= 2)
         for dtype, step in zip(dtypes, steps or [0.0] * len(dtypes), strict=True)
     ]
     result = []
+    readers: dict[int, list[str]] = defaultdict(list)  # for each table, the methods in force at it or after it
     for dtype, table, step in zip(dtypes, own, steps, strict=True):
-        values: dict[str, Any] = {} if dtype.kind == "f" else {"rtol": 0.0, "atol": 0.0}
-        for given in filter(None, (*general, table, flags)):
-            applies = dtype.kind == "f" or given is table or not has_floats
-            names = Overrides.model_fields.keys() - {"max_steps"} - (set() if applies else {"rtol", "atol"})
-            changes = given.model_dump(include=names, exclude_none=True)
+        values: dict[str, Any] = {"method": "close"} | ({} if is_float(dtype) else _EQUAL)
+        layers = list(filter(None, (*general, table, flags)))
+        for n, given in enumerate(layers):
+            is_meant = is_float(dtype) or given is table or not has_floats
+            changes = {key: value for key, value in given.given.items() if is_meant or key in _FOR_ALL}
+            changes |= {"method": "exact"} if given.method == "exact" else {}
+            changes.pop("max_steps", None)
             values |= changes | ({"max_steps": None} if changes.keys() & {"rtol", "atol"} else {})
             if given.max_steps is not None and step:
-                values |= {"rtol": 0.0, "atol": (given.max_steps + _ROUNDING) * step, "max_steps": given.max_steps}
+                values |= {"rtol": 0.0, "atol": (given.max_steps + ROUNDING) * step, "max_steps": given.max_steps}
             elif given.max_steps is not None and (given is table or not any(steps)):
                 raise InputError("max_steps is for outputs that are quantised with one scale; give these an atol")
-        result.append(Tolerance(**values))
+            for earlier in layers[: n + 1]:
+                if is_meant or earlier.given.keys().isdisjoint({"rtol", "atol"}):
+                    readers[id(earlier)].append(values["method"])
+        result.append(
+            Tolerance(**{key: value for key, value in values.items() if key in _parameters(values["method"])})
+        )
+    for given in filter(None, (*general, *own, flags)):
+        _check_read(given, readers[id(given)])
     return result
+
+
+def _check_read(table: Overrides, methods: Sequence[str]) -> None:
+    """A parameter that none of the methods reads would look like a check, and be none."""
+    if methods and (ignored := sorted(table.given.keys() - set().union(*map(_parameters, set(methods))))):
+        readers = " or ".join(method for method, names in PARAMETERS.items() if ignored[0] in names)
+        raise InputError(
+            f"{ignored[0]} is given, but the method {methods[0]} ignores it; remove it, or choose the method {readers}"
+        )

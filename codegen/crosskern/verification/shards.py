@@ -54,9 +54,14 @@ def take_shard(jobs: Sequence[Job], names: Sequence[str], index: int, count: int
         # After whole rounds, every target of a slow suite would go to the same shard.
         first = turn * len(own) if len(own) % count else turn
         taken |= {n for position, n in enumerate(own, first) if position % count == index - 1}
-    asked = sorted(repr((_place(job)[0], job.target.name, job.flags, job.switches, type(job).__name__)) for job in jobs)
+    asked = sorted(repr((_place(job)[0], job.target.name, *_terms(job), type(job).__name__)) for job in jobs)
     plan = hashlib.sha256(repr((__version__, named, asked)).encode()).hexdigest()[:16]
     return [job for n, job in enumerate(jobs) if n in taken], Shard(index, count, plan, tuple(targets))
+
+
+def _terms(job: Job) -> tuple[object, ...]:
+    demands = job.demands
+    return job.flags, job.switches, demands.strict, demands.budget, demands.plugin and demands.plugin.digest
 
 
 def _place(job: Job) -> list[str]:

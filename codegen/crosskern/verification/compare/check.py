@@ -184,5 +184,5 @@ class _Errors:
         found = None
         if comparison.incorrect or is_wrong or is_scaled:
             found = scaling(actual, expected, self._suspects) or transposition(actual, expected, self._suspects)
-        found = found or (self._regions and self._regions.pattern())
+        found = found or (self._regions.pattern() if self._regions else None)
         return (found,) if found else ()

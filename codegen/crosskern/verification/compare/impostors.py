@@ -35,9 +35,11 @@ def _candidates(rule: Tolerance, expected: Array) -> Iterator[float]:
         return
     values = at(expected, sample(expected.size, _SAMPLE))
     finite = values[np.isfinite(values)]
-    if rule.kind != "close" or not len(finite):
-        yield 0.0
-    elif _is_plausible(rule, np.count_nonzero(np.abs(finite) * (1 - rule.rtol) > rule.atol * 1.001), values, expected):
+    if (
+        rule.kind != "close"
+        or not len(finite)
+        or _is_plausible(rule, np.count_nonzero(np.abs(finite) * (1 - rule.rtol) > rule.atol * 1.001), values, expected)
+    ):
         yield 0.0
     if expected.size == 1:
         return
@@ -85,4 +87,4 @@ def sketch(check: Check, expected: Array) -> Array:
     if expected.size > _SKETCH:  # a sample would miss the one peak of a softmax, so sums of runs join it
         many = np.nan_to_num(at(expected, sample(expected.size, _SAMPLE)), posinf=0, neginf=0).clip(-1e30, 1e30)
         values = np.append(values, np.add.reduceat(many, np.arange(_SKETCH) * len(many) // _SKETCH))
-    return np.fmin(np.fmax(values, -1e30), 1e30)
+    return np.asarray(np.fmin(np.fmax(values, -1e30), 1e30))

@@ -30,7 +30,7 @@ def pictures(actual: Array, expected: Array, comparison: Comparison) -> tuple[Hi
         peaks = np.asarray(
             errors.max(axis=tuple(n for n in range(len(shape)) if n not in axes)) if len(axes) < len(shape) else errors
         )
-        spans = []
+        spans: list[slice] = []
         for n, (axis, cut) in reversed(list(enumerate(zip(axes, cuts, strict=True)))):
             first, last = np.searchsorted(cut, [box[axis].start, box[axis].stop - 1], "right") - 1
             peaks = np.maximum.reduceat(peaks, np.maximum(cut[first : last + 1] - box[axis].start, 0), n)

@@ -86,3 +86,8 @@ class Comparison:
         if self.problem or self.non_finite or self.faults:
             return False
         return self.tolerance.admits(self.incorrect, self.size)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The patterns, if it passes in spite of them."""
+        return tuple(f"pattern in output {self.name}: {p.description}" for p in self.patterns if self.passed)
