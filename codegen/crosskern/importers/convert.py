@@ -24,6 +24,11 @@ def load_graph(path: Path, inputs: Inputs, outputs: Iterable[str] = ()) -> Graph
 
 
 def convert(selection: Selection, pins: Inputs) -> Graph:
+    return convert_with_tensors(selection, pins)[0]
+
+
+def convert_with_tensors(selection: Selection, pins: Inputs) -> tuple[Graph, dict[str, Node]]:
+    """With the node of each of the model's tensors, operands first."""
     model = selection.model
     _refuse_unsupported(selection)
     shapes = {model.full_name(name): shape for name, shape in pins.items()}
@@ -60,7 +65,7 @@ def convert(selection: Selection, pins: Inputs) -> Graph:
             _check_tensor(node)
     except InputError as error:
         raise InputError(f"{model.path}: {error}") from None
-    return Graph(tuple(_port(model, name, node) for name, node in inputs.items()), outputs, states)
+    return Graph(tuple(_port(model, name, node) for name, node in inputs.items()), outputs, states), tensors
 
 
 def _port(model: Model, name: str, node: Node) -> Port:

@@ -4,7 +4,7 @@ It shares no indexing with `crosskern.ir.define`, so that each checks the other.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -13,9 +13,10 @@ import numpy as np
 from crosskern.ir import kinds
 from crosskern.ir.dtypes import FLOAT64, INT64, Array, DType, Shape, convert
 from crosskern.ir.expr import Expr, const_value, walk
-from crosskern.ir.graph import Graph, Node, ancestry
+from crosskern.ir.graph import Graph, Node
 from crosskern.ir.index import Index
 from crosskern.ir.scalars import SCALAR_OPS, identity
+from crosskern.ir.traversal import postorder
 
 
 def evaluate(graph: Graph, arrays: Sequence[Array]) -> list[Array]:
@@ -24,17 +25,23 @@ def evaluate(graph: Graph, arrays: Sequence[Array]) -> list[Array]:
     return _evaluate([port.node for port in graph.outputs], feeds | {s.node: s.initial for s in graph.states})
 
 
+def evaluate_from(known: Mapping[Node, Array], wanted: Sequence[Node]) -> list[Array]:
+    """The values of some nodes, given those of others, which may lie anywhere before them."""
+    return _evaluate(list(wanted), dict(known))
+
+
 def static_value(node: Node) -> Array:
     """The value of a node that no input reaches."""
     return _evaluate([node], {})[0]
 
 
 def _evaluate(wanted: list[Node], values: dict[Node, Array]) -> list[Array]:
-    nodes = [node for node in ancestry(wanted) if node not in values]
+    needed = postorder(wanted, lambda node: () if node in values else node.operands)
+    nodes = [node for node in needed if node not in values]
     uses = Counter([*wanted, *(operand for node in nodes for operand in node.operands)])
     for node in nodes:
         with np.errstate(all="ignore"):
-            result = _apply(node, [values[x] for x in node.operands]) if node.size else np.empty(node.shape)
+            result = node_value(node, [values[x] for x in node.operands]) if node.size else np.empty(node.shape)
             result = np.asarray(result).astype(node.dtype, copy=False)
         values[node] = result if result.shape == node.shape else np.broadcast_to(result, node.shape)
         for operand in node.operands:
@@ -44,7 +51,7 @@ def _evaluate(wanted: list[Node], values: dict[Node, Array]) -> list[Array]:
     return [values[node] for node in wanted]
 
 
-def _apply(node: Node, operands: list[Array]) -> Any:
+def node_value(node: Node, operands: list[Array]) -> Any:
     match node.kind:
         case kinds.Const(value):
             return value
@@ -66,7 +73,7 @@ def _apply(node: Node, operands: list[Array]) -> Any:
         case kinds.Concat(axis):
             return np.concatenate(operands, axis)
         case kinds.Reduce(op, axes):
-            return _reduce(op, operands[0], axes)
+            return reduced(op, operands[0], axes)
         case kinds.Pool(op, window):
             return reduce(SCALAR_OPS[op].numpy, (x for _, x in _taps(_widened(operands[0]), window, node.shape)))
         case kinds.Conv(window, groups):
@@ -84,7 +91,7 @@ def _widened(x: Array) -> Array:
     return x.astype(_wide(x.dtype))
 
 
-def _reduce(op: str, x: Array, axes: Shape) -> Any:
+def reduced(op: str, x: Array, axes: Shape) -> Any:
     ufunc: Any = SCALAR_OPS[op].numpy
     return ufunc.reduce(x, axes, _wide(x.dtype), keepdims=True, initial=identity(op, x.dtype)).astype(x.dtype)
 
@@ -116,15 +123,15 @@ def _expression(body: Expr, axes: tuple[Index, ...], operands: list[Array]) -> A
             value = np.arange(e.extent).reshape([-1 if other is e else 1 for other in dimensions])
         elif e.op == "reduce":
             term, _ = np.broadcast_arrays(*args)
-            value = _reduce(e.value, term, (dimensions.index(e.args[1]),))
+            value = reduced(e.value, term, (dimensions.index(e.args[1]),))
         else:
-            value = _scalar(e, args, operands)
+            value = scalar_value(e, args, operands)
         values[e] = np.asarray(value, e.dtype)
     result = values[body]
     return result.reshape(result.shape[: len(axes)]) if dimensions else result
 
 
-def _scalar(e: Expr, args: list[Array], operands: list[Array]) -> Any:
+def scalar_value(e: Expr, args: list[Array], operands: list[Array]) -> Any:
     match e.op:
         case "const":
             return const_value(e)

@@ -13,6 +13,7 @@ from crosskern.ir import expr
 from crosskern.ir.dtypes import Array, DType, Shape, describe
 from crosskern.ir.index import Index, as_index
 from crosskern.ir.kinds import Input, Kind
+from crosskern.ir.lineage import note_pass
 from crosskern.ir.traversal import postorder
 
 
@@ -128,6 +129,8 @@ class Graph:
         return None if others else first
 
     def with_results(self, replacements: dict[Node, Node]) -> Graph:
+        """Every pass ends here, with what has become of each node that it kept."""
+        note_pass(replacements)
         outputs = tuple(replace(port, node=replacements[port.node]) for port in self.outputs)
         return Graph(self.inputs, outputs, tuple(replace(s, update=replacements[s.update]) for s in self.states))
 

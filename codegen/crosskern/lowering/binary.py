@@ -25,6 +25,7 @@ class BinaryConv(kinds.Conv):
     """Its operands have a word of codes, and a byte of sign bits, in place of each group of channels."""
 
     depth: int = 0  # products in a sum, before they were packed
+    group: int = 0  # channels in a word
 
 
 def _table_offset(*codes: Expr) -> Expr:
@@ -37,6 +38,16 @@ def _bit_planes(*codes: Expr) -> Expr:
     """The low bits of eight codes in the low byte, and their high bits in the high byte."""
     first, *rest = (call("shift_left", (code | call("shift_left", code, 7)) & 0x101, n) for n, code in enumerate(codes))
     return sum(rest, first)
+
+
+def unpacked(kind: BinaryConv, words: Array, signs: Array) -> tuple[Array, Array, Array]:
+    """Data and weights for a plain convolution, and what the kernel's totals exceed its sums by."""
+    n = np.arange(kind.group, dtype=UINT8)
+    words = words[..., None]
+    codes = words >> 2 * n + 4 & _TOP if kind.group == 4 else (words >> n & 1) + 2 * (words >> n + 8 & 1)
+    negative = (signs[..., None, :] >> n[:, None] & 1).astype(INT32).reshape(*signs.shape[:-2], -1, signs.shape[-1])
+    excess = _TOP * negative.reshape(-1, signs.shape[-1]).sum(axis=0)
+    return codes.reshape(*words.shape[:-2], -1), 1 - 2 * negative, excess
 
 
 def binary_conv(conv: Node, weights: Array, target: Target) -> Node | None:
@@ -58,6 +69,6 @@ def binary_conv(conv: Node, weights: Array, target: Target) -> Node | None:
     negative = np.pad(weights < 0, [*[(0, 0)] * (weights.ndim - 2), (0, words * size - depth), (0, 0)])
     bits = np.packbits(negative.reshape(*weights.shape[:-2], size, words, -1), axis=-3, bitorder="little")
     operands = reshape(packed, (*x.shape[:-1], -1)), constant(bits.squeeze(-3))
-    packed_kind = BinaryConv(kind.window, kind.groups, depth=weights[..., 0].size)
+    packed_kind = BinaryConv(kind.window, kind.groups, depth=weights[..., 0].size, group=size)
     totals = Node(packed_kind, operands, conv.shape, INT32, conv.sources)
     return apply("add", totals, constant(-_TOP * weight_sums(conv, weights < 0), INT32))

@@ -8,6 +8,7 @@ from crosskern.ir import expr, kinds
 from crosskern.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Array, DType, limits
 from crosskern.ir.evaluate import static_value
 from crosskern.ir.graph import Graph, Node
+from crosskern.ir.lineage import note_recoding
 from crosskern.lowering.binary import binary_conv
 from crosskern.lowering.contraction import is_depthwise
 from crosskern.lowering.hvx import before_widening
@@ -67,10 +68,12 @@ def _recoded(x: Node, dtype: DType, shift: int = 0) -> Node:
     while isinstance(x.kind, kinds.Pad | kinds.Reshape | kinds.Transpose) and x.dtype != dtype:
         moves.append(x)
         (x,) = x.operands
-    x = apply(lambda value: expr.narrow(expr.cast(value, INT32) + shift if shift else value, dtype), x)
+    codes, x = x, apply(lambda value: expr.narrow(expr.cast(value, INT32) + shift if shift else value, dtype), x)
+    note_recoding(codes, x, shift)
     for move in reversed(moves):
         kind = move.kind
         if isinstance(kind, kinds.Pad):
             kind = kinds.Pad(kind.starts, expr.const(int(expr.const_value(kind.fill)) + shift, dtype))
         x = replace(move, kind=kind, operands=(x,), dtype=dtype)
+        note_recoding(move, x, shift)
     return x

@@ -5,9 +5,9 @@ from functools import cached_property
 
 from crosskern.ir.dtypes import DType, Shape
 from crosskern.ir.expr import Expr, walk
-from crosskern.ir.graph import Source
+from crosskern.ir.graph import Node, Source
 from crosskern.ir.index import Index
-from crosskern.lowering.memory import Buffer
+from crosskern.lowering.memory import Buffer, View
 from crosskern.targets import Target
 
 
@@ -65,6 +65,15 @@ class Step:
         return any(nest.destination.value is buffer for nest in self.nests)
 
 
+@dataclass(frozen=True, eq=False)
+class Store:
+    """After these steps, a node's value is in a view. There are none for a value that was there already."""
+
+    node: Node
+    view: View
+    steps: range
+
+
 @dataclass(frozen=True)
 class Plan:
     target: Target
@@ -73,3 +82,4 @@ class Plan:
     arena_size: int
     weights: bytes
     initial_state: bytes
+    stores: tuple[Store, ...] = ()  # in order: the inputs, the states, and then every step once

@@ -17,7 +17,7 @@ from crosskern.lowering.loops import loop_nest
 from crosskern.lowering.memory import Buffer, View, as_view, dense, scratch, stored
 from crosskern.lowering.operands import fit_operands
 from crosskern.lowering.placement import border, find_epilogues, find_homes, find_inlined, parts
-from crosskern.lowering.plan import Nest, Plan, Step
+from crosskern.lowering.plan import Nest, Plan, Step, Store
 from crosskern.lowering.units import is_callers, reading, unit_for, why_not, why_not_of
 from crosskern.lowering.work import multiply_accumulates
 from crosskern.targets import HVX_BYTES, Target
@@ -27,12 +27,14 @@ _Fill: TypeAlias = tuple[View, Callable[[Sequence[Index]], Expr]]  # a place, an
 
 def lower(graph: Graph, target: Target) -> Plan:
     """The graph must have been through `crosskern.passes.optimise`."""
-    steps = _Schedule(fit_operands(graph, target), target).steps
+    schedule = _Schedule(fit_operands(graph, target), target)
+    steps = tuple(schedule.steps)
     scratch_offsets, arena_size = plan_arena(steps, target.alignment)
     if target.has_hvx:  # its window kernels load a whole vector from any byte
         arena_size += HVX_BYTES
     (weight_offsets, weights), (state_offsets, state) = pack(steps, "weights", target.alignment), pack(steps, "state")
-    return Plan(target, tuple(steps), scratch_offsets | weight_offsets | state_offsets, arena_size, weights, state)
+    offsets = scratch_offsets | weight_offsets | state_offsets
+    return Plan(target, steps, offsets, arena_size, weights, state, tuple(schedule.stores))
 
 
 def _port_views(space: str, ports: Sequence[Port]) -> list[View]:
@@ -50,6 +52,7 @@ class _Schedule:
         self.epilogues = find_epilogues(graph, target)
         states = [stored(state.initial, "state") for state in graph.states]
         self.views |= zip((state.node for state in graph.states), states, strict=True)
+        self.stores = [Store(node, view, range(0)) for node, view in self.views.items()]
         # A state changes only once everything has read it, so its update waits in the arena.
         updates = [scratch(state.node.shape, state.node.dtype) for state in graph.states]
         results = [*_port_views("outputs", graph.outputs), *updates]
@@ -64,8 +67,14 @@ class _Schedule:
         for node, view in zip(graph.results, results, strict=True):
             if node.size:
                 self.add_loops("copy", node, [(view, partial(self.read, node))])
+                self.note(node, view)
         for state, view, update in zip(graph.states, states, updates, strict=True):
             self.add_loops("keep", state.node, [(view, update.at)])
+            self.note(state.update, view)
+
+    def note(self, node: Node, view: View) -> None:
+        done = self.stores[-1].steps.stop if self.stores else 0
+        self.stores.append(Store(node, view, range(done, len(self.steps))))
 
     def read(self, node: Node, index: Sequence[Index]) -> Expr:
         return self.views[node].at(index) if node in self.views else element(node, index, self.read)
@@ -79,6 +88,7 @@ class _Schedule:
         view = scratch(node.shape, node.dtype)
         self.add_loops("copy", node, [(view, partial(self.read, node))])
         self.views[node] = view
+        self.note(node, view)
         return view
 
     def store(self, node: Node, view: View) -> None:
@@ -98,6 +108,7 @@ class _Schedule:
             fill = view, partial(self.read, node)
             self.add_loops(type(kind).__name__.lower(), node, [fill], multiply_accumulates(node))
         self.views[node] = view
+        self.note(node, view)
 
     def epilogue(self, node: Node, heavy: Node, view: View, index: Sequence[Index]) -> tuple[Expr, Expr]:
         result = operand(None, heavy.dtype)

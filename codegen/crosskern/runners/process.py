@@ -82,15 +82,36 @@ class ProcessRunner(Runner):
         return answers
 
     def run(self, *arrays: ArrayLike) -> list[Array]:
-        first_output, arena = len(self.inputs), len(self._sizes)
-        requests: list[_Request] = [
-            *((Command.WRITE, (n, 0), array.tobytes()) for n, array in enumerate(as_inputs(self.inputs, arrays))),
-            *((Command.FILL, (n, _POISON), b"") for n in range(first_output, arena + 1)),
-            (Command.RUN, (0, self.step_count), b""),
-            *((Command.READ, (n, 0, self._sizes[n]), b"") for n in range(first_output, arena)),
-        ]
+        requests = [*self._preparation(arrays), (Command.RUN, (0, self.step_count), b"")]
         with self._turn:
-            answers = self._exchange(requests)[len(requests) - len(self.outputs) :]
+            return self._outputs_after(requests)
+
+    def begin(self, *arrays: ArrayLike) -> None:
+        """Resets the state and takes the inputs, for a caller that then runs the steps itself."""
+        self._exchange([(Command.RESET, (), b""), *self._preparation(arrays)])
+
+    def run_steps(self, first: int, stop: int) -> None:
+        self.request(Command.RUN, first, stop)
+
+    def read(self, buffer: int, offset: int, size: int) -> bytearray:
+        """Buffers are numbered: the inputs, the outputs, the arena, the state."""
+        return self.request(Command.READ, buffer, offset, size)
+
+    def write(self, buffer: int, offset: int, data: bytes) -> None:
+        self.request(Command.WRITE, buffer, offset, data=data)
+
+    def read_outputs(self) -> list[Array]:
+        return self._outputs_after([])
+
+    def _preparation(self, arrays: Sequence[ArrayLike]) -> list[_Request]:
+        return [
+            *((Command.WRITE, (n, 0), array.tobytes()) for n, array in enumerate(as_inputs(self.inputs, arrays))),
+            *((Command.FILL, (n, _POISON), b"") for n in range(len(self.inputs), len(self._sizes) + 1)),
+        ]
+
+    def _outputs_after(self, requests: Sequence[_Request]) -> list[Array]:
+        reads = [(Command.READ, (n, 0, self._sizes[n]), b"") for n in range(len(self.inputs), len(self._sizes))]
+        answers = self._exchange([*requests, *reads])[len(requests) :]
         return [np.frombuffer(a, info.dtype).reshape(info.shape) for a, info in zip(answers, self.outputs, strict=True)]
 
     def time(self, repeats: int) -> Array:

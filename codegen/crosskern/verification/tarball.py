@@ -3,6 +3,7 @@
 import gzip
 import re
 import tarfile
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -106,6 +107,23 @@ class TarballCase:
             ]
         with _opened(self.path) as archive:
             return [parse_array(self._bytes(archive, member), f"{member.name} in {self.path}") for member in members]
+
+    def layers(self, names: Sequence[str]) -> dict[str, Array]:
+        """Those of these tensors that the set keeps. Names that would share a file's name get none."""
+        keys = [_key(name if re.search(r":[0-9]+$", name) else f"{name}:0") for name in names]
+        uses, entries = Counter(keys), defaultdict(list)
+        for entry in self._entries:
+            entries[entry.key].append(entry)
+        members = {
+            name: self._only(entries[key], f"the tensor {name!r}")
+            for name, key in zip(names, keys, strict=True)
+            if entries[key] and uses[key] == 1
+        }
+        with _opened(self.path) as archive:  # in the archive's order, as going back means unpacking it again
+            return {
+                name: parse_array(self._bytes(archive, member), f"{member.name} in {self.path}")
+                for name, member in sorted(members.items(), key=lambda item: item[1].offset_data)
+            }
 
     def _only(self, entries: Sequence[_Entry], what: str) -> tarfile.TarInfo:
         if len(entries) != 1:

@@ -1,0 +1,84 @@
+"""The debug command."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from crosskern.cli import options
+from crosskern.errors import InputError
+from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT
+
+_Against = Annotated[
+    str | None,
+    Option(
+        metavar="REFERENCE",
+        help="files, runtime, numpy, a runtime's name or another target.  [default: the first of those that exists]",
+    ),
+]
+_Cases = Annotated[
+    list[str] | None,
+    Option("--case", metavar="NAME", help="A case, or a pattern. Repeatable.  [default: every failing case]"),
+]
+_DumpLayers = Annotated[
+    list[str] | None, Option("--dump-layer", metavar="NAME", help="Dump only this layer or tensor. Repeatable.")
+]
+
+
+def debug(
+    suite: Annotated[Path, Argument(metavar="SUITE", help="The folder of one suite.")],
+    targets: Annotated[
+        list[str] | None, Option("-t", "--target", metavar="TARGET", help="The target to step.  [default: native]")
+    ] = None,
+    against: _Against = None,
+    cases: _Cases = None,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Write a row for each case and layer.")] = None,
+    dump: Annotated[Path | None, Option(metavar="DIR", help="Write the layers' values and the reference's.")] = None,
+    dump_layers: _DumpLayers = None,
+    dump_failures: Annotated[bool, Option("--dump-failures", help="Dump only the layers that diverge.")] = False,
+    every_layer: Annotated[bool, Option("--all-layers", help="Show the whole table of a long model.")] = False,
+    rtol: options.Rtol = None,
+    atol: options.Atol = None,
+    plugin: options.Plugin = None,
+    hard_quantize: options.HardQuantize = None,
+    threshold_skipping: options.ThresholdSkipping = None,
+    fuse_qdq: options.FuseQdq = None,
+    runner_options: options.RunnerOptions = None,
+    board: options.Board = None,
+    boards: options.Boards = None,
+    board_wait: options.BoardWait = DEFAULT_BOARD_WAIT,
+    timeout: options.Timeout = DEFAULT_TIMEOUT,
+) -> None:
+    """Step a suite's build, and name the layer that goes wrong.
+
+    It says whether the cause is a wrong kernel, accumulated drift, or a value that flipped at a rounding boundary.
+    """
+    from crosskern.network import one_target
+    from crosskern.reports.debugging import show_diagnosis, write_layers_csv
+    from crosskern.runners.boards.inventory import choose_board
+    from crosskern.runners.channel import check_timeout
+    from crosskern.runners.runtimes.registry import parse_options
+    from crosskern.verification.debugging import session
+    from crosskern.verification.debugging.dump import Dump
+    from crosskern.verification.job import Demands, Job
+    from crosskern.verification.plugin import read_plugin
+    from crosskern.verification.settings import overrides
+
+    if (dump_layers or dump_failures) and not dump:
+        raise InputError("--dump-layer and --dump-failures choose what --dump writes; add --dump DIR")
+    if csv and csv.is_dir():
+        raise InputError(f"{csv} is a folder; give --csv the name of a file")
+    if dump and dump.exists() and not dump.is_dir():
+        raise InputError(f"{dump} is a file; give --dump a folder")
+    choice, flags = choose_board(board, boards, board_wait), overrides(rtol=rtol, atol=atol)
+    target, switches = one_target(options.one_name(targets), choice), (hard_quantize, threshold_skipping, fuse_qdq)
+    demands = Demands(plugin=read_plugin(plugin))
+    job = Job(suite.resolve().name, suite, target, flags, switches, check_timeout(timeout), choice, demands=demands)
+    wanted = Dump(dump, dump_layers or (), dump_failures) if dump else None
+    diagnoses = []
+    for diagnosis in session.debug(job, session.Request(against, cases or (), parse_options(runner_options), wanted)):
+        show_diagnosis(diagnosis, every_layer)
+        diagnoses.append(diagnosis)
+    if csv:
+        write_layers_csv(csv, diagnoses)
+    raise Exit(max(diagnosis.exit_status for diagnosis in diagnoses))

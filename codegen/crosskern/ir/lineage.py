@@ -1,0 +1,58 @@
+"""Follows tensors through the passes, for whoever must find them in the generated code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from crosskern.ir.traversal import postorder
+
+if TYPE_CHECKING:
+    from crosskern.ir.graph import Node
+
+
+@dataclass
+class Lineage:
+    """A tensor that a pass drops lives on beside the graph, as a function of the nodes that remain."""
+
+    forms: dict[str, Node]  # by name: a node with the tensor's shape, type and values
+    recodings: list[tuple[Node, Node, int]] = field(default_factory=list)  # codes, the same in another type, the shift
+    _fresh: list[tuple[Node, Node, int]] = field(default_factory=list)  # from the pass that is under way
+
+    def _advance(self, replacements: Mapping[Node, Node]) -> None:
+        now = dict(replacements)
+        followed = [*self.forms.values(), *(node for *pair, _ in self.recodings for node in pair)]
+        for node in postorder(followed, lambda node: () if node in replacements else node.operands):
+            if node not in now:
+                now[node] = node.with_operands(now[operand] for operand in node.operands)
+        self.forms = {name: now[node] for name, node in self.forms.items()}
+        self.recodings = [*((now[old], now[new], shift) for old, new, shift in self.recodings), *self._fresh]
+        self._fresh = []
+
+
+_current: ContextVar[Lineage | None] = ContextVar("lineage", default=None)
+
+
+@contextmanager
+def following(tensors: Mapping[str, Node]) -> Iterator[Lineage]:
+    """Following changes nothing that the passes do."""
+    token = _current.set(lineage := Lineage(dict(tensors)))
+    try:
+        yield lineage
+    finally:
+        _current.reset(token)
+
+
+def note_pass(replacements: Mapping[Node, Node]) -> None:
+    """Each replacement has the values of the node that it replaces, but for rounding."""
+    if lineage := _current.get():
+        lineage._advance(replacements)
+
+
+def note_recoding(codes: Node, recoded: Node, shift: int) -> None:
+    """`recoded` is `codes + shift`, and may be all that is stored of them."""
+    if lineage := _current.get():
+        lineage._fresh.append((codes, recoded, shift))

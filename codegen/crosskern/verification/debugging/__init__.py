@@ -1,0 +1,1 @@
+"""Finds the layer at which a build goes wrong, and says why."""

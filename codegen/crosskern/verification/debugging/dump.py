@@ -1,0 +1,54 @@
+"""Writes the layers' values, in the source model's layout and types."""
+
+import difflib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from crosskern.errors import InputError
+from crosskern.ir.dtypes import Array
+from crosskern.verification.debugging.files import write_layers
+from crosskern.verification.debugging.findings import DIVERGENT, LayerFinding
+from crosskern.verification.debugging.mapping import LayerMap
+
+
+@dataclass(frozen=True)
+class Dump:
+    """Into `folder/CASE/`: `actual`, `reference`, and `recomputed` for the layers that the build never stores."""
+
+    folder: Path
+    names: Sequence[str] = ()  # of layers or tensors; by default all
+    only_failures: bool = False
+
+    def named(self, layers: LayerMap) -> set[str]:
+        tensors, chosen = layers.tensors.values(), set()
+        for name in self.names:
+            full = layers.selection.model.full_name(name)
+            if not (found := {t.name for t in tensors if name == t.layer.layer or full == t.name}):
+                close = difflib.get_close_matches(name, list(dict.fromkeys(t.layer.layer for t in tensors)))
+                hint = f"did you mean {' or '.join(map(repr, close))}?" if close else "--csv lists them"
+                raise InputError(f"there is no layer {name!r} to dump; {hint}")
+            chosen |= found
+        return chosen
+
+    def write(
+        self,
+        case: str,
+        layers: LayerMap,
+        findings: Mapping[str, LayerFinding],
+        actual: Mapping[str, Array],
+        reference: Mapping[str, Array],
+    ) -> None:
+        wanted = self.named(layers)
+        if self.only_failures:
+            wanted |= {name for name, finding in findings.items() if finding.verdict in DIVERGENT}
+        elif not self.names:
+            wanted = set(findings)
+        reached = [findings[name] for name in wanted if findings[name].verdict not in ("not reached", "crashed")]
+        parts = {
+            "actual": {f.tensor: actual[f.tensor] for f in reached if f.is_stored},
+            "recomputed": {f.tensor: actual[f.tensor] for f in reached if not f.is_stored},
+            "reference": {name: reference[name] for name in wanted if name in reference},
+        }
+        for part, values in parts.items():
+            write_layers(self.folder / case / part, list(findings), values)

@@ -1,0 +1,67 @@
+"""Tensors as files: `NNN_<name>.npy`, with a names.json that gives each file's exact tensor name."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from crosskern.arrays import read_array
+from crosskern.errors import InputError
+from crosskern.ir.dtypes import Array
+from crosskern.verification.layer_files import encode_names, file_names
+from crosskern.verification.suite import Case
+from crosskern.verification.tarball import TarballCase
+
+_NAMES = "names.json"
+_NUMBERED = re.compile(r"[0-9]{3,9}_(.*)\.npy", re.DOTALL)
+
+
+def read_layers(case: Case, names: Sequence[str]) -> dict[str, Array]:
+    """Those of these tensors that the case keeps."""
+    if isinstance(case, TarballCase):
+        return case.layers(names)
+    case.check("layers/")
+    folder = case.path / "layers"
+    if not folder.is_dir():
+        return {}
+    files = _listed(folder) if (folder / _NAMES).exists() else _matched(folder, names)
+    return {name: read_array(folder / files[name]) for name in names if name in files}
+
+
+def write_layers(folder: Path, names: Sequence[str], values: Mapping[str, Array]) -> None:
+    """The files are numbered by their place among all the `names`. Those of an earlier call go; no others do."""
+    for file in _listed(folder).values() if (folder / _NAMES).exists() else ():
+        (folder / file).unlink(missing_ok=True)
+    (folder / _NAMES).unlink(missing_ok=True)
+    if files := {file: name for file, name in file_names(names).items() if name in values}:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / _NAMES).write_bytes(encode_names(files))
+    for file, name in files.items():
+        np.save(folder / file, values[name])
+
+
+def _plain(name: str) -> str:
+    return re.sub("[^A-Za-z0-9]", "_", name)
+
+
+def _listed(folder: Path) -> Mapping[str, str]:
+    path = folder / _NAMES
+    try:
+        table = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged ({error}); make the layers again") from None
+    if not isinstance(table, dict) or not all(
+        isinstance(name, str) and file.endswith(".npy") and Path(file).name == file for file, name in table.items()
+    ):
+        raise InputError(f"{path} must map the names of .npy files beside it to tensors' names")
+    return {name: file for file, name in table.items()}
+
+
+def _matched(folder: Path, names: Sequence[str]) -> Mapping[str, str]:
+    """Tensors whose names differ only in odd characters get no file, since either could be the wrong one."""
+    found = [(_plain(match[1]), match[0]) for path in folder.iterdir() if (match := _NUMBERED.fullmatch(path.name))]
+    files, file_count, name_count = dict(found), Counter(key for key, _ in found), Counter(map(_plain, names))
+    return {name: files[key] for name in names if file_count[key := _plain(name)] == name_count[key] == 1}
