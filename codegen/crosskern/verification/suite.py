@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
@@ -14,7 +14,9 @@ from crosskern.errors import InputError
 from crosskern.ir.dtypes import Array
 from crosskern.verification import tarball
 from crosskern.verification.exports import read_manifest
+from crosskern.verification.record_file import RECORD, Record, check_files, damage, read_record
 from crosskern.verification.settings import Settings, is_named, read_settings
+from crosskern.verification.staging import settle
 
 SETTINGS = "suite.toml"
 # Wider than what can be imported, so that a suite in another format is reported and not passed over.
@@ -26,11 +28,17 @@ _NEAR_MISS = re.compile(r"(input|output)[-_ ]?\d*\.(npy|pb)", re.IGNORECASE)
 @dataclass(frozen=True)
 class FolderCase:
     path: Path
+    digests: Mapping[str, str] = field(default_factory=dict, compare=False)  # of its files, if it was recorded
+
+    def check(self, prefix: str) -> None:
+        """That the recorded files whose paths start so are as they were: `input`, `output` or `layers/`."""
+        check_files(self.path, (item for item in self.digests.items() if item[0].startswith(prefix)), self.path.parent)
 
     def count(self, role: str) -> int:
         return len(self._files(role))
 
     def read(self, role: str, names: Sequence[str], are_chosen: bool) -> list[Array]:
+        self.check(role)
         files = self._files(role)
         try:
             check_count(role, names, len(files))
@@ -65,14 +73,20 @@ class Suite:
     folder: Path
     settings: Settings
     cases: tuple[Case, ...]
+    record: Record | None = field(default=None, compare=False)
 
     @property
     def settings_file(self) -> Path:
         return _settings_file(self.folder)
 
-    @property
+    @cached_property
     def model(self) -> Path:
         """Looked for only when asked for: a prebuilt library needs none."""
+        if self.record:  # unless suite.toml names a model of another name, to hold it to the same outputs
+            name = next(iter(self.record.model))
+            if (path := self.folder / (self.settings.model or name)).name == name:
+                check_files(path.parent, self.record.model.items(), self.folder)
+                return path
         if self.settings.model is not None:
             return self.folder / self.settings.model
         models = _models(self.folder)
@@ -94,17 +108,22 @@ def read_suite(folder: Path) -> Suite:
     if not folder.is_dir():
         reason = "is not a folder" if folder.exists() else "does not exist"
         raise InputError(f"{folder} {reason}; give the folder of a suite, or a folder of suites")
+    settle(folder)
     entries = _entries(folder)
     if broken := [path for path in entries if _is_lost_folder(path) or (path.name == SETTINGS and not path.exists())]:
         raise InputError(f"{broken[0]} is a link to nothing; restore what it points to, or remove it")
-    settings, cases = suite_settings(folder), tuple(_cases(entries))
+    settings, record = suite_settings(folder), read_record(folder)
+    cases = tuple(_cases(entries, record.cases if record else {}))
+    if record and (lost := sorted(record.cases.keys() - {case.path.name for case in cases})):
+        others = f", like {len(lost) - 1} more" * (len(lost) > 1)
+        raise damage(f"the case {folder / lost[0]} was recorded, but is missing{others}", folder)
     if not cases and not settings.expected_refusal:
         raise InputError(f"{folder} has no cases; add a folder such as case0 with input_0.npy and output_0.npy")
     for mark in (*settings.skip.values(), *settings.expected_failure.values()):
         for pattern in mark.cases:
             if pattern != "*" and not any(is_named(case.path.name, pattern) for case in cases):
                 raise InputError(f"{folder / SETTINGS}: `cases` has {pattern!r}, but no case has such a name")
-    return Suite(folder, settings, cases)
+    return Suite(folder, settings, cases, record)
 
 
 def suite_settings(folder: Path) -> Settings:
@@ -150,7 +169,7 @@ def _candidates(folder: Path, seen: set[Path]) -> Iterator[Path]:
 def _is_suite(folder: Path) -> bool:
     if _is_lost_folder(folder):
         return True
-    return any(name.lower() == SETTINGS or _case(folder / name) for name in _names(folder))
+    return any(name.lower() in (SETTINGS, RECORD) or _case(folder / name) for name in _names(folder))
 
 
 def _is_lost_folder(path: Path) -> bool:
@@ -163,13 +182,17 @@ def _models(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(names)]
 
 
-def _cases(entries: Iterable[Path]) -> Iterator[Case]:
-    return filter(None, map(_case, entries))
+def has_cases(folder: Path) -> bool:
+    return any(_cases(_entries(folder), {}))
 
 
-def _case(path: Path) -> Case | None:
+def _cases(entries: Iterable[Path], digests: Mapping[str, Mapping[str, str]]) -> Iterator[Case]:
+    return filter(None, (_case(path, digests.get(path.name)) for path in entries))
+
+
+def _case(path: Path, digests: Mapping[str, str] | None = None) -> Case | None:
     if path.is_dir():
-        return case if (case := FolderCase(path)).names else None
+        return case if (case := FolderCase(path, digests or {})).names else None
     return tarball.TarballCase(path) if tarball.is_case(path) else None
 
 

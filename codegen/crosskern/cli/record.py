@@ -1,0 +1,152 @@
+"""The record command."""
+
+import math
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from crosskern.cli import options
+from crosskern.errors import InputError
+from crosskern.targets import DEFAULT_TIMEOUT
+
+if TYPE_CHECKING:
+    from crosskern.runners.runtimes.registry import RuntimeTarget
+    from crosskern.verification.recording import Recording
+
+
+def record(
+    model: Annotated[Path, Argument(metavar="MODEL", help="An ONNX or TFLite model, or a frozen GraphDef.")],
+    files: Annotated[
+        list[str] | None,
+        Argument(metavar="[NAME=]FILE...", help="Inputs: .npy or .npz files, pictures, or folders of them."),
+    ] = None,
+    out: Annotated[Path | None, Option("-o", "--out", metavar="SUITE", help="The folder to write into.")] = None,
+    targets: Annotated[
+        list[str] | None,
+        Option("-t", "--target", metavar="RUNTIME", help="What gives the expected values.  [default: the model's own]"),
+    ] = None,
+    runner_options: options.RunnerOptions = None,
+    inputs: options.Inputs = None,
+    outputs: options.Outputs = None,
+    cases: Annotated[
+        int | None, Option(min=1, metavar="N", help="How many.  [default: 4, or as many as the files hold]")
+    ] = None,
+    seed: Annotated[int, Option(min=0, metavar="N", help="Of the inputs that have no files.")] = 0,
+    ranges: Annotated[
+        list[str] | None,
+        Option("--range", metavar="[NAME=]LOW:HIGH", help="Of seeded values; or one value. Repeatable."),
+    ] = None,
+    special: Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]V,V...", help="Values to mix in: numbers, nan, inf, min, max, subnormal. Repeatable."),
+    ] = None,
+    resize: Annotated[
+        str, Option(metavar="HOW", help="How a picture is fitted: stretch, crop, pad, none.")
+    ] = "stretch",
+    scale: Annotated[
+        str | None,
+        Option(metavar="LOW:HIGH", help="What black and white become.  [default: 0:1, or an integer's range]"),
+    ] = None,
+    mean: Annotated[
+        str | None, Option(metavar="M,M,M", help="Subtracted from a picture's channels after that.")
+    ] = None,
+    std: Annotated[str | None, Option(metavar="S,S,S", help="What they are then divided by.")] = None,
+    channels: Annotated[str, Option(metavar="ORDER", help="Of a picture: rgb or bgr.")] = "rgb",
+    layout: Annotated[
+        str | None, Option(metavar="ORDER", help="Of a picture: nchw or nhwc.  [default: from the input's shape]")
+    ] = None,
+    layers: Annotated[bool, Option("--layers", help="Keep every layer's values too, for debug.")] = False,
+    accept: Annotated[
+        bool, Option("--accept", help="Give a suite in place of MODEL: take its changed files as they now are.")
+    ] = False,
+    timeout: options.Timeout = DEFAULT_TIMEOUT,
+) -> None:
+    """Make a suite from a model, with expected outputs from its own runtime."""
+    from crosskern.verification import recording
+    from crosskern.verification.feed import Values
+    from crosskern.verification.pictures import Preparation
+
+    bounds = _numbers("--scale", scale, ":")
+    if len(bounds) not in (0, 2):
+        raise InputError(f"--scale {scale}: write what black and white become, such as 0:1, -1:1 or 0:255")
+    preparation = Preparation(
+        _choice("--resize", resize, "stretch", "crop", "pad", "none"),
+        (bounds[0], bounds[1]) if bounds else None,
+        _numbers("--mean", mean, ","),
+        _numbers("--std", std, ","),
+        _choice("--channels", channels, "rgb", "bgr"),
+        layout and _choice("--layout", layout, "nchw", "nhwc"),
+    )
+    if 0 in preparation.std:
+        raise InputError(f"--std {std}: nothing can be divided by 0")
+    values = Values(files or (), ranges or (), special or (), cases, seed, preparation)
+    if accept:
+        if any((out, targets, runner_options, inputs, outputs, layers, values != Values())):
+            raise InputError("--accept records nothing, and takes only the suite: crosskern record --accept SUITE")
+        _accept(model)
+        return
+    if out is None:
+        raise InputError("name the suite's folder with -o SUITE")
+    runtime, pins = _runtime(model, targets, runner_options), options.parse_inputs(inputs)
+    _show(recording.record(recording.Request(model, out, runtime, pins, outputs or (), values, layers, timeout)), out)
+
+
+def _choice(flag: str, given: str, *allowed: str) -> str:
+    if given.lower() not in allowed:
+        raise InputError(f"{flag} cannot be {given!r}; choose from {', '.join(allowed)}")
+    return given.lower()
+
+
+def _numbers(flag: str, text: str | None, separator: str) -> tuple[float, ...]:
+    try:
+        numbers = () if text is None else tuple(map(float, text.split(separator)))
+    except ValueError:
+        numbers = (math.nan,)
+    if not all(map(math.isfinite, numbers)):
+        raise InputError(f"{flag} {text}: write finite numbers with {separator!r} between them")
+    return numbers
+
+
+def _runtime(model: Path, targets: list[str] | None, arguments: list[str] | None) -> "RuntimeTarget | None":
+    from crosskern.importers import read_model
+    from crosskern.runners.runtimes.registry import choose_runtimes, parse_options, reference_for, runtimes
+
+    if not (targets or arguments):
+        return None
+    name = options.one_name(targets) if targets else reference_for(read_model(model).path).name
+    if name not in runtimes():
+        raise InputError(
+            f"expected values come from a runtime, which {name!r} is not; choose from {', '.join(runtimes())}"
+        )
+    return choose_runtimes([name], parse_options(arguments))[name]
+
+
+def _accept(folder: Path) -> None:
+    from crosskern.reports.terminal import show
+    from crosskern.reports.text import some
+    from crosskern.verification.destination import accept
+
+    changed = accept(folder)
+    show(f"Accepted in {folder}: {some(changed)}" if changed else f"Nothing in {folder} has changed.")
+
+
+def _show(made: "Recording", folder: Path) -> None:
+    from crosskern.reports.terminal import show
+    from crosskern.reports.text import some
+
+    show(f"Recorded {len(made.record.cases)} case(s) in {folder} with {made.record.runtime}, seed {made.record.seed}")
+    for position, tensor in enumerate(made.inputs):
+        show(f"  input {position}: {tensor}: {made.record.inputs[tensor.name]}")
+    for position, tensor in enumerate(made.outputs):
+        show(f"  output {position}: {tensor}")
+    for note in (*made.notes, *[f"{made.layer_count} layer(s) in each case"] * bool(made.layer_count)):
+        show(f"  {note}")
+    for warning in made.warnings:
+        show(f"Warning: {warning}", "yellow")
+    if weak := {case: reasons for case, reasons in made.weak.items() if reasons}:
+        show(f"Warning: {len(weak)} weak case(s), which wrong code could pass: {some(weak)}", "yellow")
+        first = next(iter(weak))
+        show("\n".join([*(f"  {first}: {reason}" for reason in weak[first]), f"  {made.advice}"]), "yellow")
+    show(f"Check it with: crosskern verify {shlex.quote(str(folder))}")

@@ -1,0 +1,106 @@
+"""The folder that a suite is recorded into: what is there already, and where the model goes."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from crosskern.errors import InputError
+from crosskern.verification.exports import digest
+from crosskern.verification.parcel import _external_data
+from crosskern.verification.record_file import RECORD, Record, read_record
+from crosskern.verification.settings import Settings
+from crosskern.verification.staging import settle, staged
+from crosskern.verification.suite import SETTINGS, Suite, has_cases, suite_settings
+
+
+@dataclass(frozen=True)
+class PlacedModel:
+    path: str  # for suite.toml
+    digests: dict[str, str]
+    is_copied: bool
+
+
+def open_destination(folder: Path, model: Path) -> Suite:
+    """The suite that is there, without its cases. Refuses a folder that has another purpose."""
+    if file := next((path for path in (folder, *folder.parents) if path.exists() and not path.is_dir()), None):
+        raise InputError(f"{file} is a file; give -o a folder")
+    if not folder.exists():
+        return Suite(folder, Settings(), ())
+    settle(folder)
+    if not (record := read_record(folder)):
+        if has_cases(folder):
+            raise InputError(f"{folder} holds cases that `crosskern record` did not make; give -o a new folder")
+        others = [path for path in folder.iterdir() if not path.name.startswith(".") and path.name.lower() != SETTINGS]
+        if others and not _from(folder, model):
+            raise InputError(f"{folder} holds {min(others).name}, and is no recorded suite; give -o a new folder")
+    return Suite(folder, suite_settings(folder), (), record)
+
+
+def place_model(model: Path, old: Suite, draft: Path) -> PlacedModel:
+    """It is copied, unless it lies in the suite or where suite.toml says."""
+    digests, before = _model_digests(model), old.record
+    named = old.settings.model and old.folder / old.settings.model
+    is_named = named and named.name == model.name and named.exists() and named.samefile(model)
+    if path := (old.settings.model if is_named else _from(old.folder, model)):
+        is_ours = before and before.is_model_copied and before.model == digests and path == model.name
+        return PlacedModel(path, digests, bool(is_ours))
+    ours = before.files if before else set()
+    theirs = [name for name in digests if name not in ours and os.path.lexists(old.folder / name)]
+    if other := next((n for n in theirs if not (old.folder / n).is_file() or digest(old.folder / n) != digests[n]), ""):
+        raise _in_the_way(old.folder / other)
+    for name in digests.keys() - theirs:
+        (draft / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(model.parent / name, draft / name)
+    return PlacedModel(model.name, digests, not theirs)
+
+
+def check_case_names(old: Suite, names: Iterable[str]) -> None:
+    for name in names:
+        is_ours = old.record and name in old.record.cases
+        if not is_ours and (old.folder / name).exists() and any((old.folder / name).glob("*put_*")):
+            raise _in_the_way(old.folder / name)
+
+
+def accept(folder: Path) -> list[str]:
+    """Takes the recorded files as they now are, and says which had changed or gone."""
+    settle(folder)
+    if not (folder.is_dir() and read_record(folder)):
+        raise InputError(f"{folder} is no recorded suite, so it has no checksums to change")
+    with staged(folder) as draft:
+        old = read_record(folder)
+        assert old
+        model = Suite(folder, suite_settings(folder), ()).model
+        if not model.is_file():
+            raise InputError(f"{model} is missing; restore it, or set `model` in {SETTINGS}")
+        present = {
+            case: {name: digest(path) for name in files if (path := folder / case / name).is_file()}
+            for case, files in old.cases.items()
+        }
+        cases = {case: files for case, files in present.items() if any("/" not in name for name in files)}
+        new = replace(old, model=_model_digests(model), cases=cases)
+        changed = sorted({name for name, _ in _digests(old).items() ^ _digests(new).items()})
+        is_copied = old.is_model_copied and old.model == new.model
+        accepted = tuple(sorted({*old.accepted, *changed}))
+        (draft / RECORD).write_bytes(replace(new, is_model_copied=is_copied, accepted=accepted).encoded())
+    return changed
+
+
+def _digests(record: Record) -> dict[str, str]:
+    arrays = {f"{case}/{name}": value for case, files in record.cases.items() for name, value in files.items()}
+    return record.model | arrays
+
+
+def _model_digests(model: Path) -> dict[str, str]:
+    return {str(path.relative_to(model.parent)): digest(path) for path in (model, *_external_data(model))}
+
+
+def _from(folder: Path, model: Path) -> str | None:
+    """The model's path from the folder, if it lies there."""
+    path, root = model.parent.resolve() / model.name, folder.resolve()
+    return str(path.relative_to(root)) if path.is_relative_to(root) else None
+
+
+def _in_the_way(path: Path) -> InputError:
+    return InputError(f"{path} was not recorded, and recording would overwrite it; move it away")

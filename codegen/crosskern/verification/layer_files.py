@@ -1,0 +1,46 @@
+"""Every layer's values, as the files of a case."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+
+from crosskern.errors import GeneratedCodeError, InputError
+from crosskern.importers import Selection
+
+NAMES = "layers/names.json"
+_LONGEST = 200  # characters of a tensor's name, in a file's
+
+
+def layer_tensors(selection: Selection) -> list[str]:
+    """What the layers compute from the inputs and something uses, in the model's order."""
+    model = selection.model
+    used = {*selection.outputs, *(name for layer in selection.layers for name in layer.inputs)}
+    varying = {*selection.inputs, *model.states}
+    for layer in selection.layers:
+        if varying.intersection(layer.inputs):
+            varying.update(filter(None, layer.outputs))
+    wanted = (used & varying).difference(selection.inputs, model.states)
+    names = dict.fromkeys(name for layer in model.layers for name in layer.outputs if name in wanted)
+    return [name for name in names if not model.positions or name in model.positions]
+
+
+def obtainable(names: Sequence[str], fetch: Callable[[Sequence[str]], object]) -> list[str]:
+    """Those that the runtime gives as arrays: not a string, a sequence or a branch that is not taken."""
+    try:
+        if names:
+            fetch(names)
+    except (InputError, GeneratedCodeError):
+        half = len(names) // 2
+        return obtainable(names[:half], fetch) + obtainable(names[half:], fetch) if half else []
+    return list(names)
+
+
+def file_names(tensors: Sequence[str]) -> dict[str, str]:
+    """The tensors' names, by those of their files."""
+    width = max(3, len(str(len(tensors) - 1)))
+    plain = (re.sub(r"[^A-Za-z0-9_.-]", "_", name)[:_LONGEST] for name in tensors)
+    return {f"{n:0{width}}_{stem}.npy": name for n, (stem, name) in enumerate(zip(plain, tensors, strict=True))}
+
+
+def encode_names(names: dict[str, str]) -> bytes:
+    return f"{json.dumps(names, indent=1)}\n".encode()

@@ -1,0 +1,126 @@
+"""What a model's inputs take, and shapes for those that leave it open."""
+
+import math
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from crosskern.errors import InputError
+from crosskern.importers import Inputs, Selection, convert
+from crosskern.importers.model import Declared
+from crosskern.ir.dtypes import FLOAT32, DType, Shape
+
+Shapes: TypeAlias = dict[str, Shape]
+
+# Small first, for a quick test; then what pictures and sound usually need.
+_EXTENTS = (64, 224, 256, 512, 16000, 16, 3, 1)
+_MAX_VALUES = 1 << 24  # in an input whose shape is our choice
+_BATCH = re.compile(r"batch.*|[nb]|bs", re.IGNORECASE)
+_SEQUENCE = re.compile(r"seq|len|time|frame", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Slot:
+    """An input. An extent that is not a number is open, and so is the rank where there is no shape."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int | str, ...] | None
+    scale: float = 0.0
+    zero_point: int = 0
+
+    @property
+    def is_open(self) -> bool:
+        return self.shape is None or any(isinstance(extent, str) for extent in self.shape)
+
+    def takes(self, shape: Sequence[int]) -> bool:
+        if self.shape is None:
+            return True
+        pairs = zip(self.shape, shape, strict=False)
+        return len(shape) == len(self.shape) and all(isinstance(own, str) or own == given for own, given in pairs)
+
+    def __str__(self) -> str:
+        return f"{self.name!r} {self.dtype}[{'...' if self.shape is None else ', '.join(map(str, self.shape))}]"
+
+
+def slots_of(selection: Selection, pins: Inputs) -> list[Slot]:
+    """The model's layers need not be ones that we support."""
+    model, slots = selection.model, []
+    shapes = {model.full_name(name): tuple(shape) for name, shape in pins.items() if shape is not None}
+    for name in selection.inputs:
+        declared = model.declared.get(name, Declared(None, None))
+        dtype = FLOAT32 if declared.dtype is None else declared.dtype
+        slot = Slot(name, dtype, declared.shape, declared.scale, declared.zero_point)
+        if name not in model.inputs:
+            with suppress(InputError):  # the layers before the cut may know better
+                node = convert(replace(selection, inputs=(name,), layers=(), outputs=()), shapes).inputs[0].node
+                slot = replace(slot, dtype=node.dtype, shape=node.shape)
+        if slot.dtype.kind not in "biuf":
+            raise InputError(f"{model.path}: input {slot} does not hold real numbers; {_cut_advice(selection)}")
+        if name in shapes and not slot.takes(shapes[name]):
+            raise InputError(f"{model.path}: input {slot} does not take the shape {list(shapes[name])}")
+        slots.append(slot)
+    named = _named_extents(slots, shapes)
+    return [replace(slot, shape=shapes[slot.name]) if slot.name in shapes else _narrowed(slot, named) for slot in slots]
+
+
+def _cut_advice(selection: Selection) -> str:
+    unsupported = [layer for layer in selection.layers if layer.converter is None]
+    where = shlex.quote(f"{unsupported[-1].outputs[0]}=SHAPE") if unsupported else "NAME=SHAPE"
+    return f"cut the graph further on, with --input {where}"
+
+
+def candidate_shapes(slots: Sequence[Slot], given: Mapping[str, Shape]) -> list[Shapes]:
+    """For the inputs that are not `given`, the likeliest first: a batch of 1, and one size for all other open axes."""
+    named = _named_extents(slots, given)
+    slots = [_narrowed(slot, named) for slot in slots if slot.name not in given]
+    if unranked := [slot.name for slot in slots if slot.shape is None]:
+        example = shlex.quote(f"{unranked[0]}=1x224x224x3")
+        raise InputError(f"the model does not say what shape {unranked[0]!r} has; give it, as in --input {example}")
+    leading = {slot.shape[0] for slot in slots if slot.shape and len(slot.shape) > 1} - {"?"}
+
+    def extents(slot: Slot, batch: int, size: int) -> Iterator[int]:
+        for axis, extent in enumerate(shape := slot.shape or ()):
+            if isinstance(extent, int):
+                yield extent
+            else:
+                is_leading = (extent in leading or (axis == 0 and len(shape) > 1)) and not _SEQUENCE.search(extent)
+                yield batch if is_leading or _BATCH.fullmatch(extent) else size
+
+    sizes = [*((1, size) for size in _EXTENTS), *((size, size) for size in _EXTENTS)]
+    every = dict.fromkeys(tuple(tuple(extents(slot, *pair)) for slot in slots) for pair in sizes)
+    modest = [shapes for shapes in every if all(math.prod(shape) <= _MAX_VALUES for shape in shapes)] or [*every][-1:]
+    return [{**given, **{slot.name: shape for slot, shape in zip(slots, shapes, strict=True)}} for shapes in modest]
+
+
+def first_that_converts(selection: Selection, candidates: Sequence[Shapes]) -> Shapes:
+    """Raises the first one's error if none does. Shapes that leave an output empty come last."""
+    errors, empty = [], []
+    for shapes in candidates:
+        try:
+            if all(port.node.size for port in convert(selection, shapes).outputs):
+                return shapes
+            empty.append(shapes)
+        except InputError as error:
+            errors.append(error)
+    if not empty:
+        raise errors[0]
+    return empty[0]
+
+
+def describe_choice(slots: Sequence[Slot], shapes: Mapping[str, Shape]) -> list[str]:
+    pins = {slot: shlex.quote(f"{slot.name}={'x'.join(map(str, shapes[slot.name]))}") for slot in slots if slot.is_open}
+    return [f"{slot} is dynamic: chose --input {pin}" for slot, pin in pins.items()]
+
+
+def _named_extents(slots: Sequence[Slot], shapes: Mapping[str, Shape]) -> dict[str, int]:
+    """Axes of one name have one extent."""
+    pairs = (pair for slot in slots for pair in zip(slot.shape or (), shapes.get(slot.name, ()), strict=False))
+    return {name: extent for name, extent in pairs if isinstance(name, str) and name != "?"}
+
+
+def _narrowed(slot: Slot, named: Mapping[str, int]) -> Slot:
+    return replace(slot, shape=slot.shape and tuple(named.get(str(extent), extent) for extent in slot.shape))
