@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from crosskern.cli import boards, checking, doctor, making, timing
+from crosskern.cli import boards, checking, debug, doctor, making, profile, record, timing
 from crosskern.errors import classify
 from crosskern.version import __version__
 
@@ -20,10 +20,13 @@ for command in (
     making.generate,
     making.build,
     making.run,
+    record.record,
     checking.verify,
     checking.merge,
     checking.compare,
+    debug.debug,
     timing.bench,
+    profile.profile,
     boards.boards,
     doctor.doctor,
 ):
