@@ -127,6 +127,7 @@ def draw_cases(reference: Reference, feed: Feed) -> Iterator[Drawn]:
             if not any(flaws(attempts[-1])):
                 break
         yield (best := min(attempts, key=flaws))
+        can_vary = can_vary and not any(flaws(best))  # or the model is like that, and more runs are wasted
         seen = seen | {content(best)} if n + 1 < _DISTINCT else set()
 
 

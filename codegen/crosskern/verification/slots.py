@@ -68,9 +68,10 @@ def slots_of(selection: Selection, pins: Inputs) -> list[Slot]:
 
 
 def _cut_advice(selection: Selection) -> str:
-    unsupported = [layer for layer in selection.layers if layer.converter is None]
-    where = shlex.quote(f"{unsupported[-1].outputs[0]}=SHAPE") if unsupported else "NAME=SHAPE"
-    return f"cut the graph further on, with --input {where}"
+    """At the first tensor that goes from a layer that we do not support to one that we do."""
+    foreign = {name for layer in selection.layers if layer.converter is None for name in layer.outputs}
+    crossings = (name for layer in selection.layers if layer.converter for name in layer.inputs if name in foreign)
+    return f"cut the graph further on, with --input {shlex.quote(next(crossings, 'NAME'))}"
 
 
 def candidate_shapes(slots: Sequence[Slot], given: Mapping[str, Shape]) -> list[Shapes]:
