@@ -23,6 +23,7 @@ SUITES = (
 def check(path, target, **switches):
     results = verify(path, target.name, **switches)
     assert results, [result for result in results if not result.passed]
+    assert not [output.patterns for result in results for output in result.outputs if output.patterns]
     return results
 
 

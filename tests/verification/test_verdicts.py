@@ -129,7 +129,7 @@ def test_a_pattern_fails_a_strict_run_and_the_report_is_read_back_whole(tmp_path
     save_onnx(tmp_path / "s/model.onnx", [make_node("Add", ["x", "x"], ["y"])], {"x": x.shape}, ["y"])
     save_case(tmp_path / "s/case0", [x], [wrong])
     assert verify(tmp_path / "s", "generic")[0].passed
-    save_case(tmp_path / "s/case1", [x + 1], [x * np.nan])
+    save_case(tmp_path / "s/case1", [x + 1], [x + np.inf])
     for method in ("close", "cosine", "single-benchmark"):
         results = verify(tmp_path / "s", "generic", method=method, strict=True, max_arena=10**6)
         assert results[0].outcome == "failed" and "index 7 of axis 1" in results[0].outputs[0].patterns[0].description

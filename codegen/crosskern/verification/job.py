@@ -120,6 +120,7 @@ class Trial:
         try:
             inputs, expected = arrays or self.read(case)
             wanted = self._rules.expectations(expected)
+            weaknesses = self._rules.weak_cases.get(case.path.name, ())  # found before a board is held
         except Exception as error:
             return self.fault(case, "import", error)
         if self._board_failure:
@@ -130,7 +131,7 @@ class Trial:
             self._board_failure = error if isinstance(error, BoardFailure) else None
             return self.fault(case, "run", error, **self._where())
         try:
-            findings = self._findings(case, actual, wanted)
+            findings = _findings(actual, wanted, weaknesses)
         except Exception as error:
             return self.fault(case, "compare", error, **self._where())
         status = 0 if all(output.passed for output in findings["outputs"]) else 1
@@ -138,14 +139,6 @@ class Trial:
         result = self._job.result(case.path.name, "compare", status, **findings, **details, **self._where())
         spent = self._spent[id(subject)]
         return replace(result, exit_status=status or int(any(s.is_over for s in spent)), budget=spent, sizes=sizes)
-
-    def _findings(self, case: Case, actual: Sequence[Array], wanted: Expectations) -> dict[str, Any]:
-        weaknesses, outputs = self._rules.weak_cases.get(case.path.name, ()), []
-        for array, (check, expected) in zip(actual, wanted, strict=True):
-            comparison = check.compare(array, expected)
-            outputs.append(illustrated(comparison, array, expected) if weaknesses else comparison)
-        patterns = (warning for comparison in outputs for warning in comparison.warnings)
-        return {"outputs": tuple(outputs), "warnings": (*patterns, *weaknesses)}
 
     def stop(self) -> None:
         running, self._running = self._running, None
@@ -177,3 +170,12 @@ class Trial:
     def _lap(self) -> float:
         started, self._clock = self._clock, time.monotonic()
         return self._clock - started
+
+
+def _findings(actual: Sequence[Array], wanted: Expectations, weaknesses: Sequence[str]) -> dict[str, Any]:
+    outputs = []
+    for array, (check, expected) in zip(actual, wanted, strict=True):
+        comparison = check.compare(array, expected)
+        outputs.append(illustrated(comparison, array, expected) if weaknesses else comparison)
+    patterns = (warning for comparison in outputs for warning in comparison.warnings)
+    return {"outputs": tuple(outputs), "warnings": (*patterns, *weaknesses)}

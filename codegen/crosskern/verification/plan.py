@@ -75,11 +75,12 @@ def plan_jobs(
                 for target in chosen()
                 if n == 0 or isinstance(target, Target)  # the generator's switches mean nothing to a runtime
             ]
-    jobs = [replace(job, demands=demands or Demands(), debug=_debug_arguments(job, where)) for job in jobs]
+    demands = demands or Demands()
+    jobs = [replace(job, demands=demands, debug=_debug_arguments(job, demands, where)) for job in jobs]
     return jobs if require_offload is None else _requiring_offload(jobs, require_offload)
 
 
-def _debug_arguments(job: Job, where: Sequence[str]) -> tuple[str, ...]:
+def _debug_arguments(job: Job, demands: Demands, where: Sequence[str]) -> tuple[str, ...]:
     """They are fixed here, since a job may run in a copy of its folder."""
     if type(job) is not Job or not isinstance(job.target, Target):
         return ()
@@ -88,6 +89,7 @@ def _debug_arguments(job: Job, where: Sequence[str]) -> tuple[str, ...]:
         words += [f"--{'' if value else 'no-'}{switch.name.replace('_', '-')}"] * (value is not None)
     for flag, amount in (("--rtol", job.flags.rtol), ("--atol", job.flags.atol)):
         words += [flag, repr(amount)] * (amount is not None)
+    words += ["--plugin", demands.plugin.path] if demands.plugin else []
     return (*words, *where)
 
 
