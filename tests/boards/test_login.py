@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from crosskern import InputError, verify
+from crosskern import EnvironmentFailure, InputError, verify
 from crosskern.runners.boards.inventory import choose_board
 from crosskern.runners.boards.ssh_config import route
 from tests.support.lab import SERVERS, USER, eventually, make_key, public
@@ -117,12 +117,28 @@ def test_the_config_is_read_as_ssh_reads_it(lab, alias):
               user "quoted"
             Match originalhost d
               Port 4
+            Match Host=other User nobody
+              HostName wrong
+            Match final all
+              Compression no
             Host *
               Port 9"""
     )
     expected = dict(line.split(" ", 1) for line in run("ssh", "-TG", "-F", config, alias).splitlines())
     (hop,) = route(choose_board(f"ssh://{alias}").boards[0])
     assert [hop.host, str(hop.port), hop.user] == [expected[key] for key in ("hostname", "port", "user")]
+
+
+def test_what_paramiko_would_misread(lab):
+    board = choose_board("ssh://gate").boards[0]
+    text = "Match tagged x\n ForwardAgent yes\nHost gate\n ProxyCommand none\nHost *\n ProxyJump gate\n"
+    (lab.ssh / "config").write_text(text + " IdentityFile ${HOME}/key")
+    assert [(hop.host, hop.proxy_command, hop.identities) for hop in route(board)] == [
+        ("gate", None, (lab.folder / "key",))
+    ]
+    (lab.ssh / "config").write_text(text.replace("ForwardAgent", "HostName"))
+    with pytest.raises(EnvironmentFailure, match=r"`Match tagged` in .*/\.ssh/config"):
+        route(board)
 
 
 @pytest.mark.parametrize(

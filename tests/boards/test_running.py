@@ -14,7 +14,7 @@ from crosskern.build import host
 from crosskern.targets import TARGETS
 from tests.support.lab import SERVERS, USER, eventually
 from tests.support.libraries import blueoils
-from tests.support.models import RAMP, crosskern, doubling_suite, run, save_case
+from tests.support.models import RAMP, ROOT, crosskern, doubling_suite, run, save_case
 
 OTHER = TARGETS["aarch64-neon" if platform.machine() == "x86_64" else "x86-avx2"]
 
@@ -38,6 +38,11 @@ def test_real_models(lab, corpus, kind, name):
     assert results, results
     assert {(r.target, r.board, r.emulated) for r in results} == {(name, "b", bool(launcher(name)))}
     assert board.logins() == 3 and not board.leftovers()
+
+
+def test_hexagon(lab, tmp_path):
+    lab.enter("b", lab.board(), ["hexagon-hvx"], launcher=launcher("hexagon-hvx"))
+    assert verify(ROOT / "examples/digits_int8", board="b", require_offload=90)
 
 
 @pytest.mark.parametrize("kind", SERVERS)
@@ -91,6 +96,7 @@ def test_mismatches_are_named(lab, tmp_path, kind):
         ("launcher, absent, was not found", "generic", {"launcher": "absent -x"}),
         ("did not start through its launcher", "generic", {"launcher": "true"}),
         ("was stuck for 10 s", "generic", {"launcher": "sh -c 'sleep 99'", "patience": 2}),
+        ("launcher writes to stdout", "generic", {"launcher": """sh -c 'echo hi; exec "$0" "$@"'"""}),
         ("noexec mount", "generic", {"workdir": board.folder / "noexec"}),
         ("set another workdir", "generic", {"workdir": "/proc/nowhere"}),
     ]

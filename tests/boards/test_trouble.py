@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -93,6 +94,20 @@ def test_silence_is_the_boards_fault_and_ends_the_hold(lab, suite, stuck, kind):
         eventually(lambda: not board.leftovers())
         cable.stop()
     assert [(result.exit_status, result.outcome) for result in results.result()] == [(3, "error")] * 2
+
+
+def test_an_answer_that_the_network_holds_up_is_no_hang(lab, tmp_path, kind):
+    lab.enter("b", cable := lab.cable(board := lab.board(kind)))
+    library = library_that(tmp_path, f'sleep(1); system("touch {tmp_path}/running"); sleep(1);')
+    with ThreadPoolExecutor() as pool:
+        results = pool.submit(
+            verify, doubling_suite(tmp_path / "suite"), "generic", library=library, board="b", timeout=4
+        )
+        eventually((tmp_path / "running").exists)
+        cable.is_moving.clear()
+        time.sleep(5)
+        cable.is_moving.set()
+    assert results.result() and not board.leftovers()
 
 
 def test_a_board_that_restarts_is_waited_for(lab, suite, stuck, kind):

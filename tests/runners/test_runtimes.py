@@ -4,12 +4,14 @@ import json
 import shutil
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from crosskern import InputError, compile, verify
 from crosskern.runners.runtimes.registry import runtimes
+from tests.support.lab import eventually
 from tests.support.models import RAMP, ROOT, crosskern, doubling_suite, node, run, save_case, save_onnx
 
 EXAMPLES = ROOT / "examples"
@@ -112,6 +114,8 @@ def test_the_npu_stack_never_falls_back_to_the_cpu(tmp_path):
     save_case(tmp_path / "case0", [np.float32([[1, 2], [0, 3]])], [np.float32(3)])
     cpu, npu = verify(tmp_path, ["onnxruntime", "qnn-htp"])
     assert cpu.passed and (npu.exit_status, npu.stage) == (2, "build") and "fallback to CPU" in npu.message
+    for options, words in (({"htp_arc": "68"}, "no option"), ({"htp_arch": "999"}, "cannot be '999'")):
+        assert words in verify(tmp_path, "qnn-htp", runner_options={"qnn-htp": options})[0].message
 
 
 def test_the_example_plug_in_installs_and_works(plugins, tmp_path):
@@ -127,7 +131,8 @@ def test_the_example_plug_in_installs_and_works(plugins, tmp_path):
     [
         ("os.abort()", "vendor crashed (Abort"),
         ("os._exit(0)", "vendor crashed (exit status 0"),
-        ("time.sleep(99)", "no answer in 2 s"),
+        ("time.sleep(99)", "no answer in 3 s"),
+        ("os._exit(3) if os.fork() else time.sleep(99)", "vendor crashed (exit status 3"),
         ("1 / 0", "failed while running: division by zero"),
         ("[]", "did not return 1 array"),
         ("[None]", "did not return 1 array"),
@@ -136,8 +141,15 @@ def test_the_example_plug_in_installs_and_works(plugins, tmp_path):
 )
 def test_a_vendors_fault_costs_one_case(vendor, tmp_path, does, words):
     save_case(doubling_suite(tmp_path / "suite") / "case1", [-RAMP], [-2 * RAMP])
-    first, second = verify(tmp_path / "suite", "vendor", runner_options={"vendor": {"run": does}}, timeout=2)
+    first, second = verify(tmp_path / "suite", "vendor", runner_options={"vendor": {"run": does}}, timeout=3)
     assert (first.outcome, second.outcome) == ("failed", "passed") and words in first.message
+
+
+def test_what_a_vendor_starts_ends_with_it(vendor, tmp_path):
+    does = f"os.system('echo $$ > {tmp_path}/pid; exec sleep 999')"
+    assert not verify(doubling_suite(tmp_path / "suite"), "vendor", runner_options={"vendor": {"run": does}}, timeout=2)
+    command = Path(f"/proc/{int((tmp_path / 'pid').read_text())}/cmdline")
+    eventually(lambda: not command.exists() or not command.read_text())
 
 
 def test_faults_before_the_run(vendor, tmp_path):

@@ -56,7 +56,7 @@ class Board:
         if kind == "dropbear":
             run("busybox", "--install", "-s", folder / "bin")
             tools = f"PATH={folder}/bin; "
-        login = f"printf Welcome; echo noise >&2; {tools}eval $SSH_ORIGINAL_COMMAND"
+        login = f"printf Welcome; echo noise >&2; export TIME_STYLE=long-iso; {tools}eval $SSH_ORIGINAL_COMMAND"
         (self.home / ".ssh/authorized_keys").write_text(f'command="{login}" {public(key)}\n')
         account = f"{USER}:*:{os.getuid()}:{os.getgid()}::{self.home}:/bin/sh\n"
         (folder / "passwd").write_text(account + Path("/etc/passwd").read_text())
@@ -116,11 +116,13 @@ class Board:
 
 
 class Cable:
-    """A TCP relay, to be cut or to fall silent."""
+    """A TCP relay, to be cut, to stall or to fall silent."""
 
     def __init__(self, board):
         self.sent, self.cut_after, self.is_silent = 0, [], False  # each figure cuts one connection after so many bytes
         self.after = (float("inf"), None)  # so many bytes, what to do once
+        self.is_moving = threading.Event()
+        self.is_moving.set()
         self._board, self._links, self._listener = board, [], socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
@@ -143,6 +145,7 @@ class Cable:
                 if self.sent > self.after[0]:
                     action, self.after = self.after[1], (float("inf"), None)
                     action()
+                self.is_moving.wait()
                 if not self.is_silent:
                     sink.sendall(data)
         if not self.is_silent:

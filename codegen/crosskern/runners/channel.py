@@ -84,7 +84,7 @@ class Channel(ABC):
 
 def ended(status: int | None, log: str, subject: str = GENERATED) -> CrosskernError:
     """What it means that a runner ended early. A negative status is a signal."""
-    if status in (_OUT_OF_MEMORY, -signal.SIGKILL):
+    if status == -signal.SIGKILL or (status == _OUT_OF_MEMORY and subject == GENERATED):
         return EnvironmentFailure("the runner was killed, or ran out of memory", log)
     cause = signal.strsignal(-status) if status and -signal.NSIG < status < 0 else f"exit status {status}"
     return GeneratedCodeError(f"{subject} crashed ({cause})", log)

@@ -55,7 +55,10 @@ class Child(Channel):
             raise self._ended() from None
 
     def _read(self, size: int, seconds: float) -> bytes:
-        if not _is_ready(self._stdout, selectors.EVENT_READ, seconds):
+        has_ended = self._process.poll() is not None  # while a process that it started may keep the pipe open
+        if not _is_ready(self._stdout, selectors.EVENT_READ, min(seconds, 1)):
+            if has_ended:
+                raise self._ended()
             return b""
         if not (data := self._stdout.read(size)):
             raise self._ended()

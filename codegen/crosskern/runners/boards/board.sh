@@ -6,7 +6,7 @@
 # An ID is BOOT.PID.START and names one process for good, so a claim whose holder has died is known for one.
 
 export LC_ALL=C
-unset CDPATH
+unset CDPATH GREP_OPTIONS QUOTING_STYLE TIME_STYLE BLOCK_SIZE LS_BLOCK_SIZE
 root=${workdir:-$HOME}/.crosskern
 { read -r boot </proc/sys/kernel/random/boot_id; } 2>/dev/null || boot=boot
 
@@ -30,13 +30,14 @@ discard() {
       kill -9 "${file#/proc/}" 2>/dev/null
     done
   done
+  chmod -R u+rwx "holds/$1"
   rm -rf "holds/$1" "files/$1.part"
 }
 
-# Sets $rival to a claim other than $1. Those of another boot may be another board's, if the folder is shared.
+# Sets $rival to a live claim other than $1. Those of another boot may be another board's, if the folder is shared.
 find_rival() {
   for rival in holds/"$boot".*; do
-    [ -d "$rival" ] && [ "$rival" != "holds/$1" ] && return
+    [ "$rival" != "holds/$1" ] && is_alive "${rival#holds/}" && return
   done
   return 1
 }
@@ -64,7 +65,7 @@ hold() {
     rm -rf "$claim" "files/${claim#holds/}.part"
   done
   echo "held $id"
-  { while read -r _ && kill -USR1 $$; do echo; done; kill $$; } <&3 &
+  { trap '' PIPE; while read -r _ && kill -USR1 $$; do echo; done; kill $$; } <&3 &
   reader=$!
   while sleep "$2" >/dev/null & timer=$!; wait $timer; [ $? -gt 128 ]; do kill -9 $timer; done
 }
@@ -103,7 +104,7 @@ survey() {
   for name; do
     [ -f "$name" ] && touch "$name" && echo "$name $(fingerprint "$name")"
   done
-  echo "files" $(ls -lntr | while read -r _ _ _ _ size _ _ _ name; do echo "$name:$size"; done)
+  echo "files" $(ls -lntr | while read -r _ _ _ _ size rest; do echo "${rest##* }:$size"; done)
 }
 
 remove() {

@@ -10,6 +10,8 @@ from functools import cache, partial
 from importlib.resources import files
 from typing import TypeVar
 
+from paramiko import Channel, ChannelException
+
 from crosskern.errors import BoardFailure, ConnectionLost
 from crosskern.runners.boards.inventory import Board
 from crosskern.runners.boards.login import BROKEN, log_in
@@ -18,6 +20,7 @@ T = TypeVar("T")
 _STUCK = 5  # spans of patience
 _START = "crosskern starts here"  # what comes before is the noise of a login script
 _POLL = 0.1  # seconds between looks at stderr, which stalls the program when it fills
+_SESSION_TRIES = 20
 _MAX_LOG = 1 << 20
 
 
@@ -62,6 +65,14 @@ class Connection:
             call.write_all(block)
         return call.finish()
 
+    def open_session(self) -> Channel:
+        """sshd may still count one that has just been closed."""
+        for _ in range(_SESSION_TRIES):
+            with suppress(ChannelException):
+                return self.transport.open_session(timeout=self.board.keys.patience)
+            time.sleep(_POLL)
+        raise BoardFailure("its sshd refuses a second session on one connection; set its MaxSessions to 2 or more")
+
     def lost(self) -> ConnectionLost:
         self.transport.close()
         return ConnectionLost("the connection was lost")
@@ -79,7 +90,7 @@ class Call:
         workdir = OnBoard(workdir if workdir.startswith(("/", "~/")) or workdir == "~" else f"~/{workdir}")
         script = f"workdir={_quote(workdir)}\n{_functions()}\n{' '.join(map(_quote, words))}"
         with self._watched():
-            self._channel = connection.transport.open_session(timeout=connection.board.keys.patience)
+            self._channel = connection.open_session()
             self._channel.exec_command("exec sh")
         self.write_all(f"{{ echo; echo {_START}\n{script}\n}}; exit\n".encode(errors="surrogateescape"))
         noise: list[str] = []

@@ -48,6 +48,8 @@ def deploy(hold: Hold, program: Program) -> Deployed:
     if probe.status or "probed" not in probe.facts:
         hold.confirm()
         raise BoardFailure(_why_not(hold, program, probe, launcher, mismatch, facts["machine"]), probe.log)
+    if len(probe.output.splitlines()) > 1:
+        raise BoardFailure("its launcher writes to stdout, which carries the results; send that to stderr")
     features = probe.facts["probed"].split()
     if lacking := [feature for feature in program.target.features if feature not in features]:
         raise BoardFailure(f"its processor lacks {' and '.join(lacking)}, which {program.target.name} needs; {_OTHER}")

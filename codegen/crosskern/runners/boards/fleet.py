@@ -1,10 +1,11 @@
 """Finds a free board among those that the user chose, and starts a program on it."""
 
+import logging
 import math
 import random
 import time
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 from crosskern.errors import BoardFailure, ConnectionLost
 from crosskern.runners.boards.connection import Connection
@@ -17,6 +18,11 @@ from crosskern.runners.channel import Channel, Place, Program
 
 _PAUSES = (0.1, 0.8)  # seconds; at random, so that rivals fall out of step
 _LOGINS = 5  # sshd drops some connections when many come at once
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logging.getLogger("crosskern").warning("%s", message)
 
 
 @dataclass
@@ -54,6 +60,9 @@ class Fleet(Place):
             while True:
                 for one in tries:
                     if one.has_hope and (channel := self._attempt(one, program, timeout)):
+                        for other in tries:
+                            if not other.has_hope:
+                                _warn_once(f"Passed over {other.board.name}: {other.fault}")
                         return channel
                 is_late = time.monotonic() >= deadline and any(isinstance(one.fault, Busy) for one in tries)
                 if is_late or not any(one.has_hope for one in tries):

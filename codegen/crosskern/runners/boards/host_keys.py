@@ -46,6 +46,11 @@ class KnownKeys:
                 f"the host key of {hop} has changed to {shown}, so it may be another machine; "
                 f"if it was reinstalled, forget the old key with `{forget}` and run again"
             )
+        if hop.known_hosts[0].is_char_device():
+            raise BoardFailure(
+                f"the host key of {hop} is unknown ({shown}), and your SSH config keeps none; "
+                "give the board a known_hosts file in the inventory"
+            )
         line = shlex.quote(f"{hop.key_name} {key.get_name()} {key.get_base64()}")
         raise BoardFailure(
             f"the host key of {hop} is unknown ({shown}); if that is its key, log in once with ssh, "

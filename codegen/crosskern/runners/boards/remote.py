@@ -11,6 +11,7 @@ from crosskern.runners.boards.hold import Hold
 from crosskern.runners.channel import Channel, ended
 
 _STALL = 5  # seconds for a mere echo, beyond which a late answer is not the model's fault
+_HICCUP = 0.3
 _FROM_OUTSIDE = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)  # as when the board shuts down
 
 
@@ -41,7 +42,8 @@ class Remote(Channel):
         with self._watched():
             asked = time.monotonic()
             self._hold.confirm()
-            if time.monotonic() - asked > _STALL:
+            delay = time.monotonic() - asked
+            if delay > _STALL or (delay > _HICCUP and self._call.read(1) != b""):  # the answer was held up too
                 raise ConnectionLost("the connection stalled")
         self.close()
         return super()._hung()
@@ -51,7 +53,7 @@ class Remote(Channel):
         self._hold.confirm()
         if done.status - 128 in _FROM_OUTSIDE:
             return ConnectionLost("the runner was told to stop", done.log)
-        return ended(128 - done.status if done.status > 128 else done.status, done.log)
+        return ended(128 - done.status if 128 < done.status < 128 + signal.NSIG else done.status, done.log)
 
     @contextmanager
     def _watched(self) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 import getpass
 import glob
+import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -16,6 +17,10 @@ from crosskern.runners.boards.inventory import Board
 
 _FILES = ("~/.ssh/config", "/etc/ssh/ssh_config")
 _IDENTITIES = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
+_KEYS = (
+    *("hostname", "user", "port", "identityfile", "identitiesonly", "identityagent", "proxyjump", "proxycommand"),
+    *("hostkeyalias", "userknownhostsfile", "globalknownhostsfile"),
+)
 _MAX_DEPTH = 16  # of includes and of jumps, as in OpenSSH
 
 
@@ -40,9 +45,11 @@ def route(board: Board) -> list[Hop]:
     keys = board.keys
     try:
         return _route(keys.host, keys.user, keys.port, keys.identity_file, keys.known_hosts)
+    except BoardFailure:
+        raise
     except Exception as error:  # paramiko raises many kinds; its message could quote a line with a secret
         raise BoardFailure(
-            f"cannot follow {_FILES[0]} for {keys.host} ({type(error).__name__}); "
+            f"cannot follow {' or '.join(_FILES)} for {keys.host} ({type(error).__name__}); "
             f"check it with `ssh -G {shlex.quote(keys.host)}`"
         ) from None
 
@@ -94,20 +101,39 @@ def _host(address: str) -> str:
 
 
 def _lines(path: Path, folder: Path, alias: str, depth: int = 0) -> Iterator[str]:
-    """With the includes in place and no comment after a value: paramiko knows neither."""
+    """What counts of a file, with its includes in place, in the narrower syntax that paramiko reads."""
     if depth > _MAX_DEPTH:
         raise RecursionError
-    yield (block := "Host *")
+    block = "host *"
     for line in path.read_text("utf-8-sig", "replace").splitlines() if path.is_file() else ():
         key, value = re.split(r"\s*=\s*|\s+|$", line.strip(), maxsplit=1)
-        if key.lower() != "proxycommand":
-            value = re.sub(r'\s+#[^"]*$', "", value)
-        if key.lower() in ("host", "match"):
-            yield (block := f"{key} {value}")
-        elif key.lower() != "include":
-            yield f"{key} {value}"
-        elif "applies" in SSHConfig.from_text(f"{block}\nApplies yes").lookup(alias):
-            for pattern in shlex.split(value):
-                for file in sorted(glob.glob(str(Path(pattern).expanduser()), root_dir=folder)):  # noqa: PTH207
-                    yield from _lines(folder / file, folder, alias, depth + 1)
-            yield block
+        if (key := key.lower()) != "proxycommand":
+            value = os.path.expandvars(re.sub(r'\s+#[^"]*$', "", value))
+        if key in ("host", "match"):
+            block = f"{key} {value}"
+        elif key in _KEYS:
+            yield from (_heading(block, path), f"{key} {value}")
+            if key == "proxycommand":  # whichever of the two comes first wins
+                yield "proxyjump none"
+        elif key == "include":
+            patterns = (str(Path(pattern).expanduser()) for pattern in shlex.split(value))
+            files = [file for pattern in patterns for file in sorted(glob.glob(pattern, root_dir=folder))]  # noqa: PTH207
+            inner = [line for file in files for line in _lines(folder / file, folder, alias, depth + 1)]
+            if inner and "applies" in SSHConfig.from_text(f"{_heading(block, path)}\napplies yes").lookup(alias):
+                yield from inner
+
+
+def _heading(block: str, path: Path) -> str:
+    """paramiko takes a criterion that it does not know to be true."""
+    if not block.startswith("match "):
+        return block
+    words, criteria = iter(shlex.split(block)[1:]), []
+    for word in words:
+        name, equals, value = word.partition("=")
+        if (name := name.lower()).lstrip("!") in ("exec", "host", "localuser", "originalhost", "user"):
+            criteria += [name, value if equals else next(words, "")]
+        elif name.lstrip("!") in ("canonical", "final"):
+            criteria.append(name)
+        elif name != "all":
+            raise BoardFailure(f"cannot follow `Match {name}` in {path}; put those settings under Host or Match host")
+    return f"match {shlex.join(criteria or ['all'])}"

@@ -31,7 +31,7 @@ class RuntimeRequest:
 class Runtime(ABC):
     """Loads the request's model when it is made. A model that keeps state is loaded again for each case."""
 
-    formats: ClassVar[Sequence[str]] = ()  # the suffixes that it takes; by default any
+    formats: ClassVar[Sequence[str]] = ()  # the suffixes that it takes; by default all that crosskern reads
     options: ClassVar[Mapping[str, str] | None] = {}  # each with its default; None takes any
     title = ""  # its name and version, for reports
     is_emulated = False  # it stands in for hardware

@@ -6,6 +6,8 @@ loaded, and each later one for a run; None asks for the model to be loaded again
 
 import os
 import pickle
+import select
+import signal
 import struct
 import sys
 import traceback
@@ -81,7 +83,18 @@ def _serve(requests: BinaryIO, replies: BinaryIO) -> None:
         answer(load if arrays is None else partial(_run, target, loaded[0], len(request.outputs), arrays))
 
 
+def _end_with_the_client() -> None:
+    """When stdin closes, a watcher kills this process and all that the runtime has started, even if it hangs."""
+    os.setpgid(0, 0)
+    if not os.fork():
+        os.close(1)
+        (watch := select.poll()).register(0, select.POLLHUP)
+        watch.poll()
+        os.killpg(0, signal.SIGKILL)
+
+
 if __name__ == "__main__":
+    _end_with_the_client()
     # The messages get streams of their own, so that what a runtime prints goes to the log.
     streams = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
