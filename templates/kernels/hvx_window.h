@@ -2,7 +2,7 @@
 //
 // Where a pixel has few channels, one load takes in Share rows of the tile, as they lie in memory, and the weights
 // repeat to match. The rows are taken apart only once they are summed. Every load is a whole vector: the data is in
-// the arena, which has one to spare at its end.
+// the arena, which has room for that at its end.
 #pragma once
 
 #include "tile.h"

@@ -53,8 +53,8 @@ template <class T> T bit_or(T a, T b) { return T(a | b); }
 template <class T> T bit_xor(T a, T b) { return T(a ^ b); }
 template <class Condition, class T> T select(Condition condition, T a, T b) { return condition ? a : b; }
 // All four keep a NaN. The bound of the first two is never one.
-template <class T> T at_least(T x, T bound) { return less(x, bound) ? bound : x; }
-template <class T> T at_most(T x, T bound) { return less(bound, x) ? bound : x; }
+template <class T> T at_least(T x, T bound) { return x < bound ? bound : x; }
+template <class T> T at_most(T x, T bound) { return bound < x ? bound : x; }
 template <class T> T max(T a, T b) { return equal(b, b) ? at_least(a, b) : b; }
 template <class T> T min(T a, T b) { return equal(b, b) ? at_most(a, b) : b; }
 // clang-format on

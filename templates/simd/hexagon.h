@@ -18,6 +18,12 @@ inline bool less_equal(float a, float b) { return __builtin_HEXAGON_F2_sfcmpge(b
 inline bool less_equal(double a, double b) { return __builtin_HEXAGON_F2_dfcmpge(b, a); }
 inline I32 less(F32 a, F32 b) { return I32{-int32_t{less(a[0], b[0])}}; }
 inline I32 less_equal(F32 a, F32 b) { return I32{-int32_t{less_equal(a[0], b[0])}}; }
+inline float at_least(float x, float bound) { return less(x, bound) ? bound : x; }
+inline float at_most(float x, float bound) { return less(bound, x) ? bound : x; }
+inline double at_least(double x, double bound) { return less(x, bound) ? bound : x; }
+inline double at_most(double x, double bound) { return less(bound, x) ? bound : x; }
+inline F32 at_least(F32 x, F32 bound) { return F32{at_least(x[0], bound[0])}; }
+inline F32 at_most(F32 x, F32 bound) { return F32{at_most(x[0], bound[0])}; }
 
 template <class T>
 I32 load_narrow(Count<1>, const T* p) {

@@ -1,9 +1,11 @@
 import subprocess
 import sys
+from importlib import metadata
 
 import pytest
 
 import crosskern
+from crosskern.build.host import compiler, fingerprint
 from tests.support.compilers import wrap_compiler
 from tests.support.models import doubling_suite
 
@@ -30,6 +32,19 @@ def test_builds_again_only_when_something_that_matters_changes(builds, tmp_path,
     with (tmp_path / "wrapped-c++").open("a") as compiler:
         compiler.write("# a new release\n")
     assert (builds(), builds()) == (4, 4)
+
+
+@pytest.mark.parametrize("target", ["hexagon-hvx"], indirect=True)
+def test_another_zig_is_another_build(target, tmp_path):
+    """The launcher stays as it is, while the release behind it changes."""
+    launcher, release = tmp_path / "python-zig", tmp_path / "release"
+    launcher.write_text(f"#!/bin/sh\ncat {release}\n")
+    launcher.chmod(0o755)
+    prints = [fingerprint(compiler(target).command)]
+    for version in ("0.17.1", "0.17.2"):
+        release.write_text(version)
+        prints.append(fingerprint((str(launcher), "cc")))
+    assert metadata.version("ziglang") in prints[0] and prints[1] != prints[2]
 
 
 def test_a_damaged_entry_is_built_again(builds, tmp_path):

@@ -19,6 +19,7 @@ from crosskern.ops.basic import apply, cast
 from crosskern.passes import DEFAULTS
 from crosskern.targets import TARGETS
 from tests.support.graphs import Batch
+from tests.support.hexagon import slow_on_hexagon
 from tests.support.models import ROOT, crosskern, run
 
 on_hexagon = pytest.mark.parametrize("target", ["hexagon-hvx"], indirect=True)
@@ -120,6 +121,8 @@ def test_the_binary_has_hvx_where_the_manifest_says(target):
     + [("pb_lmnet_w1a2", 90)],
 )
 def test_real_networks_run_on_hvx(name, percent, corpus, target):
+    if "mobilenet" in name:
+        slow_on_hexagon(target)
     (model,) = (corpus / name).glob("model.*")
     assert check_the_machine_code(load_graph(model, {}), target).percent >= percent
 

@@ -93,6 +93,17 @@ def test_plain_cmake_builds_every_target(tmp_path, target):
         assert not [symbol for symbol in needed if symbol.startswith(("_Z", "__cxa", "__gxx"))]
 
 
+@pytest.mark.parametrize("target", ["hexagon-hvx"], indirect=True)
+def test_new_weights_get_past_the_compilers_own_cache(tmp_path, target):
+    for first in (1.25, 2.75):
+        weights = np.arange(first, 64, dtype=np.float32)
+        nodes = [node("Mul", ["x", "w"], ["y"])]
+        model = save_onnx(tmp_path / "net.onnx", nodes, {"x": weights.shape}, ["y"], {"w": weights})
+        crosskern("generate", model, "-o", tmp_path / "out", "-t", target.name)
+        crosskern("build", tmp_path / "out")
+        assert weights.tobytes() in (tmp_path / "out/build/hexagon-hvx/net_runner").read_bytes()
+
+
 def tree(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 

@@ -24,7 +24,7 @@ SUITES = (
 @pytest.mark.parametrize("name", SUITES)
 def test_no_value_is_incorrect(name, corpus, target):
     """DeepLab gets none of its suite's allowance, so its labels are also identical across the targets."""
-    if name in ("blazeface_fp16", "deeplabv3_uint8"):
+    if name in ("blazeface_fp16", "deeplabv3_uint8", "mobilenet_v2_uint8"):
         slow_on_hexagon(target)
     results = verify(corpus / f"tflite_{name}", target.name)
     assert results, [result for result in results if not result.passed]

@@ -17,6 +17,12 @@ from tests.support.graphs import Batch
 pytestmark = pytest.mark.parametrize("target", ["hexagon-hvx"], indirect=True)
 
 
+@pytest.fixture(autouse=True)
+def _small_stack_frames(monkeypatch):
+    """A thread on a DSP has little stack."""
+    monkeypatch.setenv("CXXFLAGS", "-Werror -Wframe-larger-than=4096")
+
+
 def check(b, target, *kernels):
     """These kernels are used, all arithmetic is on HVX, and none of it reads the caller's memory."""
     steps = lower(optimise(b.graph), target).steps

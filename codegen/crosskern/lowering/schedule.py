@@ -22,6 +22,9 @@ from crosskern.lowering.units import is_callers, reading, unit_for, why_not, why
 from crosskern.lowering.work import multiply_accumulates
 from crosskern.targets import HVX_BYTES, Target
 
+# A window kernel loads a whole vector from any byte, and LLVM may serve neighbouring loads from one vector more.
+_HVX_SLACK = 2 * HVX_BYTES
+
 _Fill: TypeAlias = tuple[View, Callable[[Sequence[Index]], Expr]]  # a place, and the value of each of its elements
 
 
@@ -30,9 +33,9 @@ def lower(graph: Graph, target: Target) -> Plan:
     schedule = _Schedule(fit_operands(graph, target), target)
     steps = tuple(schedule.steps)
     scratch_offsets, arena_size = plan_arena(steps, target.alignment)
-    if target.has_hvx:  # its window kernels load a whole vector from any byte
-        arena_size += HVX_BYTES
     (weight_offsets, weights), (state_offsets, state) = pack(steps, "weights", target.alignment), pack(steps, "state")
+    if target.has_hvx:
+        arena_size, weights = arena_size + _HVX_SLACK, weights + bytes(_HVX_SLACK)
     offsets = scratch_offsets | weight_offsets | state_offsets
     return Plan(target, steps, offsets, arena_size, weights, state, tuple(schedule.stores))
 
