@@ -217,7 +217,7 @@ def test_seeded_cases_are_drawn_again_and_given_ones_only_warned_of(tmp_path):
     """Above 0, the sine of so large a number is all rounding."""
     nodes = [node("Relu", ["x"], ["a"]), node("Mul", ["a", "w"], ["b"]), node("Sin", ["b"], ["c"])]
     nodes += [node("Add", ["c", "x"], ["y"])]
-    model = save_onnx(tmp_path / "m.onnx", nodes, {"x": (1,)}, ["y"], {"w": np.float32(1e9)})
+    model = save_onnx(tmp_path / "m.onnx", nodes, {"x": (1,)}, ["y"], {"w": np.float32(2**30)})
     assert "last bit" not in command("record", model, "-o", tmp_path / "s", "--cases", 16, "--range", "-1:0.3")
     assert np.max(arrays(tmp_path / "s", "input_0")) < 0
     np.save(tmp_path / "x.npy", np.float32([0.3]))
