@@ -316,3 +316,11 @@ def test_a_large_suite_is_sent_in_pieces_and_alone():
         tracemalloc.stop()
     assert (copy / "case0/input_0.npy").read_bytes() == large
     assert sorted(path.name for path in copy.iterdir()) == ["case0", "model.onnx"]
+
+
+def test_a_plugin_travels_to_the_workers_and_the_debug_command_has_the_users_path(cluster):
+    Path("mine.py").write_text("def compare(actual, expected):\n    return {'pass': False, 'precision': 'mine'}")
+    doubling_suite(Path("my suite"))
+    (result,) = verify("my suite", "generic", method="plugin", plugin="mine.py", scheduler=cluster.address)
+    assert (result.outcome, result.outputs[0].remark) == ("failed", "mine")
+    assert result.debug_command == "crosskern debug 'my suite' -t generic --case case0 --plugin mine.py"

@@ -125,7 +125,7 @@ def test_a_warning_is_not_the_failure_that_was_expected(tmp_path):
 
 def test_a_pattern_fails_a_strict_run_and_the_report_is_read_back_whole(tmp_path):
     wrong = 2 * (x := np.arange(6000, dtype=np.float32).reshape(3, 2000))
-    wrong[:, 7] = -1
+    wrong[:, 7] = -1e4
     save_onnx(tmp_path / "s/model.onnx", [make_node("Add", ["x", "x"], ["y"])], {"x": x.shape}, ["y"])
     save_case(tmp_path / "s/case0", [x], [wrong])
     assert verify(tmp_path / "s", "generic")[0].passed
@@ -231,3 +231,11 @@ def test_compare_reads_archives_and_bfloat16_and_misses_no_file(tmp_path):
     for lost in ("a.npz", "none.npy"):
         with pytest.raises(InputError, match=lost):
             assert_matches(tmp_path / lost, RAMP)
+
+
+def test_a_board_times_the_build_and_is_named_in_the_debug_command(lab):
+    lab.enter("board", lab.board(), ["generic"])
+    doubling_suite(lab.folder / "s", error=1)
+    (result,) = verify("s", "generic", board="board", boards="boards.toml", max_time_ms=1e6)
+    assert result.debug_command == "crosskern debug s -t generic --case case0 --board board --boards boards.toml"
+    assert result.budget[0].value > 0

@@ -82,7 +82,7 @@ def sketch(check: Check, expected: Array) -> Array:
         rows = as_rows(expected)
         first = rows[next(boxes(rows.shape))].astype(np.float64)
         leaders = np.argsort(-first.reshape(-1, first.shape[-1])[:_SKETCH], kind="stable")[:, : check.tolerance.top_k]
-        return np.sin(leaders.ravel()[:_SKETCH] * 1e3)  # so that two orders of the same leaders lie far apart
+        return np.asarray(np.sin(leaders.ravel()[:_SKETCH] * 1e3))  # so that two orders of them lie far apart
     values = at(expected, sample(expected.size, _SKETCH))
     if expected.size > _SKETCH:  # a sample would miss the one peak of a softmax, so sums of runs join it
         many = np.nan_to_num(at(expected, sample(expected.size, _SAMPLE)), posinf=0, neginf=0).clip(-1e30, 1e30)
