@@ -27,6 +27,8 @@ _FEW = 8 * _UNIT
 _ARITHMETIC = ("add", "subtract", "multiply", "divide", "sqrt")
 _RELATIVE = ("exp", "pow", "tan", "erfc")  # approximate to a few units in the last place
 _ABSOLUTE = ("tanh", "erf", "log", "log1p", "expm1", "sin", "cos", "asin", "acos", "atan")  # and near 0, of 1's
+_MANY_SUMS = 4
+_CHAIN_ERROR, _ROUNDED_CHAIN_ERROR = 1e-3, 0.05  # of the largest value; the second if the chain quantises on its way
 _COMPARISONS = ("less", "less_equal", "equal")
 
 
@@ -44,11 +46,13 @@ class Range:
 
     @property
     def middle(self) -> Array:
-        return np.asarray((self.low.astype(FLOAT64) + self.high) / 2)
+        with np.errstate(invalid="ignore"):
+            return np.asarray((self.low.astype(FLOAT64) + self.high) / 2)
 
     @property
     def width(self) -> Array:
-        return np.asarray(np.nan_to_num(self.high.astype(FLOAT64) - self.low, posinf=np.inf))
+        with np.errstate(invalid="ignore"):
+            return np.asarray(np.nan_to_num(self.high.astype(FLOAT64) - self.low, posinf=np.inf))
 
     @property
     def magnitude(self) -> Array:
@@ -96,6 +100,7 @@ class Bounds:
             x for x in nodes if x not in known and not x.is_static and isinstance(x.kind, kinds.Conv | kinds.MatMul)
         ]
         self._adding = max([self._rounding, *map(_product_error, sums)])
+        self._is_chain = len(sums) > _MANY_SUMS
         ranges: dict[Node, Range] = {}
         with np.errstate(all="ignore"):
             for x in nodes:
@@ -105,6 +110,15 @@ class Bounds:
                     found = self._node(x, [ranges[operand] for operand in x.operands])
                     ranges[x] = _moved(found, lambda array, x=x: np.broadcast_to(array, x.shape))  # type: ignore[misc]
         self.range = ranges[node]
+
+    def leeway(self, expected: Array) -> Array:
+        """How far apart two right results may be. Along a recurrence the ranges explode and real errors do not."""
+        if not self._is_chain:
+            return self.range.width
+        is_rounded = any(is_rounding for *_, is_rounding in self._crossings)
+        largest = np.abs(np.nan_to_num(expected.astype(FLOAT64), posinf=0, neginf=0)).max()
+        most = largest * (_ROUNDED_CHAIN_ERROR if is_rounded else _CHAIN_ERROR)
+        return np.where(np.isfinite(self.range.middle), np.minimum(self.range.width, most), most)
 
     def crossing(self, index: tuple[int, ...]) -> Crossing | None:
         """The one behind an element. Where a sum has mixed many elements, it is the nearest to its boundary."""

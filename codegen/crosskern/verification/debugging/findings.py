@@ -16,7 +16,7 @@ Verdict: TypeAlias = Literal[
     "drift",
     "inherited",  # it differs because an earlier layer does
     "undecided",  # it differs, and the reference lacks its inputs
-    "reference differs",  # the other target is the one that is wrong
+    "reference differs",  # it is the reference that is wrong
     "expected differs",  # of a case: the layers agree with the reference, and the suite's files do not
 ]
 FAULTS: tuple[Verdict, ...] = ("wrong kernel", "crashed")

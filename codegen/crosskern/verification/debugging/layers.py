@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from crosskern.ir.dtypes import Array
+from crosskern.ir.evaluate import evaluate_from
 from crosskern.ir.graph import Node, Source
 from crosskern.verification.debugging.bounds import Bounds, Range, between, exactly, hull
 from crosskern.verification.debugging.differences import Allowance, cosine, describe, errors, worst
@@ -80,7 +81,7 @@ class Examination:
         if result is None or name in self._rerun.spoiled or not self._allowance.exceeded(result, expected).any():
             return False
         known = {node: exactly(self.expected[x]) if x else self._start[node] for node, x in given.items()}
-        is_wrong = self._allowance.exceeded(result, expected, Bounds(tensor.node, known, False).range.width)
+        is_wrong = self._allowance.exceeded(result, expected, Bounds(tensor.node, known, False).leeway(expected))
         if not is_wrong.any():
             return False
         evidence = f"on the reference's inputs, {describe(result, expected, is_wrong)}"
@@ -95,9 +96,9 @@ class Examination:
             )
         elif not (misread := self._first_misread(nodes, known)):
             evidence += ". NumPy agrees with the reference, so one of the generator's rewrites has changed the layer"
-        elif self._reference.is_peer:
+        elif self._reference.is_doubted:
             layer, verdict = misread, "reference differs"
-            evidence += f". NumPy agrees with this build, so debug {self._reference.title}"
+            evidence += f". NumPy agrees with this build, and not with {self._reference.title}"
         else:
             layer = misread
             evidence += (
@@ -112,8 +113,9 @@ class Examination:
         known, inside = dict(given), set(nodes)
         for name, tensor in self._layers.tensors.items():
             if tensor.node in inside and name in self._reference.values:
-                allowed, value = Bounds(tensor.node, known, False).range, self.expected[name]
-                if self._allowance.exceeded(np.asarray(allowed.low), value, allowed.width).any():
+                (own,) = evaluate_from({node: x.low for node, x in known.items()}, [tensor.node])
+                value = self.expected[name]
+                if self._allowance.exceeded(own, value, Bounds(tensor.node, known, False).leeway(value)).any():
                     return tensor.layer
                 known[tensor.node] = exactly(value)
         return None

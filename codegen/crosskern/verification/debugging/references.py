@@ -26,7 +26,7 @@ NUMPY, FILES, RUNTIME = "numpy", "files", "runtime"
 class Reference:
     title: str
     values: Mapping[str, Array]  # of the tensors that it has
-    is_peer: bool = False  # generated code, which is no more to be trusted than that under test
+    is_doubted: bool = False  # it is no more to be trusted than the code under test
     note: str = ""
 
 
@@ -100,7 +100,7 @@ class References:
             except StepFailure as failure:
                 message = f"the reference {target.name} failed in step {failure.step}: {failure.error}; debug it first"
                 raise GeneratedCodeError(message) from None
-        return Reference(target.name, layers.observed(stored), is_peer=True)
+        return Reference(target.name, layers.observed(stored), is_doubted=True)
 
     def _fitted(self, values: Mapping[str, Array], origin: str) -> dict[str, Array]:
         """Axes of extent 1 and the width of a type may differ."""

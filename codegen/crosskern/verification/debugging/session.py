@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from crosskern.arrays import as_inputs
@@ -85,15 +85,18 @@ class _Session:
         layers, references = self._mapped(given)
         inputs = as_inputs(tensor_infos(layers.graph.inputs), given)
         reference, start = references.of(case, inputs), partial(self._start, built, layers, inputs)
-        flags = Allowance(self._job.flags.rtol or 0.0, self._job.flags.atol or 0.0)
-        seen = Examination(layers, Tracer(layers, start, inputs, flags), inputs, reference, self._allowance(layers))
-        if result.stage == "run" and not seen.faults:
-            raise GeneratedCodeError(f"{case.path}: {result.message}, but not when it ran step by step", result.log)
 
         def passes(outputs: Sequence[Array]) -> bool:
             pairs = zip(outputs, self._rules.expectations(expected), strict=True)
             return all(check.compare(output, wanted).passed for output, (check, wanted) in pairs)
 
+        theirs = [reference.values[name] for name in self._selection.outputs if name in reference.values]
+        if _passed(result) and len(theirs) == len(expected) and not passes(theirs):
+            reference = replace(reference, is_doubted=True, note="The reference itself fails this case.")
+        flags = Allowance(self._job.flags.rtol or 0.0, self._job.flags.atol or 0.0)
+        seen = Examination(layers, Tracer(layers, start, inputs, flags), inputs, reference, self._allowance(layers))
+        if result.stage == "run" and not seen.faults:
+            raise GeneratedCodeError(f"{case.path}: {result.message}, but not when it ran step by step", result.log)
         failing = [output.name for output in result.outputs if not output.passed]
         conclusion = conclude(layers, seen, start, inputs, failing, passes)
         culprit = conclusion.culprit
