@@ -50,7 +50,7 @@ pipeline {
                         }
                     }
                 }
-                sh 'crosskern merge shards/*.json --junit reports/junit.xml --json reports/results.json'
+                sh 'crosskern merge shards/*.json --junit reports/junit.xml --json reports/results.json --html reports/results.html'
             }
             post {
                 always {

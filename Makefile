@@ -17,9 +17,9 @@ test: setup lint
 
 setup: toolchains .venv/installed-dev .venv/junit-10.xsd
 
-# The tests also need git, and real SSH servers, which they start themselves. Outside CI, those of a missing target are skipped.
+# The tests also need git, a browser and SSH servers. Outside CI, a test of what is missing is skipped.
 toolchains:
-	@toolchains/install.sh git openssh-client openssh-server dropbear-bin busybox || [ -z "$$CI" ]
+	@toolchains/install.sh git openssh-client openssh-server dropbear-bin busybox chromium || [ -z "$$CI" ]
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import numpy as np
 import onnx
 import psutil
 import pytest
@@ -26,7 +27,7 @@ from crosskern.verification.remote import Abilities
 from crosskern.verification.settings import Overrides
 from tests.support.cluster import DaskCluster
 from tests.support.lab import USER, make_key
-from tests.support.models import RAMP, crosskern, doubling_suite, node, run, save_case, save_onnx
+from tests.support.models import RAMP, crosskern, doubling_model, doubling_suite, node, run, save_case, save_onnx
 from tests.support.processes import is_alive, until
 
 dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
@@ -150,6 +151,15 @@ def test_a_library_is_sent(cluster):
     assert local[0].passed and os.path.realpath("lib.so") in local[1].message
     remote = verify([suite, "other"], "generic", library="lib.so", scheduler=cluster.address)
     assert timeless(remote) == timeless(local)
+
+
+def test_exports_runtimes_and_recorded_suites_are_sent(cluster):
+    crosskern("record", doubling_model(Path("m.onnx")), "-o", "suite")
+    crosskern("verify", "suite", "-tgeneric", "-tarmv7-neon", "--export", "export")
+    np.save(min(Path("suite").glob("*/input_0.npy")), RAMP)
+    for path, targets, statuses in (("export", None, {0}), ("suite", "onnxruntime", {0, 2})):
+        local, remote = (verify(path, targets, scheduler=address) for address in (None, cluster.address))
+        assert timeless(remote) == timeless(local) and {result.exit_status for result in remote} == statuses
 
 
 def test_jobs_go_where_their_toolchain_is(cluster, monkeypatch):

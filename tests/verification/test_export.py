@@ -22,7 +22,7 @@ def verdicts(results):
 @pytest.fixture
 def export(tmp_path):
     save_case(doubling_suite(tmp_path / "suites/a") / "case1", [-RAMP], [-2 * RAMP])
-    doubling_suite(tmp_path / "suites/b")
+    doubling_suite(tmp_path / "suites/b", "tolerance.atol = 0")
     assert "ran none" in crosskern("verify", tmp_path / "suites", "-t", "generic", "--export", tmp_path / "export")
     return tmp_path / "export"
 
@@ -35,6 +35,8 @@ def test_an_export_gives_the_results_of_its_suites_with_no_compiler(tmp_path, mo
     doubling_suite(suites / "skipped", '[skip]\ngeneric = "not here"')
     (doubling_suite(suites / "damaged") / "case0/output_0.npy").write_text("?")
     doubling_suite(suites / "unreadable", "=")
+    (doubling_suite(suites / "unfetched") / "case1").mkdir()
+    (suites / "unfetched/case1/input_0.npy").symlink_to("nothing")
     for name in ("unsupported", "refused"):
         save_onnx(doubling_suite(suites / name) / "model.onnx", [node("Absent", ["x"], ["y"])], {"x": (2, 3)}, ["y"])
     (suites / "refused/suite.toml").write_text("[expected_refusal]")
@@ -56,7 +58,7 @@ def test_on_a_board_and_through_pytest(lab, tmp_path):
     assert "2 passed" in run(sys.executable, "-m", "pytest", "--crosskern=export")
 
 
-@pytest.mark.parametrize("lost", ["a/case1", "a", "a/runner-*", MANIFEST])
+@pytest.mark.parametrize("lost", ["a/case1", "a", "a/runner-*", "b/suite.toml", MANIFEST])
 def test_what_is_lost_on_the_way_is_noticed(export, lost):
     (path,) = export.glob(lost)
     (shutil.rmtree if path.is_dir() else os.remove)(path)
@@ -68,6 +70,8 @@ def test_damage_and_other_targets_are_errors(export):
     (runner,) = export.glob("a/runner-*")
     runner.write_bytes(runner.read_bytes()[:-1])
     assert [(r.suite, r.exit_status) for r in verify(export)] == [("a", 2), ("b", 0)]
+    (export / "b/suite.toml").write_text('skip.all = "it fails"')
+    assert verify(export / "b")[0].outcome == "error"
     manifest = json.loads((export / MANIFEST).read_text())
     for text, words in ((json.dumps(manifest | {"format_version": 2}), "upgrade"), ("[", "damaged")):
         (export / MANIFEST).write_text(text)
@@ -79,6 +83,13 @@ def test_a_tolerance_goes_with_the_export(tmp_path):
     suite = doubling_suite(tmp_path / "suite", error=1e-5)
     crosskern("verify", suite, "--atol", 0, "--rtol", 0, "--export", tmp_path / "export")
     assert verify(tmp_path / "export").exit_status == 1 and verify(tmp_path / "export", atol=1e-3)
+
+
+def test_a_later_tolerance_replaces_steps(tmp_path):
+    suite = shutil.copytree(ROOT / "examples/digits_qdq", tmp_path / "suite")
+    crosskern("verify", suite, "-tgeneric", "--max-steps", 3, "--export", tmp_path / "export")
+    assert verify(tmp_path / "export") and verify(tmp_path / "export", atol=0).exit_status == 1
+    assert "one or the other" in verify(tmp_path / "export", atol=0, max_steps=3)[0].message
 
 
 def test_only_an_export_is_replaced(export, tmp_path):

@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from crosskern.cli import options
-from crosskern.cli.reporting import Json, Junit, Reports
+from crosskern.cli.reporting import Html, Json, Junit, Reports
 from crosskern.errors import InputError
 from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT, TARGETS
 
 if TYPE_CHECKING:
+    from crosskern.verification.debugging.findings import Diagnosis
     from crosskern.verification.job import Job
+    from crosskern.verification.profile import Profile
+    from crosskern.verification.results import Results
     from crosskern.verification.settings import Overrides
 
 
@@ -26,6 +29,9 @@ def verify(
     shard: Annotated[str | None, Option(metavar="I/N", help="Do only part I of N, for `merge` to join.")] = None,
     junit: Junit = None,
     json: Json = None,
+    html: Html = None,
+    debug: Annotated[bool, Option("--debug", help="Then find the layer, for a failing case of each job.")] = False,
+    profile: Annotated[bool, Option("--profile", help="Then time the layers, on a case of each job.")] = False,
     rtol: options.Rtol = None,
     atol: options.Atol = None,
     max_incorrect: options.MaxIncorrect = None,
@@ -76,14 +82,14 @@ def verify(
     from crosskern.reports.terminal import progress, show, show_results
     from crosskern.runners.boards.inventory import choose_board
     from crosskern.runners.runtimes.registry import parse_options
-    from crosskern.verification.job import Demands
+    from crosskern.verification.job import Demands, Job
     from crosskern.verification.matrix import connect, run_jobs
     from crosskern.verification.plan import board_options, check_plugin_is_used, plan_jobs
     from crosskern.verification.plugin import read_plugin
     from crosskern.verification.settings import budget, overrides
     from crosskern.verification.shards import exit_status, parse_shard, take_shard
 
-    reports = Reports(junit=junit, json=json)
+    reports = Reports(junit=junit, json=json, html=html)
     if export and (scheduler or shard):
         raise InputError("--export builds everything here; leave --scheduler and --shard to the run of the export")
     flags = overrides(
@@ -104,10 +110,9 @@ def verify(
     switches, settings = (hard_quantize, threshold_skipping, fuse_qdq), parse_options(runner_options)
     choice, position = choose_board(board, boards, board_wait), None if shard is None else parse_shard(shard)
     with connect(scheduler, choice) as cluster:
-        names = cluster.targets(targets or None, library, name) if cluster else targets or None
         planned = plan_jobs(
             paths,
-            names,
+            targets or None,
             flags,
             switches,
             timeout,
@@ -119,6 +124,7 @@ def verify(
             require_offload,
             demands,
             board_options(board, boards),
+            cluster.targets(targets or None, library, name) if cluster else None,
         )
         check_plugin_is_used(planned)
         if export:
@@ -127,14 +133,33 @@ def verify(
         with progress(len(own)) as advance:
             results = run_jobs(own, jobs, advance, cluster)
     reports.write(results, part)
+    if debug or profile:
+        reports.write(results, part, *_follow_up(own, results, debug, profile))
     if own:
         show_results(results)
     if part:
         show(f"Shard {part} had {len(own)} of the {len(planned)} jobs. `crosskern merge` judges the whole.")
     left_out = [known for known in TARGETS if all(job.target.name != known for job in planned)]
-    if "all" in (targets or ()) and left_out and not (library or board):
+    if "all" in (targets or ()) and left_out and not board and all(type(job) is Job for job in planned):
         show(f"Left out, because not installed: {', '.join(left_out)}. `crosskern doctor` says how to add them.")
     raise Exit(exit_status(results, part))
+
+
+def _follow_up(
+    jobs: "list[Job]", results: "Results", debug: bool, profile: bool
+) -> "tuple[list[Diagnosis], list[Profile]]":
+    from crosskern.reports.debugging import show_diagnosis
+    from crosskern.reports.profile import show_profile
+    from crosskern.reports.terminal import show
+    from crosskern.verification import follow_up
+
+    diagnoses = list(follow_up.diagnoses(jobs if debug else [], results, show))
+    profiles = list(follow_up.profiles(jobs if profile else [], results, show))
+    for diagnosis in diagnoses:
+        show_diagnosis(diagnosis)
+    for measured in profiles:
+        show_profile(measured)
+    return diagnoses, profiles
 
 
 def _export(jobs: "list[Job]", flags: "Overrides", out: Path, reports: Reports) -> int:
@@ -153,6 +178,7 @@ def merge(
     paths: Annotated[list[Path], Argument(metavar="REPORT.json...", help="What `verify --json` wrote.")],
     junit: Junit = None,
     json: Json = None,
+    html: Html = None,
 ) -> None:
     """Join the reports of shards, or of separate runs, and judge the whole.
 
@@ -161,7 +187,7 @@ def merge(
     from crosskern.reports.merge import merge_reports
     from crosskern.reports.terminal import show_results
 
-    reports = Reports(paths, junit=junit, json=json)
+    reports = Reports(paths, junit=junit, json=json, html=html)
     results = merge_reports(paths)
     reports.write(results)
     show_results(results)

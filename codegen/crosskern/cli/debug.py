@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from crosskern.cli import options
+from crosskern.cli.reporting import Html, Reports
 from crosskern.errors import InputError
 from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT
 
@@ -33,6 +34,7 @@ def debug(
     against: _Against = None,
     cases: _Cases = None,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Write a row for each case and layer.")] = None,
+    html: Html = None,
     dump: Annotated[Path | None, Option(metavar="DIR", help="Write the layers' values and the reference's.")] = None,
     dump_layers: _DumpLayers = None,
     dump_failures: Annotated[bool, Option("--dump-failures", help="Dump only the layers that diverge.")] = False,
@@ -75,10 +77,11 @@ def debug(
     demands = Demands(plugin=read_plugin(plugin))
     job = Job(suite.resolve().name, suite, target, flags, switches, check_timeout(timeout), choice, demands=demands)
     wanted = Dump(dump, dump_layers or (), dump_failures) if dump else None
-    diagnoses = []
+    diagnoses, page = [], Reports([csv] if csv else [], html=html)
     for diagnosis in session.debug(job, session.Request(against, cases or (), parse_options(runner_options), wanted)):
         show_diagnosis(diagnosis, every_layer)
         diagnoses.append(diagnosis)
     if csv:
         write_layers_csv(csv, diagnoses)
+    page.write(diagnoses=diagnoses)
     raise Exit(max(diagnosis.exit_status for diagnosis in diagnoses))

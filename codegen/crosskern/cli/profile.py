@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from crosskern.cli import options
+from crosskern.cli.reporting import Html, Reports
 from crosskern.errors import EnvironmentFailure, InputError
 from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT, Target
 
@@ -29,6 +30,7 @@ def profile(
     ] = None,
     csv: Annotated[Path | None, Option("--csv", metavar="FILE", help="Write a row for each step.")] = None,
     trace: Annotated[Path | None, Option("--trace", metavar="FILE", help="Write a Chrome trace.")] = None,
+    html: Html = None,
     trace_id: Annotated[str | None, Option(metavar="ID", help="Its id.  [default: 32 random hex digits]")] = None,
     metadata: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Kept in the trace. Repeatable.")] = None,
     hard_quantize: options.HardQuantize = None,
@@ -50,7 +52,8 @@ def profile(
     if trace_id is not None and not (0 < len(trace_id) <= _LONGEST_ID and trace_id.isprintable()):
         raise InputError(f"--trace-id takes 1 to {_LONGEST_ID} printable characters")
     reports = [(file, write) for file, write in ((csv, write_profile_csv), (trace, write_trace)) if file]
-    _check_reports([file for file, _ in reports], path)
+    _check_reports([file for file in (csv, trace, html) if file], path)
+    page = Reports(html=html)
     choice = choose_board(board, boards, board_wait)
     if not isinstance(target := one_target(options.one_name(targets), choice), Target):
         raise InputError(f"{target.name} is a runtime, and only generated code has steps to time; choose another -t")
@@ -71,6 +74,7 @@ def profile(
         )
     )
     show_profile(result)
+    page.write(profiles=[result])
     for file, write in reports:
         try:
             write(file, result)

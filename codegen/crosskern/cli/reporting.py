@@ -1,4 +1,4 @@
-"""The report files of verify and merge. A new kind needs an option here, and a line in `Reports.write`."""
+"""The report files that several commands share. A new kind needs an option here, and a line in `Reports.write`."""
 
 import os
 from collections.abc import Sequence
@@ -11,11 +11,14 @@ from typer import Option
 from crosskern.errors import EnvironmentFailure, InputError
 
 if TYPE_CHECKING:
+    from crosskern.verification.debugging.findings import Diagnosis
+    from crosskern.verification.profile import Profile
     from crosskern.verification.results import Results
     from crosskern.verification.shards import Shard
 
 Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write the results as JUnit XML.")]
 Json = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the results as JSON.")]
+Html = Annotated[Path | None, Option("--html", metavar="FILE", help="Write one self-contained page.")]
 
 
 class Reports:
@@ -33,16 +36,30 @@ class Reports:
             except OSError as error:
                 raise InputError(f"cannot write the report {path}: {error.strerror}; choose another file") from None
 
-    def write(self, results: "Results", shard: "Shard | None" = None) -> None:
-        from crosskern.reports.json import json_report
-        from crosskern.reports.junit import junit_report
-        from crosskern.reports.merge import shard_junit_report
+    def write(
+        self,
+        results: "Results | None" = None,
+        shard: "Shard | None" = None,
+        diagnoses: "Sequence[Diagnosis]" = (),
+        profiles: "Sequence[Profile]" = (),
+    ) -> None:
+        def render(kind: str) -> bytes:
+            from crosskern.reports.json import json_report
+            from crosskern.reports.junit import junit_report
+            from crosskern.reports.merge import shard_junit_report
 
-        junit = shard_junit_report if shard else junit_report
-        renderers = {"junit": lambda: junit(results), "json": lambda: json_report(results, shard)}
+            if kind == "html":
+                from crosskern.reports.html import html_report
+
+                return html_report(results, diagnoses, profiles, f"This is only shard {shard}." if shard else "")
+            assert results is not None
+            if kind == "json":
+                return json_report(results, shard)
+            return shard_junit_report(results) if shard else junit_report(results)
+
         for kind, path in self._paths.items():
             try:
-                _write_whole(path, renderers[kind]())
+                _write_whole(path, render(kind))
             except OSError as error:
                 raise EnvironmentFailure(f"cannot write the report {path}: {error.strerror}") from None
 

@@ -14,15 +14,12 @@ from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TimeElaps
 from rich.table import Column, Table
 from rich.text import Text
 
+from crosskern.reports import matrix
 from crosskern.reports.text import (
     NOTHING_CHECKED,
     cautions,
     describe_comparison,
     describe_failure,
-    describe_offload,
-    describe_spending,
-    figure,
-    percent,
     printable,
     shortened,
     some,
@@ -65,14 +62,6 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> N
     _console(width=10_000).print(table)  # too wide a table wraps; it never loses a figure
 
 
-def _outcome(results: Results) -> Outcome:
-    """The one that decides their exit status."""
-    status = results.exit_status
-    outcomes = {result.outcome for result in results if result.exit_status == status}
-    order: tuple[Outcome, ...] = ("failed", "unexpected pass", "error", "expected failure", "passed")
-    return next((outcome for outcome in order if outcome in outcomes), "skipped")
-
-
 @contextmanager
 def progress(total: int) -> Iterator[Callable[[Results], None]]:
     """Gives the function to call with each job's results. It writes to stderr."""
@@ -85,7 +74,7 @@ def progress(total: int) -> Iterator[Callable[[Results], None]]:
             bar.advance(task)
             seconds = sum(result.seconds for result in results)
             line = f"[{bar.tasks[0].completed}/{total}] {suite_title(results[0])} on {results[0].target}"
-            console.print(Text(printable(f"{line}: {_outcome(results)} ({seconds:.1f} s)")))
+            console.print(Text(printable(f"{line}: {matrix.outcome(results)} ({seconds:.1f} s)")))
 
         yield advance
 
@@ -93,47 +82,22 @@ def progress(total: int) -> Iterator[Callable[[Results], None]]:
 def show_results(results: Results) -> None:
     show_failures(results)
     _show_warnings(results)
-    cells: dict[str, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
-    for result in results:
-        cells[suite_title(result)][result.target].append(result)
-    emulated = {result.target for result in results if result.emulated and result.outcome != "skipped"}
-    titles = {result.target: result.target + " (emulated)" * (result.target in emulated) for result in results}
+    titles = matrix.target_titles(results)
     rows = (
-        [Text(printable(suite)), *(_cell(Results(row[target])) for target in titles)] for suite, row in cells.items()
+        [Text(printable(suite)), *(_cell(row[target]) if target in row else "" for target in titles)]
+        for suite, row in matrix.cells(results).items()
     )
     show_table(["suite", *titles.values()], rows)
-    show("Each cell has the largest share of incorrect values in any output, and the largest absolute error.", "dim")
-    for suite, names in {result.suite: result.unchecked for result in results if result.unchecked}.items():
-        show(f"Not checked in {suite}: {', '.join(names)}", "yellow")
-    for result in results:
-        if result.offload:
-            show(f"{suite_title(result)} on {result.target}: {describe_offload(result.offload)}")
-    _show_budgets(results)
-    _show_reasons(results)
-    counts = Counter(result.outcome for result in results)
-    words = {"expected failure": "failed as expected", "unexpected pass": "passed unexpectedly", "error": "in error"}
-    shown = [outcome for outcome in _STYLES if counts[outcome] or outcome in ("passed", "failed")]
-    summary = ", ".join(f"{counts[outcome]} {words.get(outcome, outcome)}" for outcome in shown)
-    if warned := sum(bool(result.warnings) for result in results if result.passed):
-        summary += f"; {warned} with warnings, which --strict would fail"
-    show(f"Cases: {summary}", _STYLES[_outcome(results)])
-    if _outcome(results) == "skipped":
+    show(matrix.LEGEND, "dim")
+    for remark in matrix.remarks(results):
+        show(remark)
+    show(f"Cases: {matrix.summary(results)}", _STYLES[matrix.outcome(results)])
+    if matrix.outcome(results) == "skipped":
         show(f"Error: {NOTHING_CHECKED}", _STYLES["error"])
 
 
 def _cell(results: Results) -> Text:
-    if not len(results):
-        return Text("")
-    outcome = _outcome(results)
-    text = Text(outcome.upper() if any(result.exit_status for result in results) else outcome, _STYLES[outcome])
-    if outputs := [output for result in results for output in result.outputs]:
-        share, error = max(o.percent_incorrect for o in outputs), max(o.max_error for o in outputs)
-        text.append(f" {percent(share)} {figure(error)}")
-    if any(result.warnings for result in results if result.passed):
-        text.append(" (warning)", "yellow")
-    if stopped := [result for result in results if not result.outputs and result.outcome != "skipped"]:
-        text.append(" (refused)" if stopped[0].passed else f" ({stopped[0].stage})")
-    return text
+    return Text(matrix.cell(results), _STYLES[matrix.outcome(results)])
 
 
 def _show_warnings(results: Results) -> None:
@@ -151,12 +115,6 @@ def _show_warnings(results: Results) -> None:
             show(f"\nMore warnings for {suite}: {some(untold)}. --junit and --json list all.", "yellow")
 
 
-def _show_budgets(results: Results) -> None:
-    for suite, target, budget in dict.fromkeys((suite_title(r), r.target, r.budget) for r in results):
-        if judged := [describe_spending(spent) for spent in budget if spent.value is not None]:
-            show(f"{suite} on {target}: {'; '.join(judged)}")
-
-
 def show_verdict(verdict: Verdict, is_strict: bool) -> None:
     if verdict.problem:
         show(f"FAILED: {verdict.problem}")
@@ -165,15 +123,6 @@ def show_verdict(verdict: Verdict, is_strict: bool) -> None:
         show(f"{'passed' if comparison.passed else 'FAILED'}{name}: {describe_comparison(comparison)}")
     for warning in verdict.warnings:
         show(f"{'FAILED under --strict' if is_strict else 'WARNING'}: {warning}", "yellow")
-
-
-def _show_reasons(results: Results) -> None:
-    groups: dict[tuple[str, str, str], list[Result]] = defaultdict(list)
-    for result in results:
-        if result.outcome in ("skipped", "expected failure"):
-            groups[result.outcome, result.suite, result.reason].append(result)
-    for (outcome, suite, reason), group in groups.items():
-        show(f"{outcome.capitalize()}: {suite} on {some(result.target for result in group)}: {reason}", "yellow")
 
 
 def show_failures(results: Results) -> None:

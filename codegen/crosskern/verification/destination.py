@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from crosskern.errors import InputError
+from crosskern.importers.external import external_data
 from crosskern.verification.exports import digest
-from crosskern.verification.parcel import _external_data
 from crosskern.verification.record_file import RECORD, Record, read_record
 from crosskern.verification.settings import Settings
 from crosskern.verification.staging import settle, staged
@@ -93,7 +93,7 @@ def _digests(record: Record) -> dict[str, str]:
 
 
 def _model_digests(model: Path) -> dict[str, str]:
-    return {str(path.relative_to(model.parent)): digest(path) for path in (model, *_external_data(model))}
+    return {str(path.relative_to(model.parent)): digest(path) for path in (model, *external_data(model))}
 
 
 def _from(folder: Path, model: Path) -> str | None:

@@ -20,6 +20,8 @@ def is_generated(job: Job) -> bool:
 
 
 def skipped(job: Job, suite: Suite, case: str) -> Result | None:
+    if job.board and job.board.failure:  # which target it would have been is not known
+        return None
     reason = _reason(suite.settings.skip, job, suite, case)
     return job.result(case, "import", 0, expectation="skip", reason=reason) if reason else None
 

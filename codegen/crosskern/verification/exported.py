@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from crosskern.verification.job import Job
 from crosskern.verification.results import Result
 from crosskern.verification.rules import Tensors
 from crosskern.verification.settings import Overrides
-from crosskern.verification.suite import Case, Suite
+from crosskern.verification.suite import SETTINGS, Case, Suite
 
 
 @dataclass(frozen=True)
@@ -54,24 +55,29 @@ def export_jobs(
     if board and not any(b.targets for b in board.boards) and len(held) > 1 and names in (None, ["all"]):
         every = [target.name for target in board.targets(["all"]) if target.name in held]
     wanted = [one for given in names or ["all"] for one in ((every or held) if given == "all" else [given])]
-    flags = manifest.tolerance.under(flags)
+    flags, damage = manifest.tolerance.under(flags), _damage(folder, record)
     for target in (board.targets if board else resolve_targets)(wanted):
         lack = f"{folder} was exported for {', '.join(held)}; export it again with -t {target.name}"
-        absent = Part(target.name, "", (None, None, None), "", (), {"": Settled("import", 2, lack, "", False)})
-        for part in [part for part in record.parts if part.target == target.name] or [absent]:
+        parts = [part for part in record.parts if part.target == target.name and not damage]
+        for part in parts or [_refused(target, damage or lack)]:
             yield ExportJob(
                 name, folder, target, flags, part.switches, timeout, board, record, part, variant=part.variant
             )
 
 
-def check_files(job: ExportJob) -> None:
-    """A case that was lost on the way must not go unnoticed, nor a damaged file be taken for wrong code."""
-    own = {build.runner for build in job.part.builds}
-    others = {build.runner for part in job.record.parts for build in part.builds} - own
-    for name, expected in job.record.files.items():
-        path = job.folder / name
-        if name not in others and not (path.is_file() and digest(path) == expected):
-            raise InputError(f"{path} is missing or has changed since it was exported; copy or export it again")
+def _refused(target: Target, message: str) -> Part:
+    return Part(target.name, "", (None, None, None), "", (), {"": Settled("import", 2, message, "", False)})
+
+
+def _damage(folder: Path, record: ExportedSuite) -> str:
+    """What was lost on the way must not go unnoticed, nor a damaged file be taken for wrong code."""
+    added = [path.name for path in folder.glob("*") if path.name.lower() == SETTINGS]
+    for name in (*record.files, *added):
+        with suppress(OSError):
+            if digest(folder / name) == record.files.get(name):
+                continue
+        return f"{folder / name} is missing or has changed since it was exported; copy or export it again"
+    return ""
 
 
 class _Runnable:
@@ -93,7 +99,6 @@ class _Runnable:
 
 class ExportChecker(ShapedChecker[_Runnable]):
     def __init__(self, job: ExportJob, suite: Suite) -> None:
-        check_files(job)
         record, self._export = job.record, job
         names = record.inputs, record.outputs, range(len(record.outputs))
         super().__init__(job, suite, Tensors(*names, lambda key: record.aliases.get(key, key), record.steps, False))

@@ -1,10 +1,10 @@
 """Builds jobs without running them, and writes an export."""
 
+import os
 import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -58,7 +58,7 @@ def _check_only_ours(out: Path) -> None:
     """An earlier export is replaced, but never with files that somebody has added to it."""
     manifest = exports.read_manifest(out)
     suites = manifest.suites.items() if manifest else ()
-    ours = {out / folder / name for folder, suite in suites for name in (*suite.files, "suite.toml")}
+    ours = {out / folder / name for folder, suite in suites for name in suite.files}
     ours.add(out / exports.MANIFEST)
     if other := next((path for path in out.rglob("*") if not path.is_dir() and path not in ours), None):
         raise InputError(f"{other} is not part of the earlier export; move it away, or give --export a new folder")
@@ -133,11 +133,14 @@ class _Writer:
 
     def _copy_cases(self, suite: Suite) -> None:
         for path in (path for case in suite.cases for path in case.files):
-            if path.is_file():  # or its case is settled as an error
-                self._copy(path, str(path.relative_to(suite.folder)))
-        with suppress(FileNotFoundError):
-            shutil.copyfile(suite.settings_file, self.folder / "suite.toml")
+            self._copy(path, str(path.relative_to(suite.folder)))
+        if suite.settings_file.exists():
+            self._copy(suite.settings_file, "suite.toml")
 
     def _copy(self, source: Path, name: str) -> None:
-        (self.folder / name).parent.mkdir(exist_ok=True)
-        self.record.files[name] = exports.digest(shutil.copyfile(source, self.folder / name))
+        """What cannot be read becomes an empty file, so that its case is still there to be an error."""
+        (copy := self.folder / name).parent.mkdir(exist_ok=True)
+        copy.touch()
+        if source.is_file() and os.access(source, os.R_OK):
+            shutil.copyfile(source, copy)
+        self.record.files[name] = exports.digest(copy)

@@ -53,7 +53,7 @@ class Part:
 
 @dataclass(eq=False)
 class ExportedSuite:
-    files: dict[str, str]  # the SHA-256 of each array and runner
+    files: dict[str, str]  # the SHA-256 of each
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     aliases: dict[str, str]  # the outputs' full names, by the names that suite.toml uses

@@ -92,10 +92,9 @@ def verify(
     inventory = None if boards is None else Path(boards)
     choice = choose_board(board, inventory, board_wait)
     with connect(scheduler, choice) as cluster:
-        chosen = cluster.targets(names, path, name) if cluster else names
         planned = plan_jobs(
             folders,
-            chosen,
+            names,
             flags,
             switches,
             timeout,
@@ -107,6 +106,7 @@ def verify(
             require_offload,
             demands,
             board_options(board, inventory),
+            cluster.targets(names, path, name) if cluster else None,
         )
         check_plugin_is_used(planned)
         return run_jobs(planned, jobs, cluster=cluster)

@@ -1,29 +1,27 @@
 """The files of a job, packed for a machine that cannot see them."""
 
 import json
-import mmap
 import os
 import pickle
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from crosskern.errors import InputError
+from crosskern.importers.external import external_data
 from crosskern.tables import read_toml
 from crosskern.verification.exported import ExportJob
 from crosskern.verification.job import Job
 from crosskern.verification.prebuilt import LibraryJob
+from crosskern.verification.record_file import RECORD
 from crosskern.verification.results import Result
 from crosskern.verification.suite import read_suite
 
 CHUNK = 8 << 20  # bytes: about as much as the sender holds at once
 _SUITE, _LIBRARY = "suite", "library"
 _MODEL = "../model"  # from the suite, for one that suite.toml names
-# The protobuf entry by which an ONNX tensor names its file, up to that name: the key, a tag and a length.
-_LOCATION = re.compile(rb"\x0a\x08location\x12(?:([\x00-\x7f])|([\x80-\xff])([\x00-\x7f]))")
 
 
 class Parcel:
@@ -39,6 +37,8 @@ class Parcel:
         settings = suite.settings_file if suite.settings_file.exists() else None
         if settings:
             self._add(_SUITE, job.folder, [settings])
+        if suite.record:
+            self._add(_SUITE, job.folder, [job.folder / RECORD])
         if isinstance(job, ExportJob):
             self._add(_SUITE, job.folder, [job.folder / name for name in job.record.files])
             return
@@ -49,7 +49,7 @@ class Parcel:
         if not (model.is_file() and os.access(model, os.R_OK)):
             raise InputError(f"cannot read the model {model}")
         folder = _SUITE if suite.settings.model is None else f"{_SUITE}/{_MODEL}"
-        self._add(folder, model.parent, [model, *_external_data(model)])
+        self._add(folder, model.parent, [model, *external_data(model)])
         if settings and suite.settings.model is not None:  # its path, absolute or not, means nothing over there
             table = read_toml(settings) | {"model": f"{_MODEL}/{model.name}"}
             self._files[f"{_SUITE}/{settings.name}"] = "\n".join(_pairs(table)).encode()
@@ -80,23 +80,6 @@ def _pieces(source: Path | bytes) -> Iterator[bytes | None]:
             yield from iter(lambda: file.read(CHUNK), b"")
     else:
         yield None
-
-
-def _external_data(model: Path) -> Iterator[Path]:
-    """Found without parsing, so without holding the model. As in ONNX, none may lie outside the model's folder."""
-    if model.suffix.lower() != ".onnx" or not model.stat().st_size:
-        return
-    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        names = set()
-        for match in _LOCATION.finditer(data):
-            length = match[1][0] if match[1] else match[2][0] - 0x80 + (match[3][0] << 7)
-            names.add(os.fsdecode(data[match.end() : match.end() + length]))
-    for name in sorted(names):
-        path = model.parent / os.path.normpath(name)
-        with suppress(OSError):
-            is_inside = not name.startswith("/") and not os.path.normpath(name).startswith("../")
-            if is_inside and path.is_file() and path.resolve().is_relative_to(model.parent.resolve()):
-                yield path
 
 
 def _pairs(table: dict[str, Any]) -> Iterator[str]:

@@ -42,15 +42,19 @@ def plan_jobs(
     require_offload: float | None = None,
     demands: Demands | None = None,
     where: Sequence[str] = (),
+    spelled_out: Sequence[str] | None = None,
 ) -> list[Job]:
-    """`where` has the options that choose `board` again on a command line."""
+    """`where` has the options that choose `board` again on a command line.
+
+    `spelled_out` is what `targets` mean on a cluster. An export, which is built already, goes by the user's own words.
+    """
     if not paths:
         raise InputError("no suite was given; name at least one folder")
     check_timeout(timeout)
     if library is None and (prefix is not None or returned):
         raise InputError("--name and --output are for --library; choose a model's outputs in suite.toml")
     shared = library and read_library(library, prefix)
-    chosen = cache(partial(choose_targets, targets, board, runner_options or {}))  # an export has its own
+    chosen = cache(partial(choose_targets, spelled_out or targets, board, runner_options or {}))
     folders, manifest_in = find_suites(paths), cache(read_manifest)
     names = [Path(os.path.abspath(folder)).name for folder in folders]  # noqa: PTH100 - a link keeps its own name
     uses, jobs = Counter(names), list[Job]()
@@ -61,7 +65,8 @@ def plan_jobs(
         if (shared or is_exported) and (runner_options or any(switch is not None for switch in switches)):
             raise InputError("switches and runner options cannot change code that is already built; leave them out")
         if shared:
-            suitable = board.check(shared.targets(targets)) if board else shared.targets(targets)
+            suitable = shared.targets(spelled_out or targets)
+            suitable = board.check(suitable) if board else suitable
             jobs += [
                 LibraryJob(name, folder, t, flags, switches, timeout, board, shared, (*returned,)) for t in suitable
             ]

@@ -74,8 +74,11 @@ class Overrides(Table):
         return (self.method or "").startswith(PLUGIN)
 
     def under(self, later: "Overrides") -> "Overrides":
-        """Without what a later choice of method ignores."""
+        """Without what a later choice of method ignores, or a later tolerance replaces."""
         kept = {key: value for key, value in self.given.items() if not later.method or key in _parameters(later.method)}
+        for old, new in ((("max_steps",), ("rtol", "atol")), (("rtol", "atol"), ("max_steps",))):
+            if later.given.keys() & new:
+                kept = {key: value for key, value in kept.items() if key not in old}
         return Overrides(**kept | later.given)
 
 
@@ -239,6 +242,8 @@ def tolerances(
             changes.pop("max_steps", None)
             values |= changes | ({"max_steps": None} if changes.keys() & {"rtol", "atol"} else {})
             if given.max_steps is not None and step:
+                if changes.keys() & {"rtol", "atol"} and (given is table or all(steps)):
+                    raise InputError("max_steps takes the place of rtol and atol; give one or the other")
                 values |= {"rtol": 0.0, "atol": (given.max_steps + ROUNDING) * step, "max_steps": given.max_steps}
             elif given.max_steps is not None and (given is table or not any(steps)):
                 raise InputError("max_steps is for outputs that are quantised with one scale; give these an atol")

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from crosskern.errors import InputError
+from crosskern.runners.runtimes.registry import RuntimeTarget
 from crosskern.targets import TARGETS
 from crosskern.verification.job import Job
+from crosskern.verification.prebuilt import LibraryJob
 from crosskern.verification.results import Results
 from crosskern.version import __version__
 
@@ -61,7 +63,10 @@ def take_shard(jobs: Sequence[Job], names: Sequence[str], index: int, count: int
 
 def _terms(job: Job) -> tuple[object, ...]:
     demands = job.demands
-    return job.flags, job.switches, demands.strict, demands.budget, demands.plugin and demands.plugin.digest
+    plugin = demands.plugin and demands.plugin.digest
+    options = sorted(job.target.options) if isinstance(job.target, RuntimeTarget) else None
+    library = (job.library.path.name, job.library.prefix, job.returned) if isinstance(job, LibraryJob) else None
+    return job.flags, job.switches, job.require_offload, demands.strict, demands.budget, plugin, options, library
 
 
 def _place(job: Job) -> list[str]:

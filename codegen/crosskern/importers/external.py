@@ -1,0 +1,28 @@
+"""The files in which a model keeps its weights."""
+
+import mmap
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+# The protobuf entry by which an ONNX tensor names its file, up to that name: the key, a tag and a length.
+_LOCATION = re.compile(rb"\x0a\x08location\x12(?:([\x00-\x7f])|([\x80-\xff])([\x00-\x7f]))")
+
+
+def external_data(model: Path) -> Iterator[Path]:
+    """Found without parsing, so without holding the model. As in ONNX, none may lie outside the model's folder."""
+    if model.suffix.lower() != ".onnx" or not model.stat().st_size:
+        return
+    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        names = set()
+        for match in _LOCATION.finditer(data):
+            length = match[1][0] if match[1] else match[2][0] - 0x80 + (match[3][0] << 7)
+            names.add(os.fsdecode(data[match.end() : match.end() + length]))
+    for name in sorted(names):
+        path = model.parent / os.path.normpath(name)
+        with suppress(OSError):
+            is_inside = not name.startswith("/") and not os.path.normpath(name).startswith("../")
+            if is_inside and path.is_file() and path.resolve().is_relative_to(model.parent.resolve()):
+                yield path

@@ -1,0 +1,33 @@
+"""The geometry and the colours of the charts. charts.html.jinja draws them."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+_RAMP = np.array([(255, 247, 230), (253, 187, 110), (227, 74, 51), (110, 0, 30)])
+_INFINITE = "#5b21b6"
+
+
+def log_shares(values: Iterable[float | None]) -> list[float]:
+    """From 0 to 1, even in the logarithm over whole decades. Nothing and zero are 0, and infinity is 1."""
+    values = list(values)
+    low, high = decades(values)
+    return [0 if not v else 1 if not v < math.inf else (math.log10(v) - low) / (high - low) for v in values]
+
+
+def decades(values: Sequence[float | None]) -> tuple[int, int]:
+    """The exponents between which the values lie, with room for the least to show."""
+    exponents = [math.log10(value) for value in values if value and value < math.inf] or [0]
+    return math.floor(min(exponents) - 0.3), math.ceil(max(exponents))
+
+
+def largest(cells: Iterable[Iterable[float]]) -> float:
+    return max((value for row in cells for value in row if value < math.inf), default=0)
+
+
+def heat(value: float, top: float) -> str:
+    if not value < math.inf:
+        return _INFINITE
+    position = value / (top or 1) * (len(_RAMP) - 1)
+    return "#" + "".join(f"{round(np.interp(position, range(len(_RAMP)), part)):02x}" for part in _RAMP.T)

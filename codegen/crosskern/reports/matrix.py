@@ -1,0 +1,72 @@
+"""Results as a table of suites by targets, in words that the terminal and the page share."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from crosskern.reports.text import describe_offload, describe_spending, figure, percent, some, suite_title
+from crosskern.verification.results import Outcome, Result, Results
+
+LEGEND = "Each cell has the largest share of incorrect values in any output, and the largest absolute error."
+_COUNTED: dict[Outcome, str] = {
+    "passed": "passed",
+    "failed": "failed",
+    "expected failure": "failed as expected",
+    "unexpected pass": "passed unexpectedly",
+    "error": "in error",
+    "skipped": "skipped",
+}
+
+
+def outcome(results: Results) -> Outcome:
+    """The one that decides their exit status."""
+    status = results.exit_status
+    outcomes = {result.outcome for result in results if result.exit_status == status}
+    order: tuple[Outcome, ...] = ("failed", "unexpected pass", "error", "expected failure", "passed")
+    return next((one for one in order if one in outcomes), "skipped")
+
+
+def cells(results: Results) -> dict[str, dict[str, Results]]:
+    """By suite and then by target."""
+    rows: dict[str, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
+    for result in results:
+        rows[suite_title(result)][result.target].append(result)
+    return {suite: {target: Results(own) for target, own in row.items()} for suite, row in rows.items()}
+
+
+def target_titles(results: Results) -> dict[str, str]:
+    emulated = {result.target for result in results if result.emulated and result.outcome != "skipped"}
+    return {result.target: result.target + " (emulated)" * (result.target in emulated) for result in results}
+
+
+def cell(results: Results) -> str:
+    words = [outcome(results).upper() if any(result.exit_status for result in results) else outcome(results)]
+    if outputs := [output for result in results for output in result.outputs]:
+        words += [percent(max(o.percent_incorrect for o in outputs)), figure(max(o.max_error for o in outputs))]
+    if any(result.warnings for result in results if result.passed):
+        words.append("(warning)")
+    if stopped := [result for result in results if not result.outputs and result.outcome != "skipped"]:
+        words.append("(refused)" if stopped[0].passed else f"({stopped[0].stage})")
+    return " ".join(words)
+
+
+def summary(results: Results) -> str:
+    counts = Counter(result.outcome for result in results)
+    shown = [f"{counts[one]} {words}" for one, words in _COUNTED.items() if counts[one] or one in ("passed", "failed")]
+    warned = sum(bool(result.warnings) for result in results if result.passed)
+    return ", ".join(shown) + f"; {warned} with warnings, which --strict would fail" * bool(warned)
+
+
+def remarks(results: Results) -> Iterator[str]:
+    """What goes under the table."""
+    for suite, names in {result.suite: result.unchecked for result in results if result.unchecked}.items():
+        yield f"Not checked in {suite}: {', '.join(names)}"
+    yield from (f"{suite_title(r)} on {r.target}: {describe_offload(r.offload)}" for r in results if r.offload)
+    for suite, target, budget in dict.fromkeys((suite_title(r), r.target, r.budget) for r in results):
+        if judged := [describe_spending(spent) for spent in budget if spent.value is not None]:
+            yield f"{suite} on {target}: {'; '.join(judged)}"
+    groups: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for result in results:
+        if result.outcome in ("skipped", "expected failure"):
+            groups[result.outcome, result.suite, result.reason].append(result.target)
+    for (kind, suite, reason), targets in groups.items():
+        yield f"{kind.capitalize()}: {suite} on {some(targets)}: {reason}"
