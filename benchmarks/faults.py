@@ -128,7 +128,7 @@ FAULTS = {
     "data that starts one element late": InStep(KERNELS, r"(&x0\[[^\]]*)\]", r"\1 + 1]"),
     "a result one element late": InStep(KERNELS, r"(&y\[[^\]]* \+ \d+)\]", r"\1 + 1]"),
     "a transposition left out": InStep("copy", r"y\[([^\]]*)\] = x0\[[^\]]*\]", r"y[\1] = x0[\1]"),
-    "one bias for all channels": InStep(KERNELS, r"(&w2\[)i\d(\]\);\n\s*tile)", r"\g<1>0\2"),
+    "the next channel's bias": InStep(KERNELS, r"(&w2\[i\d)(\]\);\n\s*tile)", r"\1 + 1\2"),
     "the first sample's statistic": InStep("elementwise", r"splat\((x\d)\[i0\]\)", r"splat(\1[0])"),
     # Padding.
     "shifted padding": InStep("pad", r"(&y\[[^\]]* \+ )(11)(\])", _plus(-1)),

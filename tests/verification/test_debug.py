@@ -160,6 +160,18 @@ def test_a_flip_is_found_though_the_reference_rounds_as_the_build_does(tmp_path)
     assert (flip.index, flip.boundary, flip.actual, flip.expected) == ((0, 1), 2.5, 2, 3) and flip.distance < 1e-6
 
 
+def test_a_stale_halo_makes_its_convolution_the_first_with_nan(tmp_path, monkeypatch):
+    def without_a_border(*arguments):
+        project, fault = generate(*arguments), FAULTS["a stale halo"]
+        return replace(project, files=fault.plant(project.files, one_target("native").name, 0))
+
+    monkeypatch.setenv("CXXFLAGS", "")
+    monkeypatch.setattr("crosskern.network.generate", without_a_border)
+    (found,) = diagnose(recorded(tmp_path / "s")[0])
+    assert (found.verdict, found.culprit.name, found.culprit.kernel) == ("wrong kernel", "=first()", "pad")
+    assert found.first_non_finite is found.culprit and found.culprit.percent_incorrect > 0
+
+
 @pytest.mark.parametrize("target", ["x86-avx2"], indirect=True)
 def test_planted_faults(target, tmp_path, monkeypatch):
     monkeypatch.setenv("CXXFLAGS", "")

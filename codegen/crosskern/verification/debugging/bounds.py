@@ -118,7 +118,7 @@ class Bounds:
         is_rounded = any(is_rounding for *_, is_rounding in self._crossings)
         largest = np.abs(np.nan_to_num(expected.astype(FLOAT64), posinf=0, neginf=0)).max()
         most = largest * (_ROUNDED_CHAIN_ERROR if is_rounded else _CHAIN_ERROR)
-        return np.where(np.isfinite(self.range.middle), np.minimum(self.range.width, most), most)
+        return np.asarray(np.where(np.isfinite(self.range.middle), np.minimum(self.range.width, most), most))
 
     def crossing(self, index: tuple[int, ...]) -> Crossing | None:
         """The one behind an element. Where a sum has mixed many elements, it is the nearest to its boundary."""

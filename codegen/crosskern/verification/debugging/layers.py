@@ -55,9 +55,10 @@ class Examination:
         self.findings = {name: self._finding(tensor, verdicts.get(name)) for name, tensor in layers.tensors.items()}
 
     def _blame_step(self, fault: Fault) -> None:
-        results = [name for name, site in self._layers.sites.items() if site.stored is fault.store.node]
-        blame = _Blame(fault.verdict, fault.evidence, fault.step, results[0] if results else "")
-        self._blames.setdefault(self._layers.main_layer(fault.store), blame)
+        layers, layer = self._layers, self._layers.main_layer(fault.store)
+        stores = {name: layers.first_store[site.stored] for name, site in layers.sites.items()}
+        results = (name for name, s in stores.items() if s.steps.stop > fault.step and layer in layers.layers[s])
+        self._blames.setdefault(layer, _Blame(fault.verdict, fault.evidence, fault.step, next(results, "")))
 
     def _judge(self, tensor: Tensor) -> Verdict:
         """It blames the layer that is the cause, which may be one that is fused into the tensor's step."""
@@ -161,8 +162,8 @@ class Examination:
             )
         if not is_reached or finding.verdict == "crashed":
             return finding
-        finding = replace(finding, non_finite=int(np.count_nonzero(~np.isfinite(self.actual[name]))))
         shown = blame.shown_in if blame and blame.shown_in in self.stored and name not in self.stored else name
+        finding = replace(finding, non_finite=int(np.count_nonzero(~np.isfinite(self.actual[shown]))))
         if shown not in self._reference.values:
             return finding
         actual, expected, rerun = self.actual[shown], self.expected[shown], self._rerun.results.get(shown)

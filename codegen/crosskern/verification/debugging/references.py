@@ -13,7 +13,7 @@ from crosskern.passes import Options
 from crosskern.runners.base import tensor_infos
 from crosskern.runners.runtimes.child import RuntimeRunner
 from crosskern.runners.runtimes.registry import RunnerOptions, RuntimeTarget, reference_for, runtimes
-from crosskern.targets import TARGETS, Target
+from crosskern.targets import DEFAULT_TIMEOUT, TARGETS, Target
 from crosskern.verification.debugging.files import read_layers
 from crosskern.verification.debugging.mapping import LayerMap
 from crosskern.verification.debugging.stepping import StepFailure, Stepper
@@ -36,7 +36,8 @@ class References:
     def __init__(
         self, name: str | None, layers: LayerMap, options: Options, settings: RunnerOptions, timeout: float
     ) -> None:
-        self._name, self._layers, self._options, self._timeout = name, layers, options, timeout
+        self._name, self._layers, self._options = name, layers, options
+        self._timeout = max(timeout, DEFAULT_TIMEOUT)  # a short one is meant for a step that hangs
         self._runner: RuntimeRunner | None = None
         self._other: Target | RuntimeTarget | None = None
         self._note = ""

@@ -65,7 +65,7 @@ def conclude(
 def first_non_finite(seen: Examination) -> LayerFinding | None:
     """One where the reference is finite comes before one, such as a mask, where it is not."""
     found = [finding for finding in seen.findings.values() if finding.non_finite]
-    own = (f for f in found if (np.isfinite(seen.expected[f.tensor]) > np.isfinite(seen.actual[f.tensor])).any())
+    own = (f for f in found if f.non_finite > np.count_nonzero(~np.isfinite(seen.expected[f.tensor])))
     return next(own, found[0] if found else None)
 
 
