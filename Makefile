@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 CPP := $(wildcard benchmarks/*.cpp templates/*/*.h templates/*/*.cpp)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test setup toolchains lint format sweep test-hexagon bench bench-avx2 bench-cases examples clean
+.PHONY: demo test setup toolchains lint format sweep test-hexagon bench bench-avx2 bench-cases mutations examples clean
 
 # Verifies the examples on every target that can be installed here. The first link for Hexagon takes over a minute.
 demo: .venv/installed
@@ -13,6 +13,7 @@ demo: .venv/installed
 	$(BIN)/crosskern verify examples -t all -j 2
 
 test: setup lint
+	$(BIN)/python -m compileall -q codegen
 	$(BIN)/pytest -n auto
 
 setup: toolchains .venv/installed-dev .venv/junit-10.xsd
@@ -51,6 +52,9 @@ bench: setup
 
 bench-avx2: setup
 	$(BIN)/python benchmarks/avx2_only.py $(BENCH_ARGUMENTS)
+
+mutations: setup
+	$(BIN)/python -m benchmarks.mutations
 
 bench-cases: setup
 	$(BIN)/python -m benchmarks.many_cases

@@ -1,5 +1,6 @@
 """The `crosskern` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -52,6 +53,7 @@ def _root(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # imports and graphs make many objects and little garbage
     try:
         app(prog_name="crosskern")
     except Exception as caught:
