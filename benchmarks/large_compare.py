@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from crosskern.verification.loose import compare_nested
-from crosskern.verification.settings import overrides
+from crosskern.verification.tolerances import overrides
 
 SHAPE = (256, 16)  # of a row
 ROUNDS = 3

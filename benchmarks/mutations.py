@@ -31,8 +31,8 @@ from crosskern.verification.debugging.findings import FAULTS as BLAMES
 from crosskern.verification.debugging.session import Request, debug
 from crosskern.verification.generated import select_model
 from crosskern.verification.job import Job
-from crosskern.verification.settings import Overrides
 from crosskern.verification.suite import read_suite
+from crosskern.verification.tolerances import Overrides
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 MODELS = ("digits_cnn", "digits_int8", "digits_qdq", "digits_binary")

@@ -8,7 +8,7 @@ from crosskern.errors import InputError
 from crosskern.reports.text import describe_comparison
 from crosskern.verification.loose import compare_nested
 from crosskern.verification.plugin import read_plugin
-from crosskern.verification.settings import overrides
+from crosskern.verification.tolerances import overrides
 
 __all__ = ["ComparisonWarning", "assert_matches"]
 

@@ -18,8 +18,8 @@ from crosskern.reports.merge import merge_reports
 from crosskern.targets import TARGETS
 from crosskern.verification.compare import Comparison, Mismatch, Tolerance
 from crosskern.verification.plan import plan_jobs
-from crosskern.verification.settings import Overrides
 from crosskern.verification.shards import parse_shard, take_shard
+from crosskern.verification.tolerances import Overrides
 from tests.support.models import ROOT, crosskern, doubling_suite, run
 
 

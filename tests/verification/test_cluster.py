@@ -23,7 +23,7 @@ from crosskern.targets import TARGETS
 from crosskern.verification.parcel import CHUNK, Parcel, unpack
 from crosskern.verification.plan import plan_jobs
 from crosskern.verification.remote import Abilities
-from crosskern.verification.settings import Overrides
+from crosskern.verification.tolerances import Overrides
 from tests.support.cluster import DaskCluster
 from tests.support.lab import USER, make_key
 from tests.support.models import RAMP, crosskern, doubling_model, doubling_suite, node, run, save_case, save_onnx

@@ -9,7 +9,7 @@ from ml_dtypes import bfloat16
 from crosskern import InputError
 from crosskern.verification.compare import Tolerance, compare
 from crosskern.verification.loose import compare_nested
-from crosskern.verification.settings import Overrides, overrides, tolerances
+from crosskern.verification.tolerances import Overrides, overrides, tolerances
 
 NAN, INF = math.nan, math.inf
 METHODS = ["close", "exact", "ulp", "cosine", "single-benchmark", "top-k"]

@@ -17,7 +17,7 @@ from crosskern.reports.debugging import explanation
 from crosskern.verification.debugging.findings import FAULTS as BLAMES
 from crosskern.verification.debugging.session import Request, debug
 from crosskern.verification.job import Job
-from crosskern.verification.settings import Overrides
+from crosskern.verification.tolerances import Overrides
 from tests.support.models import ROOT, crosskern, node, run_onnxruntime, save_case, save_onnx
 from tests.support.tflite_cases import CASES, Draw
 from tests.support.tflite_models import inputs_of, run_reference, serialise

@@ -6,9 +6,9 @@ from PIL import Image
 
 from crosskern.errors import InputError
 from crosskern.importers import read_model, select
-from crosskern.verification.feed import Values, feeds
-from crosskern.verification.pictures import Preparation, read_picture
-from crosskern.verification.slots import Slot, slots_of
+from crosskern.verification.inputs.feed import Values, feeds
+from crosskern.verification.inputs.pictures import Preparation, read_picture
+from crosskern.verification.inputs.slots import Slot, slots_of
 from tests.support.models import RAMP, doubling_model, node, save_onnx
 from tests.support.recording import arrays, command
 

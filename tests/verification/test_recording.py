@@ -12,8 +12,8 @@ import pytest
 from crosskern import verify
 from crosskern.errors import InputError
 from crosskern.tables import read_toml
-from crosskern.verification.record_file import RECORD
-from crosskern.verification.settings_edit import with_keys
+from crosskern.verification.recording.record_file import RECORD
+from crosskern.verification.recording.settings_edit import with_keys
 from crosskern.verification.suite import read_suite
 from tests.support.models import RAMP, crosskern, doubling_model, doubling_suite, node, run, save_case, save_onnx
 from tests.support.recording import arrays, command, contents

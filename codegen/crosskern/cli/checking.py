@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from crosskern.verification.job import Job
     from crosskern.verification.profile import Profile
     from crosskern.verification.results import Results
-    from crosskern.verification.settings import Overrides
+    from crosskern.verification.tolerances import Overrides
 
 
 def verify(
@@ -86,8 +86,9 @@ def verify(
     from crosskern.verification.matrix import connect, run_jobs
     from crosskern.verification.plan import board_options, check_plugin_is_used, plan_jobs
     from crosskern.verification.plugin import read_plugin
-    from crosskern.verification.settings import budget, overrides
+    from crosskern.verification.settings import budget
     from crosskern.verification.shards import exit_status, parse_shard, take_shard
+    from crosskern.verification.tolerances import overrides
 
     reports = Reports(junit=junit, json=json, html=html)
     if export and (scheduler or shard):
@@ -215,7 +216,7 @@ def compare(
     from crosskern.reports.terminal import show_verdict
     from crosskern.verification.loose import compare_nested
     from crosskern.verification.plugin import read_plugin
-    from crosskern.verification.settings import overrides
+    from crosskern.verification.tolerances import overrides
 
     flags = overrides(
         rtol=rtol,

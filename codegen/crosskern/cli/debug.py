@@ -64,7 +64,7 @@ def debug(
     from crosskern.verification.debugging.dump import Dump
     from crosskern.verification.job import Demands, Job
     from crosskern.verification.plugin import read_plugin
-    from crosskern.verification.settings import overrides
+    from crosskern.verification.tolerances import overrides
 
     if (dump_layers or dump_failures) and not dump:
         raise InputError("--dump-layer and --dump-failures choose what --dump writes; add --dump DIR")

@@ -13,7 +13,7 @@ from crosskern.targets import DEFAULT_TIMEOUT
 
 if TYPE_CHECKING:
     from crosskern.runners.runtimes.registry import RuntimeTarget
-    from crosskern.verification.recording import Recording
+    from crosskern.verification.recording.session import Recording
 
 
 def record(
@@ -64,9 +64,9 @@ def record(
     timeout: options.Timeout = DEFAULT_TIMEOUT,
 ) -> None:
     """Make a suite from a model, with expected outputs from its own runtime."""
-    from crosskern.verification import recording
-    from crosskern.verification.feed import Values
-    from crosskern.verification.pictures import Preparation
+    from crosskern.verification.inputs.feed import Values
+    from crosskern.verification.inputs.pictures import Preparation
+    from crosskern.verification.recording import session
 
     bounds = _numbers("--scale", scale, ":")
     if len(bounds) not in (0, 2):
@@ -90,7 +90,7 @@ def record(
     if out is None:
         raise InputError("name the suite's folder with -o SUITE")
     runtime, pins = _runtime(model, targets, runner_options), options.parse_inputs(inputs)
-    _show(recording.record(recording.Request(model, out, runtime, pins, outputs or (), values, layers, timeout)), out)
+    _show(session.record(session.Request(model, out, runtime, pins, outputs or (), values, layers, timeout)), out)
 
 
 def _choice(flag: str, given: str, *allowed: str) -> str:
@@ -126,7 +126,7 @@ def _runtime(model: Path, targets: list[str] | None, arguments: list[str] | None
 def _accept(folder: Path) -> None:
     from crosskern.reports.terminal import show
     from crosskern.reports.text import some
-    from crosskern.verification.destination import accept
+    from crosskern.verification.recording.destination import accept
 
     changed = accept(folder)
     show(f"Accepted in {folder}: {some(changed)}" if changed else f"Nothing in {folder} has changed.")

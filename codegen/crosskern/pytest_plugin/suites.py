@@ -21,8 +21,8 @@ from crosskern.verification.expectations import as_expected, skipped
 from crosskern.verification.job import Checker, Job
 from crosskern.verification.plan import check_whole, is_whole, open_checker, plan_jobs
 from crosskern.verification.results import Result
-from crosskern.verification.settings import Overrides
 from crosskern.verification.suite import Case, Suite, read_suite
+from crosskern.verification.tolerances import Overrides
 
 Wanted = dict[Job, set[str] | None]  # with the names of the cases, unless all are
 

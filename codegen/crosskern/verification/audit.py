@@ -2,8 +2,8 @@
 
 from crosskern.verification.generated import select_model, tensors_of
 from crosskern.verification.rules import Rules
-from crosskern.verification.settings import Overrides
 from crosskern.verification.suite import Suite
+from crosskern.verification.tolerances import Overrides
 
 
 def audit_suite(suite: Suite) -> dict[str, tuple[str, ...]]:

@@ -27,8 +27,8 @@ from crosskern.runners.runtimes.registry import fastest_for, reference_for
 from crosskern.targets import Target
 from crosskern.verification.compare import Comparison, compare
 from crosskern.verification.generated import select_model
-from crosskern.verification.settings import Overrides, tolerances
 from crosskern.verification.suite import read_suite
+from crosskern.verification.tolerances import Overrides, tolerances
 
 _TURN = 0.02  # seconds: long enough to warm the caches, short enough that both sides see the same machine
 _MIN_TURNS = 5

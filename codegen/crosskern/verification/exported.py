@@ -22,8 +22,8 @@ from crosskern.verification.exports import Build, ExportedSuite, Manifest, Part,
 from crosskern.verification.job import Job
 from crosskern.verification.results import Result
 from crosskern.verification.rules import Tensors
-from crosskern.verification.settings import Overrides
 from crosskern.verification.suite import SETTINGS, Case, Suite
+from crosskern.verification.tolerances import Overrides
 
 
 @dataclass(frozen=True)

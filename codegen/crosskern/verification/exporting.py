@@ -19,8 +19,8 @@ from crosskern.verification.generated import ModelChecker
 from crosskern.verification.job import Demands, Job
 from crosskern.verification.plan import check_whole, is_whole
 from crosskern.verification.results import Result, Results
-from crosskern.verification.settings import Overrides
 from crosskern.verification.suite import Suite, read_suite
+from crosskern.verification.tolerances import Overrides
 from crosskern.version import __version__
 
 

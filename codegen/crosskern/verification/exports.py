@@ -11,7 +11,8 @@ from crosskern.build.sizes import Sizes
 from crosskern.emit import Offload
 from crosskern.errors import InputError
 from crosskern.verification.results import Stage
-from crosskern.verification.settings import Overrides, Switches
+from crosskern.verification.settings import Switches
+from crosskern.verification.tolerances import Overrides
 
 MANIFEST = "crosskern-export.json"
 FORMAT_VERSION = 1

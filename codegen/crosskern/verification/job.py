@@ -22,8 +22,9 @@ from crosskern.verification.compare import illustrated
 from crosskern.verification.plugin import Plugin
 from crosskern.verification.results import Result, Stage
 from crosskern.verification.rules import Rules, Tensors
-from crosskern.verification.settings import Budget, Overrides, Switches
+from crosskern.verification.settings import Budget, Switches
 from crosskern.verification.suite import Case, Suite
+from crosskern.verification.tolerances import Overrides
 from crosskern.verification.weakness import Expectations
 
 Arrays: TypeAlias = tuple[list[Array], list[Array]]  # a case's inputs and expected outputs

@@ -13,7 +13,7 @@ from crosskern.ir.dtypes import Array
 from crosskern.verification.compare import Check, Comparison
 from crosskern.verification.compare.distances import is_float
 from crosskern.verification.plugin import Plugin, check_for
-from crosskern.verification.settings import Overrides, tolerances
+from crosskern.verification.tolerances import Overrides, tolerances
 from crosskern.verification.weakness import weakness
 
 _Number = bool | int | float

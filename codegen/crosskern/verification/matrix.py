@@ -15,7 +15,8 @@ from crosskern.verification.plan import board_options, check_plugin_is_used, pla
 from crosskern.verification.plugin import read_plugin
 from crosskern.verification.processes import in_processes, unwinding_on_signals
 from crosskern.verification.results import Result, Results
-from crosskern.verification.settings import budget, overrides
+from crosskern.verification.settings import budget
+from crosskern.verification.tolerances import overrides
 
 if TYPE_CHECKING:
     from crosskern.verification.cluster import Cluster

@@ -15,7 +15,7 @@ from crosskern.tables import read_toml
 from crosskern.verification.exported import ExportJob
 from crosskern.verification.job import Job
 from crosskern.verification.prebuilt import LibraryJob
-from crosskern.verification.record_file import RECORD
+from crosskern.verification.recording.record_file import RECORD
 from crosskern.verification.results import Result
 from crosskern.verification.suite import read_suite
 

@@ -24,8 +24,9 @@ from crosskern.verification.generated import ModelChecker
 from crosskern.verification.job import Checker, Demands, Job
 from crosskern.verification.prebuilt import LibraryChecker, LibraryJob
 from crosskern.verification.results import Result
-from crosskern.verification.settings import Overrides, Switches
+from crosskern.verification.settings import Switches
 from crosskern.verification.suite import Suite, find_suites, read_suite, suite_settings
+from crosskern.verification.tolerances import Overrides
 
 
 def plan_jobs(

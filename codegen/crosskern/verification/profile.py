@@ -23,10 +23,10 @@ from crosskern.runners.boards.inventory import BoardChoice, open_place
 from crosskern.runners.channel import Place, retried
 from crosskern.runners.process import Command, ProcessRunner
 from crosskern.targets import DEFAULT_TIMEOUT, Target
-from crosskern.verification.feed import Values, feeds
 from crosskern.verification.generated import select_model
+from crosskern.verification.inputs.feed import Values, feeds
+from crosskern.verification.inputs.slots import slots_of
 from crosskern.verification.settings import Settings, Switches
-from crosskern.verification.slots import slots_of
 from crosskern.verification.suite import read_suite
 
 _ROUNDS = {False: (3, 20), True: (1, 3)}  # to warm up and to measure, by whether it is emulated

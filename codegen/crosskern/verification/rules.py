@@ -8,8 +8,8 @@ from crosskern.errors import InputError
 from crosskern.ir.dtypes import Array, DType
 from crosskern.verification.compare import Check
 from crosskern.verification.plugin import Plugin, check_for
-from crosskern.verification.settings import Overrides, tolerances
 from crosskern.verification.suite import SETTINGS, Case, Suite
+from crosskern.verification.tolerances import Overrides, tolerances
 from crosskern.verification.weakness import Expectations, find_weak
 
 

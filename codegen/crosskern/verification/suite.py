@@ -14,9 +14,9 @@ from crosskern.errors import InputError
 from crosskern.ir.dtypes import Array
 from crosskern.verification import tarball
 from crosskern.verification.exports import read_manifest
-from crosskern.verification.record_file import RECORD, Record, check_files, damage, read_record
+from crosskern.verification.recording.record_file import RECORD, Record, check_files, damage, read_record
+from crosskern.verification.recording.staging import settle
 from crosskern.verification.settings import Settings, is_named, read_settings
-from crosskern.verification.staging import settle
 
 SETTINGS = "suite.toml"
 # Wider than what can be imported, so that a suite in another format is reported and not passed over.

@@ -11,7 +11,7 @@ import numpy as np
 from crosskern.arrays import read_array
 from crosskern.errors import InputError
 from crosskern.ir.dtypes import Array
-from crosskern.verification.layer_files import encode_names, file_names
+from crosskern.verification.recording.layer_files import encode_names, file_names
 from crosskern.verification.suite import Case
 from crosskern.verification.tarball import TarballCase
 

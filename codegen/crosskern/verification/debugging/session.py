@@ -27,8 +27,9 @@ from crosskern.verification.generated import ModelChecker, select_model
 from crosskern.verification.job import Job
 from crosskern.verification.results import Result
 from crosskern.verification.rules import Rules
-from crosskern.verification.settings import Overrides, is_named
+from crosskern.verification.settings import is_named
 from crosskern.verification.suite import Case, read_suite
+from crosskern.verification.tolerances import Overrides
 
 _ERRORS: dict[int, type[CrosskernError]] = {1: GeneratedCodeError, 2: InputError, 3: EnvironmentFailure}
 

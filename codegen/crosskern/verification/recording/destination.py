@@ -9,9 +9,9 @@ from pathlib import Path
 from crosskern.errors import InputError
 from crosskern.importers.external import external_data
 from crosskern.verification.exports import digest
-from crosskern.verification.record_file import RECORD, Record, read_record
+from crosskern.verification.recording.record_file import RECORD, Record, read_record
+from crosskern.verification.recording.staging import settle, staged
 from crosskern.verification.settings import Settings
-from crosskern.verification.staging import settle, staged
 from crosskern.verification.suite import SETTINGS, Suite, has_cases, suite_settings
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from crosskern.errors import InputError
 from crosskern.ir.dtypes import Array, DType, Shape
-from crosskern.verification.slots import Slot
+from crosskern.verification.inputs.slots import Slot
 
 _SPECIAL_SHARE = 1 / 32
 

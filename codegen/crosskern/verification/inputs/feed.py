@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from crosskern.errors import InputError
 from crosskern.importers import Selection
 from crosskern.ir.dtypes import Array
-from crosskern.verification.pictures import Preparation
-from crosskern.verification.ranges import suggest
-from crosskern.verification.ranks import with_ranks
-from crosskern.verification.samples import Recipe, parse_value, sample
-from crosskern.verification.slots import Shapes, Slot, candidate_shapes, describe_choice, first_that_converts
-from crosskern.verification.sources import Given, gather, split_name
+from crosskern.verification.inputs.pictures import Preparation
+from crosskern.verification.inputs.ranges import suggest
+from crosskern.verification.inputs.ranks import with_ranks
+from crosskern.verification.inputs.samples import Recipe, parse_value, sample
+from crosskern.verification.inputs.slots import Shapes, Slot, candidate_shapes, describe_choice, first_that_converts
+from crosskern.verification.inputs.sources import Given, gather, split_name
 
 DEFAULT_CASES = 4
 _ATTEMPTS = 3  # shapes that the runtime is asked about, after one that crosskern can generate code for

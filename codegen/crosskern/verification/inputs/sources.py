@@ -14,10 +14,10 @@ from crosskern.arrays import TensorInfo, as_inputs, parse_array, read_array
 from crosskern.errors import InputError
 from crosskern.importers import Model
 from crosskern.ir.dtypes import Array
-from crosskern.verification import pictures
-from crosskern.verification.pictures import Preparation
-from crosskern.verification.samples import extremes
-from crosskern.verification.slots import Slot
+from crosskern.verification.inputs import pictures
+from crosskern.verification.inputs.pictures import Preparation
+from crosskern.verification.inputs.samples import extremes
+from crosskern.verification.inputs.slots import Slot
 
 _ARRAYS = (".npy", ".pb")
 

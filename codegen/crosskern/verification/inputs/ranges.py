@@ -11,8 +11,8 @@ from crosskern.importers.model import Layer
 from crosskern.ir.dtypes import Shape
 from crosskern.ir.graph import Node
 from crosskern.ops.basic import known
-from crosskern.verification.samples import Recipe, extremes
-from crosskern.verification.slots import Slot
+from crosskern.verification.inputs.samples import Recipe, extremes
+from crosskern.verification.inputs.slots import Slot
 
 # By `plain_op`. They pass on their first operand's values.
 MOVES = {"identity", "reshape", "flatten", "transpose", "squeeze", "unsqueeze", "expanddims", "cast"}

@@ -12,7 +12,7 @@ from crosskern.importers import Selection
 from crosskern.ir.dtypes import Array
 from crosskern.runners.runtimes.child import RuntimeRunner
 from crosskern.runners.runtimes.registry import RuntimeTarget
-from crosskern.verification.feed import Feed
+from crosskern.verification.inputs.feed import Feed
 
 _PROBED = 4  # cases, to choose shapes and ranges by
 _DRAWS = 6  # for one case

@@ -8,8 +8,8 @@ import numpy as np
 
 from crosskern.errors import InputError
 from crosskern.ir.dtypes import FLOAT32, Array
-from crosskern.verification.samples import extremes
-from crosskern.verification.slots import Slot
+from crosskern.verification.inputs.samples import extremes
+from crosskern.verification.inputs.slots import Slot
 
 if TYPE_CHECKING:
     from PIL.Image import Image

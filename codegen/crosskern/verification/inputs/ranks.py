@@ -11,7 +11,7 @@ from crosskern.importers import Selection, convert, select
 from crosskern.ir.dtypes import Shape
 from crosskern.ir.graph import Node
 from crosskern.ops.basic import known
-from crosskern.verification.slots import Slot, candidate_shapes
+from crosskern.verification.inputs.slots import Slot, candidate_shapes
 
 _NEAREST = 12  # constants, whose sizes are tried
 _SIZES = 2  # of the open axes, for each form

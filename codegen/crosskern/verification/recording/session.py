@@ -14,17 +14,18 @@ from crosskern.errors import GeneratedCodeError, InputError
 from crosskern.importers import Inputs, Selection, read_model
 from crosskern.ir.dtypes import Array, Shape
 from crosskern.runners.runtimes.registry import RuntimeTarget, reference_for
-from crosskern.verification import layer_files, pictures, ranges
 from crosskern.verification.audit import audit_suite
-from crosskern.verification.destination import check_case_names, open_destination, place_model
 from crosskern.verification.exports import digest
-from crosskern.verification.feed import Feed, Values, feeds
 from crosskern.verification.generated import select_model
-from crosskern.verification.record_file import FORMAT_VERSION, RECORD, Record
-from crosskern.verification.reference import Reference, choose_feed, draw_cases, infos, run_case
-from crosskern.verification.settings_edit import with_keys
-from crosskern.verification.slots import slots_of
-from crosskern.verification.staging import staged
+from crosskern.verification.inputs import pictures, ranges
+from crosskern.verification.inputs.feed import Feed, Values, feeds
+from crosskern.verification.inputs.slots import slots_of
+from crosskern.verification.recording import layer_files
+from crosskern.verification.recording.destination import check_case_names, open_destination, place_model
+from crosskern.verification.recording.record_file import FORMAT_VERSION, RECORD, Record
+from crosskern.verification.recording.reference import Reference, choose_feed, draw_cases, infos, run_case
+from crosskern.verification.recording.settings_edit import with_keys
+from crosskern.verification.recording.staging import staged
 from crosskern.verification.suite import read_suite
 from crosskern.version import __version__
 

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from crosskern.errors import EnvironmentFailure, InputError
-from crosskern.verification.record_file import RECORD, read_record
+from crosskern.verification.recording.record_file import RECORD, read_record
 
 _DRAFT, _COMMITTED = ".crosskern-draft", ".crosskern-committed"
 
