@@ -8,7 +8,7 @@ from crosskern.errors import InputError
 from crosskern.reports.text import describe_comparison
 from crosskern.verification.loose import compare_nested
 from crosskern.verification.plugin import read_plugin
-from crosskern.verification.tolerances import overrides
+from crosskern.verification.tolerances import overrides_among
 
 __all__ = ["ComparisonWarning", "assert_matches"]
 
@@ -43,19 +43,7 @@ def assert_matches(
     __tracebackhide__ = True
     if callable(method) and plugin is not None:
         raise InputError("`method` is a function already; leave `plugin` out")
-    flags = overrides(
-        method="plugin" if callable(method) else method,
-        rtol=rtol,
-        atol=atol,
-        max_incorrect_percent=max_incorrect_percent,
-        max_steps=max_steps,
-        max_ulps=max_ulps,
-        min_cosine=min_cosine,
-        max_norm_error=max_norm_error,
-        precision=precision,
-        top_k=top_k,
-        max_error=max_error,
-    )
+    flags = overrides_among(locals() | {"method": "plugin" if callable(method) else method})
     verdict = compare_nested(actual, expected, flags, method if callable(method) else read_plugin(plugin))
     wrong = [f"output {c.name}: {describe_comparison(c)}" for c in verdict.comparisons if not c.passed]
     if verdict.problem or wrong:

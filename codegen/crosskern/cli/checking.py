@@ -88,24 +88,12 @@ def verify(
     from crosskern.verification.plugin import read_plugin
     from crosskern.verification.settings import budget
     from crosskern.verification.shards import exit_status, parse_shard, take_shard
-    from crosskern.verification.tolerances import overrides
+    from crosskern.verification.tolerances import overrides_among
 
     reports = Reports(junit=junit, json=json, html=html)
     if export and (scheduler or shard):
         raise InputError("--export builds everything here; leave --scheduler and --shard to the run of the export")
-    flags = overrides(
-        rtol=rtol,
-        atol=atol,
-        max_incorrect_percent=max_incorrect,
-        max_steps=max_steps,
-        method=method,
-        max_ulps=max_ulps,
-        min_cosine=min_cosine,
-        max_norm_error=max_norm_error,
-        precision=precision,
-        top_k=top_k,
-        max_error=max_error,
-    )
+    flags = overrides_among(locals())
     limits = budget(max_time_ms=max_time_ms, max_arena=max_arena, max_size=max_size)
     demands = Demands(strict, read_plugin(plugin), limits)
     switches, settings = (hard_quantize, threshold_skipping, fuse_qdq), parse_options(runner_options)
@@ -216,21 +204,9 @@ def compare(
     from crosskern.reports.terminal import show_verdict
     from crosskern.verification.loose import compare_nested
     from crosskern.verification.plugin import read_plugin
-    from crosskern.verification.tolerances import overrides
+    from crosskern.verification.tolerances import overrides_among
 
-    flags = overrides(
-        rtol=rtol,
-        atol=atol,
-        max_incorrect_percent=max_incorrect,
-        max_steps=max_steps,
-        method=method,
-        max_ulps=max_ulps,
-        min_cosine=min_cosine,
-        max_norm_error=max_norm_error,
-        precision=precision,
-        top_k=top_k,
-        max_error=max_error,
-    )
+    flags = overrides_among(locals())
     verdict = compare_nested(actual, expected, flags, read_plugin(plugin))
     show_verdict(verdict, strict)
     raise Exit(0 if verdict.passed and not (strict and verdict.warnings) else 1)

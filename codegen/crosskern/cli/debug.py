@@ -41,6 +41,15 @@ def debug(
     every_layer: Annotated[bool, Option("--all-layers", help="Show the whole table of a long model.")] = False,
     rtol: options.Rtol = None,
     atol: options.Atol = None,
+    max_incorrect: options.MaxIncorrect = None,
+    max_steps: options.MaxSteps = None,
+    method: options.Method = None,
+    max_ulps: options.MaxUlps = None,
+    min_cosine: options.MinCosine = None,
+    max_norm_error: options.MaxNormError = None,
+    precision: options.Precision = None,
+    top_k: options.TopK = None,
+    max_error: options.MaxError = None,
     plugin: options.Plugin = None,
     hard_quantize: options.HardQuantize = None,
     threshold_skipping: options.ThresholdSkipping = None,
@@ -64,7 +73,7 @@ def debug(
     from crosskern.verification.debugging.dump import Dump
     from crosskern.verification.job import Demands, Job
     from crosskern.verification.plugin import read_plugin
-    from crosskern.verification.tolerances import overrides
+    from crosskern.verification.tolerances import overrides_among
 
     if (dump_layers or dump_failures) and not dump:
         raise InputError("--dump-layer and --dump-failures choose what --dump writes; add --dump DIR")
@@ -72,11 +81,13 @@ def debug(
         raise InputError(f"{csv} is a folder; give --csv the name of a file")
     if dump and dump.exists() and not dump.is_dir():
         raise InputError(f"{dump} is a file; give --dump a folder")
-    choice, flags = choose_board(board, boards, board_wait), overrides(rtol=rtol, atol=atol)
+    choice, flags = choose_board(board, boards, board_wait), overrides_among(locals())
     target, switches = one_target(options.one_name(targets), choice), (hard_quantize, threshold_skipping, fuse_qdq)
     demands = Demands(plugin=read_plugin(plugin))
     job = Job(suite.resolve().name, suite, target, flags, switches, check_timeout(timeout), choice, demands=demands)
     wanted = Dump(dump, dump_layers or (), dump_failures) if dump else None
+    if csv and csv.is_file():
+        csv.write_bytes(b"")  # so that a run which is cut short leaves no earlier findings
     diagnoses, page = [], Reports([csv] if csv else [], html=html)
     for diagnosis in session.debug(job, session.Request(against, cases or (), parse_options(runner_options), wanted)):
         show_diagnosis(diagnosis, every_layer)

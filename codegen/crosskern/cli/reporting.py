@@ -29,6 +29,8 @@ class Reports:
         for kind, path in self._paths.items():
             if (other := users.setdefault(os.path.realpath(path), f"--{kind}")) != f"--{kind}":
                 raise InputError(f"{other} and --{kind} both name {path}; give each a file of its own")
+            if kind != "json" and path.suffix.lower() == ".json":  # as from `merge --html *.json`
+                raise InputError(f"--{kind} would overwrite {path}; give it a file of its own kind")
         for path in self._paths.values():
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)

@@ -37,6 +37,8 @@ def as_expected(job: Job, suite: Suite, result: Result) -> Result:
     if isinstance(job, LibraryJob) or not (reason := _reason(marks, job, suite, result.case)):
         is_refused = job.demands.strict and result.warnings and result.passed
         return replace(result, exit_status=1, message="a warning fails a strict run") if is_refused else result
+    if result.exit_status == 1 and result.outputs and all(output.passed for output in result.outputs):
+        return result  # it missed a budget or an offload, and a stricter run must not turn red into green
     status = {0: 1, 1: 0}.get(result.exit_status, result.exit_status)
     return replace(result, exit_status=status, expectation="failure", reason=reason)
 

@@ -119,7 +119,9 @@ class _Writer:
         checker, record = ModelChecker(job, suite, target), self.record
         tensors = checker.tensors
         record.inputs, record.outputs, record.steps = tuple(tensors.inputs), tuple(tensors.outputs), dict(tensors.steps)
-        record.aliases = {key: tensors.full_name(key) for key in suite.settings.tolerance.outputs}
+        record.aliases = {
+            key: tensors.full_name(key) for level in suite.settings.tolerance.levels for key in level.outputs
+        }
         return checker
 
     def _copy_build(self, built: Built) -> Build:

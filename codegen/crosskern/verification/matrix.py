@@ -16,7 +16,7 @@ from crosskern.verification.plugin import read_plugin
 from crosskern.verification.processes import in_processes, unwinding_on_signals
 from crosskern.verification.results import Result, Results
 from crosskern.verification.settings import budget
-from crosskern.verification.tolerances import overrides
+from crosskern.verification.tolerances import overrides_among
 
 if TYPE_CHECKING:
     from crosskern.verification.cluster import Cluster
@@ -74,19 +74,7 @@ def verify(
     """
     folders = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     names = None if targets is None else _listed(targets)
-    flags = overrides(
-        rtol=rtol,
-        atol=atol,
-        max_incorrect_percent=max_incorrect_percent,
-        max_steps=max_steps,
-        method=method,
-        max_ulps=max_ulps,
-        min_cosine=min_cosine,
-        max_norm_error=max_norm_error,
-        precision=precision,
-        top_k=top_k,
-        max_error=max_error,
-    )
+    flags = overrides_among(locals())
     limits = budget(max_time_ms=max_time_ms, max_arena=max_arena, max_size=max_size)
     demands = Demands(strict, read_plugin(plugin), limits)
     switches, path = (hard_quantize, threshold_skipping, fuse_qdq), None if library is None else Path(library)

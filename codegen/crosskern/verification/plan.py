@@ -15,7 +15,7 @@ from crosskern.passes import Options
 from crosskern.runners.boards.inventory import BoardChoice
 from crosskern.runners.channel import check_timeout
 from crosskern.runners.runtimes.registry import RunnerOptions, RuntimeTarget
-from crosskern.targets import Target
+from crosskern.targets import DEFAULT_TIMEOUT, Target
 from crosskern.verification.expectations import as_expected, check_refusal, is_generated, skipped
 from crosskern.verification.exported import ExportChecker, ExportJob, export_jobs
 from crosskern.verification.exports import read_manifest
@@ -93,8 +93,9 @@ def _debug_arguments(job: Job, demands: Demands, where: Sequence[str]) -> tuple[
     words = [f"./{job.folder}" if str(job.folder).startswith("-") else str(job.folder)]
     for switch, value in zip(fields(Options), job.switches, strict=True):
         words += [f"--{'' if value else 'no-'}{switch.name.replace('_', '-')}"] * (value is not None)
-    for flag, amount in (("--rtol", job.flags.rtol), ("--atol", job.flags.atol)):
-        words += [flag, repr(amount)] * (amount is not None)
+    for key, given in job.flags.given.items():
+        words += [f"--{key.removesuffix('_percent').replace('_', '-')}", str(given)] * (key != "arguments")
+    words += ["--timeout", f"{job.timeout:g}"] * (job.timeout != DEFAULT_TIMEOUT)
     words += ["--plugin", demands.plugin.path] if demands.plugin else []
     return (*words, *where)
 
@@ -108,10 +109,10 @@ def check_plugin_is_used(jobs: Sequence[Job]) -> None:
     if not any(job.demands.plugin for job in jobs) or any(job.flags.names_plugin for job in jobs):
         return
     try:
-        tables = [suite_settings(folder).tolerance for folder in {job.folder for job in jobs}]
+        tables = [t for folder in {job.folder for job in jobs} for t in suite_settings(folder).tolerance.levels]
     except InputError:  # that suite may be the one, and it fails the run anyway
         return
-    if not any(t.names_plugin for table in tables for t in (table, *table.targets.values(), *table.outputs.values())):
+    if not any(t.names_plugin for table in tables for t in (table, *table.outputs.values())):
         raise InputError(
             "nothing uses the plug-in; choose its function with --method plugin:FUNCTION, or in suite.toml"
         )

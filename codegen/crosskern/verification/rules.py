@@ -9,7 +9,7 @@ from crosskern.ir.dtypes import Array, DType
 from crosskern.verification.compare import Check
 from crosskern.verification.plugin import Plugin, check_for
 from crosskern.verification.suite import SETTINGS, Case, Suite
-from crosskern.verification.tolerances import Overrides, tolerances
+from crosskern.verification.tolerances import Overrides, TargetTable, tolerances
 from crosskern.verification.weakness import Expectations, find_weak
 
 
@@ -41,8 +41,8 @@ class Rules:
     ) -> None:
         self._suite, self._tensors, self._flags, self._plugin = suite, tensors, flags, plugin
         table = suite.settings.tolerance
-        self._general = [table, table.targets.get(target, Overrides())]
-        self._own = self._output_tables()
+        self._general = [table, table.targets.get(target, TargetTable())]
+        self._own = self._output_tables(self._general)
         self._checks = cache(self._resolve)
 
     def expectations(self, expected: Sequence[Array]) -> Expectations:
@@ -65,13 +65,16 @@ class Rules:
         rules = tolerances(dtypes, self._general, self._own, self._flags, steps)
         return [check_for(rule, name, self._plugin) for rule, name in zip(rules, names, strict=True)]
 
-    def _output_tables(self) -> list[Overrides | None]:
-        tables = {}
-        for key, table in self._suite.settings.tolerance.outputs.items():
-            if (position := self._tensors.position(key)) is None:
-                raise InputError(
-                    f"{self._suite.folder / SETTINGS}: tolerance.outputs has {key!r}, "
-                    f"but the outputs are {list(self._tensors.outputs)}"
-                )
-            tables[position] = table
+    def _output_tables(self, levels: Sequence[TargetTable]) -> list[Overrides | None]:
+        """An output's table for the target goes over its table for all."""
+        origin = f"{self._suite.folder / SETTINGS}: tolerance.outputs"
+        tables: dict[int, Overrides] = {}
+        for level in levels:
+            keys: dict[int, str] = {}
+            for key, table in level.outputs.items():
+                if (position := self._tensors.position(key)) is None:
+                    raise InputError(f"{origin} has {key!r}, but the outputs are {list(self._tensors.outputs)}")
+                if keys.setdefault(position, key) != key:
+                    raise InputError(f"{origin} has {keys[position]!r} and {key!r}, which are one output; join them")
+                tables[position] = tables[position].under(table) if position in tables else table
         return [tables.get(position) for position in self._tensors.returned]

@@ -1,7 +1,7 @@
 """The tolerance that suite.toml and the command line give each output."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -15,6 +15,7 @@ from crosskern.verification.compare.distances import is_float
 from crosskern.verification.compare.tolerance import PARAMETERS, PLUGIN, ROUNDING
 
 _EQUAL = {"rtol": 0.0, "atol": 0.0, "max_ulps": 0}
+_EQUAL_INTEGERS = ("exact", "single-benchmark")  # methods that are for integers whatever the other outputs are
 _FOR_ALL = ("max_error", "max_incorrect_percent")  # integers too, whatever the other outputs are
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=0)]
@@ -64,16 +65,31 @@ class Overrides(Table):
         return Overrides(**kept | later.given)
 
 
-class ToleranceTable(Overrides):
-    targets: dict[str, Overrides] = {}
+class TargetTable(Overrides):
     outputs: dict[str, Overrides] = {}  # by name or position
+
+
+class ToleranceTable(TargetTable):
+    targets: dict[str, TargetTable] = {}
+
+    @property
+    def levels(self) -> list[TargetTable]:
+        return [self, *self.targets.values()]
 
 
 def overrides(**given: object) -> Overrides:
     flags = parse(Overrides, given, "the tolerance")
     if flags.method:
-        _check_read(flags, [flags.method])
+        _check_read(flags.model_copy(update={"max_incorrect_percent": None}), [flags.method])  # integers may read it
     return flags
+
+
+def overrides_among(arguments: Mapping[str, Any]) -> Overrides:
+    """Of a function that takes each part of a tolerance under its own name. Commands say `max_incorrect`."""
+    named = {"max_incorrect_percent": arguments.get("max_incorrect")} | dict(arguments)
+    return overrides(
+        **{key: named[key] for key in Overrides.model_fields if key != "arguments"}, arguments=named.get("arguments")
+    )
 
 
 def tolerances(
@@ -96,14 +112,20 @@ def tolerances(
     result = []
     readers: dict[int, list[str]] = defaultdict(list)  # for each table, the methods in force at it or after it
     for dtype, table, step in zip(dtypes, own, steps, strict=True):
-        values: dict[str, Any] = {"method": "close"} | ({} if is_float(dtype) else _EQUAL)
+        start: dict[str, Any] = {"method": "close"} | ({} if is_float(dtype) else _EQUAL)
+        values = dict(start)
+        is_loosened = bool(table and table.given.keys() - _FOR_ALL)
         layers = list(filter(None, (*general, table, flags)))
         for n, given in enumerate(layers):
-            is_meant = is_float(dtype) or given is table or not has_floats
+            is_meant = is_float(dtype) or given is table or not has_floats or (given is flags and is_loosened)
             changes = {key: value for key, value in given.given.items() if is_meant or key in _FOR_ALL}
-            changes |= {"method": "exact"} if given.method == "exact" else {}
+            changes |= {"method": given.method} if given.method in _EQUAL_INTEGERS else {}
             changes.pop("max_steps", None)
-            values |= changes | ({"max_steps": None} if changes.keys() & {"rtol", "atol"} else {})
+            if "max_steps" in values and changes.keys() & {"rtol", "atol"}:
+                values = start | {key: x for key, x in values.items() if key not in ("max_steps", "rtol", "atol")}
+            if values["method"] == "top-k" != changes.get("method", "top-k"):
+                values.pop("max_incorrect_percent", None)  # a share of rows is no share of values
+            values |= changes
             if given.max_steps is not None and step:
                 if changes.keys() & {"rtol", "atol"} and (given is table or all(steps)):
                     raise InputError("max_steps takes the place of rtol and atol; give one or the other")

@@ -36,7 +36,8 @@ def find_weak(readers: Mapping[str, Reader]) -> dict[str, tuple[str, ...]]:
     """The warnings of each weak case. One that cannot be read or judged is left to whoever runs it.
 
     An impostor has to pass in every output, as it would in a run. So that a strong output cannot hide a weak one,
-    an output whose values vary is also reported if a constant passes for it in every case.
+    an output whose values vary, within a case or between them, is also reported if a constant passes for it in every
+    case.
     """
     warnings: dict[str, list[str]] = defaultdict(list)
     alike: dict[object, list[_Case]] = defaultdict(list)
@@ -56,8 +57,9 @@ def find_weak(readers: Mapping[str, Reader]) -> dict[str, tuple[str, ...]]:
     for output in cases[0].idle if cases else ():
         if all(output in case.idle for case in cases):
             text = f"weak: in every case a constant would pass for the output {output!r}; tighten its tolerance"
+            varies = len({_first(case, output) for case in cases}) > 1
             for case in cases:
-                if case.idle[output] and len(case.idle) < len(case.expectations()):
+                if (varies or case.idle[output]) and len(case.idle) < len(case.expectations()):
                     warnings[case.name].append(text)
     for group in alike.values():
         for name, warning in _of_other_cases(group):
@@ -80,6 +82,10 @@ def _of_constants(outputs: Expectations, constants: Sequence[float | None]) -> s
     if any(_varies(e) or (e.size == 1 and e.item() != 0) for _, e in outputs):
         return f"weak: {impostor} would pass; {_TIGHTEN}"
     return f"weak: {impostor} would pass, as that is just what is expected; {_REPLACE}"
+
+
+def _first(case: _Case, output: str) -> bytes:
+    return next(expected.flat[:1].tobytes() for check, expected in case.expectations() if check.name == output)
 
 
 def _varies(array: Array) -> bool:
@@ -133,10 +139,7 @@ def _of_other_cases(group: Sequence[_Case]) -> Iterator[tuple[str, str]]:
 
 def _of_other_case(case: _Case, other: _Case) -> str:
     pairs = list(zip(case.expectations(), (array for _, array in other.expectations()), strict=True))
-    try:
-        if not all(check.passes(impostor, expected) for (check, expected), impostor in pairs):
-            return ""
-    except Exception:  # of a user's function, which the run reports
+    if not all(check.passes(impostor, expected) for (check, expected), impostor in pairs):
         return ""
     are_same = all((a[box] == b[box]).all() for (_, a), b in pairs for box in boxes(a.shape))
     mend = f"they are the same, and {_REPLACE}" if are_same else _TIGHTEN

@@ -3,6 +3,7 @@
 import math
 import traceback
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -58,9 +59,10 @@ class Check:
 
     def passes(self, actual: Array, expected: Array) -> bool:
         """The verdict alone, which is quick if it is no. The shapes and types agree."""
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), suppress(InputError):  # a user's function that raises has not passed it
             comparison = self._judge(actual, expected, None)
-        return bool(comparison and comparison.passed)
+            return bool(comparison and comparison.passed)
+        return False
 
     def _judge(self, actual: Array, expected: Array, errors: "_Errors | None") -> Comparison | None:
         """With no `errors` to fill in, it gives up as soon as a pass is out of reach."""
@@ -81,7 +83,7 @@ class Check:
         if rule.kind == PLUGIN:
             has_passed, remark = self._ask(actual, expected)
             faults += [f"the function {rule.function} does not accept it"] * (not has_passed)
-        if rule.kind in ("cosine", "top-k") and (missing := figures.unmatched - figures.non_finite):
+        if rule.kind in ("cosine", "top-k", PLUGIN) and (missing := figures.unmatched - figures.non_finite):
             faults.append(f"{missing} value(s) are not the NaN or the infinity that is expected")
         if rule.max_error is not None and figures.largest[0] > rule.max_error:
             faults.append(f"the largest error, {figures.largest[0]:.3g}, is above the cap of {rule.max_error:g}")

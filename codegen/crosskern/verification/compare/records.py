@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 from crosskern.verification.compare.tolerance import Tolerance
 
 Index: TypeAlias = tuple[int, ...]
-PatternKind: TypeAlias = Literal["slice", "tail", "border", "transposition", "factor", "offset"]
+PatternKind: TypeAlias = Literal["slice", "tail", "border", "block", "transposition", "factor", "offset"]
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Whether the incorrect values gather in one slice, in the last few lanes, or on the border."""
+"""Whether the incorrect values gather in one slice, in the last few lanes, on the border, or in one block."""
 
 import math
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ _LANES = 64  # the longest tail
 _BORDER = 3  # the widest border
 # A region is named if it holds this many incorrect values, this share of them all, and is this full of them.
 _FEWEST, _SHARE, _DENSITY = 3, 0.75, 0.2
+_FEWEST_IN_BLOCK = 8
 _CONTRAST = 100  # a share of a quarter will do if the region is so many times as full as the rest
 
 
@@ -23,6 +24,7 @@ class Regions:
         self._axes = [axis for axis, extent in enumerate(shape) if extent > 1]
         self._counts = {axis: np.zeros(min(shape[axis], _COUNTED), np.int64) for axis in self._axes}
         self._last = np.zeros(min(self._size, _LANES), np.int64)  # of the flattened array
+        self._low, self._high = list(shape), [0] * len(shape)  # the corners of the box that holds them all
         planes = [pair for pair in pairwise(self._axes) if min(shape[axis] for axis in pair) > 3]
         self._rings = {pair: np.zeros(_BORDER + 1, np.int64) for pair in planes}  # by distance from the edge
 
@@ -31,6 +33,8 @@ class Regions:
         if not self._axes:
             return
         self._total += len(where[0])
+        self._low = [min(low, int(along.min())) for low, along in zip(self._low, where, strict=True)]
+        self._high = [max(high, int(along.max())) for high, along in zip(self._high, where, strict=True)]
         for axis, counts in self._counts.items():
             _count_last(counts, where[axis], self._shape[axis])
         _count_last(self._last, np.asarray(np.ravel_multi_index(where, self._shape)), self._size)
@@ -49,7 +53,16 @@ class Regions:
             if is_enough and stands_out and density >= max(_DENSITY, 4 * elsewhere) and room <= self._size / 2:
                 text = f"{inside} of the {self._total} incorrect values are {pattern.description}"
                 scored.append((share * share * density, Pattern(pattern.kind, text, pattern.axes)))
-        return max(scored, key=lambda entry: entry[0])[1] if scored else None
+        return max(scored, key=lambda entry: entry[0])[1] if scored else self._block()
+
+    def _block(self) -> Pattern | None:
+        """Such as one row of one channel."""
+        spans = list(zip(self._low, self._high, self._shape, strict=True))
+        room = math.prod(high - low + 1 for low, high, _ in spans)
+        if self._total < max(_FEWEST_IN_BLOCK, _DENSITY * room) or room > self._size / 8:
+            return None
+        where = ", ".join(":" if b - a + 1 == n > 1 else f"{a}" if a == b else f"{a}:{b + 1}" for a, b, n in spans)
+        return Pattern("block", f"all {self._total} incorrect values are in one block, [{where}]")
 
     def _slices(self) -> Iterator[tuple[int, int, Pattern]]:
         for axis, counts in self._counts.items() if len(self._axes) > 1 else ():

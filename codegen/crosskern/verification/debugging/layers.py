@@ -97,7 +97,7 @@ class Examination:
             )
         elif not (misread := self._first_misread(nodes, known)):
             evidence += ". NumPy agrees with the reference, so one of the generator's rewrites has changed the layer"
-        elif self._reference.is_doubted:
+        elif self._reference.is_doubted or any(_has_nan(x.low) for x in known.values()):  # runtimes differ on NaN
             layer, verdict = misread, "reference differs"
             evidence += f". NumPy agrees with this build, and not with {self._reference.title}"
         else:
@@ -174,3 +174,7 @@ class Examination:
             cosine=cosine(actual, expected),
             rerun_max_error=None if rerun is None else float(errors(rerun, expected).max()),
         )
+
+
+def _has_nan(values: Array) -> bool:
+    return values.dtype.kind == "f" and bool(np.isnan(values).any())

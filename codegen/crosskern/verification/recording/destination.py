@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 
 from crosskern.errors import InputError
@@ -61,6 +62,22 @@ def check_case_names(old: Suite, names: Iterable[str]) -> None:
         is_ours = old.record and name in old.record.cases
         if not is_ours and (old.folder / name).exists() and any((old.folder / name).glob("*put_*")):
             raise _in_the_way(old.folder / name)
+        ours = old.record.cases.get(name, {}) if old.record else {}
+        if other := next((p for p in (old.folder / name).glob("layers/[!.]*") if f"layers/{p.name}" not in ours), None):
+            raise InputError(f"{other} was not recorded, and would not fit the new inputs; move it away")
+
+
+def rescue(old: Suite, draft: Path) -> str:
+    """Keeps a copy of each recorded file that has changed since, and gives the folder of those if there are any."""
+    if not (record := old.record):
+        return ""
+    folder = next(name for n in count(1) if not os.path.lexists(old.folder / (name := f".replaced-{n}")))
+    digests = _digests(record)
+    for name in record.files:
+        if (path := old.folder / name).is_file() and (name in record.accepted or digest(path) != digests[name]):
+            (draft / folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, draft / folder / name)
+    return folder if (draft / folder).exists() else ""
 
 
 def accept(folder: Path) -> list[str]:
@@ -79,12 +96,23 @@ def accept(folder: Path) -> list[str]:
             for case, files in old.cases.items()
         }
         cases = {case: files for case, files in present.items() if any("/" not in name for name in files)}
-        new = replace(old, model=_model_digests(model), cases=cases)
+        digests = _model_digests(model)
+        cases = {case: _without_stale_layers(old.cases[case], now, digests != old.model) for case, now in cases.items()}
+        new = replace(old, model=digests, cases=cases)
         changed = sorted({name for name, _ in _digests(old).items() ^ _digests(new).items()})
         is_copied = old.is_model_copied and old.model == new.model
         accepted = tuple(sorted({*old.accepted, *changed}))
         (draft / RECORD).write_bytes(replace(new, is_model_copied=is_copied, accepted=accepted).encoded())
     return changed
+
+
+def _without_stale_layers(before: dict[str, str], now: dict[str, str], is_new_model: bool) -> dict[str, str]:
+    """Layers that were recorded for other inputs or another model would make `debug` blame sound code."""
+    changed = {name for name, _ in before.items() ^ now.items()}
+    is_stale = is_new_model or any(name.startswith("input_") for name in changed)
+    if not is_stale or any("/" in name for name in changed):
+        return now
+    return {name: value for name, value in now.items() if "/" not in name}
 
 
 def _digests(record: Record) -> dict[str, str]:

@@ -21,7 +21,7 @@ from crosskern.verification.inputs import pictures, ranges
 from crosskern.verification.inputs.feed import Feed, Values, feeds
 from crosskern.verification.inputs.slots import slots_of
 from crosskern.verification.recording import layer_files
-from crosskern.verification.recording.destination import check_case_names, open_destination, place_model
+from crosskern.verification.recording.destination import check_case_names, open_destination, place_model, rescue
 from crosskern.verification.recording.record_file import FORMAT_VERSION, RECORD, Record
 from crosskern.verification.recording.reference import Reference, choose_feed, draw_cases, infos, run_case
 from crosskern.verification.recording.settings_edit import with_keys
@@ -85,7 +85,11 @@ def record(request: Request) -> Recording:
         listed = {"inputs": [*selection.inputs] * bool(request.pins), "outputs": [*request.outputs]}
         settings = with_keys(old.settings_file, {"model": placed.path, **{k: v for k, v in listed.items() if v}})
         if not (old.settings_file.exists() and old.settings_file.read_bytes() == settings):
+            if old.settings_file.is_symlink():
+                raise InputError(f"{old.settings_file} is a link, and recording must change it; make it a file")
             (draft / old.settings_file.name).write_bytes(settings)
+        if kept := rescue(old, draft):
+            warnings.append(f"some recorded files had been changed; they are kept in {request.folder / kept}")
         made = Record(
             format_version=FORMAT_VERSION,
             crosskern_version=__version__,
