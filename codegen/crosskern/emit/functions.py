@@ -32,13 +32,21 @@ def pointer_type(step: Step, buffer: Buffer) -> str:
     return C_TYPES[buffer.dtype] if step.writes(buffer) else f"const {C_TYPES[buffer.dtype]}"
 
 
+def origins(step: Step) -> dict[Buffer, int]:
+    """The element that each parameter points at: the first one used, so the steps of an unrolled loop are equal."""
+    if step.unit.has_hvx:  # its parameters are aligned
+        return dict.fromkeys(step.buffers, 0)
+    return {e.value: address(e).low for e in sorted(step.loads, key=lambda e: -address(e).low)}
+
+
 def function(step: Step) -> Function:
     names = {
         b: "y" if step.writes(b) else f"{'w' if b.space == 'weights' else 'x'}{n}" for n, b in enumerate(step.buffers)
     }
     body: list[str] = []
+    starts = origins(step)
     for nest in step.nests:
-        lines = _NestWriter(nest, names).lines
+        lines = _NestWriter(nest, names, starts).lines
         body += lines if nest.loops or len(step.nests) == 1 else ["{", *(f"  {line}" for line in lines), "}"]
     return Function(", ".join(_parameter(step, buffer, name) for buffer, name in names.items()), tuple(body))
 
@@ -55,8 +63,8 @@ def _widens(source: DType, result: DType) -> bool:
 
 
 class _NestWriter:
-    def __init__(self, nest: Nest, buffers: dict[Buffer, str]) -> None:
-        self.nest, self.buffers = nest, buffers
+    def __init__(self, nest: Nest, buffers: dict[Buffer, str], origins: dict[Buffer, int]) -> None:
+        self.nest, self.buffers, self.origins = nest, buffers, origins
         self.lines: list[str] = []
         self.depth = 0
         self.texts: dict[Expr, str] = {}  # of the values that are in scope
@@ -125,7 +133,7 @@ class _NestWriter:
             self.line(f"{self.element(destination)} = {self.scalar(value)};")
 
     def element(self, load: Expr) -> str:
-        return f"{self.buffers[load.value]}[{self.index(address(load))}]"
+        return f"{self.buffers[load.value]}[{self.index(address(load) - self.origins[load.value])}]"
 
     def access(self, name: str, load: Expr) -> str:
         assert self.nest.lane is not None

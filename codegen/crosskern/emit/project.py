@@ -13,7 +13,7 @@ import jinja2
 import numpy as np
 
 from crosskern.emit import literals
-from crosskern.emit.functions import Function, function, pointer_type
+from crosskern.emit.functions import Function, function, origins, pointer_type
 from crosskern.emit.names import check_name
 from crosskern.ir.dtypes import FLOAT32, describe
 from crosskern.ir.graph import Graph, Port
@@ -133,13 +133,15 @@ def _code(plan: Plan, unit: Target) -> dict[str, Any]:
     for n, step in enumerate(plan.steps):
         if step.unit == unit:
             name = names.setdefault(function(step), f"{step.name}_{n}")
-            calls.append((n, step, f"{name}({', '.join(_argument(plan, step, buffer) for buffer in step.buffers)})"))
+            starts = origins(step)
+            arguments = ", ".join(_argument(plan, step, buffer, starts[buffer]) for buffer in step.buffers)
+            calls.append((n, step, f"{name}({arguments})"))
     return {"state_offset": len(plan.weights), "step_count": len(plan.steps), "functions": names, "calls": calls}
 
 
-def _argument(plan: Plan, step: Step, buffer: Buffer) -> str:
+def _argument(plan: Plan, step: Step, buffer: Buffer, origin: int) -> str:
     base = buffer.space if buffer in plan.offsets else f"{buffer.space}[{buffer.port}]"
-    return f"at<{pointer_type(step, buffer)}>({base}, {plan.offsets.get(buffer, 0)})"
+    return f"at<{pointer_type(step, buffer)}>({base}, {plan.offsets.get(buffer, 0) + origin * buffer.dtype.itemsize})"
 
 
 def _manifest(name: str, graph: Graph, plans: Sequence[Plan], content: dict[str, bytes]) -> bytes:

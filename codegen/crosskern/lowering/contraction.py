@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,12 +16,15 @@ from crosskern.ir.expr import Expr, load, substitute, walk
 from crosskern.ir.graph import Node
 from crosskern.ir.index import Index, affine, as_index, axes, axis
 from crosskern.lowering.axes import merge_axes
-from crosskern.lowering.memory import View, address, as_view, stored
+from crosskern.lowering.memory import Buffer, View, address, as_view, stored
 from crosskern.lowering.plan import Loop, Nest, TileKernel
 from crosskern.targets import Target
 
 # Weights larger than this leave the cache between tiles, so each block of them serves all rows before the next.
 _CACHED_WEIGHTS = 256 * 1024
+
+# The packed forms of each buffer of weights, which all the steps of an unrolled loop share.
+_packed: WeakKeyDictionary[Buffer, dict[Hashable, View]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -69,12 +73,15 @@ class Contraction:
         if (weights := self.weights if recoded is None else recoded) is None:
             return self
         n, last = len(self.outer), weights.ndim - 1
-        spare = {n: -weights.shape[n] % width, last: -self.taps[-1].extent % group}
-        whole = np.pad(weights, [(0, spare.get(a, 0)) for a in range(weights.ndim)])
-        blocks = whole.reshape(
-            *whole.shape[:n], -1, width, *whole.shape[n + 1 : last], whole.shape[last] // group, group
-        )
-        view = stored(np.moveaxis(blocks, n + 1, -2))
+        forms = _packed.setdefault(self.operands[-1].value, {}) if recoded is None else {}
+        form = (weights.ctypes.data, weights.shape, weights.strides, n, width, group)
+        if not (view := forms.get(form)):
+            spare = {n: -weights.shape[n] % width, last: -self.taps[-1].extent % group}
+            whole = np.pad(weights, [(0, spare.get(a, 0)) for a in range(weights.ndim)])
+            blocks = whole.reshape(
+                *whole.shape[:n], -1, width, *whole.shape[n + 1 : last], whole.shape[last] // group, group
+            )
+            view = forms[form] = stored(np.moveaxis(blocks, n + 1, -2))
         # A tile's first channel is a multiple of `width`, and a group's first tap one of `group`.
         strides = (*view.strides[:n], view.strides[n] // width, *view.strides[n + 1 : last], width)
         index = (*self.outer, self.channels, *self.taps)

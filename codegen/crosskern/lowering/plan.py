@@ -55,11 +55,15 @@ class Step:
     reason: str  # why it is on a scalar core, if it is
 
     @cached_property
+    def loads(self) -> tuple[Expr, ...]:
+        """Its accesses to memory, destinations included."""
+        read = (e for nest in self.nests for e in (*(nest.kernel.operands if nest.kernel else ()), nest.value))
+        return tuple(e for e in walk(*read, *(nest.destination for nest in self.nests)) if e.op == "load")
+
+    @cached_property
     def buffers(self) -> tuple[Buffer, ...]:
         """All that it touches; those that it only reads come first."""
-        read = (e for nest in self.nests for e in (*(nest.kernel.operands if nest.kernel else ()), nest.value))
-        loads = walk(*read, *(nest.destination for nest in self.nests))
-        return tuple(sorted(dict.fromkeys(e.value for e in loads if e.op == "load"), key=self.writes))
+        return tuple(sorted(dict.fromkeys(e.value for e in self.loads), key=self.writes))
 
     def writes(self, buffer: Buffer) -> bool:
         return any(nest.destination.value is buffer for nest in self.nests)
