@@ -33,9 +33,11 @@ struct Min { template <class T> static T apply(T a, T b) { return min(a, b); } }
 // clang-format on
 
 // Combines term(first) to term(first + Extent - 1). Long runs go in blocks, so rounding errors do not pile up.
+// Within a block the order is that of ONNX Runtime's sums over an outer axis, so those round alike. A block is as long
+// as it can be while its worst error, 2^-14 of the terms' magnitudes, stays below the default tolerance.
 template <class Op, int Extent, class T, class Term>
 T fold(T identity, Term term, Index first = 0) {
-  constexpr int kBlock = 256;
+  constexpr int kBlock = 1024;
   T total = identity;
   if constexpr (Extent <= kBlock) {
     for (Index i = 0; i < Extent; ++i) total = Op::apply(total, T(term(first + i)));
