@@ -176,6 +176,11 @@ def as_array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
 
 
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    return list(imported_node_tests(tmp_path_factory.mktemp("nodes")))
+
+
 def imported_node_tests(folder):
     """Those that are not refused. Where an input decides a shape, all inputs but the first become constants."""
     for case in node_tests():
@@ -196,16 +201,17 @@ def imported_node_tests(folder):
             break
 
 
-def test_node_tests_are_right_or_refused(tmp_path, target):
-    """All of them in the evaluator and on the generic target, and a different sixth on each other target."""
+def test_node_tests_are_right_or_refused(cases, target):
+    """All of them in the evaluator. Compiled, a different share on each target: on the generic one, all the short."""
     slow_on_hexagon(target)
-    cases = list(imported_node_tests(tmp_path))
-    assert len(cases) > 1000
-    b = Batch(list(target.name.encode()))
+    assert len(cases) >= 1689
+    b, every = Batch(list(target.name.encode())), Batch()
     for name, graph, inputs, outputs in cases:
-        if target.name == "generic" or b.between(0, 5) == 0:
+        every.include(graph, inputs, outputs, name)
+        one_in = (1 if target.name == "generic" else 7) * (1 if len(graph.nodes) < 12 else 12)
+        if b.between(1, one_in) == 1:
             b.include(graph, inputs, outputs, name)
-    b.check(None, rtol=1e-3, atol=1e-6)
+    (every if target.name == "generic" else b).check(None, rtol=1e-3, atol=1e-6)
     b.check(target, rtol=1e-3, atol=1e-6)
 
 

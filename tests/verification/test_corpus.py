@@ -34,6 +34,11 @@ def test_corpus(name, corpus, target):
     assert not any(output.incorrect for result in check(corpus / name, target) for output in result.outputs)
 
 
+@pytest.mark.parametrize("name", ["basic_pitch", "dtln1", "magika", "nnsplit_bilstm", "silero_vad"])
+def test_sequence_models(name, corpus):
+    assert verify(corpus / f"onnx_{name}")
+
+
 @pytest.mark.parametrize("hard_quantize", [True, False])
 @pytest.mark.parametrize("threshold_skipping", [True, False])
 @pytest.mark.parametrize("name", ["pb_lmnet_w1a2", "pb_lmnet_w1a2_maxpool"])

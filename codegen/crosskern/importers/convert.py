@@ -9,7 +9,7 @@ from pathlib import Path
 
 from crosskern.errors import InputError
 from crosskern.importers.formats import read_model
-from crosskern.importers.model import Declared, Layer, Model
+from crosskern.importers.model import Declared, Model
 from crosskern.importers.selection import Inputs, Selection, select
 from crosskern.ir.dtypes import C_TYPES, FLOAT32, Array, describe
 from crosskern.ir.graph import Graph, Node, Port, Source, State, standing_for
@@ -52,11 +52,11 @@ def convert_with_tensors(selection: Selection, pins: Inputs) -> tuple[Graph, dic
                 results = [placeholder(value.shape, value.dtype)]
             _check(results, checked)
         except InputError as error:
-            raise InputError(f"{model.path}: {_title(layer)}: {error}") from None
+            raise InputError(f"{model.path}: {layer.title}: {error}") from None
         except (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError) as error:
             # Converters take a valid model for granted, so this is how an invalid one shows.
             operands = [tensors.get(name) for name in layer.inputs]
-            raise InputError(f"{model.path}: {_title(layer)} is not valid for operands {operands}: {error}") from error
+            raise InputError(f"{model.path}: {layer.title} is not valid for operands {operands}: {error}") from error
         tensors.update((name, node) for name, node in zip(layer.outputs, results, strict=False) if name not in inputs)
     try:
         outputs = tuple(_port(model, name, tensor(name)) for name in selection.outputs)
@@ -80,15 +80,11 @@ def _state(name: str, node: Node, update: Node, initial: Array) -> State:
     return State(node, update, initial)
 
 
-def _title(layer: Layer) -> str:
-    return f"node {layer.name!r} ({layer.op})"
-
-
 def _refuse_unsupported(selection: Selection) -> None:
     names: dict[str, list[str]] = defaultdict(list)
     for layer in selection.layers:
-        if layer.converter is None:
-            names[layer.op].append(repr(layer.name))
+        for inner in layer.unsupported:
+            names[inner.op].append(repr(layer.name) if inner is layer else f"{inner.name!r} in {layer.name!r}")
     if names:
         listing = "".join(f"\n  {op}: {', '.join(nodes)}" for op, nodes in sorted(names.items()))
         raise InputError(

@@ -37,6 +37,16 @@ class Layer:
     converter: Converter | None  # None if the operator is not supported
     attributes: Callable[[], dict[str, Any]] = dict  # decoded only for the layers that are kept
     facts: Mapping[str, Any] | None = None  # keywords for the converters that ask for them, such as the opset
+    # The unsupported layers inside it, if it is for them that it has no converter.
+    lacking: tuple["Layer", ...] = field(default=(), kw_only=True)
+
+    @property
+    def title(self) -> str:
+        return f"node {self.name!r} ({self.op})"
+
+    @property
+    def unsupported(self) -> tuple["Layer", ...]:
+        return () if self.converter else self.lacking or (self,)
 
     def convert(self, operands: Sequence[Node | None]) -> Sequence[Node]:
         """An attribute that the converter does not name is refused: ignoring it could change the result."""

@@ -62,6 +62,33 @@ def gelu(x: Expr, approximate: bool = False) -> Expr:
     return 0.5 * x * (1 + call("erf", x * math.sqrt(0.5)))
 
 
+def cosh(x: Expr) -> Expr:
+    root = call("exp", call("abs", x) / 2)
+    return 0.5 * root * root + 0.5 / root / root
+
+
+def sinh(x: Expr) -> Expr:
+    return call("tanh", x) * cosh(x)
+
+
+_HUGE = 2.0**28  # from here on, 1 is lost beside a square
+
+
+def asinh(x: Expr) -> Expr:
+    a = call("abs", x)
+    small = call("log1p", a + a * a / (1 + call("sqrt", 1 + a * a)))
+    return sign(x) * select(a < _HUGE, small, call("log", a) + math.log(2))
+
+
+def acosh(x: Expr) -> Expr:
+    small = call("log1p", x - 1 + call("sqrt", x - 1) * call("sqrt", x + 1))
+    return select(x < _HUGE, small, call("log", x) + math.log(2))
+
+
+def atanh(x: Expr) -> Expr:
+    return (call("log1p", x) - call("log1p", -x)) / 2
+
+
 def ceil(x: Expr) -> Expr:
     return -call("floor", -x)
 

@@ -121,7 +121,7 @@ def repeat(x: Node, axis: int, count: int) -> Node:
 def gather(x: Node, indices: Node, axis: int) -> Node:
     """`numpy.take`. An index that is out of range is refused if it is constant, and clamped otherwise."""
     axis = as_axis(axis, x.rank)
-    indices = _from_the_start(indices, x.shape[axis])
+    indices = from_the_start(indices, x.shape[axis])
     shape = _replaced(x.shape, axis, indices.shape)
     if indices.is_static and indices.size:
         values = static_value(indices).ravel()
@@ -140,11 +140,11 @@ def gather(x: Node, indices: Node, axis: int) -> Node:
 def gather_elements(x: Node, indices: Node, axis: int) -> Node:
     """`numpy.take_along_axis`."""
     axis = as_axis(axis, x.rank)
-    indices = _from_the_start(indices, x.shape[axis])
+    indices = from_the_start(indices, x.shape[axis])
     return compute(indices.shape, lambda *i: x.at(*_replaced(i, axis, [clamp(indices.at(*i), x.shape[axis])])))
 
 
-def _from_the_start(indices: Node, extent: int) -> Node:
+def from_the_start(indices: Node, extent: int) -> Node:
     if indices.dtype.kind not in "iu":
         raise InputError(f"indices must be integers, not {indices.dtype}")
     if not indices.is_static:

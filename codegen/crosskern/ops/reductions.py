@@ -53,10 +53,17 @@ def softmax(x: Node, axes: Iterable[int], log: bool = False) -> Node:
 
 def standardise(x: Node, axes: Iterable[int], epsilon: float) -> Node:
     """Zero mean and unit variance over the axes."""
+    return standardise_with_statistics(x, axes, epsilon)[0]
+
+
+def standardise_with_statistics(x: Node, axes: Iterable[int], epsilon: float) -> tuple[Node, Node, Node]:
+    """With the mean, and the inverse of the standard deviation."""
     axes = list(axes)
-    centred = apply("subtract", x, reduce("mean", x, axes))
+    mean = reduce("mean", x, axes)
+    centred = apply("subtract", x, mean)
     variance = reduce("mean", apply("multiply", centred, centred), axes)
-    return apply("multiply", centred, apply(lambda v: rsqrt(v + epsilon), variance))
+    factor = apply(lambda v: rsqrt(v + epsilon), variance)
+    return apply("multiply", centred, factor), mean, factor
 
 
 def batch_norm(x: Node, axis: int, scale: Node, bias: Node, mean: Node, variance: Node, epsilon: float) -> Node:

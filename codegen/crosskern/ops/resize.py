@@ -33,12 +33,27 @@ def linear(x: Node, axis: int, positions: Array) -> Node:
 def cubic(x: Node, axis: int, positions: Array, a: float, exclude_outside: bool) -> Node:
     """Keys' cubic convolution. Cells beyond the edge repeat it, or are left out."""
     cells = np.floor(positions) + np.arange(-1, 3)[:, None]
-    d = np.abs(cells - positions)
-    weights = np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, ((a * d - 5 * a) * d + 8 * a) * d - 4 * a)
+    weights = _keys(np.abs(cells - positions), a)
     if exclude_outside:
         weights *= (cells >= 0) & (cells < x.shape[axis])
         weights /= weights.sum(axis=0)
     return _blend(x, axis, cells, weights)
+
+
+def antialiased(x: Node, axis: int, positions: Array, scale: float, a: float | None, exclude_outside: bool) -> Node:
+    """As `cubic`, or as `linear` without `a`, with a filter that is wider by as much as the axis shrinks."""
+    scale = min(scale, 1)
+    reach = int(np.ceil((1 if a is None else 2) / scale))
+    cells = np.floor(positions) + np.arange(1 - reach, reach + 1)[:, None]
+    d = np.abs(cells - positions) * scale
+    weights = np.maximum(1 - d, 0) if a is None else _keys(d, a) * (d < 2)
+    if exclude_outside:
+        weights *= (cells >= 0) & (cells < x.shape[axis])
+    return _blend(x, axis, cells, weights / weights.sum(axis=0))
+
+
+def _keys(d: Array, a: float) -> Array:
+    return np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, ((a * d - 5 * a) * d + 8 * a) * d - 4 * a)
 
 
 def image(x: Node, size: Sequence[int], bilinear: bool, align_corners: bool, half_pixel: bool) -> Node:

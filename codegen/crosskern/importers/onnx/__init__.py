@@ -1,13 +1,25 @@
 """The ONNX reader."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from crosskern.errors import InputError
 from crosskern.importers.model import Converter, Declared, Layer, Model
-from crosskern.importers.onnx import arithmetic, networks, quantised, tensors
+from crosskern.importers.onnx import (
+    arithmetic,
+    control,
+    functions,
+    indexing,
+    networks,
+    quantised,
+    recurrent,
+    signals,
+    tensors,
+)
+from crosskern.importers.onnx.bodies import Body
 from crosskern.importers.onnx.schema import ModelProto
 from crosskern.importers.onnx.values import array, attribute, element_type
 from crosskern.importers.protobuf import parse
@@ -15,49 +27,108 @@ from crosskern.ir.dtypes import Array
 from crosskern.ops.basic import constant
 
 CONVERTERS: dict[str, Converter] = (
-    arithmetic.CONVERTERS | tensors.CONVERTERS | networks.CONVERTERS | quantised.CONVERTERS
+    arithmetic.CONVERTERS
+    | tensors.CONVERTERS
+    | networks.CONVERTERS
+    | quantised.CONVERTERS
+    | recurrent.CONVERTERS
+    | control.CONVERTERS
+    | functions.CONVERTERS
+    | indexing.CONVERTERS
+    | signals.CONVERTERS
 )
 # Older operators differ from today's only in attributes, which are refused, except for these.
-_CHANGED_IN_7 = ("BatchNormalization", "Dropout", "PRelu", "Upsample")
+_CHANGED_IN = {
+    "BatchNormalization": 7,
+    "Dropout": 7,
+    "PRelu": 7,
+    "Upsample": 7,
+    "GRU": 7,
+    "LSTM": 7,
+    "RNN": 7,
+    "Scan": 9,
+}
 
 
 def read(path: Path) -> Model | None:
     proto = parse(ModelProto, path.read_bytes())
     if not (proto and proto.ir_version and proto.HasField("graph") and proto.opset_import):
         return None
-    opsets = {entry.domain or "ai.onnx": entry.version for entry in proto.opset_import}
-    graph = proto.graph
-    stored = [
-        Layer(t.name, "Constant", (), (t.name,), constant, partial(_stored, t, path.parent)) for t in graph.initializer
-    ]
-    # Old exporters list the weights among the inputs too.
-    weights = {layer.name for layer in stored}
-    inputs = [value for value in graph.input if value.name not in weights]
+    scope = _Scope(path.parent, _opsets(proto), {(f.domain, f.name, f.overload): f for f in proto.functions})
+    graph, inputs = proto.graph, _inputs(proto.graph)
     if others := [value.name for value in inputs if not value.type.HasField("tensor_type")]:
         raise InputError(f"{path}: the input {others[0]!r} is not a tensor, which is not supported")
     return Model(
         path,
-        layers=[*stored, *(_layer(node, opsets, path.parent) for node in graph.node if node.output)],
+        layers=scope.layers(graph),
         inputs=[value.name for value in inputs],
         outputs=[value.name for value in graph.output],
         declared={value.name: _declared(value.type) for value in (*graph.value_info, *graph.output, *inputs)},
     )
 
 
-def _layer(node: Any, opsets: Mapping[str, int], folder: Path) -> Layer:
-    domain = node.domain or "ai.onnx"
-    op = node.op_type if domain == "ai.onnx" else f"{domain}.{node.op_type}"
-    if op in _CHANGED_IN_7 and opsets.get(domain, 0) < 7:
-        op = f"{op} before opset 7"
-    return Layer(
-        node.name or node.output[0],
-        op,
-        tuple(node.input),
-        tuple(node.output),
-        CONVERTERS.get(op),
-        lambda: {entry.name: attribute(entry, folder) for entry in node.attribute},
-        {"opset": opsets.get(domain), "output_count": len(node.output)},
-    )
+@dataclass(frozen=True)
+class _Scope:
+    """What gives nodes their meaning."""
+
+    folder: Path
+    opsets: Mapping[str, int]
+    local: Mapping[tuple[str, str, str], Any]  # the model's functions, by domain, name and overload
+
+    def layers(self, graph: Any) -> list[Layer]:
+        stored = [
+            Layer(t.name, "Constant", (), (t.name,), constant, partial(_stored, t, self.folder))
+            for t in graph.initializer
+        ]
+        return [*stored, *(self.layer(node) for node in graph.node if node.output)]
+
+    def layer(self, node: Any) -> Layer:
+        domain = node.domain or "ai.onnx"
+        op, opset = node.op_type if domain == "ai.onnx" else f"{domain}.{node.op_type}", self.opsets.get(domain)
+        if (opset or 0) < _CHANGED_IN.get(op, 0):
+            op = f"{op} before opset {_CHANGED_IN[op]}"
+        converter, key = CONVERTERS.get(op), (node.domain, node.op_type, node.overload)
+        bodies = {entry.name: self.graph_body(entry.g) for entry in node.attribute if entry.HasField("g")}
+        captured = tuple(dict.fromkeys(name for body in bodies.values() for name in body.captured))
+        facts: dict[str, Any] = {"opset": opset, "output_count": len(node.output), "captured": captured}
+        entries = node.attribute
+        if op in functions.CONVERTERS:
+            entries, facts = (), facts | {"node": node, "body_of": self.function_body}
+        elif not converter and key in self.local and not bodies:
+            # A function that calls itself does not find itself, and so is refused.
+            others = replace(self, local={other: f for other, f in self.local.items() if other != key})
+            bodies = {"body": others.function_body(self.local[key], node)}
+            converter, entries, facts = functions.inline, (), {"node": node, **bodies}
+        lacking = tuple(inner for body in bodies.values() for layer in body.layers for inner in layer.unsupported)
+        return Layer(
+            node.name or node.output[0],
+            op,
+            (*node.input, *captured),
+            tuple(node.output),
+            None if lacking else converter,
+            lambda: {entry.name: bodies.get(entry.name) or attribute(entry, self.folder) for entry in entries},
+            facts,
+            lacking=lacking if converter else (),
+        )
+
+    def graph_body(self, graph: Any) -> Body:
+        return Body(self.layers(graph), [value.name for value in _inputs(graph)], [v.name for v in graph.output])
+
+    def function_body(self, function: Any, call: Any) -> Body:
+        scope = replace(self, opsets={**self.opsets, **_opsets(function)})
+        layers = [scope.layer(node) for node in functions.bound_nodes(function, call) if node.output]
+        wanted = [name for name, given in zip(function.output, call.output, strict=False) if given]
+        return Body(layers, function.input, wanted)
+
+
+def _opsets(proto: Any) -> dict[str, int]:
+    return {entry.domain or "ai.onnx": entry.version for entry in proto.opset_import}
+
+
+def _inputs(graph: Any) -> list[Any]:
+    """Old exporters list the weights among the inputs too."""
+    weights = {tensor.name for tensor in graph.initializer}
+    return [value for value in graph.input if value.name not in weights]
 
 
 def _stored(tensor: Any, folder: Path) -> dict[str, Array]:

@@ -5,11 +5,16 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
+
 from crosskern.importers.model import Converter, choice, elementwise, require
+from crosskern.ir.dtypes import UINT64
 from crosskern.ir.expr import Expr, call, select
 from crosskern.ir.graph import Node
 from crosskern.ops import functions as fn
-from crosskern.ops.basic import apply, as_axis, known_ints, power
+from crosskern.ops.basic import apply, as_axis, constant, known_ints, power
+from crosskern.ops.einsum import einsum
+from crosskern.ops.movement import gather
 from crosskern.ops.reductions import arg_reduce, reduce, softmax
 
 _ELEMENTWISE: dict[str, str | Callable[..., Expr]] = {
@@ -17,19 +22,25 @@ _ELEMENTWISE: dict[str, str | Callable[..., Expr]] = {
         name: name.lower()
         for name in ("Abs", "Acos", "Asin", "Atan", "Cos", "Equal", "Erf", "Exp", "Floor", "Less", "Log", "Sin")
     },
+    "Acosh": fn.acosh,
     "Add": "add",
     "And": "bit_and",
+    "Asinh": fn.asinh,
+    "Atanh": fn.atanh,
     "BitwiseAnd": "bit_and",
     "BitwiseNot": lambda x: ~x,
     "BitwiseOr": "bit_or",
     "BitwiseXor": "bit_xor",
     "Ceil": fn.ceil,
+    "Cosh": fn.cosh,
     "Div": "divide",
+    "Expm1": "expm1",
     "Greater": lambda a, b: a > b,
     "GreaterOrEqual": lambda a, b: a >= b,
     "HardSwish": fn.hard_swish,
     "IsNaN": fn.is_nan,
     "LessOrEqual": "less_equal",
+    "Log1p": "log1p",
     "Mish": lambda x: x * call("tanh", fn.softplus(x)),
     "Mul": "multiply",
     "Neg": "negate",
@@ -41,6 +52,7 @@ _ELEMENTWISE: dict[str, str | Callable[..., Expr]] = {
     "Round": "rint",
     "Sigmoid": fn.sigmoid,
     "Sign": fn.sign,
+    "Sinh": fn.sinh,
     "Softplus": fn.softplus,
     "Softsign": fn.softsign,
     "Sqrt": "sqrt",
@@ -68,6 +80,18 @@ def _clip(
 def _is_inf(x: Node, *, detect_negative: int = 1, detect_positive: int = 1) -> Node:
     high, low = math.inf if detect_positive else math.nan, -math.inf if detect_negative else math.nan
     return apply(lambda v: call("equal", v, high) | call("equal", v, low), x)
+
+
+def _bit_shift(x: Node, bits: Node, *, direction: str) -> Node:
+    """By products and quotients, which every integer type has. A count out of range shifts every bit out."""
+    require("direction", direction, "LEFT", "RIGHT")
+    require("the kind of its type", x.dtype.kind, "i", "u")
+    width = 8 * x.dtype.itemsize
+    count = apply(lambda n: select((n >= 0) & (n < width), n, width), bits)
+    factor = gather(constant(np.array([*(1 << n for n in range(width)), 0], UINT64).astype(x.dtype)), count, 0)
+    if direction == "LEFT":
+        return apply("multiply", x, factor)
+    return apply(lambda v, f: select(v < 0, ~(~v / f), v / f), x, factor)
 
 
 def _gelu(x: Node, *, approximate: str = "none") -> Node:
@@ -132,8 +156,10 @@ CONVERTERS: dict[str, Converter] = {
     **{name: partial(_reduction, name) for name in _REDUCTIONS},
     "ArgMax": partial(_arg_reduction, "max"),
     "ArgMin": partial(_arg_reduction, "min"),
+    "BitShift": _bit_shift,
     "Celu": lambda x, alpha=1.0: apply(lambda v: select(v < 0, alpha * call("expm1", v / alpha), v), x),
     "Clip": _clip,
+    "Einsum": lambda *operands, equation: einsum(equation, operands),
     "Elu": lambda x, alpha=1.0: apply(partial(fn.elu, alpha=alpha), x),
     "Gelu": _gelu,
     "HardSigmoid": lambda x, alpha=0.2, beta=0.5: apply(fn.hard_sigmoid, x, alpha, beta),

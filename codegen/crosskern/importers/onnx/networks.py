@@ -7,12 +7,14 @@ from typing import NamedTuple
 from crosskern.errors import InputError
 from crosskern.importers.model import Converter, require
 from crosskern.importers.onnx.resize import resize, upsample
+from crosskern.importers.onnx.sampling import grid_sample
+from crosskern.ir.dtypes import FLOAT32
 from crosskern.ir.graph import Node
 from crosskern.ir.kinds import Window
 from crosskern.ops import linear
-from crosskern.ops.basic import apply, as_axis, reshape
+from crosskern.ops.basic import apply, as_axis, cast, constant, power, reshape
 from crosskern.ops.movement import Pads, channels_first, channels_last, matrix_transpose, transpose
-from crosskern.ops.reductions import along, batch_norm, reduce, standardise
+from crosskern.ops.reductions import along, batch_norm, reduce, standardise, standardise_with_statistics
 
 Ints = Sequence[int]
 
@@ -108,14 +110,33 @@ def _pool(
     x, window = channels_last(x), linear.window(kernel_shape, strides, dilations)
     stated = _pads(x, window, auto_pad, pads)
     widths = _rounded_up(x, window, stated) if ceil_mode else stated
-    if op == "max":
-        return channels_first(linear.pool("max", x, window, widths))
+    if op != "mean":
+        return channels_first(linear.pool(op, x, window, widths))
     if count_include_pad and max(window.dilations) > 1 and any(w > s for w, s in zip(widths, stated, strict=True)):
         raise InputError(
             "ONNX's own tests and ONNX Runtime disagree on dilations with ceil_mode and count_include_pad; "
             "pad the input instead of using ceil_mode"
         )
     return channels_first(linear.average_pool(x, window, widths, stated if count_include_pad else None))
+
+
+def _lp_norm(x: Node, p: float, total: Callable[[Node], Node]) -> Node:
+    return apply("pow", total(power(apply("abs", x), constant(p))), 1 / p)
+
+
+def _lp_pool(
+    x: Node,
+    *,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    p: int = 2,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Node:
+    total = partial(_pool, "add", kernel_shape=kernel_shape, auto_pad=auto_pad, ceil_mode=ceil_mode)
+    return _lp_norm(x, p, partial(total, dilations=dilations, pads=pads, strides=strides))
 
 
 def _rounded_up(x: Node, window: Window, pads: Pads) -> Pads:
@@ -166,9 +187,10 @@ def _instance_normalization(x: Node, scale: Node, bias: Node, *, epsilon: float 
 
 def _layer_normalization(
     x: Node, scale: Node, bias: Node | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> Node:
+) -> list[Node]:
     require("stash_type", stash_type, 1)
-    return _scaled(standardise(x, range(as_axis(axis, x.rank), x.rank), epsilon), scale, bias)
+    y, *statistics = standardise_with_statistics(x, range(as_axis(axis, x.rank), x.rank), epsilon)
+    return [_scaled(y, scale, bias), *(cast(values, FLOAT32) for values in statistics)]
 
 
 def _group_normalization(
@@ -193,11 +215,14 @@ CONVERTERS: dict[str, Converter] = {
     "ConvTranspose": _conv_transpose,
     "Gemm": _gemm,
     "GlobalAveragePool": lambda x: reduce("mean", x, range(2, x.rank)),
+    "GlobalLpPool": lambda x, p=2: _lp_norm(x, p, partial(reduce, "add", axes=range(2, x.rank))),
     "GlobalMaxPool": lambda x: reduce("max", x, range(2, x.rank)),
+    "GridSample": grid_sample,
     "GroupNormalization": _group_normalization,
     "InstanceNormalization": _instance_normalization,
     "LRN": _lrn,
     "LayerNormalization": _layer_normalization,
+    "LpPool": _lp_pool,
     "MatMul": lambda a, b: linear.matmul(a, b),
     "MaxPool": partial(_pool, "max"),
     "Resize": resize,

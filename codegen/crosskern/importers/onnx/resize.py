@@ -21,6 +21,7 @@ _POSITIONS: dict[str, Callable[[Array, np.float32, int, int], Array]] = {
     "pytorch_half_pixel": lambda i, scale, old, new: (i + 0.5) / scale - 0.5 if new > 1 else i * 0,
     "tf_half_pixel_for_nn": lambda i, scale, old, new: (i + 0.5) / scale,
 }
+_COMMON_SCALES = {"stretch": None, "not_larger": min, "not_smaller": max}
 _TIE = 1e-6  # how far rounding may have moved a position that lies midway
 _NEAREST: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda position: np.ceil(position - 0.5 - _TIE),
@@ -51,8 +52,8 @@ def resize(
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
 ) -> Node:
-    require("antialias", antialias, 0)
-    require("keep_aspect_ratio_policy", keep_aspect_ratio_policy, "stretch")
+    require("antialias", antialias, 0, *(() if mode == "nearest" else (1,)))
+    common = choice("keep_aspect_ratio_policy", keep_aspect_ratio_policy, _COMMON_SCALES)
     require("mode", mode, "nearest", *(("linear", "cubic") if x.dtype.kind == "f" else ()))
     if opset < 11:
         scales, coordinate_transformation_mode = roi, "asymmetric"
@@ -62,6 +63,9 @@ def resize(
     if sizes and sizes.size:
         wanted = known_ints(sizes, "sizes")
         factors = np.array(wanted, FLOAT32) / extents
+        if common:
+            factors = np.full_like(factors, common(factors))
+            wanted = np.floor(factors * extents + 0.5).astype(int).tolist()
     elif scales and scales.size:
         factors = known(scales, "scales")
         wanted = (factors * extents).astype(int).tolist()
@@ -76,6 +80,9 @@ def resize(
         if mode == "nearest":
             rule = nearest_mode if opset >= 11 else "floor" if scale > 1 else "ceil"
             x = resample.nearest(x, axis, choice("nearest_mode", rule, _NEAREST)(positions.astype(float)))
+        elif antialias:
+            a = cubic_coeff_a if mode == "cubic" else None
+            x = resample.antialiased(x, axis, positions, float(scale), a, bool(exclude_outside))
         elif mode == "linear":
             x = resample.linear(x, axis, positions)
         else:

@@ -3,7 +3,22 @@
 from crosskern.importers.protobuf import message_class
 
 _MESSAGES = {
-    "Model": {"ir_version": (1, "int64"), "graph": (7, "Graph"), "opset_import": (8, "*Opset")},
+    "Model": {
+        "ir_version": (1, "int64"),
+        "graph": (7, "Graph"),
+        "opset_import": (8, "*Opset"),
+        "functions": (25, "*Function"),
+    },
+    "Function": {
+        "name": (1, "string"),
+        "input": (4, "*string"),
+        "output": (5, "*string"),
+        "node": (7, "*Node"),
+        "opset_import": (9, "*Opset"),
+        "domain": (10, "string"),
+        "attribute_proto": (11, "*Attribute"),
+        "overload": (13, "string"),
+    },
     "Opset": {"domain": (1, "string"), "version": (2, "int64")},
     "Graph": {
         "node": (1, "*Node"),
@@ -19,6 +34,7 @@ _MESSAGES = {
         "op_type": (4, "string"),
         "attribute": (5, "*Attribute"),
         "domain": (7, "string"),
+        "overload": (8, "string"),
     },
     "Attribute": {
         "name": (1, "string"),
@@ -26,9 +42,12 @@ _MESSAGES = {
         "i": (3, "int64"),
         "s": (4, "bytes"),
         "t": (5, "Tensor"),
+        "g": (6, "Graph"),
         "floats": (7, "*float"),
         "ints": (8, "*int64"),
+        "strings": (9, "*bytes"),
         "type": (20, "int32"),
+        "ref_attr_name": (21, "string"),
     },
     "Value": {"name": (1, "string"), "type": (2, "Type")},
     "Type": {"tensor_type": (1, "TensorType")},

@@ -106,6 +106,13 @@ def _depth_to_space(x: Node, *, blocksize: int, mode: str = "DCR") -> Node:
     return mv.channels_first(mv.depth_to_space(mv.channels_last(x), blocksize, channel_major))
 
 
+def _space_to_depth(x: Node, *, blocksize: int, mode: str = "DCR") -> Node:
+    y = mv.space_to_depth(mv.channels_last(x), blocksize)
+    if choice("mode", mode, {"DCR": False, "CRD": True}):
+        y = reshape(mv.matrix_transpose(reshape(y, (*y.shape[:-1], -1, x.shape[1]))), y.shape)
+    return mv.channels_first(y)
+
+
 CONVERTERS: dict[str, Converter] = {
     # `saturate` and `round_mode` concern only the 8-bit floats, which are refused.
     "Cast": lambda x, to, saturate=1, round_mode="up": cast(x, element_type(to)),
@@ -126,7 +133,7 @@ CONVERTERS: dict[str, Converter] = {
     "Shape": lambda x, start=0, end=None: constant(x.shape[start:end], INT64),
     "Size": lambda x: constant(x.size, INT64),
     "Slice": _slice,
-    "SpaceToDepth": lambda x, blocksize: mv.channels_first(mv.space_to_depth(mv.channels_last(x), blocksize)),
+    "SpaceToDepth": _space_to_depth,
     "Split": _split,
     "Squeeze": lambda x, given=None, axes=None: mv.squeeze(x, _ints(given, axes, "axes") or None),
     "Tile": lambda x, repeats: mv.tile(x, known_ints(repeats, "repeats")),

@@ -22,7 +22,7 @@ _TYPES = {
     12: ("uint32", "uint64_data"),
     13: ("uint64", "uint64_data"),
 }
-_ATTRIBUTE_FIELDS = {1: "f", 2: "i", 3: "s", 4: "t", 6: "floats", 7: "ints"}  # by AttributeType
+_ATTRIBUTE_FIELDS = {1: "f", 2: "i", 3: "s", 4: "t", 6: "floats", 7: "ints", 8: "strings"}  # by AttributeType
 
 
 def element_type(code: int) -> DType:
@@ -60,6 +60,8 @@ def attribute(proto: Any, folder: Path) -> Any:
             raise InputError(f"its attribute {proto.name!r} is of a kind that is not supported")
         case "s":
             return proto.s.decode()
+        case "strings":
+            return [text.decode() for text in proto.strings]
         case "t":
             return array(proto.t, folder)
         case "floats" | "ints" as field:

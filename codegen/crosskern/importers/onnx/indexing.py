@@ -1,0 +1,106 @@
+"""ONNX's operators that pick, place and order values."""
+
+import math
+
+import numpy as np
+
+from crosskern.errors import InputError
+from crosskern.importers.model import Converter, choice, require
+from crosskern.importers.onnx.values import element_type
+from crosskern.ir.dtypes import INT64
+from crosskern.ir.expr import select
+from crosskern.ir.graph import Node
+from crosskern.ops import functions as fn
+from crosskern.ops import indexing as ix
+from crosskern.ops import movement as mv
+from crosskern.ops.basic import apply, as_axis, broadcast, cast, constant, known, known_ints, reshape
+from crosskern.ops.reductions import along, arg_reduce
+
+_REDUCTIONS = {"none": None, "add": "add", "mul": "multiply", "max": "max", "min": "min"}
+
+
+def _scatter_nd(x: Node, indices: Node, updates: Node, *, reduction: str = "none") -> Node:
+    *outer, depth = indices.shape
+    if updates.shape != (*outer, *x.shape[depth:]):
+        raise InputError(f"updates of {list(updates.shape)} do not fit indices of {list(indices.shape)}")
+    targets, width = ix.flat_positions(ix.columns(indices), x.shape[:depth]), math.prod(x.shape[depth:])
+    rows, new = reshape(x, (-1, width)), reshape(updates, (-1, width))
+    return reshape(ix.scatter(rows, reshape(targets, [-1]), new, choice("reduction", reduction, _REDUCTIONS)), x.shape)
+
+
+def _scatter_elements(x: Node, indices: Node, updates: Node, *, axis: int = 0, reduction: str = "none") -> Node:
+    picks = [indices if a == as_axis(axis, x.rank) else ix.positions(indices, a) for a in range(x.rank)]
+    targets = reshape(ix.flat_positions(picks, x.shape), [updates.size])
+    op = choice("reduction", reduction, _REDUCTIONS)
+    return reshape(ix.scatter(reshape(x, (-1, 1)), targets, reshape(updates, (-1, 1)), op), x.shape)
+
+
+def _tensor_scatter(past: Node, new: Node, starts: Node | None = None, *, axis: int = -2, mode: str = "linear") -> Node:
+    require("mode", mode, "linear", "circular")
+    first = along(starts, 0, past.rank) if starts else 0
+    rows = apply("subtract", ix.positions(past, axis), first)
+    if mode == "circular":
+        rows = apply(fn.floor_mod, rows, past.shape[axis])
+    count = new.shape[axis]
+    picked = mv.gather_elements(new, broadcast(apply(fn.clip, rows, 0, count - 1), past.shape), axis)
+    return apply(lambda row, a, b: select((row >= 0) & (row < count), a, b), rows, picked, past)
+
+
+def _one_hot(indices: Node, depth: Node, values: Node, *, opset: int, axis: int = -1) -> Node:
+    (count,), (off, on) = known_ints(depth, "depth"), ix.columns(reshape(values, [2]))
+    hot = mv.unsqueeze(cast(indices, INT64), [axis])
+    if opset >= 11:
+        hot = apply(lambda i: select(i < 0, i + count, i), hot)
+    return apply(select, apply("equal", hot, along(constant(np.arange(count), INT64), axis, hot.rank)), on, off)
+
+
+def _hardmax(x: Node, *, opset: int, axis: int | None = None) -> Node:
+    if opset < 13:
+        rows = reshape(x, (math.prod(x.shape[: as_axis(1 if axis is None else axis, x.rank)]), -1))
+        return reshape(_hardmax(rows, opset=13), x.shape)
+    axis = -1 if axis is None else axis
+    return cast(apply("equal", arg_reduce("max", x, axis, True), ix.positions(x, axis)), x.dtype)
+
+
+def _top_k(
+    x: Node, count: Node | None = None, *, k: int = -1, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> tuple[Node, Node]:
+    return ix.top_k(x, known(count, "K").item() if count else k, axis, bool(largest))
+
+
+def _running(op: str) -> Converter:
+    return lambda x, axis, exclusive=0, reverse=0: ix.running(op, x, known(axis, "axis").item(), exclusive, reverse)
+
+
+def _reverse_sequence(x: Node, lengths: Node, *, batch_axis: int = 1, time_axis: int = 0) -> Node:
+    require("(batch_axis, time_axis)", (batch_axis, time_axis), (0, 1), (1, 0))
+    ends = along(lengths, batch_axis, x.rank)
+    times = apply(lambda t, end: select(t < end, end - 1 - t, t), ix.positions(x, time_axis), ends)
+    return mv.gather_elements(x, broadcast(times, x.shape), time_axis)
+
+
+def _compress(x: Node, condition: Node, *, axis: int | None = None) -> Node:
+    kept = constant(np.flatnonzero(known(condition, "condition")))
+    return mv.gather(reshape(x, [-1]) if axis is None else x, kept, axis or 0)
+
+
+def _eye_like(x: Node, *, dtype: int | None = None, k: int = 0) -> Node:
+    rows, columns = x.shape
+    return constant(np.eye(rows, columns, k), x.dtype if dtype is None else element_type(dtype))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Compress": _compress,
+    "CumProd": _running("multiply"),
+    "CumSum": _running("add"),
+    "EyeLike": _eye_like,
+    "GatherND": lambda x, indices, batch_dims=0: ix.gather_nd(x, indices, batch_dims),
+    "Hardmax": _hardmax,
+    "OneHot": _one_hot,
+    "ReverseSequence": _reverse_sequence,
+    "Scatter": _scatter_elements,
+    "ScatterElements": _scatter_elements,
+    "ScatterND": _scatter_nd,
+    "TensorScatter": _tensor_scatter,
+    "TopK": _top_k,
+}

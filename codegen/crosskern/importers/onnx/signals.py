@@ -1,0 +1,56 @@
+"""ONNX's Fourier transforms, as products with a constant matrix. The last axis is the real and any imaginary part."""
+
+import numpy as np
+
+from crosskern.errors import InputError
+from crosskern.importers.model import Converter, require
+from crosskern.ir.graph import Node
+from crosskern.ops.basic import apply, as_axis, compute, constant, known, reshape
+from crosskern.ops.linear import matmul
+from crosskern.ops.movement import take, transpose
+
+MAX_LENGTH = 4096  # the matrix grows with its square
+
+
+def _transform(x: Node, length: int, inverse: bool, onesided: bool) -> Node:
+    """Of `[..., samples, parts]`, cut or filled with zeros to `length`."""
+    require("the extent of its last axis", x.shape[-1], *((1,) if onesided else (1, 2)))
+    if not 0 < length <= MAX_LENGTH or x.dtype.kind != "f":
+        raise InputError(f"it transforms {length} values of {x.dtype}, and only 1 to {MAX_LENGTH} floats are supported")
+    x = take(x, {-2: slice(length)})
+    *outer, samples, parts = x.shape
+    bins = length // 2 + 1 if onesided else length
+    roots = np.exp((2j if inverse else -2j) * np.pi * np.arange(length) / length) / (length if inverse else 1)
+    pairs = np.stack([roots.real, roots.imag, -roots.imag, roots.real], -1).reshape(-1, 2, 2)[:, :parts].astype(x.dtype)
+    basis = pairs[np.outer(np.arange(samples), np.arange(bins)) % length].transpose(0, 2, 1, 3)
+    product = matmul(reshape(x, (-1, samples * parts)), constant(basis.reshape(samples * parts, -1)))
+    return reshape(product, (*outer, bins, 2))
+
+
+def _dft(
+    x: Node,
+    length: Node | None = None,
+    given: Node | None = None,
+    *,
+    opset: int,
+    axis: int = 1,
+    inverse: int = 0,
+    onesided: int = 0,
+) -> Node:
+    if inverse and onesided:
+        raise InputError("inverse=1 with onesided=1 is not supported")
+    axis = as_axis(known(given, "axis").item() if given else axis if opset < 20 else -2, x.rank)
+    order = [*(a for a in range(x.rank - 1) if a != axis), axis, x.rank - 1]
+    count = known(length, "dft_length").item() if length else x.shape[axis]
+    return transpose(_transform(transpose(x, order), count, bool(inverse), bool(onesided)), np.argsort(order).tolist())
+
+
+def _stft(x: Node, step: Node, window: Node | None = None, length: Node | None = None, *, onesided: int = 1) -> Node:
+    (batch, samples, parts), hop = x.shape, known(step, "frame_step").item()
+    size = known(length, "frame_length").item() if length else window.size if window else samples
+    frames = compute((batch, (samples - size) // hop + 1, size, parts), lambda n, f, i, p: x.at(n, f * hop + i, p))
+    weighted = apply("multiply", frames, reshape(window, (size, 1))) if window else frames
+    return _transform(weighted, size, False, bool(onesided))
+
+
+CONVERTERS: dict[str, Converter] = {"DFT": _dft, "STFT": _stft}
