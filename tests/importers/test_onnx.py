@@ -204,7 +204,7 @@ def imported_node_tests(folder):
 def test_node_tests_are_right_or_refused(cases, target):
     """All of them in the evaluator. Compiled, a different share on each target: on the generic one, all the short."""
     slow_on_hexagon(target)
-    assert len(cases) >= 1689
+    assert len(cases) >= 1709
     b, every = Batch(list(target.name.encode())), Batch()
     for name, graph, inputs, outputs in cases:
         every.include(graph, inputs, outputs, name)

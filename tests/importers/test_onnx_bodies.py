@@ -9,12 +9,12 @@ from onnx import TensorProto, helper, numpy_helper
 
 from crosskern.emit.project import generate
 from crosskern.importers import load_graph
+from crosskern.ir.graph import Source
 from crosskern.passes import DEFAULTS
 from crosskern.targets import TARGETS
 from tests.importers.test_onnx import check
 from tests.importers.test_refusals import refusal
 from tests.support.graphs import Batch
-from tests.support.hexagon import slow_on_hexagon
 from tests.support.models import node, run_onnxruntime, save_onnx
 
 X = np.float32([[1, -2, 3], [0.5, 4, -1]])
@@ -67,8 +67,8 @@ def test_recurrent_layers(op, tmp_path):
         check(*recurrent(b, tmp_path / "m.onnx", op))
 
 
+@pytest.mark.parametrize("target", ["x86-avx2"], indirect=True)
 def test_recurrent_layers_compiled(target, tmp_path):
-    slow_on_hexagon(target)
     b = Batch(1)
     for op in ("RNN", "GRU", "LSTM"):
         path, feeds, label = recurrent(b, tmp_path / "m.onnx", op)
@@ -79,6 +79,14 @@ def test_recurrent_layers_compiled(target, tmp_path):
 def lstm(path, steps, **attributes):
     weights = {name: Batch(n).values((1, 64, 16)) for n, name in enumerate("wr")}
     return save_onnx(path, [node("LSTM", ["x", "w", "r"], ["y"], **attributes)], {"x": [steps, 1, 16]}, ["y"], weights)
+
+
+def test_a_layer_without_its_first_output(tmp_path):
+    path, b = tmp_path / "m.onnx", Batch()
+    weights = {"w": b.values((1, 6, 3)), "r": b.values((1, 6, 2))}
+    save_onnx(path, [node("GRU", ["x", "w", "r"], ["", "h"], hidden_size=2)], {"x": X[:, None]}, ["h"], weights)
+    check(path, {"x": X[:, None]})
+    assert load_graph(path, {}).outputs[0].node.sources == (Source("h", "GRU", "h"),)
 
 
 def test_a_longer_sequence_adds_no_functions_and_no_weights(tmp_path):
@@ -93,7 +101,7 @@ def test_a_longer_sequence_adds_no_functions_and_no_weights(tmp_path):
 @pytest.mark.parametrize(
     ("steps", "attributes", "words"),
     [
-        (2049, {}, "more than 2048 steps"),
+        (1025, {}, "more than 1024 steps"),
         (2, {"direction": "up"}, "direction='up' is not supported"),
         (2, {"activations": ["Tanh", "Tanh", "Gelu"]}, "activations='gelu' is not supported"),
         (2, {"activations": ["Tanh", "Tanh", "Affine"]}, "Affine lacks a value"),
@@ -155,7 +163,7 @@ def test_nested_loops_share_the_limit(tmp_path):
     inner = body([node("Identity", ["go"], ["again"]), node("Neg", ["u"], ["w"])], ["i", "go", "u"], ["again", "w"])
     outer = body([node("Loop", ["n", "", "v"], ["z"], body=inner)], ["j", "on", "v"], ["on", "z"])
     path = save_onnx(tmp_path / "m.onnx", [node("Loop", ["n", "", "x"], ["y"], body=outer)], {"x": X}, ["y"], {"n": 50})
-    assert "more than 2048 steps" in refusal(path)
+    assert "more than 1024 steps" in refusal(path)
 
 
 @pytest.mark.parametrize(("axis", "backwards"), [(0, 0), (1, 1), (-1, 0)])

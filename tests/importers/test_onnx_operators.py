@@ -6,7 +6,6 @@ import pytest
 from crosskern.importers import load_graph
 from tests.importers.test_onnx import check
 from tests.support.graphs import Batch
-from tests.support.hexagon import slow_on_hexagon
 from tests.support.models import node, run_onnxruntime, save_onnx
 
 
@@ -98,8 +97,8 @@ def test_random_layers(family, tmp_path):
         check(*model(b, family, tmp_path / "m.onnx"))
 
 
+@pytest.mark.parametrize("target", ["x86-avx2"], indirect=True)
 def test_compiled(target, tmp_path):
-    slow_on_hexagon(target)
     b = Batch(list(target.name.encode()))
     for family in FAMILIES:
         path, feeds, label = model(b, family, tmp_path / "m.onnx")

@@ -45,7 +45,7 @@ def convert_with_tensors(selection: Selection, pins: Inputs) -> tuple[Graph, dic
 
     for layer in selection.layers:
         try:
-            with standing_for([Source(layer.name, layer.op, layer.outputs[0])]):
+            with standing_for([Source(layer.name, layer.op, next(filter(None, layer.outputs), ""))]):
                 results = layer.convert([tensor(name) if name else None for name in layer.inputs])
             if layer.outputs[0] in model.states:
                 initial[layer.outputs[0]] = value = known(results[0], "initial value")
@@ -57,7 +57,8 @@ def convert_with_tensors(selection: Selection, pins: Inputs) -> tuple[Graph, dic
             # Converters take a valid model for granted, so this is how an invalid one shows.
             operands = [tensors.get(name) for name in layer.inputs]
             raise InputError(f"{model.path}: {layer.title} is not valid for operands {operands}: {error}") from error
-        tensors.update((name, node) for name, node in zip(layer.outputs, results, strict=False) if name not in inputs)
+        named = zip(layer.outputs, results, strict=False)
+        tensors.update((name, node) for name, node in named if name and name not in inputs)
     try:
         outputs = tuple(_port(model, name, tensor(name)) for name in selection.outputs)
         states = tuple(_state(name, tensor(name), tensor(model.states[name]), value) for name, value in initial.items())

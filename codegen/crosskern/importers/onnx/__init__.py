@@ -101,7 +101,7 @@ class _Scope:
             converter, entries, facts = functions.inline, (), {"node": node, **bodies}
         lacking = tuple(inner for body in bodies.values() for layer in body.layers for inner in layer.unsupported)
         return Layer(
-            node.name or node.output[0],
+            node.name or next(filter(None, node.output), ""),
             op,
             (*node.input, *captured),
             tuple(node.output),

@@ -10,7 +10,7 @@ from crosskern.importers.model import Layer
 from crosskern.ir.graph import Node
 from crosskern.ir.traversal import postorder
 
-MAX_STEPS = 2048  # of one layer, with those of the loops inside it
+MAX_STEPS = 1024  # of one loop, with those inside it: the time to compile grows with the square
 
 Tensors = Mapping[str, Node | None]
 
