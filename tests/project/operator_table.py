@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from crosskern.importers import onnx, tensorflow, tflite
+from crosskern.importers import keras, onnx, tensorflow, tflite
 
 PAGE = Path(__file__).parents[2] / "docs/models.md"
-FORMATS = {"ONNX": onnx, "TensorFlow": tensorflow, "TFLite": tflite}
+FORMATS = {"ONNX": onnx, "TensorFlow": tensorflow, "TFLite": tflite, "Keras": keras}
 
 
 def with_table(page):

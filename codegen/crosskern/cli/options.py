@@ -11,7 +11,7 @@ from crosskern.targets import TARGETS
 
 _CHOICES = ", ".join(TARGETS)
 
-Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX or TFLite model, or a frozen TensorFlow GraphDef.")]
+Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX, TFLite, Keras or TensorFlow model.")]
 Folder = Annotated[Path, Option("-o", "--out", metavar="DIR", help="The folder to write into.")]
 Targets = Annotated[
     list[str] | None, Option("-t", "--target", metavar="TARGET", help=f"native, all, {_CHOICES}. Repeatable.")

@@ -11,15 +11,19 @@ _FORMATS = {
     ".onnx": ("an ONNX model", "crosskern.importers.onnx"),
     ".pb": ("a frozen TensorFlow GraphDef", "crosskern.importers.tensorflow"),
     ".tflite": ("a TFLite model", "crosskern.importers.tflite"),
+    ".h5": ("a Keras model in HDF5", "crosskern.importers.keras"),
+    ".keras": ("a Keras archive", "crosskern.importers.keras"),
 }
+# Keras' containers, by leading bytes. Keras itself tells them apart by the suffix.
+_CONTAINERS = {b"\x89HDF": ".h5", b"PK\x03\x04": ".keras"}
 
 # By leading bytes.
 _SIGNATURES = {
     b"version https://git-lfs": "a Git LFS pointer, not the model itself; fetch it with `git lfs pull`",
     b"<": "a web page, not a model; download the raw file",
-    b"PK\x03\x04": "a zip archive; unpack it, or export the model to ONNX",
+    b"PK\x03\x04": "a zip archive; unpack it, or if it is a Keras model, rename it to end in .keras",
     b"\x1f\x8b": "a gzip archive; unpack it",
-    b"\x89HDF": "an HDF5 file; export the model to ONNX",
+    b"\x89HDF": "an HDF5 file; if it is a Keras model, rename it to end in .h5",
     b"\x93NUMPY": "a NumPy array, not a model",
     b"node {": "a GraphDef in text form; save it in binary form",
 }
@@ -33,14 +37,16 @@ def read_model(path: Path) -> Model:
         raise InputError(f"cannot read the model {path}: {error.strerror}") from None
     if not head:
         raise InputError(f"{path} is empty; copy or download it again")
+    suffix = path.suffix.lower()
     for signature, what in _SIGNATURES.items():
+        if _CONTAINERS.get(signature) == suffix:
+            continue
         if head.startswith(signature) and not head.startswith(b"TFL3", 4):  # TFLite starts with an arbitrary offset
             raise InputError(f"{path} is {what}")
-    suffix = path.suffix.lower()
     if suffix in _FORMATS and (model := _read(suffix, path)):
         return model
     for other, (name, _) in _FORMATS.items():
-        if other != suffix and _read(other, path):
+        if other not in (suffix, *_CONTAINERS.values()) and _read(other, path):
             raise InputError(f"{path} is {name}; rename it to end in {other}")
     if suffix in _FORMATS:
         raise InputError(f"{path} is truncated, damaged or not {_FORMATS[suffix][0]}; copy or export it again")

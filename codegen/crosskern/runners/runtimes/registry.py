@@ -27,7 +27,7 @@ class _Own:
 _OWN = {
     "onnxruntime": _Own("onnxruntime:OnnxRuntime", "onnxruntime", "references", (".onnx",)),
     "litert": _Own("litert:LiteRt", "ai_edge_litert", "references", (".tflite",)),
-    "tensorflow": _Own("tensorflow:TensorFlow", "tensorflow", "tensorflow", (".pb",)),
+    "tensorflow": _Own("tensorflow:TensorFlow", "tensorflow", "tensorflow", (".pb", ".h5", ".keras")),
     "qnn-htp": _Own("qnn:QnnHtp", "onnxruntime_qnn", "qnn", (".onnx",)),
 }
 
@@ -76,7 +76,7 @@ class RuntimeTarget:
 # By format: what its expected values come from, and its fastest runtime.
 _BY_FORMAT = {
     ".onnx": (RuntimeTarget("onnxruntime"), RuntimeTarget("onnxruntime", (("optimization", "all"),))),
-    ".pb": (RuntimeTarget("tensorflow"), RuntimeTarget("tensorflow")),
+    **dict.fromkeys((".pb", ".h5", ".keras"), (RuntimeTarget("tensorflow"), RuntimeTarget("tensorflow"))),
     ".tflite": (RuntimeTarget("litert"), RuntimeTarget("litert", (("kernels", "xnnpack"),))),
 }
 

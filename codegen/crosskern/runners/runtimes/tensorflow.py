@@ -1,9 +1,15 @@
-"""TensorFlow on one thread, running a frozen GraphDef."""
+"""TensorFlow on one thread, running a frozen GraphDef or a Keras model."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
 import tensorflow
 
 from crosskern.ir.dtypes import Array
 from crosskern.runners.runtimes.base import Runtime, RuntimeRequest
+from crosskern.runners.runtimes.keras import keras_function
 
 
 class TensorFlow(Runtime):
@@ -11,15 +17,28 @@ class TensorFlow(Runtime):
 
     def __init__(self, request: RuntimeRequest) -> None:
         super().__init__(request)
-        v1 = tensorflow.compat.v1
-        with v1.Graph().as_default() as graph:
-            feeds = {x.name: v1.placeholder(x.dtype, x.shape) for x in request.inputs}
-            definition = v1.GraphDef.FromString(request.model.read_bytes())
-            fetches = v1.import_graph_def(definition, feeds, list(request.outputs))
-        fetches = [feeds.get(name, fetch) for name, fetch in zip(request.outputs, fetches, strict=True)]
-        # With -1, operators run on the caller's thread.
-        config = v1.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=-1)
-        self._call = v1.Session(graph=graph, config=config).make_callable(fetches, list(feeds.values()))
+        with suppress(RuntimeError):  # TensorFlow has already started in this process
+            tensorflow.config.threading.set_intra_op_parallelism_threads(1)
+            tensorflow.config.threading.set_inter_op_parallelism_threads(1)
+        self._call = (_graph_function if request.model.suffix.lower() == ".pb" else keras_function)(request)
 
     def run(self, *arrays: Array) -> list[Array]:
-        return list(self._call(*arrays))
+        return list(map(np.asarray, self._call(*arrays)))
+
+
+def _graph_function(request: RuntimeRequest) -> Callable[..., Any]:
+    v1 = tensorflow.compat.v1
+    with v1.Graph().as_default() as graph:
+        feeds = {x.name: v1.placeholder(x.dtype, x.shape) for x in request.inputs}
+        definition = v1.GraphDef.FromString(request.model.read_bytes())
+        fetches = v1.import_graph_def(definition, feeds, list(request.outputs))
+    fetches = [feeds.get(name, fetch) for name, fetch in zip(request.outputs, fetches, strict=True)]
+    return _session(graph).make_callable(fetches, list(feeds.values()))  # type: ignore[no-any-return]
+
+
+def _session(graph: Any) -> Any:
+    v1 = tensorflow.compat.v1
+    # With -1, operators run on the caller's thread.
+    return v1.Session(
+        graph=graph, config=v1.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=-1)
+    )

@@ -1,0 +1,84 @@
+"""Keras' activations, by name and as layers."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeAlias
+
+from crosskern.importers.keras.weights import Weights, expect
+from crosskern.importers.model import Converter, choice
+from crosskern.ir.expr import Expr, call, select
+from crosskern.ir.graph import Node
+from crosskern.ops import functions as fn
+from crosskern.ops.basic import apply
+from crosskern.ops.reductions import softmax
+
+Activation: TypeAlias = Callable[[Node], Node]
+
+_SCALAR: dict[str, str | Callable[[Expr], Expr]] = {
+    **dict.fromkeys(("hard_silu", "hard_swish"), fn.hard_swish),
+    **dict.fromkeys(("silu", "swish"), lambda x: x * fn.sigmoid(x)),
+    "elu": fn.elu,
+    "exponential": "exp",
+    "gelu": fn.gelu,
+    "hard_tanh": lambda x: fn.clip(x, -1, 1),
+    "leaky_relu": lambda x: fn.leaky_relu(x, 0.2),
+    "linear": lambda x: x,
+    "log_sigmoid": lambda x: -fn.softplus(-x),
+    "mish": lambda x: x * call("tanh", fn.softplus(x)),
+    "relu": fn.relu,
+    "relu6": fn.relu6,
+    "selu": fn.selu,
+    "sigmoid": fn.sigmoid,
+    "softplus": fn.softplus,
+    "softsign": fn.softsign,
+    "tanh": "tanh",
+}
+
+
+def named(name: str, major: int) -> Activation:
+    """Keras 3 changed the slope of `hard_sigmoid`."""
+    options: dict[str, Activation] = {
+        **{key: partial(apply, body) for key, body in _SCALAR.items()},
+        "hard_sigmoid": partial(apply, lambda x: fn.hard_sigmoid(x, 0.2 if major == 2 else 1 / 6, 0.5)),
+        "log_softmax": lambda x: softmax(x, [-1], log=True),
+        "softmax": lambda x: softmax(x, [-1]),
+    }
+    found: Activation = choice("activation", name, options)
+    return found
+
+
+def listed(axes: int | Sequence[int] | None) -> list[int]:
+    return [] if axes is None else [axes] if isinstance(axes, int) else list(axes)
+
+
+def _relu(x: Node, *, max_value: float | None = None, negative_slope: float = 0.0, threshold: float = 0.0) -> Node:
+    def body(v: Expr) -> Expr:
+        above = fn.clip(select(v <= threshold, 0, v) if threshold else fn.relu(v), None, _number(max_value))
+        return above - negative_slope * fn.relu(threshold - v) if negative_slope else above
+
+    negative_slope, threshold = float(negative_slope), float(threshold)
+    return apply(body, x)
+
+
+def _number(value: float | None) -> float | None:
+    return None if value is None else float(value)
+
+
+def _leaky_relu(x: Node, *, alpha: float = 0.3, negative_slope: float | None = None) -> Node:
+    return apply(fn.leaky_relu, x, float(alpha if negative_slope is None else negative_slope))
+
+
+def _prelu(x: Node, *, weights: Weights, shared_axes: Sequence[int] | None = None) -> Node:
+    shape = [1 if axis in (shared_axes or ()) else x.shape[axis] for axis in range(1, x.rank)]
+    return apply(fn.leaky_relu, x, *expect(weights, shape))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Activation": lambda x, activation: activation(x),
+    "ELU": lambda x, alpha=1.0: apply(lambda v: fn.elu(v, float(alpha)), x),
+    "LeakyReLU": _leaky_relu,
+    "PReLU": _prelu,
+    "ReLU": _relu,
+    "Softmax": lambda x, axis=-1: softmax(x, listed(axis)),
+    "ThresholdedReLU": lambda x, theta=1.0: _relu(x, threshold=theta),
+}

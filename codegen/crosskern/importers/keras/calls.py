@@ -1,0 +1,74 @@
+"""The arguments of a call of a layer, from either Keras' way to write them down."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Reference:
+    """An output of a call of a layer."""
+
+    layer: str
+    call: int
+    output: int
+
+
+def arguments(node: Any) -> tuple[list[Any], dict[str, Any]]:
+    """By position and by keyword, with a Reference for each tensor."""
+    if isinstance(node, dict):
+        return decoded(node["args"]), decoded(node["kwargs"])
+    # Keras 2 has only the first argument by position, and repeats the keywords with each of its tensors.
+    first = references(node)
+    while not _is_reference(node):
+        node = next(iter(node.values() if isinstance(node, dict) else node))
+    is_single = isinstance(first, list) and len(first) == 1
+    return [first[0] if is_single else first], references(node[3]) if len(node) > 3 else {}
+
+
+def _is_reference(value: Any) -> bool:
+    return isinstance(value, list) and len(value) in (3, 4) and isinstance(value[0], str) and isinstance(value[1], int)
+
+
+def references(value: Any) -> Any:
+    """With a Reference for each `[layer, call, output]`."""
+    if _is_reference(value):
+        return value[2] if value[0] == "_CONSTANT_VALUE" else Reference(*value[:3])
+    return _each(references, value)
+
+
+def decoded(value: Any) -> Any:
+    """JSON, with the tuples, arrays and tensors that Keras has wrapped in it."""
+    match value:
+        case {"class_name": "__keras_tensor__", "config": {"keras_history": history}}:
+            return Reference(*history)
+        case {"class_name": "__tuple__", "config": {"value": items}} | {"class_name": "__tuple__", "items": items}:
+            return decoded(items)
+        case {"class_name": "__numpy__" | "__tensor__", "config": {"value": items, "dtype": dtype}}:
+            return np.array(items, dtype)
+        case {"class_name": "__slice__", "config": {"start": start, "stop": stop, "step": step}}:
+            return slice(start, stop, step)
+        case {"class_name": "__ellipsis__"}:
+            return ...
+    return _each(decoded, value)
+
+
+def _each(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: function(item) for key, item in value.items()}
+    return [function(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def tensors(value: Any) -> Iterator[Reference]:
+    """In Keras' order, which sorts a dictionary's keys."""
+    if isinstance(value, Reference):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in [value[key] for key in sorted(value)] if isinstance(value, dict) else value:
+            yield from tensors(item)
+
+
+def substituted(value: Any, operands: dict[Reference, Any]) -> Any:
+    return operands[value] if isinstance(value, Reference) else _each(lambda item: substituted(item, operands), value)

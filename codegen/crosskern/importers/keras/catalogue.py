@@ -1,0 +1,139 @@
+"""Which converter a saved layer needs, and what it is given."""
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from crosskern.errors import InputError
+from crosskern.importers.keras import activations, images, layers, operations, sequences
+from crosskern.importers.keras.calls import decoded
+from crosskern.importers.model import Converter, choice, require
+from crosskern.ir.dtypes import FLOAT32, Array
+from crosskern.ir.graph import Node
+from crosskern.ops import movement as mv
+from crosskern.ops.basic import apply, cast, constant, reshape
+
+# Settings that only bear on training, or on how Keras builds and runs the layer.
+_NO_EFFECT = re.compile(
+    r".*_(initializer|regularizer|constraint)|name|trainable|dtype|batch_input_shape|input_length|seed|autocast"
+    r"|(renorm_)?momentum|renorm_clipping|synchronized|(recurrent_)?dropout|unroll|implementation|unit_forget_bias"
+    r"|zero_output_for_mask|(query|key|value)_shape"
+)
+
+
+def is_built_in(described: Any) -> bool:
+    """An .h5 file names no modules, but a class that a user has registered is `package>name` there."""
+    module = described.get("module", "keras") or ""
+    return module.partition(".")[0] in ("keras", "tf_keras") and ">" not in described["class_name"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A layer, which may be called many times."""
+
+    described: Any
+    major: int
+    arrays: Callable[[], Sequence[Array]]
+
+    @cached_property
+    def op(self) -> str:
+        kind, config = str(self.described["class_name"]), self.described["config"]
+        if not is_built_in(self.described):
+            return f"{kind} (a custom object)"
+        if kind == "TFOpLambda":  # despite its name, it holds no code
+            return f"tf.{config['function']}"
+        is_operation = self.major == 3 and "trainable" not in config and "dtype" not in config
+        return f"ops.{kind}" if is_operation or ".ops." in self.described.get("module", "") else kind
+
+    @property
+    def converter(self) -> Converter | None:
+        return CONVERTERS.get(self.op)
+
+    @cached_property
+    def _weights(self) -> list[Node]:
+        return [constant(array, FLOAT32) for array in self.arrays()]
+
+    def __call__(self, *operands: Any, **keywords: Any) -> Sequence[Node]:
+        """A setting that the converter does not name is refused unless it is off, as Keras' later additions are."""
+        if not self.converter:
+            raise InputError(f"{self.op} is not supported")
+        config, accepted = decoded(self.described["config"]), inspect.signature(self.converter).parameters
+        if not self.op.startswith(("ops.", "tf.")):
+            policy = config.get("dtype") or "float32"
+            require("dtype", policy["config"].get("name") if isinstance(policy, dict) else policy, "float32")
+            operands = tuple(map(_autocast, operands))
+        settings = {key: value for key, value in config.items() if key in accepted or not _NO_EFFECT.fullmatch(key)}
+        settings = {key: value for key, value in (settings | keywords).items() if key not in ("function", "name")}
+        for key, value in settings.items():
+            if key not in accepted and value is not None and value is not False:
+                raise InputError(f"its setting {key}={value!r} is not supported")
+        settings["major"] = self.major
+        if "weights" in accepted:
+            settings["weights"] = self._weights
+        if "wrapped" in accepted:
+            settings["wrapped"] = self._wrapped
+        for key in {"activation", "recurrent_activation"} & settings.keys():
+            settings[key] = self._activation(settings[key])
+        result = self.converter(*operands, **{key: value for key, value in settings.items() if key in accepted})
+        return [result] if isinstance(result, Node) else result
+
+    def _wrapped(self, described: Any, part: int = 0, parts: int = 1) -> "Entry":
+        arrays = self.arrays()
+        return Entry(described, self.major, lambda: arrays[len(arrays) * part // parts :][: -(-len(arrays) // parts)])
+
+    def _activation(self, described: Any) -> activations.Activation:
+        if not isinstance(described, dict):
+            return activations.named(described or "linear", self.major)
+        if described["class_name"] == "function":
+            raise InputError(f"its activation {described['config']!r} is a custom object, whose code is never run")
+        return lambda x: Entry(described, self.major, list)(x)[0]
+
+
+def _autocast(x: Any) -> Any:
+    if isinstance(x, list):
+        return list(map(_autocast, x))
+    return cast(x, FLOAT32) if isinstance(x, Node) and x.dtype.kind == "f" else x
+
+
+def _time_distributed(x: Node, *, layer: Any, wrapped: Callable[..., Entry]) -> Node:
+    (y,) = wrapped(layer)(reshape(x, (-1, *x.shape[2:])))
+    return reshape(y, (*x.shape[:2], *y.shape[1:]))
+
+
+def _bidirectional(
+    x: Node,
+    *,
+    layer: Any,
+    wrapped: Callable[..., Entry],
+    backward_layer: Any = None,
+    merge_mode: str | None = "concat",
+    initial_state: Sequence[Node] = (),
+) -> list[Node]:
+    config, half = layer["config"], len(initial_state) // 2
+    backward_layer = backward_layer or layer | {"config": config | {"go_backwards": not config["go_backwards"]}}
+    require("trainable of its backward layer", backward_layer["config"].get("trainable"), config.get("trainable"))
+    a, *states = wrapped(layer, 0, 2)(x, initial_state=initial_state[:half])
+    b, *others = wrapped(backward_layer, 1, 2)(x, initial_state=initial_state[half:])
+    b = mv.take(b, {1: slice(None, None, -1)}) if config["return_sequences"] else b
+    merges: dict[str | None, Callable[[], list[Node]]] = {
+        "concat": lambda: [mv.concat([a, b], -1)],
+        "sum": lambda: [apply("add", a, b)],
+        "mul": lambda: [apply("multiply", a, b)],
+        "ave": lambda: [apply(lambda p, q: (p + q) / 2, a, b)],
+        None: lambda: [a, b],
+    }
+    return [*choice("merge_mode", merge_mode, merges)(), *states, *others]
+
+
+CONVERTERS: dict[str, Converter] = {
+    **activations.CONVERTERS,
+    **images.CONVERTERS,
+    **layers.CONVERTERS,
+    **operations.CONVERTERS,
+    **sequences.CONVERTERS,
+    "Bidirectional": _bidirectional,
+    "TimeDistributed": _time_distributed,
+}

@@ -1,0 +1,130 @@
+"""Keras' two containers: an HDF5 file, and a zip archive that holds one. Only JSON and arrays are taken from them."""
+
+import io
+import json
+import re
+import zipfile
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from crosskern.errors import InputError
+from crosskern.ir.dtypes import Array
+
+# The parts of a composite layer, in the order of its weights.
+_PARTS = ("cell", "layer", "forward_layer", "backward_layer", "query_dense", "key_dense", "value_dense", "output_dense")
+
+
+class Step(NamedTuple):
+    """A layer within its model."""
+
+    name: str
+    kind: str
+    number: int  # among the model's layers of that kind
+    last: int  # the highest such number
+
+
+class _Contents:
+    """The arrays and attributes of an HDF5 file, by path. No link to another file is followed."""
+
+    def __init__(self, file: Any) -> None:
+        self.arrays: dict[str, Array] = {}
+        self.groups: dict[str, dict[str, Any]] = {}
+        file.visititems(self._add)
+
+    def _add(self, path: str, item: Any) -> None:
+        if isinstance(item, h5py.Group):
+            self.groups[path] = dict(item.attrs)
+        elif item.external or item.is_virtual:
+            raise InputError(f"it keeps {path!r} in another file; save the model again")
+        elif not path.startswith("optimizer"):
+            self.arrays[path] = np.asarray(item[()])
+
+
+@dataclass(frozen=True)
+class Saved:
+    config: Any
+    major: int  # the version of Keras that wrote it
+    contents: _Contents
+    is_archive: bool
+
+    def weights(self, place: Sequence[Step]) -> list[Array]:
+        """Of the layer that these steps lead to from the outermost model."""
+        return self._by_position(place) if self.is_archive else self._by_name(place)
+
+    def _by_name(self, place: Sequence[Step]) -> list[Array]:
+        """A nested model has one list for all its layers, in an order that depends on which were frozen."""
+        group = f"model_weights/{place[0].name}"
+        stated = self.contents.groups.get(group, {})
+        pieces = ["weight_names", *takewhile(stated.__contains__, (f"weight_names{n}" for n in count()))]
+        names = [_text(name) for piece in pieces for name in stated.get(piece, ())]
+        if len(place) > 1:
+            names = [name for name in names if f"/{place[-1].name}/" in f"/{name}"]
+        return [self.contents.arrays[f"{group}/{name}"] for name in names]
+
+    def _by_position(self, place: Sequence[Step]) -> list[Array]:
+        """A layer that two models share is stored with the first, and some versions then renumber the others."""
+        groups, name = self.contents.groups, place[-1].name
+        path = _folder(place)
+        if _text(groups.get(f"{path}/vars", {}).get("name")) == name:
+            return self._below(path)
+        if len(found := [key for key, stated in groups.items() if _text(stated.get("name")) == name]) == 1:
+            return self._below(found[0].removesuffix("/vars"))
+        lasts = [_folder([*place[:n], step._replace(number=step.last)]) for n, step in enumerate(place)]
+        if found or not all(key in groups for key in (path, *lasts)):
+            raise InputError("its weights cannot be told from those of a layer that models share; save it as .h5")
+        return self._below(path)
+
+    def _below(self, path: str) -> list[Array]:
+        own = takewhile(self.contents.arrays.__contains__, (f"{path}/vars/{n}" for n in count()))
+        parts = [key for part in _PARTS for key in (f"{path}/{part}", f"{path}/_{part}") if key in self.contents.groups]
+        return [*(self.contents.arrays[key] for key in own), *(x for part in parts for x in self._below(part))]
+
+
+def _folder(place: Sequence[Step]) -> str:
+    return "/".join(f"layers/{_snake_case(step.kind)}{f'_{step.number}' if step.number else ''}" for step in place)
+
+
+def _snake_case(name: str) -> str:
+    return re.sub("([a-z])([A-Z])", r"\1_\2", re.sub("(.)([A-Z][a-z]+)", r"\1_\2", name)).lower()
+
+
+def _text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def load(path: Path) -> Saved | None:
+    """None if the file is neither container, or is damaged."""
+    try:
+        return _hdf5(path) if h5py.is_hdf5(path) else _archive(path)
+    except (OSError, EOFError, KeyError, RuntimeError, TypeError, ValueError, zipfile.BadZipFile, zlib.error):
+        return None
+
+
+def _hdf5(path: Path) -> Saved:
+    with h5py.File(path, "r", locking=False) as file:
+        if "model_config" not in file.attrs:
+            raise InputError("it is an HDF5 file without a model, perhaps only weights; write it with model.save()")
+        config, version = (_text(file.attrs[key]) for key in ("model_config", "keras_version"))
+        return Saved(json.loads(config), _major(version), _Contents(file), is_archive=False)
+
+
+def _archive(path: Path) -> Saved:
+    with zipfile.ZipFile(path) as archive:
+        config, metadata = (json.loads(archive.read(name)) for name in ("config.json", "metadata.json"))
+        if "model.weights.h5" not in archive.namelist():
+            raise InputError("its weights are not in one model.weights.h5; save it again with model.save()'s defaults")
+        with h5py.File(io.BytesIO(archive.read("model.weights.h5")), "r") as file:
+            return Saved(config, _major(metadata["keras_version"]), _Contents(file), is_archive=True)
+
+
+def _major(version: str) -> int:
+    if (major := int(version.partition(".")[0])) not in (2, 3):
+        raise InputError(f"Keras {version} wrote it, and only Keras 2 and 3 are supported")
+    return major

@@ -1,0 +1,170 @@
+"""Keras' layers over space: convolution, pooling, padding and resizing, in one to three dimensions."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from crosskern.importers.keras.activations import Activation, listed
+from crosskern.importers.keras.weights import Weights, biased, expect
+from crosskern.importers.model import Converter, choice, require
+from crosskern.ir.dtypes import FLOAT32
+from crosskern.ir.graph import Node
+from crosskern.ir.kinds import Window
+from crosskern.ops import linear, resize
+from crosskern.ops import movement as mv
+from crosskern.ops.basic import cast, reshape
+from crosskern.ops.reductions import reduce
+
+Ints = Sequence[int]
+
+
+def _either_format(body: Callable[..., Node]) -> Converter:
+    """From a converter for channels last. Keras applies the activation in the layer's own format."""
+
+    def converter(
+        x: Node, *, data_format: str | None = None, activation: Activation = lambda y: y, **rest: Any
+    ) -> Node:
+        if not choice("data_format", data_format, {None: False, "channels_last": False, "channels_first": True}):
+            return activation(body(x, **rest))
+        return activation(mv.channels_first(body(mv.channels_last(x), **rest)))
+
+    own = list(inspect.signature(converter).parameters.values())[1:-1]
+    converter.__signature__ = inspect.Signature([*inspect.signature(body).parameters.values(), *own])  # type: ignore[attr-defined]
+    return converter
+
+
+def _pads(x: Node, window: Window, padding: str) -> mv.Pads:
+    require("padding", padding, "valid", "same", "causal")
+    if padding == "same":
+        return linear.same_pads(x, window)
+    return [(span - 1 if padding == "causal" else 0, 0) for span in window.span]
+
+
+def _conv(
+    x: Node,
+    *,
+    weights: Weights,
+    filters: int,
+    kernel_size: Ints,
+    strides: Ints,
+    padding: str,
+    dilation_rate: Ints,
+    use_bias: bool,
+    groups: int = 1,
+) -> Node:
+    w, *bias = expect(weights, (*kernel_size, x.shape[-1] // groups, filters), *[[filters]] * use_bias)
+    window = linear.window(kernel_size, strides, dilation_rate)
+    return biased(linear.conv(x, w, window, _pads(x, window, padding), groups), bias)
+
+
+def _depthwise(
+    x: Node,
+    *,
+    weights: Weights,
+    kernel_size: Ints,
+    strides: Ints,
+    padding: str,
+    dilation_rate: Ints,
+    use_bias: bool,
+    depth_multiplier: int,
+    filters: int | None = None,
+    groups: int = 1,
+) -> Node:
+    """With `filters`, it is separable: a pointwise convolution follows."""
+    require("groups", groups, 1)
+    depth, ones = x.shape[-1] * depth_multiplier, [1] * len(kernel_size)
+    pointwise = [(*ones, depth, filters)] if filters else []
+    shapes = [(*kernel_size, x.shape[-1], depth_multiplier), *pointwise, *[(filters or depth,)] * use_bias]
+    w, *rest = expect(weights, *shapes)
+    window = linear.window(kernel_size, strides, dilation_rate)
+    y = linear.conv(x, reshape(w, (*kernel_size, 1, depth)), window, _pads(x, window, padding), x.shape[-1])
+    if filters:
+        y = linear.conv(y, rest.pop(0), linear.window(ones), [(0, 0)] * len(ones))
+    return biased(y, rest)
+
+
+def _conv_transpose(
+    x: Node,
+    *,
+    weights: Weights,
+    filters: int,
+    kernel_size: Ints,
+    strides: Ints,
+    padding: str,
+    use_bias: bool,
+    dilation_rate: Ints = (),
+    output_padding: int | Ints | None = None,
+    groups: int = 1,
+) -> Node:
+    require("groups", groups, 1)
+    is_same = choice("padding", padding, {"valid": False, "same": True})
+    w, *bias = expect(weights, (*kernel_size, filters, x.shape[-1]), *[[filters]] * use_bias)
+    window, crops = linear.window(kernel_size, strides, dilation_rate), []
+    extras = [output_padding] * len(strides) if isinstance(output_padding, int | None) else list(output_padding)
+    for n, stride, span, extra in zip(x.shape[1:-1], window.strides, window.span, extras, strict=True):
+        full = (n - 1) * stride + span
+        if extra is None:
+            size = n * stride if is_same else max(full, n * stride)
+        else:
+            size = full - span // 2 * 2 * is_same + extra
+        before = max(full - size, 0) // 2
+        crops.append((before, full - before - size))
+    return biased(linear.conv_transpose(x, mv.matrix_transpose(w), window, crops), bias)
+
+
+def _pool(pool: Callable[..., Node], x: Node, *, pool_size: Ints, strides: Ints | None, padding: str) -> Node:
+    window = linear.window(listed(pool_size), listed(strides or pool_size))
+    return pool(x, window, _pads(x, window, padding))
+
+
+def _global_pool(op: str, x: Node, *, keepdims: bool = False) -> Node:
+    return reduce(op, x, range(1, x.rank - 1), keepdims)
+
+
+def _pad(x: Node, widths: Any, sign: int) -> Node:
+    pairs = [widths] if x.rank == 3 else widths
+    return mv.pad(x, [(0, 0), *((sign * before, sign * after) for before, after in pairs), (0, 0)])
+
+
+def _zero_padding(x: Node, *, padding: Any) -> Node:
+    return _pad(x, padding, 1)
+
+
+def _cropping(x: Node, *, cropping: Any) -> Node:
+    return _pad(x, cropping, -1)
+
+
+def _up_sampling(x: Node, *, size: int | Ints, interpolation: str = "nearest") -> Node:
+    if interpolation != "nearest":
+        height, width = (n * factor for n, factor in zip(x.shape[1:3], listed(size), strict=True))
+        return _resizing(x, height=height, width=width, interpolation=interpolation)
+    for axis, factor in enumerate(listed(size), 1):
+        x = mv.repeat(x, axis, factor)
+    return x
+
+
+def _resizing(
+    x: Node, *, height: int, width: int, interpolation: str, fill_mode: str = "", fill_value: float = 0.0
+) -> Node:
+    """The fill is for `pad_to_aspect_ratio`, which is refused."""
+    is_bilinear = choice("interpolation", interpolation, {"nearest": False, "bilinear": True})
+    return resize.image(cast(x, FLOAT32), (height, width), is_bilinear, align_corners=False, half_pixel=True)
+
+
+_BY_RANK: dict[str, Callable[..., Node]] = {
+    "AveragePooling{}D": partial(_pool, linear.average_pool),
+    "Conv{}D": _conv,
+    "Conv{}DTranspose": _conv_transpose,
+    "Cropping{}D": _cropping,
+    "GlobalAveragePooling{}D": partial(_global_pool, "mean"),
+    "GlobalMaxPooling{}D": partial(_global_pool, "max"),
+    "MaxPooling{}D": partial(_pool, partial(linear.pool, "max")),
+    "UpSampling{}D": _up_sampling,
+    "ZeroPadding{}D": _zero_padding,
+}
+CONVERTERS: dict[str, Converter] = {
+    **{name.format(n): _either_format(body) for name, body in _BY_RANK.items() for n in (1, 2, 3)},
+    **{f"{kind}Conv{n}D": _either_format(_depthwise) for kind in ("Depthwise", "Separable") for n in (1, 2)},
+    "Resizing": _either_format(_resizing),
+}

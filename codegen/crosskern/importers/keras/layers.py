@@ -1,0 +1,123 @@
+"""Keras' dense, normalising, merging and reshaping layers."""
+
+import functools
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from crosskern.errors import InputError
+from crosskern.importers.keras.activations import Activation, listed
+from crosskern.importers.keras.weights import Weights, biased, expect
+from crosskern.importers.model import Converter, choice
+from crosskern.ir.dtypes import FLOAT32, INT32
+from crosskern.ir.expr import call
+from crosskern.ir.graph import Node
+from crosskern.ops import linear
+from crosskern.ops import movement as mv
+from crosskern.ops.basic import apply, as_axis, cast, constant, reshape
+from crosskern.ops.reductions import batch_norm, standardise
+
+Axes = int | Sequence[int]
+
+
+def _dense(x: Node, *, weights: Weights, units: int, activation: Activation, use_bias: bool) -> Node:
+    w, *bias = expect(weights, (x.shape[-1], units), *[[units]] * use_bias)
+    return activation(biased(linear.matmul(cast(x, FLOAT32), w), bias))
+
+
+def _embedding(x: Node, *, weights: Weights, input_dim: int, output_dim: int) -> Node:
+    (table,) = expect(weights, (input_dim, output_dim))
+    return mv.gather(table, x if x.dtype.kind in "iu" else cast(x, INT32), 0)
+
+
+def _axes(x: Node, axis: Axes | None) -> list[int]:
+    return sorted(as_axis(a, x.rank) for a in listed(axis))
+
+
+def _spread(values: Node, x: Node, axes: Sequence[int]) -> Node:
+    return reshape(values, [extent if axis in axes else 1 for axis, extent in enumerate(x.shape)])
+
+
+def _batch_norm(x: Node, *, weights: Weights, axis: Axes, epsilon: float, center: bool, scale: bool) -> Node:
+    if len(axes := _axes(x, axis)) != 1:
+        raise InputError(f"axis={axis!r} is not supported, only one axis")
+    depth = x.shape[axes[0]]
+    *learnt, mean, variance = expect(weights, *[[depth]] * (2 + center + scale))
+    gamma = learnt[0] if scale else constant([1] * depth, FLOAT32)
+    beta = learnt[-1] if center else constant([0] * depth, FLOAT32)
+    return batch_norm(x, axes[0], gamma, beta, mean, variance, epsilon)
+
+
+def _affine(x: Node, weights: Weights, axes: Sequence[int], center: bool, scale: bool) -> Node:
+    learnt = [_spread(w, x, axes) for w in expect(weights, *[[x.shape[axis] for axis in axes]] * (center + scale))]
+    return biased(apply("multiply", x, learnt[0]) if scale else x, learnt[scale:])
+
+
+def _layer_norm(x: Node, *, weights: Weights, axis: Axes, epsilon: float, center: bool, scale: bool) -> Node:
+    return _affine(standardise(x, _axes(x, axis), epsilon), weights, _axes(x, axis), center, scale)
+
+
+def _group_norm(
+    x: Node, *, weights: Weights, groups: int, axis: int, epsilon: float, center: bool, scale: bool
+) -> Node:
+    axis = as_axis(axis, x.rank)
+    grouped = reshape(x, (*x.shape[:axis], x.shape[axis] if groups == -1 else groups, -1, *x.shape[axis + 1 :]))
+    unit = standardise(grouped, [a for a in range(1, grouped.rank) if a != axis], epsilon)
+    return _affine(reshape(unit, x.shape), weights, [axis], center, scale)
+
+
+def _normalization(
+    x: Node, *, weights: Weights, axis: Axes | None, mean: Any = None, variance: Any = None, invert: bool = False
+) -> Node:
+    axes = _axes(x, axis)
+    shape = [x.shape[a] for a in axes]
+    if mean is None:
+        statistics = expect(weights, shape, shape, ())[:2]
+    else:
+        statistics = [constant(values, FLOAT32) for values in (mean, variance)]
+    centre, spread = (w if w.size == 1 and w.rank <= x.rank else _spread(w, x, axes) for w in statistics)
+    deviation = apply(lambda v: call("max", call("sqrt", v), 1e-7), spread)
+    return apply(lambda v, m, d: m + v * d if invert else (v - m) / d, cast(x, FLOAT32), centre, deviation)
+
+
+def _rescaling(x: Node, *, scale: Any, offset: Any = 0.0) -> Node:
+    factor, shift = constant(scale, FLOAT32), constant(offset, FLOAT32)
+    if factor.rank and x.rank == 4 and x.shape[1] == factor.size > 1 and x.shape[-1] != factor.size:
+        raise InputError("a scale for each channel is only supported with channels last")
+    return apply(lambda v, a, b: v * a + b, cast(x, FLOAT32), factor, shift)
+
+
+def _merge(op: str, parts: Sequence[Node]) -> Node:
+    """Keras gives a tensor of lower rank its new axes after the batch."""
+    rank = max(x.rank for x in parts)
+    aligned = [reshape(x, (x.shape[0], *[1] * (rank - x.rank), *x.shape[1:])) for x in parts]
+    return functools.reduce(partial(apply, op), aligned)
+
+
+def _flatten(x: Node, *, data_format: str | None = None) -> Node:
+    is_first = choice("data_format", data_format, {None: False, "channels_last": False, "channels_first": True})
+    return reshape(mv.channels_last(x) if is_first and x.rank > 1 else x, (x.shape[0], -1))
+
+
+_DROPOUTS = ("Dropout", "AlphaDropout", "GaussianDropout", *(f"SpatialDropout{n}D" for n in (1, 2, 3)))
+_MERGES = {"Add": "add", "Maximum": "max", "Minimum": "min", "Multiply": "multiply", "Subtract": "subtract"}
+CONVERTERS: dict[str, Converter] = {
+    **dict.fromkeys(_DROPOUTS, lambda x, rate=0, noise_shape=None, data_format=None: x),
+    **{name: partial(_merge, op) for name, op in _MERGES.items()},
+    "ActivityRegularization": lambda x, l1=0, l2=0: x,
+    "Average": lambda parts: apply("divide", _merge("add", parts), len(parts)),
+    "BatchNormalization": _batch_norm,
+    "Concatenate": lambda parts, axis=-1: mv.concat([parts] if isinstance(parts, Node) else parts, axis),
+    "Dense": _dense,
+    "Embedding": _embedding,
+    "Flatten": _flatten,
+    "GaussianNoise": lambda x, stddev=0: x,
+    "GroupNormalization": _group_norm,
+    "Identity": lambda x: x,
+    "LayerNormalization": _layer_norm,
+    "Normalization": _normalization,
+    "Permute": lambda x, dims: mv.transpose(x, (0, *dims)),
+    "RepeatVector": lambda x, n: mv.tile(mv.unsqueeze(x, [1]), (1, n, 1)),
+    "Rescaling": _rescaling,
+    "Reshape": lambda x, target_shape: reshape(x, (x.shape[0], *target_shape)),
+}
