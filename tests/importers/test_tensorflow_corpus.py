@@ -1,10 +1,18 @@
 """Real Keras and TensorFlow models, against the outputs of TensorFlow."""
 
+import shutil
+
 import pytest
 
 from crosskern import verify
+from crosskern.importers import load_graph
+from crosskern.targets import TARGETS
+from crosskern.verification.job import Job
+from crosskern.verification.parcel import Parcel, unpack
+from crosskern.verification.suite import read_suite
+from crosskern.verification.tolerances import Overrides
 
-SUITES = ("h5_resnet8", "h5_vww", "pb_hey_snips")
+SUITES = ("h5_resnet8", "h5_vww", "pb_hey_snips", "pb_kws_gru", "savedmodel_kws")
 
 
 def check(suite, target):
@@ -21,3 +29,14 @@ def test_natively(name, corpus):
 @pytest.mark.parametrize("target", ["aarch64-neon"], indirect=True)
 def test_on_arm(corpus, target):
     check(corpus / "h5_resnet8", target.name)
+
+
+@pytest.mark.parametrize("settings", ["", 'model = "model"'])
+def test_a_saved_model_travels_whole(settings, corpus, tmp_path):
+    suite = shutil.copytree(corpus / "savedmodel_kws", tmp_path / "here")
+    suite.chmod(0o755)
+    (suite / "suite.toml").write_text(settings)
+    job = Job("kws", suite, TARGETS["x86-avx2"], Overrides(), (None, None, None), 60, None)
+    job = unpack(job, Parcel(job).chunks(), tmp_path / "there")
+    shutil.rmtree(suite)
+    assert load_graph(read_suite(job.folder).model, {}).outputs[0].node.shape == (1, 12)

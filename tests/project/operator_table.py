@@ -6,11 +6,16 @@ from pathlib import Path
 from crosskern.importers import keras, onnx, tensorflow, tflite
 
 PAGE = Path(__file__).parents[2] / "docs/models.md"
-FORMATS = {"ONNX": onnx, "TensorFlow": tensorflow, "TFLite": tflite, "Keras": keras}
+FORMATS = {
+    "ONNX": onnx.CONVERTERS,
+    "TensorFlow": tensorflow.OPERATORS,
+    "TFLite": tflite.CONVERTERS,
+    "Keras": keras.CONVERTERS,
+}
 
 
 def with_table(page):
-    rows = "".join(f"| {name} | {', '.join(sorted(module.CONVERTERS))} |\n" for name, module in FORMATS.items())
+    rows = "".join(f"| {name} | {', '.join(sorted(operators))} |\n" for name, operators in FORMATS.items())
     table = f"| Format | Operators |\n|---|---|\n{rows}"
     return re.sub(r"(?<=<!-- operators -->\n).*?(?=<!-- end -->)", table, page, flags=re.DOTALL)
 

@@ -9,10 +9,18 @@ from pathlib import Path
 
 # The protobuf entry by which an ONNX tensor names its file, up to that name: the key, a tag and a length.
 _LOCATION = re.compile(rb"\x0a\x08location\x12(?:([\x00-\x7f])|([\x80-\xff])([\x00-\x7f]))")
+SAVED_MODEL = "saved_model.pb"
+
+
+def model_file(path: Path) -> Path:
+    """A SavedModel's folder stands for its graph, and the variables are that file's external data."""
+    return path / SAVED_MODEL if os.path.lexists(path / SAVED_MODEL) else path
 
 
 def external_data(model: Path) -> Iterator[Path]:
     """Found without parsing, so without holding the model. As in ONNX, none may lie outside the model's folder."""
+    if model.name == SAVED_MODEL:
+        yield from sorted(path for path in model.parent.glob("variables/variables.*") if path.is_file())
     if model.suffix.lower() != ".onnx" or not model.stat().st_size:
         return
     with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:

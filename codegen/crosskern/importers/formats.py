@@ -4,12 +4,13 @@ import importlib
 from pathlib import Path
 
 from crosskern.errors import InputError
+from crosskern.importers.external import model_file
 from crosskern.importers.model import Model
 
 # By suffix: the format's name, and the module with its `read`, which is imported only when needed.
 _FORMATS = {
     ".onnx": ("an ONNX model", "crosskern.importers.onnx"),
-    ".pb": ("a frozen TensorFlow GraphDef", "crosskern.importers.tensorflow"),
+    ".pb": ("a TensorFlow GraphDef or SavedModel", "crosskern.importers.tensorflow"),
     ".tflite": ("a TFLite model", "crosskern.importers.tflite"),
     ".h5": ("a Keras model in HDF5", "crosskern.importers.keras"),
     ".keras": ("a Keras archive", "crosskern.importers.keras"),
@@ -30,6 +31,7 @@ _SIGNATURES = {
 
 
 def read_model(path: Path) -> Model:
+    path = model_file(path)
     try:
         with path.open("rb") as file:
             head = file.read(64)

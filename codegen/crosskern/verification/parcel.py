@@ -49,7 +49,8 @@ class Parcel:
         if not (model.is_file() and os.access(model, os.R_OK)):
             raise InputError(f"cannot read the model {model}")
         folder = _SUITE if suite.settings.model is None else f"{_SUITE}/{_MODEL}"
-        self._add(folder, model.parent, [model, *external_data(model)])
+        origin = job.folder if suite.settings.model is None else model.parent  # a SavedModel lies a folder deeper
+        self._add(folder, origin, [model, *external_data(model)])
         if settings and suite.settings.model is not None:  # its path, absolute or not, means nothing over there
             table = read_toml(settings) | {"model": f"{_MODEL}/{model.name}"}
             self._files[f"{_SUITE}/{settings.name}"] = "\n".join(_pairs(table)).encode()

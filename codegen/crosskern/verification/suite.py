@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 from crosskern.arrays import check_count, read_array
 from crosskern.errors import InputError
+from crosskern.importers.external import SAVED_MODEL, model_file
 from crosskern.ir.dtypes import Array
 from crosskern.verification import tarball
 from crosskern.verification.exports import read_manifest
@@ -21,6 +22,7 @@ from crosskern.verification.settings import Settings, is_named, read_settings
 SETTINGS = "suite.toml"
 # Wider than what can be imported, so that a suite in another format is reported and not passed over.
 _MODEL_SUFFIXES = (".onnx", ".pb", ".tflite", ".h5", ".keras", ".pt2", ".tosa")
+_SAVED_MODEL_EXTRAS = ("fingerprint.pb", "keras_metadata.pb")
 _ARRAY = re.compile(r"(input|output)_(\d+)\.(npy|pb)", re.IGNORECASE)
 _NEAR_MISS = re.compile(r"(input|output)[-_ ]?\d*\.(npy|pb)", re.IGNORECASE)
 
@@ -84,16 +86,16 @@ class Suite:
         """Looked for only when asked for: a prebuilt library needs none."""
         if self.record:  # unless suite.toml names a model of another name, to hold it to the same outputs
             name = next(iter(self.record.model))
-            if (path := self.folder / (self.settings.model or name)).name == name:
+            if (path := model_file(self.folder / (self.settings.model or name))).name == name:
                 check_files(path.parent, self.record.model.items(), self.folder)
                 return path
         if self.settings.model is not None:
-            return self.folder / self.settings.model
-        models = _models(self.folder)
+            return model_file(self.folder / self.settings.model)
+        models = _models(self.folder) or _saved_models(self.folder)
         if not models:
             raise InputError(f"{self.folder} holds no model; add one, or set `model` in {SETTINGS}")
         if len(models) > 1:
-            names = ", ".join(model.name for model in models)
+            names = ", ".join(str(model.relative_to(self.folder)) for model in models)
             raise InputError(f"{self.folder} holds {names}; choose one with `model` in {SETTINGS}")
         return models[0]
 
@@ -146,7 +148,7 @@ def _search(root: Path) -> list[Path]:
     for folder in candidates:
         with suppress(InputError):
             if model := suite_settings(folder).model:
-                borrowed.add((folder / model).resolve().parent)
+                borrowed.add(model_file(folder / model).resolve().parent)
     return [folder for folder in candidates if folder.resolve() not in borrowed or _is_suite(folder)]
 
 
@@ -179,7 +181,13 @@ def _is_lost_folder(path: Path) -> bool:
 
 def _models(folder: Path) -> list[Path]:
     names = [name for name in _names(folder) if name.lower().endswith(_MODEL_SUFFIXES) and not _ARRAY.fullmatch(name)]
+    if SAVED_MODEL in names:
+        names = [name for name in names if name not in _SAVED_MODEL_EXTRAS]
     return [folder / name for name in sorted(names)]
+
+
+def _saved_models(folder: Path) -> list[Path]:
+    return [model for child in _entries(folder) if (model := model_file(child)) != child and not _is_suite(child)]
 
 
 def has_cases(folder: Path) -> bool:

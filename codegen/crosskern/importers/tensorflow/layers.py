@@ -1,4 +1,4 @@
-"""NodeDefs as layers, and the functions of a graph's library as converters that inline them."""
+"""NodeDefs as layers, and the conversion of those inside a function or a loop."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -42,25 +42,27 @@ def layer(node: Any, outputs_read: int, converters: Mapping[str, Converter]) -> 
     return Layer(node.name, node.op, inputs, outputs, converters.get(node.op), partial(attributes, node))
 
 
-def inline(function: Any, *operands: Node) -> Sequence[Node]:
-    """The results of a FunctionDef. Inside one, a tensor is `argument` or `node:output name:index`."""
-    layers = {node.name: layer(node, 1, CONVERTERS) for node in function.node_def}
-    values = {arg.name: [x] for arg, x in zip(function.signature.input_arg, operands, strict=True)}
-
-    def value(name: str) -> Node:
-        owner, *output = name.split(":")
-        if owner in layers and layers[owner].op.startswith("FusedBatchNorm") and output[0] != "y":
-            raise InputError(f"{name!r}, in its function, is not available")
-        return values[owner][int(output[-1]) if output else 0]
+def compute(layers: Mapping[str, Layer], given: Mapping[str, Node], wanted: Sequence[str]) -> list[Node]:
+    """`layers` are by the names of their nodes, and the others are names of tensors."""
+    values = dict(given)
 
     def producers(names: Sequence[str]) -> list[Layer]:
-        return [layers[owner] for name in names if (owner := name.partition(":")[0]) in layers]
+        return [layers[name.rpartition(":")[0]] for name in names if name not in given]
 
-    returned = {entry.key: entry.value for entry in function.ret}
-    results = [returned[arg.name] for arg in function.signature.output_arg]
-    needed = list(postorder(producers(results), lambda inner: producers(inner.inputs)))
+    def value(name: str) -> Node:
+        if name not in values:
+            raise InputError(f"{name!r}, inside it, is not available")
+        return values[name]
+
+    needed = list(postorder(producers(wanted), lambda inner: producers(inner.inputs)))
     if unsupported := sorted({inner.op for inner in needed if inner.converter is None}):
-        raise InputError(f"its function uses unsupported operators: {', '.join(unsupported)}")
+        raise InputError(f"its body uses unsupported operators: {', '.join(unsupported)}")
     for inner in needed:
-        values[inner.name] = list(inner.convert([value(name) for name in inner.inputs]))
-    return [value(name) for name in results]
+        try:
+            results = inner.convert([value(name) for name in inner.inputs])
+        except InputError as error:
+            raise InputError(f"node {inner.name!r} ({inner.op}): {error}") from None
+        # Nobody has counted the outputs of a node in a function.
+        names = [*inner.outputs, *(f"{inner.name}:{n}" for n in range(len(inner.outputs), len(results)))]
+        values.update(zip(names, results, strict=False))
+    return [value(name) for name in wanted]

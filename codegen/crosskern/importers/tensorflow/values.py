@@ -41,6 +41,8 @@ def attribute(value: Any) -> Any:
                 return [*content.i, *content.f, *content.s, *map(dimensions, content.shape)]
             case "s":
                 return content.decode(errors="replace")
+            case "func":
+                return content.name
             case "type":
                 return element_type(content)
             case "shape":

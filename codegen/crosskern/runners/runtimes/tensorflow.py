@@ -1,12 +1,14 @@
-"""TensorFlow on one thread, running a frozen GraphDef or a Keras model."""
+"""TensorFlow on one thread, running a frozen GraphDef, a SavedModel or a Keras model."""
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow
 
+from crosskern.importers.tensorflow.saved_model import served_graph
 from crosskern.ir.dtypes import Array
 from crosskern.runners.runtimes.base import Runtime, RuntimeRequest
 from crosskern.runners.runtimes.keras import keras_function
@@ -28,12 +30,20 @@ class TensorFlow(Runtime):
 
 def _graph_function(request: RuntimeRequest) -> Callable[..., Any]:
     v1 = tensorflow.compat.v1
+    if meta := served_graph(request.model):
+        with (graph := v1.Graph()).as_default():
+            v1.saved_model.load(session := _session(graph), meta.meta_info_def.tags, str(request.model.parent))
+        return partial(_run, session, request)
     with v1.Graph().as_default() as graph:
         feeds = {x.name: v1.placeholder(x.dtype, x.shape) for x in request.inputs}
         definition = v1.GraphDef.FromString(request.model.read_bytes())
         fetches = v1.import_graph_def(definition, feeds, list(request.outputs))
     fetches = [feeds.get(name, fetch) for name, fetch in zip(request.outputs, fetches, strict=True)]
     return _session(graph).make_callable(fetches, list(feeds.values()))  # type: ignore[no-any-return]
+
+
+def _run(session: Any, request: RuntimeRequest, *arrays: Array) -> Any:
+    return session.run(list(request.outputs), {x.name: array for x, array in zip(request.inputs, arrays, strict=True)})
 
 
 def _session(graph: Any) -> Any:

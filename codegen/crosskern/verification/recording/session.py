@@ -64,17 +64,17 @@ class Recording:
 def record(request: Request) -> Recording:
     """Without pins or outputs of its own, a request keeps those of the suite.toml that is there."""
     model = read_model(request.model)
-    old = open_destination(request.folder, request.model)
+    old = open_destination(request.folder, model.path)
     chosen = {"inputs": [*request.pins] or old.settings.inputs, "outputs": [*request.outputs] or old.settings.outputs}
     selection = select_model(replace(old, settings=old.settings.model_copy(update=chosen)), model)
-    target = request.runtime or reference_for(request.model)
+    target = request.runtime or reference_for(model.path)
     pins = _pins(request, old.record, selection)
     candidates, refusal = feeds(selection, slots_of(selection, pins), request.values)
     with closing(Reference(target, selection, request.timeout)) as reference, staged(request.folder) as draft:
-        old = open_destination(request.folder, request.model)  # now that nobody else is writing it
+        old = open_destination(request.folder, model.path)  # now that nobody else is writing it
         feed = choose_feed(candidates, reference)
         check_case_names(old, (f"case{n}" for n in range(feed.count)))
-        placed, first = place_model(request.model, old, draft), feed.case(0)
+        placed, first = place_model(model.path, old, draft), feed.case(0)
         results = run_case(reference, feed, 0, first)
         warnings = [*_doubts(selection, reference, first, results, refusal)]
         cases = _write_cases(draft, selection, reference, feed, warnings.append)

@@ -1,0 +1,68 @@
+"""TensorFlow 1's loops, which are cycles in the graph, as one layer each.
+
+A variable goes Enter, Merge, Switch, and from there either to Exit or through the body to NextIteration and the Merge.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from crosskern.importers.model import Layer
+from crosskern.importers.tensorflow.layers import compute
+from crosskern.ir.graph import Node
+from crosskern.ops.unrolling import unroll
+
+
+@dataclass(eq=False)
+class _Frame:
+    layers: Mapping[str, Layer]  # of the whole graph, by node
+    enters: list[Layer] = field(default_factory=list)
+    merges: list[Layer] = field(default_factory=list)
+    switches: list[Layer] = field(default_factory=list)
+    exits: list[Layer] = field(default_factory=list)
+
+    def __call__(self, *operands: Node) -> list[Node]:
+        entered = {enter.outputs[0]: x for enter, x in zip(self.enters, operands, strict=True)}
+        # Each Merge's inputs: the Enter, and then the NextIteration.
+        ends = [sorted(merge.inputs, key=lambda name: name not in entered) for merge in self.merges]
+
+        def given(state: Sequence[Node]) -> dict[str, Node]:
+            merged = {merge.outputs[0]: x for merge, x in zip(self.merges, state, strict=True)}
+            return entered | merged | {f"{switch.name}:1": merged[switch.inputs[0]] for switch in self.switches}
+
+        condition, updates = self._source(self.switches[0].inputs[1]), [self._source(later) for _, later in ends]
+        last = unroll(
+            lambda state: compute(self.layers, given(state), [condition])[0],
+            lambda state: compute(self.layers, given(state), updates),
+            [entered[first] for first, _ in ends],
+        )
+        return [given(last)[self._source(leaving.inputs[0])] for leaving in self.exits]
+
+    def _source(self, tensor: str) -> str:
+        """The first input of its producer."""
+        return self.layers[tensor.rpartition(":")[0]].inputs[0]
+
+
+def with_loops(layers: Sequence[Layer]) -> list[Layer]:
+    """A layer for each loop takes the place of its Exits. What lies inside stays, but only that layer reaches it."""
+    by_node = {layer.name: layer for layer in layers}
+    frames: dict[str, _Frame] = defaultdict(lambda: _Frame(by_node))
+    frame_of: dict[str, _Frame] = {}  # by tensor
+    for enter in (layer for layer in layers if layer.op == "Enter"):
+        frame_of[enter.outputs[0]] = frame = frames[enter.attributes().get("frame_name", "")]
+        frame.enters.append(enter)
+    conditions = {layer.outputs[0] for layer in layers if layer.op == "LoopCond"}
+    for op, role in (("Merge", "merges"), ("Switch", "switches"), ("Exit", "exits")):
+        found = {}
+        for layer in (layer for layer in layers if layer.op == op):
+            if (op != "Switch" or conditions.intersection(layer.inputs)) and (
+                name := next((name for name in layer.inputs if name in frame_of), None)
+            ):
+                getattr(frame_of[name], role).append(layer)
+                found[layer.outputs[0]] = frame_of[name]
+        frame_of = found
+    for name, frame in frames.items():
+        inputs = tuple(x for enter in frame.enters for x in enter.inputs[:1])
+        loop = Layer(name, "While", inputs, tuple(leaving.outputs[0] for leaving in frame.exits), frame)
+        by_node |= dict.fromkeys((leaving.name for leaving in frame.exits), loop)
+    return list(dict.fromkeys(by_node.values()))

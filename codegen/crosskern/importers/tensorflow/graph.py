@@ -1,0 +1,43 @@
+"""A GraphDef as a model."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from crosskern.importers.model import Declared, Model
+from crosskern.importers.tensorflow.frames import with_loops
+from crosskern.importers.tensorflow.functions import Library
+from crosskern.importers.tensorflow.layers import attributes, full_name, layer
+
+
+def read_graph(path: Path, proto: Any, fetched: Iterable[str] = ()) -> Model | None:
+    """`fetched` are tensors that are read from outside the graph."""
+    nodes = proto.node
+    texts = [text for node in nodes for text in (node.name, node.op, *node.input)]
+    if not nodes or not all(text and isinstance(text, str) for text in texts):
+        return None
+    converters = Library(proto.library).converters
+    consumed: dict[str, int] = defaultdict(int)  # the highest output that is read
+    for name in (*fetched, *(name for node in nodes for name in node.input)):
+        producer, _, output = full_name(name.lstrip("^")).rpartition(":")
+        consumed[producer] = max(consumed[producer], int(output))
+    ends = [node for node in nodes if node.name not in consumed and node.op not in ("Const", "NoOp")]
+    layers = [layer(node, consumed[node.name] + 1, converters) for node in nodes if node.op != "Placeholder"]
+    return Model(
+        path,
+        layers=with_loops(layers),
+        inputs=[f"{node.name}:0" for node in nodes if node.op == "Placeholder"],
+        outputs=[f"{node.name}:0" for node in ends],
+        declared={f"{node.name}:0": _declared(node, proto.versions.producer) for node in nodes if node.op != "Const"},
+        full_name=full_name,
+    )
+
+
+def _declared(node: Any, producer: int) -> Declared:
+    stated = attributes(node, "dtype", "T", "shape", "_output_shapes")
+    dtype = stated.get("dtype", stated.get("T"))
+    if node.op == "Placeholder" and stated.get("shape"):
+        return Declared(dtype, stated["shape"])
+    # Up to version 21, an empty shape meant an unknown one.
+    return Declared(dtype, (stated.get("_output_shapes") or [stated.get("shape") if producer > 21 else None])[0])
