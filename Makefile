@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 CPP := $(wildcard benchmarks/*.cpp templates/*/*.h templates/*/*.cpp)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test setup toolchains lint format sweep test-hexagon bench bench-avx2 bench-cases mutations examples clean
+.PHONY: demo test setup toolchains lint format sweep test-all bench bench-avx2 bench-cases mutations examples clean
 
 # Verifies the examples on every target that can be installed here. The first link for Hexagon takes over a minute.
 demo: .venv/installed
@@ -39,9 +39,9 @@ format: .venv/installed-dev
 sweep: setup
 	CROSSKERN_SEEDS=$${CROSSKERN_SEEDS:-10} $(BIN)/pytest -n auto tests/kernels
 
-# Every test of hexagon-hvx, with those that emulate too much float arithmetic for `make test`.
-test-hexagon: setup
-	CROSSKERN_SLOW_TESTS=1 $(BIN)/pytest -n auto -k hexagon
+# With the tests that are too slow under qemu for `make test`.
+test-all: setup
+	CROSSKERN_SLOW_TESTS=1 $(BIN)/pytest -n auto
 
 BENCHED := onnx_mnist onnx_ultraface_rfb320 onnx_fastestdet pb_lmnet_w1a2 tflite_micro_speech_int8 tflite_kws_int8 \
   tflite_resnet8_int8 tflite_vww_int8 tflite_mobilenet_v2_uint8 tflite_deeplabv3_uint8
@@ -81,4 +81,5 @@ $(BIN)/pip:
 
 .venv/installed-dev: setup.cfg | $(BIN)/pip
 	$(PIP) --editable '.[cluster,dev,hexagon,qnn,references,tensorflow]'
+	$(PIP) --no-deps tf_keras  # the reference for Keras 2; it would pull in a second TensorFlow
 	@touch $@ .venv/installed

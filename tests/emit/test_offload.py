@@ -19,8 +19,8 @@ from crosskern.ops.basic import apply, cast
 from crosskern.passes import DEFAULTS
 from crosskern.targets import TARGETS
 from tests.support.graphs import Batch
-from tests.support.hexagon import slow_on_hexagon
 from tests.support.models import ROOT, crosskern, run
+from tests.support.slow import slow_on_hexagon
 
 on_hexagon = pytest.mark.parametrize("target", ["hexagon-hvx"], indirect=True)
 

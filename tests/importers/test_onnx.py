@@ -13,8 +13,8 @@ from crosskern.importers.onnx import CONVERTERS
 from crosskern.ir.evaluate import evaluate
 from crosskern.passes import optimise
 from tests.support.graphs import Batch, assert_matches
-from tests.support.hexagon import slow_on_hexagon
 from tests.support.models import node, run_onnxruntime, save_onnx
+from tests.support.slow import slow_on_hexagon
 
 
 def window(b, pooling=False):

@@ -3,7 +3,7 @@
 import pytest
 
 from crosskern import verify
-from tests.support.hexagon import slow_on_hexagon
+from tests.support.slow import slow_when_emulated
 
 SUITES = (
     "ad01_int8",
@@ -25,7 +25,7 @@ SUITES = (
 def test_no_value_is_incorrect(name, corpus, target):
     """DeepLab gets none of its suite's allowance, so its labels are also identical across the targets."""
     if name in ("blazeface_fp16", "deeplabv3_uint8", "mobilenet_v2_uint8"):
-        slow_on_hexagon(target)
+        slow_when_emulated(target)
     results = verify(corpus / f"tflite_{name}", target.name)
     assert results, [result for result in results if not result.passed]
     assert {output.incorrect for result in results for output in result.outputs} == {0}

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from crosskern import verify
-from tests.support.hexagon import slow_on_hexagon
 from tests.support.models import ROOT, crosskern
+from tests.support.slow import slow_on_hexagon, slow_when_emulated
 
 SUITES = (
     "onnx_mnist",
@@ -43,8 +43,8 @@ def test_sequence_models(name, corpus):
 @pytest.mark.parametrize("threshold_skipping", [True, False])
 @pytest.mark.parametrize("name", ["pb_lmnet_w1a2", "pb_lmnet_w1a2_maxpool"])
 def test_low_bit_networks(name, hard_quantize, threshold_skipping, corpus, target):
-    if not hard_quantize:
-        slow_on_hexagon(target)
+    if not (hard_quantize and threshold_skipping):
+        slow_when_emulated(target)
     check(corpus / name, target, hard_quantize=hard_quantize, threshold_skipping=threshold_skipping)
 
 
