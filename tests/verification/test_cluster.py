@@ -209,7 +209,7 @@ def test_native_is_preferred_to_emulated():
     (job,) = plan_jobs([Path("suite")], ["aarch64-neon"], Overrides(), (None, None, None), 1)
     arm = ["aarch64-neon"]
     kinds = [("x86_64", arm, [], []), ("x86_64", arm, arm, []), ("aarch64", arm, arm, arm)]
-    assert [Abilities(*kind, boards={}).fitness(job) for kind in kinds] == [0, 1, 2]
+    assert [Abilities(*kind, runtimes=[], boards={}).fitness(job) for kind in kinds] == [0, 1, 2]
 
 
 def test_the_job_of_a_killed_worker_runs_again(cluster, gate):
@@ -332,4 +332,4 @@ def test_a_plugin_travels_to_the_workers_and_the_debug_command_has_the_users_pat
     doubling_suite(Path("my suite"))
     (result,) = verify("my suite", "generic", method="plugin", plugin="mine.py", scheduler=cluster.address)
     assert (result.outcome, result.outputs[0].remark) == ("failed", "mine")
-    assert result.debug_command == "crosskern debug 'my suite' -t generic --case case0 --plugin mine.py"
+    assert result.debug_command == "crosskern debug 'my suite' -t generic --case case0 --method plugin --plugin mine.py"

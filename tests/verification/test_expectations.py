@@ -152,7 +152,7 @@ def test_the_refusal_of_a_damaged_file_counts_if_it_is_quoted(tmp_path):
         ("[skip.generic]", "skip.generic.reason is missing"),
         ('skip.generic = " "', "skip.generic.reason"),
         ("expected_failure.generic = true", "expected_failure.generic.reason = True"),
-        ('skip.arm = "r"', "the targets are generic"),
+        ('skip.arm = "r"', "the targets installed here are generic"),
         ('skip.all = {reason = "r", cases = ["case9"]}', "no case has such a name"),
         ('skip.all = {reason = "r", when = {fuse = true}}', "did you mean 'fuse_qdq'?"),
         ("matrix.fuse_qdq = []", "at least 1 item"),

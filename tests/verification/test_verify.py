@@ -94,7 +94,7 @@ def test_bad_suites(damage, words, tmp_path):
         ("[tolerance]\nfoo = 1", "unknown key 'tolerance.foo'; the keys there are rtol"),
         ("[tolerance.outputs.y]\nrtoll = 1", "did you mean 'rtol'?"),
         ("[tolerance.outputs.z]\nrtol = 1", "the outputs are ['y']"),
-        ("[tolerance.targets.arm]\nrtol = 1", "the targets are generic"),
+        ("[tolerance.targets.arm]\nrtol = 1", "the targets installed here are generic"),
         ("[tolerance]\natol = nan", "tolerance.atol = nan"),
         ("[tolerance]\natol = true", "tolerance.atol = True"),
         ("[tolerance]\nmax_incorrect_percent = 101", "less than or equal to 100"),
