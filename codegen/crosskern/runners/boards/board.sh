@@ -50,7 +50,8 @@ hold() {
   for claim in holds/"$boot".*; do
     [ ! -d "$claim" ] || is_alive "${claim#holds/}" || discard "${claim#holds/}" 2>/dev/null
   done
-  trap 'kill -9 $reader $timer 2>/dev/null; discard "$id"' EXIT
+  # $! is for a timer that has just been started, since a signal may come before $timer is set.
+  trap 'kill -9 $reader $timer $! 2>/dev/null; discard "$id"' EXIT
   trap exit HUP INT TERM PIPE
   trap : USR1
   mkdir "holds/$id" || exit
