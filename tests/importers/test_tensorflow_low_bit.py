@@ -99,7 +99,7 @@ def network(tmp_path_factory):
     return x, *freeze(tmp_path_factory.mktemp("low_bit") / "m.pb", x, beyond_blueoils_limits)
 
 
-@pytest.mark.parametrize("switches", itertools.product([True, False], repeat=2), ids=str)
+@pytest.mark.parametrize("switches", list(itertools.product([True, False], repeat=2)), ids=str)
 def test_every_combination_of_switches(network, switches, target):
     x, graph, expected = network
     options = Options(*switches)

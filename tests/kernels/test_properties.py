@@ -9,6 +9,7 @@ from crosskern.lowering import lower
 from crosskern.passes import optimise
 from tests.kernels.cases import FAMILIES, HVX_KERNELS, KERNELS
 from tests.support.graphs import Batch
+from tests.support.slow import slow_when_emulated
 
 SEEDS = range(int(os.environ.get("CROSSKERN_SEEDS", "1")))
 
@@ -40,6 +41,8 @@ def test_is_clean_under_sanitisers(seed, target, monkeypatch):
     if target.has_hvx:  # no run-time library; the traps catch a misaligned load, which qemu lets through
         monkeypatch.setenv("CXXFLAGS", "-Werror -fsanitize=undefined -fsanitize-trap=undefined")
     elif not runs_natively(target):
+        if target.name != "aarch64-neon":
+            slow_when_emulated(target)
         monkeypatch.setenv("QEMU_LD_PREFIX", f"/usr/{target.architecture.triplet}")
         monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0")  # the leak checker needs ptrace, which qemu lacks
     random_batch(FAMILIES, 2, [seed, 1, *target.name.encode()]).check(target)

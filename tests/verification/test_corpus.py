@@ -7,7 +7,7 @@ import pytest
 
 from crosskern import verify
 from tests.support.models import ROOT, crosskern
-from tests.support.slow import slow_on_hexagon, slow_when_emulated
+from tests.support.slow import slow_when_emulated
 
 SUITES = (
     "onnx_mnist",
@@ -30,7 +30,7 @@ def check(path, target, **switches):
 @pytest.mark.parametrize("name", SUITES)
 def test_corpus(name, corpus, target):
     if name in ("onnx_ultraface_rfb320", "onnx_fastestdet", "pb_lmnet_group_conv", "pb_fsrcnn_x2"):
-        slow_on_hexagon(target)
+        slow_when_emulated(target)
     assert not any(output.incorrect for result in check(corpus / name, target) for output in result.outputs)
 
 
