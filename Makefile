@@ -80,6 +80,7 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/installed-dev: setup.cfg | $(BIN)/pip
-	$(PIP) --editable '.[cluster,dev,hexagon,qnn,references,tensorflow]'
+	$(PIP) --editable '.[cluster,dev,hexagon,qnn,references,tensorflow]' torch==2.13.0 jsonschema semver
+	$(PIP) --no-deps tosa-tools  # its pins would hold onnx and TensorFlow back
 	$(PIP) --no-deps tf_keras  # the reference for Keras 2; it would pull in a second TensorFlow
 	@touch $@ .venv/installed

@@ -14,6 +14,8 @@ _FORMATS = {
     ".tflite": ("a TFLite model", "crosskern.importers.tflite"),
     ".h5": ("a Keras model in HDF5", "crosskern.importers.keras"),
     ".keras": ("a Keras archive", "crosskern.importers.keras"),
+    ".tosa": ("a TOSA graph", "crosskern.importers.tosa"),
+    ".pt2": ("a PyTorch export", "crosskern.importers.torch"),
 }
 # Keras' containers, by leading bytes. Keras itself tells them apart by the suffix.
 _CONTAINERS = {b"\x89HDF": ".h5", b"PK\x03\x04": ".keras"}

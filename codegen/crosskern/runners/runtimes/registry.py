@@ -29,6 +29,7 @@ _OWN = {
     "litert": _Own("litert:LiteRt", "ai_edge_litert", "references", (".tflite",)),
     "tensorflow": _Own("tensorflow:TensorFlow", "tensorflow", "tensorflow", (".pb", ".h5", ".keras")),
     "qnn-htp": _Own("qnn:QnnHtp", "onnxruntime_qnn", "qnn", (".onnx",)),
+    "tosa-ref": _Own("tosa:TosaReference", "tosa_tools", "tosa", (".tosa",)),
 }
 
 
@@ -78,6 +79,7 @@ _BY_FORMAT = {
     ".onnx": (RuntimeTarget("onnxruntime"), RuntimeTarget("onnxruntime", (("optimization", "all"),))),
     **dict.fromkeys((".pb", ".h5", ".keras"), (RuntimeTarget("tensorflow"), RuntimeTarget("tensorflow"))),
     ".tflite": (RuntimeTarget("litert"), RuntimeTarget("litert", (("kernels", "xnnpack"),))),
+    ".tosa": (RuntimeTarget("tosa-ref"), RuntimeTarget("tosa-ref")),
 }
 
 
