@@ -1,7 +1,20 @@
 // x86-64 with AVX2 and FMA.
 #pragma once
 
+// Most of immintrin.h is AVX-512, and reading it takes GCC longer than compiling a small network. The parts that are
+// used here can be included only under that header's name.
+#if defined(__GNUC__) && !defined(__clang__) && !defined(_IMMINTRIN_H_INCLUDED)
+#define _IMMINTRIN_H_INCLUDED
+// clang-format off
+#include <smmintrin.h>
+#include <avxintrin.h>
+#include <avx2intrin.h>
+#include <fmaintrin.h>
+// clang-format on
+#undef _IMMINTRIN_H_INCLUDED
+#else
 #include <immintrin.h>
+#endif
 
 #define CROSSKERN_LANES 8
 #include "types.h"
