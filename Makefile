@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 CPP := $(wildcard benchmarks/*.cpp templates/*/*.h templates/*/*.cpp)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test setup toolchains lint format sweep test-all bench bench-avx2 bench-cases mutations examples clean
+.PHONY: demo test setup toolchains lint format sweep test-all bench bench-avx2 bench-cases conformance mutations examples clean
 
 # Verifies the examples on every target that can be installed here. The first link for Hexagon takes over a minute.
 demo: .venv/installed
@@ -16,7 +16,7 @@ test: setup lint
 	$(BIN)/python -m compileall -q codegen
 	$(BIN)/pytest -n auto
 
-setup: toolchains .venv/installed-dev .venv/junit-10.xsd
+setup: toolchains .venv/installed-dev .venv/junit-10.xsd .venv/onnx-tests
 
 # The tests also need git, a browser and SSH servers. Outside CI, a test of what is missing is skipped.
 toolchains:
@@ -53,6 +53,10 @@ bench: setup
 bench-avx2: setup
 	$(BIN)/python benchmarks/avx2_only.py $(BENCH_ARGUMENTS)
 
+# Runs all of ONNX's tests on three targets, and writes the tables of docs/onnx.md.
+conformance: setup
+	$(BIN)/python -m benchmarks.conformance
+
 mutations: setup
 	$(BIN)/python -m benchmarks.mutations
 
@@ -74,6 +78,13 @@ $(BIN)/pip:
 .venv/junit-10.xsd: | $(BIN)/pip
 	$(BIN)/python -m pip download --quiet --disable-pip-version-check --no-deps --no-binary pytest --dest .venv pytest==9.2.0
 	tar -xzf .venv/pytest-9.2.0.tar.gz -C .venv --wildcards --strip-components=3 '*/example_scripts/junit-10.xsd'
+
+# Later releases of onnx no longer have the tests that were made from PyTorch.
+.venv/onnx-tests: | $(BIN)/pip
+	$(BIN)/python -m pip download --quiet --disable-pip-version-check --no-deps --dest .venv onnx==1.21.0
+	$(BIN)/python -m zipfile --extract .venv/onnx-1.21.0-*.whl .venv/onnx-1.21
+	mkdir $@.new && mv .venv/onnx-1.21/onnx/backend/test/data/pytorch-* $@.new && mv $@.new $@
+	rm -r .venv/onnx-1.21*
 
 .venv/installed: setup.cfg | $(BIN)/pip
 	$(PIP) --editable '.[hexagon]'

@@ -5,7 +5,7 @@ import math
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -87,7 +87,14 @@ def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, origin: str)
 
 
 def holds_numbers(array: NDArray[Any]) -> bool:
-    return array.dtype.kind in "biuf" or array.dtype.type.__name__ == "bfloat16"
+    return array.dtype.kind in "biuf" or array.dtype.type.__module__ == "ml_dtypes"
+
+
+def storable(array: NDArray[Any]) -> NDArray[Any]:
+    """The .npy format cannot name ml_dtypes' one-byte types, so they are kept and compared as wider ones."""
+    if array.itemsize > 1 or array.dtype.type.__module__ != "ml_dtypes":
+        return array
+    return array.astype({"f": np.float32, "i": np.int8, "u": np.uint8}[array.dtype.name[0]])
 
 
 def _numbers(load: Callable[[], NDArray[Any]], origin: object, as_stored: bool = False) -> NDArray[Any]:
@@ -101,7 +108,9 @@ def _numbers(load: Callable[[], NDArray[Any]], origin: object, as_stored: bool =
         import ml_dtypes
 
         array = array.view(ml_dtypes.bfloat16)
-    if not holds_numbers(array):
+    if array.dtype == np.dtype("V1"):
+        raise InputError(f"{origin} does not say what its bytes are; save narrow floats as float32, and int4 as int8")
+    if not holds_numbers(array := storable(array)):
         raise InputError(f"{origin} holds {array.dtype}, not real numbers; save a numeric array")
     return np.asarray(array, None if as_stored or array.dtype.isnative else array.dtype.newbyteorder("="))
 
@@ -131,8 +140,19 @@ def check_count(role: str, names: Sequence[object], given: int) -> None:
         raise InputError(f"the model has {len(names)} {role}(s) ({', '.join(map(str, names))}), but got {given}")
 
 
-def as_inputs(inputs: Sequence[TensorInfo], arrays: Sequence[ArrayLike]) -> list[NDArray[Any]]:
+def with_bound(count: int, arrays: Sequence[Any], bound: Mapping[int, Any]) -> Sequence[Any]:
+    """The arrays of all `count` inputs, if just the bound ones were left out."""
+    if not bound or len(arrays) + len(bound) != count:
+        return arrays
+    free = iter(arrays)
+    return [bound[n] if n in bound else next(free) for n in range(count)]
+
+
+def as_inputs(
+    inputs: Sequence[TensorInfo], arrays: Sequence[ArrayLike], bound: Mapping[int, NDArray[Any]] | None = None
+) -> list[NDArray[Any]]:
     """Dense, aligned arrays of the inputs' own types. Another type is converted only if no value changes."""
+    arrays = with_bound(len(inputs), arrays, bound := bound or {})
     check_count("input", inputs, len(arrays))
     fitted = []
     for info, given in zip(inputs, arrays, strict=True):
@@ -142,14 +162,20 @@ def as_inputs(inputs: Sequence[TensorInfo], arrays: Sequence[ArrayLike]) -> list
         if array.dtype != info.dtype:
             array = _converted(info, array)
         fitted.append(array if array.flags.c_contiguous and array.flags.aligned else array.copy())
+    for n, value in bound.items():
+        if fitted[n].tobytes() != value.tobytes():
+            was, now = (np.array2string(x, separator=", ", threshold=16) for x in (value, fitted[n]))
+            raise InputError(f"input {inputs[n]} is bound to {was}, but got {now}; generate the code for that value")
     return fitted
 
 
 def _converted(info: TensorInfo, array: NDArray[Any]) -> NDArray[Any]:
     if holds_numbers(array):
         with np.errstate(all="ignore"):
+            array = storable(array)
             converted = array.astype(info.dtype)
-            if all(np.array_equal(same, array, equal_nan=True) for same in (converted, converted.astype(array.dtype))):
+            forms = storable(converted), storable(converted).astype(array.dtype)
+            if all(np.array_equal(same, array, equal_nan=True) for same in forms):
                 return converted
     raise InputError(
         f"input {info} got {array.dtype} values that it cannot hold; convert them with .astype('{info.dtype}')"

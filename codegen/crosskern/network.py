@@ -7,6 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from numpy.typing import ArrayLike
+
+from crosskern import importers
 from crosskern.build import host
 from crosskern.build.cache import cached_build
 from crosskern.build.cmake import Products
@@ -43,11 +46,17 @@ class Built:
     def start(self, timeout: float = DEFAULT_TIMEOUT, place: Place | None = None) -> ProcessRunner:
         """In a process of its own, by default on this machine."""
         channel = (place or Local()).open(Program(self.target, self.products.runner), timeout)
-        return ProcessRunner(channel, tensor_infos(self.graph.inputs), tensor_infos(self.graph.outputs))
+        return ProcessRunner(
+            channel, tensor_infos(self.graph.inputs), tensor_infos(self.graph.outputs), self.graph.bound
+        )
 
     def load(self) -> LibraryRunner:
         tensors = tensor_infos(self.graph.inputs), tensor_infos(self.graph.outputs)
-        return LibraryRunner(self.products.shared_library, _NAME, *tensors)
+        return LibraryRunner(self.products.shared_library, _NAME, *tensors, self.graph.bound)
+
+    def open(self) -> Network:
+        """In this process where that can be."""
+        return self.load() if host.runs_natively(self.target) else self.start()
 
 
 def project_files(graph: Graph, target: Target, options: Options) -> dict[str, bytes]:
@@ -102,6 +111,7 @@ def compile(
     *,
     inputs: Mapping[str, Sequence[int] | None] | None = None,
     outputs: Iterable[str] | None = None,
+    bind: Mapping[str, ArrayLike] | None = None,
     hard_quantize: bool = True,
     threshold_skipping: bool = True,
     fuse_qdq: bool = True,
@@ -113,10 +123,12 @@ def compile(
 
     `inputs` pins dynamic shapes. It and `outputs` may name tensors inside the graph, which cuts it there. `run`
     takes the model's own inputs in the model's order, and then the cut ones in the order given.
+
+    `bind` fixes inputs that decide a shape. `run` then takes them with those values, or does without them all.
     """
     chosen, source, pins = one_target(target, None, runner_options), read_model(Path(model)), inputs or {}
     selection = select(source, pins, [outputs] if isinstance(outputs, str) else outputs or ())
+    selection = importers.bind(selection, bind or {})
     if isinstance(chosen, RuntimeTarget):
         return start_runtime(chosen, selection, pins)
-    built = build(convert(selection, pins), chosen, Options(hard_quantize, threshold_skipping, fuse_qdq))
-    return built.load() if host.runs_natively(chosen) else built.start()
+    return build(convert(selection, pins), chosen, Options(hard_quantize, threshold_skipping, fuse_qdq)).open()

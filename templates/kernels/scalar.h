@@ -107,6 +107,22 @@ To convert(From x) {
   return To(x);
 }
 
+// The same bits, as another type of that size. A vector holds an integer of any size in a whole lane.
+template <class To, class From>
+auto reinterpret(From x) {
+  if constexpr (kSame<From, F32>) {
+    return I32(x);
+  } else if constexpr (kSame<From, I32> && kSame<To, float>) {
+    return F32(x);
+  } else if constexpr (kSame<From, I32>) {
+    return x;
+  } else {
+    To same;
+    __builtin_memcpy(&same, &x, sizeof same);
+    return same;
+  }
+}
+
 template <int Extent, class T>
 Index clamp_index(T x) {
   return x <= T(0) ? 0 : uint64_t(x) >= uint64_t(Extent) ? Extent - 1 : Index(x);

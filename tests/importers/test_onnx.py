@@ -1,20 +1,14 @@
-"""The importer and the evaluator against ONNX Runtime, and against the node tests that come with onnx."""
-
-import warnings
-from functools import cache
+"""The importer and the evaluator against ONNX Runtime."""
 
 import numpy as np
-import onnx
 import pytest
 
 from crosskern import InputError
 from crosskern.importers import load_graph
-from crosskern.importers.onnx import CONVERTERS
 from crosskern.ir.evaluate import evaluate
 from crosskern.passes import optimise
 from tests.support.graphs import Batch, assert_matches
 from tests.support.models import node, run_onnxruntime, save_onnx
-from tests.support.slow import slow_on_hexagon
 
 
 def window(b, pooling=False):
@@ -160,59 +154,6 @@ def test_nearest_cells_at_ties(rule, mode, tmp_path):
         pairs, evaluate(load_graph(path, {}), list(feeds.values())), run_onnxruntime(path, feeds), strict=True
     )
     assert [pair for pair, actual, expected in results if not np.array_equal(actual, expected)] == []
-
-
-@cache
-def node_tests():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        from onnx.backend.test.case.node import collect_testcases
-
-        cases = collect_testcases(None)
-    return [case for case in cases if all(n.op_type in CONVERTERS for n in case.model.graph.node)]
-
-
-def as_array(value):
-    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
-
-
-@pytest.fixture(scope="module")
-def cases(tmp_path_factory):
-    return list(imported_node_tests(tmp_path_factory.mktemp("nodes")))
-
-
-def imported_node_tests(folder):
-    """Those that are not refused. Where an input decides a shape, all inputs but the first become constants."""
-    for case in node_tests():
-        (inputs, outputs), model = case.data_sets[0], onnx.ModelProto()
-        if not all(isinstance(x, np.ndarray | np.generic | onnx.TensorProto) for x in inputs):
-            continue
-        inputs = [as_array(x) for x in inputs]
-        for kept in dict.fromkeys((len(inputs), 1)):
-            model.CopyFrom(case.model)
-            bound = zip(inputs[kept:], model.graph.input[kept:], strict=True)
-            model.graph.initializer.extend(onnx.numpy_helper.from_array(x, value.name) for x, value in bound)
-            onnx.save(model, folder / "m.onnx")
-            try:
-                graph = load_graph(folder / "m.onnx", {})
-            except InputError:
-                continue
-            yield case.name, graph, inputs[:kept], [as_array(y) for y in outputs]
-            break
-
-
-def test_node_tests_are_right_or_refused(cases, target):
-    """All of them in the evaluator. Compiled, a different share on each target: on the generic one, all the short."""
-    slow_on_hexagon(target)
-    assert len(cases) >= 1709
-    b, every = Batch(list(target.name.encode())), Batch()
-    for name, graph, inputs, outputs in cases:
-        every.include(graph, inputs, outputs, name)
-        one_in = (1 if target.name == "generic" else 7) * (1 if len(graph.nodes) < 12 else 12)
-        if b.between(1, one_in) == 1:
-            b.include(graph, inputs, outputs, name)
-    (every if target.name == "generic" else b).check(None, rtol=1e-3, atol=1e-6)
-    b.check(target, rtol=1e-3, atol=1e-6)
 
 
 def test_external_data(tmp_path):

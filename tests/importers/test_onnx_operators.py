@@ -75,7 +75,41 @@ def resize(b):
     return "Resize", [b.values((1, 2, 9, 12)), None, None, np.int64(b.between(3, 15, 2))], attributes
 
 
-FAMILIES = [einsum, top_k, cumsum, scatter, gather_nd, grid_sample, dft, stft, resize]
+def crop_and_resize(b):
+    box = np.float32([0, 0, *b.random.uniform(-0.3, 0.4, 2), 1, 1, *b.random.uniform(0.6, 1.3, 2)])
+    attributes = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 7.0}
+    sizes = np.int64([1, 2, *(b.pick(1, 3, 7, 14) for _ in range(2))])
+    return "Resize", [b.values((1, 2, 9, 12)), box, None, sizes], attributes | {"mode": b.pick("nearest", "linear")}
+
+
+def max_pool_indices(b):
+    attributes = {"kernel_shape": b.between(2, 3, 2), "strides": b.between(1, 3, 2), "pads": b.between(0, 1, 4)}
+    ties = np.float32(b.between(0, 3, (2, 3, 7, 8)))
+    return "MaxPool", [ties], attributes | {"storage_order": b.between(0, 1), "dilations": b.between(1, 2, 2)}
+
+
+def col2im(b):
+    image, block = np.int64(b.between(7, 9, 2)), np.int64(b.between(1, 3, 2))
+    strides, dilations, pads = b.between(1, 3, 2), b.between(1, 3, 2), b.between(0, 3, 4)
+    counts = (image + pads[:2] + pads[2:] - (block - 1) * dilations - 1) // strides + 1
+    x = b.values((2, 2 * block.prod(), counts.prod()))
+    return "Col2Im", [x, image, block], {"strides": strides, "dilations": dilations, "pads": pads}
+
+
+FAMILIES = [
+    crop_and_resize,
+    max_pool_indices,
+    col2im,
+    einsum,
+    top_k,
+    cumsum,
+    scatter,
+    gather_nd,
+    grid_sample,
+    dft,
+    stft,
+    resize,
+]
 
 
 def model(b, family, path):
@@ -84,7 +118,7 @@ def model(b, family, path):
     names = ["" if x is None else f"v{n}" for n, x in enumerate(operands)]
     given = {name: x for name, x in zip(names, operands, strict=True) if name}
     feeds = {name: x for name, x in given.items() if name == "v0" or (x.ndim > 1 and b.between(0, 1))}
-    outputs = ["y", "z"][: 1 + (op == "TopK")]
+    outputs = ["y", "z"][: 1 + (op in ("TopK", "MaxPool"))]
     constants = {name: x for name, x in given.items() if name not in feeds}
     save_onnx(path, [node(op, names, outputs, **attributes)], feeds, outputs, constants, opset=20)
     return path, feeds, f"{op} {attributes} {[x for x in constants.values() if x.size < 3]}"
@@ -104,6 +138,21 @@ def test_compiled(target, tmp_path):
         path, feeds, label = model(b, family, tmp_path / "m.onnx")
         b.include(load_graph(path, {}), list(feeds.values()), run_onnxruntime(path, feeds), label)
     b.check(target)
+
+
+def test_sequences_within_a_model(tmp_path):
+    nodes = [
+        node("SplitToSequence", ["x", "two"], ["parts"], axis=1),
+        node("SequenceAt", ["parts", "last"], ["odd"]),
+        node("SequenceErase", ["parts"], ["pairs"]),
+        node("SequenceInsert", ["pairs", "odd", "last"], ["mixed"]),
+        node("ConcatFromSequence", ["mixed"], ["joined"], axis=-1),
+        node("SplitToSequence", ["x"], ["rows"], keepdims=0),
+        node("ConcatFromSequence", ["rows"], ["turned"], axis=1, new_axis=1),
+        node("SequenceLength", ["mixed"], ["count"]),
+    ]
+    feeds, constants = {"x": Batch().values((3, 7))}, {"two": np.int64(2), "last": np.int64(-1)}
+    check(save_onnx(tmp_path / "m.onnx", nodes, feeds, ["joined", "turned", "count"], constants), feeds)
 
 
 def test_hyperbolic_functions_over_their_whole_range(tmp_path):

@@ -84,8 +84,12 @@ def test_all_unsupported_operators_are_named_at_once(tmp_path):
         (node("Reshape", ["x", "x"], ["y"]), "its shape must be constant"),
         (node("Add", ["x", "three"], ["y"]), "[1, 2, 4, 4] and [3] do not broadcast"),
         (node("Gather", ["x", "indices"], ["y"]), "do not fit an axis of 1"),
-        (node("Cast", ["x"], ["y"], to=10), "float16 are not supported"),
-        (node("MaxPool", ["x"], ["z", "y"], kernel_shape=[2, 2]), "output 1 of a MaxPool, is not available"),
+        (node("Cast", ["x"], ["y"], to=8), "strings are not supported"),
+        (node("Cast", ["x"], ["y"], to=22), "use QuantizeLinear"),
+        (node("BitCast", ["x"], ["y"], to=10), "the bits of float32 cannot be read as float16"),
+        (node("SequenceConstruct", ["x"], ["y"]), "sequences only within a model"),
+        (node("NonZero", ["x"], ["y"]), "its input must be constant"),
+        (node("Relu", ["x"], ["z", "y"]), "output 1 of a Relu, is not available"),
         (node("MaxPool", ["x"], ["y"], kernel_shape=[5, 5]), "larger than its padded input"),
         (node("MaxPool", ["x"], ["y"]), "is not valid"),
         (node("Add", ["x", "lost"], ["y"]), "nothing produces the tensor 'lost'"),
@@ -111,8 +115,8 @@ def test_layers_that_cannot_be_converted(layer, words, tmp_path):
 
 
 def test_an_operator_whose_meaning_changed(tmp_path):
-    path = save_onnx(tmp_path / "m.onnx", [node("PRelu", ["x", "x"], ["y"])], {"x": [2]}, ["y"], opset=6)
-    assert "PRelu before opset 7" in refusal(path)
+    path = save_onnx(tmp_path / "m.onnx", [node("Upsample", ["x"], ["y"])], {"x": [2]}, ["y"], opset=6)
+    assert "Upsample before opset 7" in refusal(path)
 
 
 def test_pins(tmp_path):

@@ -37,6 +37,7 @@ def generate(
     targets: options.Targets = None,
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
+    bindings: options.Bind = None,
     hard_quantize: options.HardQuantize = None,
     threshold_skipping: options.ThresholdSkipping = None,
     fuse_qdq: options.FuseQdq = None,
@@ -44,20 +45,21 @@ def generate(
     """Write a self-contained C++ project for a model."""
     from crosskern import emit
     from crosskern.build.host import resolve_targets
-    from crosskern.importers import load_graph
+    from crosskern.importers import bind, convert, read_model, select
     from crosskern.reports.terminal import show
     from crosskern.runners.base import tensor_infos
 
     _check_folder(out)
     chosen = resolve_targets(targets or ["native"], to_run=False)
-    graph = load_graph(model, options.parse_inputs(inputs), outputs or ())
+    pins = options.parse_inputs(inputs)
+    graph = convert(bind(select(read_model(model), pins, outputs or ()), options.parse_bindings(bindings)), pins)
     switches = _switches(hard_quantize, threshold_skipping, fuse_qdq)
     project = emit.generate(graph, emit.default_name(model) if name is None else name, chosen, switches)
     emit.write_project(project, out)
     show(f"Generated {project.name} for {', '.join(target.name for target in chosen)} in {out}")
     for role, ports in (("input", graph.inputs), ("output", graph.outputs)):
-        for position, tensor in enumerate(tensor_infos(ports)):
-            show(f"  {role} {position}: {tensor}")
+        for position, (tensor, port) in enumerate(zip(tensor_infos(ports), ports, strict=True)):
+            show(f"  {role} {position}: {tensor}" + ("" if port.bound is None else f", bound to {port.bound.tolist()}"))
     show(f"Build it with plain CMake, or with: crosskern build {shlex.quote(str(out))}")
 
 
@@ -99,6 +101,7 @@ def run(
     targets: options.TargetsOrRuntimes = None,
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
+    bindings: options.Bind = None,
     hard_quantize: options.HardQuantize = None,
     threshold_skipping: options.ThresholdSkipping = None,
     fuse_qdq: options.FuseQdq = None,
@@ -112,8 +115,9 @@ def run(
     import numpy as np
 
     from crosskern import network
-    from crosskern.arrays import as_inputs, check_count, read_array
-    from crosskern.importers import convert, read_model, select
+    from crosskern.arrays import as_inputs, read_array, storable, with_bound
+    from crosskern.importers import Binder, bind, read_model, select
+    from crosskern.importers.binding import completed
     from crosskern.reports.terminal import show
     from crosskern.runners.base import Runner, tensor_infos
     from crosskern.runners.boards.inventory import choose_board, open_place
@@ -129,15 +133,15 @@ def run(
     choice = choose_board(board, boards, board_wait)
     target = network.one_target(options.one_name(targets), choice, parse_options(runner_options))
     pins = options.parse_inputs(inputs)
-    selection = select(read_model(model), pins, outputs or ())
-    check_count("input", selection.inputs, len(values))
+    selection = bind(select(read_model(model), pins, outputs or ()), options.parse_bindings(bindings))
+    origins = with_bound(len(selection.inputs), arrays or (), dict.fromkeys(selection.bound_positions, "--bind"))
+    values = completed(selection, values, pins)
     start: Callable[[], Runner]
     if isinstance(target, RuntimeTarget):
         start = partial(RuntimeRunner, target, selection, input_infos(selection, values), timeout)
     else:
-        shapes = {name: value.shape for name, value in zip(selection.inputs, values, strict=True)}
-        graph = convert(selection, shapes | {name: shape for name, shape in pins.items() if shape is not None})
-        values = as_inputs(tensor_infos(graph.inputs), values)
+        graph = Binder(selection).convert(values, pins)
+        values = as_inputs(tensor_infos(graph.inputs), values, graph.bound)
         built = network.build(graph, target, _switches(hard_quantize, threshold_skipping, fuse_qdq))
         start = partial(built.start, timeout, open_place(choice))
 
@@ -147,8 +151,8 @@ def run(
 
     runner, results = retried(attempt)
     out.mkdir(parents=True, exist_ok=True)
-    for path, tensor in zip(arrays or (), runner.inputs, strict=True):
+    for path, tensor in zip(origins, runner.inputs, strict=True):
         show(f"{path}: input {tensor}")
     for position, (tensor, result) in enumerate(zip(runner.outputs, results, strict=True)):
-        np.save(path := out / f"output_{position}.npy", result)
+        np.save(path := out / f"output_{position}.npy", storable(result))
         show(f"{path}: output {tensor}")

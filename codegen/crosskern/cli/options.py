@@ -1,8 +1,10 @@
 """The arguments that several commands share."""
 
+import json
 import re
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -11,7 +13,7 @@ from crosskern.targets import TARGETS
 
 _CHOICES = ", ".join(TARGETS)
 
-Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX, TFLite, Keras or TensorFlow model.")]
+Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX, TFLite, Keras, TensorFlow, PyTorch or TOSA model.")]
 Folder = Annotated[Path, Option("-o", "--out", metavar="DIR", help="The folder to write into.")]
 Targets = Annotated[
     list[str] | None, Option("-t", "--target", metavar="TARGET", help=f"native, all, {_CHOICES}. Repeatable.")
@@ -22,7 +24,8 @@ TargetsOrRuntimes = Annotated[
         "-t",
         "--target",
         metavar="TARGET",
-        help=f"native, all, {_CHOICES}; or a runtime: onnxruntime, litert, tensorflow, qnn-htp, a plug-in. Repeatable.",
+        help=f"native, all, {_CHOICES}; or a runtime: onnxruntime, litert, tensorflow, torch:DEVICE, tosa-ref, "
+        "qnn-htp, a plug-in. Repeatable.",
     ),
 ]
 Inputs = Annotated[
@@ -32,6 +35,10 @@ Inputs = Annotated[
 Outputs = Annotated[
     list[str] | None,
     Option("--output", metavar="NAME", help="A tensor to return, in place of the model's own. Repeatable."),
+]
+Bind = Annotated[
+    list[str] | None,
+    Option("--bind", metavar="NAME=VALUE", help="Fix an input that decides a shape: 3, 1,3,224 or a file. Repeatable."),
 ]
 RunnerOptions = Annotated[
     list[str] | None,
@@ -87,6 +94,30 @@ def parse_inputs(arguments: list[str] | None) -> dict[str, tuple[int, ...] | Non
             raise InputError(f"--input names {name!r} twice; keep one")
         pins[name] = tuple(map(int, re.findall("[0-9]+", shape))) if equals else None
     return pins
+
+
+def parse_bindings(arguments: list[str] | None) -> dict[str, Any]:
+    """A value is a .npy or .pb file, or numbers and booleans with commas or `x` between, in brackets or not."""
+    from crosskern.arrays import read_array
+
+    values: dict[str, Any] = {}
+    for argument in arguments or ():
+        name, _, text = argument.partition("=")
+        if name in values:
+            raise InputError(f"--bind names {name!r} twice; keep one")
+        values[name] = read_array(Path(text)) if text.lower().endswith((".npy", ".pb")) else _literal(name, text)
+    return values
+
+
+def _literal(name: str, text: str) -> Any:
+    import numpy as np
+
+    plain = re.sub(r",\s*(?=]|$)", "", text.lower().translate(str.maketrans("x()", ",[]")))
+    with suppress(ValueError, RecursionError):
+        value = np.array(json.loads(f"[{plain}]" if "," in plain and "[" not in plain else plain))
+        if value.dtype.kind in "biuf":
+            return value
+    raise InputError(f"--bind {name}: {text!r} is not a value; write it like {name}=1,3,224 or {name}=value.npy")
 
 
 def one_name(targets: list[str] | None) -> str:

@@ -21,6 +21,7 @@ def profile(
     ] = None,
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
+    bindings: options.Bind = None,
     case: Annotated[str | None, Option(metavar="NAME", help="Of a suite.  [default: the first]")] = None,
     warmup: Annotated[
         int | None, Option(min=0, metavar="N", help="Rounds that do not count.  [default: 3; emulated, 1]")
@@ -64,6 +65,7 @@ def profile(
             choice,
             pins=options.parse_inputs(inputs),
             outputs=outputs or (),
+            bound=options.parse_bindings(bindings),
             case=case,
             switches=(hard_quantize, threshold_skipping, fuse_qdq),
             warmup=warmup,

@@ -13,6 +13,7 @@ def bench(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="A model, or a suite, whose first case is used.")],
     targets: options.Targets = None,
     inputs: options.Inputs = None,
+    bindings: options.Bind = None,
     seconds: Annotated[float, Option("--seconds", min=0, help="How long to measure each model.")] = 3.0,
     board: options.Board = None,
     boards: options.Boards = None,
@@ -26,7 +27,8 @@ def bench(
 
     choice = choose_board(board, boards, board_wait)
     chosen, pins = (choice.targets if choice else resolve_targets)(targets or ["native"]), options.parse_inputs(inputs)
-    benchmarks = [measure(path, target, pins, seconds, choice) for path in paths for target in chosen]
+    bound = options.parse_bindings(bindings)
+    benchmarks = [measure(path, target, pins, seconds, choice, bound) for path in paths for target in chosen]
     show_benchmarks(benchmarks)
     if "avx512f" in cpu_features() and any(benchmark.peer_seconds for benchmark in benchmarks):
         show("This processor has AVX-512, which a peer uses unless it is hidden, and crosskern does not.", "dim")

@@ -191,6 +191,7 @@ class _NestWriter:
             # Every integer fills a whole lane already.
             return f"truncated({self.text(e.args[0])})" if e.args[0].dtype.kind == "f" else self.text(e.args[0])
         name = f"convert<{C_TYPES[e.dtype]}, {C_TYPES[e.args[0].dtype]}>" if e.op == "cast" else e.op
+        name += f"<{C_TYPES[e.dtype]}>" if e.op == "reinterpret" else ""
         return f"{name}({', '.join(map(self.vector if e in self.vectors else self.scalar, e.args))})"
 
     def reduction(self, e: Expr) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from crosskern.arrays import storable
 from crosskern.emit import literals
 from crosskern.emit.functions import Function, function, origins, pointer_type
 from crosskern.emit.names import check_name
@@ -50,6 +51,7 @@ def generate(graph: Graph, name: str, targets: Sequence[Target], options: Option
         "name": name,
         "targets": targets,
         "ports": {"input": graph.inputs, "output": graph.outputs},
+        "bound": graph.bound,
         "arena_size": aligned(max(plan.arena_size for plan in plans), alignment),
         "state_size": state_size,
         "alignment": alignment,
@@ -149,7 +151,8 @@ def _argument(plan: Plan, step: Step, buffer: Buffer, origin: int) -> str:
 def _manifest(name: str, graph: Graph, plans: Sequence[Plan], content: dict[str, bytes]) -> bytes:
     def tensor(port: Port) -> dict[str, Any]:
         quantisation = {"scale": port.scale, "zero_point": port.zero_point} if port.scale else {}
-        return {"name": port.name, "dtype": port.node.dtype.name, "shape": port.node.shape, **quantisation}
+        bound = {} if port.bound is None else {"bound": storable(port.bound).tolist()}
+        return {"name": port.name, "dtype": port.node.dtype.name, "shape": port.node.shape, **quantisation} | bound
 
     def step(step: Step) -> dict[str, Any]:
         return {

@@ -3,20 +3,30 @@
 import math
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from crosskern.arrays import TensorInfo, as_inputs
 from crosskern.errors import InputError
 from crosskern.importers.formats import read_model
 from crosskern.importers.model import Declared, Model
 from crosskern.importers.selection import Inputs, Selection, select
-from crosskern.ir.dtypes import C_TYPES, FLOAT32, Array, describe
-from crosskern.ir.graph import Graph, Node, Port, Source, State, standing_for
+from crosskern.ir import kinds
+from crosskern.ir.dtypes import C_TYPES, CARRIERS, FLOAT32, Array, describe
+from crosskern.ir.graph import Graph, Node, Port, Source, State, ancestry, standing_for
 from crosskern.ir.traversal import postorder
-from crosskern.ops.basic import known, placeholder
+from crosskern.ops.basic import NotKnown, constant, known, placeholder
 
 MAX_ELEMENTS = 2**31 - 1  # generated code indexes with `int`
+_MAX_DECIDING = 64  # values in a list of extents, axes or scales; anything larger is data
+
+
+class Unbound(InputError):
+    """These inputs decide a shape."""
+
+    inputs: Sequence[str] = ()
 
 
 def load_graph(path: Path, inputs: Inputs, outputs: Iterable[str] = ()) -> Graph:
@@ -30,10 +40,12 @@ def convert(selection: Selection, pins: Inputs) -> Graph:
 def convert_with_tensors(selection: Selection, pins: Inputs) -> tuple[Graph, dict[str, Node]]:
     """With the node of each of the model's tensors, operands first."""
     model = selection.model
-    _refuse_unsupported(selection)
+    refuse_unsupported(selection)
     shapes = {model.full_name(name): shape for name, shape in pins.items()}
+    shapes |= {name: _bound_shape(model, name, x, shapes) for name, x in selection.bound.items()}
     inputs = {name: _input(model, name, shapes) for name in selection.inputs}
-    tensors: dict[str, Node] = dict(inputs)
+    bound = {name: _fitted(model, name, x, inputs[name]) for name, x in selection.bound.items() if name in inputs}
+    tensors: dict[str, Node] = inputs | {name: constant(value) for name, value in bound.items()}
     initial: dict[str, Array] = {}
     checked: set[Node] = set()
 
@@ -52,7 +64,7 @@ def convert_with_tensors(selection: Selection, pins: Inputs) -> tuple[Graph, dic
                 results = [placeholder(value.shape, value.dtype)]
             _check(results, checked)
         except InputError as error:
-            raise InputError(f"{model.path}: {layer.title}: {error}") from None
+            raise _refusal(f"{model.path}: {layer.title}: {error}", error, inputs) from None
         except (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError) as error:
             # Converters take a valid model for granted, so this is how an invalid one shows.
             operands = [tensors.get(name) for name in layer.inputs]
@@ -66,7 +78,44 @@ def convert_with_tensors(selection: Selection, pins: Inputs) -> tuple[Graph, dic
             _check_tensor(node)
     except InputError as error:
         raise InputError(f"{model.path}: {error}") from None
-    return Graph(tuple(_port(model, name, node) for name, node in inputs.items()), outputs, states), tensors
+    ports = tuple(replace(_port(model, name, node), bound=bound.get(name)) for name, node in inputs.items())
+    return Graph(ports, outputs, states), tensors
+
+
+def _refusal(message: str, cause: BaseException | None, inputs: Mapping[str, Node]) -> InputError:
+    """It says so if binding would help. Each layer around a body puts its own error over the cause."""
+    while cause and not isinstance(cause, NotKnown):
+        cause = cause.__context__
+    if not isinstance(cause, NotKnown):
+        return InputError(message)
+    roots = {node for node in ancestry([cause.operand]) if isinstance(node.kind, kinds.Input)}
+    names = [name for name, x in inputs.items() if x in roots and x.rank < 2 and x.size <= _MAX_DECIDING]
+    if len(names) < len(roots):
+        return InputError(message)
+    flags = " ".join(f"--bind {shlex.quote(f'{name}=VALUE')}" for name in names)
+    error = Unbound(f"{message}; fix {'them' if names[1:] else 'that'} with {flags}")
+    error.inputs = names
+    return error
+
+
+def _bound_shape(model: Model, name: str, value: Array, pins: Inputs) -> Sequence[int]:
+    """A scalar or a plain list fills whatever shape has been pinned or declared."""
+    stated = model.declared[name].shape if name in model.declared else None
+    pinned = pins.get(name)
+    if pinned is not None or (value.ndim > 1 or stated is None):
+        return value.shape if pinned is None else pinned
+    return [n if isinstance(n, int) else value.size if a == len(stated) - 1 else 1 for a, n in enumerate(stated)]
+
+
+def _fitted(model: Model, name: str, value: Array, node: Node) -> Array:
+    if value.ndim < 2 and value.size == node.size:
+        value = value.reshape(node.shape)
+    if value.dtype == float and node.dtype.kind == "f":  # a typed decimal has no exact form anyway
+        value = value.astype(node.dtype)
+    try:
+        return as_inputs([TensorInfo(name, node.dtype, node.shape)], [value])[0]
+    except InputError as error:
+        raise InputError(f"{model.path}: the bound {error}") from None
 
 
 def _port(model: Model, name: str, node: Node) -> Port:
@@ -81,7 +130,7 @@ def _state(name: str, node: Node, update: Node, initial: Array) -> State:
     return State(node, update, initial)
 
 
-def _refuse_unsupported(selection: Selection) -> None:
+def refuse_unsupported(selection: Selection) -> None:
     names: dict[str, list[str]] = defaultdict(list)
     for layer in selection.layers:
         for inner in layer.unsupported:
@@ -100,10 +149,14 @@ def _check(results: Sequence[Node], checked: set[Node]) -> None:
         if node not in checked and not node.is_static:
             for x in (node, *node.operands):
                 _check_tensor(x)
+                if x.dtype in CARRIERS and isinstance(node.kind, kinds.Arithmetic):
+                    raise InputError(f"it is not supported for {x.dtype}; convert the model to float32")
         checked.add(node)
 
 
 def _check_tensor(node: Node) -> None:
+    if node.dtype == object:
+        raise InputError("strings are not supported, and sequences only within a model")
     if node.dtype not in C_TYPES:
         raise InputError(f"tensors of type {node.dtype} are not supported; convert the model to float32")
     if math.prod(node.shape) > MAX_ELEMENTS:

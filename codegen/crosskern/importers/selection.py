@@ -2,11 +2,12 @@
 
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from crosskern.errors import InputError
 from crosskern.importers.model import Layer, Model
+from crosskern.ir.dtypes import Array
 from crosskern.ir.traversal import postorder
 
 # Tensor names, each with a shape to pin or None.
@@ -19,6 +20,11 @@ class Selection:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     layers: tuple[Layer, ...]  # operands first
+    bound: Mapping[str, Array] = field(default_factory=dict, compare=False)  # inputs that are fixed to a value
+
+    @property
+    def bound_positions(self) -> list[int]:
+        return [n for n, name in enumerate(self.inputs) if name in self.bound]
 
 
 def select(model: Model, inputs: Iterable[str] = (), outputs: Iterable[str] = ()) -> Selection:

@@ -141,6 +141,8 @@ def scalar_value(e: Expr, args: list[Array], operands: list[Array]) -> Any:
             return operands[e.value][tuple(args)]
         case "cast":
             return convert(args[0], e.dtype)
+        case "reinterpret":
+            return args[0].view(e.dtype)
         case "select":
             return np.where(*args)
         case "affine":

@@ -6,6 +6,7 @@ Expressions are interned, so `is` compares structure. Besides the operations of 
     operand  value: which operand of an elementwise node, or None for the result of a tile kernel
     load     value: what is read (a node, an operand's position or a buffer); args: the indices
     cast     args: the value; value: True if it is known to fit
+    reinterpret  args: the value, whose bits it keeps
     select   args: condition, if true, if false. Both are evaluated: no operation traps and no load is out of range.
     reduce   value: the scalar operation; args: the term, and the axis that it runs over
 
@@ -23,7 +24,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from crosskern.errors import InputError
-from crosskern.ir.dtypes import BOOL, Array, DType, convert
+from crosskern.ir.dtypes import BOOL, CARRIERS, Array, DType, convert
 from crosskern.ir.scalars import SCALAR_OPS
 from crosskern.ir.traversal import postorder
 
@@ -142,6 +143,15 @@ def narrow(x: Expr, dtype: DType) -> Expr:
     return x if x.dtype == dtype else _expr("cast", dtype, (x,), True)
 
 
+def reinterpret(x: Expr, dtype: DType) -> Expr:
+    """The same bits, as another type of that size."""
+    if x.op == "reinterpret":
+        (x,) = x.args
+    if x.dtype.kind in "iu" and dtype.kind in "iu":
+        return cast(x, dtype)
+    return x if x.dtype == dtype else _expr("reinterpret", dtype, (x,))
+
+
 def _of_one_type(name: str, args: Iterable[Scalar]) -> tuple[Expr, ...]:
     args = tuple(args)
     dtype, *others = dict.fromkeys(arg.dtype for arg in args if isinstance(arg, Expr))
@@ -154,7 +164,7 @@ def call(name: str, *operands: Scalar) -> Expr:
     """One of `SCALAR_OPS`. Python numbers take the type of the other operands."""
     op, args = SCALAR_OPS[name], _of_one_type(name, operands)
     dtype = args[0].dtype
-    if dtype.kind not in op.kinds:
+    if dtype.kind not in op.kinds or dtype in CARRIERS:
         raise InputError(f"{name} is not defined for {dtype}")
     if len(args) == 2 and args[1].op == "const" and (shorter := _with_constant(name, *args)) is not None:
         return shorter

@@ -80,12 +80,16 @@ class Node:
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output of a graph. A quantised one stands for `(value - zero_point) * scale`."""
+    """An input or output of a graph. A quantised one stands for `(value - zero_point) * scale`.
+
+    The graph does not read a `bound` input: it was made for that value, and is wrong for any other.
+    """
 
     name: str
     node: Node
     scale: float = 0.0
     zero_point: int = 0
+    bound: Array | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +111,11 @@ class Graph:
     def results(self) -> tuple[Node, ...]:
         """The outputs, then the states' updates."""
         return (*(port.node for port in self.outputs), *(state.update for state in self.states))
+
+    @property
+    def bound(self) -> dict[int, Array]:
+        """The bound inputs' values, by position."""
+        return {n: port.bound for n, port in enumerate(self.inputs) if port.bound is not None}
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:

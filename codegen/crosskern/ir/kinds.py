@@ -118,4 +118,5 @@ class Compute:
 
 
 View: TypeAlias = Reshape | Transpose | Slice
-Kind: TypeAlias = Input | Const | Elementwise | View | Pad | Concat | Reduce | Conv | Pool | MatMul | Compute
+Arithmetic: TypeAlias = Reduce | Conv | Pool | MatMul
+Kind: TypeAlias = Input | Const | Elementwise | View | Pad | Concat | Arithmetic | Compute

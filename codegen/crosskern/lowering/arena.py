@@ -1,6 +1,8 @@
 """Gives each buffer its place: scratch buffers share the arena, and weights and states lie end to end."""
 
+import hashlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -39,12 +41,16 @@ def pack(steps: Sequence[Step], space: str, alignment: int = ALIGNMENT) -> tuple
     """Offsets and bytes of the weights or the first state, in order of use. Equal weights are stored once."""
     offsets: dict[Buffer, int] = {}
     shared: dict[bytes, int] = {}
-    packed = bytearray()
+    chunks: list[Any] = []
+    size = 0
     for step in steps:
         for buffer in step.buffers:
             if buffer.space == space and buffer.data is not None and buffer not in offsets:
-                chunk = buffer.data.tobytes().ljust(aligned(buffer.nbytes, alignment), b"\0")
-                offsets[buffer] = shared.setdefault(chunk, len(packed)) if space == "weights" else len(packed)
-                if offsets[buffer] == len(packed):
-                    packed += chunk
-    return offsets, bytes(packed)
+                chunk = buffer.data.view(np.uint8)
+                offsets[buffer] = (
+                    shared.setdefault(hashlib.sha256(chunk).digest(), size) if space == "weights" else size
+                )
+                if offsets[buffer] == size:
+                    chunks += chunk, bytes(-chunk.size % alignment)
+                    size += aligned(chunk.size, alignment)
+    return offsets, b"".join(chunks)

@@ -26,10 +26,22 @@ def constant(value: Any, dtype: DType | None = None) -> Node:
     return Node(kinds.Const(array), (), array.shape, array.dtype)
 
 
+class NotKnown(InputError):
+    """`operand` must be fixed when the code is generated, but is not."""
+
+    operand: Node
+
+
+def not_known(operand: Node, message: str) -> NotKnown:
+    error = NotKnown(message)
+    error.operand = operand
+    return error
+
+
 def known(x: Node, role: str) -> Array:
     """The value of an operand that must be fixed when the code is generated."""
     if not x.is_static:
-        raise InputError(f"its {role} must be constant, but depends on the model's input")
+        raise not_known(x, f"its {role} must be constant, but depends on the model's input")
     return static_value(x)
 
 

@@ -1,7 +1,7 @@
 """Reductions, and the normalisations built on them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -46,9 +46,17 @@ def arg_reduce(op: str, x: Node, axis: int, keep: bool, last: bool = False) -> N
 def softmax(x: Node, axes: Iterable[int], log: bool = False) -> Node:
     axes = list(axes)
     shifted = apply("subtract", x, reduce("max", x, axes))
+    if log:
+        return apply("subtract", shifted, log_sum_exp(shifted, axes))
     powers = apply("exp", shifted)
-    total = reduce("add", powers, axes)
-    return apply("subtract", shifted, apply("log", total)) if log else apply("divide", powers, total)
+    return apply("divide", powers, reduce("add", powers, axes))
+
+
+def log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
+    """The terms that are exactly 1 are counted apart, or those far below them would be lost in the sum."""
+    ones = reduce("add", cast(apply("equal", x, 0), x.dtype), axes)
+    rest = reduce("add", apply(lambda v: select(call("equal", v, 0), 0, call("exp", v)), x), axes)
+    return apply(lambda n, r: select(n > 0, call("log1p", r + (n - 1)), call("log", r)), ones, rest)
 
 
 def standardise(x: Node, axes: Iterable[int], epsilon: float) -> Node:

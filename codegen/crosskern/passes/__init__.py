@@ -1,6 +1,7 @@
 """Graph rewrites that know no target."""
 
 from crosskern.ir.graph import Graph
+from crosskern.passes.carriers import use_carriers
 from crosskern.passes.constants import fold_constants, merge_duplicates
 from crosskern.passes.fusion import fuse_elementwise
 from crosskern.passes.integers import keep_integers, merge_offsets
@@ -13,6 +14,7 @@ __all__ = ["DEFAULTS", "Options", "optimise"]
 
 
 def optimise(graph: Graph, options: Options = DEFAULTS) -> Graph:
+    graph = use_carriers(graph)
     graph = fold_constants(keep_integers(graph, options))  # in this order, or the weights would be floats already
     graph = fold_constants(settle_layout(graph))
     graph = fold_constants(merge_offsets(fold_scales(graph)))

@@ -7,7 +7,9 @@ from functools import cache, cached_property
 from pathlib import Path
 
 import pytest
+from numpy.typing import ArrayLike
 
+from crosskern import importers
 from crosskern.errors import CrosskernError, InputError
 from crosskern.importers import convert, read_model, select
 from crosskern.network import Network, build, choose_targets, start_runtime
@@ -95,6 +97,7 @@ class Workbench:
         *,
         inputs: Mapping[str, Sequence[int] | None] | None = None,
         outputs: Iterable[str] | None = None,
+        bind: Mapping[str, ArrayLike] | None = None,
         hard_quantize: bool = True,
         threshold_skipping: bool = True,
         fuse_qdq: bool = True,
@@ -106,6 +109,7 @@ class Workbench:
         try:
             pins, target = inputs or {}, self._target
             selection = select(read_model(Path(model)), pins, [outputs] if isinstance(outputs, str) else outputs or ())
+            selection = importers.bind(selection, bind or {})
             if isinstance(target, RuntimeTarget):
                 self._networks.append(runtime := start_runtime(target, selection, pins, self._lab.timeout))
                 tool, place.is_emulated = runtime.title, runtime.is_emulated

@@ -3,7 +3,7 @@
 import ctypes
 import struct
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -44,8 +44,15 @@ def _pointers(arrays: Sequence[Array]) -> bytes:
 
 
 class LibraryRunner(Runner):
-    def __init__(self, path: Path, name: str, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> None:
-        self.inputs, self.outputs = tuple(inputs), tuple(outputs)
+    def __init__(
+        self,
+        path: Path,
+        name: str,
+        inputs: Sequence[TensorInfo],
+        outputs: Sequence[TensorInfo],
+        bound: Mapping[int, Array],
+    ) -> None:
+        self.inputs, self.outputs, self._bound = tuple(inputs), tuple(outputs), bound
         try:
             library = ctypes.CDLL(str(path))
         except OSError as error:
@@ -59,7 +66,7 @@ class LibraryRunner(Runner):
         self.reset()
 
     def run(self, *arrays: ArrayLike) -> list[Array]:
-        inputs = as_inputs(self.inputs, arrays)
+        inputs = as_inputs(self.inputs, arrays, self._bound)
         outputs = [np.empty(info.shape, info.dtype) for info in self.outputs]
         self._call(self._run, _pointers(inputs), _pointers(outputs))
         return outputs

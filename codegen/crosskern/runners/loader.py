@@ -17,7 +17,10 @@ from crosskern.targets import Target
 
 # By their numbers in the C interface.
 _DTYPES = dict(enumerate(("float32", "uint8", "int8", "uint16", "int16", "int32", "int64"), 1))
-_DTYPES |= {9: "bool", 11: "float64", 12: "uint32", 13: "uint64"}
+_DTYPES |= dict(enumerate(("bool", "float16", "float64", "uint32", "uint64"), 9))
+_DTYPES |= dict(enumerate(("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"), 16))
+_DTYPES |= dict(enumerate(("uint4", "int4", "float4_e2m1fn", "float8_e8m0fnu", "uint2", "int2"), 21))
+_DTYPES |= {27: "float6_e2m3fn", 28: "float6_e3m2fn"}
 
 
 def build_loader(target: Target) -> Path:

@@ -3,7 +3,7 @@
 import math
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 
 import numpy as np
@@ -44,9 +44,15 @@ def receive_reply(channel: Channel, is_model: bool = False) -> tuple[bool, bytea
 class ProcessRunner(Runner):
     """Outputs and arena are poisoned before each run, so that a value which was never computed cannot pass."""
 
-    def __init__(self, channel: Channel, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> None:
+    def __init__(
+        self,
+        channel: Channel,
+        inputs: Sequence[TensorInfo],
+        outputs: Sequence[TensorInfo],
+        bound: Mapping[int, Array] | None = None,
+    ) -> None:
         self._channel, self.inputs, self.outputs = channel, tuple(inputs), tuple(outputs)
-        self._turn = threading.Lock()
+        self._bound, self._turn = bound, threading.Lock()
         self._sizes = [math.prod(t.shape) * t.dtype.itemsize for t in (*inputs, *outputs)]
         try:
             protocol, self.step_count, *layout = self._describe()
@@ -104,8 +110,9 @@ class ProcessRunner(Runner):
         return self._outputs_after([])
 
     def _preparation(self, arrays: Sequence[ArrayLike]) -> list[_Request]:
+        inputs = as_inputs(self.inputs, arrays, self._bound)
         return [
-            *((Command.WRITE, (n, 0), array.tobytes()) for n, array in enumerate(as_inputs(self.inputs, arrays))),
+            *((Command.WRITE, (n, 0), array.tobytes()) for n, array in enumerate(inputs)),
             *((Command.FILL, (n, _POISON), b"") for n in range(len(self.inputs), len(self._sizes) + 1)),
         ]
 

@@ -3,18 +3,19 @@
 import math
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from crosskern.arrays import TensorInfo, as_inputs
 from crosskern.build.host import runs_natively
 from crosskern.errors import CrosskernError, InputError
-from crosskern.importers import Inputs, convert, read_model, select
+from crosskern.importers import Binder, Inputs, bind, convert, read_model, select
 from crosskern.ir.dtypes import Array
 from crosskern.network import Built, build
 from crosskern.passes import DEFAULTS
@@ -44,7 +45,14 @@ class Benchmark:
     agreement: tuple[Comparison, ...] = ()  # our outputs against those of the format's own runtime
 
 
-def bench(path: Path, target: Target, pins: Inputs, duration: float, board: BoardChoice | None = None) -> Benchmark:
+def bench(
+    path: Path,
+    target: Target,
+    pins: Inputs,
+    duration: float,
+    board: BoardChoice | None = None,
+    bound: Mapping[str, Any] | None = None,
+) -> Benchmark:
     """`path` is a model, which gets seeded random inputs, or a suite, whose first case is used."""
     if not (board or runs_natively(target)):
         raise _emulated(target, "here")
@@ -54,12 +62,13 @@ def bench(path: Path, target: Target, pins: Inputs, duration: float, board: Boar
         selection, options = select_model(suite), suite.settings.options()
         if suite.cases:
             arrays = suite.inputs(suite.cases[0], selection.inputs)
-            pins = {name: array.shape for name, array in zip(selection.inputs, arrays, strict=True)}
     else:
         selection = select(read_model(path), pins)
-    built, model = build(convert(selection, pins), target, options), selection.model.path
-    inputs = tensor_infos(built.graph.inputs)
-    arrays = [np.array(x) for x in as_inputs(inputs, arrays or _random_inputs(inputs))]
+    selection = bind(selection, bound or {})
+    graph = Binder(selection).convert(arrays) if arrays else convert(selection, pins)
+    built, model, inputs = build(graph, target, options), selection.model.path, tensor_infos(graph.inputs)
+    arrays = arrays or [graph.bound.get(n, x) for n, x in enumerate(_random_inputs(inputs))]
+    arrays = [np.array(x) for x in as_inputs(inputs, arrays, graph.bound)]
     request = RuntimeRequest(model=model, inputs=inputs, outputs=selection.outputs, options={})
     if board:
         place, agreement = open_place(board), tuple[Comparison, ...]()

@@ -1,7 +1,7 @@
 """A job's cases, for anything that has to be made ready for the shapes of their inputs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Generic, Protocol, TypeVar
 
@@ -32,11 +32,15 @@ class ShapedChecker(ABC, Generic[Ready]):
         self._job, self._suite, self.tensors, self.trial = job, suite, tensors, Trial(job, suite, tensors)
         self._stage: Stage = "import"
         self._told: Offload | None = None
-        self._ready: dict[tuple[Shape, ...], Ready | tuple[Stage, Exception]] = {}
+        self._ready: dict[Hashable, Ready | tuple[Stage, Exception]] = {}
 
     @abstractmethod
     def _prepare(self, inputs: Sequence[Array]) -> Ready:
         """It keeps `_stage` current, for the result of a fault."""
+
+    def _key(self, inputs: Sequence[Array]) -> Hashable:
+        """Equal for the cases that can share what `_prepare` made, which may teach it more."""
+        return tuple(array.shape for array in inputs)
 
     def ordered(self, cases: Sequence[Case]) -> Sequence[Case]:
         return cases if self.tensors.is_static else sorted(cases, key=self._shapes)
@@ -47,15 +51,14 @@ class ShapedChecker(ABC, Generic[Ready]):
             arrays = self.trial.read(case)  # a case that cannot be judged is not worth a build
         except Exception as error:
             return self.trial.fault(case, "import", error)
-        shapes = tuple(array.shape for array in arrays[0])
-        if shapes not in self._ready:
+        if (ready := self._ready.get(self._key(arrays[0]))) is None:
             self.stop()  # nobody should wait for a board while this builds
             self._stage = "import"
             try:
-                self._ready[shapes] = self._prepare(arrays[0])
+                ready = self._prepare(arrays[0])
             except Exception as error:
-                self._ready[shapes] = self._stage, error
-        ready = self._ready[shapes]
+                ready = self._stage, error
+            self._ready[self._key(arrays[0])] = ready
         return self.trial.fault(case, *ready) if isinstance(ready, tuple) else (ready, arrays)
 
     def check(self, case: Case) -> Result:

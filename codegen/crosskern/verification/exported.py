@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -94,7 +94,13 @@ class _Runnable:
         ]
 
     def start(self, timeout: float, place: Place) -> ProcessRunner:
-        return ProcessRunner(place.open(self._program, timeout), *self._tensors)
+        return ProcessRunner(place.open(self._program, timeout), self._tensors[0], self._tensors[1])
+
+
+def _takes(build: Build, inputs: Sequence[Array]) -> bool:
+    return [shape for *_, shape in build.inputs] == [array.shape for array in inputs] and all(
+        inputs[n].astype(build.inputs[n][1]).tobytes().hex() == value for n, value in build.bound.items()
+    )
 
 
 class ExportChecker(ShapedChecker[_Runnable]):
@@ -107,8 +113,11 @@ class ExportChecker(ShapedChecker[_Runnable]):
     def check(self, case: Case) -> Result:
         return self._export.settled(case.path.name) or super().check(case)
 
+    def _key(self, inputs: Sequence[Array]) -> Hashable:
+        return next((n for n, build in enumerate(self._export.part.builds) if _takes(build, inputs)), None)
+
     def _prepare(self, inputs: Sequence[Array]) -> _Runnable:
         for build in self._export.part.builds:
-            if [shape for *_, shape in build.inputs] == [array.shape for array in inputs]:
+            if _takes(build, inputs):
                 return _Runnable(self._export.target, self._job.folder, build)
         raise InputError(f"{self._job.folder} holds no runner for inputs of this case's shapes; export it again")

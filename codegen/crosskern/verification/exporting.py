@@ -131,7 +131,9 @@ class _Writer:
         name = f"runner-{built.target.name}-{exports.digest(built.products.runner)[:12]}"
         self._copy(built.products.runner, name)
         (self.folder / name).chmod(0o755)
-        return Build(name, described(built.graph.inputs), described(built.graph.outputs), built.offload, built.sizes)
+        tensors = described(built.graph.inputs), described(built.graph.outputs)
+        bound = {n: value.tobytes().hex() for n, value in built.graph.bound.items()}
+        return Build(name, *tensors, built.offload, built.sizes, bound)
 
     def _copy_cases(self, suite: Suite) -> None:
         for path in (path for case in suite.cases for path in case.files):

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -27,6 +27,7 @@ class Build:
     outputs: tuple[Tensor, ...]
     offload: Offload | None
     sizes: Sizes
+    bound: dict[int, str] = field(default_factory=dict)  # the bound inputs' bytes in hexadecimal, by position
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 """Verifies the code that is generated from a suite's model."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from crosskern.importers import Model, Selection, convert, read_model, select
+from crosskern.importers import Binder, Model, Selection, read_model, select
 from crosskern.importers.steps import quantisation_step
 from crosskern.ir.dtypes import Array
 from crosskern.network import Built, build_files, project_files
@@ -33,9 +33,13 @@ class ModelChecker(ShapedChecker[Built]):
     def __init__(self, job: Job, suite: Suite, target: Target) -> None:
         self._target, self._selection = target, select_model(suite)
         super().__init__(job, suite, tensors_of(self._selection))
+        self._binder = Binder(self._selection)
+
+    def _key(self, inputs: Sequence[Array]) -> Hashable:
+        return self._binder.key(inputs)
 
     def _prepare(self, inputs: Sequence[Array]) -> Built:
-        graph = convert(self._selection, {n: x.shape for n, x in zip(self._selection.inputs, inputs, strict=True)})
+        graph = self._binder.convert(inputs)
         self._stage = "generate"
         files = project_files(graph, self._target, self._suite.settings.options(self._job.switches))
         self._stage = "build"

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
+from crosskern.arrays import storable
 from crosskern.build.host import compiler, runs_natively, version
 from crosskern.build.sizes import Sizes
 from crosskern.errors import BoardFailure, ConnectionLost, EnvironmentFailure, classify
@@ -175,7 +176,7 @@ class Trial:
 
 def _findings(actual: Sequence[Array], wanted: Expectations, weaknesses: Sequence[str]) -> dict[str, Any]:
     outputs = []
-    for array, (check, expected) in zip(actual, wanted, strict=True):
+    for array, (check, expected) in zip(map(storable, actual), wanted, strict=True):
         comparison = check.compare(array, expected)
         outputs.append(illustrated(comparison, array, expected) if weaknesses else comparison)
     patterns = (warning for comparison in outputs for warning in comparison.warnings)

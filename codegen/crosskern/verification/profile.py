@@ -14,7 +14,7 @@ from crosskern.arrays import as_inputs
 from crosskern.build.sizes import Sizes
 from crosskern.emit.project import MANIFEST
 from crosskern.errors import InputError
-from crosskern.importers import Inputs, Selection, convert, read_model, select
+from crosskern.importers import Binder, Inputs, Selection, bind, read_model, select
 from crosskern.ir.dtypes import Array, Shape
 from crosskern.ir.graph import Source
 from crosskern.network import Built, build_files, project_files
@@ -100,6 +100,7 @@ class Request:
     board: BoardChoice | None = None
     pins: Inputs = field(default_factory=dict)
     outputs: Sequence[str] = ()
+    bound: Mapping[str, Any] = field(default_factory=dict)
     case: str | None = None  # None is the first
     switches: Switches = (None, None, None)
     warmup: int | None = None
@@ -111,9 +112,9 @@ class Request:
 
 def profile(request: Request) -> Profile:
     selection, arrays, origins, settings = (_from_suite if request.path.is_dir() else _from_model)(request)
-    graph = convert(selection, {name: x.shape for name, x in zip(selection.inputs, arrays, strict=True)})
+    graph = Binder(selection).convert(arrays)
     inputs = tensor_infos(graph.inputs)
-    arrays = as_inputs(inputs, arrays)
+    arrays = as_inputs(inputs, arrays, graph.bound)
     files = project_files(graph, request.target, settings.options(request.switches))
     built, place = build_files(graph, request.target, files), open_place(request.board)
     warmup, seconds = retried(partial(_measure, built, place, arrays, request))
@@ -141,20 +142,20 @@ _Subject = tuple[Selection, list[Array], list[str], Settings]  # with where each
 def _from_model(request: Request) -> _Subject:
     if request.case is not None:
         raise InputError(f"--case is for a suite, which {request.path} is not")
-    selection = select(read_model(request.path), request.pins, request.outputs)
+    selection = bind(select(read_model(request.path), request.pins, request.outputs), request.bound)
     candidates, refusal = feeds(selection, slots_of(selection, request.pins), Values())
     if refusal:
         raise InputError(refusal)
     feed = next(candidates)[0]
-    origins = [
-        str(feed.recipes[x.name]) + "; the shape is dynamic, and --input pins it" * x.is_open for x in feed.slots
-    ]
+    origins = [feed.origin(x.name, 0) + "; the shape is dynamic, and --input pins it" * x.is_open for x in feed.slots]
     return selection, feed.case(0), origins, Settings()
 
 
 def _from_suite(request: Request) -> _Subject:
-    if request.pins or request.outputs:
-        raise InputError("--input and --output are for a model; a suite has them in its suite.toml and its cases")
+    if request.pins or request.outputs or request.bound:
+        raise InputError(
+            "--input, --output and --bind are for a model; a suite has them in its suite.toml and its cases"
+        )
     suite = read_suite(request.path)
     if not (case := next((case for case in suite.cases if request.case in (None, case.path.name)), None)):
         first = f"; its first is {suite.cases[0].path.name}" if suite.cases else ""

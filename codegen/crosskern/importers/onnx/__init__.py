@@ -10,12 +10,16 @@ from crosskern.errors import InputError
 from crosskern.importers.model import Converter, Declared, Layer, Model
 from crosskern.importers.onnx import (
     arithmetic,
+    casts,
     control,
     functions,
     indexing,
+    legacy,
     networks,
+    pooling,
     quantised,
     recurrent,
+    sequences,
     signals,
     tensors,
 )
@@ -25,29 +29,32 @@ from crosskern.importers.onnx.values import array, attribute, element_type
 from crosskern.importers.protobuf import parse
 from crosskern.ir.dtypes import Array
 from crosskern.ops.basic import constant
+from crosskern.ops.precision import in_float32
 
-CONVERTERS: dict[str, Converter] = (
+# These compute the narrow floats in float32. Their results have the type of the first operand, or of this one.
+_COMPUTING = (
     arithmetic.CONVERTERS
-    | tensors.CONVERTERS
     | networks.CONVERTERS
-    | quantised.CONVERTERS
+    | pooling.CONVERTERS
     | recurrent.CONVERTERS
-    | control.CONVERTERS
-    | functions.CONVERTERS
     | indexing.CONVERTERS
     | signals.CONVERTERS
 )
-# Older operators differ from today's only in attributes, which are refused, except for these.
-_CHANGED_IN = {
-    "BatchNormalization": 7,
-    "Dropout": 7,
-    "PRelu": 7,
-    "Upsample": 7,
-    "GRU": 7,
-    "LSTM": 7,
-    "RNN": 7,
-    "Scan": 9,
-}
+_TYPED_BY = {"OneHot": 2, "Where": 1}
+
+CONVERTERS: dict[str, Converter] = (
+    {op: in_float32(converter, _TYPED_BY.get(op, 0)) for op, converter in _COMPUTING.items()}
+    | arithmetic.MIXED
+    | networks.MIXED
+    | tensors.CONVERTERS
+    | casts.CONVERTERS
+    | quantised.CONVERTERS
+    | control.CONVERTERS
+    | sequences.CONVERTERS
+    | functions.CONVERTERS
+)
+# By the opset that changed them. Other old operators differ from today's only in attributes, which are refused.
+_BEFORE: dict[int, Mapping[str, Converter | None]] = {7: legacy.before_opset_7(CONVERTERS), 9: {"Scan": None}}
 
 
 def read(path: Path) -> Model | None:
@@ -85,9 +92,10 @@ class _Scope:
     def layer(self, node: Any) -> Layer:
         domain = node.domain or "ai.onnx"
         op, opset = node.op_type if domain == "ai.onnx" else f"{domain}.{node.op_type}", self.opsets.get(domain)
-        if (opset or 0) < _CHANGED_IN.get(op, 0):
-            op = f"{op} before opset {_CHANGED_IN[op]}"
         converter, key = CONVERTERS.get(op), (node.domain, node.op_type, node.overload)
+        for changed, older in _BEFORE.items():
+            if (opset or 0) < changed and op in older:
+                op, converter = op if older[op] else f"{op} before opset {changed}", older[op]
         bodies = {entry.name: self.graph_body(entry.g) for entry in node.attribute if entry.HasField("g")}
         captured = tuple(dict.fromkeys(name for body in bodies.values() for name in body.captured))
         facts: dict[str, Any] = {"opset": opset, "output_count": len(node.output), "captured": captured}

@@ -8,19 +8,21 @@ from functools import partial
 import numpy as np
 
 from crosskern.importers.model import Converter, choice, elementwise, require
-from crosskern.ir.dtypes import UINT64
-from crosskern.ir.expr import Expr, call, select
+from crosskern.ir import kinds
+from crosskern.ir.dtypes import FLOAT16, UINT64
+from crosskern.ir.expr import Expr, call, operand, select
 from crosskern.ir.graph import Node
 from crosskern.ops import functions as fn
-from crosskern.ops.basic import apply, as_axis, constant, known_ints, power
+from crosskern.ops.basic import apply, as_axis, cast, constant, known_ints, power
 from crosskern.ops.einsum import einsum
 from crosskern.ops.movement import gather
-from crosskern.ops.reductions import arg_reduce, reduce, softmax
+from crosskern.ops.precision import narrowed, unrounded, widened
+from crosskern.ops.reductions import arg_reduce, log_sum_exp, reduce, softmax
 
 _ELEMENTWISE: dict[str, str | Callable[..., Expr]] = {
     **{
         name: name.lower()
-        for name in ("Abs", "Acos", "Asin", "Atan", "Cos", "Equal", "Erf", "Exp", "Floor", "Less", "Log", "Sin")
+        for name in ("Abs", "Acos", "Asin", "Atan", "Cos", "Equal", "Erf", "Exp", "Floor", "Less", "Sin")
     },
     "Acosh": fn.acosh,
     "Add": "add",
@@ -140,9 +142,27 @@ def _arg_reduction(op: str, x: Node, *, axis: int = 0, keepdims: int = 1, select
 
 
 def _softmax(log: bool, x: Node, *, opset: int, axis: int | None = None) -> Node:
-    if opset >= 13:
-        return softmax(x, [-1 if axis is None else axis], log)
-    return softmax(x, range(as_axis(1 if axis is None else axis, x.rank), x.rank), log)
+    first = as_axis((-1 if opset >= 13 else 1) if axis is None else axis, x.rank)
+    axes = [first] if opset >= 13 else range(first, x.rank)
+    if log or x.dtype != FLOAT16 or math.prod(x.shape[a] for a in axes) > np.finfo(FLOAT16).max:
+        return narrowed(softmax(widened(x), axes, log), x.dtype)
+    # ONNX defines it by a function, each step of which rounds to float16.
+    shifted = _halved(apply("subtract", widened(x), reduce("max", widened(x), axes)))
+    powers = _halved(apply("exp", shifted))
+    return cast(apply("divide", powers, _halved(reduce("add", powers, axes))), FLOAT16)
+
+
+def _halved(x: Node) -> Node:
+    return widened(cast(x, FLOAT16))
+
+
+def _log(x: Node) -> Node:
+    """Exporters write LogSoftmax out in steps, which are as much in need of `log_sum_exp`."""
+    if isinstance((total := unrounded(x)).kind, kinds.Reduce) and total.kind.op == "add":
+        terms = unrounded(total.operands[0])
+        if isinstance(terms.kind, kinds.Elementwise) and terms.kind.body is call("exp", operand(0, x.dtype)):
+            return log_sum_exp(terms.operands[0], total.kind.axes)
+    return apply("log", x)
 
 
 def _lp_normalization(x: Node, *, axis: int = -1, p: int = 2) -> Node:
@@ -165,7 +185,7 @@ CONVERTERS: dict[str, Converter] = {
     "HardSigmoid": lambda x, alpha=0.2, beta=0.5: apply(fn.hard_sigmoid, x, alpha, beta),
     "IsInf": _is_inf,
     "LeakyRelu": lambda x, alpha=0.01: apply(fn.leaky_relu, x, alpha),
-    "LogSoftmax": partial(_softmax, True),
+    "Log": _log,
     "LpNormalization": _lp_normalization,
     "Max": partial(_variadic, "max"),
     "Mean": lambda *operands: apply("divide", _variadic("add", *operands), len(operands)),
@@ -173,8 +193,9 @@ CONVERTERS: dict[str, Converter] = {
     "Mod": lambda a, b, fmod=0: apply("fmod" if fmod else fn.floor_mod, a, b),
     "Pow": lambda x, exponent: power(x, exponent),
     "Selu": lambda x, alpha=fn.SELU_ALPHA, gamma=fn.SELU_GAMMA: apply(fn.selu, x, alpha, gamma),
-    "Softmax": partial(_softmax, False),
     "Sum": partial(_variadic, "add"),
     "Swish": lambda x, alpha=1.0: apply(lambda v: v * fn.sigmoid(v * alpha), x),
     "ThresholdedRelu": lambda x, alpha=1.0: apply(lambda v: select(v > alpha, v, 0), x),
 }
+# They see to the narrow floats themselves.
+MIXED: dict[str, Converter] = {"LogSoftmax": partial(_softmax, True), "Softmax": partial(_softmax, False)}

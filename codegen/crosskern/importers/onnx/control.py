@@ -11,7 +11,7 @@ from crosskern.ir.dtypes import BOOL, INT64
 from crosskern.ir.evaluate import static_value
 from crosskern.ir.expr import select
 from crosskern.ir.graph import Node
-from crosskern.ops.basic import apply, as_axis, constant, known, reshape
+from crosskern.ops.basic import apply, as_axis, constant, known, not_known, reshape
 from crosskern.ops.movement import gather, stack, take
 
 Ints = Sequence[int]
@@ -31,7 +31,8 @@ def _either(condition: Node, if_true: Sequence[Node], if_false: Sequence[Node]) 
     pairs = list(zip(if_true, if_false, strict=True))
     for a, b in pairs:
         if a.shape != b.shape:
-            raise InputError(f"the model's input decides whether a result is {list(a.shape)} or {list(b.shape)}")
+            shapes = f"{list(a.shape)} or {list(b.shape)}"
+            raise not_known(condition, f"the model's input decides whether a result is {shapes}")
     return [a if a is b else apply(select, reshape(condition, ()), a, b) for a, b in pairs]
 
 
@@ -57,9 +58,10 @@ def _loop(*operands: Node | None, captured: Sequence[str], body: Body) -> list[N
             if step >= trips or (truth := _truth(going)) is False:
                 break
             if truth is None and (trips > MAX_STEPS or len(body.outputs) > count + 1):
-                raise InputError(
+                raise not_known(
+                    going,
                     "the model's input decides when it stops, which is supported only without scan outputs "
-                    f"and with a trip count of at most {MAX_STEPS}"
+                    f"and with a trip count of at most {MAX_STEPS}",
                 )
             again, *results = _folded(body(outer, constant(step, INT64), going, *carried))
             if not condition and step + 1 < trips and not _truth(again):

@@ -6,7 +6,6 @@ import numpy as np
 
 from crosskern.errors import InputError
 from crosskern.importers.model import Converter, choice, require
-from crosskern.importers.onnx.values import element_type
 from crosskern.ir.dtypes import INT64
 from crosskern.ir.expr import select
 from crosskern.ir.graph import Node
@@ -16,7 +15,16 @@ from crosskern.ops import movement as mv
 from crosskern.ops.basic import apply, as_axis, broadcast, cast, constant, known, known_ints, reshape
 from crosskern.ops.reductions import along, arg_reduce
 
-_REDUCTIONS = {"none": None, "add": "add", "mul": "multiply", "max": "max", "min": "min"}
+_REDUCTIONS = {"none": None, "add": "add", "mul": "multiply", "max": "max", "min": "min", "mean": "mean"}
+
+
+def _scatter(x: Node, targets: Node, updates: Node, reduction: str) -> Node:
+    if (op := choice("reduction", reduction, _REDUCTIONS)) != "mean":
+        return ix.scatter(x, targets, updates, op)
+    if x.dtype.kind != "f":
+        raise InputError(f"reduction='mean' is not supported for {x.dtype}")
+    ones = (broadcast(constant(1, x.dtype), (rows.shape[0], 1)) for rows in (x, updates))
+    return apply("divide", ix.scatter(x, targets, updates, "add"), ix.scatter(next(ones), targets, next(ones), "add"))
 
 
 def _scatter_nd(x: Node, indices: Node, updates: Node, *, reduction: str = "none") -> Node:
@@ -25,14 +33,13 @@ def _scatter_nd(x: Node, indices: Node, updates: Node, *, reduction: str = "none
         raise InputError(f"updates of {list(updates.shape)} do not fit indices of {list(indices.shape)}")
     targets, width = ix.flat_positions(ix.columns(indices), x.shape[:depth]), math.prod(x.shape[depth:])
     rows, new = reshape(x, (-1, width)), reshape(updates, (-1, width))
-    return reshape(ix.scatter(rows, reshape(targets, [-1]), new, choice("reduction", reduction, _REDUCTIONS)), x.shape)
+    return reshape(_scatter(rows, reshape(targets, [-1]), new, reduction), x.shape)
 
 
 def _scatter_elements(x: Node, indices: Node, updates: Node, *, axis: int = 0, reduction: str = "none") -> Node:
     picks = [indices if a == as_axis(axis, x.rank) else ix.positions(indices, a) for a in range(x.rank)]
     targets = reshape(ix.flat_positions(picks, x.shape), [updates.size])
-    op = choice("reduction", reduction, _REDUCTIONS)
-    return reshape(ix.scatter(reshape(x, (-1, 1)), targets, reshape(updates, (-1, 1)), op), x.shape)
+    return reshape(_scatter(reshape(x, (-1, 1)), targets, reshape(updates, (-1, 1)), reduction), x.shape)
 
 
 def _tensor_scatter(past: Node, new: Node, starts: Node | None = None, *, axis: int = -2, mode: str = "linear") -> Node:
@@ -84,18 +91,17 @@ def _compress(x: Node, condition: Node, *, axis: int | None = None) -> Node:
     return mv.gather(reshape(x, [-1]) if axis is None else x, kept, axis or 0)
 
 
-def _eye_like(x: Node, *, dtype: int | None = None, k: int = 0) -> Node:
-    rows, columns = x.shape
-    return constant(np.eye(rows, columns, k), x.dtype if dtype is None else element_type(dtype))
+def _non_zero(x: Node) -> Node:
+    return constant(np.argwhere(known(x, "input")).T, INT64)
 
 
 CONVERTERS: dict[str, Converter] = {
     "Compress": _compress,
     "CumProd": _running("multiply"),
     "CumSum": _running("add"),
-    "EyeLike": _eye_like,
     "GatherND": lambda x, indices, batch_dims=0: ix.gather_nd(x, indices, batch_dims),
     "Hardmax": _hardmax,
+    "NonZero": _non_zero,
     "OneHot": _one_hot,
     "ReverseSequence": _reverse_sequence,
     "Scatter": _scatter_elements,

@@ -1,7 +1,6 @@
-"""ONNX's layers: convolution, pooling, products and normalisation. Their channels come first, and ours last."""
+"""ONNX's layers: convolution, products and normalisation. Their channels come first, and ours last."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 from crosskern.errors import InputError
@@ -12,8 +11,9 @@ from crosskern.ir.dtypes import FLOAT32
 from crosskern.ir.graph import Node
 from crosskern.ir.kinds import Window
 from crosskern.ops import linear
-from crosskern.ops.basic import apply, as_axis, cast, constant, power, reshape
+from crosskern.ops.basic import apply, as_axis, cast, reshape
 from crosskern.ops.movement import Pads, channels_first, channels_last, matrix_transpose, transpose
+from crosskern.ops.precision import widened
 from crosskern.ops.reductions import along, batch_norm, reduce, standardise, standardise_with_statistics
 
 Ints = Sequence[int]
@@ -24,7 +24,7 @@ def _pairs(pads: Ints, window: Window) -> Pads:
     return list(zip(pads[:count], pads[count:], strict=True)) if pads else [(0, 0)] * count
 
 
-def _pads(x: Node, window: Window, auto_pad: str, pads: Ints) -> Pads:
+def padding(x: Node, window: Window, auto_pad: str, pads: Ints) -> Pads:
     require("auto_pad", auto_pad, "NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")
     if auto_pad.startswith("SAME"):
         return linear.same_pads(x, window, extra_first=auto_pad == "SAME_LOWER")
@@ -56,7 +56,7 @@ def convolution(layer: Callable[..., Node], weights_at: int) -> Converter:
         x, w = channels_last(operands[0]), operands[weights_at]
         window = linear.window(kernel_shape or w.shape[2:], strides, dilations)
         ours = [x, *operands[1:weights_at], transpose(w, (*range(2, w.rank), 1, 0)), *operands[weights_at + 1 :]]
-        return channels_first(layer(Geometry(window, _pads(x, window, auto_pad, pads), group), *ours))
+        return channels_first(layer(Geometry(window, padding(x, window, auto_pad, pads), group), *ours))
 
     return convert
 
@@ -81,7 +81,7 @@ def _conv_transpose(
 ) -> Node:
     x, window = channels_last(x), linear.window(kernel_shape or w.shape[2:], strides, dilations)
     space, extra = x.shape[1:-1], output_padding or [0] * len(window.size)
-    crops = _pads(x, window, auto_pad, pads)
+    crops = padding(x, window, auto_pad, pads)
     if output_shape or auto_pad.startswith("SAME"):
         wanted = output_shape[-len(space) :] or [n * stride for n, stride in zip(space, window.strides, strict=True)]
         sides = zip(space, window.strides, window.span, extra, wanted, strict=True)
@@ -92,61 +92,6 @@ def _conv_transpose(
     by_group = transpose(reshape(w, (group, -1, *w.shape[1:])), (*range(3, w.rank + 1), 1, 0, 2))
     weights = reshape(by_group, (*by_group.shape[:-2], -1))
     return channels_first(_biased(linear.conv_transpose(x, weights, window, crops, group), bias))
-
-
-def _pool(
-    op: str,
-    x: Node,
-    *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Ints = (),
-    pads: Ints = (),
-    storage_order: int = 0,  # of the indices, which are refused
-    strides: Ints = (),
-) -> Node:
-    x, window = channels_last(x), linear.window(kernel_shape, strides, dilations)
-    stated = _pads(x, window, auto_pad, pads)
-    widths = _rounded_up(x, window, stated) if ceil_mode else stated
-    if op != "mean":
-        return channels_first(linear.pool(op, x, window, widths))
-    if count_include_pad and max(window.dilations) > 1 and any(w > s for w, s in zip(widths, stated, strict=True)):
-        raise InputError(
-            "ONNX's own tests and ONNX Runtime disagree on dilations with ceil_mode and count_include_pad; "
-            "pad the input instead of using ceil_mode"
-        )
-    return channels_first(linear.average_pool(x, window, widths, stated if count_include_pad else None))
-
-
-def _lp_norm(x: Node, p: float, total: Callable[[Node], Node]) -> Node:
-    return apply("pow", total(power(apply("abs", x), constant(p))), 1 / p)
-
-
-def _lp_pool(
-    x: Node,
-    *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Ints = (),
-    p: int = 2,
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Node:
-    total = partial(_pool, "add", kernel_shape=kernel_shape, auto_pad=auto_pad, ceil_mode=ceil_mode)
-    return _lp_norm(x, p, partial(total, dilations=dilations, pads=pads, strides=strides))
-
-
-def _rounded_up(x: Node, window: Window, pads: Pads) -> Pads:
-    """Padding for a last, partial window, unless it would start beyond the input."""
-    widths = []
-    for extent, span, stride, (before, after) in zip(x.shape[1:-1], window.span, window.strides, pads, strict=True):
-        last = -(-(before + extent + after - span) // stride) * stride
-        last -= stride * (last >= before + extent)
-        widths.append((before, max(last + span - before - extent, 0)))
-    return widths
 
 
 def _gemm(
@@ -169,12 +114,20 @@ def _batch_normalization(
     momentum: float = 0.9,
     spatial: int = 1,
     training_mode: int = 0,
-) -> Node:
+) -> list[Node]:
     require("spatial", spatial, 1)
-    if training_mode or output_count > 1:
-        raise InputError("training mode is not supported; export the model for inference")
-    scale, bias, mean, variance = statistics
-    return batch_norm(x, 1, scale, bias, mean, variance, epsilon)
+    if output_count > 1 and not training_mode:
+        raise InputError("the training mode of opsets before 14 is not supported; export the model for inference")
+    wide = widened(x)
+    scale, bias, *kept = (cast(values, wide.dtype) for values in statistics)
+    used, axes = kept, [0, *range(2, x.rank)]
+    if training_mode:
+        mean = reduce("mean", wide, axes)
+        variance = reduce("mean", apply(lambda v, m: (v - m) * (v - m), wide, mean), axes)
+        used = [reshape(mean, [-1]), reshape(variance, [-1])]
+    running = (apply(lambda a, b: a * momentum + b * (1 - momentum), *pair) for pair in zip(kept, used, strict=True))
+    y = batch_norm(wide, 1, scale, bias, used[0], used[1], epsilon)
+    return [cast(y, x.dtype), *(cast(values, statistics[2].dtype) for values in running)]
 
 
 def _scaled(x: Node, scale: Node, bias: Node | None) -> Node:
@@ -189,8 +142,11 @@ def _layer_normalization(
     x: Node, scale: Node, bias: Node | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> list[Node]:
     require("stash_type", stash_type, 1)
-    y, *statistics = standardise_with_statistics(x, range(as_axis(axis, x.rank), x.rank), epsilon)
-    return [_scaled(y, scale, bias), *(cast(values, FLOAT32) for values in statistics)]
+    y, *statistics = standardise_with_statistics(widened(x), range(as_axis(axis, x.rank), x.rank), epsilon)
+    return [
+        cast(_scaled(y, widened(scale), bias and widened(bias)), x.dtype),
+        *(cast(values, FLOAT32) for values in statistics),
+    ]
 
 
 def _group_normalization(
@@ -209,22 +165,16 @@ def _lrn(x: Node, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: f
 
 
 CONVERTERS: dict[str, Converter] = {
-    "AveragePool": partial(_pool, "mean"),
-    "BatchNormalization": _batch_normalization,
     "Conv": convolution(_conv, weights_at=1),
     "ConvTranspose": _conv_transpose,
     "Gemm": _gemm,
-    "GlobalAveragePool": lambda x: reduce("mean", x, range(2, x.rank)),
-    "GlobalLpPool": lambda x, p=2: _lp_norm(x, p, partial(reduce, "add", axes=range(2, x.rank))),
-    "GlobalMaxPool": lambda x: reduce("max", x, range(2, x.rank)),
     "GridSample": grid_sample,
     "GroupNormalization": _group_normalization,
     "InstanceNormalization": _instance_normalization,
     "LRN": _lrn,
-    "LayerNormalization": _layer_normalization,
-    "LpPool": _lp_pool,
     "MatMul": lambda a, b: linear.matmul(a, b),
-    "MaxPool": partial(_pool, "max"),
     "Resize": resize,
     "Upsample": upsample,
 }
+# Their results differ in type, so they see to the narrow floats themselves.
+MIXED: dict[str, Converter] = {"BatchNormalization": _batch_normalization, "LayerNormalization": _layer_normalization}

@@ -1,12 +1,13 @@
-"""ONNX's 8-bit operators. They requantise in float32, with ties to even."""
+"""ONNX's quantised operators. They requantise in float32, with ties to even."""
 
 from collections.abc import Sequence
 
 from crosskern.importers.model import Converter, require
+from crosskern.importers.onnx.casts import converted
 from crosskern.importers.onnx.networks import Geometry, convolution
 from crosskern.importers.onnx.values import element_type
 from crosskern.ir import expr
-from crosskern.ir.dtypes import FLOAT32, INT32, UINT8
+from crosskern.ir.dtypes import CARRIERS, E8M0, FLOAT32, INT32, UINT8, carrier, limits
 from crosskern.ir.evaluate import static_value
 from crosskern.ir.expr import call, select
 from crosskern.ir.graph import Node
@@ -14,6 +15,7 @@ from crosskern.ops import linear, quantised
 from crosskern.ops.basic import apply, as_axis, cast, constant, reshape
 from crosskern.ops.functions import clip
 from crosskern.ops.movement import repeat, take, unsqueeze
+from crosskern.ops.precision import widened
 from crosskern.ops.reductions import along, reduce
 
 
@@ -36,23 +38,32 @@ def _quantize(
     block_size: int = 0,
     output_dtype: int = 0,
     precision: int = 0,
-    saturate: int = 1,  # concerns only the 8-bit floats, which are refused
+    saturate: int = 1,
 ) -> Node:
-    require("precision", precision, 0, 1)
     zero_point = zero_point or constant(0, element_type(output_dtype) if output_dtype else UINT8)
-    require("the type of its result", zero_point.dtype.name, "int8", "uint8", "int16", "uint16")
+    dtype = zero_point.dtype
+    if dtype.itemsize > 1:
+        require("the type of its result", dtype.name, "int16", "uint16")
+    divided_in = element_type(precision) if precision else x.dtype if scale.dtype == E8M0 else scale.dtype
     scale, zero_point = (_spread(values, x, axis, block_size) for values in (scale, zero_point))
-    return quantised.quantize(cast(x, scale.dtype), scale, zero_point, zero_point.dtype)
+    steps = widened(cast(apply("divide", *(widened(cast(v, divided_in)) for v in (x, scale))), divided_in))
+    if carrier(dtype).kind == "f":
+        return converted(apply("add", steps, cast(zero_point, steps.dtype)), dtype, saturate)
+    codes = quantised.saturated(steps, widened(zero_point), carrier(dtype))
+    return cast(apply(clip, codes, *limits(dtype)), dtype) if dtype in CARRIERS else codes
 
 
 def _dequantize(
     x: Node, scale: Node, zero_point: Node | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Node:
-    require("output_dtype", output_dtype, 0, 1)
-    require("the type of its input", x.dtype.name, "int8", "uint8", "int16", "uint16", "int32")
-    return quantised.dequantize(
-        x, *(_spread(v, x, axis, block_size) for v in (scale, zero_point or constant(0, x.dtype)))
-    )
+    if x.dtype.itemsize > 1:
+        require("the type of its input", x.dtype.name, "int16", "uint16", "int32")
+    dtype = element_type(output_dtype) if output_dtype else scale.dtype
+    codes, zero_point = widened(x), widened(zero_point or constant(0, x.dtype))
+    scale, zero_point = (_spread(values, x, axis, block_size) for values in (widened(scale), zero_point))
+    if codes.dtype.kind == "f":
+        return cast(apply(lambda q, s, z: (q - z) * s, codes, scale, zero_point), dtype)
+    return cast(quantised.dequantize(codes, scale, zero_point), dtype)
 
 
 def _dynamic_quantize(x: Node) -> Sequence[Node]:
@@ -82,8 +93,8 @@ def _by_row(values: Node) -> Node:
 
 
 def _requantised(sums: Node, x_scale: Node, w_scale: Node, scale: Node, zero_point: Node) -> Node:
-    factor = apply(lambda a, b, c: a * b / c, _by_row(x_scale), w_scale, _by_row(scale))
-    require("the type of its scales", factor.dtype.name, "float32")
+    require("the type of its result", zero_point.dtype.name, "int8", "uint8")
+    factor = apply(lambda a, b, c: a * b / c, *map(widened, (_by_row(x_scale), w_scale, _by_row(scale))))
     return quantised.saturated(apply("multiply", cast(sums, FLOAT32), factor), _by_row(zero_point), zero_point.dtype)
 
 
@@ -94,6 +105,8 @@ def _qlinear_conv(geometry: Geometry, *operands: Node) -> Node:
 
 
 def _qlinear_matmul(a: Node, a_scale: Node, a_zero: Node, b: Node, b_scale: Node, b_zero: Node, *result: Node) -> Node:
+    for x in (a, b):
+        require("the type of its operands", x.dtype.name, "int8", "uint8")
     return _requantised(_matmul_integer(a, b, a_zero, b_zero), a_scale, b_scale, *result)
 
 

@@ -7,9 +7,11 @@ import numpy as np
 from crosskern.errors import InputError
 from crosskern.importers.model import choice, require
 from crosskern.ir.dtypes import FLOAT32, Array
+from crosskern.ir.expr import select
 from crosskern.ir.graph import Node
 from crosskern.ops import resize as resample
-from crosskern.ops.basic import as_axis, constant, known, known_ints
+from crosskern.ops.basic import apply, as_axis, constant, known, known_ints
+from crosskern.ops.reductions import along
 
 # Where outputs `i` lie in an axis of `old` cells that becomes `new`. In float32, like ONNX Runtime, since the last
 # bit decides which cell is nearest.
@@ -47,7 +49,7 @@ def resize(
     coordinate_transformation_mode: str = "half_pixel",
     cubic_coeff_a: float = -0.75,
     exclude_outside: int = 0,
-    extrapolation_value: float = 0.0,  # for tf_crop_and_resize, which is refused
+    extrapolation_value: float = 0.0,
     keep_aspect_ratio_policy: str = "stretch",
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
@@ -55,9 +57,10 @@ def resize(
     require("antialias", antialias, 0, *(() if mode == "nearest" else (1,)))
     common = choice("keep_aspect_ratio_policy", keep_aspect_ratio_policy, _COMMON_SCALES)
     require("mode", mode, "nearest", *(("linear", "cubic") if x.dtype.kind == "f" else ()))
+    crops = coordinate_transformation_mode == "tf_crop_and_resize"
     if opset < 11:
         scales, coordinate_transformation_mode = roi, "asymmetric"
-    locate = choice("coordinate_transformation_mode", coordinate_transformation_mode, _POSITIONS)
+    require("coordinate_transformation_mode", coordinate_transformation_mode, *_POSITIONS, "tf_crop_and_resize")
     chosen = [as_axis(axis, x.rank) for axis in axes or range(x.rank)]
     extents = np.array([x.shape[axis] for axis in chosen], FLOAT32)
     if sizes and sizes.size:
@@ -71,12 +74,19 @@ def resize(
         wanted = (factors * extents).astype(int).tolist()
     else:
         raise InputError("it has neither scales nor sizes")
-    if wanted == extents.tolist():  # as ONNX Runtime and PyTorch do, even for a scale just above 1
+    if wanted == extents.tolist() and not crops:  # as ONNX Runtime and PyTorch do, even for a scale just above 1
         return x
-    for axis, scale, new in zip(chosen, factors, wanted, strict=True):
-        if scale == 1:
+    boxes = known(roi, "roi").reshape(2, -1).T if roi and crops else np.tile([0, 1], (len(chosen), 1))
+    outside = []
+    for axis, scale, new, (start, end) in zip(chosen, factors, wanted, boxes, strict=True):
+        if scale == 1 and (start, end) == (0, 1):
             continue
-        positions = locate(np.arange(new, dtype=FLOAT32), scale, x.shape[axis], new)
+        old, cells = x.shape[axis], np.arange(new, dtype=FLOAT32)
+        if crops:
+            positions = _in_box(cells, start, end, old, new)
+            outside.append(along(constant((positions < 0) | (positions > old - 1)), axis, x.rank))
+        else:
+            positions = _POSITIONS[coordinate_transformation_mode](cells, scale, old, new)
         if mode == "nearest":
             rule = nearest_mode if opset >= 11 else "floor" if scale > 1 else "ceil"
             x = resample.nearest(x, axis, choice("nearest_mode", rule, _NEAREST)(positions.astype(float)))
@@ -87,4 +97,12 @@ def resize(
             x = resample.linear(x, axis, positions)
         else:
             x = resample.cubic(x, axis, positions, cubic_coeff_a, bool(exclude_outside))
+    for is_outside in outside:
+        x = apply(select, is_outside, extrapolation_value, x)
     return x
+
+
+def _in_box(i: Array, start: float, end: float, old: int, new: int) -> Array:
+    if new == 1:
+        return i + (start + end) / 2 * (old - 1)
+    return start * (old - 1) + i * (end - start) * (old - 1) / (new - 1)

@@ -37,12 +37,19 @@ def _dft(
     inverse: int = 0,
     onesided: int = 0,
 ) -> Node:
-    if inverse and onesided:
-        raise InputError("inverse=1 with onesided=1 is not supported")
     axis = as_axis(known(given, "axis").item() if given else axis if opset < 20 else -2, x.rank)
     order = [*(a for a in range(x.rank - 1) if a != axis), axis, x.rank - 1]
-    count = known(length, "dft_length").item() if length else x.shape[axis]
-    return transpose(_transform(transpose(x, order), count, bool(inverse), bool(onesided)), np.argsort(order).tolist())
+    is_to_real, rows = inverse and onesided, transpose(x, order)
+    count = known(length, "dft_length").item() if length else 2 * x.shape[axis] - 2 if is_to_real else x.shape[axis]
+    result = _to_real(rows, count) if is_to_real else _transform(rows, count, bool(inverse), bool(onesided))
+    return transpose(result, np.argsort(order).tolist())
+
+
+def _to_real(x: Node, length: int) -> Node:
+    """The inverse of a one-sided transform. A bin counts twice if it also stands for its mirror image."""
+    x = take(x, {-2: slice(length // 2 + 1)})
+    counts = constant(np.where(2 * np.arange(x.shape[-2]) % length, 2, 1)[:, None], x.dtype)
+    return take(_transform(apply("multiply", x, counts), length, True, False), {-1: slice(1)})
 
 
 def _stft(x: Node, step: Node, window: Node | None = None, length: Node | None = None, *, onesided: int = 1) -> Node:

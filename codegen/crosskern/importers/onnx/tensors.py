@@ -1,4 +1,4 @@
-"""ONNX's operators that make, convert and move tensors. Some inputs were attributes in older opsets."""
+"""ONNX's operators that make and move tensors. Some inputs were attributes in older opsets."""
 
 import math
 from collections.abc import Sequence
@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from crosskern.errors import InputError
-from crosskern.importers.model import Converter, choice
+from crosskern.importers.model import Converter, choice, require
 from crosskern.importers.onnx.values import element_type
 from crosskern.ir.dtypes import BOOL, FLOAT32, INT64, Array
 from crosskern.ir.expr import select
 from crosskern.ir.graph import Node
 from crosskern.ops import movement as mv
-from crosskern.ops.basic import apply, arange, as_axis, broadcast, cast, constant, known, known_ints, reshape
+from crosskern.ops.basic import apply, arange, as_axis, broadcast, constant, known, known_ints, reshape
+from crosskern.ops.indexing import positions
+from crosskern.ops.precision import narrowed, widened
 
 
 def _ints(operand: Node | None, attribute: Sequence[int] | None, role: str) -> Any:
@@ -86,19 +88,37 @@ def _pad(
     pairs = zip(padded, flat[: len(padded)], flat[len(padded) :], strict=True)
     by_axis = {as_axis(axis, x.rank): (before, after) for axis, before, after in pairs}
     mode = choice("mode", mode, {name: name for name in ("constant", "edge", "reflect", "wrap")})
-    value = known(fill, "constant_value").item() if fill and fill.size else value
-    return mv.pad(x, [by_axis.get(axis, (0, 0)) for axis in range(x.rank)], value, mode)
+    every = [by_axis.get(axis, (0, 0)) for axis in range(x.rank)]
+    if not (fill and fill.size and mode == "constant"):
+        return mv.pad(x, every, value, mode)
+    if fill.is_static:
+        return mv.pad(x, every, known(fill, "constant_value").reshape(()))
+    is_inside = mv.pad(broadcast(constant(True), x.shape), every, False)
+    return apply(select, is_inside, mv.pad(x, every), reshape(fill, ()))
 
 
-def _dropout(x: Node, _: Node | None = None, training: Node | None = None, *, ratio: float = 0, seed: int = 0) -> Any:
-    if training and known(training, "training_mode").any():
+def _dropout(
+    x: Node, share: Node | None = None, training: Node | None = None, *, ratio: float = 0, seed: int = 0
+) -> Any:
+    if training and known(training, "training_mode").any() and (not share or known(share, "ratio").any()):
         raise InputError("training mode is not supported; export the model for inference")
     return x, broadcast(constant(True, BOOL), x.shape)
 
 
 def _trilu(x: Node, k: Node | None = None, *, upper: int = 1) -> Node:
-    keep = (np.triu if upper else np.tril)(np.ones(x.shape[-2:], BOOL), known_ints(k, "k")[0] if k else 0)
-    return apply(lambda kept, value: select(kept, value, 0), constant(keep), x)
+    diagonals = apply("subtract", positions(x, x.rank - 1), positions(x, x.rank - 2))
+    keep = apply(lambda d, bound: d >= bound if upper else d <= bound, diagonals, reshape(k, ()) if k else 0)
+    return apply(lambda kept, value: select(kept, value, 0), keep, x)
+
+
+def _range(start: Node, limit: Node, step: Node, *, stash_type: int = 1) -> Node:
+    require("stash_type", stash_type, 1)
+    return narrowed(arange(widened(start), widened(limit), widened(step)), start.dtype)
+
+
+def _eye_like(x: Node, *, dtype: int | None = None, k: int = 0) -> Node:
+    rows, columns = x.shape
+    return constant(np.eye(rows, columns, k), x.dtype if dtype is None else element_type(dtype))
 
 
 def _depth_to_space(x: Node, *, blocksize: int, mode: str = "DCR") -> Node:
@@ -114,21 +134,19 @@ def _space_to_depth(x: Node, *, blocksize: int, mode: str = "DCR") -> Node:
 
 
 CONVERTERS: dict[str, Converter] = {
-    # `saturate` and `round_mode` concern only the 8-bit floats, which are refused.
-    "Cast": lambda x, to, saturate=1, round_mode="up": cast(x, element_type(to)),
-    "CastLike": lambda x, like, saturate=1, round_mode="up": cast(x, like.dtype),
     "Concat": lambda *parts, axis: mv.concat(parts, axis),
     "Constant": _constant,
     "ConstantOfShape": _constant_of_shape,
     "DepthToSpace": _depth_to_space,
     "Dropout": _dropout,
+    "EyeLike": _eye_like,
     "Expand": lambda x, shape: broadcast(x, known_ints(shape, "shape")),
     "Flatten": lambda x, axis=1: reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))),
     "Gather": lambda x, indices, axis=0: mv.gather(x, indices, axis),
     "GatherElements": lambda x, indices, axis=0: mv.gather_elements(x, indices, axis),
     "Identity": lambda x: x,
     "Pad": _pad,
-    "Range": arange,
+    "Range": _range,
     "Reshape": _reshape,
     "Shape": lambda x, start=0, end=None: constant(x.shape[start:end], INT64),
     "Size": lambda x: constant(x.size, INT64),

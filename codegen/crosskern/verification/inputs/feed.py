@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from crosskern.errors import InputError
 from crosskern.importers import Selection
+from crosskern.importers.binding import bound_values
 from crosskern.ir.dtypes import Array
 from crosskern.verification.inputs.pictures import Preparation
 from crosskern.verification.inputs.ranges import suggest
@@ -40,10 +41,11 @@ class Feed:
     seed: int
     preparation: Preparation
     notes: tuple[str, ...]
+    bound: Mapping[str, Array]
 
     def case(self, n: int, draw: int = 0) -> list[Array]:
         """The last case has the special values, and every second one before it."""
-        arrays = {name: values[n % len(values)].read() for name, values in self.given.items()}
+        arrays = {name: values[n % len(values)].read() for name, values in self.given.items()} | dict(self.bound)
         candidates = candidate_shapes(self.slots, {name: array.shape for name, array in arrays.items()})
         shapes, has_special = candidates[min(self.choice, len(candidates) - 1)], (self.count - n) % 2 == 1
         return [
@@ -54,6 +56,8 @@ class Feed:
         ]
 
     def origin(self, name: str, n: int) -> str:
+        if name in self.bound:
+            return f"bound to {self.bound[name].tolist()}"
         return self.given[name][n % len(self.given[name])].origin if name in self.given else str(self.recipes[name])
 
     def without_special(self) -> "Feed":
@@ -65,9 +69,13 @@ def feeds(selection: Selection, slots: Sequence[Slot], values: Values) -> tuple[
     given = gather(values.files, slots, selection.model, values.preparation)
     if values.preparation != Preparation() and not any(one.is_picture for each in given.values() for one in each):
         raise InputError("--resize, --scale, --mean, --std, --channels and --layout are for pictures; none was given")
-    known = {name: each[0].read().shape for name, each in given.items()}
+    bound = bound_values(selection, {slot.name: slot.shape for slot in slots if not slot.is_open})  # type: ignore[misc]
+    if twice := [name for name in given if name in bound]:
+        raise InputError(f"the input {twice[0]!r} is both bound and given in files; keep one")
+    known = {name: each[0].read().shape for name, each in given.items()} | {name: x.shape for name, x in bound.items()}
     slots = with_ranks(selection, slots, known)
-    count, seeded = _count(values.count, given, slots), [slot for slot in slots if slot.name not in given]
+    count = _count(values.count, given, [slot for slot in slots if slot.name not in bound])
+    seeded = [slot for slot in slots if slot.name not in known]
     candidates = candidate_shapes(slots, known)
     order, refusal = list(range(len(candidates))), ""
     try:
@@ -81,7 +89,8 @@ def feeds(selection: Selection, slots: Sequence[Slot], values: Values) -> tuple[
         levels = range(max(map(len, options.values()), default=1))
         recipes = [{name: each[min(level, len(each) - 1)] for name, each in options.items()} for level in levels]
         notes = tuple(describe_choice(seeded, shapes))
-        return [Feed(slots, given, each, choice, count, values.seed, values.preparation, notes) for each in recipes]
+        rest = choice, count, values.seed, values.preparation, notes, bound
+        return [Feed(slots, given, each, *rest) for each in recipes]
 
     return (alternatives(choice, candidates[choice]) for choice in order), refusal
 

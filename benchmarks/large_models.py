@@ -1,0 +1,63 @@
+"""The time and peak memory of `generate` and `build`, for models of 100 MB in three forms."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from multiprocessing import get_context
+from pathlib import Path
+
+FORMS = "one matrix", "one matrix, external data", "convolutions with batch norm"
+
+
+def write(form, path):
+    import numpy as np
+
+    from tests.support.models import node, save_onnx
+
+    random = np.random.default_rng(0)
+    if form.startswith("one matrix"):
+        nodes, shape = [node("Gemm", ["x0", "w"], ["y"], transB=1)], [1, 5001]
+        constants = {"w": random.random((5001, 5001), np.float32)}
+    else:
+        nodes, shape, constants = [], [1, 240, 14, 14], {}
+        for n in range(49):
+            constants[f"w{n}"] = random.random((240, 240, 3, 3), np.float32)
+            constants[f"s{n}"] = random.random(240, np.float32)
+            nodes += [
+                node("Conv", [f"x{n}", f"w{n}"], [f"c{n}"], pads=[1] * 4),
+                node("BatchNormalization", [f"c{n}", *[f"s{n}"] * 4], [f"b{n}"]),
+                node("Relu", [f"b{n}"], [f"x{n + 1}"]),
+            ]
+    save_onnx(path, nodes, {"x0": shape}, nodes[-1].output, constants, save_as_external_data="external" in form)
+
+
+def measure(*arguments):
+    """Seconds, and the bytes of the largest process."""
+    start = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-m", "crosskern", *map(str, arguments)], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"crosskern {arguments[0]} failed")
+    return time.perf_counter() - start, usage.ru_maxrss * 1024
+
+
+def main():
+    for form in FORMS:
+        with tempfile.TemporaryDirectory() as folder:
+            model, project = Path(folder, "model.onnx"), Path(folder, "project")
+            writer = get_context("spawn").Process(
+                target=write, args=(form, model)
+            )  # a child inherits its parent's peak
+            writer.start()
+            writer.join()
+            size = sum(path.stat().st_size for path in model.parent.iterdir())
+            seconds, peaks = zip(measure("generate", model, "-o", project), measure("build", project), strict=True)
+            print(
+                f"{form}: {size / 1e6:.0f} MB, {sum(seconds):.1f} s, {max(peaks) / size:.1f} times its size in memory"
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""Inputs that are fixed to one value when the code is generated, since they decide a shape."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from crosskern.arrays import TensorInfo, as_inputs, check_count, with_bound
+from crosskern.errors import InputError
+from crosskern.importers.convert import Unbound, convert
+from crosskern.importers.selection import Inputs, Selection
+from crosskern.ir.dtypes import Array
+from crosskern.ir.graph import Graph
+
+
+def bind(selection: Selection, values: Mapping[str, ArrayLike]) -> Selection:
+    model = selection.model
+    bound = {model.full_name(name): np.asarray(value) for name, value in values.items()}
+    if strangers := [name for name in bound if name not in selection.inputs]:
+        raise InputError(f"{model.path} has no input {strangers[0]!r} to bind; its inputs are {list(selection.inputs)}")
+    return replace(selection, bound={**selection.bound, **bound})
+
+
+def bound_values(selection: Selection, pins: Inputs) -> dict[str, Array]:
+    """In their inputs' own types and shapes. The model's layers need not be ones that we support."""
+    names = tuple(name for name in selection.inputs if name in selection.bound)
+    graph = convert(replace(selection, inputs=names, layers=(), outputs=()), pins)
+    return {names[n]: value for n, value in graph.bound.items()}
+
+
+def completed(selection: Selection, arrays: Sequence[Array], pins: Inputs) -> list[Array]:
+    """One array for each input, where the bound ones may have been left out. If they were not, they must agree."""
+    values = bound_values(selection, pins)
+    by_position = dict(zip(selection.bound_positions, values.values(), strict=True))
+    arrays = list(with_bound(len(selection.inputs), arrays, by_position))
+    check_count("input", selection.inputs, len(arrays))
+    infos = [TensorInfo(name, value.dtype, value.shape) for name, value in values.items()]
+    as_inputs(infos, [arrays[n] for n in by_position], dict(enumerate(values.values())))
+    return arrays
+
+
+@dataclass
+class Binder:
+    """Converts for the arrays of a case. It binds the inputs that turn out to decide a shape, and no others."""
+
+    selection: Selection
+    deciding: set[str] = field(default_factory=set)
+
+    def key(self, arrays: Sequence[Array]) -> Hashable:
+        """Equal for arrays that give the same graph, as far as the conversions so far have shown."""
+        values = ((name, x.dtype, x.tobytes()) for name, x in self._values(arrays).items())
+        return (*(x.shape for x in arrays), *values)
+
+    def bound(self, arrays: Sequence[Array]) -> Selection:
+        return bind(self.selection, self._values(arrays))
+
+    def convert(self, arrays: Sequence[Array], pins: Inputs | None = None) -> Graph:
+        shapes = {name: x.shape for name, x in zip(self.selection.inputs, arrays, strict=True)}
+        pinned = {name: shape for name, shape in (pins or {}).items() if shape is not None}
+        while True:
+            try:
+                return convert(self.bound(arrays), shapes | pinned)
+            except Unbound as error:
+                self.deciding.update(error.inputs)
+
+    def _values(self, arrays: Sequence[Array]) -> dict[str, Array]:
+        return {name: x for name, x in zip(self.selection.inputs, arrays, strict=True) if name in self.deciding}
