@@ -36,7 +36,7 @@ class InStep:
         if changed == function:
             return None
         source = f"{source[: call.start(1)]}mutant{source[call.end(1) :]}"
-        source = source.replace("void run_step(", f"{changed.replace(call[1], 'mutant', 1)}\nvoid run_step(", 1)
+        source = source.replace(function, f"{function}\n{changed.replace(call[1], 'mutant', 1)}", 1)
         return files | {path: source.encode()}
 
 

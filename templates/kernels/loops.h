@@ -15,14 +15,6 @@ T* at(Void* buffer, size_t offset) {
   return reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(buffer) + offset);
 }
 
-// The same for a network of very many steps. Unless the buffer is hidden from it, GCC spends minutes looking for
-// addresses that the steps have in common.
-template <class T, class Void>
-T* opaque_at(Void* buffer, size_t offset) {
-  asm volatile("" : "+r"(buffer));
-  return at<T>(buffer, offset);
-}
-
 // Calls body(start, Count<length>) for each tile. Only the last one may be shorter.
 template <int Extent, int Length, class Body>
 void tiles(Body body) {

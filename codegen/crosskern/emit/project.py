@@ -31,7 +31,6 @@ from crosskern.version import __version__
 LOADER = "loader"
 MANIFEST = "manifest.json"
 MANIFEST_FORMAT = {"generator": "crosskern", "format_version": 1}
-_MANY_STEPS = 512
 
 
 @dataclass(frozen=True)
@@ -144,8 +143,7 @@ def _code(plan: Plan, unit: Target) -> dict[str, Any]:
 
 def _argument(plan: Plan, step: Step, buffer: Buffer, origin: int) -> str:
     base = buffer.space if buffer in plan.offsets else f"{buffer.space}[{buffer.port}]"
-    at = "opaque_at" if len(plan.steps) > _MANY_STEPS else "at"
-    return f"{at}<{pointer_type(step, buffer)}>({base}, {plan.offsets.get(buffer, 0) + origin * buffer.dtype.itemsize})"
+    return f"at<{pointer_type(step, buffer)}>({base}, {plan.offsets.get(buffer, 0) + origin * buffer.dtype.itemsize})"
 
 
 def _manifest(name: str, graph: Graph, plans: Sequence[Plan], content: dict[str, bytes]) -> bytes:
