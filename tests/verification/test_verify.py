@@ -149,7 +149,10 @@ def test_faults_in_generated_code_fail_every_case(edit, stage, words, tmp_path, 
     assert [(r.exit_status, r.stage, words in r.message) for r in results] == [(1, stage, True)] * 2
 
 
-@pytest.mark.parametrize(("compiler", "words"), [("/no/such/c++", "unset CXX"), ("false", "does not work")])
+@pytest.mark.parametrize(
+    ("compiler", "words"),
+    [("/no/such/c++", "unset CXX"), ("false", "does not work"), ("c++ -labsent", "does not work")],
+)
 def test_a_broken_toolchain_is_not_the_codes_fault(compiler, words, tmp_path, monkeypatch):
     monkeypatch.setenv("CXX", compiler)
     (result,) = verify(doubling_suite(tmp_path))

@@ -23,6 +23,7 @@ NINJA = str(Path(ninja.BIN_DIR) / "ninja")
 
 _TIMEOUT = 3600  # seconds
 _PATIENCE = 15  # seconds of configuring, before the user is told why
+_UNTRIED = {"CMAKE_CXX_ABI_COMPILED": "ON"}  # as if the trial had passed
 _NOT_THE_CODE = re.compile(r"No space left|Disk quota|Killed signal|out of memory|memory exhausted|cannot find -l")
 
 
@@ -55,12 +56,24 @@ class Products:
 
 
 def build_project(source: Path, products: Products, target: Target) -> None:
-    """CMake tries the compiler while configuring, so a failure then is the toolchain's, and later the code's."""
+    """CMake's trial of the compiler is left out, unless it must tell the toolchain's failure from the code's."""
+    _configure(source, products, target, _UNTRIED)
+    status, log = _cmake("--build", str(products.folder.absolute()))
+    if not status:
+        return
+    _configure(source, products, target, {})
+    if cause := _NOT_THE_CODE.search(log):
+        raise EnvironmentFailure(f"this machine could not build for {target.name}: {cause[0]}", log)
+    raise GeneratedCodeError(f"the generated code did not compile for {target.name}", log)
+
+
+def _configure(source: Path, products: Products, target: Target, more: dict[str, str]) -> None:
     settings = {
         "CMAKE_MAKE_PROGRAM": NINJA,
         "CMAKE_TOOLCHAIN_FILE": source.absolute() / "toolchains" / f"{target.name}.cmake",
         "CMAKE_CXX_COMPILER": ";".join(compiler(target).required(target)),
         "CROSSKERN_TARGET": target.name,
+        **more,
     }
     definitions = [f"-D{key}={value}" for key, value in settings.items()]
     folder = str(products.folder.absolute())
@@ -68,11 +81,6 @@ def build_project(source: Path, products: Products, target: Target) -> None:
         status, log = _cmake("--fresh", "-G", "Ninja", "-S", str(source.absolute()), "-B", folder, *definitions)
     if status:
         raise EnvironmentFailure(f"the toolchain for {target.name} does not work; see `crosskern doctor`", log)
-    status, log = _cmake("--build", folder)
-    if status and (cause := _NOT_THE_CODE.search(log)):
-        raise EnvironmentFailure(f"this machine could not build for {target.name}: {cause[0]}", log)
-    if status:
-        raise GeneratedCodeError(f"the generated code did not compile for {target.name}", log)
 
 
 @contextmanager
