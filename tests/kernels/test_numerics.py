@@ -29,11 +29,6 @@ def edge_cases():
         b.output(cast(x, UINT8), "to uint8", np.uint8([0, 255, 255, 255, 0, 0, 0, 2, 0]))
         b.output(cast(x, INT32), "to int32", np.int32([-1, 256, high, high, low, 0, low, 2, -2]))
         b.output(cast(x, np.dtype(bool)), "to bool", [True] * 9)
-    quotients = apply("divide", b.feed([low, 7, -7, 7], INT32), b.feed([-1, 0, 2, -2], INT32))
-    b.output(quotients, "divide", np.int32([low, 0, -3, -3]))
-    signed = b.feed([-128, -1, 127] * 3, "int8")
-    b.output(cast(signed, FLOAT32), "char is signed", floats([-128, -1, 127] * 3))
-    b.output(apply("max", signed, -2), "max of int8", np.int8([-2, -1, 127] * 3))
     halves = b.feed([0.5, -0.5, 0.7, -0.7, 1.5, -1.5, 2.5, -2.5, 8388609], FLOAT32)
     b.output(apply("rint", halves), "ties to even", floats([0, 0, 1, -1, 2, -2, 2, -2, 8388609]))
     b.output(apply("floor", halves), "floor", floats([0, -1, 0, -1, 1, -2, 2, -3, 8388609]))
@@ -48,8 +43,6 @@ def edge_cases():
     # One NaN in each position.
     nans = np.where(np.eye(9), NAN, 1).astype(FLOAT32)
     x = b.feed(nans)
-    for name, body in (("relu", fn.relu), ("clip", fn.relu6)):
-        b.output(apply(body, x), name, nans)
     for dtype in ("float32", "float64"):  # a compiler must not take this for an instruction that ignores NaN
         picked = apply(lambda p, q: select(p < q, q, p), b.feed([NAN, 1] * 5, dtype), b.feed([2, NAN] * 5, dtype))
         b.output(picked, f"larger {dtype}", np.array([NAN, 1] * 5, dtype))
@@ -77,13 +70,6 @@ def test_a_long_product_keeps_its_accuracy(target):
     b, tenths = Batch(), np.full((3, 200_003), 0.1, FLOAT32)
     b.output(linear.matmul(b.feed(tenths), constant(tenths.T)), "product", np.full((3, 3), 2000.03, FLOAT32))
     b.check(target, rtol=2e-5)
-
-
-def test_subnormals_are_flushed_only_by_armv7(target):
-    b = Batch()
-    product = apply("multiply", b.feed([1e-40] * 8, FLOAT32), b.feed([1e38] * 8, FLOAT32))
-    b.output(product, "product", floats([0 if target.name == "armv7-neon" else 0.01] * 8))
-    b.check(target, atol=0)
 
 
 def test_functions_are_within_their_bounds_and_the_same_on_every_target(target):

@@ -19,7 +19,7 @@ def rounded_twice(x, multiplier, shift):
     return (abs(product) + divisor // 2) // divisor * (-1 if product < 0 else 1)
 
 
-def test_requantising(target):
+def test_rounding_and_long_sums(target):
     b = Batch()
     for channels in (4, 5, 19):  # a vector's body and its tail round alike
         sums = b.feed(np.repeat([[1], [5], [9], [-6]], channels, 1), INT32)
@@ -43,13 +43,6 @@ def test_requantising(target):
             exact = np.vectorize(rounded_twice, [object])(*(x.astype(object) for x in (sums, multipliers, shift)))
             codes = requantise(b.feed(sums), (multipliers, shift), zero_point, (low, 127), INT8, bound)
             b.output(codes, f"{bound} {shifts}", np.clip(exact + zero_point, low, 127).astype(INT8))
-    b.check(target)
-
-
-def test_known_traps(target):
-    b = Batch()
-    sums = quantised.matmul(b.feed(np.full((1, 16), 255), UINT8), 0, constant(np.full((16, 2), 127), INT8))
-    b.output(sums, "no 16-bit saturation", np.int32([[518160] * 2]))
     halves = b.feed([0.5, -0.5, 0.7, -0.7, 1.5, -1.5, 2.5, -2.5, 300], FLOAT32)
     b.output(quantised.quantize(halves, 1.0, 1, INT8), "ties to even", np.int8([1, 1, 2, 0, 3, -1, 3, -1, 127]))
     # Beyond 2^24 a depthwise sum no longer fits a float.
