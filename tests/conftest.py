@@ -11,6 +11,8 @@ from crosskern.targets import TARGETS
 pytest.register_assert_rewrite("tests.support")
 from tests.support.models import missing  # noqa: E402
 
+# OpenBLAS's idle threads spin, in every process that the tests start.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 _CORPUS = os.environ.get("CROSSKERN_CORPUS") and Path(os.environ["CROSSKERN_CORPUS"]).resolve()
 

@@ -70,11 +70,16 @@ def test_a_c_program_links_two_relocated_models(tmp_path):
         np.testing.assert_allclose(np.loadtxt(rows), expected, 1e-4, 1e-4)
 
 
-def test_plain_cmake_builds_every_target(tmp_path, target):
-    alone, together = tmp_path / "alone", tmp_path / "together"
-    model = CNN / "model.onnx", "--input", "image=1x1x8x8", "--name", "net"
-    crosskern("generate", *model, "-o", alone, "-t", target.name)
-    crosskern("generate", *model, "-o", together, "-t", "all")
+@pytest.fixture(scope="module")
+def together(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("together") / "project"
+    crosskern("generate", CNN / "model.onnx", "--input", "image=1x1x8x8", "--name", "net", "-o", folder, "-t", "all")
+    return folder
+
+
+def test_plain_cmake_builds_every_target(together, tmp_path, target):
+    nodes, alone = [node("Neg", ["x"], ["y"]), node("Exp", ["x"], ["z"])], tmp_path / "alone"
+    crosskern("generate", save_onnx(tmp_path / "net.onnx", nodes, {"x": [9]}, "yz"), "-o", alone, "-t", target.name)
     run("cmake", "-S", alone, "-B", alone / "build")
     run("cmake", "--preset", target.name, cwd=together)
     for build in (alone / "build", together / "build" / target.name):

@@ -13,6 +13,7 @@ from crosskern.lowering import lower
 from crosskern.network import build
 from crosskern.passes import Options, optimise
 from tests.support.graphs import Batch, assert_matches
+from tests.support.slow import slow_unless_native
 
 
 def quantisers(tf, newer):
@@ -103,12 +104,14 @@ def network(tmp_path_factory):
 def test_every_combination_of_switches(network, switches, target):
     x, graph, expected = network
     options = Options(*switches)
-    with build(graph, target, options).start() as runner:
-        for actual, wanted in zip(runner.run(x), expected, strict=True):
-            assert_matches(actual, wanted)
     names = [step.name for step in lower(optimise(graph, options), target).steps]
     kernels = "binary", "byte_dot" if target.has_hvx else "integer_dot", "dot"
     assert [names.count(name) for name in kernels] == ([4, 1, 0] if switches[0] else [0, 0, 5])
+    if not all(switches):
+        slow_unless_native(target)
+    with build(graph, target, options).start() as runner:
+        for actual, wanted in zip(runner.run(x), expected, strict=True):
+            assert_matches(actual, wanted)
 
 
 def test_thresholds_leave_no_float_arithmetic_before_a_quantiser(network):

@@ -11,6 +11,7 @@ from crosskern.importers.tflite.operators import PLAIN, QUANTISED
 from crosskern.ir.evaluate import evaluate
 from crosskern.network import build
 from tests.support.graphs import Batch, assert_matches
+from tests.support.slow import slow_unless_native
 from tests.support.tflite_cases import CASES, CODES, Draw
 from tests.support.tflite_models import inputs_of, run_reference, serialise
 
@@ -42,6 +43,8 @@ def test_the_evaluator(name, kind, tmp_path):
 @pytest.mark.parametrize("seed", range(SEEDS))
 @pytest.mark.parametrize("kind", [*CODES, "hybrid"])
 def test_generated_code(kind, seed, target, tmp_path):
+    if kind != "int8":
+        slow_unless_native(target)
     batch, states = Batch(), ()
     for name in (name for name, (_, kinds) in CASES.items() if kind in kinds):
         graph, arrays, expected = draw(name, kind, seed, tmp_path)

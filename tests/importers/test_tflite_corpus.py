@@ -3,7 +3,7 @@
 import pytest
 
 from crosskern import verify
-from tests.support.slow import slow_when_emulated
+from tests.support.slow import slow_unless_native
 
 SUITES = (
     "ad01_int8",
@@ -19,13 +19,15 @@ SUITES = (
     "resnet8_int8",
     "vww_int8",
 )
+EVERYWHERE = ("kws_int8", "micro_speech_int8")
+ON_HVX = (*EVERYWHERE, "resnet8_int8", "vww_int8")  # test_offload.py builds these anyway
 
 
 @pytest.mark.parametrize("name", SUITES)
 def test_no_value_is_incorrect(name, corpus, target):
     """DeepLab gets none of its suite's allowance, so its labels are also identical across the targets."""
-    if name in ("blazeface_fp16", "deeplabv3_uint8", "mobilenet_v2_uint8"):
-        slow_when_emulated(target)
+    if name not in (ON_HVX if target.has_hvx else EVERYWHERE):
+        slow_unless_native(target)
     results = verify(corpus / f"tflite_{name}", target.name)
     assert results, [result for result in results if not result.passed]
     assert {output.incorrect for result in results for output in result.outputs} == {0}

@@ -12,6 +12,7 @@ from crosskern.importers import load_graph
 from crosskern.ir.evaluate import evaluate
 from tests.support.graphs import assert_matches
 from tests.support.models import ROOT, save_case
+from tests.support.slow import slow_unless_native
 from tests.support.tflite_cases import Draw, lstm
 from tests.support.tflite_models import Op, Tensor, fixed, given, inputs_of, run_reference, serialise
 
@@ -63,7 +64,9 @@ def stateful(request, tmp_path):
     return path, runs, expected
 
 
-def test_state_carries_until_a_reset(stateful, target):
+def test_state_carries_until_a_reset(stateful, target, request):
+    if request.node.callspec.params["stateful"] != "int8":
+        slow_unless_native(target)
     path, runs, expected = stateful
     with crosskern.compile(path, target.name) as net:
         for _ in range(2):

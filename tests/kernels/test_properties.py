@@ -9,7 +9,7 @@ from crosskern.lowering import lower
 from crosskern.passes import optimise
 from tests.kernels.cases import FAMILIES, HVX_KERNELS, KERNELS
 from tests.support.graphs import Batch
-from tests.support.slow import slow_when_emulated
+from tests.support.slow import SLOW_TESTS, is_native, slow_when_emulated
 
 SEEDS = range(int(os.environ.get("CROSSKERN_SEEDS", "1")))
 
@@ -22,10 +22,21 @@ def random_batch(families, count, seed):
     return batch
 
 
+def case_count(family, target):
+    """The targets share the kernels' loops, and each draws other cases."""
+    if SLOW_TESTS or len(SEEDS) > 1 or is_native(target):
+        return 30
+    if target.has_hvx:  # its vector unit has kernels of its own
+        return 20 if family.startswith(("integer", "binary")) else 8
+    if target.has_byte_dot and family not in ("integer_conv", "integer_matmul"):  # the same C++ as for aarch64-neon
+        return 3
+    return 10
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_matches_the_evaluator(family, seed, target):
-    random_batch([family], 30, [seed, *target.name.encode()]).check(target)
+    random_batch([family], case_count(family, target), [seed, *target.name.encode()]).check(target)
 
 
 @pytest.mark.parametrize("family", KERNELS)
@@ -38,6 +49,8 @@ def test_the_cases_reach_their_kernel(family, target):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_is_clean_under_sanitisers(seed, target, monkeypatch):
     monkeypatch.setenv("CXXFLAGS", "-Werror -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all")
+    if not (SLOW_TESTS or target.has_hvx):  # optimising what the sanitisers add takes several times as long
+        monkeypatch.setenv("CMAKE_BUILD_TYPE", "Debug")
     if target.has_hvx:  # no run-time library; the traps catch a misaligned load, which qemu lets through
         monkeypatch.setenv("CXXFLAGS", "-Werror -fsanitize=undefined -fsanitize-trap=undefined")
     elif not runs_natively(target):

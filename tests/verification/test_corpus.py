@@ -7,7 +7,7 @@ import pytest
 
 from crosskern import verify
 from tests.support.models import ROOT, crosskern
-from tests.support.slow import slow_when_emulated
+from tests.support.slow import slow_unless_native
 
 SUITES = (
     "onnx_mnist",
@@ -29,8 +29,8 @@ def check(path, target, **switches):
 
 @pytest.mark.parametrize("name", SUITES)
 def test_corpus(name, corpus, target):
-    if name in ("onnx_ultraface_rfb320", "onnx_fastestdet", "pb_lmnet_group_conv", "pb_fsrcnn_x2"):
-        slow_when_emulated(target)
+    if name != "onnx_mnist":
+        slow_unless_native(target)
     assert not any(output.incorrect for result in check(corpus / name, target) for output in result.outputs)
 
 
@@ -43,8 +43,8 @@ def test_sequence_models(name, corpus):
 @pytest.mark.parametrize("threshold_skipping", [True, False])
 @pytest.mark.parametrize("name", ["pb_lmnet_w1a2", "pb_lmnet_w1a2_maxpool"])
 def test_low_bit_networks(name, hard_quantize, threshold_skipping, corpus, target):
-    if not (hard_quantize and threshold_skipping):
-        slow_when_emulated(target)
+    if not (hard_quantize and threshold_skipping) or name.endswith("maxpool") or target.has_byte_dot:
+        slow_unless_native(target)
     check(corpus / name, target, hard_quantize=hard_quantize, threshold_skipping=threshold_skipping)
 
 
