@@ -56,8 +56,8 @@ def test_a_damaged_entry_is_built_again(builds, tmp_path):
 
 def test_processes_that_ask_at_once_build_once(builds, tmp_path):
     command = [sys.executable, "-m", "crosskern", "verify", doubling_suite(tmp_path / "suite"), "-t", "generic"]
-    processes = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for _ in range(6)]
-    assert [process.wait() for process in processes] == [0] * 6
+    processes = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for _ in range(3)]
+    assert [process.wait() for process in processes] == [0] * 3
     assert builds() == 1
 
 

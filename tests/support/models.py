@@ -10,7 +10,10 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+from tests.support.forks import Forks
+
 ROOT = Path(__file__).parents[2]
+_FORKS = Forks()
 node = helper.make_node
 
 
@@ -79,7 +82,12 @@ def run(*command, status=0, **options):
     return done.stdout
 
 
-def crosskern(*arguments, **options):
-    output = run(sys.executable, "-m", "crosskern", *arguments, **options)
+def crosskern(*arguments, status=0, cwd=None, **options):
+    """Any further option of `subprocess.run`, such as `env`, gets an interpreter of its own."""
+    if not options and (done := _FORKS.run(arguments, cwd)):
+        assert done[0] == status, done[1]
+        output = done[1]
+    else:
+        output = run(sys.executable, "-m", "crosskern", *arguments, status=status, cwd=cwd, **options)
     assert "Traceback" not in output
     return output

@@ -1,0 +1,77 @@
+"""Runs `python -m crosskern` as a fork of an interpreter that has done the imports, which are most of a short command."""
+
+import atexit
+import gc
+import importlib
+import json
+import os
+import runpy
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+_IMPORTED = ("cli", "network", "importers.onnx", "reports.terminal", "verification.matrix")
+
+
+def _interpreter_settings():
+    return {name: value for name, value in os.environ.items() if name.startswith(("PYTHON", "LC_", "LANG", "LD_"))}
+
+
+class Forks:
+    def __init__(self):
+        self._settings, self._lock, self._server = _interpreter_settings(), threading.Lock(), None
+        atexit.register(self._stop)
+
+    def run(self, arguments, cwd=None):
+        """The status and the output, or None where only a new interpreter will do."""
+        if _interpreter_settings() != self._settings or not self._lock.acquire(blocking=False):
+            return None
+        try:
+            return self._ask([*map(str, arguments)], str(Path(cwd or ".").absolute()))
+        except BaseException:
+            self._stop()  # or its late answer would be taken for the next one's
+            raise
+        finally:
+            self._lock.release()
+
+    def _ask(self, arguments, cwd):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self._server = self._server or subprocess.Popen([sys.executable, __file__], text=True, **pipes)
+        with tempfile.NamedTemporaryFile("r") as output:
+            print(json.dumps([arguments, cwd, dict(os.environ), output.name]), file=self._server.stdin, flush=True)
+            return int(self._server.stdout.readline()), output.read()
+
+    def _stop(self):
+        if server := self._server:
+            self._server = None
+            with server:
+                server.kill()
+
+
+def _next_request():
+    """Returns only in a child. The parent reports how each one ended."""
+    while line := sys.stdin.readline():
+        if not (child := os.fork()):
+            return json.loads(line)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+    sys.exit()
+
+
+def _serve():
+    for name in _IMPORTED:
+        importlib.import_module(f"crosskern.{name}")
+    gc.freeze()  # a collection would copy every page
+    sys.argv[1:], sys.path[0], environment, output = _next_request()
+    os.chdir(sys.path[0])
+    os.environ.clear()
+    os.environ.update(environment)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(os.open(output, os.O_WRONLY | os.O_APPEND), 1)
+    os.dup2(1, 2)
+    runpy.run_module("crosskern", run_name="__main__", alter_sys=True)
+
+
+if __name__ == "__main__":
+    _serve()
