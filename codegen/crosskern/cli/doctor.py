@@ -37,8 +37,10 @@ def doctor(targets: options.Targets = None) -> None:
             show(f"{target.name} needs {tool.command[0]}; {tool.mend}")
         if fault and not missing:
             show(f"{target.name}: {fault}\n{shortened(fault.log)}".rstrip())
-    for name in runtimes():
-        show(RuntimeTarget(name).lack or f"The runtime {name} is installed")
+    for runtime in map(RuntimeTarget, runtimes()):
+        needs_device = runtime.implied.get("device", "cpu") != "cpu"
+        caveat = "; only a run tells whether it finds its device" * needs_device
+        show(runtime.lack or f"The runtime {runtime.name} is installed{caveat}")
     raise Exit(EnvironmentFailure.exit_status if any(faults[target] for target in required) else 0)
 
 

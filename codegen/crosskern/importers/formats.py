@@ -17,14 +17,17 @@ _FORMATS = {
     ".tosa": ("a TOSA graph", "crosskern.importers.tosa"),
     ".pt2": ("a PyTorch export", "crosskern.importers.torch"),
 }
-# Keras' containers, by leading bytes. Keras itself tells them apart by the suffix.
-_CONTAINERS = {b"\x89HDF": ".h5", b"PK\x03\x04": ".keras"}
+# The formats in general containers, with their leading bytes. Only the suffix tells what is inside.
+_CONTAINERS = {".h5": b"\x89HDF", ".keras": b"PK\x03\x04", ".pt2": b"PK\x03\x04"}
 
 # By leading bytes.
 _SIGNATURES = {
     b"version https://git-lfs": "a Git LFS pointer, not the model itself; fetch it with `git lfs pull`",
     b"<": "a web page, not a model; download the raw file",
-    b"PK\x03\x04": "a zip archive; unpack it, or if it is a Keras model, rename it to end in .keras",
+    b"PK\x03\x04": (
+        "a zip archive; unpack it, or if it is a Keras model, rename it to end in .keras. "
+        "A PyTorch model must be saved with torch.export.save, and end in .pt2"
+    ),
     b"\x1f\x8b": "a gzip archive; unpack it",
     b"\x89HDF": "an HDF5 file; if it is a Keras model, rename it to end in .h5",
     b"\x93NUMPY": "a NumPy array, not a model",
@@ -43,14 +46,14 @@ def read_model(path: Path) -> Model:
         raise InputError(f"{path} is empty; copy or download it again")
     suffix = path.suffix.lower()
     for signature, what in _SIGNATURES.items():
-        if _CONTAINERS.get(signature) == suffix:
+        if _CONTAINERS.get(suffix) == signature:
             continue
         if head.startswith(signature) and not head.startswith(b"TFL3", 4):  # TFLite starts with an arbitrary offset
             raise InputError(f"{path} is {what}")
     if suffix in _FORMATS and (model := _read(suffix, path)):
         return model
     for other, (name, _) in _FORMATS.items():
-        if other not in (suffix, *_CONTAINERS.values()) and _read(other, path):
+        if other not in (suffix, *_CONTAINERS) and _read(other, path):
             raise InputError(f"{path} is {name}; rename it to end in {other}")
     if suffix in _FORMATS:
         raise InputError(f"{path} is truncated, damaged or not {_FORMATS[suffix][0]}; copy or export it again")

@@ -37,7 +37,7 @@ def load_runtime(target: RuntimeTarget, request: RuntimeRequest) -> Runtime:
     if cls.options is not None and (unknown := [key for key, _ in target.options if key not in cls.options]):
         raise InputError(f"{target.name} has no option {unknown[0]!r}; it has {', '.join(cls.options) or 'none'}")
     try:
-        return cls(replace(request, options={**(cls.options or {}), **dict(target.options)}))
+        return cls(replace(request, options={**(cls.options or {}), **dict(target.options), **target.implied}))
     except CrosskernError as error:
         raise type(error)(f"{target.name} cannot take {model}: {error}", error.log) from None
     except Exception as error:  # runtimes have no base classes of their own

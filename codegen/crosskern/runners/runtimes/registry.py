@@ -1,5 +1,6 @@
 """The runtimes that -t can name, known without importing any."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -30,7 +31,21 @@ _OWN = {
     "tensorflow": _Own("tensorflow:TensorFlow", "tensorflow", "tensorflow", (".pb", ".h5", ".keras")),
     "qnn-htp": _Own("qnn:QnnHtp", "onnxruntime_qnn", "qnn", (".onnx",)),
     "tosa-ref": _Own("tosa:TosaReference", "tosa_tools", "tosa", (".tosa",)),
+    **dict.fromkeys(("torch:cpu", "torch:cuda", "torch:npu"), _Own("torch:PyTorch", "torch", "torch", (".pt2",))),
 }
+_TORCH = re.compile(r"torch:([a-z][a-z_]*(:\d+)?)")
+
+
+def _listed(name: str) -> str:
+    """One entry serves every PyTorch device."""
+    return "torch:cpu" if _TORCH.fullmatch(name) else name
+
+
+class _Runtimes(dict[str, EntryPoint]):
+    """It lists the usual PyTorch devices, and has any."""
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(_listed(str(name)))
 
 
 @cache
@@ -38,7 +53,7 @@ def runtimes() -> dict[str, EntryPoint]:
     """Another package cannot take a name of ours."""
     own = {name: EntryPoint(name, f"{__package__}.{entry.place}", GROUP) for name, entry in _OWN.items()}
     taken = {*own, *TARGETS, "all", "native"}
-    return own | {point.name: point for point in entry_points(group=GROUP) if point.name not in taken}
+    return _Runtimes(own | {p.name: p for p in entry_points(group=GROUP) if _listed(p.name) not in taken})
 
 
 @dataclass(frozen=True)
@@ -47,24 +62,31 @@ class RuntimeTarget:
     options: tuple[tuple[str, str], ...] = ()
 
     @property
+    def implied(self) -> dict[str, str]:
+        """The options that its name gives."""
+        return {"device": match[1]} if (match := _TORCH.fullmatch(self.name)) else {}
+
+    @property
     def lack(self) -> str:
         """What to install, if anything."""
         if self.name not in runtimes():
             return f"no installed package provides {self.name}"
-        if (own := _OWN.get(self.name)) and not find_spec(own.package):
+        if (own := _OWN.get(_listed(self.name))) and not find_spec(own.package):
             return f"{self.name} needs the package {own.package}; run: pip install 'crosskern[{own.extra}]'"
+        if self.name.split(":")[:2] == ["torch", "npu"] and not find_spec("torch_npu"):
+            return f"{self.name} needs the package torch_npu; install CANN, and then run: pip install torch-npu"
         return ""
 
     def check_format(self, model: Path, formats: Sequence[str] = ()) -> None:
         """`formats` are a plug-in's. Ours are known before the slow import."""
-        formats = _OWN[self.name].formats if self.name in _OWN else formats
+        formats = own.formats if (own := _OWN.get(_listed(self.name))) else formats
         if formats and model.suffix.lower() not in formats:
             raise InputError(f"{self.name} takes {' and '.join(formats)} models, not {model}; choose another target")
 
     def load(self) -> type[Runtime]:
         if self.lack:
             raise EnvironmentFailure(self.lack)
-        point = runtimes()[self.name]
+        point = runtimes()[_listed(self.name)]
         try:
             found = point.load()
         except Exception as error:
@@ -79,6 +101,7 @@ _BY_FORMAT = {
     ".onnx": (RuntimeTarget("onnxruntime"), RuntimeTarget("onnxruntime", (("optimization", "all"),))),
     **dict.fromkeys((".pb", ".h5", ".keras"), (RuntimeTarget("tensorflow"), RuntimeTarget("tensorflow"))),
     ".tflite": (RuntimeTarget("litert"), RuntimeTarget("litert", (("kernels", "xnnpack"),))),
+    ".pt2": (RuntimeTarget("torch:cpu"), RuntimeTarget("torch:cpu")),
     ".tosa": (RuntimeTarget("tosa-ref"), RuntimeTarget("tosa-ref")),
 }
 

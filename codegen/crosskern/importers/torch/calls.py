@@ -1,0 +1,148 @@
+"""Finds the converter of a call, and holds what it gives against what PyTorch traced.
+
+A converter has the parameter names of its operator's schema, with `x` for `self` and `input`, and serves all overloads.
+"""
+
+import inspect
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from crosskern.errors import InputError
+from crosskern.importers.model import Converter
+from crosskern.importers.torch import arithmetic, images, indexing, networks, reductions, sequences, tensors
+from crosskern.importers.torch.program import Call, Meta, Ref
+from crosskern.importers.torch.sizes import FUNCTIONS, readable
+from crosskern.ir.dtypes import describe
+from crosskern.ir.expr import select
+from crosskern.ir.graph import Node
+from crosskern.ops.basic import apply, cast, constant, known, reshape
+
+CONVERTERS: dict[str, Converter] = {
+    name: converter
+    for module in (arithmetic, images, indexing, networks, reductions, sequences, tensors)
+    for names, converter in module.CONVERTERS.items()
+    for name in names.split()
+}
+
+# They say where and how a tensor is stored, or how to find its gradient.
+_IMMATERIAL = {
+    *("copy", "cudnn_enable", "cudnn_enabled", "device", "implicit", "layout", "memory_format", "momentum"),
+    *("non_blocking", "pin_memory", "scale_grad_by_freq", "sparse", "sparse_grad"),
+}
+_FACTS = ("traced", "source")  # a converter may ask for the Meta of its result, and of its first operand
+_TAKE_ANY_NUMBER = {
+    *("cond", "number", "full", "full_like", "scalar_tensor", "fill", "masked_fill"),
+    *(name for names in arithmetic.CONVERTERS for name in names.split()),
+}
+# Decomposing does not remove these.
+_REASONS = {
+    r"aten\.(rand|bernoulli|normal|uniform|multinomial|poisson|exponential).*": "its result is random",
+    r"aten\.(nonzero|masked_select|_?unique.*|argwhere|bincount)": "the shape of its result depends on data",
+    r"aten\.(_?fft_.*|stft|istft|view_as_complex|view_as_real|polar|complex)": "it needs complex numbers",
+    r"aten\..*_backward": "it finds a gradient",
+    r"higher_order\.(while_loop|map_impl|scan|associative_scan)": "write the loop in Python, so that it is unrolled",
+}
+
+
+def _cond(condition: Node | bool, results: Sequence[Any]) -> Node:
+    """No operation traps, so both branches run."""
+    if_true, if_false = (x if isinstance(x, Node) else constant(x) for x in results)
+    if not isinstance(condition, Node):
+        return if_true if condition else if_false
+    if condition.is_static:
+        return if_true if known(condition, "condition").item() else if_false
+    if if_true.shape != if_false.shape:
+        raise InputError(f"the input decides whether its result is {list(if_true.shape)} or {list(if_false.shape)}")
+    return apply(select, reshape(arithmetic.truth(condition), ()), if_true, if_false)
+
+
+_OWN: dict[str, Converter] = {"cond": _cond, "number": lambda x: x if isinstance(x, Node) else constant(x)}
+
+
+def is_in_place(op: str) -> bool:
+    return bool(re.fullmatch(r"aten\.(.*[^_]_|__i(and|or|xor|lshift|rshift)__)", op))
+
+
+def function_name(op: str) -> str:
+    """`add` for both `aten.add` and `aten.add_`."""
+    name = op.removeprefix("aten.")
+    if not is_in_place(op):
+        return name
+    return name.replace("__i", "__") if name.endswith("__") else name[:-1]
+
+
+def _on_numbers(op: str) -> Any:
+    module, _, name = op.rpartition(".")
+    return FUNCTIONS.get(name) if module in ("_operator", "math", "torch") else None
+
+
+def _converter(op: str) -> Converter | None:
+    return CONVERTERS.get(function_name(op)) if op.startswith("aten.") else _OWN.get(op)
+
+
+@cache
+def _parameters(converter: Converter) -> frozenset[str]:
+    return frozenset(inspect.signature(converter).parameters)
+
+
+def refusal(call: Call) -> str:
+    """The operator and what is wrong with it, or nothing if it has a converter."""
+    if _on_numbers(call.op):
+        return ""
+    advice = "call run_decompositions() on the program before saving it"
+    if not (converter := _converter(call.op)):
+        reason = next((why for pattern, why in _REASONS.items() if re.fullmatch(pattern, call.op)), advice)
+        return f"{call.op} ({reason})"
+    if unknown := [name for name in call.arguments if name not in _parameters(converter) | _IMMATERIAL]:
+        return f"{call.op} with the argument {unknown[0]!r} ({advice})"
+    if any(isinstance(value, complex) for value in call.arguments.values()):
+        return f"{call.op} (it needs complex numbers)"
+    return ""
+
+
+def run(call: Call, operands: Sequence[Node], metas: Mapping[str, Meta]) -> Sequence[Node]:
+    """`operands` has a node for each of the call's references."""
+    remaining, takes_any = iter(operands), function_name(call.op) in _TAKE_ANY_NUMBER
+    arguments = {name: _filled(value, remaining, name, takes_any) for name, value in call.arguments.items()}
+    if function := _on_numbers(call.op):
+        return [constant(function(*arguments.values()))]
+    converter = _converter(call.op)
+    assert converter
+    subjects = (call.outputs[0], call.refs[0].name if call.refs else "")
+    facts = {fact: metas.get(name) for fact, name in zip(_FACTS, subjects, strict=True)}
+    given = {name: value for name, value in (facts | arguments).items() if name in _parameters(converter)}
+    result = converter(**given)
+    results = [result] if isinstance(result, Node) else result
+    return [cast(results[0], operands[0].dtype)] if is_in_place(call.op) else results
+
+
+def _filled(value: Any, operands: Iterator[Node], role: str, takes_any: bool) -> Any:
+    if isinstance(value, list):
+        return [_filled(item, operands, role, takes_any and role == "results") for item in value]
+    if not isinstance(value, Ref):
+        return value
+    node = next(operands)
+    if value.is_tensor or (takes_any and not node.is_static):
+        return node
+    return known(node, f"argument {role!r}").item()
+
+
+def convert(*operands: Node, call: Call, metas: Mapping[str, Meta]) -> Sequence[Node]:
+    """Operands beyond the call's own only had to be converted first."""
+    results = run(call, operands, metas)
+    for name, node in zip(call.outputs, results, strict=False):
+        if (meta := metas.get(name)) and not _agrees(node, meta):
+            traced = f"{meta.dtype}[{'x'.join(str(readable(size)) for size in meta.sizes)}]"
+            raise InputError(
+                f"it gives {describe(node.dtype, node.shape)} here, but gave {traced} when it was exported; "
+                "export the model for the shapes and types that you need"
+            )
+    return results
+
+
+def _agrees(node: Node, meta: Meta) -> bool:
+    pairs = zip(meta.sizes, node.shape, strict=False)
+    same_extents = all(isinstance(size, str) or size == extent for size, extent in pairs)
+    return same_extents and (node.dtype, node.rank) == (meta.dtype, len(meta.sizes))

@@ -1,0 +1,75 @@
+"""PyTorch's rules for the type in which operands meet."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from crosskern.ir import expr
+from crosskern.ir.dtypes import BOOL, FLOAT32, INT32, INT64, DType, convert
+from crosskern.ir.expr import Expr
+from crosskern.ir.graph import Node
+from crosskern.ops.basic import Operand, apply, cast, constant
+
+Body = str | Callable[..., Expr]
+_OF_NUMBERS = {bool: BOOL, int: INT64, float: FLOAT32}
+
+
+def _category(dtype: DType) -> int:
+    return {"b": 0, "i": 1, "u": 1}.get(dtype.kind, 2)
+
+
+def is_float(dtype: DType) -> bool:
+    return _category(dtype) == 2
+
+
+def promoted(a: DType, b: DType) -> DType:
+    if a == b or _category(a) != _category(b):
+        return max(a, b, key=_category)
+    return FLOAT32 if is_float(a) and a.itemsize == b.itemsize else np.promote_types(a, b)
+
+
+def result_type(*operands: Operand) -> DType:
+    """Tensors with axes come first, then those without, then numbers. A later tier counts only by a higher category."""
+    nodes = [x for x in operands if isinstance(x, Node)]
+    tiers = (
+        [x.dtype for x in nodes if x.rank],
+        [x.dtype for x in nodes if not x.rank],
+        [_OF_NUMBERS[type(x)] for x in operands if not isinstance(x, Node)],
+    )
+    return max((reduce(promoted, tier) for tier in tiers if tier), key=_category)
+
+
+def floating(dtype: DType) -> DType:
+    return dtype if is_float(dtype) else FLOAT32
+
+
+def tensor(x: Operand, dtype: DType) -> Node:
+    return cast(x, dtype) if isinstance(x, Node) else constant(_number(x, dtype))
+
+
+def _number(x: float, dtype: DType) -> Any:
+    with np.errstate(over="ignore"):
+        return convert(np.asarray(x), dtype)
+
+
+def typed(body: Body, dtype: DType, *operands: Operand) -> Node:
+    """`apply`, with every operand in that type."""
+    if not any(isinstance(x, Node) for x in operands):
+        operands = (tensor(operands[0], dtype), *operands[1:])
+    values: list[Any] = [
+        cast(x, dtype) if isinstance(x, Node) else expr.const(_number(x, dtype), dtype) for x in operands
+    ]
+    return apply(body, *values)
+
+
+def pointwise(body: Body, *operands: Operand) -> Node:
+    """Truth values count as 0 and 1, and any other result is true."""
+    dtype = result_type(*operands)
+    return cast(typed(body, INT32, *operands), BOOL) if dtype == BOOL else typed(body, dtype, *operands)
+
+
+def real(body: Body, *operands: Operand) -> Node:
+    """For a function that makes floats of integers."""
+    return typed(body, floating(result_type(*operands)), *operands)

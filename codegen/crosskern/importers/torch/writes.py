@@ -1,0 +1,167 @@
+"""Calls as layers, none of which changes a tensor.
+
+A call that writes gives its tensor a new version, and so the tensors that it is a view of. Their other views are taken
+again when they are next read. Where it is not certain what shares memory, or what a call writes, the new version is an
+unsupported layer, so the program is refused only if an output depends on the answer.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from crosskern.importers.model import Converter, Layer
+from crosskern.importers.torch import calls
+from crosskern.importers.torch.program import Call, Meta, Ref, refs_in
+from crosskern.importers.torch.tensors import VIEWS
+from crosskern.ir.dtypes import INT32
+from crosskern.ir.evaluate import static_value
+from crosskern.ir.graph import Node
+from crosskern.ops.basic import constant
+from crosskern.ops.placing import place
+
+_VIEWS = {name for names in VIEWS for name in names.split()}
+_RESHAPES = {"reshape", "reshape_as", "flatten", "ravel"}  # views if the strides allow it
+_CONVERSIONS = {"to", "type_as", "contiguous"}  # they return their operand if it needs no change
+_DROPOUTS = {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"}
+_OF_SEVERAL = {"meshgrid", "broadcast_tensors"}  # each result is a view of its own operand
+_DOUBT = "a write to memory that may be shared (call run_decompositions() on the program before saving it)"
+
+
+@dataclass(frozen=True)
+class _View:
+    parent: str
+    call: Call | None  # whose first reference is the parent; None if they only may share memory
+    position: int = 0  # among the call's results
+
+
+class Versions:
+    """Follows a program's calls in their order."""
+
+    def __init__(self, metas: Mapping[str, Meta], checks: Mapping[str, str]) -> None:
+        """A layer that reads one of `checks` also depends on the tensor that it names."""
+        self.layers: list[Layer] = []
+        self._metas, self._checks = metas, checks
+        self._same: dict[str, str] = {}  # the result of a write is the tensor that it wrote
+        self._views: dict[str, _View] = {}
+        self._children: dict[str, list[str]] = defaultdict(list)
+        self._latest: dict[str, str] = {}
+        self._stale: set[str] = set()
+        self._counts: Counter[str] = Counter()
+
+    def read(self, name: str) -> str:
+        """The name of a tensor's present value."""
+        name = self._same.get(name, name)
+        if name in self._stale:
+            view = self._views[name]
+            operands = self._operands(view.call) if view.call else [self.read(view.parent)]
+            self._stale.remove(name)
+            self._advance(name, operands, _view_again, view)
+        return self._latest.get(name, name)
+
+    def add(self, call: Call) -> None:
+        refusal, name = calls.refusal(call), calls.function_name(call.op)
+        writes = calls.is_in_place(call.op) and name not in _VIEWS  # `squeeze_` and the like change no value
+        target = self._tensor(call.refs[0]) if call.refs else ""
+        if writes and not self._root(target).startswith(call.branch):
+            refusal = f"{call.op} (it changes an operand of cond)"
+        operands = self._operands(call)
+        if any(call.outputs):
+            converter, facts = None if refusal else calls.convert, {"call": call, "metas": self._metas}
+            checks = {self._checks[ref.name] for ref in call.refs if ref.name in self._checks}
+            inputs = (*operands, *checks)
+            self.layers.append(Layer(call.name, refusal or call.op, inputs, call.outputs, converter, facts=facts))
+        for ref in _hidden_writes(call, bool(refusal)):
+            self._written(self._tensor(ref), self._spoilt(self._tensor(ref), refusal or f"{call.op} in training mode"))
+        if writes and not refusal:
+            self._same[call.outputs[0]] = target
+            self._written(target, call.outputs[0])
+            return
+        for position, output in enumerate(call.outputs):
+            if output in self._metas and (view := self._view(call, position, bool(refusal))):
+                self._views[output] = view
+                self._children[view.parent].append(output)
+
+    def _tensor(self, ref: Ref) -> str:
+        return self._same.get(ref.name, ref.name)
+
+    def _root(self, name: str) -> str:
+        return self._root(self._views[name].parent) if name in self._views else name
+
+    def _operands(self, call: Call) -> list[str]:
+        return [self.read(ref.name) for ref in call.refs]
+
+    def _view(self, call: Call, position: int, is_unknown: bool) -> _View | None:
+        name, sources = calls.function_name(call.op), [ref for ref in call.refs if ref.name in self._metas]
+        if not sources:
+            return None
+        source = sources[position if name in _OF_SEVERAL else 0]
+        parent, before, after = self._tensor(source), self._metas[source.name], self._metas[call.outputs[position]]
+        itself = _View(parent, replace(call, op="aten.alias", arguments={"x": source}))
+        if is_unknown or name in _OF_SEVERAL or (name == "einsum" and len(sources) == 1):
+            return _View(parent, None)
+        if name in _VIEWS or (name in _RESHAPES and before.is_contiguous):
+            return _View(parent, call, position)
+        if name in _CONVERSIONS:
+            is_rearranged = "memory_format" in call.arguments or name == "contiguous"
+            if before.dtype != after.dtype or call.arguments.get("copy"):
+                return None
+            if is_rearranged and before.is_contiguous != after.is_contiguous:
+                return None
+            return itself if before == after else _View(parent, None)
+        return itself if name in _DROPOUTS else _View(parent, None) if name in _RESHAPES else None
+
+    def _written(self, name: str, value: str) -> None:
+        """`value` is its new version. Its ancestors are up to date, since it has just been read."""
+        self._latest[name] = value
+        changed = [name]
+        while view := self._views.get(changed[-1]):
+            operands = self._operands(view.call) if view.call else [self.read(view.parent)]
+            value = self._advance(view.parent, [value, *operands], _write_back, view)
+            changed.append(view.parent)
+        family = [changed[-1]]
+        for member in family:
+            family += self._children[member]
+        self._stale |= set(family).difference(changed)
+
+    def _spoilt(self, name: str, reason: str) -> str:
+        return self._version(name, reason, [self.read(name)], None, {})
+
+    def _advance(self, name: str, operands: Sequence[str], converter: Converter, view: _View) -> str:
+        if not view.call:
+            return self._version(name, _DOUBT, operands, None, {})
+        return self._version(name, view.call.op, operands, converter, {"view": view, "metas": self._metas})
+
+    def _version(
+        self, name: str, op: str, operands: Sequence[str], converter: Converter | None, facts: Mapping[str, object]
+    ) -> str:
+        self._counts[name] += 1
+        self._latest[name] = version = f"{name}.{self._counts[name]}"
+        self.layers.append(Layer(version, op, tuple(operands), (version,), converter, facts=facts))
+        return version
+
+
+def _hidden_writes(call: Call, is_unknown: bool) -> list[Ref]:
+    """The tensors that a call may change in a way that no converter follows."""
+    arguments = call.arguments
+    if arguments.get("training") or arguments.get("use_input_stats"):
+        suspects = [arguments.get("running_mean"), arguments.get("running_var")]
+    elif not is_unknown:
+        suspects = []
+    elif call.op.startswith("aten."):  # a tensor that is given by name is an `out`
+        suspects = [*list(arguments.values())[: calls.is_in_place(call.op)], *(arguments[key] for key in call.keywords)]
+    else:
+        suspects = list(arguments.values())
+    return [ref for ref in refs_in(suspects) if ref.is_tensor]
+
+
+def _view_again(*operands: Node, view: _View, metas: Mapping[str, Meta]) -> Node:
+    assert view.call
+    return calls.run(view.call, operands, metas)[view.position]
+
+
+def _write_back(value: Node, parent: Node, *others: Node, view: _View, metas: Mapping[str, Meta]) -> Node:
+    """The same view of the elements' numbers tells where each value belongs."""
+    numbers = constant(np.arange(parent.size, dtype=INT32).reshape(parent.shape))
+    return place(parent, static_value(_view_again(numbers, *others, view=view, metas=metas)), value)
