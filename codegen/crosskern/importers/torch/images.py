@@ -199,7 +199,7 @@ def _im2col(x: Node, kernel_size: Ints, dilation: Ints, padding: Ints, stride: I
     padded = mv.pad(x, [*[(0, 0)] * (x.rank - 2), *((width, width) for width in per_axis(padding, 2))])
     seen = _windows(padded, _patch_cells(x.shape[-2:], kernel_size, dilation, padding, stride))
     seen = mv.transpose(seen, (*range(x.rank - 2), -4, -2, -3, -1))
-    return reshape(seen, (*x.shape[:-3], -1, math.prod(seen.shape[-2:])))
+    return reshape(seen, (*x.shape[:-3], math.prod(seen.shape[-5:-2]), math.prod(seen.shape[-2:])))
 
 
 def _col2im(x: Node, output_size: Ints, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints) -> Node:
