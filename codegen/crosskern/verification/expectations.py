@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from crosskern.errors import InputError
 from crosskern.importers import Inputs, Selection, convert, read_model
+from crosskern.importers.tosa import InvalidGraph
 from crosskern.network import project_files
 from crosskern.runners.runtimes.registry import RuntimeTarget
 from crosskern.verification.generated import select_model
@@ -53,7 +54,8 @@ def _reason(marks: Mapping[str, Mark], job: Job, suite: Suite, case: str) -> str
 def check_refusal(job: Job, suite: Suite) -> Result:
     """Nothing is built. A fault of the suite itself raises."""
     assert suite.settings.expected_refusal and not isinstance(job.target, RuntimeTarget)
-    wanted, path = suite.settings.expected_refusal.message, suite.model
+    wanted, must_be_invalid = suite.settings.expected_refusal.message, suite.settings.expected_refusal.invalid
+    path = suite.model
 
     def verdict(stage: Stage, status: int, message: str) -> Result:
         return job.result("", stage, status, message=message, expectation="refusal")
@@ -61,6 +63,10 @@ def check_refusal(job: Job, suite: Suite) -> Result:
     def judge(stage: Stage, error: Exception, may_be_accident: bool) -> Result:
         if not _is_deliberate(error):
             return job.fault("", stage, error, expectation="refusal")
+        if must_be_invalid and not isinstance(error, InvalidGraph):
+            message = f"the model should be refused as invalid, but it is refused for another reason: {error}"
+            return verdict(stage, InputError.exit_status, message)
+        may_be_accident &= not must_be_invalid
         # A folder is often named after the refusal that it expects, so the path is no part of the text.
         if wanted and wanted not in str(error).replace(str(path), path.name):
             status = InputError.exit_status if may_be_accident else 1
@@ -74,6 +80,8 @@ def check_refusal(job: Job, suite: Suite) -> Result:
         model = read_model(path)
     except Exception as error:
         return judge("import", error, may_be_accident=True)  # as when Git LFS has not fetched it
+    if must_be_invalid:  # which is decided as the model is read
+        return verdict("import", 1, "the model should be refused as invalid, but no fault was found in it")
     selection = select_model(suite, model)
     arrays = suite.inputs(suite.cases[0], selection.inputs) if suite.cases else []
     pins = {name: array.shape for name, array in zip(selection.inputs, arrays, strict=False)}

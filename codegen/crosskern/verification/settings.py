@@ -83,6 +83,7 @@ def is_named(case: str, pattern: str) -> bool:
 
 class Refusal(Table):
     message: _Text | None = None  # text that the refusal must hold
+    invalid: bool = False  # the model must break its format's rules; that crosskern lacks something does not count
 
 
 class Settings(Table):

@@ -13,7 +13,7 @@ from crosskern.arrays import check_count, read_array
 from crosskern.errors import InputError
 from crosskern.importers.external import SAVED_MODEL, model_file
 from crosskern.ir.dtypes import Array
-from crosskern.verification import tarball
+from crosskern.verification import tarball, tosa
 from crosskern.verification.exports import read_manifest
 from crosskern.verification.recording.record_file import RECORD, Record, check_files, damage, read_record
 from crosskern.verification.recording.staging import settle
@@ -67,7 +67,7 @@ class FolderCase:
         return [self.path / name for _, name in numbered]
 
 
-Case: TypeAlias = FolderCase | tarball.TarballCase
+Case: TypeAlias = FolderCase | tarball.TarballCase | tosa.TosaCase
 
 
 @dataclass(frozen=True)
@@ -91,6 +91,8 @@ class Suite:
                 return path
         if self.settings.model is not None:
             return model_file(self.folder / self.settings.model)
+        if tosa.is_test(self.folder):
+            return tosa.TosaCase(self.folder / tosa.DESCRIPTION).model
         models = _models(self.folder) or _saved_models(self.folder)
         if not models:
             raise InputError(f"{self.folder} holds no model; add one, or set `model` in {SETTINGS}")
@@ -129,7 +131,8 @@ def read_suite(folder: Path) -> Suite:
 
 
 def suite_settings(folder: Path) -> Settings:
-    return read_settings(_settings_file(folder))
+    settings = read_settings(_settings_file(folder))
+    return tosa.TosaCase(folder / tosa.DESCRIPTION).settings(settings) if tosa.is_test(folder) else settings
 
 
 def _settings_file(folder: Path) -> Path:
@@ -199,8 +202,10 @@ def _cases(entries: Iterable[Path], digests: Mapping[str, Mapping[str, str]]) ->
 
 
 def _case(path: Path, digests: Mapping[str, str] | None = None) -> Case | None:
-    if path.is_dir():
-        return case if (case := FolderCase(path, digests or {})).names else None
+    if path.is_dir():  # a TOSA test is a suite, though its arrays have names such as input-0.npy
+        return case if (case := FolderCase(path, digests or {})).names and not tosa.is_test(path) else None
+    if path.name == tosa.DESCRIPTION and tosa.is_test(path.parent):
+        return tosa.TosaCase(path)
     return tarball.TarballCase(path) if tarball.is_case(path) else None
 
 

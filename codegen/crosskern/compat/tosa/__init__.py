@@ -1,1 +1,101 @@
-"""The module for TOSA's test runner."""
+"""Generated code as a system under test for Arm's `tosa_verif_run_tests`. docs/tosa.md has the command."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+
+from crosskern.arrays import as_inputs, read_array
+from crosskern.errors import EnvironmentFailure, InputError, classify
+from crosskern.importers import Model, convert, read_model, select
+from crosskern.importers.model import Layer
+from crosskern.importers.tosa import InvalidGraph
+from crosskern.ir.dtypes import Array
+from crosskern.network import build_files, one_target, project_files
+from crosskern.ops.basic import constant
+from crosskern.passes import DEFAULTS
+from crosskern.runners.base import tensor_infos
+from crosskern.runners.boards.inventory import BoardChoice, choose_board, open_place
+from crosskern.runners.channel import check_timeout, retried
+from crosskern.targets import DEFAULT_TIMEOUT, Target
+
+try:
+    from tosa_tools.runner.tosa_test_runner import TosaTestRunner
+except ImportError as error:
+    raise EnvironmentFailure(f"{__name__} needs Arm's tools ({error}); run: pip install 'crosskern[tosa]'") from None
+
+_KEYS = ("target", "board", "boards", "timeout")
+_GENERATING = threading.Lock()  # Arm's jobs are threads, and expressions are interned in one table
+
+
+@dataclass(frozen=True)
+class _Where:
+    target: Target
+    board: BoardChoice | None
+    timeout: float
+
+
+@cache
+def _where(*arguments: str) -> _Where:
+    """Each is KEY=VALUE, or a target's name."""
+    given: dict[str, str] = {}
+    for argument in arguments:
+        key, value = argument.split("=", 1) if "=" in argument else ("target", argument)
+        if key not in _KEYS or key in given:
+            raise InputError(f"{__name__} takes one each of {', '.join(_KEYS)}, as KEY=VALUE; check --sut-module-args")
+        given[key] = value
+    try:
+        check_timeout(timeout := float(given.get("timeout", DEFAULT_TIMEOUT)))
+    except ValueError:
+        raise InputError(f"timeout={given['timeout']} is not a number of seconds") from None
+    board = choose_board(given.get("board"), Path(given["boards"]) if "boards" in given else None)
+    if not isinstance(target := one_target(given.get("target", "native"), board), Target):
+        raise InputError(f"{__name__} runs generated code, not {target.name}; choose another target")
+    return _Where(target, board, timeout)
+
+
+class TosaSUTRunner(TosaTestRunner):  # type: ignore[misc]
+    def runTestGraph(self) -> tuple[int, str | None]:
+        """Only an invalid graph is TOSA_ERROR, which is what a negative test expects."""
+        test, folder, verdicts = self.testDesc, self.testDirPath, self.TosaGraphResult
+        try:
+            where, model = _where(*self.runnerArgs), read_model(folder / test["tosa_file"])
+            arrays = {n: read_array(folder / file) for n, file in zip(test["ifm_name"], test["ifm_file"], strict=True)}
+            for file, result in zip(test["ofm_file"], _run(model, arrays, test["ofm_name"], where), strict=True):
+                np.save(folder / file, result)
+        except InvalidGraph as error:
+            return verdicts.TOSA_ERROR, str(error)
+        except Exception as error:
+            fault = classify(error)
+            return verdicts.OTHER_ERROR, f"{fault}\n{fault.log}".strip()
+        return verdicts.TOSA_VALID, None
+
+
+def _run(model: Model, arrays: Mapping[str, Array], outputs: Sequence[str], where: _Where) -> list[Array]:
+    if missing := [name for name in model.inputs if name not in arrays]:
+        raise InputError(f"the test has no file for the input {missing[0]!r}")
+    with _GENERATING:
+        graph = convert(select(_bound(model, arrays), outputs=outputs), {})
+        files = project_files(graph, where.target, DEFAULTS)
+    inputs = as_inputs(tensor_infos(graph.inputs), [arrays[port.name] for port in graph.inputs])
+    built = build_files(graph, where.target, files)
+
+    def attempt() -> list[Array]:
+        with built.start(where.timeout, open_place(where.board)) as runner:
+            return runner.run(*inputs)
+
+    return retried(attempt)
+
+
+def _bound(model: Model, arrays: Mapping[str, Array]) -> Model:
+    """Loops are unrolled, so an input that a loop's condition reads is fixed to the test's value."""
+    counters = set()
+    for loop in (layer for layer in model.layers if layer.op == "WHILE_LOOP" and layer.converter):
+        condition = loop.attributes()["cond_graph"]
+        read = {*condition.outputs, *(name for layer in condition.layers for name in layer.inputs)}
+        counters |= {outer for outer, inner in zip(loop.inputs, condition.inputs, strict=True) if inner in read}
+    fixed = [Layer(x, "CONST", (), (x,), partial(constant, arrays[x])) for x in model.inputs if x in counters]
+    return replace(model, layers=[*fixed, *model.layers], inputs=[x for x in model.inputs if x not in counters])
