@@ -174,3 +174,14 @@ def test_files_that_hold_no_model(tmp_path):
     for name, cause in {"weights.h5": "only weights", "short.h5": "truncated", "odd.keras": "valid Keras"}.items():
         with pytest.raises(InputError, match=cause):
             read_model(tmp_path / name)
+
+
+def test_the_layers_of_keras_applications(tmp_path):
+    import keras
+    from keras.src.applications import convnext, inception_resnet_v2
+
+    x = keras.Input((2, 3))
+    y = convnext.StochasticDepth(0.5)(convnext.LayerScale(1e-6, 3)(x))
+    check(keras.Model(x, inception_resnet_v2.CustomScaleLayer(0.17)([x, y])), tmp_path, [".keras"])
+    with pytest.raises(InputError, match="LayerScale: "):  # this format does not say whose class it is
+        check(keras.Model(x, y), tmp_path, [".h5"])

@@ -43,6 +43,10 @@ class Entry:
         kind, config = str(self.described["class_name"]), self.described["config"]
         if not is_built_in(self.described):
             return f"{kind} (a custom object)"
+        if self.described.get("module", "").startswith(
+            ("keras.src.applications.", "keras.applications.", "tf_keras.src.applications.")
+        ):
+            return f"applications.{kind}"
         if kind == "TFOpLambda":  # despite its name, it holds no code
             return f"tf.{config['function']}"
         is_operation = self.major == 3 and "trainable" not in config and "dtype" not in config

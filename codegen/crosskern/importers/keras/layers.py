@@ -99,6 +99,10 @@ def _flatten(x: Node, *, data_format: str | None = None) -> Node:
     return reshape(mv.channels_last(x) if is_first and x.rank > 1 else x, (x.shape[0], -1))
 
 
+def _layer_scale(x: Node, *, weights: Weights, projection_dim: int, init_values: float) -> Node:
+    return apply("multiply", x, *expect(weights, [projection_dim]))
+
+
 _DROPOUTS = ("Dropout", "AlphaDropout", "GaussianDropout", *(f"SpatialDropout{n}D" for n in (1, 2, 3)))
 _MERGES = {"Add": "add", "Maximum": "max", "Minimum": "min", "Multiply": "multiply", "Subtract": "subtract"}
 CONVERTERS: dict[str, Converter] = {
@@ -120,4 +124,8 @@ CONVERTERS: dict[str, Converter] = {
     "RepeatVector": lambda x, n: mv.tile(mv.unsqueeze(x, [1]), (1, n, 1)),
     "Rescaling": _rescaling,
     "Reshape": lambda x, target_shape: reshape(x, (x.shape[0], *target_shape)),
+    # The layers that keras.applications defines for ConvNeXt and InceptionResNetV2.
+    "applications.CustomScaleLayer": lambda parts, scale: apply(lambda a, b: a + b * scale, *parts),
+    "applications.LayerScale": _layer_scale,
+    "applications.StochasticDepth": lambda x, drop_path_rate: x,
 }
