@@ -135,7 +135,6 @@ def _dense(x=_X, w=_W, y=_Y, **options):
 @pytest.mark.parametrize(
     ("op", "message"),
     [
-        (_dense(x=replace(_X, dtype="int16"), y=replace(_Y, dtype="int16")), "FULLY_CONNECTED on int16 activations"),
         (_dense(w=replace(_W, sparse=True)), "FULLY_CONNECTED on sparse tensors"),
         (_dense(w=replace(_W, dtype="int4")), "FULLY_CONNECTED on int4 tensors"),
         (_dense(w=replace(_W, dtype="uint8")), "weights for int8 data='uint8' is not supported"),
@@ -149,7 +148,6 @@ def _dense(x=_X, w=_W, y=_Y, **options):
         (_dense(fusedActivationFunction=4), "fused_activation_function='TANH' is not supported"),
         (_dense(y=Tensor("int32", (), 0.1)), "not supported"),
         (_dense(y=Tensor("float32")), "not supported"),
-        (Op("DIV", [_X, _W], [_Y]), "DIV on int8 tensors"),
         (Op("SOFTMAX", [_X], [Tensor("int16", (), 2**-16)]), "SOFTMAX on int16 activations"),
         (Op("TRANSPOSE", [_X, fixed([1, 0])], [Tensor("uint8")]), "not supported from int8, int32 to uint8"),
         (Op("BATCH_MATMUL", [_FLOATS, _W], [Tensor("float32")]), "one batch axis"),

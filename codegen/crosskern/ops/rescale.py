@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from crosskern.errors import InputError
 from crosskern.ir import expr
 from crosskern.ir.dtypes import INT32, INT64, Array, DType
 from crosskern.ir.expr import Expr, Scalar, call
@@ -34,6 +35,19 @@ def rescale(x: Expr, multiplier: Scalar, shift: "Expr | int") -> Expr:
         return rounding_shift(x, call("max", -shift, 0))
     x = call("high_multiply", call("shift_left", x, shift) if shift > 0 else x, multiplier)
     return rounding_shift(x, -shift) if shift < 0 else x
+
+
+def rescale_wide(x: Node, factor: ArrayLike) -> Node:
+    """An int64 of up to 48 bits times a factor, or one for each channel, as int32. The multiplier keeps 15 bits."""
+    multiplier, shift = (part.astype(INT64) for part in fixed_point(factor))
+    if (shift > 7).any():
+        raise InputError(f"its scales differ by a factor of {np.max(factor):g}, which is too much")
+
+    def scaled(value: Expr, m: Expr, unit: Expr, half: Expr) -> Expr:
+        return expr.cast((value * m + half & -unit) / unit, INT32)
+
+    operands = np.minimum(multiplier + 2**15 >> 16, 2**15 - 1), 1 << 15 - shift, 1 << 14 - shift
+    return apply(scaled, x, *(constant(values, INT64) for values in operands))
 
 
 def requantise(

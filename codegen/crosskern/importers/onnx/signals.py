@@ -2,29 +2,16 @@
 
 import numpy as np
 
-from crosskern.errors import InputError
 from crosskern.importers.model import Converter, require
 from crosskern.ir.graph import Node
 from crosskern.ops.basic import apply, as_axis, compute, constant, known, reshape
-from crosskern.ops.linear import matmul
+from crosskern.ops.fourier import dft
 from crosskern.ops.movement import take, transpose
-
-MAX_LENGTH = 4096  # the matrix grows with its square
 
 
 def _transform(x: Node, length: int, inverse: bool, onesided: bool) -> Node:
-    """Of `[..., samples, parts]`, cut or filled with zeros to `length`."""
     require("the extent of its last axis", x.shape[-1], *((1,) if onesided else (1, 2)))
-    if not 0 < length <= MAX_LENGTH or x.dtype.kind != "f":
-        raise InputError(f"it transforms {length} values of {x.dtype}, and only 1 to {MAX_LENGTH} floats are supported")
-    x = take(x, {-2: slice(length)})
-    *outer, samples, parts = x.shape
-    bins = length // 2 + 1 if onesided else length
-    roots = np.exp((2j if inverse else -2j) * np.pi * np.arange(length) / length) / (length if inverse else 1)
-    pairs = np.stack([roots.real, roots.imag, -roots.imag, roots.real], -1).reshape(-1, 2, 2)[:, :parts].astype(x.dtype)
-    basis = pairs[np.outer(np.arange(samples), np.arange(bins)) % length].transpose(0, 2, 1, 3)
-    product = matmul(reshape(x, (-1, samples * parts)), constant(basis.reshape(samples * parts, -1)))
-    return reshape(product, (*outer, bins, 2))
+    return dft(x, length, onesided, inverse)
 
 
 def _dft(

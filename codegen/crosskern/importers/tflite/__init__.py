@@ -11,17 +11,19 @@ import numpy as np
 
 from crosskern.errors import InputError
 from crosskern.importers.model import Declared, Layer, Model
-from crosskern.importers.tflite.operators import PLAIN, QUANTISED, choose
+from crosskern.importers.tflite import control, operators
 from crosskern.importers.tflite.schema import Operator, Subgraph, Tensor, parse
 from crosskern.importers.tflite.variables import BOOKKEEPING, Variables
 from crosskern.ir.dtypes import INT8, DType, describe
 from crosskern.ir.graph import Node
 from crosskern.ops.basic import broadcast, constant
 
-CONVERTERS = {**PLAIN, **QUANTISED, **dict.fromkeys(BOOKKEEPING)}
+CONVERTERS = dict.fromkeys([*operators.CONVERTERS, *control.OPERATORS, *BOOKKEEPING])
 
-# Options that repeat what the tensors say, or that only concern int16 activations.
+# Options that repeat what the tensors say, or that `operators.choose` and `wide` make sure of.
 _NO_EFFECT = re.compile(r"\w+_type|depth_multiplier|num|pot_scale_int16|values_count")
+_STATEFUL = ("LSTM", "RNN", "SVDF")  # how the names of the operators that write variable tensors end
+_MAX_DEPTH = 32  # of subgraphs within subgraphs
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +51,7 @@ def read(path: Path) -> Model | None:
     layers = [
         layer
         for op in main.operators
-        if (layer := variables.layer(op) if op.name in BOOKKEEPING else _layer(op, variables))
+        if (layer := variables.layer(op) if op.name in BOOKKEEPING else _layer(op, variables, subgraphs))
     ]
     return Model(
         path,
@@ -62,15 +64,23 @@ def read(path: Path) -> Model | None:
     )
 
 
-def _layer(op: Operator, variables: Variables) -> Layer | None:
+def _layer(
+    op: Operator, variables: Variables, subgraphs: Sequence[Subgraph], within: tuple[int, ...] = (0,)
+) -> Layer | None:
+    """`within` has the subgraphs that lead to it."""
     if not op.outputs:
         return None
-    name, converter = choose(op)
+    if op.name in control.OPERATORS:
+        return _control(op, variables, subgraphs, within)
+    name, converter = operators.choose(op)
     inputs = tuple(variables.current(tensor) if tensor else "" for tensor in op.inputs)
-    changed = [tensor for tensor in op.inputs if tensor and tensor.is_variable and op.name.endswith("LSTM")]
+    changed = [tensor for tensor in op.inputs if tensor and tensor.is_variable and op.name.endswith(_STATEFUL)]
+    if changed and len(within) > 1:
+        name, converter = f"{name} with a state, inside a subgraph", None
     facts = {
         "ins": [tensor and tensor.encoding for tensor in op.inputs],
         "out": op.outputs[0].encoding,
+        "outs": [tensor.encoding for tensor in op.outputs],
         "intermediates": [tensor.encoding for tensor in op.intermediates],
     }
     return _TypedLayer(
@@ -85,12 +95,36 @@ def _layer(op: Operator, variables: Variables) -> Layer | None:
     )
 
 
+def _control(op: Operator, variables: Variables, subgraphs: Sequence[Subgraph], within: tuple[int, ...]) -> Layer:
+    run, options = control.OPERATORS[op.name]
+    inputs, outputs = tuple(variables.current(x) if x else "" for x in op.inputs), tuple(x.name for x in op.outputs)
+    bodies = []
+    for number in (op.options.get(option, 0) for option in options):
+        if number in within or not 0 < number < len(subgraphs) or len(within) > _MAX_DEPTH:
+            return Layer(outputs[0], f"{op.name} of a missing or recursive subgraph", inputs, outputs, None)
+        graph = subgraphs[number]
+        layers = [
+            layer for inner in graph.operators if (layer := _layer(inner, variables, subgraphs, (*within, number)))
+        ]
+        ends = ([tensor.name for tensor in end] for end in (graph.inputs, graph.outputs))
+        bodies.append(control.Body([*_stored(graph), *layers], *ends))
+    lacking = tuple(inner for body in bodies for layer in body.layers for inner in layer.unsupported)
+    converter, dtypes = None if lacking else partial(run, *bodies), tuple(x.encoding.dtype for x in op.outputs)
+    return _TypedLayer(outputs[0], op.name, inputs, outputs, converter, dtypes=dtypes, lacking=lacking)
+
+
 def _stored(graph: Subgraph) -> list[Layer]:
     """Layers for the constants and for the variable tensors' initial values."""
     computed = {*graph.inputs, *(tensor for op in graph.operators for tensor in op.outputs)}
     stored = [t for t in graph.tensors if t not in computed and (t.data is not None or t.is_variable or 0 in t.shape)]
     return [
-        Layer(t.name, f"{t.obstacle} constant".strip(), (), (t.name,), None if t.obstacle else partial(_value, t))
+        Layer(
+            t.name,
+            f"{t.obstacle} constant".strip(),
+            (),
+            (t.name,),
+            partial(_value, t) if t.obstacle in ("", "sparse") else None,
+        )
         for t in stored
     ]
 
@@ -99,6 +133,8 @@ def _value(tensor: Tensor) -> Node:
     dtype, shape = tensor.encoding.dtype, tensor.shape
     if tensor.is_variable or tensor.data is None:
         return broadcast(constant(tensor.encoding.zero_point if dtype == INT8 and all(shape) else 0, dtype), shape)
+    if tensor.sparsity:
+        return constant(tensor.sparsity.dense(tensor.data, shape, dtype))
     size = math.prod(shape) * dtype.itemsize
     if tensor.data.size < size:
         raise InputError(f"it has {tensor.data.size} bytes for {describe(dtype, shape)}; export the model again")

@@ -6,7 +6,7 @@ from functools import partial
 
 from crosskern.importers.model import Converter, elementwise, require
 from crosskern.importers.tflite.encoding import activate
-from crosskern.ir.dtypes import FLOAT32
+from crosskern.ir.dtypes import FLOAT32, INT32
 from crosskern.ir.expr import Expr, call
 from crosskern.ir.graph import Node
 from crosskern.ops import functions as fn
@@ -55,6 +55,14 @@ def _widen(x: Node) -> Node:
     return cast(x, FLOAT32)
 
 
+def _right_shift(x: Node, bits: Node) -> Node:
+    """A count is held between 0 and one less than the width."""
+    require("the type of its input", x.dtype.name, "int8", "uint8", "int16", "uint16", "int32")
+    counts = apply(lambda n: fn.clip(n, 0, 8 * x.dtype.itemsize - 1), cast(bits, INT32))
+    return cast(apply("shift_right", cast(x, INT32), counts), x.dtype)
+
+
+BITWISE: dict[str, Converter] = {"BITWISE_XOR": elementwise("bit_xor"), "RIGHT_SHIFT": _right_shift}
 CONVERTERS: dict[str, Converter] = {
     **{name: elementwise(body) for name, body in _ELEMENTWISE.items()},
     **{name: partial(_binary, op) for name, op in _BINARY.items()},

@@ -37,20 +37,20 @@ def _times(x: Expr, real: float | np.float32) -> Expr:
 
 
 def _quantize(x: Node, *, ins: Encodings, out: Encoding) -> Node:
-    if ins[0].is_8_bit:
+    if ins[0].is_code:
         return apply(lambda code: out.code(_times(ins[0].centred(code), ins[0].ratio(out))), x)
     require("the type of its input", x.dtype.name, "float32", "int8", "uint8")
     return apply(lambda value: out.code(round_away(value / float(out.scale))), x)
 
 
-def _dequantize(x: Node, *, ins: Encodings) -> Node:
+def dequantize(x: Node, *, ins: Encodings) -> Node:
     """Not `ops.quantised.dequantize`, which would let a pass turn the float operators after it into integer ones."""
     scales, zeros = ins[0].per_channel(x.shape, ins[0].axis)
     scale, zero = (constant(v[0]) if v.size == 1 else along(constant(v), ins[0].axis, x.rank) for v in (scales, zeros))
     return apply(lambda code, s, z: expr.cast(expr.cast(code, INT32) - z, FLOAT32) * s, x, scale, cast(zero, INT32))
 
 
-def _on_one_scale(a: Expr, b: Expr, ins: Encodings, bits: int) -> tuple[Expr, Expr]:
+def on_one_scale(a: Expr, b: Expr, ins: Encodings, bits: int) -> tuple[Expr, Expr]:
     """Both in units of twice the larger scale, over 2^bits."""
     larger = float(max(ins[0].scale, ins[1].scale))
 
@@ -68,7 +68,7 @@ def _add(
     bounds, unit = activation_bounds(fused_activation_function), 2 * float(max(ins[0].scale, ins[1].scale)) / 2**20
 
     def code(first: Expr, second: Expr) -> Expr:
-        x, y = _on_one_scale(first, second, ins, 20)
+        x, y = on_one_scale(first, second, ins, 20)
         return out.code(_times(x + y if sign > 0 else x - y, unit / float(out.scale)), bounds)
 
     require("the types of its operands", (a.dtype.name, b.dtype.name), (out.dtype.name,) * 2)
@@ -88,7 +88,7 @@ def _squared_difference(a: Node, b: Node, *, ins: Encodings, out: Encoding) -> N
     unit = 2 * float(max(ins[0].scale, ins[1].scale)) / 2**7
 
     def code(first: Expr, second: Expr) -> Expr:
-        x, y = _on_one_scale(first, second, ins, 7)
+        x, y = on_one_scale(first, second, ins, 7)
         return out.code(_times((x - y) * (x - y), unit * unit / float(out.scale)))
 
     return apply(code, a, b)
@@ -172,7 +172,7 @@ def _function(real: Callable[[Array], Array], x: Node, *, ins: Encodings, out: E
     return lookup(x, np.clip(rounded(scaled) + out.zero_point, *out.span()).astype(out.dtype))
 
 
-def _libm(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+def libm(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
     """Correctly rounded to float32, so that a table is the same wherever it is generated."""
     return lambda x: function(x.astype(FLOAT64)).astype(FLOAT32)
 
@@ -180,18 +180,18 @@ def _libm(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
 def _gelu(x: Node, *, ins: Encodings, out: Encoding, approximate: bool = False) -> Node:
     def real(v: Array) -> Array:
         if approximate:
-            return np.asarray(0.5 * v * (1 + _libm(np.tanh)(math.sqrt(2 / math.pi) * (v + 0.044715 * v * v * v))))
-        return np.asarray(0.5 * v * _libm(np.vectorize(math.erfc))(v * -math.sqrt(0.5)))
+            return np.asarray(0.5 * v * (1 + libm(np.tanh)(math.sqrt(2 / math.pi) * (v + 0.044715 * v * v * v))))
+        return np.asarray(0.5 * v * libm(np.vectorize(math.erfc))(v * -math.sqrt(0.5)))
 
     return _function(real, x, ins=ins, out=out)
 
 
 _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
-    "ELU": lambda x: np.where(x < 0, _libm(np.expm1)(x), x),
-    "EXP": _libm(np.exp),
-    "LOG": lambda x: _libm(np.log)(np.maximum(x, 0)),
-    "LOGISTIC": lambda x: 1 / (1 + _libm(np.exp)(-x)),
-    "TANH": _libm(np.tanh),
+    "ELU": lambda x: np.where(x < 0, libm(np.expm1)(x), x),
+    "EXP": libm(np.exp),
+    "LOG": lambda x: libm(np.log)(np.maximum(x, 0)),
+    "LOGISTIC": lambda x: 1 / (1 + libm(np.exp)(-x)),
+    "TANH": libm(np.tanh),
 }
 
 CONVERTERS: dict[str, Converter] = {
@@ -200,7 +200,7 @@ CONVERTERS: dict[str, Converter] = {
     **{name: partial(_relu, bounds) for name, bounds in RELUS.items()},
     "ABS": _abs,
     "ADD": partial(_add, 1),
-    "DEQUANTIZE": _dequantize,
+    "DEQUANTIZE": dequantize,
     "GELU": _gelu,
     "HARD_SWISH": _hard_swish,
     "LEAKY_RELU": _leaky_relu,

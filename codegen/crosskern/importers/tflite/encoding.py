@@ -9,7 +9,7 @@ import numpy as np
 from crosskern.errors import InputError
 from crosskern.importers.model import choice
 from crosskern.ir import expr
-from crosskern.ir.dtypes import INT32, Array, DType, limits
+from crosskern.ir.dtypes import INT16, INT32, Array, DType, limits
 from crosskern.ir.expr import Expr
 from crosskern.ir.graph import Node
 from crosskern.ops.basic import apply
@@ -33,6 +33,10 @@ class Encoding:
     @property
     def is_8_bit(self) -> bool:
         return self.dtype.kind in "iu" and self.dtype.itemsize == 1
+
+    @property
+    def is_code(self) -> bool:
+        return self.is_8_bit or (self.dtype == INT16 and self.scales.size > 0)
 
     @property
     def scale(self) -> np.float32:

@@ -8,7 +8,7 @@ import numpy as np
 from crosskern.importers.model import Converter, choice, require
 from crosskern.importers.tflite.encoding import Encoding, activate, activation_bounds
 from crosskern.ir import expr
-from crosskern.ir.dtypes import FLOAT32, INT8, INT32, Array
+from crosskern.ir.dtypes import FLOAT32, INT8, INT16, INT32, Array
 from crosskern.ir.expr import Expr, call, select
 from crosskern.ir.graph import Node
 from crosskern.ir.kinds import Window
@@ -24,8 +24,8 @@ def pads_for(padding: str, x: Node, window: Window) -> Pads:
     return linear.same_pads(x, window) if is_same else [(0, 0)] * len(window.size)
 
 
-def _pool(
-    pool: Callable[[Node, Window, Pads], Node],
+def pool(
+    combine: Callable[[Node, Window, Pads], Node],
     x: Node,
     *,
     out: Encoding,
@@ -37,8 +37,8 @@ def _pool(
     fused_activation_function: str,
 ) -> Node:
     window = linear.window((filter_height, filter_width), (stride_h, stride_w))
-    pooled = pool(x, window, pads_for(padding, x, window))
-    if not out.is_8_bit:
+    pooled = combine(x, window, pads_for(padding, x, window))
+    if not out.is_code:
         return activate(pooled, fused_activation_function)
     span = out.span(activation_bounds(fused_activation_function))
     return apply(lambda v: expr.narrow(v if span == out.span() else clip(v, *span), x.dtype), pooled)
@@ -49,7 +49,7 @@ def _average(x: Node, window: Window, pads: Pads) -> Node:
     if x.dtype.kind == "f":
         return linear.average_pool(x, window, pads)
     sums, counts = linear.pool("add", cast(x, INT32), window, pads), linear.window_counts(x, window, pads)
-    if counts.max() > 2048:
+    if counts.max() > 2048 or x.dtype == INT16:
         return apply(lambda s, n: (s + select(s < 0, -n, n) / 2) / n, sums, constant(counts, INT32))
     # Just over 1 / count: that moves a tie outwards, and is off by under 255 * count / 2^31 < 1 / (2 * count).
     return apply("high_multiply", sums, constant(np.minimum(2**31 // counts + 1, 2**31 - 1), INT32))
@@ -103,8 +103,8 @@ def _bilinear_in_float(x: Node, size: tuple[int, int], align_corners: bool, half
 
 
 CONVERTERS: dict[str, Converter] = {
-    "AVERAGE_POOL_2D": partial(_pool, _average),
-    "MAX_POOL_2D": partial(_pool, partial(linear.pool, "max")),
+    "AVERAGE_POOL_2D": partial(pool, _average),
+    "MAX_POOL_2D": partial(pool, partial(linear.pool, "max")),
     "RESIZE_BILINEAR": partial(_resize, True),
     "RESIZE_NEAREST_NEIGHBOR": partial(_resize, False),
 }

@@ -32,7 +32,7 @@ _FROM_INPUT, _FROM_OUTPUT, _BIAS, _PROJECTION, _PROJECTION_BIAS, _OUTPUT, _CELL,
 _INPUT_GATE, _FORGET_GATE, _CELL_GATE, _OUTPUT_GATE = range(4)
 _PEEPHOLES = {_INPUT_GATE: 9, _FORGET_GATE: 10, _OUTPUT_GATE: 11}
 
-_ACTIVATIONS: dict[str, Callable[[Expr], Expr]] = {
+SQUASHES: dict[str, Callable[[Expr], Expr]] = {
     **{name: partial(fn.clip, low=low, high=high) for name, (low, high) in ACTIVATIONS.items()},
     "TANH": partial(expr.call, "tanh"),
 }
@@ -74,7 +74,7 @@ def _within(x: Expr, limit: float) -> Expr:
 
 
 def _float_cell(given: _Operands, activation: str, cell_clip: float, proj_clip: float, is_asymmetric: bool) -> _Cell:
-    nodes, squash = given.nodes, choice("fused_activation_function", activation, _ACTIVATIONS)
+    nodes, squash = given.nodes, choice("fused_activation_function", activation, SQUASHES)
     is_normalised = _NORM + _FORGET_GATE in nodes
 
     def product(positions: Sequence[int]) -> Callable[[Node], Node]:
@@ -181,18 +181,18 @@ def _integer_cell(given: _Operands, hidden: Encoding, out: Encoding, cell_clip: 
     return _Cell(lambda x: apply(_saturated, feed(x)), step)
 
 
-def _lstm(
+def sequence_lstm(
     x: Node,
     *rest: Node | None,
     ins: Encodings,
     out: Encoding,
-    intermediates: Encodings,
+    intermediates: Encodings = (),
     fused_activation_function: str,
     cell_clip: float,
     proj_clip: float,
     time_major: bool,
     asymmetric_quantize_inputs: bool,
-    diagonal_recurrent_tensors: bool,
+    diagonal_recurrent_tensors: bool = False,
 ) -> tuple[Node, Node, Node]:
     """The outputs of all steps, and the two states after the last."""
     require("diagonal_recurrent_tensors", diagonal_recurrent_tensors, False)
@@ -218,4 +218,4 @@ def _lstm(
     return mv.stack(outputs, time), reshape(output, first_output.shape), reshape(cell, first_cell.shape)
 
 
-CONVERTERS: dict[str, Converter] = {"UNIDIRECTIONAL_SEQUENCE_LSTM": _lstm}
+CONVERTERS: dict[str, Converter] = {"UNIDIRECTIONAL_SEQUENCE_LSTM": sequence_lstm}

@@ -20,8 +20,8 @@ from crosskern.ops import linear, quantised
 from crosskern.ops import movement as mv
 from crosskern.ops.basic import apply, cast, constant, known, known_ints, placeholder, reshape
 from crosskern.ops.reductions import reduce
-from crosskern.ops.rescale import fixed_point, requantise
-from crosskern.ops.rounding import requantise_in_double
+from crosskern.ops.rescale import fixed_point, requantise, rescale_wide
+from crosskern.ops.rounding import requantise_in_double, round_away
 
 
 @dataclass(frozen=True)
@@ -50,15 +50,17 @@ class _Weights:
 
 def _weights(x: Node, w: Node, bias: Node | None, own: Encoding, order: tuple[int, ...]) -> _Weights:
     """`order` puts the stored axes in the order that `ops.linear` takes."""
-    allowed = ("float32", "int8") if x.dtype == FLOAT32 else (x.dtype.name,)
+    allowed = ("float32", "int8") if x.dtype == FLOAT32 else ("int8" if x.dtype == INT16 else x.dtype.name,)
     require(f"the type of weights for {x.dtype} data", w.dtype.name, *allowed)
+    if x.dtype == INT16 and bias:
+        require("the type of the bias for int16 data", bias.dtype.name, "int64")
     moved = mv.transpose(w, order)
     if not own.is_8_bit:
         return _Weights(moved, np.ones(1, FLOAT32), bias)
     scales, zero_points = own.per_channel(w.shape, order[-1])
     if zero_points.any():
-        if x.dtype == FLOAT32 or scales.size > 1:
-            raise InputError("per-channel and dynamic-range weights must have a zero point of 0")
+        if x.dtype != w.dtype or scales.size > 1:
+            raise InputError("per-channel weights, and those for float32 or int16 data, must have a zero point of 0")
         moved = quantised.centred(moved, int(zero_points[0]))
     if moved.is_static:
         values = static_value(moved).astype(INT16)
@@ -76,6 +78,9 @@ def _convolve(
     x: Node, w: _Weights, window: Window, pads: mv.Pads, own: Encoding, out: Encoding, activation: str, kind: str
 ) -> Node:
     groups = x.shape[-1] // w.node.shape[-2]
+    if own.dtype == INT16:
+        sums = w.biased(linear.conv(x, w.node, window, pads, groups, INT64))
+        return apply(lambda v: out.code(v, activation_bounds(activation)), rescale_wide(sums, _factors(own, w, out)))
     if not own.is_8_bit:
         is_hybrid = w.node.dtype != x.dtype
         sums = _hybrid_conv(x, w, window, pads, kind) if is_hybrid else linear.conv(x, w.node, window, pads, groups)
@@ -165,7 +170,11 @@ def _fully_connected(
 ) -> Node:
     require("weights_format", weights_format, "DEFAULT")
     weights, rows = _weights(x, w, bias, ins[1], (1, 0)), reshape(x, (-1, w.shape[1]))
-    if ins[0].is_8_bit:
+    if x.dtype == INT16:
+        sums = weights.biased(linear.matmul(rows, weights.node, INT64))
+        steps = apply("multiply", cast(sums, FLOAT64), constant(_factors(ins[0], weights, out)))
+        result = apply(lambda v: out.code(round_away(v), activation_bounds(fused_activation_function)), steps)
+    elif ins[0].is_8_bit:
         sums = weights.biased(quantised.matmul(rows, ins[0].zero_point, weights.node))
         factors, bound = _factors(ins[0], weights, out), int(weights.bound(ins[0], 1).max())
         span = out.span(activation_bounds(fused_activation_function))

@@ -1,9 +1,26 @@
 """Which converter an operator gets, which depends on the types of its tensors."""
 
+from tflite import TensorType
+
 from crosskern.importers.model import Converter
-from crosskern.importers.tflite import arithmetic, codes, images, lstm, networks, reductions, tensors
+from crosskern.importers.tflite import (
+    arithmetic,
+    codes,
+    detection,
+    floats,
+    images,
+    indexing,
+    lstm,
+    networks,
+    ratios,
+    recurrent,
+    reductions,
+    signals,
+    tensors,
+    wide,
+)
 from crosskern.importers.tflite.schema import Operator
-from crosskern.ir.dtypes import FLOAT32, INT16
+from crosskern.ir.dtypes import FLOAT32, INT8, INT16
 
 _FOR_BOTH = {**tensors.CONVERTERS, **networks.CONVERTERS, **images.CONVERTERS, **lstm.CONVERTERS}
 
@@ -11,18 +28,43 @@ _FOR_BOTH = {**tensors.CONVERTERS, **networks.CONVERTERS, **images.CONVERTERS, *
 PLAIN: dict[str, Converter] = {**_FOR_BOTH, **tensors.PLAIN, **arithmetic.CONVERTERS, **reductions.PLAIN}
 QUANTISED: dict[str, Converter] = {**_FOR_BOTH, **codes.CONVERTERS, **reductions.QUANTISED}
 
+# Operators that have one converter for all the types that they take, and those that take no 8-bit tensors.
+GENERAL: dict[str, Converter] = {
+    **arithmetic.BITWISE,
+    **detection.CONVERTERS,
+    **indexing.CONVERTERS,
+    **recurrent.CONVERTERS,
+    "DENSIFY": lambda x: x,
+}
+UNQUANTISED: dict[str, Converter] = {**floats.CONVERTERS, **indexing.PLAIN}
+
+CONVERTERS = {**signals.CONVERTERS, **GENERAL, **UNQUANTISED, **PLAIN, **QUANTISED}
+
 
 def choose(op: Operator) -> tuple[str, Converter | None]:
     """The operator's name, with what is unusual about it if that rules it out, and its converter."""
     used = [tensor for tensor in (*op.inputs, *op.outputs) if tensor]
-    if op.name not in PLAIN and op.name not in QUANTISED:
+    if op.name not in CONVERTERS:
         return op.name, None
-    if obstacle := next((tensor.obstacle for tensor in used if tensor.obstacle), ""):
-        return f"{op.name} on {obstacle} tensors", None
+    obstacles = {tensor.obstacle for tensor in used} - {""}
+    if obstacles == {"complex64"} and op.name in signals.CONVERTERS:
+        return op.name, signals.CONVERTERS[op.name]
+    # LiteRT's sparse integer kernels round in ways of their own.
+    if op.name == "DENSIFY" or not any(tensor.encoding.is_8_bit for tensor in used):
+        obstacles -= {"sparse"}
+    if obstacles:
+        return f"{op.name} on {min(obstacles)} tensors", None
     first_and_last = [tensor.encoding for tensor in (*op.inputs[:1], *op.outputs) if tensor]
-    if any(e.dtype == INT16 and e.scales.size for e in first_and_last):
-        return f"{op.name} on int16 activations", None
+    if sixteens := [e for e in first_and_last if e.dtype == INT16 and e.scales.size]:
+        changes_width = op.name != "QUANTIZE" and any(e.is_8_bit for e in first_and_last)
+        if op.name not in wide.CONVERTERS or changes_width or any(e.zero_points.any() for e in sixteens):
+            return f"{op.name} on int16 activations", None
+        if op.options.get("quantized_bias_type") == TensorType.INT32:
+            return f"{op.name} on int16 activations with int32 sums", None
+        return op.name, wide.CONVERTERS[op.name]
     narrow = [tensor.encoding.dtype for tensor in used if tensor.encoding.is_8_bit]
-    converter = (QUANTISED if narrow else PLAIN).get(op.name)
+    if op.name in ratios.CONVERTERS and narrow and narrow[0] == INT8:
+        return op.name, ratios.CONVERTERS[op.name]
+    converter = (GENERAL | (QUANTISED if narrow else PLAIN | UNQUANTISED)).get(op.name)
     kind = narrow[0] if narrow else first_and_last[-1].dtype if first_and_last else FLOAT32
     return op.name if converter else f"{op.name} on {kind} tensors", converter

@@ -5,20 +5,26 @@ import re
 import struct
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import tflite
+from flatbuffers import flexbuffers
 
 from crosskern.importers.tflite.encoding import Encoding
-from crosskern.ir.dtypes import C_TYPES, FLOAT32, INT64, Array, DType, Shape
+from crosskern.importers.tflite.sparse import Level, Sparsity
+from crosskern.ir.dtypes import C_TYPES, FLOAT32, INT64, UINT8, Array, DType, Shape
 
 
+@cache
 def _names(enumeration: type) -> dict[int, str]:
     return {value: name for name, value in vars(enumeration).items() if not name.startswith("_")}
 
 
-_OPERATORS, _OPTIONS, _TYPES = map(_names, (tflite.BuiltinOperator, tflite.BuiltinOptions, tflite.TensorType))
+POST_PROCESS = "CUSTOM TFLite_Detection_PostProcess"
+
+_OPERATORS, _TYPES = _names(tflite.BuiltinOperator), _names(tflite.TensorType)
 _ENUMERATIONS = {
     "fused_activation_function": _names(tflite.ActivationFunctionType),
     "mode": _names(tflite.MirrorPadMode),
@@ -36,7 +42,8 @@ class Tensor:
     encoding: Encoding
     data: Array | None  # bytes
     is_variable: bool
-    obstacle: str  # what kind of tensor it is, if that is not supported
+    obstacle: str  # what kind of tensor it is, if few operators or none take that
+    sparsity: Sparsity | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +118,7 @@ def _subgraph(graph: Any, buffers: list[Array | None], names: list[str], taken: 
             tuple(None if n == -1 else tensors[n] for n in _ints(op, "Inputs")),
             listed(op, "Outputs"),
             listed(op, "Intermediates"),
-            _options(op),
+            _custom_options(op) if names[op.OpcodeIndex()] == POST_PROCESS else _options(op),
         )
         for op in _tables(graph, "Operators")
     )
@@ -146,20 +153,55 @@ def _tensor(tensor: Any, position: int, buffers: list[Array | None], taken: set[
         buffers[tensor.Buffer()] if tensor.Buffer() else None,
         tensor.IsVariable(),
         next((what for what, applies in obstacles.items() if applies), ""),
+        _sparsity(tensor.Sparsity()) if tensor.Sparsity() else None,
     )
 
 
-def _options(op: Any) -> dict[str, Any]:
-    stored, kind = op.BuiltinOptions(), getattr(tflite, _OPTIONS.get(op.BuiltinOptionsType(), ""), None)
+def _sparsity(stated: Any) -> Sparsity:
+    def vector(level: Any, field: str) -> Array | None:
+        table = _member(level, field, tflite.SparseIndexVector)
+        return _vector(table, "Values") if level.Format() == tflite.DimensionType.SPARSE_CSR else None
+
+    levels = _tables(stated, "DimMetadata")
+    return Sparsity(
+        _ints(stated, "TraversalOrder"),
+        _ints(stated, "BlockMap"),
+        tuple(Level(x.DenseSize(), vector(x, "ArraySegments"), vector(x, "ArrayIndices")) for x in levels),
+    )
+
+
+def _member(table: Any, field: str, union: type) -> Any:
+    """The table in a field that may hold several kinds, or None."""
+    stored, kind = (
+        getattr(table, field)(),
+        getattr(tflite, _names(union).get(getattr(table, f"{field}Type")(), ""), None),
+    )
     if not (stored and kind):
+        return None
+    member = kind()
+    member.Init(stored.Bytes, stored.Pos)
+    return member
+
+
+def _options(op: Any) -> dict[str, Any]:
+    table = _member(op, "BuiltinOptions", tflite.BuiltinOptions) or _member(
+        op, "BuiltinOptions2", tflite.BuiltinOptions2
+    )
+    if not table:
         return {}
-    table = kind()
-    table.Init(stored.Bytes, stored.Pos)
+    kind: type = type(table)
     options = {}
     for field, name in _fields(kind).items():
         value = _ints(table, field) if hasattr(kind, f"{field}AsNumpy") else getattr(table, field)()
         options[name] = _ENUMERATIONS[name].get(value, value) if name in _ENUMERATIONS else value  # type: ignore[arg-type]
     return options
+
+
+def _custom_options(op: Any) -> dict[str, Any]:
+    """The numbers in a FlexBuffers map. Names that start with `_` are the converter's notes."""
+    stored = flexbuffers.GetRoot(_vector(op, "CustomOptions", UINT8).tobytes()).AsMap
+    named = {key.AsKey: stored[key.AsKey] for key in islice(stored.Keys, 100)}
+    return {name: x.AsFloat if x.IsFloat else x.AsInt for name, x in named.items() if not name.startswith("_")}
 
 
 @cache

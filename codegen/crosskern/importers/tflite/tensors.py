@@ -1,12 +1,14 @@
 """TFLite's operators that make, pick and move elements. Codes pass through them unchanged."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 
+from crosskern.errors import InputError
 from crosskern.importers.model import Converter, choice, elementwise, require
 from crosskern.importers.tflite.encoding import Encoding, Encodings
-from crosskern.ir import expr
+from crosskern.ir import expr, kinds
 from crosskern.ir.dtypes import FLOAT32, UINT8
 from crosskern.ir.expr import call, select
 from crosskern.ir.graph import Node
@@ -45,7 +47,7 @@ def _concatenation(
 
 def _recoded(x: Node, own: Encoding, out: Encoding) -> Node:
     """Only uint8 parts may have scales of their own, and they are converted in float32."""
-    if not out.is_8_bit or (np.array_equal(own.scales, out.scales) and _zero(own) == _zero(out)):
+    if not out.is_code or (np.array_equal(own.scales, out.scales) and _zero(own) == _zero(out)):
         return x
     require("the type of parts with different scales", x.dtype.name, UINT8.name)
     ratio = own.scale * (1 / out.scale)
@@ -67,9 +69,22 @@ def _space_to_batch(x: Node, block: Node, pads: Node, *, out: Encoding) -> Node:
     return mv.space_to_batch(padded, known_ints(block, "block"), [(0, 0)] * len(widths))
 
 
+def section(x: Node, axis: int, start: int, stop: int | None) -> Node:
+    """A slice that reaches into a concatenation. A loop fills its list of results so, and would copy it each step."""
+    start, stop, _ = slice(start, stop).indices(x.shape[axis])
+    if not (isinstance(x.kind, kinds.Concat) and x.kind.axis == axis and 0 < stop - start < x.shape[axis]):
+        return mv.take(x, {axis: slice(start, stop)})
+    firsts = accumulate((part.shape[axis] for part in x.operands), initial=0)
+    cuts = [
+        section(part, axis, max(start - n, 0), max(stop - n, 0)) for part, n in zip(x.operands, firsts, strict=False)
+    ]
+    return mv.concat([piece for cut in cuts for piece in (cut.operands if cut.kind == x.kind else [cut])], axis)
+
+
 def _slice(x: Node, begin: Node, size: Node) -> Node:
-    bounds = enumerate(zip(known_ints(begin, "begin"), known_ints(size, "size"), strict=True))
-    return mv.take(x, {axis: slice(start, None if n == -1 else start + n) for axis, (start, n) in bounds})
+    for axis, (start, n) in enumerate(zip(known_ints(begin, "begin"), known_ints(size, "size"), strict=True)):
+        x = section(x, axis, start, None if n == -1 else start + n)
+    return x
 
 
 def _strided_slice(
@@ -100,8 +115,17 @@ def _split_v(x: Node, sizes: Node, axis: Node, *, num_splits: int) -> list[Node]
 
 
 def _gather(x: Node, indices: Node, *, axis: int = 0, batch_dims: int = 0) -> Node:
-    require("batch_dims", batch_dims, 0)
-    return mv.gather(x, indices, axis)
+    if not batch_dims:
+        return mv.gather(x, indices, axis)
+    axis, shared = as_axis(axis, x.rank), batch_dims + indices.rank * (batch_dims < 0)
+    if not 0 <= shared <= axis or x.shape[:shared] != indices.shape[:shared]:
+        raise InputError(f"batch_dims={batch_dims} does not fit {list(x.shape)} and {list(indices.shape)}")
+    end, picks = axis + indices.rank - shared, mv.from_the_start(indices, x.shape[axis])
+
+    def element(*i: Index) -> expr.Expr:
+        return x.at(*i[:axis], clamp(picks.at(*i[:shared], *i[axis:end]), x.shape[axis]), *i[end:])
+
+    return compute((*x.shape[:axis], *indices.shape[shared:], *x.shape[axis + 1 :]), element)
 
 
 def _gather_nd(x: Node, indices: Node) -> Node:

@@ -38,10 +38,20 @@ class Variables:
             self.states[resource] = op.inputs[-1].name
         elif op.name == "READ_VARIABLE" and op.outputs:
             name = op.outputs[0].name
+            if self._is_written_elsewhere():
+                return Layer(
+                    name, "READ_VARIABLE in a model whose loops or branches assign variables", (), (name,), None
+                )
             if resource and (resource in self.states or any(resource in start.outputs for start in self.starts)):
                 return _copy(op.name, self.states.get(resource, resource), name)
             return Layer(name, "READ_VARIABLE of a variable with no constant initial value", (), (name,), None)
         return None
+
+    def _is_written_elsewhere(self) -> bool:
+        main = self._subgraphs[0].operators
+        seen = {0, *(op.options.get("init_subgraph_index") for op in main if op.name == "CALL_ONCE")}
+        others = (graph for number, graph in enumerate(self._subgraphs) if number not in seen)
+        return any(op.name == "ASSIGN_VARIABLE" for graph in others for op in graph.operators)
 
     def _initialise(self, subgraph: int) -> None:
         for op in self._subgraphs[subgraph].operators if 0 < subgraph < len(self._subgraphs) else ():

@@ -1,0 +1,70 @@
+"""TFLite's quotients, roots and products of int8 codes."""
+
+import math
+
+from crosskern.errors import InputError
+from crosskern.importers.model import Converter
+from crosskern.importers.tflite.codes import factor
+from crosskern.importers.tflite.encoding import Encoding, Encodings, activation_bounds
+from crosskern.ir import expr
+from crosskern.ir.dtypes import FLOAT32, INT32, INT64
+from crosskern.ir.expr import Expr, call, select
+from crosskern.ir.graph import Node
+from crosskern.ops import fixed_point as fx
+from crosskern.ops import movement as mv
+from crosskern.ops.basic import apply, as_axis, cast, constant, known_ints, reshape
+from crosskern.ops.functions import relu
+from crosskern.ops.rescale import rescale_wide, rounding_shift
+from crosskern.ops.tables import tabulated
+from crosskern.ops.unrolling import MAX_STEPS
+
+
+def _div(a: Node, b: Node, *, ins: Encodings, out: Encoding, fused_activation_function: str = "NONE") -> Node:
+    """LiteRT stops at a divisor of zero. Here that counts as one step above zero."""
+    multiplier, shift = factor(float(ins[0].scale) / (float(ins[1].scale) * float(out.scale)))
+    if shift > 22:
+        raise InputError("its output's scale is too small for those of its operands")
+
+    def size(code: Expr) -> Expr:
+        return call("max", call("abs", ins[1].centred(code)), 1)
+
+    def reciprocal(code: Expr) -> Expr:
+        return fx.one_over_one_plus(call("shift_left", size(code), call("leading_zeros", size(code))) & 2**31 - 1)
+
+    def quotient(top: Expr, bottom: Expr, inverse: Expr) -> Expr:
+        x = select(ins[1].centred(bottom) < 0, -ins[0].centred(top), ins[0].centred(top))
+        headroom = call("leading_zeros", call("bit_xor", x, call("shift_right", x, 31))) - 1
+        value = fx.multiply(fx.multiply(call("shift_left", x, headroom), inverse), multiplier)
+        bits = headroom + (31 - shift) - call("leading_zeros", size(bottom))
+        return out.code(select(bits > 31, 0, rounding_shift(value, bits)), activation_bounds(fused_activation_function))
+
+    return apply(quotient, a, b, tabulated(reciprocal, b))
+
+
+def _sqrt(x: Node, *, ins: Encodings, out: Encoding) -> Node:
+    """Rounded down. LiteRT stops at a negative input; here its root is zero."""
+
+    def code(stored: Expr) -> Expr:
+        real = expr.cast(relu(ins[0].centred(stored)), FLOAT32) * float(ins[0].scale)
+        return out.code(expr.cast(call("sqrt", real) / float(out.scale), INT32))
+
+    return tabulated(code, x)
+
+
+def _product(x: Node, axes: Node, *, ins: Encodings, out: Encoding, keep_dims: bool = False) -> Node:
+    """Each factor takes an equal share of the rescaling, and is rounded in its turn."""
+    reduced = sorted({as_axis(axis, x.rank) for axis in known_ints(axes, "axes")})
+    count = math.prod(x.shape[axis] for axis in reduced)
+    if not 1 < count <= MAX_STEPS:
+        raise InputError(f"it multiplies {count} codes, and only 2 to {MAX_STEPS} are supported")
+    share = float(ins[0].scale) / float(out.scale) ** (1 / count)
+    kept = [axis for axis in range(x.rank) if axis not in reduced]
+    rows = reshape(mv.transpose(apply(ins[0].centred, x), [*reduced, *kept]), (count, -1))
+    total, *others = mv.split(rows, 0, [1] * count)
+    for row in [*others, constant(1, INT32)]:
+        total = rescale_wide(apply("multiply", cast(total, INT64), cast(row, INT64)), share)
+    shape = [1 if axis in reduced else extent for axis, extent in enumerate(x.shape) if keep_dims or axis in kept]
+    return reshape(apply(out.code, total), shape)
+
+
+CONVERTERS: dict[str, Converter] = {"DIV": _div, "REDUCE_PROD": _product, "SQRT": _sqrt}

@@ -1,0 +1,82 @@
+"""The operators of detection, audio and recurrent networks, against LiteRT."""
+
+import os
+import zlib
+from dataclasses import replace
+
+import pytest
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+from crosskern.importers import load_graph
+from crosskern.importers.tflite import tensors, wide
+from crosskern.importers.tflite.operators import GENERAL, UNQUANTISED
+from crosskern.ir.evaluate import evaluate_from
+from crosskern.network import build
+from tests.support.graphs import Batch, assert_matches
+from tests.support.tflite_cases import Draw
+from tests.support.tflite_models import inputs_of, serialise
+from tests.support.tflite_rare_cases import CASES, POST_PROCESS, serialise_custom, widened
+
+SEEDS = int(os.environ.get("CROSSKERN_SEEDS", 1))
+VARIANTS = [(name, kind) for name, (_, kinds) in CASES.items() for kind in kinds]
+# LiteRT has no int16 form of these, though they only move codes.
+WIDE = [name for name in wide.CONVERTERS if name not in ("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")]
+VARIANTS += [(name, "int16") for name in WIDE]
+
+
+# This reference kernel leaves out the last channel of its window, unlike the default kernel and TensorFlow.
+RESOLVERS = {"LOCAL_RESPONSE_NORMALIZATION": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES}
+
+
+def reference(name, content, arrays):
+    """Two runs in a row."""
+    resolver = RESOLVERS.get(name, OpResolverType.BUILTIN_REF)
+    interpreter = Interpreter(model_content=content, experimental_op_resolver_type=resolver)
+    interpreter.allocate_tensors()
+    for _ in range(2):
+        for port, array in zip(interpreter.get_input_details(), arrays, strict=True):
+            interpreter.set_tensor(port["index"], array)
+        interpreter.invoke()
+        yield [interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()]
+
+
+def draw(name, kind, seed, folder):
+    case, drawn = (widened, "int8") if kind == "int16" else (CASES[name][0], kind)
+    op = case(name, Draw([seed, zlib.crc32(f"{name} {kind}".encode())], drawn))
+    content = serialise_custom(op) if op.name == POST_PROCESS else serialise([op])
+    (folder / "model.tflite").write_bytes(content)
+    arrays = [tensor.data for tensor in inputs_of([op])]
+    return load_graph(folder / "model.tflite", {}), arrays, list(reference(name, content, arrays))
+
+
+def test_every_operator_has_a_case():
+    assert {*GENERAL, *UNQUANTISED} - set(CASES) == {"DENSIFY"}
+
+
+@pytest.mark.parametrize(("name", "kind"), VARIANTS)
+def test_the_evaluator(name, kind, tmp_path):
+    for seed in range(3 * SEEDS):
+        graph, arrays, runs = draw(name, kind, seed, tmp_path)
+        feeds = {port.node: array for port, array in zip(graph.inputs, arrays, strict=True)}
+        states = [state.initial for state in graph.states]
+        for expected in runs:
+            results = evaluate_from(
+                feeds | dict(zip([s.node for s in graph.states], states, strict=True)), graph.results
+            )
+            for actual, wanted in zip(results[: len(graph.outputs)], expected, strict=True):
+                assert_matches(actual, wanted, f"seed {seed}")
+            states = results[len(graph.outputs) :]
+
+
+def test_generated_code(target, tmp_path):
+    if target.name != "x86-avx2" and not os.environ.get("CROSSKERN_SLOW_TESTS"):
+        pytest.skip("slow to build; `make test-all` runs it")
+    batch, states, later = Batch(), (), []
+    for name, kind in dict(v for v in VARIANTS if v[0] not in tensors.CONVERTERS or v[1] != "int16").items():
+        graph, arrays, (first, second) = draw(name, kind, 0, tmp_path)
+        batch.include(graph, arrays, first, name)
+        states, later = states + graph.states, later + second
+    with build(replace(batch.graph, states=states), target).start() as runner:
+        for expected in (batch.expected.values(), later):
+            for port, actual, wanted in zip(batch.outputs, runner.run(*batch.arrays), expected, strict=True):
+                assert_matches(actual, wanted, port.name)
