@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from numpy.typing import ArrayLike
 
@@ -78,7 +81,7 @@ def start_runtime(
 ) -> RuntimeRunner:
     """The model's layers need not be ones that we support."""
     bare = convert(replace(selection, layers=(), outputs=()), pins)
-    return RuntimeRunner(target, selection, tensor_infos(bare.inputs), timeout)
+    return RuntimeRunner(target, selection, tensor_infos(bare.inputs), timeout, bare.bound)
 
 
 def choose_targets(
@@ -106,7 +109,7 @@ def one_target(
 
 
 def compile(
-    model: str | os.PathLike[str],
+    model: str | os.PathLike[str] | Any,
     target: str = "native",
     *,
     inputs: Mapping[str, Sequence[int] | None] | None = None,
@@ -119,16 +122,24 @@ def compile(
 ) -> Network:
     """Build a model and load it into this process; a target of another kind runs under qemu instead.
 
-    The target may be another runtime, such as `onnxruntime`, which gets a child process.
+    The model is a path or a `torch.export.ExportedProgram`. The target may be another runtime, such as
+    `onnxruntime`, which gets a child process.
 
     `inputs` pins dynamic shapes. It and `outputs` may name tensors inside the graph, which cuts it there. `run`
     takes the model's own inputs in the model's order, and then the cut ones in the order given.
 
     `bind` fixes inputs that decide a shape. `run` then takes them with those values, or does without them all.
     """
-    chosen, source, pins = one_target(target, None, runner_options), read_model(Path(model)), inputs or {}
-    selection = select(source, pins, [outputs] if isinstance(outputs, str) else outputs or ())
-    selection = importers.bind(selection, bind or {})
-    if isinstance(chosen, RuntimeTarget):
-        return start_runtime(chosen, selection, pins)
+    chosen, pins = one_target(target, None, runner_options), inputs or {}
+    with ExitStack() as files:
+        if not isinstance(model, str | os.PathLike):
+            from crosskern.importers.torch.saving import saved
+
+            model = files.enter_context(saved(model))
+        selection = select(read_model(Path(model)), pins, [outputs] if isinstance(outputs, str) else outputs or ())
+        selection = importers.bind(selection, bind or {})
+        if isinstance(chosen, RuntimeTarget):
+            runtime = start_runtime(chosen, selection, pins)
+            weakref.finalize(runtime, files.pop_all().close)  # it reads the file again at each reset
+            return runtime
     return build(convert(selection, pins), chosen, Options(hard_quantize, threshold_skipping, fuse_qdq)).open()

@@ -9,7 +9,6 @@ import pytest
 
 from crosskern import EnvironmentFailure, InputError, compile
 from crosskern.importers import load_graph, read_model
-from crosskern.importers.torch.saving import saved
 from crosskern.ir.evaluate import evaluate
 from crosskern.runners.base import tensor_infos
 from crosskern.runners.runtimes.base import RuntimeRequest
@@ -196,11 +195,19 @@ def test_pickles_and_damage_are_refused(small, tmp_path):
 
 def test_an_object_is_decomposed_as_far_as_needed():
     model, x = after(lambda y: y.t().reshape(2, 2, 3).sinc_()), torch.randn(3, 4)
-    with saved(torch.export.export(model, (x,))) as path:
-        assert_matches(*evaluate(load_graph(path, {}), [x.numpy()]), *eager(model, [x]))
-    assert not path.exists()
-    with pytest.raises(InputError, match=r"give torch\.export\.export"), saved(model):
-        pass
+    with compile(torch.export.export(model, (x,))) as network:
+        assert_matches(*network.run(x.numpy()), *eager(model, [x]))
+    with pytest.raises(InputError, match=r"give torch\.export\.export"):
+        compile(model)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_narrow_floats(dtype, tmp_path):
+    layers = nn.Conv1d(3, 4, 3), nn.GELU(), nn.Linear(6, 5), nn.LayerNorm(5), nn.Softmax(-1)
+    model = Function(lambda inner, x: (x * 3 + 0.1, x > 0.3, x.sum(1), inner(x)), nn.Sequential(*layers).to(dtype))
+    path = export(model, [torch.ones(2, 3, 8, dtype=dtype)], tmp_path / "m.pt2")
+    command("record", path, "-o", tmp_path / "suite", "--cases", "1")
+    command("verify", tmp_path / "suite", "--rtol", 4 * torch.finfo(dtype).eps)
 
 
 def test_a_missing_device_blames_the_machine(small, tmp_path, monkeypatch):

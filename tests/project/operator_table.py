@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from crosskern.importers import keras, onnx, tensorflow, tflite
+from crosskern.importers import keras, onnx, tensorflow, tflite, torch, tosa
 
 PAGE = Path(__file__).parents[2] / "docs/models.md"
 FORMATS = {
@@ -11,6 +11,8 @@ FORMATS = {
     "TensorFlow": tensorflow.OPERATORS,
     "TFLite": tflite.CONVERTERS,
     "Keras": keras.CONVERTERS,
+    "PyTorch": [name for name in torch.CONVERTERS if not name.startswith("__")],
+    "TOSA": tosa.CONVERTERS,
 }
 
 

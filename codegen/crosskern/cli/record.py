@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def record(
-    model: Annotated[Path, Argument(metavar="MODEL", help="An ONNX or TFLite model, or a frozen GraphDef.")],
+    model: Annotated[Path, Argument(metavar="MODEL", help="The model, in any format that crosskern reads.")],
     files: Annotated[
         list[str] | None,
         Argument(metavar="[NAME=]FILE...", help="Inputs: .npy or .npz files, pictures, or folders of them."),
@@ -30,6 +30,7 @@ def record(
     runner_options: options.RunnerOptions = None,
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
+    bindings: options.Bind = None,
     cases: Annotated[
         int | None, Option(min=1, metavar="N", help="How many.  [default: 4, or as many as the files hold]")
     ] = None,
@@ -83,14 +84,16 @@ def record(
         raise InputError(f"--std {std}: nothing can be divided by 0")
     values = Values(files or (), ranges or (), special or (), cases, seed, preparation)
     if accept:
-        if any((out, targets, runner_options, inputs, outputs, layers, values != Values())):
+        if any((out, targets, runner_options, inputs, outputs, bindings, layers, values != Values())):
             raise InputError("--accept records nothing, and takes only the suite: crosskern record --accept SUITE")
         _accept(model)
         return
     if out is None:
         raise InputError("name the suite's folder with -o SUITE")
     runtime, pins = _runtime(model, targets, runner_options), options.parse_inputs(inputs)
-    _show(session.record(session.Request(model, out, runtime, pins, outputs or (), values, layers, timeout)), out)
+    bound = options.parse_bindings(bindings)
+    request = session.Request(model, out, runtime, pins, outputs or (), bound, values, layers, timeout)
+    _show(session.record(request), out)
 
 
 def _choice(flag: str, given: str, *allowed: str) -> str:

@@ -1,7 +1,8 @@
 """Inputs that are fixed to one value when the code is generated, since they decide a shape."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,8 @@ from crosskern.importers.convert import Unbound, convert
 from crosskern.importers.selection import Inputs, Selection
 from crosskern.ir.dtypes import Array
 from crosskern.ir.graph import Graph
+
+_T = TypeVar("_T")
 
 
 def bind(selection: Selection, values: Mapping[str, ArrayLike]) -> Selection:
@@ -58,9 +61,12 @@ class Binder:
     def convert(self, arrays: Sequence[Array], pins: Inputs | None = None) -> Graph:
         shapes = {name: x.shape for name, x in zip(self.selection.inputs, arrays, strict=True)}
         pinned = {name: shape for name, shape in (pins or {}).items() if shape is not None}
+        return self.attempt(arrays, lambda selection: convert(selection, shapes | pinned))
+
+    def attempt(self, arrays: Sequence[Array], conversion: Callable[[Selection], _T]) -> _T:
         while True:
             try:
-                return convert(self.bound(arrays), shapes | pinned)
+                return conversion(self.bound(arrays))
             except Unbound as error:
                 self.deciding.update(error.inputs)
 

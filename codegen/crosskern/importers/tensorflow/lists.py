@@ -4,54 +4,40 @@ A list exists only during the import. A TensorArray's items travel with its flow
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from crosskern.errors import InputError
 from crosskern.importers.model import Converter
-from crosskern.ir import kinds
 from crosskern.ir.dtypes import INT32
 from crosskern.ir.graph import Node
 from crosskern.ops import movement as mv
 from crosskern.ops.basic import broadcast, constant, known_ints
+from crosskern.ops.lists import TensorList, tensor_list
 
 _MAX_ITEMS = 1_000_000
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class _List(Node):
-    """Its type is `object`, which is refused wherever a tensor is needed."""
-
-    items: tuple[Node | None, ...] = ()
-
-
-def _list(items: Iterable[Node | None]) -> _List:
-    return _List(kinds.Const(np.array(None)), (), (), np.dtype(object), items=tuple(items))
-
-
-def _empty(size: Node) -> _List:
+def _empty(size: Node) -> TensorList:
     (count,) = known_ints(size, "size")
     if count > _MAX_ITEMS:
         raise InputError(f"a list of {count} tensors is too long")
-    return _list([None] * count)
+    return tensor_list([None] * count)
 
 
 def _unstack(x: Node) -> list[Node]:
     return [mv.squeeze(mv.take(x, {0: slice(n, n + 1)}), [0]) for n in range(x.shape[0])]
 
 
-def _written(old: _List, indices: Node, values: Sequence[Node]) -> _List:
+def _written(old: TensorList, indices: Node, values: Sequence[Node]) -> TensorList:
     """It grows if it must."""
     new = dict(zip(known_ints(indices, "index"), values, strict=True))
     if not all(0 <= index < _MAX_ITEMS for index in new):
         raise InputError(f"it writes to {sorted(new)} of a list")
     items = [*old.items, *[None] * (max(new, default=0) + 1 - len(old.items))]
-    return _list(new.get(index, item) for index, item in enumerate(items))
+    return tensor_list(new.get(index, item) for index, item in enumerate(items))
 
 
-def _read(source: _List, indices: Iterable[int]) -> list[Node]:
+def _read(source: TensorList, indices: Iterable[int]) -> list[Node]:
     """An item that was never written is zeros, shaped like the others."""
     if not (like := next(filter(None, source.items), None)):
         raise InputError("it reads a list that nothing was written to")
@@ -60,15 +46,15 @@ def _read(source: _List, indices: Iterable[int]) -> list[Node]:
     return [source.items[index] or broadcast(constant(0, like.dtype), like.shape) for index in indices]
 
 
-def _item(source: _List, index: Node) -> Node:
+def _item(source: TensorList, index: Node) -> Node:
     return _read(source, known_ints(index, "index"))[0]
 
 
-def _stack(source: _List, shape: Node, *, element_dtype: Any, num_elements: int = -1) -> Node:
+def _stack(source: TensorList, shape: Node, *, element_dtype: Any, num_elements: int = -1) -> Node:
     return mv.stack(_read(source, range(len(source.items))), 0)
 
 
-def _set_item(old: _List, index: Node, x: Node, *, element_dtype: Any, resize_if_index_out_of_bounds: int = 0) -> Node:
+def _set_item(old: TensorList, index: Node, x: Node, *, element_dtype: Any, resize_if_index_out_of_bounds: int = 0) -> Node:
     return _written(old, index, [x])
 
 
@@ -81,10 +67,10 @@ def _array(
     identical_element_shapes: bool = False,
     tensor_array_name: str = "",
 ) -> list[Node]:
-    return [_list(()), _empty(size)]
+    return [tensor_list(()), _empty(size)]
 
 
-def _array_gather(handle: Node, indices: Node, flow: _List, *, element_shape: Any = None) -> Node:
+def _array_gather(handle: Node, indices: Node, flow: TensorList, *, element_shape: Any = None) -> Node:
     return mv.stack(_read(flow, known_ints(indices, "indices")), 0)
 
 
@@ -95,7 +81,7 @@ CONVERTERS: dict[str, Converter] = {
     "TensorArraySizeV3": lambda handle, flow: constant(len(flow.items), INT32),
     "TensorArrayV3": _array,
     "TensorArrayWriteV3": lambda handle, index, x, flow: _written(flow, index, [x]),
-    "TensorListFromTensor": lambda x, shape, element_dtype, shape_type: _list(_unstack(x)),
+    "TensorListFromTensor": lambda x, shape, element_dtype, shape_type: tensor_list(_unstack(x)),
     "TensorListGetItem": lambda source, index, shape, element_dtype: _item(source, index),
     "TensorListLength": lambda source: constant(len(source.items), INT32),
     "TensorListReserve": lambda shape, size, element_dtype, shape_type: _empty(size),

@@ -14,7 +14,7 @@ from flatbuffers import flexbuffers
 
 from crosskern.importers.tflite.encoding import Encoding
 from crosskern.importers.tflite.sparse import Level, Sparsity
-from crosskern.ir.dtypes import C_TYPES, FLOAT32, INT64, UINT8, Array, DType, Shape
+from crosskern.ir.dtypes import C_TYPES, CARRIERS, FLOAT16, FLOAT32, INT64, UINT8, Array, DType, Shape
 
 
 @cache
@@ -31,7 +31,7 @@ _ENUMERATIONS = {
     "padding": _names(tflite.Padding),
     "weights_format": _names(tflite.FullyConnectedOptionsWeightsFormat),
 }
-_DTYPES = {dtype.name: dtype for dtype in (*C_TYPES, np.dtype("float16"))}
+_DTYPES = {dtype.name: dtype for dtype in C_TYPES if dtype == FLOAT16 or dtype not in CARRIERS}
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import pickle
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,11 +30,12 @@ class RuntimeRunner(Runner):
         selection: Selection,
         inputs: Sequence[TensorInfo],
         timeout: float = DEFAULT_TIMEOUT,
+        bound: Mapping[int, Array] | None = None,
     ) -> None:
         target.check_format(selection.model.path)
         if target.lack:
             raise EnvironmentFailure(target.lack)
-        self.inputs, self.outputs = tuple(inputs), ()
+        self.inputs, self.outputs, self._bound = tuple(inputs), (), bound or {}
         self._selection, self._has_run, self._turn = selection, False, threading.Lock()
         # With -c, as with -m, a file in the working folder could stand in for a package. This path is ours.
         start = f"import sys, runpy; sys.path = {sys.path!r}; runpy.run_module({host.__name__!r}, run_name='__main__')"
@@ -62,7 +63,7 @@ class RuntimeRunner(Runner):
     def run(self, *arrays: ArrayLike) -> list[Array]:
         with self._turn:
             self._has_run = True
-            outputs: list[Array] = self._ask([np.array(array) for array in as_inputs(self.inputs, arrays)])
+            outputs: list[Array] = self._ask([np.array(array) for array in as_inputs(self.inputs, arrays, self._bound)])
         names = self._selection.outputs
         self.outputs = tuple(TensorInfo(name, y.dtype, y.shape) for name, y in zip(names, outputs, strict=True))
         return outputs

@@ -1,13 +1,14 @@
 """Debugs the cases of one suite on one target."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
 from crosskern.arrays import as_inputs
 from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeError, InputError
-from crosskern.ir.dtypes import Array, Shape
+from crosskern.importers import Binder
+from crosskern.ir.dtypes import Array
 from crosskern.network import Built
 from crosskern.runners.base import tensor_infos
 from crosskern.runners.channel import retried
@@ -61,7 +62,8 @@ class _Session:
         self._selection, self._options = select_model(suite), suite.settings.options(job.switches)
         self._checker, self._place = ModelChecker(job, suite, job.target), job.place()
         self._rules = Rules(suite, self._checker.tensors, job.target.name, job.flags, job.demands.plugin)
-        self._current: tuple[list[Shape], LayerMap, References] | None = None
+        self._binder = Binder(self._selection)
+        self._current: tuple[Hashable, LayerMap, References] | None = None
 
     def chosen(self) -> list[tuple[Case, Result]]:
         """Each with its result from `verify`."""
@@ -128,15 +130,15 @@ class _Session:
         return result
 
     def _mapped(self, inputs: Sequence[Array]) -> tuple[LayerMap, References]:
-        shapes, request = [array.shape for array in inputs], self._request
-        if not self._current or self._current[0] != shapes:
+        request = self._request
+        if not self._current or self._current[0] != self._binder.key(inputs):
             self._resources.close()
-            pins = dict(zip(self._selection.inputs, shapes, strict=True))
-            layers = LayerMap(self._selection, pins, self._target, self._options)
+            pins = {name: array.shape for name, array in zip(self._selection.inputs, inputs, strict=True)}
+            layers = self._binder.attempt(inputs, lambda bound: LayerMap(bound, pins, self._target, self._options))
             references = References(
                 request.against, layers, self._options, request.runner_options or {}, self._job.timeout
             )
-            self._current = shapes, layers, self._resources.enter_context(closing(references))
+            self._current = self._binder.key(inputs), layers, self._resources.enter_context(closing(references))
             if request.dump:
                 request.dump.named(layers)
         return self._current[1:]

@@ -129,5 +129,5 @@ def _by_slot(
             raise InputError(f"{flag} {text}: there is no input {text.rpartition('=')[0]!r}; the inputs are {names}")
         if not free or (named and named.name not in seeded):
             raise InputError(f"{flag} {text} is for seeded values, but that input comes from files; leave it out")
-        floats = [slot for slot in free if slot.dtype.kind == "f"]
+        floats = [slot for slot in free if slot.kind == "f"]
         yield from ((slot, text) for slot in ([named] if named else floats or free))

@@ -122,7 +122,7 @@ def _resized(pixels: Array, height: int, width: int, how: str) -> Array:
 def _scale(slot: Slot, preparation: Preparation) -> tuple[float, float]:
     if preparation.scale:
         return preparation.scale
-    if slot.dtype.kind == "f" or preparation.mean or preparation.std:
+    if slot.kind == "f" or preparation.mean or preparation.std:
         return 0, 1
     return extremes(slot.dtype) if slot.dtype.itemsize == 1 or slot.scale else (0, 255)
 
@@ -136,4 +136,4 @@ def _values(pixels: Array, slot: Slot, preparation: Preparation) -> Array:
     values = (values - (preparation.mean or 0)) / (preparation.std or 1)
     if slot.scale and (preparation.scale or preparation.mean or preparation.std):
         values = values / slot.scale + slot.zero_point
-    return np.asarray(values if slot.dtype.kind == "f" else np.clip(np.rint(values), *extremes(slot.dtype)), slot.dtype)
+    return np.asarray(values if slot.kind == "f" else np.clip(np.rint(values), *extremes(slot.dtype)), slot.dtype)

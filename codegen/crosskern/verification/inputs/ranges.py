@@ -36,7 +36,7 @@ def suggest(selection: Selection, slots: Sequence[Slot], shapes: Mapping[str, Sh
 
 def _recipes(slot: Slot, uses: "_Uses") -> list[Recipe]:
     name, (lowest, highest) = slot.name.lower(), extremes(slot.dtype)
-    is_single, is_float = all(extent == 1 for extent in uses.shapes[slot.name]), slot.dtype.kind == "f"
+    is_single, is_float = all(extent == 1 for extent in uses.shapes[slot.name]), slot.kind == "f"
     if slot.scale:
         return [Recipe(lowest, highest, "quantised")]
     if extent := min(uses.extents(slot.name), default=0):
@@ -52,7 +52,7 @@ def _recipes(slot: Slot, uses: "_Uses") -> list[Recipe]:
             return [Recipe(*span, "its quantiser's range")]
         return [Recipe(-1.0, 1.0), Recipe(0.1, 1.0, "the model does not take -1 to 1")]
     cautious = [Recipe(low, 1, "the model does not take more") for low in (0, 1)]
-    if slot.dtype.itemsize == 1:
+    if slot.dtype.itemsize == 1 and not is_float:
         return [Recipe(lowest, highest), *cautious]
     if re.search(r"len(gth)?s?($|[^a-z])", name):
         sizes = [n for other, shape in uses.shapes.items() if other != slot.name for n in shape[:2] if n > 1]

@@ -5,10 +5,11 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 
 from crosskern.errors import InputError
-from crosskern.ir.dtypes import Array, DType, Shape
+from crosskern.ir.dtypes import Array, DType, Shape, carrier, limits
 from crosskern.verification.inputs.slots import Slot
 
 _SPECIAL_SHARE = 1 / 32
@@ -30,23 +31,24 @@ class Recipe:
 
 
 def extremes(dtype: DType) -> tuple[float, float]:
-    if dtype.kind == "f":
-        return float(np.finfo(dtype).min), float(np.finfo(dtype).max)
-    return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+    if carrier(dtype).kind == "f":
+        return float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)
+    lowest, highest = limits(dtype)
+    return int(lowest), int(highest)
 
 
 def parse_value(text: str, slot: Slot) -> float:
     """A number that the input can hold, or a word for one."""
     (lowest, highest), word = extremes(slot.dtype), text.strip().lower()
     words = {"min": lowest, "max": highest, "false": 0, "true": 1}
-    if slot.dtype.kind == "f":
-        words["subnormal"] = float(np.finfo(slot.dtype).smallest_subnormal)
+    if slot.kind == "f":
+        words["subnormal"] = float(ml_dtypes.finfo(slot.dtype).smallest_subnormal)
     try:
-        is_integer = slot.dtype.kind != "f" and word.lstrip("+-").isdigit()
+        is_integer = slot.kind != "f" and word.lstrip("+-").isdigit()
         value = words[word] if word in words else int(word) if is_integer else float(word)
     except ValueError:
         raise InputError(f"{text!r} is no value for input {slot}; write a number, or {', '.join(words)}") from None
-    if slot.dtype.kind == "f" and (lowest <= value <= highest or not math.isfinite(value)):
+    if slot.kind == "f" and (lowest <= value <= highest or not math.isfinite(value)):
         return value
     if lowest <= value <= highest and value == int(value):
         return int(value)
@@ -60,16 +62,16 @@ def sample(slot: Slot, shape: Shape, recipe: Recipe, seed: int, case: int, draw:
     if recipe.is_mask and shape:
         lengths = random.integers(shape[-1] // 2, max(shape[-1], 1), (*shape[:-1], 1)) if case else shape[-1]
         values = np.broadcast_to(np.arange(shape[-1]) <= lengths, shape)
-    elif slot.dtype.kind != "f" and (len(shape) < 2 or recipe.high - recipe.low > 2**32 or not case):
-        wide = np.uint64 if slot.dtype.kind == "u" else np.int64
+    elif slot.kind != "f" and (len(shape) < 2 or recipe.high - recipe.low > 2**32 or not case):
+        wide = np.uint64 if slot.kind == "u" else np.int64
         values = random.integers(int(recipe.low), int(recipe.high), shape, wide, endpoint=True)
     else:
         share = _patches(random, shape) if case and len(shape) > 1 else random.random(shape)
-        if slot.dtype.kind == "f":
+        if slot.kind == "f":
             values = np.clip(recipe.low * (1 - share) + recipe.high * share, recipe.low, recipe.high)
         else:
             steps = np.minimum(share * (recipe.high - recipe.low + 1), recipe.high - recipe.low)
-            values = steps.astype(np.uint64 if slot.dtype.kind == "u" else np.int64) + int(recipe.low)
+            values = steps.astype(np.uint64 if slot.kind == "u" else np.int64) + int(recipe.low)
     array = np.array(values, slot.dtype, order="C")
     if has_special and recipe.special:
         _sprinkle(random, array, np.roll(np.array(recipe.special, slot.dtype), -(case // 2)))

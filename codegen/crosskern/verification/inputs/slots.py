@@ -11,7 +11,7 @@ from typing import TypeAlias
 from crosskern.errors import InputError
 from crosskern.importers import Inputs, Selection, convert
 from crosskern.importers.model import Declared
-from crosskern.ir.dtypes import FLOAT32, DType, Shape
+from crosskern.ir.dtypes import FLOAT32, DType, Shape, carrier
 
 Shapes: TypeAlias = dict[str, Shape]
 
@@ -31,6 +31,11 @@ class Slot:
     shape: tuple[int | str, ...] | None
     scale: float = 0.0
     zero_point: int = 0
+
+    @property
+    def kind(self) -> str:
+        """NumPy's letter, which NumPy does not give for the narrow types."""
+        return carrier(self.dtype).kind
 
     @property
     def is_open(self) -> bool:
@@ -58,7 +63,7 @@ def slots_of(selection: Selection, pins: Inputs) -> list[Slot]:
             with suppress(InputError):  # the layers before the cut may know better
                 node = convert(replace(selection, inputs=(name,), layers=(), outputs=()), shapes).inputs[0].node
                 slot = replace(slot, dtype=node.dtype, shape=node.shape)
-        if slot.dtype.kind not in "biuf":
+        if slot.kind not in "biuf":
             raise InputError(f"{model.path}: input {slot} does not hold real numbers; {_cut_advice(selection)}")
         if name in shapes and not slot.takes(shapes[name]):
             raise InputError(f"{model.path}: input {slot} does not take the shape {list(shapes[name])}")

@@ -136,7 +136,7 @@ def _cases(array: Array, slot: Slot, origin: str) -> list[Given]:
 
 def _typed(array: Array, slot: Slot, origin: str) -> Array:
     """Floats are rounded to a narrower float type: the suite holds what the runtime really got."""
-    if array.dtype.kind == slot.dtype.kind == "f":
+    if array.dtype.kind == slot.kind == "f":
         finite = array[np.isfinite(array)]
         if not finite.size or float(np.abs(finite).max()) <= extremes(slot.dtype)[1]:
             array = array.astype(slot.dtype)

@@ -13,6 +13,7 @@ from crosskern.ir.dtypes import Array
 from crosskern.runners.runtimes.child import RuntimeRunner
 from crosskern.runners.runtimes.registry import RuntimeTarget
 from crosskern.verification.inputs.feed import Feed
+from crosskern.verification.inputs.slots import Slot
 
 _PROBED = 4  # cases, to choose shapes and ranges by
 _DRAWS = 6  # for one case
@@ -123,7 +124,7 @@ def draw_cases(reference: Reference, feed: Feed) -> Iterator[Drawn]:
         attempts = []
         for draw in range(_DRAWS if can_vary else 1):
             outputs = run_case(reference, feed, n, inputs := feed.case(n, draw))
-            attempts.append(Drawn(inputs, outputs, _is_unstable(reference, inputs, outputs)))
+            attempts.append(Drawn(inputs, outputs, _is_unstable(reference, feed, inputs, outputs)))
             if not any(flaws(attempts[-1])):
                 break
         yield (best := min(attempts, key=flaws))
@@ -131,12 +132,12 @@ def draw_cases(reference: Reference, feed: Feed) -> Iterator[Drawn]:
         seen = seen | {content(best)} if n + 1 < _DISTINCT else set()
 
 
-def _is_unstable(reference: Reference, inputs: Sequence[Array], outputs: Sequence[Array]) -> bool:
+def _is_unstable(reference: Reference, feed: Feed, inputs: Sequence[Array], outputs: Sequence[Array]) -> bool:
     """Moving the inputs by their last bit changes every rounding after them, much as other correct code would."""
     random = np.random.default_rng(0)
 
-    def nudged(x: Array) -> Array:
-        if x.dtype.kind != "f":
+    def nudged(slot: Slot, x: Array) -> Array:
+        if x.dtype.kind != "f" or slot.name in feed.bound:
             return x
         towards = np.where(random.random(x.shape) < 0.5, -np.inf, np.inf).astype(x.dtype)
         return np.where(x == np.rint(x), x, np.nextafter(x, towards))  # whole numbers may be counts or indices
@@ -145,7 +146,7 @@ def _is_unstable(reference: Reference, inputs: Sequence[Array], outputs: Sequenc
         if not any(x.dtype.kind == "f" for x in inputs):
             return False
         try:
-            others = reference.run([*map(nudged, inputs)])
+            others = reference.run([*map(nudged, feed.slots, inputs)])
         except GeneratedCodeError:  # which says nothing of the real inputs
             return False
         return any(

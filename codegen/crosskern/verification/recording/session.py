@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from crosskern.arrays import TensorInfo
+from crosskern.arrays import TensorInfo, storable
 from crosskern.errors import GeneratedCodeError, InputError
-from crosskern.importers import Inputs, Selection, read_model
+from crosskern.importers import Inputs, Selection, bind, read_model
 from crosskern.ir.dtypes import Array, Shape
 from crosskern.runners.runtimes.registry import RuntimeTarget, reference_for
 from crosskern.verification.audit import audit_suite
@@ -44,6 +44,7 @@ class Request:
     runtime: RuntimeTarget | None  # None is the model's own
     pins: Inputs
     outputs: Sequence[str]
+    bound: Mapping[str, Array]
     values: Values
     with_layers: bool
     timeout: float
@@ -67,6 +68,7 @@ def record(request: Request) -> Recording:
     old = open_destination(request.folder, model.path)
     chosen = {"inputs": [*request.pins] or old.settings.inputs, "outputs": [*request.outputs] or old.settings.outputs}
     selection = select_model(replace(old, settings=old.settings.model_copy(update=chosen)), model)
+    selection = bind(selection, request.bound)
     target = request.runtime or reference_for(model.path)
     pins = _pins(request, old.record, selection)
     candidates, refusal = feeds(selection, slots_of(selection, pins), request.values)
@@ -151,7 +153,7 @@ def _write_layers(folder: Path, names: dict[str, str], values: Sequence[Array]) 
 def _write(folder: Path, arrays: Mapping[str, Array]) -> dict[str, str]:
     for name, array in arrays.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        np.save(folder / name, array, allow_pickle=False)
+        np.save(folder / name, storable(array), allow_pickle=False)
     return {name: digest(folder / name) for name in arrays}
 
 
@@ -182,7 +184,7 @@ def _layers(
 
 def _origin(feed: Feed, name: str) -> str:
     if not (given := feed.given.get(name)):
-        return str(feed.recipes[name])
+        return feed.origin(name, 0)
     slot = next(slot for slot in feed.slots if slot.name == name)
     how = f" ({pictures.describe(slot, feed.preparation)})" * any(value.is_picture for value in given)
     return Path(given[0].origin).name + f" and {len(given) - 1} more" * (len(given) > 1) + how
