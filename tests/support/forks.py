@@ -1,4 +1,4 @@
-"""Runs `python -m crosskern` as a fork of an interpreter that has done the imports, which are most of a short command."""
+"""Runs `python -m crosskern` as a fork of an interpreter that has done the imports, most of a short command."""
 
 import atexit
 import gc

@@ -48,7 +48,7 @@ def pack(steps: Sequence[Step], space: str, alignment: int = ALIGNMENT) -> tuple
             if buffer.space == space and buffer.data is not None and buffer not in offsets:
                 chunk = buffer.data.view(np.uint8)
                 offsets[buffer] = (
-                    shared.setdefault(hashlib.sha256(chunk).digest(), size) if space == "weights" else size
+                    shared.setdefault(hashlib.sha256(chunk.data).digest(), size) if space == "weights" else size
                 )
                 if offsets[buffer] == size:
                     chunks += chunk, bytes(-chunk.size % alignment)

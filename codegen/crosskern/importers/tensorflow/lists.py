@@ -54,7 +54,9 @@ def _stack(source: TensorList, shape: Node, *, element_dtype: Any, num_elements:
     return mv.stack(_read(source, range(len(source.items))), 0)
 
 
-def _set_item(old: TensorList, index: Node, x: Node, *, element_dtype: Any, resize_if_index_out_of_bounds: int = 0) -> Node:
+def _set_item(
+    old: TensorList, index: Node, x: Node, *, element_dtype: Any, resize_if_index_out_of_bounds: int = 0
+) -> Node:
     return _written(old, index, [x])
 
 

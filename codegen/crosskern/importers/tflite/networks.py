@@ -71,7 +71,7 @@ def _weights(x: Node, w: Node, bias: Node | None, own: Encoding, order: tuple[in
 def _factors(own: Encoding, weights: _Weights, out: Encoding) -> Array:
     """From sums to output codes."""
     require(f"the type of its result for {own.dtype} data", out.dtype.name, own.dtype.name)
-    return float(own.scale) * weights.scales.astype(FLOAT64) / float(out.scale)
+    return np.asarray(float(own.scale) * weights.scales.astype(FLOAT64) / float(out.scale))
 
 
 def _convolve(

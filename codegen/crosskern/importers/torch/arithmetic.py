@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
+import ml_dtypes
 
 from crosskern.importers.model import Converter, choice
+from crosskern.importers.torch.program import Meta
 from crosskern.importers.torch.promotion import Body, is_float, pointwise, real, result_type, tensor, typed
 from crosskern.ir import expr
 from crosskern.ir.dtypes import BOOL
@@ -15,10 +16,11 @@ from crosskern.ir.graph import Node
 from crosskern.ops import functions as fn
 from crosskern.ops.basic import Operand, apply, reshape
 from crosskern.ops.movement import split
+from crosskern.ops.precision import widened
 
 
 def truth(x: Node) -> Node:
-    return x if x.dtype == BOOL else apply(lambda v: ~call("equal", v, 0), x)
+    return x if x.dtype == BOOL else apply(lambda v: ~call("equal", v, 0), widened(x))
 
 
 def _trunc(x: Expr) -> Expr:
@@ -115,10 +117,12 @@ def _round(x: Node, decimals: int = 0) -> Node:
     return apply(lambda v: call("rint", v * scale) / scale if decimals >= 0 else call("rint", v / scale) * scale, x)
 
 
-def _nan_to_num(x: Node, nan: float | None = None, posinf: float | None = None, neginf: float | None = None) -> Node:
+def _nan_to_num(
+    x: Node, traced: Meta, nan: float | None = None, posinf: float | None = None, neginf: float | None = None
+) -> Node:
     if not is_float(x.dtype):
         return x
-    largest = float(np.finfo(x.dtype).max)
+    largest = float(ml_dtypes.finfo(traced.dtype).max)
     high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
     return apply(lambda v: select(fn.is_nan(v), nan or 0, select(_is_inf(v), select(v > 0, _like(high, v), low), v)), x)
 

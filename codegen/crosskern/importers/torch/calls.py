@@ -14,10 +14,11 @@ from crosskern.importers.model import Converter
 from crosskern.importers.torch import arithmetic, images, indexing, networks, reductions, sequences, tensors
 from crosskern.importers.torch.program import Call, Meta, Ref
 from crosskern.importers.torch.sizes import FUNCTIONS, readable
-from crosskern.ir.dtypes import describe
+from crosskern.ir.dtypes import BOOL, describe
 from crosskern.ir.expr import select
 from crosskern.ir.graph import Node
 from crosskern.ops.basic import apply, cast, constant, known, reshape
+from crosskern.ops.precision import narrowed, widened
 
 CONVERTERS: dict[str, Converter] = {
     name: converter
@@ -25,6 +26,7 @@ CONVERTERS: dict[str, Converter] = {
     for names, converter in module.CONVERTERS.items()
     for name in names.split()
 }
+VIEW_NAMES = {name for names in tensors.VIEWS for name in names.split()}
 
 # They say where and how a tensor is stored, or how to find its gradient.
 _IMMATERIAL = {
@@ -104,7 +106,11 @@ def refusal(call: Call) -> str:
 
 def run(call: Call, operands: Sequence[Node], metas: Mapping[str, Meta]) -> Sequence[Node]:
     """`operands` has a node for each of the call's references."""
-    remaining, takes_any = iter(operands), function_name(call.op) in _TAKE_ANY_NUMBER
+    # Narrow floats are computed in float32 and rounded at the end, as in PyTorch. A comparison rounds its operands.
+    types = [meta.dtype if (meta := metas.get(name)) else None for name in call.outputs]
+    is_widened = function_name(call.op) not in VIEW_NAMES and types[:1] != [BOOL]
+    remaining = iter(map(widened, operands) if is_widened else operands)
+    takes_any = function_name(call.op) in _TAKE_ANY_NUMBER
     arguments = {name: _filled(value, remaining, name, takes_any) for name, value in call.arguments.items()}
     if function := _on_numbers(call.op):
         return [constant(function(*arguments.values()))]
@@ -115,7 +121,10 @@ def run(call: Call, operands: Sequence[Node], metas: Mapping[str, Meta]) -> Sequ
     given = {name: value for name, value in (facts | arguments).items() if name in _parameters(converter)}
     result = converter(**given)
     results = [result] if isinstance(result, Node) else result
-    return [cast(results[0], operands[0].dtype)] if is_in_place(call.op) else results
+    if is_in_place(call.op):
+        return [cast(results[0], operands[0].dtype)]
+    rounded = [x if dtype is None else narrowed(x, dtype) for x, dtype in zip(results, types, strict=False)]
+    return [*rounded, *results[len(rounded) :]]
 
 
 def _filled(value: Any, operands: Iterator[Node], role: str, takes_any: bool) -> Any:

@@ -153,7 +153,8 @@ def _upsample(
     if not (is_float(x.dtype) or mode.startswith("nearest")):
         raise InputError(f"interpolating {x.dtype} is not supported")
     require("align_corners", align_corners, False, *[True] * (not mode.endswith("aa")))
-    factors = scale_factors or ([scales] if n == 1 else [scales_d, scales_h, scales_w][-n:])
+    named = [scales] if n == 1 else [scales_d, scales_h, scales_w][-n:]
+    factors = scale_factors or named
     sizes = output_size or [int(old * factor) for old, factor in zip(x.shape[2:], scale_factors or (), strict=True)]
 
     def resampled(image: Node) -> Node:

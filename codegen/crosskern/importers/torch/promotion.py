@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from crosskern.ir import expr
-from crosskern.ir.dtypes import BOOL, FLOAT32, INT32, INT64, DType, convert
+from crosskern.ir.dtypes import BOOL, FLOAT32, INT32, INT64, DType, carrier, convert
 from crosskern.ir.expr import Expr
 from crosskern.ir.graph import Node
 from crosskern.ops.basic import Operand, apply, cast, constant
+from crosskern.ops.precision import narrowed, widened
 
 Body = str | Callable[..., Expr]
 _OF_NUMBERS = {bool: BOOL, int: INT64, float: FLOAT32}
@@ -58,10 +59,12 @@ def typed(body: Body, dtype: DType, *operands: Operand) -> Node:
     """`apply`, with every operand in that type."""
     if not any(isinstance(x, Node) for x in operands):
         operands = (tensor(operands[0], dtype), *operands[1:])
+    wide = carrier(dtype)
     values: list[Any] = [
-        cast(x, dtype) if isinstance(x, Node) else expr.const(_number(x, dtype), dtype) for x in operands
+        widened(cast(x, dtype)) if isinstance(x, Node) else expr.const(_number(x, dtype).astype(wide), wide)
+        for x in operands
     ]
-    return apply(body, *values)
+    return narrowed(apply(body, *values), dtype)
 
 
 def pointwise(body: Body, *operands: Operand) -> Node:

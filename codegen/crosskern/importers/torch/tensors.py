@@ -286,7 +286,7 @@ def _full(
 
 def _arange(end: float, start: float = 0, step: float = 1, dtype: DType | None = None, *, traced: Meta) -> Node:
     if traced.dtype == INT64 and all(isinstance(n, int) for n in (start, end, step)):
-        return constant(np.arange(start, end, step, INT64))
+        return constant(np.arange(start, end, step, dtype=INT64))
     count = math.ceil((end - start) / step)
     first, delta = (start, step) if is_float(traced.dtype) else (int(start), int(step))
     return cast(constant(first + delta * np.arange(count)), traced.dtype)

@@ -14,14 +14,12 @@ import numpy as np
 from crosskern.importers.model import Converter, Layer
 from crosskern.importers.torch import calls
 from crosskern.importers.torch.program import Call, Meta, Ref, refs_in
-from crosskern.importers.torch.tensors import VIEWS
 from crosskern.ir.dtypes import INT32
 from crosskern.ir.evaluate import static_value
 from crosskern.ir.graph import Node
 from crosskern.ops.basic import constant
 from crosskern.ops.placing import place
 
-_VIEWS = {name for names in VIEWS for name in names.split()}
 _RESHAPES = {"reshape", "reshape_as", "flatten", "ravel"}  # views if the strides allow it
 _CONVERSIONS = {"to", "type_as", "contiguous"}  # they return their operand if it needs no change
 _DROPOUTS = {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"}
@@ -62,7 +60,7 @@ class Versions:
 
     def add(self, call: Call) -> None:
         refusal, name = calls.refusal(call), calls.function_name(call.op)
-        writes = calls.is_in_place(call.op) and name not in _VIEWS  # `squeeze_` and the like change no value
+        writes = calls.is_in_place(call.op) and name not in calls.VIEW_NAMES  # `squeeze_` and the like change no value
         target = self._tensor(call.refs[0]) if call.refs else ""
         if writes and not self._root(target).startswith(call.branch):
             refusal = f"{call.op} (it changes an operand of cond)"
@@ -101,7 +99,7 @@ class Versions:
         itself = _View(parent, replace(call, op="aten.alias", arguments={"x": source}))
         if is_unknown or name in _OF_SEVERAL or (name == "einsum" and len(sources) == 1):
             return _View(parent, None)
-        if name in _VIEWS or (name in _RESHAPES and before.is_contiguous):
+        if name in calls.VIEW_NAMES or (name in _RESHAPES and before.is_contiguous):
             return _View(parent, call, position)
         if name in _CONVERSIONS:
             is_rearranged = "memory_format" in call.arguments or name == "contiguous"
