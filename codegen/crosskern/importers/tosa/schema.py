@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ml_dtypes
@@ -179,9 +179,10 @@ def parse(content: bytes) -> File | None:
         major, minor, patch = (stated.number(field, "i", -1) for field in range(3))
         if (major, minor) != (1, 0):
             return File((major, minor, patch), Block("", (), {}, (), ()), {})
-        blocks = [_block(block) for region in root.tables(1) for block in region.tables(1)]
-        named = {block.name: block for block in blocks}
-        return File((major, minor, patch), named.get("main", blocks[0]), named)
+        found = [(region.text(0), _block(block)) for region in root.tables(1) for block in region.tables(1)]
+        # A branch or a loop names a block, or a region for its first block.
+        named = {name: replace(block, name=name) for name, block in reversed(found)} | {b.name: b for _, b in found}
+        return File((major, minor, patch), named.get("main", found[0][1]), named)
     except (IndexError, OverflowError, ValueError, struct.error):
         return None
 
