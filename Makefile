@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 CPP := $(wildcard benchmarks/*.cpp templates/*/*.h templates/*/*.cpp)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test setup toolchains lint format sweep test-all bench bench-avx2 bench-cases conformance mutations examples clean
+.PHONY: demo test setup toolchains lint format sweep test-all bench bench-avx2 bench-cases conformance tosa bench-large mutations examples clean
 
 # Verifies the examples on every target that can be installed here. The first link for Hexagon takes over a minute.
 demo: .venv/installed
@@ -56,6 +56,13 @@ bench-avx2: setup
 # Runs all of ONNX's tests on three targets, and writes the tables of docs/onnx.md.
 conformance: setup
 	$(BIN)/python -m benchmarks.conformance
+
+# Has Arm's runner judge a thousand generated tests.
+tosa: setup
+	$(BIN)/python -m benchmarks.tosa -j 2
+
+bench-large: setup
+	$(BIN)/python -m benchmarks.large_models
 
 mutations: setup
 	$(BIN)/python -m benchmarks.mutations

@@ -1,6 +1,5 @@
 """Networks of keras.applications, against Keras and against LiteRT's reference kernels."""
 
-import os
 from functools import lru_cache
 
 import numpy as np
@@ -11,10 +10,11 @@ from crosskern.importers import load_graph
 from crosskern.ir.evaluate import evaluate
 from tests.support.applications import converted, images, seeded
 from tests.support.graphs import assert_matches
+from tests.support.slow import slow
 from tests.support.tflite_models import run_reference
 
 pytestmark = [
-    pytest.mark.skipif(not os.environ.get("CROSSKERN_SLOW_TESTS"), reason="takes minutes; `make test-all` runs it"),
+    slow,
     pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning"),
 ]
 

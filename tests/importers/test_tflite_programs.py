@@ -12,6 +12,7 @@ from crosskern.errors import InputError
 from crosskern.importers import load_graph
 from crosskern.ir.evaluate import evaluate
 from tests.support.graphs import Batch
+from tests.support.slow import slow, slow_unless_native
 from tests.support.tflite_cases import Draw
 from tests.support.tflite_models import Op, Tensor, fixed, given, inputs_of, run_reference, serialise
 from tests.support.tflite_rare_cases import (
@@ -153,12 +154,11 @@ def check(contents, target, folder):
 
 
 def test_generated_code(target, tmp_path):
-    if target.name != "x86-avx2" and not os.environ.get("CROSSKERN_SLOW_TESTS"):
-        pytest.skip("slow to build; `make test-all` runs it")
+    slow_unless_native(target)
     check({label: packed(make()) for label, make in MODELS.items()}, target, tmp_path)
 
 
-@pytest.mark.skipif(not os.environ.get("CROSSKERN_SLOW_TESTS"), reason="converting is slow; `make test-all` runs it")
+@slow
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize("target", ["x86-avx2"], indirect=True)
 def test_what_the_converter_makes_of_recurrent_layers_and_spectrograms(target, tmp_path):

@@ -13,6 +13,7 @@ from crosskern.importers.tflite.operators import GENERAL, UNQUANTISED
 from crosskern.ir.evaluate import evaluate_from
 from crosskern.network import build
 from tests.support.graphs import Batch, assert_matches
+from tests.support.slow import slow_unless_native
 from tests.support.tflite_cases import Draw
 from tests.support.tflite_models import inputs_of, serialise
 from tests.support.tflite_rare_cases import CASES, POST_PROCESS, serialise_custom, widened
@@ -69,8 +70,7 @@ def test_the_evaluator(name, kind, tmp_path):
 
 
 def test_generated_code(target, tmp_path):
-    if target.name != "x86-avx2" and not os.environ.get("CROSSKERN_SLOW_TESTS"):
-        pytest.skip("slow to build; `make test-all` runs it")
+    slow_unless_native(target)
     batch, states, later = Batch(), (), []
     for name, kind in dict(v for v in VARIANTS if v[0] not in tensors.CONVERTERS or v[1] != "int16").items():
         graph, arrays, (first, second) = draw(name, kind, 0, tmp_path)

@@ -17,10 +17,10 @@ from crosskern.runners.runtimes.registry import RuntimeTarget, runtimes
 from tests.support.graphs import Batch, assert_matches
 from tests.support.models import run
 from tests.support.recording import command
-from tests.support.slow import slow_when_emulated
+from tests.support.slow import slow, slow_when_emulated
 
 torch = pytest.importorskip("torch")
-from tests.support.torch_models import Function, eager, encoder, export, resnet, slow  # noqa: E402
+from tests.support.torch_models import Function, eager, encoder, export, resnet  # noqa: E402
 
 nn = torch.nn
 

@@ -7,9 +7,10 @@ import pytest
 from crosskern.build.host import resolve_targets
 from crosskern.importers import load_graph
 from tests.support.graphs import Batch
+from tests.support.slow import slow
 
 torch = pytest.importorskip("torch")
-from tests.support.torch_models import Function, eager, export, slow  # noqa: E402
+from tests.support.torch_models import Function, eager, export  # noqa: E402
 
 nn, F = torch.nn, torch.nn.functional
 

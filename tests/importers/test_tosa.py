@@ -2,7 +2,6 @@
 
 import json
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +14,7 @@ from crosskern.ir.evaluate import evaluate_from
 from crosskern.network import project_files
 from crosskern.passes import DEFAULTS
 from crosskern.targets import TARGETS
-from tests.support.graphs import Batch, assert_matches
+from tests.support.graphs import Batch
 from tests.support.slow import slow_when_emulated
 from tests.support.tosa_graphs import (  # noqa: F401
     _arms_tools,
@@ -134,18 +133,17 @@ def test_int8_layers_reach_the_integer_kernels(tmp_path, make):
         assert any(file.endswith(header) for file in project_files(graph, TARGETS[name], DEFAULTS))
 
 
-def test_variables_keep_their_values_between_runs():
-    """In an LSTM that Arm has converted."""
-    (path,) = Path(arm_file("SCHEMA")).parents[1].glob("assets/**/test_lstm_stateful*.tosa")
-    graph, x = load_graph(path, {}), RANDOM.standard_normal((13, 21, 3), np.float32)
-    state, results = {s.node: s.initial for s in graph.states}, []
-    with crosskern.compile(path, "tosa-ref") as reference:
-        for _ in range(2):
-            y, *updates = evaluate_from({graph.inputs[0].node: x, **state}, graph.results)
-            state = dict(zip(state, updates, strict=True))
-            assert_matches(y, *reference.run(x), rtol=1e-5, atol=1e-6)
-            results.append(y)
-    assert not np.allclose(*results, rtol=1e-5, atol=1e-6)
+def test_variables_keep_their_values_between_runs(tmp_path):
+    steps = [
+        operator("IDENTITY", "Identity", "v", "before"),
+        operator("ADD", "Add", "before x", "y"),
+        operator("IDENTITY", "Identity", "y", "v"),
+    ]
+    inner = [tensor("v", X, True, variable=True), tensor("before", X)]
+    path = save_tosa(tmp_path / "m.tosa", block(steps, {"x": X}, {"y": X}, {}, inner))
+    for target in "native", "tosa-ref":
+        with crosskern.compile(path, target) as network:
+            np.testing.assert_array_equal([network.run(X)[0] for _ in range(2)], [2 * X, 3 * X])
 
 
 def test_a_variable_is_read_as_last_written(tmp_path):

@@ -1,7 +1,6 @@
 """The importer on tests from Arm's generator, against Arm's reference model."""
 
 import json
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -10,12 +9,12 @@ import pytest
 from crosskern.importers import convert, read_model, select
 from crosskern.importers.tosa import CONVERTERS, InvalidGraph
 from tests.support.graphs import Batch
+from tests.support.slow import SLOW_TESTS, slow
 from tests.support.tosa_generator import generate
 from tests.support.tosa_graphs import _arms_tools, run_reference  # noqa: F401
 
-IS_SLOW = bool(os.environ.get("CROSSKERN_SLOW_TESTS"))
 # Most of the generator's time goes on listing the windows that it could try.
-FEW_WINDOWS = [] if IS_SLOW else ["--conv-kernel", "3,2", "2,1,2", "--max-conv-dilation=1", "--max-pooling-kernel=2"]
+FEW_WINDOWS = [] if SLOW_TESTS else ["--conv-kernel", "3,2", "2,1,2", "--max-conv-dilation=1", "--max-pooling-kernel=2"]
 PLAIN_DATA = ["--no-special-tests", "--fp-values-range=-2.0,2.0"]  # which one tolerance suits
 
 
@@ -29,7 +28,7 @@ def load(folder):
 @pytest.fixture(scope="module")
 def samples(tmp_path_factory):
     """Loops are left out: theirs take the trip count as an input."""
-    root, count = tmp_path_factory.mktemp("tosa"), 5 if IS_SLOW else 2
+    root, count = tmp_path_factory.mktemp("tosa"), 5 if SLOW_TESTS else 2
     folders = generate(root, count, operators="(?!while_loop).*", extents=[2, 7], arguments=FEW_WINDOWS + PLAIN_DATA)
     return [(folder, *load(folder), run_reference(folder)) for folder in folders]
 
@@ -48,14 +47,14 @@ def test_every_operator_agrees_with_the_reference_model(samples):
     batch_of(samples).check(None)
 
 
-@pytest.mark.skipif(not IS_SLOW, reason="slow to build; `make test-all` runs it")
+@slow
 def test_generated_code_agrees_with_the_reference_model(samples, target):
     batch_of(samples).check(target)
 
 
 def test_every_negative_test_is_refused_as_invalid(tmp_path):
-    operators = ".*" if IS_SLOW else "add|avg_pool2d|c(lamp|oncat|ond_if_binary|onv2d)|fft2d|res.*|slice|while_loop"
-    folders = generate(tmp_path, 24 if IS_SLOW else 12, "negative", operators, extents=[2, 7], arguments=FEW_WINDOWS)
+    operators = ".*" if SLOW_TESTS else "add|avg_pool2d|c(lamp|oncat|ond_if_binary|onv2d)|fft2d|res.*|slice|while_loop"
+    folders = generate(tmp_path, 24 if SLOW_TESTS else 12, "negative", operators, extents=[2, 7], arguments=FEW_WINDOWS)
     assert len(folders) > 100
     for folder in folders:
         with pytest.raises(InvalidGraph, match="is not valid TOSA"):

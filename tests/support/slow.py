@@ -7,6 +7,7 @@ import pytest
 from crosskern.build.host import resolve_targets, runs_natively
 
 SLOW_TESTS = bool(os.environ.get("CROSSKERN_SLOW_TESTS"))
+slow = pytest.mark.skipif(not SLOW_TESTS, reason="slow; `make test-all` runs it")
 
 
 def is_native(target):

@@ -1,12 +1,7 @@
 """Seeded PyTorch models, and their exports."""
 
-import os
-
-import pytest
 import torch
 from torch import nn
-
-slow = pytest.mark.skipif(not os.environ.get("CROSSKERN_SLOW_TESTS"), reason="slow; `make test-all` runs it")
 
 
 class Function(nn.Module):

@@ -25,14 +25,7 @@ def generate(folder, per_operator, kind="positive", operators=".*", seed=0, exte
 
     options = builder.parseArgs(
         [
-            *(
-                "-o",
-                str(folder),
-                "--seed",
-                str(seed),
-                "--tosa-version",
-                "1.0",
-            ),
+            *("-o", str(folder), "--seed", str(seed), "--tosa-version", "1.0"),
             *("--max-batch-size", "2", "--max-resize-output-dim", "100", "--fp-values-range=-max,max"),
             *("--target-dtype", *_TYPES, *arguments),
         ]

@@ -12,7 +12,7 @@ from crosskern.errors import InputError
 from crosskern.importers.model import Converter, Declared, Layer, Model
 from crosskern.importers.tosa import arithmetic, control, networks, tensors
 from crosskern.importers.tosa.schema import DTYPES, SUPPORTED, Block, File, InvalidGraph, Operator, Tensor, parse
-from crosskern.importers.tosa.validity import checked
+from crosskern.importers.tosa.validity import check
 from crosskern.ir.dtypes import describe
 from crosskern.ir.graph import Node
 from crosskern.ops.basic import constant
@@ -50,7 +50,7 @@ def read(path: Path) -> Model | None:
         if x.name in main.inputs and x.type not in DTYPES:
             raise InputError(f"{path}: inputs of {x.type}, such as {x.name!r}, are not supported")
     try:
-        file = checked(file)
+        check(file)
     except InvalidGraph as error:
         raise InvalidGraph(f"{path} is not valid TOSA: {error}; mend what wrote it") from None
     layers, states = _with_variables(file)

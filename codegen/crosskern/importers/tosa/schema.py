@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import ml_dtypes
@@ -181,7 +181,7 @@ def parse(content: bytes) -> File | None:
             return File((major, minor, patch), Block("", (), {}, (), ()), {})
         found = [(region.text(0), _block(block)) for region in root.tables(1) for block in region.tables(1)]
         # A branch or a loop names a block, or a region for its first block.
-        named = {name: replace(block, name=name) for name, block in reversed(found)} | {b.name: b for _, b in found}
+        named = dict(reversed(found)) | {block.name: block for _, block in found}
         return File((major, minor, patch), named.get("main", found[0][1]), named)
     except (IndexError, OverflowError, ValueError, struct.error):
         return None

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
-from crosskern.importers.tosa.closures import closed
 from crosskern.importers.tosa.rules import NotConstant, demand, rule_for
 from crosskern.importers.tosa.schema import SUPPORTED, Block, File, InvalidGraph, Operator, Tensor
 from crosskern.importers.tosa.signatures import SIGNATURES, signature
@@ -14,11 +13,10 @@ from crosskern.importers.tosa.signatures import SIGNATURES, signature
 _MAX_RANK = 6  # at level 8K, which Arm's tests assume
 
 
-def checked(file: File) -> File:
-    """With its blocks closed. Raises InvalidGraph."""
+def check(file: File) -> None:
+    """Raises InvalidGraph."""
     calls = {name: [inner for op in block.operators for inner in op.blocks] for name, block in file.blocks.items()}
     _refuse_cycle(calls, "the block")
-    file = closed(file)
     variables = {name: x for name, x in file.main.tensors.items() if x.is_variable}
     for block in file.blocks.values():
         _check_wiring(replace(block, tensors=variables | dict(block.tensors)))
@@ -31,7 +29,6 @@ def checked(file: File) -> File:
                 _check_operator(op, [tensors[n] for n in op.inputs], [tensors[n] for n in op.outputs], file)
             except InvalidGraph as error:
                 raise InvalidGraph(f"{op.title}: {error}") from None
-    return file
 
 
 def _refuse_cycle(needs: dict[str, list[str]], what: str) -> None:

@@ -1,6 +1,6 @@
 """Has Arm's `tosa_verif_run_tests` judge generated code on a seeded sample of generated tests, and prints the figures.
 
-Run it from the project's root, as `python -m benchmarks.tosa_sweep`. Each positive test is one C++ build.
+Run it from the project's root, as `python -m benchmarks.tosa`. Each positive test is one C++ build.
 """
 
 import argparse
