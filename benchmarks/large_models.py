@@ -1,4 +1,4 @@
-"""The time and peak memory of `generate` and `build`, for models of 100 MB in three forms."""
+"""The time and peak memory of `generate` and `build`, for models of 100 MB in several forms."""
 
 import os
 import subprocess
@@ -8,16 +8,39 @@ import time
 from multiprocessing import get_context
 from pathlib import Path
 
-FORMS = "one matrix", "one matrix, external data", "convolutions with batch norm"
+FORMS = {
+    "ONNX, one matrix": ".onnx",
+    "ONNX, one matrix, external data": ".onnx",
+    "ONNX, convolutions with batch norm": ".onnx",
+    "Keras, ResNet50": ".keras",
+    "TFLite, ResNet50": ".tflite",
+    "PyTorch, transformer encoder": ".pt2",
+}
 
 
 def write(form, path):
+    if path.suffix == ".onnx":
+        write_onnx(form, path)
+    elif path.suffix == ".pt2":
+        import torch
+
+        from tests.support.torch_models import encoder, export
+
+        export(encoder(512, 8, 8), [torch.ones(1, 64, 512)], path)
+    else:
+        from tests.support.applications import converted, seeded
+
+        model = seeded("ResNet50", 224, 2)
+        model.save(path) if path.suffix == ".keras" else path.write_bytes(converted(model, "float32"))
+
+
+def write_onnx(form, path):
     import numpy as np
 
     from tests.support.models import node, save_onnx
 
     random = np.random.default_rng(0)
-    if form.startswith("one matrix"):
+    if "one matrix" in form:
         nodes, shape = [node("Gemm", ["x0", "w"], ["y"], transB=1)], [1, 5001]
         constants = {"w": random.random((5001, 5001), np.float32)}
     else:
@@ -44,12 +67,11 @@ def measure(*arguments):
 
 
 def main():
-    for form in FORMS:
+    for form, suffix in FORMS.items():
         with tempfile.TemporaryDirectory() as folder:
-            model, project = Path(folder, "model.onnx"), Path(folder, "project")
-            writer = get_context("spawn").Process(
-                target=write, args=(form, model)
-            )  # a child inherits its parent's peak
+            model, project = Path(folder, f"model{suffix}"), Path(folder, "project")
+            # A child inherits its parent's peak, so this process stays small.
+            writer = get_context("spawn").Process(target=write, args=(form, model))
             writer.start()
             writer.join()
             size = sum(path.stat().st_size for path in model.parent.iterdir())

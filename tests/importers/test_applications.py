@@ -8,7 +8,7 @@ import pytest
 import crosskern
 from crosskern.importers import load_graph
 from crosskern.ir.evaluate import evaluate
-from tests.support.applications import converted, images, seeded
+from tests.support.applications import converted, images, in_float64, seeded
 from tests.support.graphs import assert_matches
 from tests.support.slow import slow
 from tests.support.tflite_models import run_reference
@@ -32,7 +32,9 @@ def prepared(name, size, kind, folder):
     model, pixels = network(name, size, 6 if size > 100 else 16), images(2, size, 1)[:, None]
     if kind == "keras":
         model.save(path := folder / "model.keras")
-        return path, pixels, [[y.numpy() for y in model(x)] for x in pixels]
+        # On small pictures Keras' own float32 is off by up to 4e-4, which is more than the tolerance.
+        reference = model if size > 100 else in_float64(model)
+        return path, pixels, [[np.float32(y) for y in reference(x)] for x in pixels]
     (path := folder / "model.tflite").write_bytes(content := converted(model, kind))
     if kind == "int8":
         (port,) = load_graph(path, {}).inputs

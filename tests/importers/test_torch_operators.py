@@ -40,6 +40,7 @@ def movement():
         placed = [x.index_put((i,), x[:2]), x.index_add(1, i, x[:, :2]), x.scatter(2, i.expand(1, 2, 2), 7.0)]
         padded = [F.pad(x, (2, -1, 1, 0), mode) for mode in ("constant", "reflect", "replicate")]
         parts = [*x.chunk(2, 2), x.roll(2, 1), x.flip(0), x.unfold(2, 2, 2), x.diagonal(1, 1, 2), x.tril(-1)]
+        picked.append(F.embedding_bag(i[None], x[:, 0], padding_idx=-1))
         return picked, placed, padded, parts, torch.cat([x[0, 0], i]), torch.einsum("abc,adc->bd", x, x)
 
     return Function(results), [torch.randn(3, 4, 5), torch.tensor([2, 0])]
@@ -101,6 +102,8 @@ def check(cases, decomposed, folder):
         model, inputs = case()
         expected = eager(model.eval(), inputs)
         path = export(model, [x.clone() for x in inputs], folder / "model.pt2", decomposed)
+        if decomposed:  # PyTorch's own decomposition of dropout copies, where the eager one shares memory
+            expected = eager(torch.export.load(path).module(), inputs)
         batch.include(load_graph(path, {}), [x.numpy() for x in inputs], expected, case.__name__)
     batch.check(None)
     batch.check(*resolve_targets(["native"]))

@@ -1,5 +1,7 @@
 """Networks of keras.applications, with seeded weights that behave like trained ones."""
 
+import json
+
 import numpy as np
 
 
@@ -49,6 +51,14 @@ def seeded(name, size, count=6):
     spread = net(samples).numpy().std()
     head.set_weights([w * 2 / spread for w in head.get_weights()])
     return keras.Model(net.input, [net.output, keras.layers.Softmax()(net.output)])
+
+
+def in_float64(model):
+    import keras
+
+    wide = keras.Model.from_config(json.loads(json.dumps(model.get_config()).replace('"float32"', '"float64"')))
+    wide.set_weights(model.get_weights())
+    return wide
 
 
 def converted(model, kind):

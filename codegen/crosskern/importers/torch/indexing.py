@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -153,9 +154,11 @@ def _embedding_bag(
     mode: int = 0,
     per_sample_weights: Node | None = None,
     include_last_offset: bool = False,
-    padding_idx: int | None = -1,
+    padding_idx: int | None = None,
+    *,
+    wraps: bool = False,
 ) -> Node:
-    """Only its first result. The others serve the gradient."""
+    """Only its first result. The others serve the gradient. Unless it `wraps`, a negative `padding_idx` is none."""
     if indices.rank != 1:
         raise InputError(f"indices of rank {indices.rank} are not supported")
     rows, count = mv.gather(weight, indices, 0), offsets.size - include_last_offset
@@ -163,7 +166,7 @@ def _embedding_bag(
         rows = apply("multiply", rows, mv.unsqueeze(per_sample_weights, [1]))
     started = apply("less_equal", cast(offsets, INT64), constant(np.arange(indices.size)[:, None], INT64))
     bags = apply("subtract", reduce("add", cast(started, INT64), [1], False), 1)
-    padding = -1 if padding_idx is None else padding_idx
+    padding = -1 if padding_idx is None else padding_idx % weight.shape[0] if wraps else padding_idx
     bags = apply(lambda bag, i: select(call("equal", i, padding), count, bag), bags, indices)  # a bag that is dropped
     targets = broadcast(mv.unsqueeze(bags, [1]), rows.shape)
     empty = constant(np.zeros((count + 1, weight.shape[1]), weight.dtype))
@@ -173,7 +176,8 @@ def _embedding_bag(
 
 CONVERTERS: dict[str, Converter] = {
     "embedding": lambda weight, indices, padding_idx=-1: mv.gather(weight, indices, 0),
-    "embedding_bag _embedding_bag _embedding_bag_forward_only": _embedding_bag,
+    "embedding_bag": partial(_embedding_bag, wraps=True),
+    "_embedding_bag _embedding_bag_forward_only": _embedding_bag,
     "gather": _gather,
     "index _unsafe_index": _index,
     "index_add": _index_add,
