@@ -1,0 +1,153 @@
+"""A stand-in for torch_npu: a device `npu` that keeps its tensors in host memory and runs the CPU's kernels.
+
+Its tensors are plain ones, with storages and strides, and autograd runs their backward pass on a thread of its own.
+PLANTED_FAULTS, which is read at each call, is a comma-separated list of:
+
+    matmul    aten.mm (`torch.mm`, `torch.matmul` of matrices, a linear layer's backward pass) adds 1/16 to each value
+    stride    aten.addmm (a linear layer) reads a second matrix that is not contiguous as if it were
+    nan       aten.relu makes its first value NaN
+    gradient  aten.threshold_backward (ReLU's backward pass) gives 1.25 times the gradient
+
+Each also hits its operator's in-place and out= forms.
+"""
+
+import os
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils.backend_registration import _DummyBackendModule, _setup_privateuseone_for_python_backend
+
+__version__ = "0+stand.in"
+
+
+class _Backend(_DummyBackendModule):
+    def synchronize(self, device=None):
+        pass
+
+    def set_device(self, device):
+        pass
+
+    def get_device_name(self, device=None):
+        return "stand-in"
+
+    def get_amp_supported_dtype(self):
+        return [torch.float16, torch.bfloat16]
+
+
+npu = _Backend()
+_setup_privateuseone_for_python_backend("npu", npu)
+_aten, _NPU, _CPU = torch.ops.aten, torch.device("npu:0"), torch.device("cpu")
+_CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+
+
+def _with_layout(tensor, storage, like):
+    layout = like.storage_offset(), like.shape, like.stride()
+    return _aten.set_.source_Storage_storage_offset.redispatch(_CPU_KERNEL, tensor, storage, *layout)
+
+
+def _adopt(host, tensor=None):
+    """The same memory as a tensor of the device."""
+    memory = host.untyped_storage()
+    storage = torch._C._construct_storage_from_data_pointer(memory.data_ptr(), _NPU, memory.nbytes())
+    storage.host = memory
+    return _with_layout(
+        torch._C._acc.create_empty_tensor((0,), host.dtype) if tensor is None else tensor, storage, host
+    )
+
+
+def _on_host(value):
+    """The same memory as a tensor of the CPU."""
+    if isinstance(value, torch.device):
+        return _CPU
+    if not isinstance(value, torch.Tensor) or value.is_cpu:
+        return value
+    host = _with_layout(torch.empty(0, dtype=value.dtype, device=_CPU), value.untyped_storage().host, value)
+    torch._C._set_conj(host, value.is_conj())
+    torch._C._set_neg(host, value.is_neg())
+    return host
+
+
+def _biased(op, *args, **kwargs):
+    return op(*args, **kwargs).add_(1 / 16)
+
+
+def _misread(op, bias, left, right, **kwargs):
+    memory = torch.empty(0, dtype=right.dtype).set_(right.untyped_storage())
+    positions = (right.storage_offset() + torch.arange(right.numel())) % max(len(memory), 1)
+    return op(bias, left, memory[positions].view(right.shape), **kwargs)
+
+
+def _poisoned(op, *args, **kwargs):
+    result = op(*args, **kwargs)
+    if result.numel() and result.is_floating_point():
+        result[(0,) * result.dim()] = torch.nan
+    return result
+
+
+def _steeper(op, *args, **kwargs):
+    return op(*args, **kwargs).mul_(1.25)
+
+
+_FAULTS = {
+    "matmul": ("mm", _biased),
+    "stride": ("addmm", _misread),
+    "nan": ("relu", _poisoned),
+    "gradient": ("threshold_backward", _steeper),
+}
+
+
+def _kernel(op):
+    planted = dict(_FAULTS[name] for name in os.environ.get("PLANTED_FAULTS", "").split(",") if name)
+    fault = planted.get(op.overloadpacket.__name__.removesuffix("_"))
+    return (lambda *args, **kwargs: fault(op, *args, **kwargs)) if fault else op
+
+
+def _run(op, *args, **kwargs):
+    given = {id(x): x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)}
+    hosts = {key: _on_host(x) for key, x in given.items()}
+    args, kwargs = tree_map(lambda x: hosts[id(x)] if id(x) in hosts else _on_host(x), (args, kwargs))
+    if not torch._C._should_allow_numbers_as_tensors(op.overloadpacket.__name__):  # Python is given them unwrapped
+        types = (str(parameter.type) for parameter in op._schema.arguments)
+        args = [torch.as_tensor(x) if t == "Tensor" and x is not None else x for x, t in zip(args, types, strict=False)]
+    result = _kernel(op)(*args, **kwargs)
+    for key, x in given.items():
+        host = hosts[key]
+        if (x.shape, x.stride(), x.data_ptr()) != (host.shape, host.stride(), host.data_ptr()):  # it was resized
+            _adopt(host, x)
+    originals = {id(hosts[key]): x for key, x in given.items()}
+
+    def on_device(x):
+        return originals[id(x)] if id(x) in originals else _adopt(x) if isinstance(x, torch.Tensor) else x
+
+    return tree_map(on_device, result)
+
+
+def _register(op, kernel):
+    _OPERATORS.impl(op, lambda *args, **kwargs: kernel(op, *args, **kwargs), "PrivateUse1")
+
+
+_EVERYTHING, _OPERATORS = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
+_EVERYTHING.fallback(_run, "PrivateUse1")
+# PyTorch would take these apart before the fallback saw them.
+for _op in (
+    *(_aten.convolution, _aten.convolution_backward, _aten.copy_, _aten.native_layer_norm, _aten.native_group_norm),
+    *(_aten.mm, _aten.addmm, _aten.relu, _aten.relu_),
+):
+    _register(_op.default, _run)
+# These read no values, so the CPU's kernels serve as they are.
+for _op in (
+    *(x.default for x in (_aten.as_strided, _aten.view, _aten._reshape_alias, _aten.unfold, _aten.is_set_to)),
+    *(_aten.view_as_real.default, _aten.view_as_complex.default),
+    *(_aten.set_.source_Storage, _aten.set_.source_Storage_storage_offset, _aten.set_.source_Tensor),
+):
+    _register(_op, lambda op, *args, **kwargs: op.redispatch(_CPU_KERNEL, *args, **kwargs))
+
+
+def _clone(storage, usual=torch.UntypedStorage.clone):
+    """For `copy.deepcopy`, which would ask the device's allocator. A device written in Python has none."""
+    if storage.device != _NPU:
+        return usual(storage)
+    return _adopt(torch.empty(0, dtype=torch.uint8).set_(usual(storage.host))).untyped_storage()
+
+
+torch.UntypedStorage.clone = _clone
