@@ -143,6 +143,17 @@ for _op in (
     _register(_op, lambda op, *args, **kwargs: op.redispatch(_CPU_KERNEL, *args, **kwargs))
 
 
+def _autocast_linear(*tensors):
+    dtype = torch.get_autocast_dtype("npu")
+    with torch.autocast("npu", enabled=False):
+        return _aten.linear(*(x if x is None else x.to(dtype) for x in tensors))
+
+
+# Under autocast, linear layers alone change type.
+_EVERYTHING.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
+_OPERATORS.impl("linear", _autocast_linear, "AutocastPrivateUse1")
+
+
 def _clone(storage, usual=torch.UntypedStorage.clone):
     """For `copy.deepcopy`, which would ask the device's allocator. A device written in Python has none."""
     if storage.device != _NPU:

@@ -1,0 +1,60 @@
+"""Copies of what goes into a call on the device, and of what comes out."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from crosskern.pytorch.dispatch.operators import Arguments, name_of, written
+from crosskern.pytorch.dispatch.records import Call, Tensor
+from crosskern.pytorch.dispatch.tensors import is_same, mapped, tensors
+
+_PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "addbmm", "matmul", "linear", "matmul_backward", "linear_backward"}
+_CONVOLUTIONS = {"convolution", "_convolution", "convolution_backward", "conv1d", "conv2d", "conv3d"}
+_SHORT_FORMATS = {"cuda": "TF32", "npu": "HF32"}
+
+
+class NotComparable(Exception):
+    """The CPU cannot repeat the call."""
+
+
+def before(op: Any, arguments: Arguments, device: Any) -> Call:
+    copies = mapped(_on_cpu, arguments)
+    is_product = name_of(op) in _PRODUCTS | _CONVOLUTIONS and all(
+        x.dtype == torch.float32 for x in tensors(copies).values()
+    )
+    short = _SHORT_FORMATS.get(device.type) if is_product else None
+    hint = f"if {short} is allowed, it rounds float32 operands to 11 bits" if short else ""
+    return Call(str(op), copies, torch.get_default_dtype(), hint=hint)
+
+
+def after(call: Call, op: Any, arguments: Arguments, result: Any) -> Call:
+    """It reads every tensor argument again, since a kernel may write one that it should not."""
+    given, old, targets = tensors(arguments), tensors(call.arguments), written(op)
+    declared = {key: x for key, x in given.items() if key.partition(".")[0] in targets}
+    memories = {_memory(x) for x in declared.values()}
+    aliases = frozenset(key for key, x in given.items() if key not in declared and _memory(x) in memories)
+    result, new = mapped(_on_cpu, [result, {key: x for key, x in given.items() if key not in aliases}])
+    changed: Mapping[str, Tensor] = {key: x for key, x in new.items() if key in declared or not is_same(x, old[key])}
+    return replace(call, result=result, changed=changed, aliases=aliases)
+
+
+def _memory(tensor: Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
+def _on_cpu(value: Any) -> Any:
+    """Values are read through the device's own copy, which alone knows its private layouts."""
+    if isinstance(value, torch.device):
+        return torch.device("cpu")
+    if isinstance(value, torch.Generator):  # only a call that draws nothing comes here
+        return None
+    if not isinstance(value, torch.Tensor):
+        return value
+    if value.layout != torch.strided or value.is_nested or value.is_quantized or value.is_meta:
+        raise NotComparable("it has a sparse, nested, quantised or meta tensor")
+    copy = value.detach().to("cpu", copy=True)
+    if type(copy).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise NotComparable(f"it has a {type(value).__name__}, which is no plain tensor on the CPU")
+    return copy.resolve_conj().resolve_neg()

@@ -1,0 +1,79 @@
+"""The folder of a run. Rows reach the disk as they come, so that they survive a crash."""
+
+import csv
+import json
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from crosskern.errors import InputError
+from crosskern.pytorch.dispatch.dumps import SIDES, Listing
+from crosskern.pytorch.dispatch.records import Finding, Output
+from crosskern.pytorch.dispatch.summary import FORMAT, Summary, add, as_json
+from crosskern.reports.csv import cells, replacing
+
+_STATISTICS = ("dtype", "shape", "max", "min", "mean")
+_FIGURES = (
+    *("cosine", "max_error", "max_error_index", "max_relative_error", "max_relative_error_index"),
+    *("error_limit", "balance", "balance_limit"),
+)
+_HEADER = (
+    *("call", "operator", "overload", "device", "name"),
+    *(f"{side}_{figure}" for side in ("device", "cpu") for figure in _STATISTICS),
+    *(*_FIGURES, "verdict", "stack", "message"),
+)
+_CALLS, _SUMMARY = "calls.csv", "summary.json"
+
+
+class Files:
+    def __init__(self, summary: Summary, for_msprobe: bool) -> None:
+        self._summary, folder = summary, summary.folder
+        try:
+            _clear(folder)
+            self._write_summary()
+            self._listings = {side: Listing(folder / side) for side in SIDES if for_msprobe}
+            self._calls = (folder / _CALLS).open("w", encoding="utf-8", errors="backslashreplace", newline="")
+        except OSError as error:
+            raise InputError(f"cannot write to {folder} ({error}); choose another folder") from None
+        self._rows = csv.writer(self._calls)
+        self._rows.writerow(_HEADER)
+
+    def add(self, finding: Finding) -> None:
+        add(self._summary, finding)
+        for output in finding.outputs or [Output("", finding.verdict, finding.message)]:
+            self._rows.writerow(cells(_row(finding, output)))
+        self._calls.flush()
+        for side, entry in finding.listings.items():
+            self._listings[side].add(entry)
+
+    def close(self) -> None:
+        self._calls.close()
+        self._write_summary()
+
+    def _write_summary(self) -> None:
+        with replacing(self._summary.folder / _SUMMARY) as file:
+            print(json.dumps(as_json(self._summary), indent=1), file=file)
+
+
+def _row(finding: Finding, output: Output) -> list[object]:
+    place = finding.place
+    figures = [getattr(side, name, None) for side in (output.device, output.cpu) for name in _STATISTICS]
+    figures += [getattr(output.comparison, name, None) for name in _FIGURES]
+    return [
+        *(place.index, place.operator, place.overload, place.device, f"{place.name}_{output.name}".rstrip("_")),
+        *(list(x) if isinstance(x, tuple) else x for x in figures),
+        *(output.verdict, "\n".join(place.stack), output.message),
+    ]
+
+
+def _clear(folder: Path) -> None:
+    """Of an earlier run, whose dumps could be taken for this one's. Nothing else is ever replaced."""
+    found = [folder / name for name in (_CALLS, *SIDES, _SUMMARY) if (folder / name).exists()]
+    is_ours = False
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        is_ours = json.loads((folder / _SUMMARY).read_bytes())["format"] == FORMAT["format"]
+    if found and not is_ours:
+        raise InputError(f"{found[0]} is not from compare_dispatch and would be replaced; choose another folder")
+    for path in found:
+        if path.name in SIDES:
+            shutil.rmtree(path)

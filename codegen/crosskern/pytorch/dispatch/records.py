@@ -1,0 +1,69 @@
+"""A call as the device made it, and what was found of it. Both can be sent to another process."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from crosskern.verification.compare import Comparison
+
+Tensor: TypeAlias = Any
+# An error is a fault of the comparison itself. Only an output is ever unspecified.
+Verdict: TypeAlias = Literal["passed", "failed", "not compared", "error", "unspecified"]
+
+
+@dataclass(frozen=True)
+class Place:
+    """Which call it is."""
+
+    index: int  # among all that are reported, from 1
+    operator: str  # such as mm
+    number: int  # among those of its operator, from 1
+    overload: str  # such as aten.mm.default
+    device: str
+    stack: tuple[str, ...]  # outermost first
+
+    @property
+    def name(self) -> str:
+        return f"{self.operator}_{self.number}"
+
+
+@dataclass(frozen=True)
+class Call:
+    """All of its tensors are copies on the CPU. A tensor argument is known by a key, such as `self` or `tensors.2`."""
+
+    overload: str
+    arguments: Mapping[str, Any]  # by name, as they were before the call; those left to their defaults are absent
+    default_dtype: Any
+    result: Any = None
+    changed: Mapping[str, Tensor] = field(default_factory=dict)  # afterwards, those that it may or did write
+    aliases: frozenset[str] = frozenset()  # those that only share memory with one that it may write
+    raised: str = ""
+    hint: str = ""  # what may explain a failure
+
+
+@dataclass(frozen=True)
+class Statistics:
+    dtype: str
+    shape: tuple[int, ...]
+    max: float | None
+    min: float | None
+    mean: float | None
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    verdict: Verdict
+    message: str = ""
+    device: Statistics | None = None
+    cpu: Statistics | None = None
+    comparison: Comparison | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    place: Place
+    verdict: Verdict
+    message: str = ""
+    outputs: tuple[Output, ...] = ()
+    listings: Mapping[str, str] = field(default_factory=dict)  # by side, its entry in msprobe's dump.json
