@@ -11,17 +11,20 @@ from crosskern.version import __version__
 def doctor(targets: options.Targets = None) -> None:
     """Show what is installed, what is missing, and how to install it.
 
-    Each toolchain is tried on a tiny model. The exit status is 3 if a target named with -t does not work, or by
-    default if the native one does not.
+    Each toolchain is tried on a tiny model. A runtime named with -t is imported, and a PyTorch device is tried. The
+    exit status is 3 if a target named with -t does not work, or by default if the native one does not.
     """
     from crosskern.build import host
     from crosskern.build.cache import cache_folder
     from crosskern.build.cmake import CMAKE, NINJA
     from crosskern.reports.terminal import show, show_table
     from crosskern.reports.text import shortened
+    from crosskern.runners.runtimes.probe import probe
     from crosskern.runners.runtimes.registry import RuntimeTarget, runtimes
 
-    required = host.resolve_targets(targets or ["native"], to_run=False)
+    named = [name for name in targets or () if name in runtimes()]
+    generated = [name for name in targets or ["native"] if name not in named]
+    required = host.resolve_targets(generated, to_run=False) if generated else []
     faults = {target: _try(target) for target in (required if targets else TARGETS.values())}
     show(f"crosskern {__version__}, {host.version((CMAKE,))}, ninja {host.version((NINJA,))}")
     show(f"The build cache is {cache_folder()}")
@@ -30,18 +33,24 @@ def doctor(targets: options.Targets = None) -> None:
         tools = [host.compiler(target), host.emulator(target)]
         versions = ["natively" if not t else host.version(t.command) if t.is_found else "missing" for t in tools]
         rows.append([target.name, "not working" if fault else "ready", *versions])
-    show_table(["target", "state", "compiler", "runs"], rows)
+    if rows:
+        show_table(["target", "state", "compiler", "runs"], rows)
     for target, fault in faults.items():
         missing = [t for t in (host.compiler(target), host.emulator(target)) if t and not t.is_found]
         for tool in missing:
             show(f"{target.name} needs {tool.command[0]}; {tool.mend}")
         if fault and not missing:
             show(f"{target.name}: {fault}\n{shortened(fault.log)}".rstrip())
-    for runtime in map(RuntimeTarget, runtimes()):
-        needs_device = runtime.implied.get("device", "cpu") != "cpu"
-        caveat = "; only a run tells whether it finds its device" * needs_device
-        show(runtime.lack or f"The runtime {runtime.name} is installed{caveat}")
-    raise Exit(EnvironmentFailure.exit_status if any(faults[target] for target in required) else 0)
+    is_broken = any(faults[target] for target in required)
+    for runtime in map(RuntimeTarget, dict.fromkeys([*(runtimes() if generated else ()), *named])):
+        # Installing torch_npu says nothing of CANN or the device, and whoever did wants to know.
+        if runtime.name in named or (runtime.name == "torch:npu" and not targets):
+            show((problem := probe(runtime)) or f"The runtime {runtime.name} is ready")
+            is_broken |= bool(problem) and runtime.name in named
+        else:
+            caveat = f"; `doctor -t {runtime.name}` tries its device" * (runtime.implied.get("device", "cpu") != "cpu")
+            show(runtime.lack or f"The runtime {runtime.name} is installed{caveat}")
+    raise Exit(EnvironmentFailure.exit_status if is_broken else 0)
 
 
 def _try(target: Target) -> CrosskernError | None:

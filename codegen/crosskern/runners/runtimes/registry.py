@@ -71,10 +71,10 @@ class RuntimeTarget:
         """What to install, if anything."""
         if self.name not in runtimes():
             return f"no installed package provides {self.name}"
+        if self.name.split(":")[:2] == ["torch", "npu"] and not find_spec("torch_npu"):
+            return f"{self.name} needs the package torch_npu; install CANN, then run: pip install 'crosskern[ascend]'"
         if (own := _OWN.get(_listed(self.name))) and not find_spec(own.package):
             return f"{self.name} needs the package {own.package}; run: pip install 'crosskern[{own.extra}]'"
-        if self.name.split(":")[:2] == ["torch", "npu"] and not find_spec("torch_npu"):
-            return f"{self.name} needs the package torch_npu; install CANN, and then run: pip install torch-npu"
         return ""
 
     def check_format(self, model: Path, formats: Sequence[str] = ()) -> None:

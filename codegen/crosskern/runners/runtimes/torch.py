@@ -2,6 +2,8 @@
 
 import importlib
 import os
+import re
+import sys
 from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
@@ -12,6 +14,7 @@ from crosskern.errors import EnvironmentFailure, InputError
 from crosskern.importers.torch import FINAL, as_model, read_program
 from crosskern.ir.dtypes import Array
 from crosskern.runners.runtimes.base import Runtime, RuntimeRequest
+from crosskern.runners.runtimes.registry import RuntimeTarget
 
 if find_spec("torch_npu"):  # PyTorch would import it unasked, and fail with it where there is no CANN
     os.environ.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
@@ -19,7 +22,11 @@ if find_spec("torch_npu"):  # PyTorch would import it unasked, and fail with it 
 import torch
 from torch.export.passes import move_to_device_pass
 
-_CANN_LIBRARIES = ("libhccl", "libascend", "libacl")
+# By what importing torch_npu says: what is missing, and the mend.
+_ASCEND_FAULTS = {
+    "libascend_hal": ("the Ascend driver", "install it, or in a container mount it"),
+    "libhccl|libascend|libacl|set_env.sh": ("CANN", "install it and source its set_env.sh"),
+}
 
 
 class PyTorch(Runtime):
@@ -92,17 +99,22 @@ class PyTorch(Runtime):
         return found | {node.name + FINAL: value for node, value in steps.env.items()}
 
 
+def _import_torch_npu() -> None:
+    if "torch_npu" not in sys.modules and (lack := RuntimeTarget("torch:npu").lack):
+        raise EnvironmentFailure(lack)
+    try:
+        importlib.import_module("torch_npu")
+    except Exception as error:
+        for signs, (part, mend) in _ASCEND_FAULTS.items():
+            if re.search(signs, f"{error} {error.__context__}"):
+                raise EnvironmentFailure(f"torch_npu is installed, but {part} is missing ({error}); {mend}") from None
+        raise EnvironmentFailure(f"torch_npu cannot be imported ({error}); install one that fits PyTorch") from None
+
+
 def _device(name: str) -> Any:
     kind = name.partition(":")[0]
     if kind == "npu":
-        try:
-            importlib.import_module("torch_npu")
-        except Exception as error:
-            if any(library in f"{error} {error.__context__}" for library in _CANN_LIBRARIES):
-                raise EnvironmentFailure(
-                    f"torch_npu is installed, but CANN is missing ({error}); install it and source its set_env.sh"
-                ) from None
-            raise EnvironmentFailure(f"torch_npu cannot be imported ({error}); install one that fits PyTorch") from None
+        _import_torch_npu()
     try:
         device = torch.device(name)
         backend = torch.get_device_module(device)
@@ -110,7 +122,9 @@ def _device(name: str) -> Any:
         raise EnvironmentFailure(f"PyTorch {torch.__version__} has no back end for a device {kind!r}") from None
     count = backend.device_count() if backend.is_available() else 0
     if (device.index or 0) >= count:
-        raise EnvironmentFailure(f"there is no device {name}: PyTorch {torch.__version__} finds {count} of type {kind}")
+        mend = "; torch_npu and CANN are installed, so check `npu-smi info` and ASCEND_RT_VISIBLE_DEVICES"
+        found = f"PyTorch {torch.__version__} finds {count} of type {kind}{mend * (kind == 'npu')}"
+        raise EnvironmentFailure(f"there is no device {name}: {found}")
     return device
 
 
