@@ -1,21 +1,30 @@
 """The profile command."""
 
 import os
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from crosskern.cli import options
 from crosskern.cli.reporting import Html, Reports
 from crosskern.errors import EnvironmentFailure, InputError
 from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT, Target
 
-_LONGEST_ID = 1024
+if TYPE_CHECKING:
+    from crosskern.verification.profile import Profile
+
+_FOR_TRACES = ("path", "csv", "trace", "html", "trace_id", "metadata")
 
 
 def profile(
-    path: Annotated[Path, Argument(metavar="MODEL_OR_SUITE", help="A model gets seeded inputs; a suite gives a case.")],
+    context: Context,
+    path: Annotated[
+        Path,
+        Argument(metavar="PATH", help="A model, which gets seeded inputs; a suite, which gives a case; or traces."),
+    ],
     targets: Annotated[
         list[str] | None, Option("-t", "--target", metavar="TARGET", help="One generated target.  [default: native]")
     ] = None,
@@ -42,18 +51,22 @@ def profile(
     board_wait: options.BoardWait = DEFAULT_BOARD_WAIT,
     timeout: options.Timeout = DEFAULT_TIMEOUT,
 ) -> None:
-    """Time each layer of a model's generated code, here or on a board."""
+    """Time each layer of a model's generated code, here or on a board.
+
+    Given a folder that torch_npu's profiler or crosskern.pytorch.profile wrote, report the traces in it.
+    """
     from crosskern.network import one_target
-    from crosskern.reports.profile import show_profile, write_profile_csv, write_trace
-    from crosskern.reports.terminal import show
     from crosskern.runners.boards.inventory import choose_board
-    from crosskern.verification.profile import Request
+    from crosskern.verification.profile import LONGEST_ID, Request
     from crosskern.verification.profile import profile as measure
 
-    if trace_id is not None and not (0 < len(trace_id) <= _LONGEST_ID and trace_id.isprintable()):
-        raise InputError(f"--trace-id takes 1 to {_LONGEST_ID} printable characters")
-    reports = [(file, write) for file, write in ((csv, write_profile_csv), (trace, write_trace)) if file]
+    if trace_id is not None and not (0 < len(trace_id) <= LONGEST_ID and trace_id.isprintable()):
+        raise InputError(f"--trace-id takes 1 to {LONGEST_ID} printable characters")
     _check_reports([file for file in (csv, trace, html) if file], path)
+    if _has_traces(path):
+        _refuse_measuring(context, path)
+        _report_traces(path, trace_id, _pairs(metadata or []), csv, trace, html)
+        return
     page = Reports(html=html)
     choice = choose_board(board, boards, board_wait)
     if not isinstance(target := one_target(options.one_name(targets), choice), Target):
@@ -75,14 +88,55 @@ def profile(
             metadata=_pairs(metadata or []),
         )
     )
-    show_profile(result)
-    page.write(profiles=[result])
-    for file, write in reports:
-        try:
-            write(file, result)
-        except OSError as error:
-            raise EnvironmentFailure(f"cannot write {file}: {error.strerror}") from None
-        show(f"Wrote {file}" + f", with the trace id {result.trace_id}" * (file == trace))
+    _report([result], csv, trace, page)
+
+
+def _has_traces(path: Path) -> bool:
+    """A suite may keep traces beside its cases, and is still a suite."""
+    from crosskern.verification.suite import SETTINGS, has_cases
+    from crosskern.verification.traces.folders import find_traces
+
+    return any(find_traces(path)) and not (has_cases(path) or (path / SETTINGS).exists())
+
+
+def _refuse_measuring(context: Context, path: Path) -> None:
+    for option in context.command.params:
+        source = context.get_parameter_source(option.name or "")
+        if option.name not in _FOR_TRACES and source and source.name == "COMMANDLINE":
+            raise InputError(f"{option.opts[-1]} is for a model or a suite, but {path} has traces; leave it out")
+
+
+def _report_traces(
+    path: Path, trace_id: str | None, metadata: dict[str, str], csv: Path | None, trace: Path | None, html: Path | None
+) -> None:
+    from crosskern.verification.traces.folders import is_trace_file, read_traces
+
+    for file in filter(None, (csv, trace, html)):
+        if file.exists() and is_trace_file(file.resolve().name):
+            raise InputError(f"{file} is the profiler's own file; give the report another name")
+    page = Reports(html=html)
+    found, faults = read_traces(path)
+    profiles = [replace(x, trace_id=trace_id or x.trace_id, metadata={**x.metadata, **metadata}) for x in found]
+    _report(profiles, csv, trace, page)
+    if faults:
+        raise InputError("\n".join([f"{len(faults)} more trace(s) cannot be read:", *faults]))
+
+
+def _report(profiles: "Sequence[Profile]", csv: Path | None, trace: Path | None, page: Reports) -> None:
+    from crosskern.reports.profile import show_profile, write_profile_csv, write_trace
+    from crosskern.reports.terminal import show
+    from crosskern.verification.traces.folders import names_for
+
+    for result in profiles:
+        show_profile(result)
+    page.write(profiles=profiles)
+    for path, write in ((csv, write_profile_csv), (trace, write_trace)):
+        for file, result in zip(names_for(path, profiles), profiles, strict=True) if path else ():
+            try:
+                write(file, result)
+            except OSError as error:
+                raise EnvironmentFailure(f"cannot write {file}: {error.strerror}") from None
+            show(f"Wrote {file}" + f", with the trace id {result.trace_id}" * (path == trace))
 
 
 def _check_reports(files: list[Path], source: Path) -> None:

@@ -17,39 +17,71 @@ _COLUMNS = (
     *("step", "layers", "ops", "kernel", "unit", "dtype", "shape"),
     *("emulated", "median_us", "fastest_us", "slowest_us", "percent"),
     *("multiply_accumulates", "gmac_per_second", "read_bytes", "written_bytes", "gb_per_second"),
+    *("input_shapes", "calls", "rounds"),
 )
 
 
 def where(profile: Profile) -> str:
-    return profile.target + f" on {profile.board}" * bool(profile.board) + " (emulated)" * profile.is_emulated
+    place = profile.target + f" on {profile.board}" * bool(profile.board) + " (emulated)" * profile.is_emulated
+    return place + f", rank {profile.rank}" * (profile.rank is not None)
+
+
+def time_unit(profile: Profile) -> str:
+    return "emulated ms" if profile.is_emulated else "ms"
+
+
+def profile_table(profile: Profile) -> dict[str, list[str]]:
+    """By column, for the terminal and the page. A column for which the profiler gives nothing is left out."""
+    rows = [_cells(profile, number) for number in range(len(profile.steps))]
+    return {title: cells for title in next(iter(rows), ()) if any(cells := [row[title] for row in rows])}
+
+
+def _cells(profile: Profile, number: int) -> dict[str, str]:
+    step, row = profile.steps[number], _row(profile, number)
+    cells = {
+        "step": str(number),
+        "layers": _title(step),
+        "kernel": _start_of(step.kernel),
+        "unit": step.unit,
+        "inputs": _start_of(step.input_shapes),
+        "output": step.dtype + f"[{row['shape']}]" * (step.shape is not None),
+        time_unit(profile): f"{step.time.median * 1e3:.4f}",
+        "share": f"{row['percent']:.1f}%",
+    }
+    if not profile.sizes:
+        return cells | {"calls": f"{step.calls:,}", "rounds": str(step.rounds)}
+    rates = {"GMAC/s": row["gmac_per_second"], "GB/s": row["gb_per_second"]}
+    cells |= {"MACs": f"{step.multiply_accumulates:,}", "bytes": f"{step.moved_bytes:,}"}
+    return cells | {title: f"{rate:.2f}" if rate else "" for title, rate in rates.items()}
 
 
 def show_profile(profile: Profile) -> None:
-    emulated = "emulated " * profile.is_emulated
     show("\n  ".join([f"{profile.model} on {where(profile)}", *(f"input {text}" for text in profile.inputs)]))
-    header = ["step", "layers", "kernel", "unit", "output", f"{emulated}ms", "share", "MACs", "bytes"]
-    rows = []
-    for number, step in enumerate(profile.steps):
-        row = _row(profile, number)
-        cells = [str(number), _title(step), step.kernel, step.unit, f"{step.dtype}[{row['shape']}]"]
-        cells += [f"{step.time.median * 1e3:.4f}", f"{row['percent']:.1f}%", f"{step.multiply_accumulates:,}"]
-        rates = [f"{row[key]:.2f}" if row[key] else "" for key in ("gmac_per_second", "gb_per_second")]
-        rows.append([*cells, f"{step.read_bytes + step.written_bytes:,}", *rates * (not profile.is_emulated)])
-    show_table([*header, *["GMAC/s", "GB/s"] * (not profile.is_emulated)], rows)
+    table, unit = profile_table(profile), time_unit(profile)
+    show_table(list(table), zip(*table.values(), strict=True))
     whole, rate = profile.whole, profile.rate(profile.multiply_accumulates, profile.whole)
     show(
-        f"Whole run: {whole.median * 1e3:.4f} {emulated}ms ({whole.fastest * 1e3:.4f} to {whole.slowest * 1e3:.4f}); "
-        f"sum of the steps: {profile.summed_seconds * 1e3:.4f} {emulated}ms"
+        f"Whole run: {whole.median * 1e3:.4f} {unit} ({whole.fastest * 1e3:.4f} to {whole.slowest * 1e3:.4f}); "
+        f"sum of the steps: {profile.summed_seconds * 1e3:.4f} {unit}"
     )
-    show(f"Multiply-accumulates: {profile.multiply_accumulates:,}" + (f", at {rate / 1e9:.2f} GMAC/s" if rate else ""))
-    show(f"Bytes: {', '.join(f'{part} {size:,}' for part, size in asdict(profile.sizes).items())}")
-    show(f"Medians of {profile.repeats} repeat(s), after {profile.warmup} to warm up.", "dim")
+    if profile.sizes:
+        achieved = f", at {rate / 1e9:.2f} GMAC/s" if rate else ""
+        show(f"Multiply-accumulates: {profile.multiply_accumulates:,}{achieved}")
+        show(f"Bytes: {', '.join(f'{part} {size:,}' for part, size in asdict(profile.sizes).items())}")
+    warmup = f", after {profile.warmup} to warm up" * (profile.warmup is not None)
+    show(f"Medians of {profile.repeats} repeat(s){warmup}.", "dim")
     if profile.is_emulated:
         show("These times are the emulator's, and say nothing of the processor's speed. Use --board.", "yellow")
+    for note in profile.notes:
+        show(note, "yellow")
+
+
+def profile_rows(profile: Profile) -> list[dict[str, Any]]:
+    return [_row(profile, number) for number in range(len(profile.steps))]
 
 
 def write_profile_csv(path: Path, profile: Profile) -> None:
-    write_csv(path, _COLUMNS, ([*_row(profile, number).values()] for number in range(len(profile.steps))))
+    write_csv(path, _COLUMNS, ([*row.values()] for row in profile_rows(profile)))
 
 
 def write_trace(path: Path, profile: Profile) -> None:
@@ -64,15 +96,15 @@ def write_trace(path: Path, profile: Profile) -> None:
         place = {"pid": 1, "tid": lane + 1, "ts": round(start, 3), "dur": length}
         return {"ph": "X", "name": name, "cat": category, **place, "args": details}
 
-    rows = [_row(profile, number) for number in range(len(profile.steps))]
+    rows = profile_rows(profile)
     starts = accumulate((row["median_us"] for row in rows), initial=0.0)
     facts = {
         "format_version": FORMAT_VERSION,
         "crosskern_version": __version__,
         "trace_id": profile.trace_id,
-        **{key: getattr(profile, key) for key in ("model", "target", "board", "warmup", "repeats")},
+        **{key: getattr(profile, key) for key in ("model", "target", "board", "warmup", "repeats", "rank", "notes")},
         "emulated": profile.is_emulated,
-        **{f"{part}_bytes": size for part, size in asdict(profile.sizes).items()},
+        **{f"{part}_bytes": size for part, size in (asdict(profile.sizes) if profile.sizes else {}).items()},
         "metadata": dict(profile.metadata),
     }
     events = [
@@ -80,7 +112,7 @@ def write_trace(path: Path, profile: Profile) -> None:
         *(named("thread_name", lane, name + label) for lane, name in enumerate(lanes)),
         span("whole run", "run", 0, 0, _microseconds(profile.whole.median), facts),  # not every viewer shows otherData
         *(
-            span(next(iter(step.layers), step.kernel), "step", lanes.index(step.unit), start, row["median_us"], row)
+            span(_event_name(profile, step), "step", lanes.index(step.unit), start, row["median_us"], row)
             for step, row, start in zip(profile.steps, rows, starts, strict=False)
         ),
     ]
@@ -91,11 +123,11 @@ def write_trace(path: Path, profile: Profile) -> None:
 
 def _row(profile: Profile, number: int) -> dict[str, Any]:
     step = profile.steps[number]
-    amounts = step.multiply_accumulates, step.read_bytes + step.written_bytes
+    amounts = step.multiply_accumulates, step.moved_bytes
     work, traffic = (rate and float(f"{rate / 1e9:.4g}") for rate in (profile.rate(n, step.time) for n in amounts))
     values = (
         *(number, " | ".join(step.layers), " | ".join(step.ops), step.kernel, step.unit, step.dtype),
-        *("x".join(map(str, step.shape)), profile.is_emulated),
+        *("x".join(map(str, step.shape or ())), profile.is_emulated),
         *map(_microseconds, (step.time.median, step.time.fastest, step.time.slowest)),
         *(
             round(profile.percent(step), 3),
@@ -105,8 +137,15 @@ def _row(profile: Profile, number: int) -> dict[str, Any]:
             step.written_bytes,
             traffic,
         ),
+        *(step.input_shapes, step.calls, step.rounds),
     )
     return dict(zip(_COLUMNS, values, strict=True))
+
+
+def _event_name(profile: Profile, step: StepProfile) -> str:
+    """In PyTorch's profiles, many rows share a layer."""
+    names = step.layers[:1] if profile.sizes else dict.fromkeys(filter(None, (*step.layers, step.kernel)))
+    return ": ".join(names) or step.kernel
 
 
 def _microseconds(seconds: float) -> float:
@@ -118,3 +157,8 @@ def _title(step: StepProfile) -> str:
     first, *others = step.layers or ("",)
     short = first if len(first) <= _NAME_WIDTH else f"...{first[3 - _NAME_WIDTH :]}"
     return short + f" +{len(others)}" * bool(others)
+
+
+def _start_of(text: str) -> str:
+    """A GPU's kernel is named by its whole C++ signature."""
+    return text if len(text) <= _NAME_WIDTH else f"{text[: _NAME_WIDTH - 3]}..."

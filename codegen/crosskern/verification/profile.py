@@ -1,14 +1,15 @@
-"""The time of each step of a build, wherever it runs."""
+"""Profiles, and the time of each step of a build, wherever it runs. `traces` makes profiles of PyTorch."""
 
 import json
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from crosskern.arrays import as_inputs
 from crosskern.build.sizes import Sizes
@@ -29,6 +30,7 @@ from crosskern.verification.inputs.slots import slots_of
 from crosskern.verification.settings import Settings, Switches
 from crosskern.verification.suite import read_suite
 
+LONGEST_ID = 1024  # of a trace
 _ROUNDS = {False: (3, 20), True: (1, 3)}  # to warm up and to measure, by whether it is emulated
 
 
@@ -40,18 +42,32 @@ class Timing:
     fastest: float
     slowest: float
 
+    @classmethod
+    def of(cls, seconds: ArrayLike) -> "Timing":
+        values = np.asarray(seconds)
+        return cls(float(np.median(values)), float(values.min()), float(values.max()))
+
 
 @dataclass(frozen=True)
 class StepProfile:
+    """What its profiler does not give is None or empty."""
+
     sources: tuple[Source, ...]  # the layers that it stands for
     kernel: str
     unit: str
     dtype: str
-    shape: Shape
-    multiply_accumulates: int
-    read_bytes: int
-    written_bytes: int
-    time: Timing
+    shape: Shape | None
+    time: Timing  # of all its calls in a round, over the rounds in which it ran
+    calls: int
+    rounds: int
+    multiply_accumulates: int | None = None
+    read_bytes: int | None = None
+    written_bytes: int | None = None
+    input_shapes: str = ""
+
+    @property
+    def moved_bytes(self) -> int:
+        return (self.read_bytes or 0) + (self.written_bytes or 0)
 
     @property
     def layers(self) -> tuple[str, ...]:
@@ -62,33 +78,39 @@ class StepProfile:
         return tuple(dict.fromkeys(source.op for source in self.sources))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Profile:
-    model: str
+    model: str  # or the folder of a trace
     target: str
-    board: str  # empty for this machine
-    is_emulated: bool  # the times are then the emulator's, and say nothing of the processor
-    inputs: tuple[str, ...]  # in words
-    warmup: int
+    board: str = ""  # empty for this machine
+    is_emulated: bool = False  # the times are then the emulator's, and say nothing of the processor
+    inputs: tuple[str, ...] = ()  # in words
+    warmup: int | None
     repeats: int
     steps: tuple[StepProfile, ...]
     whole: Timing  # of a run in one call
-    sizes: Sizes
+    sizes: Sizes | None = None  # only generated code has them, and counts of work and bytes
     trace_id: str
     metadata: Mapping[str, str]
+    rank: int | None = None  # in a distributed job
+    notes: tuple[str, ...] = ()  # what is missing from the figures
 
-    @property
+    def seconds(self, step: StepProfile) -> float:
+        """Its part of a round. One that ran in only some counts for less."""
+        return step.time.median * (step.rounds / self.repeats)
+
+    @cached_property
     def summed_seconds(self) -> float:
-        return sum(step.time.median for step in self.steps)
+        return sum(map(self.seconds, self.steps))
 
     @property
     def multiply_accumulates(self) -> int:
-        return sum(step.multiply_accumulates for step in self.steps)
+        return sum(step.multiply_accumulates or 0 for step in self.steps)
 
     def percent(self, step: StepProfile) -> float:
-        return 100 * step.time.median / (self.summed_seconds or 1)
+        return 100 * self.seconds(step) / (self.summed_seconds or 1)
 
-    def rate(self, amount: int, time: Timing) -> float | None:
+    def rate(self, amount: int | None, time: Timing) -> float | None:
         """For each second. None under an emulator, and where there is nothing to count or the clock is too coarse."""
         return amount / time.median if amount and time.median and not self.is_emulated else None
 
@@ -118,7 +140,7 @@ def profile(request: Request) -> Profile:
     files = project_files(graph, request.target, settings.options(request.switches))
     built, place = build_files(graph, request.target, files), open_place(request.board)
     warmup, seconds = retried(partial(_measure, built, place, arrays, request))
-    *steps, whole = (Timing(float(np.median(x)), float(x.min()), float(x.max())) for x in seconds.T)
+    *steps, whole = map(Timing.of, seconds.T)
     entries = json.loads(files[MANIFEST])["targets"][request.target.name]["steps"]
     return Profile(
         model=str(request.path),
@@ -128,7 +150,7 @@ def profile(request: Request) -> Profile:
         inputs=tuple(f"{tensor}: {origin}" for tensor, origin in zip(inputs, origins, strict=True)),
         warmup=warmup,
         repeats=len(seconds),
-        steps=tuple(_step(entry, time) for entry, time in zip(entries, steps, strict=True)),
+        steps=tuple(_step(entry, time, len(seconds)) for entry, time in zip(entries, steps, strict=True)),
         whole=whole,
         sizes=built.sizes,
         trace_id=request.trace_id or uuid.uuid4().hex,
@@ -185,7 +207,8 @@ def time_round(runner: ProcessRunner) -> list[float]:
     return [*(time(step, step + 1) for step in range(runner.step_count)), whole]
 
 
-def _step(entry: dict[str, Any], time: Timing) -> StepProfile:
+def _step(entry: dict[str, Any], time: Timing, rounds: int) -> StepProfile:
     same = ("kernel", "unit", "dtype", "multiply_accumulates", "read_bytes", "written_bytes")
     sources = tuple(Source(source["layer"], source["op"], source["tensor"]) for source in entry["sources"])
-    return StepProfile(sources=sources, shape=tuple(entry["shape"]), time=time, **{key: entry[key] for key in same})
+    counts = {key: entry[key] for key in same}
+    return StepProfile(sources=sources, shape=tuple(entry["shape"]), time=time, calls=rounds, rounds=rounds, **counts)

@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from crosskern.reports import debugging, matrix, text
 from crosskern.reports.html import charts
-from crosskern.reports.profile import where
+from crosskern.reports.profile import profile_table, time_unit, where
 from crosskern.verification.debugging.findings import DIVERGENT, FAULTS, Diagnosis
 from crosskern.verification.profile import Profile
 from crosskern.verification.results import Result, Results
@@ -40,6 +40,7 @@ def html_report(
     )
     environment.globals |= {"text": text, "matrix": matrix, "charts": charts, "debugging": debugging, "where": where}
     environment.globals |= {"FAULTS": FAULTS, "DIVERGENT": DIVERGENT, "version": __version__}
+    environment.globals |= {"profile_table": profile_table, "time_unit": time_unit}
     detailed, others = _troubled(() if results is None else results)
     anchors = {(text.suite_title(result), result.target): n for n, result in reversed([*enumerate(detailed)])}
     page = environment.get_template("page")

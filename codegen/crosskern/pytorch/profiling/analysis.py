@@ -1,0 +1,83 @@
+"""A trace as its user sees it."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from crosskern.errors import EnvironmentFailure
+from crosskern.reports.csv import replacing
+from crosskern.reports.html import html_report
+from crosskern.reports.profile import profile_rows, show_profile, write_profile_csv, write_trace
+from crosskern.verification.profile import Profile
+from crosskern.verification.traces.folders import read_traces
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, repr=False)
+class Trace:
+    _profile: Profile
+
+    @property
+    def folder(self) -> Path:
+        return Path(self._profile.model)
+
+    @property
+    def trace_id(self) -> str:
+        return self._profile.trace_id
+
+    @property
+    def rank(self) -> int | None:
+        """None outside a distributed job."""
+        return self._profile.rank
+
+    @property
+    def metadata(self) -> Mapping[str, str]:
+        return self._profile.metadata
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What is missing from the figures, and why."""
+        return self._profile.notes
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        """Those of the CSV file."""
+        return profile_rows(self._profile)
+
+    def show(self) -> None:
+        """Prints the table."""
+        show_profile(self._profile)
+
+    def write(
+        self, *, csv: PathLike | None = None, trace: PathLike | None = None, html: PathLike | None = None
+    ) -> None:
+        """As the options of `crosskern profile` do."""
+        for path, write in ((csv, write_profile_csv), (trace, write_trace), (html, _write_page)):
+            try:
+                if path is not None:
+                    write(Path(path), self._profile)
+            except OSError as error:
+                raise EnvironmentFailure(f"cannot write {path}: {error.strerror}") from None
+
+    def __repr__(self) -> str:
+        return f"<Trace {self.trace_id!r} in {self.folder}>"
+
+
+def analyse(folder: PathLike) -> list[Trace]:
+    """The traces that torch_npu or `profile` wrote in or below a folder, by rank and then by the folder's name.
+
+    It needs no PyTorch and writes nothing. A trace that cannot be read is a warning, or an error if none can.
+    """
+    profiles, faults = read_traces(Path(folder).expanduser())
+    for message in (*faults, *(f"{profile.model}: {note}" for profile in profiles for note in profile.notes)):
+        warnings.warn(message, stacklevel=2)
+    return list(map(Trace, profiles))
+
+
+def _write_page(path: Path, profile: Profile) -> None:
+    with replacing(path) as file:
+        file.write(html_report(profiles=[profile]).decode())

@@ -1,0 +1,1 @@
+"""What PyTorch's and torch_npu's profilers wrote, as profiles. Reading it needs neither."""
