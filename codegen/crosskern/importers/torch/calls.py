@@ -33,6 +33,7 @@ _IMMATERIAL = {
     *("copy", "cudnn_enable", "cudnn_enabled", "device", "implicit", "layout", "memory_format", "momentum"),
     *("non_blocking", "pin_memory", "scale_grad_by_freq", "sparse", "sparse_grad"),
 }
+ADVICE = "call run_decompositions() on the program before saving it"
 _FACTS = ("traced", "source")  # a converter may ask for the Meta of its result, and of its first operand
 _TAKE_ANY_NUMBER = {
     *("cond", "number", "full", "full_like", "scalar_tensor", "fill", "masked_fill"),
@@ -93,12 +94,11 @@ def refusal(call: Call) -> str:
     """The operator and what is wrong with it, or nothing if it has a converter."""
     if _on_numbers(call.op):
         return ""
-    advice = "call run_decompositions() on the program before saving it"
     if not (converter := _converter(call.op)):
-        reason = next((why for pattern, why in _REASONS.items() if re.fullmatch(pattern, call.op)), advice)
+        reason = next((why for pattern, why in _REASONS.items() if re.fullmatch(pattern, call.op)), ADVICE)
         return f"{call.op} ({reason})"
     if unknown := [name for name in call.arguments if name not in _parameters(converter) | _IMMATERIAL]:
-        return f"{call.op} with the argument {unknown[0]!r} ({advice})"
+        return f"{call.op} with the argument {unknown[0]!r} ({ADVICE})"
     if any(isinstance(value, complex) for value in call.arguments.values()):
         return f"{call.op} (it needs complex numbers)"
     return ""

@@ -10,7 +10,7 @@ from crosskern.importers.torch.archive import Archive, Json, Stored, element_typ
 from crosskern.importers.torch.sizes import Constraints, Size, symbols_of, value_of
 from crosskern.ir.dtypes import DType
 
-_RENAMED = {"self": "x", "input": "x"}
+RENAMED = {"self": "x", "input": "x"}
 
 
 @dataclass(frozen=True)
@@ -185,7 +185,7 @@ def _splice(program: Program, graph: Json, scope: str, given: Mapping[str, Any],
                     inner = "aten.alias" if isinstance(end, Ref) and end.is_tensor else "number"
                     program.calls.append(Call(output, inner, {"x": end}, (output,), (), branch))
         else:
-            names = [_RENAMED.get(item["name"], item["name"]) or str(n) for n, item in enumerate(node["inputs"])]
+            names = [RENAMED.get(item["name"], item["name"]) or str(n) for n, item in enumerate(node["inputs"])]
             keywords = tuple(key for key, item in zip(names, node["inputs"], strict=True) if item.get("kind") == 2)
             program.calls.append(Call(name, op, dict(zip(names, values, strict=True)), outputs, keywords, branch))
     return [_argument(item, scope, given) for item in graph["outputs"]]
