@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from crosskern.cli import boards, checking, debug, doctor, making, profile, record, timing
+from crosskern.cli import boards, checking, debug, doctor, making, ops, profile, record, timing
 from crosskern.errors import classify
 from crosskern.version import __version__
 
@@ -25,6 +25,7 @@ for command in (
     checking.verify,
     checking.merge,
     checking.compare,
+    ops.ops,
     debug.debug,
     timing.bench,
     profile.profile,

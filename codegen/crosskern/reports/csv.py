@@ -17,8 +17,8 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
     """None is an empty cell. Text that could be taken for a formula gets an apostrophe before it."""
     with replacing(path) as file:
         writer = csv.writer(file)
-        writer.writerow(map(_cell, header))
-        writer.writerows(map(_cell, row) for row in rows)
+        writer.writerow(map(as_cell, header))
+        writer.writerows(map(as_cell, row) for row in rows)
 
 
 def cells(row: Sequence[object]) -> list[str]:
@@ -27,6 +27,7 @@ def cells(row: Sequence[object]) -> list[str]:
 
 
 def _cell(value: object) -> str:
+def as_cell(value: object) -> str:
     text = "" if value is None else str(value).replace("\0", r"\x00")
     return text if _NEGATIVE.fullmatch(text) else _FORMULA.sub("'", text)
 

@@ -79,15 +79,25 @@ def progress(total: int) -> Iterator[Callable[[Results], None]]:
         yield advance
 
 
-def show_results(results: Results) -> None:
+@contextmanager
+def counting(what: str, total: int) -> Iterator[Callable[[object], None]]:
+    """For things that are too many to get a line each. Gives the function to call with each."""
+    console = Console(stderr=True)
+    columns = SpinnerColumn(), what, MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("", total=total)
+        yield lambda _: bar.advance(task)
+
+
+def show_results(results: Results, heading: str = "suite") -> None:
     show_failures(results)
-    _show_warnings(results)
+    show_warnings(results)
     titles = matrix.target_titles(results)
     rows = (
         [Text(printable(suite)), *(_cell(row[target]) if target in row else "" for target in titles)]
         for suite, row in matrix.cells(results).items()
     )
-    show_table(["suite", *titles.values()], rows)
+    show_table([heading, *titles.values()], rows)
     show(matrix.LEGEND, "dim")
     for remark in matrix.remarks(results):
         show(remark)
@@ -100,7 +110,7 @@ def _cell(results: Results) -> Text:
     return Text(matrix.cell(results), _STYLES[matrix.outcome(results)])
 
 
-def _show_warnings(results: Results) -> None:
+def show_warnings(results: Results) -> None:
     """Those of a failure have been told with it."""
     suites: dict[str, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
     for result in results:

@@ -1,4 +1,4 @@
-"""A user's own comparison functions. Only an argument ever names their file; a suite.toml cannot."""
+"""A user's own functions. Only an argument ever names their file; a suite.toml or a table cannot."""
 
 import hashlib
 import os
@@ -32,7 +32,7 @@ def read_plugin(path: str | os.PathLike[str] | None) -> Plugin | None:
         plugin = Plugin(os.fspath(path), Path(path).read_bytes())
     except OSError as error:
         raise InputError(f"cannot read the plug-in {path}: {error.strerror}") from None
-    _load(plugin)  # a fault in it is told once, before anything is built
+    load(plugin)  # a fault in it is told once, before anything is built
     return plugin
 
 
@@ -41,13 +41,13 @@ def check_for(tolerance: Tolerance, name: str, plugin: Plugin | None) -> Check:
         return Check(tolerance, name)
     if not plugin:
         raise InputError(f"the method {tolerance.method} is a user's function; name its file with --plugin")
-    if not callable(function := getattr(_load(plugin), wanted, None)):
+    if not callable(function := getattr(load(plugin), wanted, None)):
         raise InputError(f"the plug-in {plugin.path} has no function {wanted!r}; define {wanted}(actual, expected)")
     return Check(tolerance, name, function)
 
 
 @cache
-def _load(plugin: Plugin) -> ModuleType:
+def load(plugin: Plugin) -> ModuleType:
     module = ModuleType(f"crosskern_plugin_{plugin.digest[:16]}")
     module.__file__ = plugin.path
     sys.modules[module.__name__] = module  # dataclasses look their module up

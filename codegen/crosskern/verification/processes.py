@@ -10,10 +10,12 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
+from typing import Any
 
 from crosskern.errors import EnvironmentFailure
 from crosskern.verification.job import Job
@@ -39,32 +41,44 @@ class Child:
         self._jobs, self._answers = self._process.stdin, self._process.stdout
 
     def start(self, job: Job) -> None:
-        with suppress(BrokenPipeError):  # `results` tells
-            self._jobs.write(pickle.dumps(job))
+        self.ask(partial(run_job, job))
+
+    def ask(self, work: Callable[[], object]) -> None:
+        with suppress(BrokenPipeError):  # `answer` tells
+            self._jobs.write(pickle.dumps(work))
             self._jobs.flush()
 
     def fileno(self) -> int:
         return self._answers.fileno()
 
     def results(self) -> list[Result] | None:
-        """None if the process died."""
-        try:
-            results: list[Result] = pickle.load(self._answers)
-        except (EOFError, pickle.UnpicklingError):
-            return None
+        results: list[Result] | None = self.answer()
         return results
 
-    def close(self) -> None:
+    def answer(self) -> Any:
+        """None if the process died."""
+        try:
+            return pickle.load(self._answers)
+        except (EOFError, pickle.UnpicklingError):
+            return None
+
+    @property
+    def has_ended(self) -> bool:
+        """A process that it started may keep its pipes open even so."""
+        return self._process.poll() is not None
+
+    def close(self, is_stuck: bool = False) -> int:
+        """Gives its exit status. One that is stuck gets no time to tidy up."""
         if self._answers.closed:
-            return
+            return self._process.wait()
         for pipe in (self._jobs, self._answers):
             with suppress(BrokenPipeError):
                 pipe.close()
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_GRACE)
+            self._process.wait(0 if is_stuck else _GRACE)
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)  # the runner of one that died
-        self._process.wait()
+        return self._process.wait()
 
 
 def answered(children: Sequence[Child], seconds: float | None = None) -> list[Child]:
@@ -134,7 +148,7 @@ def serve(scratch: str) -> None:
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # what a library prints is no answer
-    jobs: SimpleQueue[Job] = SimpleQueue()
+    jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
 
     def listen() -> None:
         try:
@@ -151,7 +165,7 @@ def serve(scratch: str) -> None:
         try:
             threading.Thread(target=listen, daemon=True).start()
             while True:
-                answers.write(pickle.dumps(run_job(jobs.get())))
+                answers.write(pickle.dumps(jobs.get()()))
                 answers.flush()
         finally:
             if scratch:

@@ -145,6 +145,10 @@ def find_suites(paths: Iterable[Path]) -> list[Path]:
     return list({path.resolve(): path for path in found}.values())
 
 
+def has_suites(folder: Path) -> bool:
+    return bool(_search(folder))
+
+
 def _search(root: Path) -> list[Path]:
     candidates = list(_candidates(root, set()))
     borrowed = set()  # a folder that only keeps other suites' models is no suite

@@ -1,0 +1,159 @@
+"""The command for tables of single operators."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from crosskern.cli import options
+from crosskern.cli.reporting import Html, Json, Junit, Reports
+from crosskern.errors import InputError
+from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT
+
+if TYPE_CHECKING:
+    from crosskern.verification.operators.outcomes import Verdict
+
+
+def ops(
+    path: Annotated[Path, Argument(metavar="CASES.csv", help="A table in the format of CANN's ops-test-kit.")],
+    more: Annotated[list[Path] | None, Argument(metavar="[DIR]...", help="Further folders for --replay.")] = None,
+    targets: Annotated[
+        list[str] | None,
+        Option("-t", "--target", metavar="TARGET", help="torch:DEVICE, or a generated target. Repeatable."),
+    ] = None,
+    out: Annotated[Path | None, Option("-o", "--out", metavar="RESULTS.csv", help="Write the results as CSV.")] = None,
+    junit: Junit = None,
+    json: Json = None,
+    html: Html = None,
+    prepare: Annotated[
+        Path | None, Option(metavar="DIR", help="Write the inputs and the expected outputs, and run nothing.")
+    ] = None,
+    data_format: Annotated[str, Option("--format", metavar="bin|npy", help="For --prepare.")] = "bin",
+    replay: Annotated[
+        list[Path] | None, Option(metavar="DIR...", help="Run on prepared data, from the first folder with the case.")
+    ] = None,
+    plugin: Annotated[Path | None, Option(metavar="FILE", help="A Python file with your hooks. It is run.")] = None,
+    names: Annotated[
+        list[str] | None, Option("--case", metavar="NAME", help="Only this testcase_name, or pattern. Repeatable.")
+    ] = None,
+    operators: Annotated[
+        list[str] | None, Option("--op", metavar="NAME", help="Only this operator, or pattern. Repeatable.")
+    ] = None,
+    priorities: Annotated[
+        list[str] | None, Option("--priority", metavar="N[-M]", help="Only these priorities. Repeatable.")
+    ] = None,
+    rerun: Annotated[
+        Path | None, Option(metavar="RESULTS.csv", help="Only what did not pass there, with its targets and its seed.")
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="N", min=0, help="For the inputs.  [default: 0]")] = None,
+    jobs: Annotated[int, Option("-j", "--jobs", metavar="N", min=1, help="Workers. A device gets one at most.")] = 1,
+    method: Annotated[
+        str | None, Option(metavar="NAME", help="close, cosine, binary, ulp or single-benchmark.  [default: close]")
+    ] = None,
+    rtol: Annotated[float | None, Option(help="For every float output, in place of the rows' own.")] = None,
+    atol: Annotated[float | None, Option(help="Likewise.")] = None,
+    max_incorrect: Annotated[
+        float | None, Option(metavar="PERCENT", help="Likewise: the share of incorrect values must be below this.")
+    ] = None,
+    strict: Annotated[bool, Option("--strict", help="Fail a row that has a warning.")] = False,
+    board: options.Board = None,
+    boards: options.Boards = None,
+    board_wait: options.BoardWait = DEFAULT_BOARD_WAIT,
+    timeout: Annotated[float, Option(metavar="SECONDS", help="How long a step of one row may take.")] = DEFAULT_TIMEOUT,
+) -> None:
+    """Run a table of single operators on PyTorch devices and generated targets, against a reference on the CPU."""
+    from crosskern.reports.operators import read_results, write_results
+    from crosskern.reports.terminal import counting, show
+    from crosskern.runners.boards.inventory import choose_board
+    from crosskern.runners.channel import check_timeout
+    from crosskern.verification.operators import plan
+    from crosskern.verification.operators.judging import flags
+    from crosskern.verification.operators.rows import read_table
+    from crosskern.verification.operators.work import PREPARE, Settings
+    from crosskern.verification.plugin import read_plugin
+    from crosskern.verification.results import Results
+
+    if more and not replay:
+        raise InputError(f"this command takes one table, but also got {more[0]}")
+    folders = (*(replay or ()), *(more or ()))
+    inputs = {"the table": path, "the plug-in": plugin, "the inventory": boards}
+    is_rewritten = bool(out and rerun and out.resolve() == rerun.resolve())  # then it must outlast a run cut short
+    _check_apart(inputs | {"--rerun": rerun, "-o": None if is_rewritten else out}, junit=junit, json=json, html=html)
+    reports = Reports(junit=junit, json=json, html=html)
+    Reports(out=None if is_rewritten else out)
+    _check_data(prepare, folders, data_format, has_target=bool(targets or board))
+    table = read_table(path)
+    rows = plan.Selection(names or (), operators or (), priorities or ()).rows(table)
+    earlier = read_results(rerun, table) if rerun else None
+    settings = Settings(
+        seed=(earlier.seed if earlier else 0) if seed is None else seed,
+        timeout=check_timeout(timeout),
+        flags=flags(method, rtol, atol, max_incorrect),
+        strict=strict,
+        plugin=read_plugin(plugin),
+        board=choose_board(board, boards, board_wait),
+        prepare=prepare,
+        format=data_format,
+        replay=folders,
+    )
+    plan.check_plugin_is_used(table, settings.plugin)
+    asked = targets or [name for name in (earlier.failed if earlier else ()) if name != PREPARE]
+    places: list[plan.Where] = [None] if prepare else [*plan.choose(asked or None, settings.board)]
+    planned = [(x, [r for r in rows if not earlier or earlier.has_failed(r, x.name if x else PREPARE)]) for x in places]
+    if not (count := sum(len(own) for _, own in planned)):
+        if out and not is_rewritten:
+            write_results(out, table, [], settings.seed)
+        show(f"None of these rows failed in {rerun}, so there is nothing to run again.")
+        raise Exit(0)
+    with counting("rows", count) as advance:
+        verdicts = plan.run(planned, settings, jobs, advance)
+    results = Results(verdict.result for verdict in verdicts)
+    if out:
+        write_results(out, table, verdicts, settings.seed)
+    reports.write(results)
+    _show(verdicts, prepare)
+    raise Exit(results.exit_status)
+
+
+def _check_apart(files: dict[str, Path | None], **reports: Path | None) -> None:
+    users: dict[Path, str] = {}
+    for user, path in (files | {f"--{kind}": path for kind, path in reports.items()}).items():
+        if (
+            path
+            and (other := users.setdefault(path.resolve(), user)) != user
+            and {other, user} != {"the table", "--rerun"}
+        ):
+            raise InputError(f"{other} and {user} are both {path}; give each a file of its own")
+
+
+def _check_data(prepare: Path | None, replay: tuple[Path, ...], data_format: str, has_target: bool) -> None:
+    if data_format not in ("bin", "npy"):
+        raise InputError(f"there is no format {data_format!r}; choose bin or npy")
+    if prepare and replay:
+        raise InputError("--prepare and --replay are two runs; give one")
+    if missing := [folder for folder in replay if not folder.is_dir()]:
+        raise InputError(f"{missing[0]} is not a folder; give --replay what --prepare wrote")
+    if prepare:
+        if has_target:
+            from crosskern.reports.terminal import show
+
+            show("--prepare runs nothing, so the targets and the board are left for --replay.", "dim", stderr=True)
+        try:
+            prepare.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot make the folder {prepare}: {error.strerror}; choose another") from None
+
+
+def _show(verdicts: "list[Verdict]", prepared: Path | None) -> None:
+    from crosskern.reports.operators import tally
+    from crosskern.reports.terminal import show, show_failures, show_results, show_warnings
+    from crosskern.verification.results import Results
+
+    results = Results(verdict.result for verdict in verdicts)
+    if prepared:
+        show_failures(results)
+        show_warnings(results)
+        show(f"Nothing was run. Replay the data with --replay {prepared}")
+    else:
+        show_results(results, "operator")
+    show(f"Rows: {tally(verdicts)}")

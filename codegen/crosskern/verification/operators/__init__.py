@@ -1,0 +1,1 @@
+"""Tables of single-operator cases, in the format of CANN's ops-test-kit."""

@@ -1,0 +1,98 @@
+"""A table's text, however a spreadsheet saved it. pytest imports this to recognise one, so it stays light."""
+
+import csv
+import io
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from crosskern.errors import InputError
+
+SUFFIXES = (".csv", ".tsv")
+STATUS = "precision_status"  # the column that makes a table one of results
+_OPERATORS = {"apiname", "opname"}
+_HEAD = 1 << 16  # bytes in which a header is looked for, to recognise a table
+_ENCODINGS = {b"\xff\xfe\0\0": "utf-32", b"\0\0\xfe\xff": "utf-32", b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
+
+
+@dataclass(frozen=True)
+class Sheet:
+    path: Path
+    header: tuple[str, ...]
+    records: dict[int, tuple[str, ...]]  # by the number that a spreadsheet shows beside the row
+
+
+def key(name: str) -> str:
+    """Equal for names that differ only in case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def read_sheet(path: Path) -> Sheet:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError(f"{path} is a workbook; save its sheet as CSV")
+    lines = _lines(data)
+    if not (found := _header(lines)):
+        raise InputError(f"{path} has no column api_name or op_name, so it is no table of operators; add a header")
+    start, delimiter = found
+    records: dict[int, tuple[str, ...]] = {}
+    limit = csv.field_size_limit(2**31 - 1)
+    try:
+        # Unless it is strict, a quote that is never closed swallows the rows below it.
+        unpadded = (re.sub(rf'" +(?=[{delimiter}\r\n]|$)', '"', line) for line in lines[start:])
+        for cells in csv.reader(unpadded, delimiter=delimiter, skipinitialspace=True, strict=True):
+            records[start + len(records) + 1] = tuple(cell.strip() for cell in cells)
+    except csv.Error as error:
+        raise InputError(f"{path}, row {start + len(records) + 1}: {error}; check its double quotes") from None
+    finally:
+        csv.field_size_limit(limit)
+    header = records.pop(start + 1)
+    return Sheet(path, header, {n: cells for n, cells in records.items() if any(cells) and cells != header})
+
+
+def is_table(path: Path) -> bool:
+    """Whether it is meant as a table of cases, valid or not."""
+    if path.suffix.lower() in SUFFIXES:
+        with suppress(OSError), path.open("rb") as file:
+            lines = _lines(file.read(_HEAD))
+            return (found := _header(lines)) is not None and key(STATUS) not in key(lines[found[0]])
+    return False
+
+
+def find_tables(root: Path) -> Iterator[Path]:
+    """A file that is named counts whatever it holds, so that reading it says what is wrong."""
+    if root.is_file() and root.suffix.lower() in SUFFIXES:
+        yield root
+    for folder, children, names in os.walk(root):
+        children[:] = sorted(name for name in children if not name.startswith("."))
+        yield from filter(is_table, (Path(folder, name) for name in sorted(names) if not name.startswith(".")))
+
+
+def _lines(data: bytes) -> list[str]:
+    return list(io.StringIO(_text(data).lstrip("\ufeff").rstrip("\0\x1a"), newline=""))
+
+
+def _text(data: bytes) -> str:
+    if encoding := next((name for mark, name in _ENCODINGS.items() if data.startswith(mark)), ""):
+        return data.decode(encoding, "replace")
+    if data.count(0, 0, 256) > 8:  # half of each ASCII character
+        return data.decode("utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be", "replace")
+    for encoding in ("utf-8", "gb18030"):  # which includes GBK
+        with suppress(UnicodeDecodeError):
+            return data.decode(encoding)
+    return data.decode("cp1252", "replace")
+
+
+def _header(lines: list[str]) -> tuple[int, str] | None:
+    """Its position among the lines, and the delimiter."""
+    for position, line in enumerate(lines):
+        delimiter = max(",;\t|", key=line.count)
+        if delimiter in line and _OPERATORS.intersection(map(key, line.split(delimiter))):
+            return position, delimiter
+    return None

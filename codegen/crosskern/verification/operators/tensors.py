@@ -1,0 +1,43 @@
+"""Arrays as PyTorch's tensors, and back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from crosskern.ir.dtypes import Array
+from crosskern.runners.runtimes.torch import _array as to_array
+from crosskern.runners.runtimes.torch import _device as open_device
+from crosskern.runners.runtimes.torch import _tensor as to_tensor
+from crosskern.verification.operators.cells import grouped
+from crosskern.verification.operators.rows import Row
+
+# Only after the module above, which keeps PyTorch from loading a torch_npu that may have no CANN.
+import torch  # isort: skip
+
+__all__ = ["arguments_of", "as_array", "as_tensor", "open_device", "torch"]
+
+
+def as_tensor(array: Array | None) -> Any:
+    """A copy."""
+    if array is None:
+        return None
+    return torch.from_numpy(np.array(array)) if array.dtype.kind == "c" else to_tensor(array)
+
+
+def as_array(value: Any) -> Any:
+    """A copy on the CPU. None stays None."""
+    if isinstance(value, torch.Tensor) and value.is_complex():
+        return np.array(value.cpu().numpy(force=True))
+    return None if value is None else to_array(value)
+
+
+def arguments_of(row: Row, storages: Sequence[Any]) -> list[Any]:
+    """Views are taken where their storages are, since a copy to a device would make them dense."""
+    views = [
+        storage
+        if not tensor or tensor.strides is None
+        else storage.as_strided(tensor.shape, tensor.strides, tensor.offset)
+        for tensor, storage in zip(row.tensors, storages, strict=True)
+    ]
+    return grouped(views, row.layout)

@@ -1,0 +1,282 @@
+"""A batch of rows on one target, as a worker does it. It tells each step before it takes it, so that whoever waits
+knows which row is to blame if it never answers."""
+
+import time
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import filelock
+
+from crosskern.build.cache import cache_folder
+from crosskern.errors import EnvironmentFailure, GeneratedCodeError, InputError
+from crosskern.ir.dtypes import Array
+from crosskern.ir.graph import Graph
+from crosskern.network import Built, build
+from crosskern.runners.boards.inventory import BoardChoice, open_place
+from crosskern.runners.channel import Place, retried
+from crosskern.runners.runtimes.registry import RuntimeTarget
+from crosskern.targets import DEFAULT_TIMEOUT, Target
+from crosskern.verification.job import toolchain
+from crosskern.verification.operators import store
+from crosskern.verification.operators.data import Data
+from crosskern.verification.operators.hooks import hooks_for, provided_folders
+from crosskern.verification.operators.judging import Outputs, judge
+from crosskern.verification.operators.outcomes import PREPARED, Step, Unsupported, Verdict, fault, result
+from crosskern.verification.operators.reference import make_inputs, with_expected
+from crosskern.verification.operators.rows import Row
+from crosskern.verification.plugin import Plugin, load
+from crosskern.verification.tolerances import Overrides
+
+PREPARE = "prepare"  # in place of a target's name
+_SHARED_TIMEOUT = 20.0  # for the rows of one build together; running out of it only parts them
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    seed: int = 0
+    timeout: float = DEFAULT_TIMEOUT
+    flags: Overrides = field(default_factory=Overrides)
+    strict: bool = False
+    plugin: Plugin | None = None
+    board: BoardChoice | None = None
+    prepare: Path | None = None
+    format: str = "bin"
+    replay: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True)
+class Batch:
+    rows: tuple[Row, ...]
+    target: Target | RuntimeTarget | None  # None prepares
+    device: str = ""  # the one that a PyTorch target has been given, as in `npu:1`
+
+    @property
+    def name(self) -> str:
+        return self.target.name if self.target else PREPARE
+
+
+@dataclass(frozen=True)
+class Next:
+    step: Step
+    row: str | None = None  # None if the step is for the batch
+    devices: int = 0  # how many of its kind there are, once that is known
+
+
+Messages: TypeAlias = Iterator[Next | Verdict]
+
+
+@dataclass(frozen=True)
+class _Traced:
+    row: Row
+    data: Data
+    graph: Graph
+    inputs: Sequence[Array]
+    present: Sequence[bool]  # for each of the row's outputs
+    strided: Sequence[int] = ()  # the tensors whose storages follow those
+
+
+def work(batch: Batch, settings: Settings) -> Messages:
+    """It may end with rows undone, if the process is no longer fit to do them."""
+    yield Next("start")
+    try:
+        device, count = _start(batch, settings)
+        lock = _lock(device)
+    except Exception as error:
+        yield from (fault(row, batch.name, "start", error) for row in batch.rows)
+        return
+    worker = _Worker(batch, settings)
+    if isinstance(batch.target, Target):
+        yield from worker.generated(batch.target)
+        return
+    yield Next("wait", devices=count)
+    with lock:
+        for row in batch.rows:
+            yield from worker.on_device(row, device) if device else worker.prepare(row)
+            if device and not worker.is_sound:
+                return
+
+
+def _start(batch: Batch, settings: Settings) -> tuple[Any, int]:
+    """The slow imports come here, where no row's time pays for them. It gives the device, and the count of such."""
+    device, count = None, 0
+    if isinstance(batch.target, RuntimeTarget) and batch.target.lack:
+        raise EnvironmentFailure(batch.target.lack)
+    if (batch.device or any(row.kind != "onnx" or row.golden_api for row in batch.rows)) and find_spec("torch"):
+        from crosskern.verification.operators import calling  # noqa: F401
+        from crosskern.verification.operators.tensors import open_device, torch
+
+        torch.set_num_threads(1)
+    if settings.plugin:
+        load(settings.plugin)
+    if batch.device:
+        device = open_device(batch.device)
+        backend = torch.get_device_module(device)
+        if (count := backend.device_count()) > 1:
+            backend.set_device(device)
+        if device.type == "cuda":  # or convolutions would keep 10 bits of each float32
+            torch.backends.cudnn.allow_tf32 = False
+    if any(row.kind == "onnx" for row in batch.rows):
+        from crosskern.verification.operators import nodes  # noqa: F401
+
+        if not settings.replay:
+            import onnx.reference.ops  # noqa: F401
+    return device, count
+
+
+def _lock(device: Any) -> AbstractContextManager[object]:
+    """Other runs, and pytest's other workers, wait for the device too."""
+    if not device or device.type == "cpu":
+        return nullcontext()
+    (folder := cache_folder() / "devices").mkdir(parents=True, exist_ok=True)
+    return filelock.FileLock(folder / f"{device.type}-{device.index or 0}.lock")
+
+
+class _Worker:
+    def __init__(self, batch: Batch, settings: Settings) -> None:
+        self.is_sound = True
+        self._batch, self._settings = batch, settings
+        self._step: Step = "start"
+        self._clock = time.monotonic()
+        self._where: dict[str, Any] = {}
+
+    def _next(self, step: Step, row: Row | None = None) -> Next:
+        self._step = step
+        return Next(step, row.name if row else None)
+
+    def _done(self, verdict: Verdict) -> Verdict:
+        started, self._clock = self._clock, time.monotonic()
+        if self._settings.strict and verdict.result.passed and verdict.result.warnings:
+            verdict = replace(verdict.where(exit_status=1, message="a warning fails a strict run"), status="FAIL")
+        return verdict.where(seconds=self._clock - started, **self._where)
+
+    def _fault(self, row: Row, error: Exception, status: str = "") -> Verdict:
+        if isinstance(error, ModuleNotFoundError) and error.name == "torch":
+            error = EnvironmentFailure(f"{row.operator} needs the package torch; run: pip install 'crosskern[torch]'")
+        return self._done(fault(row, self._batch.name, self._step, error, status))
+
+    def _data(self, row: Row) -> Generator[Next, None, Data]:
+        settings = self._settings
+        if not settings.prepare and (settings.plugin or settings.replay):
+            yield self._next("data", row)
+            if folders := [*provided_folders(settings.plugin, row), *settings.replay]:
+                return store.load(folders, row)
+        yield self._next("inputs", row)
+        data = make_inputs(row, hooks := hooks_for(settings.plugin, row.operator), settings.seed)
+        yield self._next("golden", row)
+        return with_expected(row, hooks, data)
+
+    def _judged(self, row: Row, data: Data, outputs: Outputs) -> Messages:
+        yield self._next("compare", row)
+        try:
+            hooks = hooks_for(self._settings.plugin, row.operator)
+            if row.kind == "aclnn":
+                from crosskern.verification.operators.calling import subject
+
+                outputs = replace(outputs, warning=subject(row, hooks)[1])
+            yield self._done(judge(row, self._batch.name, data, outputs, hooks, self._settings.flags))
+        except Exception as error:
+            yield self._fault(row, error)
+
+    def prepare(self, row: Row) -> Messages:
+        settings = self._settings
+        assert settings.prepare
+        try:
+            data = yield from self._data(row)
+            yield self._next("data", row)
+            store.save(settings.prepare, row, data, settings.seed, settings.format)
+        except Exception as error:
+            yield self._fault(row, error)
+            return
+        message = f"prepared with {data.reference}; nothing was run or compared"
+        found = result(row, PREPARE, "import", 0, message=message, warnings=(*row.warnings, *data.warnings))
+        yield self._done(Verdict(found, PREPARED, PREPARED, data.reference))
+
+    def on_device(self, row: Row, device: Any) -> Messages:
+        from crosskern.verification.operators.calling import on_device
+        from crosskern.verification.operators.tensors import torch
+
+        self._where = {"toolchain": f"PyTorch {torch.__version__} on {device}"}
+        try:
+            data = yield from self._data(row)
+            yield self._next("run", row)
+            outputs = Outputs(*on_device(row, data, hooks_for(self._settings.plugin, row.operator), device))
+        except Exception as error:
+            # After some faults, such as a failed assertion in a kernel, a device refuses the process all work.
+            self.is_sound = self._step != "run" or _answers(device)
+            yield self._fault(row, error)
+            return
+        yield from self._judged(row, data, outputs)
+
+    def generated(self, target: Target) -> Messages:
+        traced, board = [], self._settings.board
+        self._where = {"toolchain": toolchain(target), "board": board.name if board else ""}
+        for row in self._batch.rows:
+            try:
+                data = yield from self._data(row)
+                yield self._next("convert", row)
+                traced.append(self._traced(row, data))
+            except Exception as error:
+                yield self._fault(row, error)
+        if traced:
+            yield from self._together(traced, target, open_place(board))
+
+    def _traced(self, row: Row, data: Data) -> _Traced:
+        if row.kind == "onnx":
+            from crosskern.verification.operators import nodes
+
+            node = nodes.node_of(row)
+            return _Traced(row, data, *nodes.graph_of(node, data.views(row)), [bool(name) for name in node.outputs])
+        from crosskern.verification.operators.calling import graph_of
+
+        try:
+            return _Traced(row, data, *graph_of(row, data, hooks_for(self._settings.plugin, row.operator)))
+        except (RuntimeError, TypeError, ValueError, IndexError) as error:
+            raise Unsupported(f"{row.operator} cannot be traced on the CPU: {error}") from None
+
+    def _together(self, group: Sequence[_Traced], target: Target, place: Place) -> Messages:
+        """In one build. If that does not compile, crashes or hangs, its halves are tried, down to the row at fault."""
+        graphs, timeout = [x.graph for x in group], self._settings.timeout
+        yield self._next("build")
+        try:
+            built = build(
+                Graph(*(sum((getattr(g, side) for g in graphs), ()) for side in ("inputs", "outputs"))), target
+            )
+            self._step = "run"
+            inputs = [array for x in group for array in x.inputs]
+            arrays = iter(
+                retried(partial(_run, built, place, inputs, min(timeout, _SHARED_TIMEOUT) if group[1:] else timeout))
+            )
+        except Exception as error:
+            if group[1:] and not isinstance(error, EnvironmentFailure | OSError):
+                yield from self._together(group[: len(group) // 2], target, place)
+                yield from self._together(group[len(group) // 2 :], target, place)
+                return
+            is_fatal = self._step == "run" and isinstance(error, GeneratedCodeError)
+            status = ("TIMEOUT" if str(error).startswith("no answer") else "CRASH") * is_fatal
+            yield from (
+                self._fault(x.row, error, "UNSUPPORTED" if isinstance(error, InputError) else status) for x in group
+            )
+            return
+        self._where |= {"board": place.board, "emulated": place.is_emulated}
+        for x in group:
+            results = [next(arrays) if is_present else None for is_present in x.present]
+            yield from self._judged(x.row, x.data, Outputs(results, {n: next(arrays) for n in x.strided}))
+
+
+def _run(built: Built, place: Place, inputs: Sequence[Array], timeout: float) -> list[Array]:
+    with built.start(timeout, place) as runner:
+        return runner.run(*inputs)
+
+
+def _answers(device: Any) -> bool:
+    from crosskern.verification.operators.tensors import torch
+
+    try:
+        return bool(torch.ones(1).to(device).cpu().item() == 1)
+    except Exception:
+        return False
