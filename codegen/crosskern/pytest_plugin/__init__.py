@@ -20,7 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "crosskern: a case of a crosskern suite")
+    config.addinivalue_line("markers", "crosskern: a case of a crosskern suite, or a row of a table")
     config.pluginmanager.register(SchemaKeeper(config))
     if options.is_strict(config):  # for assert_matches
         config.addinivalue_line("filterwarnings", "error::crosskern.testing.ComparisonWarning")
@@ -29,10 +29,16 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(tryfirst=True)  # before xdist starts its workers, so that bad usage is told once
 def pytest_sessionstart(session: pytest.Session) -> None:
     if request := options.take_request(session.config):
+        from crosskern.pytest_plugin.items import SkipWatcher
         from crosskern.pytest_plugin.suites import Suites
 
         with options.usage():
+            session.config.pluginmanager.register(SkipWatcher())
             session.config.pluginmanager.register(Suites(session.config, request))
+            if request.tables:
+                from crosskern.pytest_plugin.tables import Tables
+
+                session.config.pluginmanager.register(Tables(session.config, request))
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

@@ -34,6 +34,8 @@ class Lab:
     runner_options: RunnerOptions
     demands: Demands
     board_options: tuple[str, ...]  # which choose `board` on a command line
+    seed: int
+    replay: tuple[Path, ...]
 
     @cached_property
     def targets(self) -> list[Target | RuntimeTarget]:
@@ -70,7 +72,13 @@ def lab(config: pytest.Config) -> Lab:
         ini_file = config.inipath if config.getoption(f"crosskern_{name}") is None and setting(name) else None
         return (ini_file.parent if ini_file else config.invocation_params.dir) / (setting(name) or default)
 
-    inventory = path("boards", DEFAULT_FILE)
+    inventory, seed = path("boards", DEFAULT_FILE), setting("seed") or "0"
+    if not seed.isdecimal():
+        raise InputError(f"crosskern_seed is {seed!r}; give a whole number")
+    folders = config.getoption("crosskern_replay") or config.getini("crosskern_replay")
+    replay = tuple(config.invocation_params.dir / folder for folder in folders)
+    if missing := [folder for folder in replay if not folder.is_dir()]:
+        raise InputError(f"{missing[0]} is not a folder; give crosskern_replay what `crosskern ops --prepare` wrote")
     return Lab(
         config.getoption("crosskern_targets") or config.getini("crosskern_targets") or None,
         choose_board(setting("board"), inventory, seconds("board_wait", DEFAULT_BOARD_WAIT)),
@@ -80,6 +88,8 @@ def lab(config: pytest.Config) -> Lab:
         ),
         Demands(is_strict(config), read_plugin(path("plugin") if setting("plugin") else None)),
         board_options(setting("board"), inventory if setting("boards") else None),
+        int(seed),
+        replay,
     )
 
 

@@ -16,13 +16,14 @@ _SINGLE = {
     "boards": ("FILE", "the inventory of boards (default: ./boards.toml)"),
     "board_wait": ("SECONDS", "how long to wait for a free board"),
     "timeout": ("SECONDS", "how long one run of a model may take"),
-    "plugin": ("FILE", "a Python file with your own methods of comparison"),
+    "plugin": ("FILE", "a Python file with your own methods of comparison, or hooks for tables"),
+    "seed": ("N", "for the inputs of tables (default: 0)"),
 }
 
 
 def declare(parser: pytest.Parser) -> None:
     group = parser.getgroup("crosskern")
-    paths, targets = "a suite, or a folder of suites", "a target (default: native)"
+    paths, targets = "a suite, a table of operators, or a folder of them", "a target (default: native)"
     group.addoption("--crosskern", dest="crosskern_paths", action="append", metavar="PATH", help=f"{paths}; repeatable")
     parser.addini("crosskern_paths", f"on each line, {paths}", "paths")
     group.addoption(
@@ -32,6 +33,9 @@ def declare(parser: pytest.Parser) -> None:
     setting = "NAME:KEY=VALUE, a setting of the runtime NAME"
     group.addoption("--crosskern-runner-option", dest="crosskern_runner_options", action="append", help=setting)
     parser.addini("crosskern_runner_options", f"on each line, {setting}", "linelist")
+    replay = "a folder of prepared data for tables"
+    group.addoption("--crosskern-replay", action="append", metavar="DIR", help=f"{replay}; repeatable")
+    parser.addini("crosskern_replay", f"on each line, {replay}", "paths")
     strict = "fail a weak case, and one whose errors have a pattern"
     group.addoption("--crosskern-strict", action="store_true", help=strict)
     parser.addini("crosskern_strict", strict, "bool")
@@ -57,6 +61,8 @@ class Request:
     paths: list[Path]  # to search for suites
     within: list[Path] | None  # if given, only the suites in these folders
     ids: list[tuple[Path, list[str]]]  # a suite, with a job and perhaps a case in it
+    tables: list[tuple[Path, list[str]]]  # each perhaps with a target, and a row
+    holders: set[Path]  # those of `paths` that have tables, and so need have no suite
 
 
 def take_request(config: pytest.Config) -> Request | None:
@@ -66,20 +72,37 @@ def take_request(config: pytest.Config) -> Request | None:
         return Path(os.path.normpath(config.invocation_params.dir / path))
 
     has_arguments = config.args_source == pytest.Config.ArgsSource.ARGS
-    ids, others = [], []
+    ids, tables, others = [], [], []
     for argument in config.args:
         path, *names = argument.split("::", 2)
         if names and not config.getoption("pyargs") and absolute(path).is_dir():  # which pytest would refuse
             ids.append((absolute(path), names))
+        elif path.lower().endswith((".csv", ".tsv")) and _is_table(absolute(path)):
+            tables.append((absolute(path), names))
         else:
             others.append(argument)
     paths, within = list(map(absolute, config.getoption("crosskern_paths") or ())), None
-    if ids or paths:
+    if ids or tables or paths:
         config.args = others if has_arguments else []
     if paths:
-        return Request([] if ids else paths, None, ids)
-    paths = list(map(absolute, config.getini("crosskern_paths")))
-    if has_arguments:
-        within = [folder for folder in map(absolute, others) if folder.is_dir()]
-        paths = [path for path in paths if any(path.is_relative_to(f) or f.is_relative_to(path) for f in within)]
-    return Request(paths, within, ids) if paths or ids else None
+        paths = [] if ids or any(names for _, names in tables) else paths
+    else:
+        paths = list(map(absolute, config.getini("crosskern_paths")))
+        if has_arguments:
+            within = [folder for folder in map(absolute, others) if folder.is_dir()]
+            paths = [path for path in paths if any(path.is_relative_to(f) or f.is_relative_to(path) for f in within)]
+    if not (paths or ids or tables):
+        return None
+    from crosskern.verification.operators.sheet import find_tables
+
+    found = {path: list(find_tables(path)) for path in paths}
+    own = (table for group in found.values() for table in group)
+    tables += [(table, []) for table in own if within is None or any(map(table.is_relative_to, within))]
+    holders = {path for path in paths if found[path]}
+    return Request([path for path in paths if found[path] != [path]], within, ids, tables, holders)
+
+
+def _is_table(path: Path) -> bool:
+    from crosskern.verification.operators.sheet import is_table
+
+    return is_table(path)

@@ -1,7 +1,6 @@
 """Suites as tests. An id is `<the suite's folder>::<target>[+<variant>]::<case>`."""
 
 import os
-import warnings
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from functools import cache, lru_cache
@@ -11,17 +10,16 @@ from typing import Any
 import pytest
 
 from crosskern.errors import InputError
+from crosskern.pytest_plugin.items import ResultItem, one_line
 from crosskern.pytest_plugin.lab import Lab, lab
 from crosskern.pytest_plugin.options import Request
-from crosskern.pytest_plugin.properties import record
-from crosskern.reports.junit import case_properties, job_label, setting_properties
-from crosskern.reports.text import NOTHING_CHECKED, WHOLE_SUITE, cautions, describe_failure, printable, shortened, some
-from crosskern.testing import ComparisonWarning
+from crosskern.reports.junit import job_label
+from crosskern.reports.text import WHOLE_SUITE, some
 from crosskern.verification.expectations import as_expected, skipped
 from crosskern.verification.job import Checker, Job
 from crosskern.verification.plan import check_whole, is_whole, open_checker, plan_jobs
 from crosskern.verification.results import Result
-from crosskern.verification.suite import Case, Suite, read_suite
+from crosskern.verification.suite import Case, Suite, has_suites, read_suite
 from crosskern.verification.tolerances import Overrides
 
 Wanted = dict[Job, set[str] | None]  # with the names of the cases, unless all are
@@ -32,7 +30,6 @@ class Suites:
 
     def __init__(self, config: pytest.Config, request: Request) -> None:
         self._folders = _wanted(lab(config), request)
-        self._has_skipped = self._has_checked = False
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
@@ -41,25 +38,13 @@ class Suites:
         report = yield
         if isinstance(collector, pytest.Session):
             for folder, wanted in self._folders.items():
-                name = _one_line(os.path.relpath(folder, collector.config.rootpath))
+                name = one_line(os.path.relpath(folder, collector.config.rootpath))
                 node = SuiteNode.from_parent(collector, name=name, path=folder, nodeid=name, wanted=wanted)
                 report.result.append(node)
         return report
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._has_skipped |= report.skipped
-        self._has_checked |= report.when == "call" and (not report.skipped or hasattr(report, "wasxfail"))
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+    def pytest_sessionfinish(self) -> None:
         _checker.cache_clear()
-        is_worker = hasattr(session.config, "workerinput")
-        if session.exitstatus == pytest.ExitCode.OK and self._has_skipped and not (self._has_checked or is_worker):
-            session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
-
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if self._has_skipped and not self._has_checked and not terminalreporter.stats.get("error"):
-            terminalreporter.write_line(f"crosskern: {NOTHING_CHECKED}", red=True)
 
 
 def _wanted(where: Lab, request: Request) -> dict[Path, Wanted]:
@@ -80,7 +65,8 @@ def _wanted(where: Lab, request: Request) -> dict[Path, Wanted]:
     if missing := [path for path in request.paths if not path.exists()]:
         raise InputError(f"{missing[0]} does not exist; give the folder of a suite, or a folder of suites")
     folders: dict[Path, Wanted] = defaultdict(dict)
-    for job in plan(request.paths, where.target_names) if request.paths else ():
+    paths = [path for path in request.paths if path not in request.holders or has_suites(path)]
+    for job in plan(paths, where.target_names) if paths else ():
         if request.within is None or any(map(job.folder.is_relative_to, request.within)):
             folders[job.folder][job] = None
     plan_one = cache(lambda folder, target: [job for job in plan([folder], [target]) if job.folder == folder])
@@ -98,11 +84,6 @@ def _wanted(where: Lab, request: Request) -> dict[Path, Wanted]:
 
 def _label(job: Job) -> str:
     return job_label(job.target.name, job.variant)
-
-
-def _one_line(name: str) -> str:
-    """pytest puts ids on the terminal and into XML as they are."""
-    return printable(name).replace("\n", r"\n").replace("\t", r"\t")
 
 
 class SuiteNode(pytest.Directory):
@@ -136,7 +117,7 @@ class JobNode(pytest.Collector):
         if isinstance(suite, Exception):
             yield CaseItem.from_parent(self, name=WHOLE_SUITE, case=None, known=job.fault("", "import", suite))
             return
-        cases: dict[str, Case | None] = {_one_line(case.path.name): case for case in suite.cases}
+        cases: dict[str, Case | None] = {one_line(case.path.name): case for case in suite.cases}
         cases = {WHOLE_SUITE: None} if is_whole(job, suite) else cases
         if unknown := sorted((self._names or set()) - cases.keys()):
             raise self.CollectError(f"{job.folder} has no case {unknown[0]!r}; it has {some(cases)}")
@@ -173,44 +154,15 @@ def _checker(node: JobNode) -> Checker | Exception:
         return error
 
 
-class CaseItem(pytest.Item):
+class CaseItem(ResultItem):
     parent: JobNode
 
-    def __init__(self, *, case: Case | None, known: Result | None, **keywords: Any) -> None:
-        """`known` is its result, if that takes no work."""
+    def __init__(self, *, case: Case | None, **keywords: Any) -> None:
         super().__init__(**keywords)
-        self._case, self._known = case, known
-        if known and known.outcome == "skipped":
-            self.add_marker(pytest.mark.skip(reason=printable(known.reason)))
-            self._record(known)
+        self._case, self.origin = case, case.path if case else self.path
 
-    def setup(self) -> None:
-        """The work is done here, since pytest knows an error from a failure only by its phase."""
-        if not self.config.getoption("setuponly", False):
-            self._result = self._known or self.parent.check(self._case)
-            self._record(self._result)
-            if self._result.outcome == "error":
-                pytest.fail(self._description(), pytrace=False)
-
-    def runtest(self) -> None:
-        if self._result.outcome == "expected failure":
-            pytest.xfail(printable(self._result.reason))  # which returns under --runxfail
-        if not self._result.passed:
-            pytest.fail(self._description(), pytrace=False)
-        for text in cautions(self._result):
-            # --crosskern-strict makes an error of the one kind, and a budget that was not judged is no failure.
-            kind = ComparisonWarning if text in self._result.warnings else UserWarning
-            warnings.warn_explicit(printable(text), kind, str(self._case.path if self._case else self.path), 0)
+    def check(self) -> Result:
+        return self.parent.check(self._case)
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, 0, f"{_one_line(self.parent.job.name)} {self.name} on {self.parent.name}"
-
-    def _record(self, result: Result) -> None:
-        pairs = (*setting_properties(result), *case_properties(result))
-        record(self, ((printable(name), printable(value)) for name, value in pairs))
-
-    def _description(self) -> str:
-        result = self._result
-        where = f"stage: {result.stage}" + f"; board: {result.board}" * bool(result.board)
-        parts = describe_failure(result), shortened(result.log), f"({where}{'; emulated' * result.emulated})"
-        return printable("\n".join(filter(None, (*parts, result.debug_command))))
+        return self.path, 0, f"{one_line(self.parent.job.name)} {self.name} on {self.parent.name}"
