@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 CPP := $(wildcard benchmarks/*.cpp templates/*/*.h templates/*/*.cpp)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test setup toolchains lint format sweep test-all bench bench-avx2 bench-cases conformance tosa bench-large mutations examples clean
+.PHONY: demo test setup toolchains lint format sweep test-all bench bench-avx2 bench-cases bench-ops conformance tosa bench-large mutations examples clean
 
 # Verifies the examples on every target that can be installed here. The first link for Hexagon takes over a minute.
 demo: .venv/installed
@@ -69,6 +69,9 @@ mutations: setup
 
 bench-cases: setup
 	$(BIN)/python -m benchmarks.many_cases
+
+bench-ops: setup
+	$(BIN)/python -m benchmarks.operator_tables
 
 examples: .venv/installed-dev
 	$(BIN)/python examples/train.py
