@@ -1,4 +1,4 @@
-"""PyTorch's own profiler, for real. CROSSKERN_TORCH_DEVICE names the device of the first test, which npu can run."""
+"""PyTorch's own profiler, for real."""
 
 import csv
 import json
@@ -14,7 +14,8 @@ from crosskern.pytorch.profiling import analyse, profile, schedule
 from tests.support.models import run
 
 torch = pytest.importorskip("torch")
-DEVICE = os.environ.get("CROSSKERN_TORCH_DEVICE", "cpu")
+from tests.support.profiling import check_a_training_loop  # noqa: E402
+
 ODD = '<b>"a\\b"\n=1 é'
 
 
@@ -36,21 +37,8 @@ def steps_in(trace):
     return [int(row["input_shapes"].partition("x")[0]) - 1 for row in trace.rows if row["kernel"] == "aten::mm"]
 
 
-def test_a_training_loop_on_the_device(tmp_path):
-    plan = schedule(wait=1, warmup=1, active=3, repeat=2)
-    profiler = profile(DEVICE, tmp_path, schedule=plan, metadata={"batch": 4}, record_shapes=True)
-    model, x = torch.nn.Linear(32, 16).to(DEVICE), torch.ones(64, 32).to(DEVICE)
-    with profiler:
-        for _ in range(11):
-            model(x).relu().sum().backward()
-            profiler.step()
-    assert len({trace.trace_id for trace in profiler.traces}) == 2
-    for trace, again in zip(profiler.traces, analyse(tmp_path), strict=True):
-        (relu,) = (row for row in trace.rows if re.search("clamp_min|Relu$", row["ops"]) or "Relu_" in row["layers"])
-        assert (relu["calls"], relu["rounds"]) == (3, 3) and relu["median_us"] > 0
-        assert not trace.notes and all((row["unit"] == "cpu") == (DEVICE == "cpu") for row in trace.rows)
-        assert sum(row["percent"] for row in trace.rows) == pytest.approx(100, abs=0.1)
-        assert (again.rows, again.trace_id, again.metadata) == (trace.rows, trace.trace_id, {"batch": "4"})
+def test_a_training_loop(tmp_path):
+    check_a_training_loop("cpu", tmp_path)
 
 
 def test_times_are_those_that_pytorch_reports(tmp_path):

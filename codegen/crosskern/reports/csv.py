@@ -21,12 +21,6 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
         writer.writerows(map(as_cell, row) for row in rows)
 
 
-def cells(row: Sequence[object]) -> list[str]:
-    """As `write_csv` has them, for a table that is written a row at a time."""
-    return [_cell(value) for value in row]
-
-
-def _cell(value: object) -> str:
 def as_cell(value: object) -> str:
     text = "" if value is None else str(value).replace("\0", r"\x00")
     return text if _NEGATIVE.fullmatch(text) else _FORMULA.sub("'", text)

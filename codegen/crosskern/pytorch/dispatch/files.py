@@ -10,7 +10,7 @@ from crosskern.errors import InputError
 from crosskern.pytorch.dispatch.dumps import SIDES, Listing
 from crosskern.pytorch.dispatch.records import Finding, Output
 from crosskern.pytorch.dispatch.summary import FORMAT, Summary, add, as_json
-from crosskern.reports.csv import cells, replacing
+from crosskern.reports.csv import as_cell, replacing
 
 _STATISTICS = ("dtype", "shape", "max", "min", "mean")
 _FIGURES = (
@@ -41,7 +41,7 @@ class Files:
     def add(self, finding: Finding) -> None:
         add(self._summary, finding)
         for output in finding.outputs or [Output("", finding.verdict, finding.message)]:
-            self._rows.writerow(cells(_row(finding, output)))
+            self._rows.writerow(map(as_cell, _row(finding, output)))
         self._calls.flush()
         for side, entry in finding.listings.items():
             self._listings[side].add(entry)

@@ -58,9 +58,9 @@ def _find_device(name: str) -> Any:
     if not target.implied:
         raise InputError(f"{name!r} is no device; write it like cuda or cuda:1")
     target.load()  # it says which package is missing, and keeps PyTorch from importing torch_npu unasked
-    from crosskern.runners.runtimes.torch import _device
+    from crosskern.runners.runtimes.torch import open_device
 
-    return _device(name)
+    return open_device(name)
 
 
 class Profiler:

@@ -39,8 +39,8 @@ def _answer(name: str) -> None:
 def _try(target: RuntimeTarget) -> None:
     target.load()
     if name := target.implied.get("device"):
-        from crosskern.runners.runtimes.torch import _device
+        from crosskern.runners.runtimes.torch import open_device
 
-        x = sys.modules["torch"].tensor([2.0, -3.0], device=_device(name))
+        x = sys.modules["torch"].tensor([2.0, -3.0], device=open_device(name))
         if (squares := (x * x).tolist()) != [4, 9]:
             raise EnvironmentFailure(f"it squared [2, -3] to {squares}")

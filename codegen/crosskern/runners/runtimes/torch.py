@@ -32,7 +32,7 @@ _ASCEND_FAULTS = {
 class PyTorch(Runtime):
     def __init__(self, request: RuntimeRequest) -> None:
         super().__init__(request)
-        self._device = _device(request.options["device"])
+        self._device = open_device(request.options["device"])
         self.title = f"PyTorch {torch.__version__} on {self._device}"
         torch.set_num_threads(1)
         if self._device.type == "cuda":  # or convolutions would keep 10 bits of each float32
@@ -71,10 +71,10 @@ class PyTorch(Runtime):
                 self._constraints.check({name: shapes[name] for name in dynamic})
             except InputError as error:  # as PyTorch's own guards would fail
                 raise ValueError(error) from None
-        given = {name: _tensor(array).to(self._device) for name, array in zip(self._names, arrays, strict=True)}
+        given = {name: to_tensor(array).to(self._device) for name, array in zip(self._names, arrays, strict=True)}
         with torch.no_grad():
             values = self._whole(self._fixed | given) if self._is_whole else self._stepped(self._fixed | given)
-            outputs = [_array(values[name]) for name in self.request.outputs]
+            outputs = [to_array(values[name]) for name in self.request.outputs]
             self._fixed |= {name: values[update].clone() for name, update in self._updates.items() if update in values}
         return outputs
 
@@ -111,7 +111,7 @@ def _import_torch_npu() -> None:
         raise EnvironmentFailure(f"torch_npu cannot be imported ({error}); install one that fits PyTorch") from None
 
 
-def _device(name: str) -> Any:
+def open_device(name: str) -> Any:
     kind = name.partition(":")[0]
     if kind == "npu":
         _import_torch_npu()
@@ -128,13 +128,13 @@ def _device(name: str) -> Any:
     return device
 
 
-def _tensor(array: Array) -> Any:
+def to_tensor(array: Array) -> Any:
     """A copy, since a program may overwrite its input. PyTorch takes the types that NumPy lacks only as bits."""
     bits = np.array(array, order="C").view(f"int{8 * array.itemsize}")
     return torch.from_numpy(bits).view(getattr(torch, array.dtype.name))
 
 
-def _array(value: Any) -> Array:
+def to_array(value: Any) -> Array:
     if not isinstance(value, torch.Tensor):
         return np.array(value)
     bits = value.detach().cpu().contiguous().view(getattr(torch, f"int{8 * value.element_size()}"))

@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 
 from crosskern.ir.dtypes import Array
-from crosskern.runners.runtimes.torch import _array as to_array
-from crosskern.runners.runtimes.torch import _device as open_device
-from crosskern.runners.runtimes.torch import _tensor as to_tensor
+from crosskern.runners.runtimes.torch import open_device, to_array, to_tensor
 from crosskern.verification.operators.cells import grouped
 from crosskern.verification.operators.rows import Row
 
