@@ -16,7 +16,7 @@ void add_products(Tile<Rows, Channels>& tile, const float* w, Accumulate accumul
 #pragma GCC unroll 16
   for (int r = 0; r < Rows; ++r) {
 #pragma GCC unroll 16
-    for (int v = 0; v < kVectors; ++v) tile.values[r][v] = accumulate(r, weights[v], tile.values[r][v]);
+    for (int v = 0; v < kVectors; ++v) tile.values[r][v] = in_place(accumulate(r, weights[v], tile.values[r][v]));
   }
 }
 
@@ -28,39 +28,53 @@ void add_lane_products(Tile<Rows, Channels>& tile, const F32 (&data)[Rows], cons
 }
 
 // Adds the products along the first Length elements of the last tap.
-template <WeightLayout Layout, int RowStride, class Last, int Length, int Rows, int Channels>
-void add_run(Tile<Rows, Channels>& tile, const float* x, const float* w) {
-  // Where a multiply can pick a lane, one load serves a vector of taps.
-  constexpr int kByLane = kMultipliesByLane && Last::kData == 1 ? Length / kLanes * kLanes : 0;
-  if constexpr (kByLane > 0) {
+template <WeightLayout Layout, int Turns, int RowStride, class Last, int Length, int Rows, int Channels>
+void add_run(Tile<Rows, Channels>& tile, const float* x, const float* w, uintptr_t& ahead) {
+  constexpr int kGroup = 4, kWhole = Length / kGroup * kGroup;
+  constexpr int kFetched = Turns > 1 ? (kGroup * Last::kWeights * sizeof(float) + Turns - 1) / Turns : 0;
+  const auto add_tap = [&](const float* x, const float* w) {
+    // Where the rows' windows overlap, the compiler must not see that, or it keeps data in registers that it lacks.
+    if constexpr (Rows > 1 && RowStride < kGroup * Last::kData) asm("" : "+r"(x));
+    add_products<Layout>(tile, w,
+                         [&](int r, F32 row, F32 sum) { return multiply_add(splat(x[r * RowStride]), row, sum); });
+  };
 #pragma GCC unroll 1
-    for (int k = 0; k < kByLane; k += kLanes) {
+  for (int k = 0; k < kWhole; k += kGroup, x += kGroup * Last::kData, w += kGroup * Last::kWeights) {
+#pragma GCC unroll 4
+    for (int byte = 0; byte < kFetched; byte += 64) __builtin_prefetch(reinterpret_cast<void*>(ahead + byte), 0, 2);
+    ahead += kFetched;
+    if constexpr (kMultipliesByLane && Last::kData == 1) {  // one load serves a vector of taps
       F32 rows[Rows];
 #pragma GCC unroll 16
-      for (int r = 0; r < Rows; ++r) rows[r] = load(Count<kLanes>{}, x + r * RowStride + k);
-      add_lane_products<Layout, Last::kWeights>(tile, rows, w + k * Last::kWeights);
+      for (int r = 0; r < Rows; ++r) rows[r] = load(Count<kGroup>{}, x + r * RowStride);
+      add_lane_products<Layout, Last::kWeights>(tile, rows, w);
+    } else {
+#pragma GCC unroll 4
+      for (int i = 0; i < kGroup; ++i) add_tap(x + i * Last::kData, w + i * Last::kWeights);
     }
   }
 #pragma GCC unroll 4
-  for (int k = kByLane; k < Length; ++k) {
-    add_products<Layout>(tile, w + k * Last::kWeights, [&](int r, F32 row, F32 sum) {
-      return multiply_add(splat(x[r * RowStride + k * Last::kData]), row, sum);
-    });
-  }
+  for (int i = 0; i < Length - kWhole; ++i) add_tap(x + i * Last::kData, w + i * Last::kWeights);
 }
 
-template <WeightLayout Layout, int RowStride, class... Taps, int Rows, int Channels, class Bias = decltype(nullptr)>
-Tile<Rows, Channels> dot(Count<Rows>, Count<Channels>, const float* data, const float* weights, Bias bias = nullptr) {
+// Turns tiles use this block of weights one after another, and each fetches its part of the next block.
+template <WeightLayout Layout, int Turns, int RowStride, class... Taps, int Rows, int Channels,
+          class Bias = decltype(nullptr)>
+Tile<Rows, Channels> dot(Count<Rows>, Count<Channels>, Index turn, const float* data, const float* weights,
+                         Bias bias = nullptr) {
   using Sums = Tile<Rows, Channels>;
+  constexpr size_t kBlock = sizeof(F32) * Sums::kVectors * (Taps::kExtent * ...);
+  uintptr_t ahead = reinterpret_cast<uintptr_t>(weights) + kBlock + turn * (kBlock / Turns);
   Sums tile(bias);
   over_taps<Taps...>(data, weights, [&](auto tap, const float* x, const float* w) {
     using Last = decltype(tap);
     if constexpr ((Taps::kExtent * ...) <= 2048 || Last::kExtent < 64) {
-      add_run<Layout, RowStride, Last, Last::kExtent>(tile, x, w);
+      add_run<Layout, Turns, RowStride, Last, Last::kExtent>(tile, x, w, ahead);
     } else {  // a long sum goes in blocks, so that rounding errors do not pile up
       tiles<Last::kExtent, 512>([&](Index k, auto length) {
         Sums block(nullptr);
-        add_run<Layout, RowStride, Last, decltype(length)::kValue>(block, x + k * Last::kData, w + k * Last::kWeights);
+        add_run<Layout, Turns, RowStride, Last, decltype(length)::kValue>(block, x + k * Last::kData,
+                                                                          w + k * Last::kWeights, ahead);
 #pragma GCC unroll 64
         for (int i = 0; i < Rows * Sums::kVectors; ++i) {
           F32& sum = tile.values[i / Sums::kVectors][i % Sums::kVectors];

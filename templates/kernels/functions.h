@@ -41,14 +41,16 @@ inline F32 tanh(F32 x) {
   return with_sign_of(select(less(size, splat(0.625f)), small, large), x);
 }
 
-// Within 3 ulp. From 1 on, the polynomial is the logarithm of 1 - erf; from 4 on, erf rounds to 1.
+// Within 3 ulp. From 1 on, the polynomial is the fourth root of 1 - erf; from 4 on, erf rounds to 1.
+// Its odd and even terms are summed apart, since a tile's epilogue is bound by the length of such a chain.
 inline F32 erf(F32 x) {
-  const F32 size = at_most(abs(x), splat(4.0f)), one = splat(1.0f);
+  const F32 size = at_most(abs(x), splat(4.0f)), one = splat(1.0f), t = subtract(size, one), tt = multiply(t, t);
   const F32 small = multiply(size, polynomial(multiply(size, size), 1.1283791f, -0.37612626f, 0.11283597f,
                                               -0.026854329f, 0.005189311f, -0.0008018851f, 7.882494e-05f));
-  const F32 tail = exp(polynomial(subtract(size, one), -1.8496056f, -2.6389675f, -0.8431084f, -0.041556086f,
-                                  0.010028537f, -0.0019913712f, 0.000278635f, -1.9585796e-05f));
-  return with_sign_of(select(less(size, one), small, subtract(one, tail)), x);
+  const F32 odd = multiply(t, polynomial(tt, -0.4154863f, 0.050768018f, -0.0055925176f, 3.2472012e-06f));
+  const F32 even = multiply(tt, polynomial(tt, 0.004333885f, -0.0036397295f, 0.0013889807f, -2.2786407e-05f));
+  const F32 root = add(add(odd, even), splat(0.6297695f)), square = multiply(root, root);
+  return with_sign_of(select(less(size, one), small, subtract(one, multiply(square, square))), x);
 }
 
 #define CROSSKERN_FROM_VECTOR(name)                        \

@@ -9,17 +9,22 @@
 namespace {
 namespace ck {
 
+// For weights that are stored as bytes, less an offset.
+template <class Products, int Offset>
+struct Widening : Products {
+  static auto weights(const int8_t* w) { return Products::template widened<Offset>(w); }
+};
+
 template <class Products, int Steps, int WeightStride, int Step = 0, int Rows, int Channels, class Data, class W>
 void add_steps(Tile<Rows, Channels, I32>& tile, Data data, const W* w) {
   constexpr int kVectors = Tile<Rows, Channels, I32>::kVectors;
   decltype(Products::weights(w)) weights[kVectors];
 #pragma GCC unroll 16
-  for (int v = 0; v < kVectors; ++v) weights[v] = Products::weights(w + v * kLanes * Products::kGroup);
-#pragma GCC unroll 16
   for (int r = 0; r < Rows; ++r) {
     const auto row = data(r);
 #pragma GCC unroll 16
     for (int v = 0; v < kVectors; ++v) {
+      if (r == 0) weights[v] = Products::weights(w + v * kLanes * Products::kGroup);
       tile.values[r][v] = Products::template add<Step>(tile.values[r][v], row, weights[v]);
     }
   }

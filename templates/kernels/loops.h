@@ -25,6 +25,24 @@ void tiles(Body body) {
   if constexpr (kWhole < Extent) body(kWhole, Count<Extent - kWhole>{});
 }
 
+template <int Extent, int Span>
+Index end_of_share(Index share) {
+  return (share + 1) * Span < Extent ? (share + 1) * Span : Extent;
+}
+
+// Only the tiles of one share, where each has Span positions.
+template <int Extent, int Length, int Span, class Body>
+void tiles(Index share, Body body) {
+  constexpr int kWhole = Extent / Length * Length;
+  if constexpr (kWhole > 0) {
+    const Index end = end_of_share<kWhole, Span>(share);
+    for (Index start = share * Span; start < end; start += Length) body(start, Count<Length>{});
+  }
+  if constexpr (kWhole < Extent) {
+    if (share == kWhole / Span) body(kWhole, Count<Extent - kWhole>{});
+  }
+}
+
 // clang-format off
 struct Add { template <class T> static T apply(T a, T b) { return add(a, b); } };
 struct Multiply { template <class T> static T apply(T a, T b) { return multiply(a, b); } };
@@ -49,20 +67,39 @@ T fold(T identity, Term term, Index first = 0) {
   return total;
 }
 
-// The same for a term(start, Count<lanes>) that gives a vector of terms at a time.
+// Combines the first Count lanes, half with half.
+template <class Op, int Count, class T, class V>
+T fold_vector(T identity, V v) {
+  if constexpr (kHasNearLanes && sizeof(T) == 4 && Count == kLanes) {
+#pragma GCC unroll 4
+    for (int half = kLanes / 2; half > 0; half /= 2) {
+      V other{};
+#pragma GCC unroll 16
+      for (int lane = 0; lane < kLanes; ++lane) other[lane] = v[lane ^ half];
+      v = Op::apply(v, other);
+    }
+    return v[0];
+  } else {
+    return fold<Op, Count>(identity, [&](Index lane) { return v[lane]; });
+  }
+}
+
+// As `fold`, for a term(start, Count<lanes>) that gives a vector of terms at a time.
 template <class Op, int Extent, class T, class Term>
 T fold_lanes(T identity, Term term) {
   constexpr int kVectors = Extent / kLanes, kRest = Extent % kLanes;
-  T total = identity;
-  if constexpr (kVectors > 0) {
-    const auto lanes = fold<Op, kVectors>(splat(identity), [&](Index i) { return term(i * kLanes, Count<kLanes>{}); });
-    total = fold<Op, kLanes>(identity, [&](Index lane) { return lanes[lane]; });
+  if constexpr (kVectors == 0) {
+    return fold_vector<Op, kRest>(identity, term(0, Count<kRest>{}));
+  } else {
+    auto lanes = fold<Op, kVectors>(splat(identity), [&](Index i) { return term(i * kLanes, Count<kLanes>{}); });
+    if constexpr (kRest > 0) {
+      I32 is_used{};
+#pragma GCC unroll 32
+      for (int lane = 0; lane < kRest; ++lane) is_used[lane] = -1;
+      lanes = Op::apply(lanes, select(is_used, term(Extent - kRest, Count<kRest>{}), splat(identity)));
+    }
+    return fold_vector<Op, kLanes>(identity, lanes);
   }
-  if constexpr (kRest > 0) {
-    const auto lanes = term(Extent - kRest, Count<kRest>{});
-    total = Op::apply(total, fold<Op, kRest>(identity, [&](Index lane) { return lanes[lane]; }));
-  }
-  return total;
 }
 
 }  // namespace ck

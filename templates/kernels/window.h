@@ -25,16 +25,17 @@ void slide(Tile<Rows, Channels, V>& tile, const X* x, Combine combine) {
   }
 }
 
-// The data may be integers, whose sums are exact up to 2^24.
-template <WeightLayout Layout, int RowStride, class... Taps, int Rows, int Channels, class X,
+// The data and the weights may be integers, whose sums are exact up to 2^24.
+template <WeightLayout Layout, int RowStride, class... Taps, int Rows, int Channels, class X, class W,
           class Bias = decltype(nullptr)>
-Tile<Rows, Channels> depthwise(Count<Rows>, Count<Channels>, const X* data, const float* weights, Bias bias = nullptr) {
+Tile<Rows, Channels> depthwise(Count<Rows>, Count<Channels>, const X* data, const W* weights, Bias bias = nullptr) {
   Tile<Rows, Channels> tile(bias);
-  over_taps<Taps...>(data, weights, [&](auto tap, const X* x, const float* w) {
+  over_taps<Taps...>(data, weights, [&](auto tap, const X* x, const W* w) {
     using Last = decltype(tap);
     F32 row[Last::kExtent];
 #pragma GCC unroll 8
-    for (int k = 0; k < Last::kExtent; ++k) row[k] = load_weights<Layout, Channels>(w + k * Last::kWeights, 0);
+    for (int k = 0; k < Last::kExtent; ++k)
+      row[k] = to_float(load_weights<Layout, Channels>(w + k * Last::kWeights, 0));
     slide<Last, RowStride>(tile, x,
                            [&](int k, auto value, F32 sum) { return multiply_add(to_float(value), row[k], sum); });
   });

@@ -26,6 +26,12 @@ constexpr bool kMultipliesByLane = false;
 
 inline F32 multiply_add(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
 
+// Sums are added where the code says. Left to itself, the compiler loads far ahead of them, and then spills.
+inline F32 in_place(F32 sum) {
+  asm volatile("" : "+x"(sum));
+  return sum;
+}
+
 // vmaxps and vminps return their second operand when either is NaN.
 inline F32 at_least(F32 x, F32 bound) { return _mm256_max_ps(bound, x); }
 inline F32 at_most(F32 x, F32 bound) { return _mm256_min_ps(bound, x); }
@@ -79,6 +85,32 @@ inline F32 even_then_odd(F32 a, F32 b) {
   return _mm256_castpd_ps(_mm256_permute4x64_pd(pairs, _MM_SHUFFLE(3, 1, 2, 0)));
 }
 
+inline void transpose(F32 (&v)[8]) {
+  F32 pairs[8], fours[8];
+#pragma GCC unroll 4
+  for (int i = 0; i < 8; i += 2) {
+    pairs[i] = _mm256_unpacklo_ps(v[i], v[i + 1]);
+    pairs[i + 1] = _mm256_unpackhi_ps(v[i], v[i + 1]);
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < 8; i += 2) {
+    const int first = i / 4 * 4 + i % 4 / 2;
+    fours[i] = _mm256_shuffle_ps(pairs[first], pairs[first + 2], _MM_SHUFFLE(1, 0, 1, 0));
+    fours[i + 1] = _mm256_shuffle_ps(pairs[first], pairs[first + 2], _MM_SHUFFLE(3, 2, 3, 2));
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) {
+    v[i] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x20);
+    v[i + 4] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x31);
+  }
+}
+
+inline F32 sum_each(const F32 (&v)[8]) {
+  const F32 low = _mm256_hadd_ps(_mm256_hadd_ps(v[0], v[1]), _mm256_hadd_ps(v[2], v[3]));
+  const F32 high = _mm256_hadd_ps(_mm256_hadd_ps(v[4], v[5]), _mm256_hadd_ps(v[6], v[7]));
+  return _mm256_blend_ps(low, high, 0xf0) + _mm256_permute2f128_ps(low, high, 0x21);
+}
+
 // Integer sums are added in place. Left to itself, the compiler regroups and copies them, and then spills some.
 inline U8 accumulate(U8 sum, U8 term) {
   asm("vpaddb %1, %0, %0" : "+x"(sum) : "x"(term));
@@ -129,6 +161,10 @@ struct WordProducts {
     return N == 1 ? _mm256_set1_epi16(*x) : _mm256_set1_epi32(load_bytes<int32_t, 4>(x));
   }
   static __m256i weights(const int16_t* w) { return load_bytes<__m256i, 32>(w); }
+  template <int Offset>
+  static __m256i widened(const int8_t* w) {
+    return _mm256_add_epi16(_mm256_cvtepi8_epi16(load_bytes<__m128i, 16>(w)), _mm256_set1_epi16(Offset));
+  }
 
   template <int Step>
   static I32 add(I32 sum, __m256i data, __m256i weights) {

@@ -9,6 +9,7 @@ namespace ck {
 
 constexpr bool kMultipliesByLane = false;
 
+inline F32 in_place(F32 sum) { return sum; }
 inline F32 multiply_add(F32 a, F32 b, F32 c) { return a * b + c; }
 
 inline U8 accumulate(U8 sum, U8 term) { return sum + term; }
@@ -37,6 +38,10 @@ struct WordProducts {
     return *x;
   }
   static I32 weights(const int16_t* w) { return load_narrow(Count<kLanes>{}, w); }
+  template <int Offset>
+  static I32 widened(const int8_t* w) {
+    return load_narrow(Count<kLanes>{}, w) + Offset;
+  }
 
   template <int Step>
   static I32 add(I32 sum, int32_t data, I32 weights) {

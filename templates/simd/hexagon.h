@@ -9,6 +9,7 @@ namespace ck {
 
 constexpr bool kMultipliesByLane = false;
 
+inline F32 in_place(F32 sum) { return sum; }
 inline F32 multiply_add(F32 a, F32 b, F32 c) { return F32{__builtin_fmaf(a[0], b[0], c[0])}; }
 
 // LLVM turns `a < b ? b : a` into sfmax or dfmax, which drop a NaN. It does not look into these comparisons.

@@ -11,6 +11,13 @@ namespace ck {
 
 constexpr bool kMultipliesByLane = true;
 
+// Sums are added where the code says. Left to itself, the compiler loads far ahead of them, and then spills.
+template <class V>
+V in_place(V sum) {
+  asm volatile("" : "+w"(sum));
+  return sum;
+}
+
 inline U8 accumulate(U8 sum, U8 term) { return sum + term; }
 
 inline I32 high_multiply(I32 a, I32 b) { return I32(vqrdmulhq_s32(int32x4_t(a), int32x4_t(b))); }
@@ -58,6 +65,10 @@ struct WordProducts {
     return load_words<N>(x);
   }
   static int16x4_t weights(const int16_t* w) { return vld1_s16(w); }
+  template <int Offset>
+  static int16x4_t widened(const int8_t* w) {
+    return vadd_s16(vget_low_s16(load_words<4>(w)), vdup_n_s16(Offset));
+  }
 
   template <int Step>
   static I32 add(I32 sum, int16x8_t data, int16x4_t weights) {

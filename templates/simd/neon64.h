@@ -22,6 +22,8 @@ inline F32 floor(F32 x) { return vrndmq_f32(x); }
 inline F32 rint(F32 x) { return vrndnq_f32(x); }
 inline F32 sqrt(F32 x) { return vsqrtq_f32(x); }
 
+inline F32 sum_each(const F32 (&v)[4]) { return vpaddq_f32(vpaddq_f32(v[0], v[1]), vpaddq_f32(v[2], v[3])); }
+
 inline U8 load_table(const uint8_t* sixteen) { return vld1q_u8(sixteen); }
 inline U8 look_up(U8 table, U8 indices) { return vqtbl1q_u8(table, indices); }
 

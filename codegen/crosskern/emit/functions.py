@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from crosskern.ir.index import Index
 from crosskern.ir.scalars import identity
 from crosskern.ir.traversal import postorder
 from crosskern.lowering.memory import Buffer, address
-from crosskern.lowering.plan import Nest, Step
+from crosskern.lowering.plan import Loop, Nest, Step
 from crosskern.lowering.units import is_callers
 
 _INLINE_LENGTH = 48  # a longer expression gets a line of its own
@@ -40,15 +41,26 @@ def origins(step: Step) -> dict[Buffer, int]:
 
 
 def function(step: Step) -> Function:
-    names = {
-        b: "y" if step.writes(b) else f"{'w' if b.space == 'weights' else 'x'}{n}" for n, b in enumerate(step.buffers)
-    }
+    names = {buffer: _name(step, buffer, n) for n, buffer in enumerate(step.buffers)}
     body: list[str] = []
     starts = origins(step)
-    for nest in step.nests:
-        lines = _NestWriter(nest, names, starts).lines
-        body += lines if nest.loops or len(step.nests) == 1 else ["{", *(f"  {line}" for line in lines), "}"]
-    return Function(", ".join(_parameter(step, buffer, name) for buffer, name in names.items()), tuple(body))
+    for shared, nests in groupby(step.nests, lambda nest: nest.shared):
+        writers = [_NestWriter(nest, names, starts, step.part) for nest in nests]
+        lines = [line for writer in writers for line in (writer.lines if len(step.nests) == 1 else writer.scoped)]
+        for loop in reversed(shared):
+            lines = _enclosed(lines, *writers[0].loop(loop))
+        body += lines
+    parameters = [_parameter(step, buffer, name) for buffer, name in names.items()]
+    return Function(", ".join([*parameters, *["Index part"] * (step.part is not None)]), tuple(body))
+
+
+def _name(step: Step, buffer: Buffer, position: int) -> str:
+    letter = "t" if buffer.is_scratch else "w" if buffer.space == "weights" else "x"
+    return "y" if step.writes(buffer) and not buffer.is_scratch else f"{letter}{position}"
+
+
+def _enclosed(lines: list[str], opening: str, closing: str) -> list[str]:
+    return [opening, *(f"  {line}" for line in lines), closing]
 
 
 def _parameter(step: Step, buffer: Buffer, name: str) -> str:
@@ -63,15 +75,17 @@ def _widens(source: DType, result: DType) -> bool:
 
 
 class _NestWriter:
-    def __init__(self, nest: Nest, buffers: dict[Buffer, str], origins: dict[Buffer, int]) -> None:
-        self.nest, self.buffers, self.origins = nest, buffers, origins
+    def __init__(self, nest: Nest, buffers: dict[Buffer, str], origins: dict[Buffer, int], part: Index | None) -> None:
+        self.nest, self.buffers, self.origins, self.part = nest, buffers, origins, part
         self.lines: list[str] = []
         self.depth = 0
         self.texts: dict[Expr, str] = {}  # of the values that are in scope
         self.variables = 0
         parts = list(walk(nest.destination, nest.value))
         self.uses = Counter([nest.value, *(arg for e in parts for arg in e.args)])
-        axes = dict.fromkeys([*(loop.axis for loop in nest.loops), *(e for e in parts if e.op == "axis")])
+        axes = dict.fromkeys(
+            [*(loop.axis for loop in (*nest.shared, *nest.loops)), *(e for e in parts if e.op == "axis")]
+        )
         self.axes = {axis: n for n, axis in enumerate(axes)}
         self.vectors: set[Expr] = set()  # what varies along the lanes, or comes from a kernel's vectors
         for e in parts:
@@ -79,10 +93,14 @@ class _NestWriter:
                 self.vectors.add(e)
         with ExitStack() as blocks:
             for loop in nest.loops:
-                blocks.enter_context(self.loop(loop.axis, loop.tile))
+                blocks.enter_context(self.block(*self.loop(loop)))
             if nest.kernel:
                 blocks.enter_context(self.kernel())
             self.store()
+
+    @property
+    def scoped(self) -> list[str]:
+        return self.lines if self.nest.loops else _enclosed(self.lines, "{", "}")
 
     def line(self, text: str) -> None:
         self.lines.append("  " * self.depth + text)
@@ -98,7 +116,7 @@ class _NestWriter:
         self.line(closing)
 
     def variable(self, axis: Expr) -> str:
-        return f"i{self.axes[axis]}"
+        return "part" if axis is self.part else f"i{self.axes[axis]}"
 
     def count(self, axis: Expr | None) -> str:
         """The variable whose type says how long the current tile is."""
@@ -109,21 +127,27 @@ class _NestWriter:
         """Without a name if nothing uses it, or the compiler would warn."""
         return f"Index {self.variable(axis)}" if any(axis in e.axes for e in users) else "Index"
 
-    def loop(self, axis: Index, tile: int | None) -> AbstractContextManager[None]:
-        i = self.variable(axis)
-        if tile is None:
-            return self.block(f"for (Index {i} = 0; {i} < {axis.extent}; ++{i}) {{", "}")
-        return self.block(f"tiles<{axis.extent}, {tile}>([&](Index {i}, auto {self.count(axis)}) {{", "});")
+    def loop(self, loop: Loop) -> tuple[str, str]:
+        """What opens it and what closes it."""
+        i, extent, share, kernel = self.variable(loop.axis), loop.axis.extent, loop.share, self.nest.kernel
+        span, which = (share.span, self.variable(share.index)) if share else (extent, "")
+        if loop.tile is None:
+            start, stop = (f"{span} * {which}", f"end_of_share<{extent}, {span}>({which})") if share else (0, extent)
+            return f"for (Index {i} = {start}; {i} < {stop}; ++{i}) {{", "}"
+        is_counted = not kernel or loop.axis in (*kernel.counts, self.nest.lane)
+        body = f"[&](Index {i}, auto{f' {self.count(loop.axis)}' * is_counted}) {{"
+        return f"tiles<{extent}, {loop.tile}{f', {span}>({which}, ' if share else '>('}{body}", "});"
 
     def kernel(self) -> AbstractContextManager[None]:
         nest, kernel, lane = self.nest, self.nest.kernel, self.nest.lane
         assert kernel and lane is not None
-        arguments = [self.count(kernel.rows), self.count(lane), *(f"&{self.element(e)}" for e in kernel.operands)]
-        self.line(f"const auto tile = {kernel.name}<{', '.join(kernel.parameters)}>({', '.join(arguments)});")
-        row, channel = (self.parameter(a, nest.destination, nest.value) for a in (kernel.rows, lane))
+        arguments = [*map(self.count, (*kernel.counts, lane)), *map(self.index, kernel.arguments)]
+        arguments += (f"&{self.element(e)}" for e in kernel.operands)
+        self.line(f"auto tile = {kernel.name}<{', '.join(kernel.parameters)}>({', '.join(arguments)});")
+        position = ", ".join(self.parameter(a, nest.destination, nest.value) for a in (*kernel.rows, lane))
         result = "auto result" if any(e.op == "operand" for e in self.uses) else "auto"
-        origin = f"{self.variable(kernel.rows)}, {self.variable(lane)}"
-        return self.block(f"tile.each({origin}, [&]({row}, {channel}, auto {self.count(lane)}, {result}) {{", "});")
+        origin = ", ".join(map(self.variable, (*kernel.rows, lane)))
+        return self.block(f"tile.each({origin}, [&]({position}, auto {self.count(lane)}, {result}) {{", "});")
 
     def store(self) -> None:
         destination, value = self.nest.destination, self.nest.value

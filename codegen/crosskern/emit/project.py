@@ -23,6 +23,7 @@ from crosskern.lowering import Plan, lower
 from crosskern.lowering.arena import ALIGNMENT, aligned
 from crosskern.lowering.memory import Buffer
 from crosskern.lowering.plan import Step
+from crosskern.lowering.threads import cycles
 from crosskern.lowering.work import bytes_read, bytes_written
 from crosskern.passes import Options, optimise
 from crosskern.targets import Target
@@ -31,6 +32,7 @@ from crosskern.version import __version__
 LOADER = "loader"
 MANIFEST = "manifest.json"
 MANIFEST_FORMAT = {"generator": "crosskern", "format_version": 1}
+_POOL_CYCLES = 500_000
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def generate(graph: Graph, name: str, targets: Sequence[Target], options: Option
     """The same graph, name, targets and options always give the same bytes."""
     check_name(name)
     graph = optimise(graph, options)
-    plans = [lower(graph, target) for target in targets]
+    plans = [lower(graph, target, options) for target in targets]
     alignment = max(target.alignment for target in targets)
     state_size = aligned(len(plans[0].initial_state), alignment)
     common = {
@@ -54,6 +56,8 @@ def generate(graph: Graph, name: str, targets: Sequence[Target], options: Option
         "arena_size": aligned(max(plan.arena_size for plan in plans), alignment),
         "state_size": state_size,
         "alignment": alignment,
+        "pooled": [plan.target for plan in plans if _has_pool(plan)],
+        "threads": options.threads,
     }
     skeleton = {
         "CMakeLists.txt": "CMakeLists.txt",
@@ -73,12 +77,14 @@ def generate(graph: Graph, name: str, targets: Sequence[Target], options: Option
                 source, **common, **_code(plan, unit), target=target, headers=headers
             )
             content |= {f"src/{header}": _template(header) for header in postorder(headers, _includes)}
+        if _has_pool(plan):
+            content["src/kernels/threads.h"] = _template("kernels/threads.h")
         content |= {
             f"src/{target.name}/weights.S": _render("weights.S", **common, digest=hashlib.sha256(weights).hexdigest()),
             f"src/{target.name}/{name}_weights.bin": weights,
             f"toolchains/{target.name}.cmake": (files("crosskern.toolchains") / f"{target.name}.cmake").read_bytes(),
         }
-    content[MANIFEST] = _manifest(name, graph, plans, content)
+    content[MANIFEST] = _manifest(name, graph, options, plans, content)
     return Project(name, content)
 
 
@@ -123,6 +129,15 @@ def _headers(plan: Plan, unit: Target) -> list[str]:
     return [f"simd/{unit.simd}", *(f"kernels/{header}" for header in (*shared, *kernels))]
 
 
+def _divided(plan: Plan) -> list[int]:
+    return [n for n, step in enumerate(plan.steps) if step.part is not None]
+
+
+def _has_pool(plan: Plan) -> bool:
+    """Whether threads gain more than it costs to start them for one run."""
+    return sum(cycles(plan.steps[n]) for n in _divided(plan)) > _POOL_CYCLES
+
+
 def _includes(header: str) -> Iterable[str]:
     folder = header.partition("/")[0]
     return (f"{folder}/{name}" for name in re.findall(r'^#include "(.+)"', _template(header).decode(), re.MULTILINE))
@@ -136,9 +151,10 @@ def _code(plan: Plan, unit: Target) -> dict[str, Any]:
         if step.unit == unit:
             name = names.setdefault(function(step), f"{step.name}_{n}")
             starts = origins(step)
-            arguments = ", ".join(_argument(plan, step, buffer, starts[buffer]) for buffer in step.buffers)
-            calls.append((n, step, f"{name}({arguments})"))
-    return {"state_offset": len(plan.weights), "step_count": len(plan.steps), "functions": names, "calls": calls}
+            arguments = [_argument(plan, step, buffer, starts[buffer]) for buffer in step.buffers]
+            calls.append((n, step, f"{name}({', '.join(arguments + ['part'] * (step.part is not None))})"))
+    layout = {"state_offset": len(plan.weights), "step_count": len(plan.steps)}
+    return layout | {"functions": names, "calls": calls, "divided": set(_divided(plan)), "has_pool": _has_pool(plan)}
 
 
 def _argument(plan: Plan, step: Step, buffer: Buffer, origin: int) -> str:
@@ -146,7 +162,7 @@ def _argument(plan: Plan, step: Step, buffer: Buffer, origin: int) -> str:
     return f"at<{pointer_type(step, buffer)}>({base}, {plan.offsets.get(buffer, 0) + origin * buffer.dtype.itemsize})"
 
 
-def _manifest(name: str, graph: Graph, plans: Sequence[Plan], content: dict[str, bytes]) -> bytes:
+def _manifest(name: str, graph: Graph, options: Options, plans: Sequence[Plan], content: dict[str, bytes]) -> bytes:
     def tensor(port: Port) -> dict[str, Any]:
         quantisation = {"scale": port.scale, "zero_point": port.zero_point} if port.scale else {}
         bound = {} if port.bound is None else {"bound": storable(port.bound).tolist()}
@@ -162,6 +178,7 @@ def _manifest(name: str, graph: Graph, plans: Sequence[Plan], content: dict[str,
             "read_bytes": bytes_read(step),
             "written_bytes": bytes_written(step),
             "unit": step.unit.unit,
+            "threads": 1 if step.part is None else step.part.extent,
             **({"reason": step.reason} if step.reason else {}),
         }
 
@@ -177,11 +194,14 @@ def _manifest(name: str, graph: Graph, plans: Sequence[Plan], content: dict[str,
         **MANIFEST_FORMAT,
         "crosskern_version": __version__,
         "name": name,
+        "options": asdict(options),
         "inputs": [*map(tensor, graph.inputs)],
         "outputs": [*map(tensor, graph.outputs)],
         "targets": {
             plan.target.name: {
                 "arena_bytes": plan.arena_size,
+                "live_bytes": plan.live_size,
+                "scratch_bytes": plan.scratch_size,
                 "state_bytes": len(plan.initial_state),
                 "weight_bytes": len(plan.weights),
                 **totals(plan),

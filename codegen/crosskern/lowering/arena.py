@@ -16,13 +16,28 @@ def aligned(size: int, alignment: int) -> int:
     return -(-size // alignment) * alignment
 
 
-def plan_arena(steps: Sequence[Step], alignment: int = ALIGNMENT) -> tuple[dict[Buffer, int], int]:
-    """Offsets and the total size. The largest buffer goes first, into the tightest gap among those alive with it."""
+def _lives(steps: Sequence[Step]) -> dict[Buffer, tuple[int, int]]:
+    """The first and the last step that touch each buffer of the arena."""
     lives: dict[Buffer, tuple[int, int]] = {}
     for time, step in enumerate(steps):
         for buffer in step.buffers:
             if buffer.space == "arena":
                 lives[buffer] = lives.get(buffer, (time,))[0], time
+    return lives
+
+
+def peaks(steps: Sequence[Step]) -> tuple[int, int]:
+    """The most bytes that are alive at once: of tensors, and of the steps' own scratch."""
+    changes = np.zeros((2, len(steps) + 1), np.int64)
+    for buffer, (born, dies) in _lives(steps).items():
+        changes[int(buffer.is_scratch), [born, dies + 1]] += buffer.nbytes, -buffer.nbytes
+    tensors, scratch = changes.cumsum(1).max(1).tolist()
+    return tensors, scratch
+
+
+def plan_arena(steps: Sequence[Step], alignment: int = ALIGNMENT) -> tuple[dict[Buffer, int], int]:
+    """Offsets and the total size. The largest buffer goes first, into the tightest gap among those alive with it."""
+    lives = _lives(steps)
     buffers = sorted(lives, key=lambda buffer: -buffer.nbytes)
     first, last, start, end = placed = np.zeros((4, len(buffers)), np.int64)
     for n, buffer in enumerate(buffers):

@@ -15,7 +15,6 @@ from crosskern.ir.graph import Node
 from crosskern.ops.basic import apply, constant, reshape
 from crosskern.ops.movement import pad, split
 from crosskern.ops.quantised import weight_sums
-from crosskern.targets import Target
 
 _TOP = 3  # the highest 2-bit code
 
@@ -50,13 +49,13 @@ def unpacked(kind: BinaryConv, words: Array, signs: Array) -> tuple[Array, Array
     return codes.reshape(*words.shape[:-2], -1), 1 - 2 * negative, excess
 
 
-def binary_conv(conv: Node, weights: Array, target: Target) -> Node | None:
+def binary_conv(conv: Node, weights: Array, by_lookup: bool) -> Node | None:
     kind, x = conv.kind, conv.operands[0]
     if not (isinstance(kind, kinds.Conv) and kind.span and x.dtype == UINT8 and kind.span[1] <= _TOP):
         return None
     if (np.abs(weights) != 1).any() or _TOP * weights[..., 0].size >= 2**16:  # the totals are 16-bit
         return None
-    size, word = (4, _table_offset) if target.has_byte_lookup else (8, _bit_planes)
+    size, word = (4, _table_offset) if by_lookup else (8, _bit_planes)
     depth = weights.shape[-2]
     words = -(-depth // size)
     # Word i holds channels i, i + words, i + 2 words..., so packing reads whole vectors of neighbouring channels.

@@ -11,20 +11,27 @@ import numpy as np
 
 from crosskern.ir import kinds
 from crosskern.ir.define import element
-from crosskern.ir.dtypes import Array
+from crosskern.ir.dtypes import INT8, Array
 from crosskern.ir.expr import Expr, load, substitute, walk
 from crosskern.ir.graph import Node
 from crosskern.ir.index import Index, affine, as_index, axes, axis
 from crosskern.lowering.axes import merge_axes
 from crosskern.lowering.memory import Buffer, View, address, as_view, stored
 from crosskern.lowering.plan import Loop, Nest, TileKernel
+from crosskern.lowering.tiles import CACHE
 from crosskern.targets import Target
 
-# Weights larger than this leave the cache between tiles, so each block of them serves all rows before the next.
-_CACHED_WEIGHTS = 256 * 1024
+_NEAREST_CACHE = 32 * 1024  # bytes
 
-# The packed forms of each buffer of weights, which all the steps of an unrolled loop share.
-_packed: WeakKeyDictionary[Buffer, dict[Hashable, View]] = WeakKeyDictionary()
+_forms: WeakKeyDictionary[Buffer, dict[Hashable, View]] = WeakKeyDictionary()
+
+
+def derived(view: View, form: Hashable, make: Callable[[Array], View]) -> View:
+    """Constant weights in another form, made once for all the steps of an unrolled loop."""
+    forms, key = _forms.setdefault(view.buffer, {}), (view.offset, view.shape, view.strides, form)
+    if key not in forms:
+        forms[key] = make(view.values)
+    return forms[key]
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,8 @@ class Site:
     target: Target
     view: Callable[[Node, int | None], View]  # an operand in memory, with at most this stride on its last axis
     epilogue: Callable[[Sequence[Index]], tuple[Expr, Expr]]  # an element's destination and final value
+    part: Index  # runs over the threads
+    spares_weights: bool  # their size counts for more than speed
 
 
 @dataclass(frozen=True)
@@ -56,32 +65,39 @@ class Contraction:
     @property
     def weights(self) -> Array | None:
         """If they are constant: `[*outer, channels, *taps]`, where an axis that they ignore has extent 1."""
+        return view.values if (view := self._constant) else None
+
+    @property
+    def _constant(self) -> View | None:
         index = (*self.outer, self.channels, *self.taps)
         view = as_view(self.operands[-1], index)
-        if len(self.operands) < 2 or not view or view.buffer.space != "weights" or (data := view.buffer.data) is None:
+        if len(self.operands) < 2 or not view or view.buffer.space != "weights":
             return None
-        shape = [a.extent if step or a not in self.outer else 1 for a, step in zip(index, view.strides, strict=True)]
-        steps = [stride * data.itemsize for stride in view.strides]
-        return np.lib.stride_tricks.as_strided(data[view.offset :], shape, steps, writeable=False)
+        shape = (a.extent if step or a not in self.outer else 1 for a, step in zip(index, view.strides, strict=True))
+        return replace(view, shape=tuple(shape))
 
-    def packed(self, width: int, group: int = 1, recoded: Array | None = None) -> Contraction:
+    def packed(
+        self, width: int, group: int = 1, recoded: Array | None = None, offset: int | None = None
+    ) -> Contraction:
         """With constant weights as `[*outer, blocks, *taps, width, group]`, to be read in one sweep per tile.
 
         A group is neighbours along the last tap. Zeros fill the last block and the last group. `recoded` stands in
-        for `self.weights`.
+        for `self.weights`. With an `offset`, they are stored as int8, less that.
         """
-        if (weights := self.weights if recoded is None else recoded) is None:
+        if not (weights := self._constant if recoded is None else stored(recoded)):
             return self
-        n, last = len(self.outer), weights.ndim - 1
-        forms = _packed.setdefault(self.operands[-1].value, {}) if recoded is None else {}
-        form = (weights.ctypes.data, weights.shape, weights.strides, n, width, group)
-        if not (view := forms.get(form)):
-            spare = {n: -weights.shape[n] % width, last: -self.taps[-1].extent % group}
-            whole = np.pad(weights, [(0, spare.get(a, 0)) for a in range(weights.ndim)])
+        n, last = len(self.outer), len(weights.shape) - 1
+
+        def pack(values: Array) -> View:
+            spare = {n: -values.shape[n] % width, last: -self.taps[-1].extent % group}
+            whole = np.pad(values, [(0, spare.get(a, 0)) for a in range(values.ndim)])
+            whole = whole if offset is None else (whole - offset).astype(INT8)
             blocks = whole.reshape(
                 *whole.shape[:n], -1, width, *whole.shape[n + 1 : last], whole.shape[last] // group, group
             )
-            view = forms[form] = stored(np.moveaxis(blocks, n + 1, -2))
+            return stored(np.moveaxis(blocks, n + 1, -2))
+
+        view = derived(weights, (n, width, group, offset), pack)
         # A tile's first channel is a multiple of `width`, and a group's first tap one of `group`.
         strides = (*view.strides[:n], view.strides[n] // width, *view.strides[n + 1 : last], width)
         index = (*self.outer, self.channels, *self.taps)
@@ -99,20 +115,39 @@ class Contraction:
             return self
         return replace(self, bias=bias, value=substitute(self.value, {users[0]: result}))
 
-    def nest(self, name: str, header: str, tile: tuple[int, int], *parameters: str) -> Nest:
-        """The loops around a kernel, whose template arguments are `parameters`, the row stride and the taps."""
+    def nest(
+        self, name: str, header: str, tile: tuple[int, int], *parameters: str, fetches_ahead: bool = False
+    ) -> Nest:
+        """The loops around a kernel, whose template arguments are `parameters`, the row stride and the taps.
+
+        One that `fetches_ahead` also learns how many tiles use a block of weights in turn, and which this is.
+        """
+        pixels, channels = [*map(Loop, self.outer), Loop(self.rows, tile[0])], Loop(self.channels, tile[1])
+        loops, turn = (*pixels, channels), as_index(0)
+        if self._streams_weights():
+            own = [loop for loop in pixels if loop.axis in self.operands[1].axes]
+            others = [loop for loop in pixels if loop not in own]
+            loops = (*own, channels, *others)
+            for loop in others if self.is_packed else ():
+                turn = turn * -(-loop.axis.extent // (loop.tile or 1)) + loop.axis // (loop.tile or 1)
         strides = [address(operand).terms for operand in self.operands]
         taps = [f"Tap<{', '.join(map(str, (t.extent, *(s.get(t, 0) for s in strides))))}>" for t in self.taps]
         first_tap: dict[Expr, Expr] = dict.fromkeys(self.taps, as_index(0))
         reads = tuple(operand for operand in (*self.operands, self.bias) if operand is not None)
         origins = tuple(substitute(operand, first_tap) for operand in reads)
-        arguments = (*parameters, str(strides[0].get(self.rows, 0)), *taps)
-        kernel = TileKernel(name, header, arguments, origins, self.rows, reads)
-        pixels, channels = [*map(Loop, self.outer), Loop(self.rows, tile[0])], Loop(self.channels, tile[1])
-        weight_bytes = self.operands[-1].value.nbytes if len(self.operands) > 1 else 0
-        stream_rows = weight_bytes > max(_CACHED_WEIGHTS, self.operands[0].value.nbytes)
-        loops = (channels, *pixels) if stream_rows else (*pixels, channels)
+        constants = (*parameters, *[str(turn.extent)] * fetches_ahead, str(strides[0].get(self.rows, 0)), *taps)
+        kernel = TileKernel(
+            name, header, constants, origins, (self.rows,), (self.rows,), reads, (turn,) * fetches_ahead
+        )
         return Nest(loops, self.destination, self.value, self.channels, kernel)
+
+    def _streams_weights(self) -> bool:
+        """Whether each block of weights should serve all rows before the next, while the data waits in the cache."""
+        data, weights = self.operands[0], self.operands[-1]
+        if self.channels in data.axes or weights.value.nbytes <= _NEAREST_CACHE:
+            return False
+        sets = math.prod(a.extent for a in self.outer if a in weights.axes)
+        return bool(data.value.nbytes <= max(CACHE * sets, weights.value.nbytes))
 
 
 def is_depthwise(node: Node) -> bool:

@@ -9,43 +9,35 @@ from crosskern.ir.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, LANE_TYPES, U
 from crosskern.ir.graph import Node
 from crosskern.ir.index import axis
 from crosskern.lowering import hvx
+from crosskern.lowering.bands import winograd_nests
 from crosskern.lowering.binary import BinaryConv
 from crosskern.lowering.contraction import Contraction, Site, contraction, is_depthwise, is_planar, product_of_groups
 from crosskern.lowering.plan import Nest
-from crosskern.lowering.tiles import binary_tile, dot_tile, window_tile
+from crosskern.lowering.products import float_product, integer_product
+from crosskern.lowering.tiles import binary_tile, window_tile
+from crosskern.lowering.winograd import WinogradConv
 from crosskern.targets import Target
 
-Kernel: TypeAlias = Callable[[Site], Nest]
+Kernel: TypeAlias = Callable[[Site], Nest | list[Nest]]
 
 _MAX_SLIDING_TAPS = 7
 _MAX_CHANNEL_STRIDE = 4  # beyond it, a dense copy of the data is worth its cost
 
 
-def _weights_layout(c: Contraction) -> str:
-    return "Packed" if c.is_packed else "Exact"
-
-
 def _dot(site: Site) -> Nest:
     is_free = is_planar(site.node) or isinstance(site.node.kind, kinds.MatMul)
-    c = contraction(site, None if is_free else _MAX_CHANNEL_STRIDE)
-    tile = dot_tile(c.rows.extent, c.channels.extent, c.depth, site.target)
-    c = c.packed(tile[1]).biased()
-    return c.nest("dot", "dot.h", tile, _weights_layout(c))
+    return float_product(contraction(site, None if is_free else _MAX_CHANNEL_STRIDE), site.target)
 
 
 def _integer_dot(site: Site) -> Nest:
-    c = product_of_groups(site)
-    is_bytes = site.node.operands[1].dtype == INT8
-    group = 4 if is_bytes else 2 if site.target.multiplies_pairs else 1
-    tile = dot_tile(c.rows.extent, c.channels.extent, -(-c.depth // group), site.target, spare=group == 2)
-    products = "ByteProducts" if is_bytes else "WordProducts"
-    return c.packed(tile[1], group).biased().nest("integer_dot", "integer_dot.h", tile, products)
+    return integer_product(product_of_groups(site), site.target, site.spares_weights)
 
 
 def _binary(site: Site) -> Nest:
+    assert isinstance(site.node.kind, BinaryConv)
     c = contraction(site, data_stride=1)
     tile = binary_tile(c.rows.extent, c.channels.extent, c.depth, site.target)
-    method = "Vlut" if site.target.has_hvx else "Lookup" if site.target.has_byte_lookup else "Popcount"
+    method = "Vlut" if site.target.has_hvx else "Lookup" if site.node.kind.group == 4 else "Popcount"
     return c.packed(tile[1]).nest("binary", f"binary_{method.lower()}.h", tile, method)
 
 
@@ -61,7 +53,7 @@ def _sliding(site: Site) -> tuple[Contraction, tuple[int, int]]:
 def _depthwise(site: Site) -> Nest:
     c, tile = _sliding(site)
     c = c.packed(tile[1]).biased()
-    return c.nest("depthwise", "window.h", tile, _weights_layout(c))
+    return c.nest("depthwise", "window.h", tile, "Packed" if c.is_packed else "Exact")
 
 
 def _pool(site: Site) -> Nest:
@@ -110,10 +102,11 @@ def _is_byte_product(node: Node) -> bool:
 
 _KERNELS: tuple[tuple[Callable[[Node, Target], bool], Kernel], ...] = (
     (lambda node, _: isinstance(node.kind, BinaryConv), _binary),
+    (lambda node, _: isinstance(node.kind, WinogradConv), winograd_nests),
     (lambda node, target: target.has_hvx and _is_byte_product(node), hvx.byte_dot),
     (lambda node, target: target.has_hvx and _is_byte_depthwise(node), hvx.byte_depthwise),
     (lambda node, target: target.has_hvx and _is_byte_pool(node), hvx.byte_pool),
-    (lambda node, _: is_depthwise(node) and _has_float_weights(node), _depthwise),
+    (lambda node, _: is_depthwise(node) and node.dtype == FLOAT32, _depthwise),
     (lambda node, _: _is_product(node) and _has_float_weights(node), _dot),
     (lambda node, target: _is_product(node) and _is_integer_product(node, target), _integer_dot),
     (lambda node, _: _is_lane_pool(node), _pool),

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 
 from crosskern.ir.dtypes import LANE_TYPES
-from crosskern.ir.expr import Expr, walk
+from crosskern.ir.expr import Expr, operand, substitute, walk
 from crosskern.ir.index import Index, axes
 from crosskern.ir.scalars import SCALAR_OPS
 from crosskern.lowering.axes import merge_axes, split_axes
 from crosskern.lowering.memory import View, address
-from crosskern.lowering.plan import Loop, Nest
+from crosskern.lowering.plan import Loop, Nest, TileKernel
 from crosskern.targets import Target
 
 
@@ -21,12 +21,34 @@ def loop_nest(view: View, element: Callable[[Sequence[Index]], Expr], target: Ta
     if _same_place(destination, value):
         return None
     parts = list(walk(*exprs))
+    if nest := _transposing(outer, destination, value, parts, target):
+        return nest
     reduced = [e.args[1] for e in parts if e.op == "reduce" and e.args[1] in e.args[0].axes]
     candidates = [a for a in (*reversed(outer), *reduced) if isinstance(a, Index) and _runs_along(a, parts)]
     lane = (
         min([*candidates, None], key=lambda lane: _cost(parts, outer, lane, target.lanes)) if target.lanes > 1 else None
     )
     return Nest(tuple(Loop(a, target.lanes if a is lane else None) for a in outer), destination, value, lane)
+
+
+def _transposing(
+    outer: Sequence[Index], destination: Expr, value: Expr, parts: Sequence[Expr], target: Target
+) -> Nest | None:
+    """Square tiles, where one operand is dense along another axis than the destination is."""
+
+    def dense_axis(access: Expr) -> Index | None:
+        return next((a for a in outer if address(access).stride(a) == 1), None)
+
+    lane = dense_axis(destination)
+    if lane is None or not 1 < target.lanes <= 2 * lane.extent or target.has_hvx or not _runs_along(lane, parts):
+        return None
+    across = [e for e in parts if e.op == "load" and address(e).stride(lane) not in (0, 1)]
+    if len(across) != 1 or any(e.op == "reduce" for e in parts) or (rows := dense_axis(source := across[0])) is None:
+        return None
+    stride = str(address(source).stride(lane))
+    kernel = TileKernel("transposed", "transposed.h", (stride,), (source,), (rows,), (rows,), (source,))
+    loops = *(Loop(a) for a in outer if a not in (rows, lane)), Loop(rows, target.lanes), Loop(lane, target.lanes)
+    return Nest(loops, destination, substitute(value, {source: operand(None, source.dtype)}), lane, kernel)
 
 
 def _same_place(a: Expr, b: Expr) -> bool:
@@ -56,6 +78,11 @@ def _runs_along(lane: Index, parts: Sequence[Expr]) -> bool:
         if not fits:
             return False
     return not (isinstance(parts[-1], Index) and lane in parts[-1].axes)
+
+
+def instructions(nest: Nest, lanes: int) -> float:
+    """Roughly, and without those of its kernel."""
+    return _cost(list(walk(nest.destination, nest.value)), [loop.axis for loop in nest.loops], nest.lane, lanes)
 
 
 def _cost(parts: Sequence[Expr], outer: Sequence[Index], lane: Index | None, lanes: int) -> float:

@@ -21,6 +21,7 @@ class Buffer:
     size: int  # elements
     port: int = 0  # which input or output
     data: Array | None = None  # flat: the weights, or a state's first value
+    is_scratch: bool = False  # it holds no tensor of the graph, and serves one step
 
     @property
     def nbytes(self) -> int:
@@ -48,6 +49,14 @@ class View:
 
     def at(self, index: Sequence[Index]) -> Expr:
         return self.buffer.at(affine(zip(index, self.strides, strict=True), self.offset))
+
+    @property
+    def values(self) -> Array:
+        """Of constant weights."""
+        data = self.buffer.data
+        assert data is not None
+        steps = [stride * data.itemsize for stride in self.strides]
+        return np.lib.stride_tricks.as_strided(data[self.offset :], self.shape, steps, writeable=False)
 
     def part(self, starts: Shape, shape: Shape) -> View:
         return View(self.buffer, address(self.at([as_index(start) for start in starts])).offset, shape, self.strides)

@@ -1,4 +1,4 @@
-"""Rewrites integer layers into the form in which a target's kernels take their operands."""
+"""Rewrites layers into the form in which a target's kernels take their operands."""
 
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ from crosskern.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Array
 from crosskern.ir.evaluate import static_value
 from crosskern.ir.graph import Graph, Node
 from crosskern.ir.lineage import note_recoding
+from crosskern.lowering import winograd
 from crosskern.lowering.binary import binary_conv
 from crosskern.lowering.contraction import is_depthwise
 from crosskern.lowering.hvx import before_widening
@@ -16,18 +17,25 @@ from crosskern.ops.basic import apply, constant
 from crosskern.ops.quantised import weight_sums
 from crosskern.passes.constants import fold_constants, merge_duplicates
 from crosskern.passes.fusion import fuse_elementwise
+from crosskern.passes.options import Options
 from crosskern.passes.rewrite import rewrite
 from crosskern.targets import Target
 
 DATA_TYPES = (INT8, UINT8, INT16)
 
 
-def fit_operands(graph: Graph, target: Target) -> Graph:
-    fitted = rewrite(graph, lambda node, _: _fitted(node, target))
+def fit_operands(graph: Graph, target: Target, options: Options) -> Graph:
+    spares_weights = options.optimize == "size"
+    chosen = winograd.choose(graph, target) if options.winograd and not (spares_weights or target.has_hvx) else {}
+
+    def rule(node: Node, original: Node) -> Node | None:
+        return replace(node, kind=chosen[original]) if original in chosen else _fitted(node, target, spares_weights)
+
+    fitted = rewrite(graph, rule)
     return graph if fitted == graph else fuse_elementwise(merge_duplicates(fold_constants(fitted)))
 
 
-def _fitted(node: Node, target: Target) -> Node | None:
+def _fitted(node: Node, target: Target, spares_weights: bool) -> Node | None:
     if target.has_hvx and isinstance(node.kind, kinds.Pool) and node.kind.op == "add" and node.dtype == INT32:
         codes = before_widening(node.operands[0])
         return codes and node.with_operands([codes])
@@ -37,8 +45,10 @@ def _fitted(node: Node, target: Target) -> Node | None:
     if x.dtype not in DATA_TYPES or not w.is_static or not _fits(weights := static_value(w), INT16):
         return None
     if is_depthwise(node):
-        return node.with_operands([x, constant(weights, INT16)]) if target.has_hvx else _in_floats(node, weights)
-    if binary := binary_conv(node, weights, target):
+        if target.has_hvx:
+            return node.with_operands([x, constant(weights, INT16)])
+        return _in_floats(node, weights, (INT8 if _fits(weights, INT8) else INT16) if spares_weights else FLOAT32)
+    if binary := binary_conv(node, weights, target.has_hvx or (target.has_byte_lookup and not spares_weights)):
         return binary
     if not (target.has_byte_dot and x.dtype != INT16 and _fits(weights, INT8)):
         return node.with_operands([_recoded(x, INT16) if target.multiplies_pairs else x, constant(weights, INT16)])
@@ -53,12 +63,12 @@ def _fits(values: Array, dtype: DType) -> bool:
     return np.array_equal(values.astype(dtype), values)
 
 
-def _in_floats(conv: Node, weights: Array) -> Node | None:
+def _in_floats(conv: Node, weights: Array, stored_as: DType) -> Node | None:
     """A float holds every integer up to 2^24, and every target multiplies and adds floats at full speed."""
     x = conv.operands[0]
     if max(map(abs, limits(x.dtype))) * weight_sums(conv, np.abs(weights.astype(INT64))).max() > 2**24:
         return None
-    sums = replace(conv, operands=(x, constant(weights, FLOAT32)), dtype=FLOAT32)
+    sums = replace(conv, operands=(x, constant(weights, stored_as)), dtype=FLOAT32)
     return apply(lambda total: expr.narrow(total, INT32), sums)
 
 

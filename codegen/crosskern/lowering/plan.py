@@ -12,9 +12,18 @@ from crosskern.targets import Target
 
 
 @dataclass(frozen=True)
+class Share:
+    """The positions of a loop from `span * index` on, and at most `span` of them."""
+
+    index: Index
+    span: int
+
+
+@dataclass(frozen=True)
 class Loop:
     axis: Index
     tile: int | None = None  # steps by this many, with a shorter last tile
+    share: Share | None = None
 
 
 @dataclass(frozen=True)
@@ -25,8 +34,10 @@ class TileKernel:
     header: str
     parameters: tuple[str, ...]  # its template arguments
     operands: tuple[Expr, ...]  # loads: it gets their addresses at the tile's first row and channel
-    rows: Index
+    counts: tuple[Index, ...]  # it gets the tile's length along these, and then along the lanes
+    rows: tuple[Index, ...]  # what its results run over, beside the lanes
     reads: tuple[Expr, ...]  # the same loads, at every tap
+    arguments: tuple[Index, ...] = ()  # it gets these before the addresses
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,7 @@ class Nest:
     """Loops around `destination = value`.
 
     `lane` is the axis that vectors run along: a loop's or a reduction's. With a kernel, `value` is its epilogue.
+    The `shared` loops go around it and those of its neighbours that have the same ones.
     """
 
     loops: tuple[Loop, ...]
@@ -41,6 +53,7 @@ class Nest:
     value: Expr
     lane: Index | None = None
     kernel: TileKernel | None = None
+    shared: tuple[Loop, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -53,6 +66,7 @@ class Step:
     unit: Target  # the target, or its scalar core
     multiply_accumulates: int
     reason: str  # why it is on a scalar core, if it is
+    part: Index | None = None  # if threads divide it: which of them is running
 
     @cached_property
     def loads(self) -> tuple[Expr, ...]:
@@ -86,4 +100,6 @@ class Plan:
     arena_size: int
     weights: bytes
     initial_state: bytes
+    live_size: int = 0  # the most bytes of tensors that are alive in the arena at once
+    scratch_size: int = 0  # the most that one step needs beside those
     stores: tuple[Store, ...] = ()  # in order: the inputs, the states, and then every step once

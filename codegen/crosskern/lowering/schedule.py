@@ -8,9 +8,9 @@ from crosskern.ir import kinds
 from crosskern.ir.define import element
 from crosskern.ir.expr import Expr, operand, walk
 from crosskern.ir.graph import Graph, Node, Port
-from crosskern.ir.index import Index, axes
+from crosskern.ir.index import Index, axes, axis
 from crosskern.ir.traversal import postorder
-from crosskern.lowering.arena import pack, plan_arena
+from crosskern.lowering.arena import pack, peaks, plan_arena
 from crosskern.lowering.contraction import Site
 from crosskern.lowering.kernels import kernel_for
 from crosskern.lowering.loops import loop_nest
@@ -18,8 +18,10 @@ from crosskern.lowering.memory import Buffer, View, as_view, dense, scratch, sto
 from crosskern.lowering.operands import fit_operands
 from crosskern.lowering.placement import border, find_epilogues, find_homes, find_inlined, parts
 from crosskern.lowering.plan import Nest, Plan, Step, Store
+from crosskern.lowering.threads import divided
 from crosskern.lowering.units import is_callers, reading, unit_for, why_not, why_not_of
 from crosskern.lowering.work import multiply_accumulates
+from crosskern.passes.options import DEFAULTS, Options
 from crosskern.targets import HVX_BYTES, Target
 
 # A window kernel loads a whole vector from any byte, and LLVM may serve neighbouring loads from one vector more.
@@ -28,16 +30,16 @@ _HVX_SLACK = 2 * HVX_BYTES
 _Fill: TypeAlias = tuple[View, Callable[[Sequence[Index]], Expr]]  # a place, and the value of each of its elements
 
 
-def lower(graph: Graph, target: Target) -> Plan:
+def lower(graph: Graph, target: Target, options: Options = DEFAULTS) -> Plan:
     """The graph must have been through `crosskern.passes.optimise`."""
-    schedule = _Schedule(fit_operands(graph, target), target)
-    steps = tuple(schedule.steps)
+    schedule = _Schedule(fit_operands(graph, target, options), target, options)
+    steps = tuple(divided(step, schedule.part) for step in schedule.steps)
     scratch_offsets, arena_size = plan_arena(steps, target.alignment)
     (weight_offsets, weights), (state_offsets, state) = pack(steps, "weights", target.alignment), pack(steps, "state")
     if target.has_hvx:
         arena_size, weights = arena_size + _HVX_SLACK, weights + bytes(_HVX_SLACK)
     offsets = scratch_offsets | weight_offsets | state_offsets
-    return Plan(target, steps, offsets, arena_size, weights, state, tuple(schedule.stores))
+    return Plan(target, steps, offsets, arena_size, weights, state, *peaks(steps), tuple(schedule.stores))
 
 
 def _port_views(space: str, ports: Sequence[Port]) -> list[View]:
@@ -46,8 +48,9 @@ def _port_views(space: str, ports: Sequence[Port]) -> list[View]:
 
 
 class _Schedule:
-    def __init__(self, graph: Graph, target: Target) -> None:
-        self.target = target
+    def __init__(self, graph: Graph, target: Target, options: Options) -> None:
+        self.target, self.spares_weights = target, options.optimize == "size"
+        self.part = axis(1 if target.has_hvx else options.threads)
         self.steps: list[Step] = []
         # Where the values that exist so far are.
         self.views = dict(zip((port.node for port in graph.inputs), _port_views("inputs", graph.inputs), strict=True))
@@ -98,10 +101,12 @@ class _Schedule:
         heavy = self.epilogues.get(node, node)
         if kernel := kernel_for(heavy, self.target):
             unit = unit_for(heavy, self.target)
-            nest = kernel(Site(heavy, unit, self.strided, partial(self.epilogue, node, heavy, view)))
-            assert nest.kernel
+            epilogue = partial(self.epilogue, node, heavy, view)
+            made = kernel(Site(heavy, unit, self.strided, epilogue, self.part, self.spares_weights))
+            nests = [made] if isinstance(made, Nest) else made
+            assert nests[0].kernel
             reason = "" if unit is self.target else why_not_of([heavy.dtype])
-            self.add_step(nest.kernel.name, node, [nest], multiply_accumulates(heavy), reason)
+            self.add_step(nests[0].kernel.name.removesuffix("_input"), node, nests, multiply_accumulates(heavy), reason)
         elif isinstance(kind := node.kind, kinds.Pad | kinds.Concat):
             fills: list[_Fill] = [(part, partial(self.read, x)) for x, part in parts(node, view)]
             if isinstance(kind, kinds.Pad):

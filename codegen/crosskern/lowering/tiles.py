@@ -1,8 +1,11 @@
 """The size of a register tile, by a model of a core that issues two multiplies and two loads a cycle."""
 
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 from crosskern.targets import Target
+
+CACHE = 512 * 1024  # bytes that a core can count on keeping near
 
 _LATENCY = 4  # cycles before an accumulator can be used again
 _MAX_ROWS = 12
@@ -13,7 +16,23 @@ _TILE_OVERHEAD = 12  # cycles to enter and leave a tile
 
 def dot_tile(rows: int, channels: int, depth: int, target: Target, spare: int = 0) -> tuple[int, int]:
     """Rows and channels. `spare` registers hold products that are added by an instruction of their own."""
+    return _best_dot(rows, channels, depth, target, spare)[0]
 
+
+def dot_cycles(rows: int, channels: int, depth: int, target: Target, is_integer: bool = False) -> float:
+    is_paired = is_integer and target.multiplies_pairs
+    return _best_dot(rows, channels, depth, target, is_paired)[1] * (0.75 if is_paired else 1)
+
+
+def inner_cycles(rows: int, channels: int, depth: int, run: int, target: Target) -> float:
+    """Of the kernel whose vectors lie along runs of the sum. It loads for each multiply, and not from a boundary."""
+    vectors = depth // run * -(-run // target.lanes) + depth // run * bool(run % target.lanes)
+    each = vectors * max(0.75 * (min(rows, target.lanes) + 1), _LATENCY) + 2 * target.lanes + _TILE_OVERHEAD
+    return channels * -(-rows // target.lanes) * each
+
+
+@lru_cache(4096)
+def _best_dot(rows: int, channels: int, depth: int, target: Target, spare: int) -> tuple[tuple[int, int], float]:
     def registers(r: int, v: int) -> int:
         weights = v if r > 1 else 1
         return r * v + weights + spare + (r if target.multiplies_by_lane else 1)
@@ -35,7 +54,7 @@ def binary_tile(rows: int, channels: int, depth: int, target: Target) -> tuple[i
         return depth * max(r * v * 2 / 3, (2 * r + v) / 2, (2 * r * v + 2 * r + v + 2) / 4 + v / 2)
 
     shapes = ((r, v) for r in range(1, 9) for v in range(1, 5) if r * v + v + 4 <= target.registers)
-    return _cheapest(shapes, rows, channels, cycles, 4 * target.lanes)
+    return _cheapest(shapes, rows, channels, cycles, 4 * target.lanes)[0]
 
 
 def window_tile(rows: int, channels: int, width: int, depth: int, target: Target) -> tuple[int, int]:
@@ -45,7 +64,7 @@ def window_tile(rows: int, channels: int, width: int, depth: int, target: Target
         return depth * max(r * width / 2, (r + 2 * width) / 2, _LATENCY * width)
 
     most = min(_MAX_ROWS, target.registers - width - 2)
-    return _cheapest(((r, 1) for r in range(1, most + 1)), rows, channels, cycles, target.lanes)
+    return _cheapest(((r, 1) for r in range(1, most + 1)), rows, channels, cycles, target.lanes)[0]
 
 
 def byte_dot_tile(rows: int, channels: int, depth: int, target: Target) -> tuple[int, int]:
@@ -56,7 +75,7 @@ def byte_dot_tile(rows: int, channels: int, depth: int, target: Target) -> tuple
 
     shapes = ((r, v) for r in range(1, 9) for v in range(1, _MAX_VECTORS + 1) if r * v <= _MAX_HVX_RESULTS)
     fitting = ((r, v) for r, v in shapes if (r + 1) * (v + 1) + 2 <= target.registers)
-    return _cheapest(fitting, rows, channels, cycles, target.lanes)
+    return _cheapest(fitting, rows, channels, cycles, target.lanes)[0]
 
 
 def byte_window_tile(rows: int, channels: int, fitting: int, target: Target) -> tuple[int, int]:
@@ -71,7 +90,8 @@ def byte_window_tile(rows: int, channels: int, fitting: int, target: Target) -> 
 
 def _cheapest(
     shapes: Iterable[tuple[int, int]], rows: int, channels: int, cycles: Callable[[int, int], float], lanes: int
-) -> tuple[int, int]:
+) -> tuple[tuple[int, int], float]:
+    """With its cycles."""
     vectors = -(-channels // lanes)
 
     def total(shape: tuple[int, int]) -> tuple[float, int]:
@@ -79,7 +99,7 @@ def _cheapest(
         return sum(count * (cycles(r, v) + _TILE_OVERHEAD) for count, r, v in kinds), len(kinds)
 
     r, v = min((s for s in shapes if s[0] <= rows and s[1] <= vectors), key=total)
-    return r, v * lanes
+    return (r, v * lanes), total((r, v))[0]
 
 
 def _cut(extent: int, tile: int) -> list[tuple[int, int]]:

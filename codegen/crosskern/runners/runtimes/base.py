@@ -27,6 +27,12 @@ class RuntimeRequest:
             raise InputError(f"its option {option} cannot be {self.options[option]!r}; choose from {', '.join(values)}")
         return values[self.options[option]]
 
+    def count(self, option: str) -> int:
+        """An option that is a whole number, from 1 up."""
+        if not (text := self.options[option]).isdecimal() or not int(text):
+            raise InputError(f"its option {option} cannot be {text!r}; give a whole number, from 1 up")
+        return int(text)
+
 
 class Runtime(ABC):
     """Loads the request's model when it is made. A model that keeps state is loaded again for each case."""

@@ -1,4 +1,4 @@
-"""LiteRT on one thread, with its reference kernels or with XNNPACK."""
+"""LiteRT, with its reference kernels, its optimised ones or XNNPACK."""
 
 from collections.abc import Mapping
 from importlib import metadata
@@ -11,11 +11,15 @@ from crosskern.importers import read_model
 from crosskern.ir.dtypes import Array
 from crosskern.runners.runtimes.base import Runtime, RuntimeRequest
 
-_KERNELS = {"reference": ("BUILTIN_REF", "reference kernels"), "xnnpack": ("AUTO", "XNNPACK")}
+_KERNELS = {
+    "reference": ("BUILTIN_REF", "reference kernels"),
+    "builtin": ("BUILTIN_WITHOUT_DEFAULT_DELEGATES", "built-in kernels"),
+    "xnnpack": ("AUTO", "XNNPACK"),
+}
 
 
 class LiteRt(Runtime):
-    options: ClassVar[Mapping[str, str] | None] = {"kernels": "reference"}
+    options: ClassVar[Mapping[str, str] | None] = {"kernels": "reference", "threads": "1"}
 
     def __init__(self, request: RuntimeRequest) -> None:
         super().__init__(request)
@@ -29,7 +33,7 @@ class LiteRt(Runtime):
             raise InputError("XNNPACK keeps no inner tensors; use the model's own outputs, or kernels=reference")
         self._interpreter = Interpreter(
             str(request.model),
-            num_threads=1,
+            num_threads=request.count("threads"),
             experimental_op_resolver_type=OpResolverType[resolver],
             experimental_preserve_all_tensors=is_inner,
         )

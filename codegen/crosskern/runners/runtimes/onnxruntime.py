@@ -1,4 +1,4 @@
-"""ONNX Runtime on one thread of the CPU."""
+"""ONNX Runtime on the CPU."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
@@ -13,7 +13,7 @@ _LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_E
 
 
 class OnnxRuntime(Runtime):
-    options: ClassVar[Mapping[str, str] | None] = {"optimization": "none"}
+    options: ClassVar[Mapping[str, str] | None] = {"optimization": "none", "threads": "1"}
     title = f"ONNX Runtime {onnxruntime.__version__}"
 
     def __init__(self, request: RuntimeRequest) -> None:
@@ -27,6 +27,8 @@ class OnnxRuntime(Runtime):
 
     def _configure(self, settings: Any) -> list[str] | None:
         """Gives the providers, unless it has added them to the settings."""
+        settings.intra_op_num_threads = self.request.count("threads")
+        settings.add_session_config_entry("session.force_spinning_stop", "1")  # between runs
         level = self.request.choice("optimization", _LEVELS)
         settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{level}")
         return ["CPUExecutionProvider"]

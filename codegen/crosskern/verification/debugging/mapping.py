@@ -86,7 +86,7 @@ class LayerMap:
             if nodes[name].size and not nodes[name].is_static
         }
         with following({name: tensor.node for name, tensor in self.tensors.items()}) as lineage:
-            self.plan = lower(optimise(self.graph, options), target)
+            self.plan = lower(optimise(self.graph, options), target, options)
         self.first_store: dict[Node, Store] = {}
         self.reads: dict[Store, list[Node]] = {}  # the stored nodes that it is computed from
         self.layers: dict[Store, list[Source]] = {}  # those that its steps work for, the main one first

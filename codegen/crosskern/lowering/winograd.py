@@ -1,0 +1,159 @@
+"""Winograd's convolution, in floats and in exact integers: which layers get it, and their weights and the size of their bands."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import product
+
+import numpy as np
+
+from crosskern.ir import kinds
+from crosskern.ir.dtypes import FLOAT32, FLOAT64, INT8, INT16, INT32, UINT8, Array, Shape
+from crosskern.ir.evaluate import static_value
+from crosskern.ir.graph import Graph, Node
+from crosskern.lowering.tiles import CACHE, dot_cycles
+from crosskern.targets import Target
+
+MIN_CHANNELS = 8
+_MAX_GROWTH = 64 << 20  # bytes that the weights of a whole model may grow by
+_WORTHWHILE = 0.85  # of the plain convolution's cycles
+_FIRST_READ, _REREAD = 6, 20  # bytes a cycle, for weights that the cache does not hold
+_TRANSFORMS = 3.0, 3.0  # cycles for a vector at one point, of the data and of the products
+
+# As templates/kernels/winograd.h has them, without infinity.
+_FLOAT_POINTS = {4: (0, 1, -1), 6: (0, 0.625, -0.625, 1.5, -1.5)}
+_INTEGER_POINTS = {4: (0, 1, -1), 6: (0, 1, -1, 2, -2)}
+_INTEGER_SCALES = {1: (1,), 4: (2, 2, 2, 2), 6: (24, 24, 24, 24, 24, 12)}
+
+
+@dataclass(frozen=True)
+class WinogradConv(kinds.Conv):
+    points: Shape = ()  # for each of its `sides`
+
+
+@dataclass(frozen=True)
+class Side:
+    """One of the two axes of a layer's result that tiles span."""
+
+    axis: int
+    extent: int
+    window: int
+    points: int
+
+    @property
+    def outputs(self) -> int:
+        return self.points - self.window + 1
+
+    @property
+    def tiles(self) -> int:
+        return -(-self.extent // self.outputs)
+
+
+def is_eligible(node: Node) -> bool:
+    if not isinstance(kind := node.kind, kinds.Conv) or kind.groups > 1 or kind.span:
+        return False
+    windows = [size for size in kind.window.size if size > 1]
+    is_dense = {*kind.window.strides, *kind.window.dilations} == {1} and 0 < len(windows) <= 2 and max(windows) <= 5
+    return is_dense and node.operands[1].is_static and min(node.operands[1].shape[-2:]) >= MIN_CHANNELS
+
+
+def sides(node: Node, points: Sequence[int]) -> list[Side]:
+    """The axes that the window spans. If it spans only one, the longest other axis joins it."""
+    windows = (1, *node.operands[1].shape[:-2])
+    plane = sorted(range(len(windows)), key=lambda a: (windows[a] == 1, -node.shape[a]))[:2]
+    return [Side(a, node.shape[a], windows[a], count) for a, count in zip(sorted(plane), points, strict=True)]
+
+
+def choose(graph: Graph, target: Target) -> dict[Node, WinogradConv]:
+    """The layers that gain. Where the weights would grow too much, those that gain most by it."""
+    offers = [offer for node in graph.nodes if is_eligible(node) and (offer := _offer(node, target))]
+    chosen, grown, room = {}, set(), float(_MAX_GROWTH)
+    for _, growth, node, points in sorted(offers, key=lambda offer: -offer[0] / offer[1]):
+        if (form := (node.operands[1], points)) in grown or growth <= room:
+            assert isinstance(node.kind, kinds.Conv)
+            chosen[node] = WinogradConv(node.kind.window, 1, points=points)
+            room -= growth * (form not in grown)
+            grown.add(form)
+    return chosen
+
+
+def _offer(node: Node, target: Target) -> tuple[float, float, Node, Shape] | None:
+    """The cycles saved and the bytes added by the best points."""
+    x, w = node.operands
+    is_float = x.dtype == w.dtype == node.dtype == FLOAT32
+    if not (is_float or (x.dtype in (INT8, UINT8) and node.dtype == INT32 and not target.has_byte_dot)):
+        return None
+    weights, size = static_value(w), w.size * (4 if is_float else 2)
+    rows, channels = next((extent for extent in node.shape[-2::-1] if extent > 1), 1), w.shape[-1]
+    each = dot_cycles(rows, channels, w.size // channels, target, not is_float)
+    plain = max(each * node.size / channels / rows, size / _FIRST_READ)
+    counts = [[n for n in (4, 6) if n > s.window] if s.window > 1 else [1] for s in sides(node, (1, 1))]
+    costs = {points: min(cost for cost, _ in _bands(node, points, target)) for points in product(*counts)}
+    for points in sorted(costs, key=costs.__getitem__):
+        if costs[points] >= _WORTHWHILE * plain:
+            break
+        if np.isfinite(weights).all() if is_float else _is_exact(node, weights, points):
+            return plain - costs[points], size * (math.prod(points) / math.prod(w.shape[:-2]) - 1), node, points
+    return None
+
+
+def _is_exact(node: Node, weights: Array, points: Shape) -> bool:
+    """The transformed data always fits int16. The weights must too, and the scaled sums int32."""
+    largest = 255 * np.abs(weights.astype(FLOAT64)).reshape(-1, weights.shape[-1]).sum(0).max()
+    if largest * 2 ** sum(max(count - 3, 0) for count in points) >= 2**31:
+        return False
+    return all(np.abs(plane).max() < 2**15 for plane in _at_points(weights, sides(node, points), is_float=False))
+
+
+def band(node: Node, points: Shape, target: Target, parts: int) -> tuple[int, int, int]:
+    """Tiles along each side, and into how many parts the channels are divided."""
+    return min(_bands(node, points, target, parts))[1]
+
+
+def _bands(node: Node, points: Shape, target: Target, parts: int = 1) -> Iterator[tuple[float, tuple[int, int, int]]]:
+    """With the cycles that each takes. Small bands stay in the cache, and large ones read the weights less often."""
+    (y, x), (depth, channels), is_integer = sides(node, points), node.operands[1].shape[-2:], node.dtype == INT32
+    count, images, item = math.prod(points), node.size // (y.extent * x.extent * channels), 2 if is_integer else 4
+    for rows, columns in {*((n, x.tiles) for n in _shares(y.tiles)), *((1, n) for n in _shares(x.tiles))}:
+        for blocks in {1, parts}:
+            tiles, own = rows * columns, -(-channels // blocks)
+            grid = images, -(-y.tiles // rows), -(-x.tiles // columns)
+            bands = min(math.prod(grid) // n * -(-n * blocks // parts) for n in grid)
+            weights, scratch = count * depth * own * item, count * tiles * (depth * item + own * 4)
+            products = bands * count * dot_cycles(tiles, own, depth, target, is_integer)
+            fetches = weights / _FIRST_READ + (bands - 1) * weights / _REREAD * (weights > CACHE)
+            transforms = bands * count * tiles * (depth * _TRANSFORMS[0] + own * _TRANSFORMS[1]) / target.lanes
+            transforms *= (1 + is_integer / 2) * (1 + min(scratch / CACHE, 2) / 2)
+            yield max(products, fetches) + min(products, fetches) / 4 + transforms, (rows, columns, blocks)
+
+
+def _shares(count: int) -> Iterable[int]:
+    """The sizes that divide it most evenly."""
+    return {-(-count // -(-count // size)) for size in range(1, min(count, 96) + 1)}
+
+
+def transformed(weights: Array, plane: Sequence[Side], is_float: bool) -> Array:
+    """As `[points, channels, outputs]`."""
+    result = np.empty((math.prod(side.points for side in plane), *weights.shape[-2:]), FLOAT32 if is_float else INT16)
+    for n, values in enumerate(_at_points(weights, plane, is_float)):
+        result[n] = values
+    return result
+
+
+def _at_points(weights: Array, plane: Sequence[Side], is_float: bool) -> Iterator[Array]:
+    taps = weights.reshape(-1, *weights.shape[-2:]).astype(FLOAT64)
+    for row in reduce(np.kron, (_matrix(side, is_float) for side in plane)):
+        yield np.tensordot(row, taps, 1)
+
+
+def _matrix(side: Side, is_float: bool) -> Array:
+    """Evaluates a window at each point, over the denominator of that point's Lagrange polynomial."""
+    if side.points == 1:
+        return np.ones((1, 1))
+    points = np.array((_FLOAT_POINTS if is_float else _INTEGER_POINTS)[side.points], FLOAT64)
+    denominators = (points[:, None] - points + np.eye(len(points))).prod(1, keepdims=True)
+    rows = np.vstack([points[:, None] ** np.arange(side.window) / denominators, np.eye(side.window)[-1]])
+    return rows if is_float else np.rint(rows * np.array(_INTEGER_SCALES[side.points])[:, None])

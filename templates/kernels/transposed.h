@@ -1,0 +1,37 @@
+// The kernel that transposes: it loads vectors along the rows, and gives them along the lanes.
+#pragma once
+
+#include "tile.h"
+
+namespace {
+namespace ck {
+
+// Interleaving the first half of the vectors with the second, once for each bit of a lane's number, transposes them.
+template <class V>
+void transpose(V (&v)[kLanes]) {
+#pragma GCC unroll 4
+  for (int bit = 1; bit < kLanes; bit *= 2) {
+    V next[kLanes] = {};
+#pragma GCC unroll 64
+    for (int i = 0; i < kLanes * kLanes; ++i) {
+      next[i / kLanes][i % kLanes] = v[i % 2 * kLanes / 2 + i / (2 * kLanes)][i / 2 % kLanes];
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < kLanes; ++i) v[i] = next[i];
+  }
+}
+
+template <int LaneStride, int Rows, int Lanes, class T>
+Tile<Rows, Lanes, VectorOf<T>> transposed(Count<Rows> rows, Count<Lanes>, const T* data) {
+  F32 vectors[kLanes] = {};
+#pragma GCC unroll 8
+  for (int lane = 0; lane < Lanes; ++lane) vectors[lane] = F32(load(rows, data + lane * LaneStride));
+  transpose(vectors);
+  Tile<Rows, Lanes, VectorOf<T>> tile(nullptr);
+#pragma GCC unroll 8
+  for (int r = 0; r < Rows; ++r) tile.values[r][0] = VectorOf<T>(vectors[r]);
+  return tile;
+}
+
+}  // namespace ck
+}  // namespace
