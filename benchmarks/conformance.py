@@ -7,6 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import onnx
 
+from benchmarks.pages import fill, table
 from crosskern.targets import TARGETS
 from tests.support.conformance import PYTORCH_SETS, is_wrong, node_tests, outcomes, stored_tests
 from tests.support.models import ROOT
@@ -42,11 +43,6 @@ def operators():
     return {name: own[-1].op_type for name, own in nodes.items()}
 
 
-def table(header, rows):
-    lines = [header, ["---"] * len(header), *rows]
-    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
-
-
 def tables(results):
     rows = []
     for name, sets in results.items():
@@ -68,10 +64,7 @@ def tables(results):
 def main():
     with ProcessPoolExecutor(2) as pool:
         results = dict(zip(NAMES, pool.map(verdicts, NAMES), strict=True))
-    page = PAGE.read_text()
-    for marker, text in tables(results).items():
-        page = re.sub(rf"(?<=<!-- {marker} -->\n).*?(?=<!-- end -->)", text, page, count=1, flags=re.DOTALL)
-    PAGE.write_text(page)
+    fill(PAGE, tables(results))
     print(tables(results)["summary"])
     wrong = [f"{name}: {t}" for name, s in results.items() for kind in SETS for t, v in s[kind].items() if v == "wrong"]
     sys.exit("\n".join(wrong) or 0)

@@ -24,6 +24,7 @@ from benchmarks.faults import FAULTS, InKernel, InPass
 from crosskern import network, passes
 from crosskern.errors import GeneratedCodeError
 from crosskern.importers import convert
+from crosskern.passes.options import NO_SWITCHES
 from crosskern.passes.rewrite import rewrite
 from crosskern.runners.process import Command
 from crosskern.verification.debugging.dump import Dump
@@ -65,7 +66,7 @@ class Subject:
         self.memory = list(self._memory())
 
     def diagnose(self, against="files", dump=None, timeout=TIMEOUT):
-        job = Job(self.name, self.folder, self.target, Overrides(), (None, None, None), timeout, None)
+        job = Job(self.name, self.folder, self.target, Overrides(), NO_SWITCHES, timeout, None)
         (diagnosis,) = debug(job, Request(against, [self.case], dump=dump))
         return diagnosis
 

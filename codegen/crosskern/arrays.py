@@ -152,8 +152,9 @@ def as_inputs(
     inputs: Sequence[TensorInfo], arrays: Sequence[ArrayLike], bound: Mapping[int, NDArray[Any]] | None = None
 ) -> list[NDArray[Any]]:
     """Dense, aligned arrays of the inputs' own types. Another type is converted only if no value changes."""
-    arrays = with_bound(len(inputs), arrays, bound := bound or {})
-    check_count("input", inputs, len(arrays))
+    if len(arrays) != len(inputs):
+        arrays = with_bound(len(inputs), arrays, bound or {})
+        check_count("input", inputs, len(arrays))
     fitted = []
     for info, given in zip(inputs, arrays, strict=True):
         array = np.asarray(given)
@@ -161,8 +162,8 @@ def as_inputs(
             raise InputError(f"input {info} got an array of shape {list(array.shape)}; reshape it to match")
         if array.dtype != info.dtype:
             array = _converted(info, array)
-        fitted.append(array if array.flags.c_contiguous and array.flags.aligned else array.copy())
-    for n, value in bound.items():
+        fitted.append(array if (flags := array.flags).c_contiguous and flags.aligned else array.copy())
+    for n, value in bound.items() if bound else ():
         if fitted[n].tobytes() != value.tobytes():
             was, now = (np.array2string(x, separator=", ", threshold=16) for x in (value, fitted[n]))
             raise InputError(f"input {inputs[n]} is bound to {was}, but got {now}; generate the code for that value")

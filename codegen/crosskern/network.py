@@ -23,6 +23,7 @@ from crosskern.errors import InputError
 from crosskern.importers import Inputs, Selection, convert, read_model, select
 from crosskern.ir.graph import Graph
 from crosskern.passes import DEFAULTS, Options
+from crosskern.passes.options import switches_among
 from crosskern.runners.base import Runner, tensor_infos
 from crosskern.runners.boards.inventory import BoardChoice
 from crosskern.runners.channel import Place, Program
@@ -118,6 +119,9 @@ def compile(
     hard_quantize: bool = True,
     threshold_skipping: bool = True,
     fuse_qdq: bool = True,
+    winograd: bool = True,
+    optimize: str = "speed",
+    threads: int = 1,
     runner_options: RunnerOptions | None = None,
 ) -> Network:
     """Build a model and load it into this process; a target of another kind runs under qemu instead.
@@ -130,6 +134,7 @@ def compile(
 
     `bind` fixes inputs that decide a shape. `run` then takes them with those values, or does without them all.
     """
+    options = switches_among(locals()).over()
     chosen, pins = one_target(target, None, runner_options), inputs or {}
     with ExitStack() as files:
         if not isinstance(model, str | os.PathLike):
@@ -142,4 +147,4 @@ def compile(
             runtime = start_runtime(chosen, selection, pins)
             weakref.finalize(runtime, files.pop_all().close)  # it reads the file again at each reset
             return runtime
-    return build(convert(selection, pins), chosen, Options(hard_quantize, threshold_skipping, fuse_qdq)).open()
+    return build(convert(selection, pins), chosen, options).open()

@@ -13,6 +13,7 @@ from junitparser import JUnitXml
 
 from crosskern import InputError, Result, Results
 from crosskern.build.host import is_installed
+from crosskern.passes.options import NO_SWITCHES
 from crosskern.reports.json import json_report, read_report
 from crosskern.reports.merge import merge_reports
 from crosskern.targets import TARGETS
@@ -24,7 +25,7 @@ from tests.support.models import ROOT, crosskern, doubling_suite, run
 
 
 def dealt(paths, names, count, planned_for=None):
-    jobs = plan_jobs(paths, planned_for or names, Overrides(), (None, None, None), 1)
+    jobs = plan_jobs(paths, planned_for or names, Overrides(), NO_SWITCHES, 1)
     shards = [take_shard(jobs, names, index, count) for index in range(1, count + 1)]
     return [({(job.folder.parts[-2:], job.variant, job.target.name) for job in own}, part) for own, part in shards]
 

@@ -6,6 +6,7 @@ import pytest
 
 from crosskern import verify
 from crosskern.importers import load_graph
+from crosskern.passes.options import NO_SWITCHES
 from crosskern.targets import TARGETS
 from crosskern.verification.job import Job
 from crosskern.verification.parcel import Parcel, unpack
@@ -36,7 +37,7 @@ def test_a_saved_model_travels_whole(settings, corpus, tmp_path):
     suite = shutil.copytree(corpus / "savedmodel_kws", tmp_path / "here")
     suite.chmod(0o755)
     (suite / "suite.toml").write_text(settings)
-    job = Job("kws", suite, TARGETS["x86-avx2"], Overrides(), (None, None, None), 60, None)
+    job = Job("kws", suite, TARGETS["x86-avx2"], Overrides(), NO_SWITCHES, 60, None)
     job = unpack(job, Parcel(job).chunks(), tmp_path / "there")
     shutil.rmtree(suite)
     assert load_graph(read_suite(job.folder).model, {}).outputs[0].node.shape == (1, 12)

@@ -19,6 +19,7 @@ from crosskern import EnvironmentFailure, InputError, verify
 from crosskern.build.host import is_installed
 from crosskern.importers import load_graph
 from crosskern.network import build
+from crosskern.passes.options import NO_SWITCHES
 from crosskern.targets import TARGETS
 from crosskern.verification.parcel import CHUNK, Parcel, unpack
 from crosskern.verification.plan import plan_jobs
@@ -206,7 +207,7 @@ def test_jobs_go_where_their_board_is_reached(lab, tmp_path, monkeypatch):
 
 
 def test_native_is_preferred_to_emulated():
-    (job,) = plan_jobs([Path("suite")], ["aarch64-neon"], Overrides(), (None, None, None), 1)
+    (job,) = plan_jobs([Path("suite")], ["aarch64-neon"], Overrides(), NO_SWITCHES, 1)
     arm = ["aarch64-neon"]
     kinds = [("x86_64", arm, [], []), ("x86_64", arm, arm, []), ("aarch64", arm, arm, arm)]
     assert [Abilities(*kind, runtimes=[], boards={}).fitness(job) for kind in kinds] == [0, 1, 2]
@@ -316,7 +317,7 @@ def test_a_large_suite_is_sent_in_pieces_and_alone():
     (suite / "case0/input_0.npy").write_bytes(large)
     (suite / "notes.txt").write_text("private")
     doubling_suite(suite / "inner")
-    job = plan_jobs([suite], None, Overrides(), (None, None, None), 1)[0]
+    job = plan_jobs([suite], None, Overrides(), NO_SWITCHES, 1)[0]
     tracemalloc.start()
     try:
         copy = unpack(job, Parcel(job).chunks(), Path("there")).folder

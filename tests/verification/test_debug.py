@@ -13,6 +13,7 @@ from crosskern import InputError
 from crosskern.emit import generate
 from crosskern.importers import read_model
 from crosskern.network import one_target
+from crosskern.passes.options import NO_SWITCHES
 from crosskern.reports.debugging import explanation
 from crosskern.verification.debugging.findings import FAULTS as BLAMES
 from crosskern.verification.debugging.session import Request, debug
@@ -36,7 +37,7 @@ TENSORS = ["a/1:0", "b", "c", "y"]
 
 
 def diagnose(folder, target="native", **request):
-    job = Job(folder.name, folder, one_target(target), Overrides(), (None, None, None), 60, None)
+    job = Job(folder.name, folder, one_target(target), Overrides(), NO_SWITCHES, 60, None)
     return list(debug(job, Request(**request)))
 
 

@@ -9,6 +9,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from crosskern import Result, verify
+from crosskern.passes.options import Switches
 from crosskern.verification.plan import plan_jobs, run_job
 from crosskern.verification.tolerances import Overrides
 from tests.support.compilers import before_each_run, wrap_compiler
@@ -31,8 +32,8 @@ def unsupported_suite(folder, settings="[expected_refusal]", shape=("n", 3)):
 
 def test_each_variant_is_a_job_and_a_given_switch_pins_its_axis(tmp_path):
     def planned(*switches):
-        jobs = plan_jobs([doubling_suite(tmp_path, MATRIX)], ["generic"], Overrides(), switches, 10)
-        return {job.variant: job.switches for job in jobs}
+        jobs = plan_jobs([doubling_suite(tmp_path, MATRIX)], ["generic"], Overrides(), Switches(*switches), 10)
+        return {job.variant: job.switches[:3] for job in jobs}
 
     assert planned(None, None, None) == {
         "hard_quantize-on+fuse_qdq-off": (True, None, False),

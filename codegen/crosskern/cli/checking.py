@@ -53,6 +53,9 @@ def verify(
     hard_quantize: options.HardQuantize = None,
     threshold_skipping: options.ThresholdSkipping = None,
     fuse_qdq: options.FuseQdq = None,
+    winograd: options.Winograd = None,
+    optimize: options.Optimize = None,
+    threads: options.Threads = None,
     library: Annotated[
         Path | None, Option(metavar="LIB.so", help="Check this shared library in place of the suites' models.")
     ] = None,
@@ -79,6 +82,7 @@ def verify(
 
     A tolerance, a budget or a switch given here overrides the suites' own.
     """
+    from crosskern.passes.options import switches_among
     from crosskern.reports.terminal import progress, show, show_results
     from crosskern.runners.boards.inventory import choose_board
     from crosskern.runners.runtimes.registry import parse_options
@@ -96,7 +100,7 @@ def verify(
     flags = overrides_among(locals())
     limits = budget(max_time_ms=max_time_ms, max_arena=max_arena, max_size=max_size)
     demands = Demands(strict, read_plugin(plugin), limits)
-    switches, settings = (hard_quantize, threshold_skipping, fuse_qdq), parse_options(runner_options)
+    switches, settings = switches_among(locals()), parse_options(runner_options)
     choice, position = choose_board(board, boards, board_wait), None if shard is None else parse_shard(shard)
     with connect(scheduler, choice) as cluster:
         planned = plan_jobs(

@@ -54,6 +54,9 @@ def debug(
     hard_quantize: options.HardQuantize = None,
     threshold_skipping: options.ThresholdSkipping = None,
     fuse_qdq: options.FuseQdq = None,
+    winograd: options.Winograd = None,
+    optimize: options.Optimize = None,
+    threads: options.Threads = None,
     runner_options: options.RunnerOptions = None,
     board: options.Board = None,
     boards: options.Boards = None,
@@ -65,6 +68,7 @@ def debug(
     It says whether the cause is a wrong kernel, accumulated drift, or a value that flipped at a rounding boundary.
     """
     from crosskern.network import one_target
+    from crosskern.passes.options import switches_among
     from crosskern.reports.debugging import show_diagnosis, write_layers_csv
     from crosskern.runners.boards.inventory import choose_board
     from crosskern.runners.channel import check_timeout
@@ -82,7 +86,7 @@ def debug(
     if dump and dump.exists() and not dump.is_dir():
         raise InputError(f"{dump} is a file; give --dump a folder")
     choice, flags = choose_board(board, boards, board_wait), overrides_among(locals())
-    target, switches = one_target(options.one_name(targets), choice), (hard_quantize, threshold_skipping, fuse_qdq)
+    target, switches = one_target(options.one_name(targets), choice), switches_among(locals())
     demands = Demands(plugin=read_plugin(plugin))
     job = Job(suite.resolve().name, suite, target, flags, switches, check_timeout(timeout), choice, demands=demands)
     wanted = Dump(dump, dump_layers or (), dump_failures) if dump else None

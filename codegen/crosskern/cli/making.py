@@ -14,13 +14,6 @@ from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT
 
 if TYPE_CHECKING:
     from crosskern.ir.dtypes import Array
-    from crosskern.passes import Options
-
-
-def _switches(*given: bool | None) -> "Options":
-    from crosskern.passes import Options
-
-    return Options(*(switch is not False for switch in given))
 
 
 def _check_folder(out: Path) -> None:
@@ -41,11 +34,15 @@ def generate(
     hard_quantize: options.HardQuantize = None,
     threshold_skipping: options.ThresholdSkipping = None,
     fuse_qdq: options.FuseQdq = None,
+    winograd: options.Winograd = None,
+    optimize: options.Optimize = None,
+    threads: options.Threads = None,
 ) -> None:
     """Write a self-contained C++ project for a model."""
     from crosskern import emit
     from crosskern.build.host import resolve_targets
     from crosskern.importers import bind, convert, read_model, select
+    from crosskern.passes.options import switches_among
     from crosskern.reports.terminal import show
     from crosskern.runners.base import tensor_infos
 
@@ -53,7 +50,7 @@ def generate(
     chosen = resolve_targets(targets or ["native"], to_run=False)
     pins = options.parse_inputs(inputs)
     graph = convert(bind(select(read_model(model), pins, outputs or ()), options.parse_bindings(bindings)), pins)
-    switches = _switches(hard_quantize, threshold_skipping, fuse_qdq)
+    switches = switches_among(locals()).over()
     project = emit.generate(graph, emit.default_name(model) if name is None else name, chosen, switches)
     emit.write_project(project, out)
     show(f"Generated {project.name} for {', '.join(target.name for target in chosen)} in {out}")
@@ -105,6 +102,9 @@ def run(
     hard_quantize: options.HardQuantize = None,
     threshold_skipping: options.ThresholdSkipping = None,
     fuse_qdq: options.FuseQdq = None,
+    winograd: options.Winograd = None,
+    optimize: options.Optimize = None,
+    threads: options.Threads = None,
     runner_options: options.RunnerOptions = None,
     board: options.Board = None,
     boards: options.Boards = None,
@@ -118,6 +118,7 @@ def run(
     from crosskern.arrays import as_inputs, read_array, storable, with_bound
     from crosskern.importers import Binder, bind, read_model, select
     from crosskern.importers.binding import completed
+    from crosskern.passes.options import switches_among
     from crosskern.reports.terminal import show
     from crosskern.runners.base import Runner, tensor_infos
     from crosskern.runners.boards.inventory import choose_board, open_place
@@ -142,7 +143,7 @@ def run(
     else:
         graph = Binder(selection).convert(values, pins)
         values = as_inputs(tensor_infos(graph.inputs), values, graph.bound)
-        built = network.build(graph, target, _switches(hard_quantize, threshold_skipping, fuse_qdq))
+        built = network.build(graph, target, switches_among(locals()).over())
         start = partial(built.start, timeout, open_place(choice))
 
     def attempt() -> tuple[Runner, list["Array"]]:

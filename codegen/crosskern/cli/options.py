@@ -81,6 +81,14 @@ ThresholdSkipping = Annotated[
 FuseQdq = Annotated[
     bool | None, Option(help="Run the layers of an ONNX QDQ graph in integers.  [default: on]", show_default=False)
 ]
+Winograd = Annotated[
+    bool | None,
+    Option(help="Convolve with fewer products and larger weights.  [default: on]", show_default=False),
+]
+Optimize = Annotated[
+    str | None, Option(metavar="speed|size", help="With size, nothing enlarges the weights.  [default: speed]")
+]
+Threads = Annotated[int | None, Option(metavar="N", help="Divide the larger steps among N threads.  [default: 1]")]
 
 
 def parse_inputs(arguments: list[str] | None) -> dict[str, tuple[int, ...] | None]:

@@ -46,6 +46,9 @@ def profile(
     hard_quantize: options.HardQuantize = None,
     threshold_skipping: options.ThresholdSkipping = None,
     fuse_qdq: options.FuseQdq = None,
+    winograd: options.Winograd = None,
+    optimize: options.Optimize = None,
+    threads: options.Threads = None,
     board: options.Board = None,
     boards: options.Boards = None,
     board_wait: options.BoardWait = DEFAULT_BOARD_WAIT,
@@ -56,6 +59,7 @@ def profile(
     Given a folder that torch_npu's profiler or crosskern.pytorch.profile wrote, report the traces in it.
     """
     from crosskern.network import one_target
+    from crosskern.passes.options import switches_among
     from crosskern.runners.boards.inventory import choose_board
     from crosskern.verification.profile import LONGEST_ID, Request
     from crosskern.verification.profile import profile as measure
@@ -80,7 +84,7 @@ def profile(
             outputs=outputs or (),
             bound=options.parse_bindings(bindings),
             case=case,
-            switches=(hard_quantize, threshold_skipping, fuse_qdq),
+            switches=switches_among(locals()),
             warmup=warmup,
             repeats=repeats,
             timeout=timeout,

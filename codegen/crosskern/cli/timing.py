@@ -15,20 +15,29 @@ def bench(
     inputs: options.Inputs = None,
     bindings: options.Bind = None,
     seconds: Annotated[float, Option("--seconds", min=0, help="How long to measure each model.")] = 3.0,
+    hard_quantize: options.HardQuantize = None,
+    threshold_skipping: options.ThresholdSkipping = None,
+    fuse_qdq: options.FuseQdq = None,
+    winograd: options.Winograd = None,
+    optimize: options.Optimize = None,
+    threads: options.Threads = None,
     board: options.Board = None,
     boards: options.Boards = None,
     board_wait: options.BoardWait = DEFAULT_BOARD_WAIT,
 ) -> None:
-    """Time models beside their own runtimes, on one pinned thread; or alone, on a board."""
+    """Time models beside their own runtimes, on the same pinned cores; or alone, on a board."""
     from crosskern.build.host import cpu_features, resolve_targets
+    from crosskern.passes.options import switches_among
     from crosskern.reports.terminal import show, show_benchmarks
     from crosskern.runners.boards.inventory import choose_board
     from crosskern.verification.bench import bench as measure
+    from crosskern.verification.bench import load_subject
 
     choice = choose_board(board, boards, board_wait)
     chosen, pins = (choice.targets if choice else resolve_targets)(targets or ["native"]), options.parse_inputs(inputs)
-    bound = options.parse_bindings(bindings)
-    benchmarks = [measure(path, target, pins, seconds, choice, bound) for path in paths for target in chosen]
+    bound, switches = options.parse_bindings(bindings), switches_among(locals())
+    subjects = ((path, load_subject(path, pins, bound, switches)) for path in paths)
+    benchmarks = [measure(*subject, target, seconds, choice) for subject in subjects for target in chosen]
     show_benchmarks(benchmarks)
     if "avx512f" in cpu_features() and any(benchmark.peer_seconds for benchmark in benchmarks):
         show("This processor has AVX-512, which a peer uses unless it is hidden, and crosskern does not.", "dim")

@@ -1,4 +1,4 @@
-"""Winograd's convolution, in floats and in exact integers: which layers get it, and their weights and the size of their bands."""
+"""Winograd's convolution, in floats and in exact integers: which layers get it, their weights, their bands."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from crosskern import importers
 from crosskern.errors import CrosskernError, InputError
 from crosskern.importers import convert, read_model, select
 from crosskern.network import Network, build, choose_targets, start_runtime
-from crosskern.passes import Options
+from crosskern.passes.options import switches_among
 from crosskern.pytest_plugin.options import is_strict
 from crosskern.pytest_plugin.properties import record
 from crosskern.reports.text import printable, shortened
@@ -111,8 +111,12 @@ class Workbench:
         hard_quantize: bool = True,
         threshold_skipping: bool = True,
         fuse_qdq: bool = True,
+        winograd: bool = True,
+        optimize: str = "speed",
+        threads: int = 1,
     ) -> Network:
         __tracebackhide__ = True
+        options = switches_among(locals()).over()
         if self._lab.board:
             self.close()  # or the test would wait for the board that it holds
         place = open_place(self._lab.board)
@@ -124,7 +128,7 @@ class Workbench:
                 self._networks.append(runtime := start_runtime(target, selection, pins, self._lab.timeout))
                 tool, place.is_emulated = runtime.title, runtime.is_emulated
             else:
-                built = build(convert(selection, pins), target, Options(hard_quantize, threshold_skipping, fuse_qdq))
+                built = build(convert(selection, pins), target, options)
                 self._networks.append(built.start(self._lab.timeout, place))
                 tool = toolchain(target)
         except CrosskernError as error:

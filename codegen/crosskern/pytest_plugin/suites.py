@@ -11,6 +11,7 @@ import pytest
 
 from crosskern.errors import InputError
 from crosskern.pytest_plugin.items import ResultItem, one_line
+from crosskern.passes.options import NO_SWITCHES
 from crosskern.pytest_plugin.lab import Lab, lab
 from crosskern.pytest_plugin.options import Request
 from crosskern.reports.junit import job_label
@@ -54,7 +55,7 @@ def _wanted(where: Lab, request: Request) -> dict[Path, Wanted]:
             paths,
             targets,
             Overrides(),
-            (None, None, None),
+            NO_SWITCHES,
             where.timeout,
             board=where.board,
             runner_options=options,

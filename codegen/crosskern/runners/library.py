@@ -39,8 +39,12 @@ def _aligned(size: int, alignment: int) -> Array:
     return memory[-memory.ctypes.data % alignment :]
 
 
-def _pointers(arrays: Sequence[Array]) -> bytes:
-    return struct.pack(f"{len(arrays)}P", *[array.ctypes.data for array in arrays])
+def _address(array: Array) -> int:
+    """The first way takes a quarter of the time, which counts for a small network, but not every array allows it."""
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        return array.ctypes.data
 
 
 class LibraryRunner(Runner):
@@ -62,13 +66,14 @@ class LibraryRunner(Runner):
         info = describe().contents
         self._memory = [_aligned(size, info.alignment) for size in (info.arena_size, info.state_size)]
         self._context = ctypes.byref(_Context(ctypes.sizeof(_Context), *(part.ctypes.data for part in self._memory)))
-        self._turn = threading.Lock()
+        self._pack_inputs, self._pack_outputs = (struct.Struct(f"{len(side)}P").pack for side in (inputs, outputs))
+        self._forms, self._turn = [(info.shape, info.dtype) for info in outputs], threading.Lock()
         self.reset()
 
     def run(self, *arrays: ArrayLike) -> list[Array]:
         inputs = as_inputs(self.inputs, arrays, self._bound)
-        outputs = [np.empty(info.shape, info.dtype) for info in self.outputs]
-        self._call(self._run, _pointers(inputs), _pointers(outputs))
+        outputs = [np.empty(*form) for form in self._forms]
+        self._call(self._run, self._pack_inputs(*map(_address, inputs)), self._pack_outputs(*map(_address, outputs)))
         return outputs
 
     def reset(self) -> None:

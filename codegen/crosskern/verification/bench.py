@@ -1,4 +1,4 @@
-"""Times generated code beside the model's own runtime: one thread, one core, taking turns."""
+"""Times generated code beside the model's own runtime: on the same cores, taking turns."""
 
 import math
 import os
@@ -17,8 +17,9 @@ from crosskern.build.host import runs_natively
 from crosskern.errors import CrosskernError, InputError
 from crosskern.importers import Binder, Inputs, bind, convert, read_model, select
 from crosskern.ir.dtypes import Array
+from crosskern.ir.graph import Graph
 from crosskern.network import Built, build
-from crosskern.passes import DEFAULTS
+from crosskern.passes.options import NO_SWITCHES, Options, Switches
 from crosskern.runners.base import Runner, tensor_infos
 from crosskern.runners.boards.inventory import BoardChoice, open_place
 from crosskern.runners.channel import Place, retried
@@ -45,53 +46,77 @@ class Benchmark:
     agreement: tuple[Comparison, ...] = ()  # our outputs against those of the format's own runtime
 
 
-def bench(
-    path: Path,
-    target: Target,
-    pins: Inputs,
-    duration: float,
-    board: BoardChoice | None = None,
-    bound: Mapping[str, Any] | None = None,
-) -> Benchmark:
+@dataclass(frozen=True)
+class Subject:
+    graph: Graph
+    options: Options
+    arrays: list[Array]
+    request: RuntimeRequest  # for a peer
+
+
+def load_subject(path: Path, pins: Inputs, bound: Mapping[str, Any], switches: Switches = NO_SWITCHES) -> Subject:
     """`path` is a model, which gets seeded random inputs, or a suite, whose first case is used."""
-    if not (board or runs_natively(target)):
-        raise _emulated(target, "here")
-    arrays, options = None, DEFAULTS
+    arrays, options = None, switches.over()
     if path.is_dir():
         suite = read_suite(path)
-        selection, options = select_model(suite), suite.settings.options()
+        selection, options = select_model(suite), suite.settings.options(switches)
         if suite.cases:
             arrays = suite.inputs(suite.cases[0], selection.inputs)
     else:
         selection = select(read_model(path), pins)
-    selection = bind(selection, bound or {})
+    selection = bind(selection, bound)
     graph = Binder(selection).convert(arrays) if arrays else convert(selection, pins)
-    built, model, inputs = build(graph, target, options), selection.model.path, tensor_infos(graph.inputs)
+    inputs = tensor_infos(graph.inputs)
     arrays = arrays or [graph.bound.get(n, x) for n, x in enumerate(_random_inputs(inputs))]
-    arrays = [np.array(x) for x in as_inputs(inputs, arrays, graph.bound)]
-    request = RuntimeRequest(model=model, inputs=inputs, outputs=selection.outputs, options={})
+    request = RuntimeRequest(model=selection.model.path, inputs=inputs, outputs=selection.outputs, options={})
+    return Subject(graph, options, [np.array(x) for x in as_inputs(inputs, arrays, graph.bound)], request)
+
+
+def bench(path: Path, subject: Subject, target: Target, duration: float, board: BoardChoice | None) -> Benchmark:
+    if not (board or runs_natively(target)):
+        raise _emulated(target, "here")
+    built, arrays, threads = build(subject.graph, target, subject.options), subject.arrays, subject.options.threads
+    name = f"{target.name}, {threads} threads" if threads > 1 else target.name
     if board:
-        place, agreement = open_place(board), tuple[Comparison, ...]()
+        place, checks = open_place(board), tuple[Comparison, ...]()
         actual, seconds = retried(partial(_time_on_board, built, place, arrays, duration))
         with suppress(CrosskernError):
-            agreement = _agreement(actual, load_runtime(reference_for(model), request), arrays)
-        return Benchmark(str(path), f"{target.name} on {place.board}", seconds, "none on a board", None, agreement)
-    with built.load() as ours, _pinned():
-        try:  # the fastest is no judge: XNNPACK's integers are not the reference's
-            peer, judge = (load_runtime(choose(model), request) for choose in (fastest_for, reference_for))
+            checks = agreement(actual, subject)
+        return Benchmark(str(path), f"{name} on {place.board}", seconds, "none on a board", None, checks)
+    with built.load() as ours:
+        try:
+            peers = load_peers(subject, threads)
+            checks = agreement(ours.run(*arrays), subject)
         except CrosskernError as error:
-            return Benchmark(str(path), target.name, _take_turns([ours], arrays, duration)[0], f"none: {error}")
-        agreement = _agreement(ours.run(*arrays), judge, arrays)
-        seconds, peer_seconds = _take_turns([ours, peer], arrays, duration)
-        return Benchmark(str(path), target.name, seconds, peer.title, peer_seconds, agreement)
+            return Benchmark(str(path), name, take_turns([(ours, threads)], arrays, duration)[0], f"none: {error}")
+        seconds, *theirs = take_turns([(runner, threads) for runner in (ours, *peers)], arrays, duration)
+    peer_seconds, peer = min(zip(theirs, peers, strict=True), key=lambda pair: np.median(pair[0]))
+    is_alone = threads > 1 and "threads" not in peer.request.options
+    return Benchmark(str(path), name, seconds, peer.title + ", one thread" * is_alone, peer_seconds, checks)
+
+
+def load_peers(subject: Subject, threads: int) -> list[Runtime]:
+    """Each way of running its format that may be the fastest, and that takes this model."""
+    peers, errors = [], []
+    for peer in fastest_for(subject.request.model, threads):
+        try:
+            with _pinned(threads):  # its threads keep the cores that they start with
+                peers.append(load_runtime(peer, subject.request))
+        except CrosskernError as error:
+            errors.append(error)
+    if not peers:
+        raise errors[0]
+    return peers
 
 
 def _emulated(target: Target, where: str) -> InputError:
     return InputError(f"{target.name} would be emulated {where}, and emulated times say nothing; choose another")
 
 
-def _agreement(actual: Sequence[Array], judge: Runtime, inputs: Sequence[Array]) -> tuple[Comparison, ...]:
-    expected, names = map(np.asarray, judge.run(*inputs)), judge.request.outputs
+def agreement(actual: Sequence[Array], subject: Subject) -> tuple[Comparison, ...]:
+    """With the format's reference. The fastest is no judge: XNNPACK's integers are not the reference's."""
+    judge = load_runtime(reference_for(subject.request.model), subject.request)
+    expected, names = map(np.asarray, judge.run(*subject.arrays)), judge.request.outputs
     rules = tolerances([array.dtype for array in actual], [], [None] * len(actual), Overrides())
     return tuple(compare(*each) for each in zip(actual, expected, rules, names, strict=True))
 
@@ -117,24 +142,28 @@ def _random_inputs(inputs: Sequence[TensorInfo]) -> list[Array]:
 
 
 @contextmanager
-def _pinned() -> Iterator[None]:
+def _pinned(count: int) -> Iterator[None]:
     cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {max(cores)})
+    os.sched_setaffinity(0, sorted(cores)[-count:])
     try:
         yield
     finally:
         os.sched_setaffinity(0, cores)
 
 
-def _take_turns(runners: Sequence[Runner | Runtime], arrays: Sequence[Array], duration: float) -> list[list[float]]:
+def take_turns(
+    runners: Sequence[tuple[Runner | Runtime, int]], arrays: Sequence[Array], duration: float
+) -> list[list[float]]:
+    """Each runs on so many cores. Gives its median in each turn."""
     turns: list[list[float]] = [[] for _ in runners]
     end = time.perf_counter() + duration
     while len(turns[0]) < _MIN_TURNS or time.perf_counter() < end:
-        for runner, medians in zip(runners, turns, strict=True):
-            runner.run(*arrays)
-            clock = [time.perf_counter()]
-            while clock[-1] < clock[0] + _TURN:
+        for (runner, cores), medians in zip(runners, turns, strict=True):
+            with _pinned(cores):
                 runner.run(*arrays)
-                clock.append(time.perf_counter())
+                clock = [time.perf_counter()]
+                while clock[-1] < clock[0] + _TURN:
+                    runner.run(*arrays)
+                    clock.append(time.perf_counter())
             medians.append(float(np.median(np.diff(clock))))
     return turns

@@ -13,6 +13,7 @@ from crosskern.arrays import TensorInfo
 from crosskern.build.host import resolve_targets
 from crosskern.errors import InputError
 from crosskern.ir.dtypes import Array
+from crosskern.passes.options import NO_SWITCHES
 from crosskern.runners.boards.inventory import BoardChoice
 from crosskern.runners.channel import Place, Program
 from crosskern.runners.process import ProcessRunner
@@ -66,7 +67,7 @@ def export_jobs(
 
 
 def _refused(target: Target, message: str) -> Part:
-    return Part(target.name, "", (None, None, None), "", (), {"": Settled("import", 2, message, "", False)})
+    return Part(target.name, "", NO_SWITCHES, "", (), {"": Settled("import", 2, message, "", False)})
 
 
 def _damage(folder: Path, record: ExportedSuite) -> str:

@@ -10,8 +10,8 @@ from pydantic import TypeAdapter, ValidationError
 from crosskern.build.sizes import Sizes
 from crosskern.emit import Offload
 from crosskern.errors import InputError
+from crosskern.passes.options import Switches
 from crosskern.verification.results import Stage
-from crosskern.verification.settings import Switches
 from crosskern.verification.tolerances import Overrides
 
 MANIFEST = "crosskern-export.json"

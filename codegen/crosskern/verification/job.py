@@ -13,6 +13,7 @@ from crosskern.build.host import compiler, runs_natively, version
 from crosskern.build.sizes import Sizes
 from crosskern.errors import BoardFailure, ConnectionLost, EnvironmentFailure, classify
 from crosskern.ir.dtypes import Array
+from crosskern.passes.options import Switches
 from crosskern.runners.base import Runner
 from crosskern.runners.boards.inventory import BoardChoice, open_place
 from crosskern.runners.channel import Place, retried
@@ -23,7 +24,7 @@ from crosskern.verification.compare import illustrated
 from crosskern.verification.plugin import Plugin
 from crosskern.verification.results import Result, Stage
 from crosskern.verification.rules import Rules, Tensors
-from crosskern.verification.settings import Budget, Switches
+from crosskern.verification.settings import Budget
 from crosskern.verification.suite import Case, Suite
 from crosskern.verification.tolerances import Overrides
 from crosskern.verification.weakness import Expectations

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crosskern.errors import InputError
+from crosskern.passes.options import switches_among
 from crosskern.runners.boards.inventory import BoardChoice, choose_board
 from crosskern.runners.runtimes.registry import RunnerOptions
 from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT
@@ -45,6 +46,9 @@ def verify(
     hard_quantize: bool | None = None,
     threshold_skipping: bool | None = None,
     fuse_qdq: bool | None = None,
+    winograd: bool | None = None,
+    optimize: str | None = None,
+    threads: int | None = None,
     library: str | os.PathLike[str] | None = None,
     name: str | None = None,
     outputs: str | Iterable[str] = (),
@@ -77,7 +81,7 @@ def verify(
     flags = overrides_among(locals())
     limits = budget(max_time_ms=max_time_ms, max_arena=max_arena, max_size=max_size)
     demands = Demands(strict, read_plugin(plugin), limits)
-    switches, path = (hard_quantize, threshold_skipping, fuse_qdq), None if library is None else Path(library)
+    switches, path = switches_among(locals()), None if library is None else Path(library)
     inventory = None if boards is None else Path(boards)
     choice = choose_board(board, inventory, board_wait)
     with connect(scheduler, choice) as cluster:

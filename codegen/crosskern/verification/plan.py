@@ -4,14 +4,14 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
 from crosskern.build.elf import read_library
 from crosskern.errors import InputError
 from crosskern.network import choose_targets
-from crosskern.passes import Options
+from crosskern.passes.options import Switches
 from crosskern.runners.boards.inventory import BoardChoice
 from crosskern.runners.channel import check_timeout
 from crosskern.runners.runtimes.registry import RunnerOptions, RuntimeTarget
@@ -24,7 +24,6 @@ from crosskern.verification.generated import ModelChecker
 from crosskern.verification.job import Checker, Demands, Job
 from crosskern.verification.prebuilt import LibraryChecker, LibraryJob
 from crosskern.verification.results import Result
-from crosskern.verification.settings import Switches
 from crosskern.verification.suite import Suite, find_suites, read_suite, suite_settings
 from crosskern.verification.tolerances import Overrides
 
@@ -63,7 +62,7 @@ def plan_jobs(
         name = name if uses[name] == 1 else str(folder)
         manifest = manifest_in(folder.resolve().parent)
         is_exported = manifest and folder.resolve().name in manifest.suites
-        if (shared or is_exported) and (runner_options or any(switch is not None for switch in switches)):
+        if (shared or is_exported) and (runner_options or switches.given):
             raise InputError("switches and runner options cannot change code that is already built; leave them out")
         if shared:
             suitable = shared.targets(spelled_out or targets)
@@ -91,8 +90,9 @@ def _debug_arguments(job: Job, demands: Demands, where: Sequence[str]) -> tuple[
     if type(job) is not Job or not isinstance(job.target, Target):
         return ()
     words = [f"./{job.folder}" if str(job.folder).startswith("-") else str(job.folder)]
-    for switch, value in zip(fields(Options), job.switches, strict=True):
-        words += [f"--{'' if value else 'no-'}{switch.name.replace('_', '-')}"] * (value is not None)
+    for switch, value in job.switches.given.items():
+        flag = switch.replace("_", "-")
+        words += [f"--{'' if value else 'no-'}{flag}"] if isinstance(value, bool) else [f"--{flag}", str(value)]
     for key, given in job.flags.given.items():
         words += [f"--{key.removesuffix('_percent').replace('_', '-')}", str(given)] * (key != "arguments")
     words += ["--timeout", f"{job.timeout:g}"] * (job.timeout != DEFAULT_TIMEOUT)

@@ -19,6 +19,7 @@ from crosskern.importers import Binder, Inputs, Selection, bind, read_model, sel
 from crosskern.ir.dtypes import Array, Shape
 from crosskern.ir.graph import Source
 from crosskern.network import Built, build_files, project_files
+from crosskern.passes.options import NO_SWITCHES, Switches
 from crosskern.runners.base import tensor_infos
 from crosskern.runners.boards.inventory import BoardChoice, open_place
 from crosskern.runners.channel import Place, retried
@@ -27,7 +28,7 @@ from crosskern.targets import DEFAULT_TIMEOUT, Target
 from crosskern.verification.generated import select_model
 from crosskern.verification.inputs.feed import Values, feeds
 from crosskern.verification.inputs.slots import slots_of
-from crosskern.verification.settings import Settings, Switches
+from crosskern.verification.settings import Settings
 from crosskern.verification.suite import read_suite
 
 LONGEST_ID = 1024  # of a trace
@@ -124,7 +125,7 @@ class Request:
     outputs: Sequence[str] = ()
     bound: Mapping[str, Any] = field(default_factory=dict)
     case: str | None = None  # None is the first
-    switches: Switches = (None, None, None)
+    switches: Switches = NO_SWITCHES
     warmup: int | None = None
     repeats: int | None = None
     timeout: float = DEFAULT_TIMEOUT

@@ -1,23 +1,21 @@
 """suite.toml."""
 
 from collections.abc import Iterable
-from dataclasses import fields
 from fnmatch import fnmatchcase
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, StringConstraints, model_validator
 
 from crosskern.errors import InputError
 from crosskern.passes import Options
+from crosskern.passes.options import MAX_THREADS, NO_SWITCHES, Switches
 from crosskern.runners.runtimes.registry import runtimes
 from crosskern.tables import Table, parse, read_toml
 from crosskern.targets import TARGETS
 from crosskern.verification.tolerances import Amount, Count, ToleranceTable
 
-Switches = tuple[bool | None, bool | None, bool | None]  # in the order of `Options`
-_SWITCHES = [switch.name for switch in fields(Options)]
 _EXAMPLES = {
     "budget": "max_arena = 65536",
     "matrix": "fuse_qdq = [true, false]",
@@ -26,6 +24,8 @@ _EXAMPLES = {
     "expected_refusal": 'no keys, or message = "words that it must hold"',
 }
 _Axis = Annotated[list[bool], Field(min_length=1)]
+_Goal = Literal["speed", "size"]
+_Threads = Annotated[int, Field(ge=1, le=MAX_THREADS)]
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
@@ -49,12 +49,18 @@ class Matrix(Table):
     hard_quantize: _Axis | None = None
     threshold_skipping: _Axis | None = None
     fuse_qdq: _Axis | None = None
+    winograd: _Axis | None = None
+    optimize: Annotated[list[_Goal], Field(min_length=1)] | None = None
+    threads: Annotated[list[_Threads], Field(min_length=1)] | None = None
 
 
 class Condition(Table):
     hard_quantize: bool | None = None
     threshold_skipping: bool | None = None
     fuse_qdq: bool | None = None
+    winograd: bool | None = None
+    optimize: _Goal | None = None
+    threads: _Threads | None = None
 
 
 class Mark(Table):
@@ -93,6 +99,9 @@ class Settings(Table):
     hard_quantize: bool = True
     threshold_skipping: bool = True
     fuse_qdq: bool = True
+    winograd: bool = True
+    optimize: _Goal = "speed"
+    threads: _Threads = 1
     tolerance: ToleranceTable = ToleranceTable()
     budget: BudgetTable = BudgetTable()
     matrix: Matrix = Matrix()
@@ -102,21 +111,23 @@ class Settings(Table):
 
     def variants(self, switches: Switches) -> dict[str, Switches]:
         """Each combination in the matrix, by its label. A switch that was given pins its axis."""
-        given = dict(zip(_SWITCHES, switches, strict=True))
-        listed = self.matrix.model_dump(exclude_none=True)
-        axes = {name: values if given[name] is None else [given[name]] for name, values in listed.items()}
+        given, listed = switches.given, self.matrix.model_dump(exclude_none=True)
+        axes = {name: [given[name]] if name in given else values for name, values in listed.items()}
         variants = {}
         for values in product(*axes.values()):
             chosen = dict(zip(axes, values, strict=True))
             # pytest's -k takes neither `=` nor `,`.
-            label = "+".join(f"{name}-{'on' if value else 'off'}" for name, value in chosen.items())
-            variants[label] = cast(Switches, tuple((given | chosen).values()))
+            label = "+".join(f"{name}-{_word(value)}" for name, value in chosen.items())
+            variants[label] = switches._replace(**chosen)
         return variants
 
-    def options(self, switches: Switches = (None, None, None)) -> Options:
+    def options(self, switches: Switches = NO_SWITCHES) -> Options:
         """The suite's own, but for the switches that were given."""
-        own = self.hard_quantize, self.threshold_skipping, self.fuse_qdq
-        return Options(*(value if switch is None else switch for value, switch in zip(own, switches, strict=True)))
+        return switches.over(Options(**self.model_dump(include=set(Switches._fields))))
+
+
+def _word(value: object) -> str:
+    return ("on" if value else "off") if isinstance(value, bool) else str(value)
 
 
 def budget(**given: object) -> Budget:

@@ -96,22 +96,26 @@ class RuntimeTarget:
         return found
 
 
-# By format: what its expected values come from, and its fastest runtime.
-_BY_FORMAT = {
-    ".onnx": (RuntimeTarget("onnxruntime"), RuntimeTarget("onnxruntime", (("optimization", "all"),))),
-    **dict.fromkeys((".pb", ".h5", ".keras"), (RuntimeTarget("tensorflow"), RuntimeTarget("tensorflow"))),
-    ".tflite": (RuntimeTarget("litert"), RuntimeTarget("litert", (("kernels", "xnnpack"),))),
-    ".pt2": (RuntimeTarget("torch:cpu"), RuntimeTarget("torch:cpu")),
-    ".tosa": (RuntimeTarget("tosa-ref"), RuntimeTarget("tosa-ref")),
+_REFERENCES = {
+    **dict.fromkeys((".pb", ".h5", ".keras"), "tensorflow"),
+    ".onnx": "onnxruntime",
+    ".tflite": "litert",
+    ".pt2": "torch:cpu",
+    ".tosa": "tosa-ref",
 }
+_FAST_SETTINGS = {"onnxruntime": [("optimization", "all")], "litert": [("kernels", "xnnpack"), ("kernels", "builtin")]}
 
 
 def reference_for(model: Path) -> RuntimeTarget:
-    return _BY_FORMAT[model.suffix.lower()][0]
+    """What its expected values come from."""
+    return RuntimeTarget(_REFERENCES[model.suffix.lower()])
 
 
-def fastest_for(model: Path) -> RuntimeTarget:
-    return _BY_FORMAT[model.suffix.lower()][1]
+def fastest_for(model: Path, threads: int) -> list[RuntimeTarget]:
+    """Its runtime, with each setting that may be the fastest."""
+    own = reference_for(model)
+    settings = _FAST_SETTINGS.get(own.name, ())
+    return [RuntimeTarget(own.name, (setting, ("threads", str(threads)))) for setting in settings] or [own]
 
 
 def parse_options(arguments: Iterable[str] | None) -> RunnerOptions:

@@ -1,9 +1,11 @@
-// Loaded into a process, this hides AVX-512, VNNI and AMX from it, so that libraries pick their AVX2 kernels.
+// Loaded into a process, this measures the core's peak, and hides AVX-512, VNNI and AMX so that libraries pick their
+// AVX2 kernels.
 //
 // Linux can make the CPUID instruction fault for one thread and those that it starts, until they exec. The handler
 // then answers in the processor's place.
 #include <asm/prctl.h>
 #include <cpuid.h>
+#include <immintrin.h>
 #include <signal.h>
 #include <sys/syscall.h>
 #include <ucontext.h>
@@ -50,4 +52,15 @@ extern "C" bool hide_wider_vectors() {
   action.sa_sigaction = answer;
   action.sa_flags = SA_SIGINFO;
   return sigaction(SIGSEGV, &action, nullptr) == 0 && allow_cpuid(false);
+}
+
+// Gives how many multiply-accumulates it did.
+extern "C" long saturate(long rounds) {
+  constexpr int kSums = 12;
+  __m256 sums[kSums] = {}, factor = {};
+  for (long round = 0; round < rounds; ++round) {
+#pragma GCC unroll 12
+    for (__m256& sum : sums) asm volatile("vfmadd231ps %1, %1, %0" : "+x"(sum) : "x"(factor));
+  }
+  return rounds * kSums * 8;
 }
