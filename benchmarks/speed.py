@@ -108,6 +108,7 @@ def tables(rows, peak):
         figures = (*(row.plan[f"{kind}_bytes"] for kind in ("arena", "live", "scratch")), row.library_bytes)
         return (f"{size / 1000:,.1f}" for size in figures)
 
+    threaded = [row for row in rows if row.turns[2:]]
     return {
         "speed": table(
             ["Model", "Peer", "Its ms", "Our ms", "Times faster", "Share of peak"],
@@ -115,11 +116,7 @@ def tables(rows, peak):
         ),
         "threads": table(
             ["Model", "Our ms", "Times our one thread", "Times the peer's two"],
-            [
-                [r.name, milliseconds(r.turns[2]), spread(r.gain(2, 0)), spread(r.gain(2, 3))]
-                for r in rows
-                if r.turns[2:]
-            ],
+            [[r.name, milliseconds(r.turns[2]), spread(r.gain(2, 0)), spread(r.gain(2, 3))] for r in threaded],
         ),
         "sizes": table(
             ["Model", "Arena, KB", "Live, KB", "Scratch, KB", "Stripped library, KB", "Generate and build, s"],
@@ -167,8 +164,8 @@ def main():
     mean = geometric_mean([row.gain()[0] for row in rows if row.name in corpus] or [np.nan])
     name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
     texts = tables(rows, peak) | {
-        "machine": f"The processor: {name}, with a measured peak of {peak / 1e9:.0f} billion multiply-accumulates a second "
-        f"on a core.\n{wider} The compiler: {toolchain(target)}.\n",
+        "machine": f"The processor: {name}, with a measured peak of {peak / 1e9:.0f} billion "
+        f"multiply-accumulates a second on a core.\n{wider} The compiler: {toolchain(target)}.\n",
         "mean": f"Over the {len(corpus)} ONNX and TFLite suites, the geometric mean is {mean:.2f} times faster.\n",
         "small": f"With `--optimize size`, the stripped library of {LMNET} has {small / 1000:.0f} KB.\n",
     }

@@ -6,6 +6,8 @@
 namespace {
 namespace ck {
 
+constexpr int kGroup = 4;  // taps in one trip of the innermost loop
+
 // Adds one row of weights to every row of the tile, through accumulate(row, weights, sum).
 template <WeightLayout Layout, int Rows, int Channels, class Accumulate>
 void add_products(Tile<Rows, Channels>& tile, const float* w, Accumulate accumulate) {
@@ -27,11 +29,10 @@ void add_lane_products(Tile<Rows, Channels>& tile, const F32 (&data)[Rows], cons
   if constexpr (Lane + 1 < kLanes) add_lane_products<Layout, WeightStride, Lane + 1>(tile, data, w);
 }
 
-// Adds the products along the first Length elements of the last tap.
-template <WeightLayout Layout, int Turns, int RowStride, class Last, int Length, int Rows, int Channels>
+// Adds the products along the first Length elements of the last tap. Each group fetches so many bytes.
+template <WeightLayout Layout, int Fetched, int RowStride, class Last, int Length, int Rows, int Channels>
 void add_run(Tile<Rows, Channels>& tile, const float* x, const float* w, uintptr_t& ahead) {
-  constexpr int kGroup = 4, kWhole = Length / kGroup * kGroup;
-  constexpr int kFetched = Turns > 1 ? (kGroup * Last::kWeights * sizeof(float) + Turns - 1) / Turns : 0;
+  constexpr int kWhole = Length / kGroup * kGroup;
   const auto add_tap = [&](const float* x, const float* w) {
     // Where the rows' windows overlap, the compiler must not see that, or it keeps data in registers that it lacks.
     if constexpr (Rows > 1 && RowStride < kGroup * Last::kData) asm("" : "+r"(x));
@@ -41,8 +42,8 @@ void add_run(Tile<Rows, Channels>& tile, const float* x, const float* w, uintptr
 #pragma GCC unroll 1
   for (int k = 0; k < kWhole; k += kGroup, x += kGroup * Last::kData, w += kGroup * Last::kWeights) {
 #pragma GCC unroll 4
-    for (int byte = 0; byte < kFetched; byte += 64) __builtin_prefetch(reinterpret_cast<void*>(ahead + byte), 0, 2);
-    ahead += kFetched;
+    for (int byte = 0; byte < Fetched; byte += 64) __builtin_prefetch(reinterpret_cast<void*>(ahead + byte), 0, 2);
+    ahead += Fetched;
     if constexpr (kMultipliesByLane && Last::kData == 1) {  // one load serves a vector of taps
       F32 rows[Rows];
 #pragma GCC unroll 16
@@ -57,24 +58,24 @@ void add_run(Tile<Rows, Channels>& tile, const float* x, const float* w, uintptr
   for (int i = 0; i < Length - kWhole; ++i) add_tap(x + i * Last::kData, w + i * Last::kWeights);
 }
 
-// Turns tiles use this block of weights one after another, and each fetches its part of the next block.
-template <WeightLayout Layout, int Turns, int RowStride, class... Taps, int Rows, int Channels,
+// Meanwhile it brings Ahead elements from `next` on into the cache, for later tiles. They may lie anywhere.
+template <int Ahead, WeightLayout Layout, int RowStride, class... Taps, int Rows, int Channels,
           class Bias = decltype(nullptr)>
-Tile<Rows, Channels> dot(Count<Rows>, Count<Channels>, Index turn, const float* data, const float* weights,
+Tile<Rows, Channels> dot(Count<Rows>, Count<Channels>, const float* next, const float* data, const float* weights,
                          Bias bias = nullptr) {
   using Sums = Tile<Rows, Channels>;
-  constexpr size_t kBlock = sizeof(F32) * Sums::kVectors * (Taps::kExtent * ...);
-  uintptr_t ahead = reinterpret_cast<uintptr_t>(weights) + kBlock + turn * (kBlock / Turns);
+  constexpr int kDepth = (Taps::kExtent * ...), kFetched = (Ahead * sizeof(float) * kGroup + kDepth - 1) / kDepth;
+  uintptr_t ahead = reinterpret_cast<uintptr_t>(next);
   Sums tile(bias);
   over_taps<Taps...>(data, weights, [&](auto tap, const float* x, const float* w) {
     using Last = decltype(tap);
-    if constexpr ((Taps::kExtent * ...) <= 2048 || Last::kExtent < 64) {
-      add_run<Layout, Turns, RowStride, Last, Last::kExtent>(tile, x, w, ahead);
+    if constexpr (kDepth <= 2048 || Last::kExtent < 64) {
+      add_run<Layout, kFetched, RowStride, Last, Last::kExtent>(tile, x, w, ahead);
     } else {  // a long sum goes in blocks, so that rounding errors do not pile up
       tiles<Last::kExtent, 512>([&](Index k, auto length) {
         Sums block(nullptr);
-        add_run<Layout, Turns, RowStride, Last, decltype(length)::kValue>(block, x + k * Last::kData,
-                                                                          w + k * Last::kWeights, ahead);
+        add_run<Layout, kFetched, RowStride, Last, decltype(length)::kValue>(block, x + k * Last::kData,
+                                                                             w + k * Last::kWeights, ahead);
 #pragma GCC unroll 64
         for (int i = 0; i < Rows * Sums::kVectors; ++i) {
           F32& sum = tile.values[i / Sums::kVectors][i % Sums::kVectors];

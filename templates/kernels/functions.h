@@ -17,6 +17,16 @@ F32 polynomial([[maybe_unused]] F32 x, float lowest, Higher... higher) {
   }
 }
 
+// The same from its even and its odd terms, which halves the chain of instructions that wait for each other.
+template <size_t N>
+F32 split_polynomial(F32 x, const float (&terms)[N]) {
+  const F32 square = multiply(x, x);
+  F32 halves[] = {splat(terms[N - 1]), splat(terms[N - 2])};
+#pragma GCC unroll 16
+  for (size_t i = 2; i < N - 1; ++i) halves[i % 2] = add(multiply(halves[i % 2], square), splat(terms[N - 1 - i]));
+  return add(add(multiply(halves[N % 2], x), multiply(halves[1 - N % 2], square)), splat(terms[0]));
+}
+
 // Within 2 ulp. With x = n ln 2 + r, it is 2^n exp(r).
 inline F32 exp(F32 x) {
   x = at_most(at_least(x, splat(-104.0f)), splat(89.0f));
@@ -25,7 +35,7 @@ inline F32 exp(F32 x) {
   const F32 n = subtract(rounded, rounder);
   // The first part of ln 2 is so short that n times it is exact.
   const F32 r = subtract(subtract(x, multiply(n, splat(0x1.62ep-1f))), multiply(n, splat(3.1946183e-5f)));
-  const F32 series = polynomial(r, 1.0f, 1.0f, 0.5f, 0.16666576f, 0.041666467f, 0.008363177f, 0.0013933646f);
+  const F32 series = split_polynomial(r, {1.0f, 1.0f, 0.5f, 0.16666576f, 0.041666467f, 0.008363177f, 0.0013933646f});
   // Scaling in two halves overflows and underflows just where the result does.
   const I32 power = subtract(I32(rounded), I32(rounder)), half = power >> 1;
   const auto two_to = [](I32 exponent) { return F32((U32(exponent) + 127) << 23); };
@@ -42,14 +52,15 @@ inline F32 tanh(F32 x) {
 }
 
 // Within 3 ulp. From 1 on, the polynomial is the fourth root of 1 - erf; from 4 on, erf rounds to 1.
-// Its odd and even terms are summed apart, since a tile's epilogue is bound by the length of such a chain.
 inline F32 erf(F32 x) {
-  const F32 size = at_most(abs(x), splat(4.0f)), one = splat(1.0f), t = subtract(size, one), tt = multiply(t, t);
-  const F32 small = multiply(size, polynomial(multiply(size, size), 1.1283791f, -0.37612626f, 0.11283597f,
-                                              -0.026854329f, 0.005189311f, -0.0008018851f, 7.882494e-05f));
-  const F32 odd = multiply(t, polynomial(tt, -0.4154863f, 0.050768018f, -0.0055925176f, 3.2472012e-06f));
-  const F32 even = multiply(tt, polynomial(tt, 0.004333885f, -0.0036397295f, 0.0013889807f, -2.2786407e-05f));
-  const F32 root = add(add(odd, even), splat(0.6297695f)), square = multiply(root, root);
+  const F32 size = at_most(abs(x), splat(4.0f)), one = splat(1.0f);
+  const F32 small =
+      multiply(size, split_polynomial(multiply(size, size), {1.1283791f, -0.37612626f, 0.11283597f, -0.026854329f,
+                                                             0.005189311f, -0.0008018851f, 7.882494e-05f}));
+  const F32 root =
+      split_polynomial(subtract(size, one), {0.6297695f, -0.4154863f, 0.004333885f, 0.050768018f, -0.0036397295f,
+                                             -0.0055925176f, 0.0013889807f, 3.2472012e-06f, -2.2786407e-05f});
+  const F32 square = multiply(root, root);
   return with_sign_of(select(less(size, one), small, subtract(one, multiply(square, square))), x);
 }
 

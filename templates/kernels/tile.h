@@ -63,6 +63,14 @@ struct Tile {
   }
 };
 
+// Starts to bring a tile's part of a tensor into the cache.
+template <int RowStride, int Rows, int Channels, class T>
+void fetch(Count<Rows>, Count<Channels>, const T* first) {
+  constexpr int kLine = 64 / sizeof(T), kLines = (Channels + kLine - 1) / kLine;
+#pragma GCC unroll 64
+  for (int i = 0; i < Rows * kLines; ++i) __builtin_prefetch(first + i / kLines * RowStride + i % kLines * kLine);
+}
+
 // Loops over every tap but the last, and leaves that one to body(last tap, data, weights).
 template <class First, class... Rest, class X, class W, class Body>
 void over_taps(const X* x, const W* w, Body body) {

@@ -173,5 +173,23 @@ struct WordProducts {
   }
 };
 
+// Four signed bytes at a time, for weights that are never -128. The data's signs move to the weights, and then no pair
+// of products can saturate.
+struct ByteProducts {
+  static constexpr int kGroup = 4, kSteps = 1;
+
+  template <int N>
+  static __m256i data(Count<N>, const int8_t* x) {
+    return _mm256_set1_epi32(load_bytes<int32_t, N>(x));
+  }
+  static __m256i weights(const int8_t* w) { return load_bytes<__m256i, 32>(w); }
+
+  template <int Step>
+  static I32 add(I32 sum, __m256i data, __m256i weights) {
+    const __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(data), _mm256_sign_epi8(weights, data));
+    return WordProducts::add<Step>(sum, pairs, _mm256_set1_epi16(1));
+  }
+};
+
 }  // namespace ck
 }  // namespace

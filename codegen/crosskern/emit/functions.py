@@ -45,13 +45,19 @@ def function(step: Step) -> Function:
     body: list[str] = []
     starts = origins(step)
     for shared, nests in groupby(step.nests, lambda nest: nest.shared):
-        writers = [_NestWriter(nest, names, starts, step.part) for nest in nests]
+        writers = [_NestWriter(nest, names, starts, step) for nest in nests]
         lines = [line for writer in writers for line in (writer.lines if len(step.nests) == 1 else writer.scoped)]
         for loop in reversed(shared):
             lines = _enclosed(lines, *writers[0].loop(loop))
         body += lines
     parameters = [_parameter(step, buffer, name) for buffer, name in names.items()]
-    return Function(", ".join([*parameters, *["Index part"] * (step.part is not None)]), tuple(body))
+    declared = (f"[[maybe_unused]] Index {name}" for name in indices(step).values())
+    return Function(", ".join([*parameters, *declared]), tuple(body))
+
+
+def indices(step: Step) -> dict[Expr, str]:
+    """The indices that it takes after its buffers."""
+    return {axis: name for axis, name in ((step.part, "part"), (step.thread, "thread")) if axis is not None}
 
 
 def _name(step: Step, buffer: Buffer, position: int) -> str:
@@ -75,8 +81,8 @@ def _widens(source: DType, result: DType) -> bool:
 
 
 class _NestWriter:
-    def __init__(self, nest: Nest, buffers: dict[Buffer, str], origins: dict[Buffer, int], part: Index | None) -> None:
-        self.nest, self.buffers, self.origins, self.part = nest, buffers, origins, part
+    def __init__(self, nest: Nest, buffers: dict[Buffer, str], origins: dict[Buffer, int], step: Step) -> None:
+        self.nest, self.buffers, self.origins, self.given = nest, buffers, origins, indices(step)
         self.lines: list[str] = []
         self.depth = 0
         self.texts: dict[Expr, str] = {}  # of the values that are in scope
@@ -116,7 +122,7 @@ class _NestWriter:
         self.line(closing)
 
     def variable(self, axis: Expr) -> str:
-        return "part" if axis is self.part else f"i{self.axes[axis]}"
+        return self.given.get(axis) or f"i{self.axes[axis]}"
 
     def count(self, axis: Expr | None) -> str:
         """The variable whose type says how long the current tile is."""
@@ -141,8 +147,10 @@ class _NestWriter:
     def kernel(self) -> AbstractContextManager[None]:
         nest, kernel, lane = self.nest, self.nest.kernel, self.nest.lane
         assert kernel and lane is not None
-        arguments = [*map(self.count, (*kernel.counts, lane)), *map(self.index, kernel.arguments)]
-        arguments += (f"&{self.element(e)}" for e in kernel.operands)
+        counts = [self.count(a) for a in (*kernel.counts, lane)]
+        for e in kernel.fetched:
+            self.line(f"fetch<{address(e).stride(kernel.rows[0])}>({', '.join(counts)}, &{self.element(e)});")
+        arguments = *counts, *(f"&{self.element(e)}" for e in kernel.operands)
         self.line(f"auto tile = {kernel.name}<{', '.join(kernel.parameters)}>({', '.join(arguments)});")
         position = ", ".join(self.parameter(a, nest.destination, nest.value) for a in (*kernel.rows, lane))
         result = "auto result" if any(e.op == "operand" for e in self.uses) else "auto"

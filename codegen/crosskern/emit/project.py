@@ -14,7 +14,7 @@ import numpy as np
 
 from crosskern.arrays import storable
 from crosskern.emit import literals
-from crosskern.emit.functions import Function, function, origins, pointer_type
+from crosskern.emit.functions import Function, function, indices, origins, pointer_type
 from crosskern.emit.names import check_name
 from crosskern.ir.dtypes import FLOAT32, describe
 from crosskern.ir.graph import Graph, Port
@@ -78,7 +78,7 @@ def generate(graph: Graph, name: str, targets: Sequence[Target], options: Option
             )
             content |= {f"src/{header}": _template(header) for header in postorder(headers, _includes)}
         if _has_pool(plan):
-            content["src/kernels/threads.h"] = _template("kernels/threads.h")
+            content["src/kernels/pool.h"] = _template("kernels/pool.h")
         content |= {
             f"src/{target.name}/weights.S": _render("weights.S", **common, digest=hashlib.sha256(weights).hexdigest()),
             f"src/{target.name}/{name}_weights.bin": weights,
@@ -126,11 +126,13 @@ def _headers(plan: Plan, unit: Target) -> list[str]:
     nests = (nest for step in plan.steps if step.unit == unit for nest in step.nests)
     kernels = sorted({nest.kernel.header for nest in nests if nest.kernel})
     shared = ["loops.h"] if unit.scalar_core else ["loops.h", "functions.h"]  # those are of floats
+    shared += ["parts.h"] * bool(_divided(plan))
     return [f"simd/{unit.simd}", *(f"kernels/{header}" for header in (*shared, *kernels))]
 
 
-def _divided(plan: Plan) -> list[int]:
-    return [n for n, step in enumerate(plan.steps) if step.part is not None]
+def _divided(plan: Plan) -> dict[int, int]:
+    """How many parts each step has, if threads divide it."""
+    return {n: step.part.extent for n, step in enumerate(plan.steps) if step.part is not None}
 
 
 def _has_pool(plan: Plan) -> bool:
@@ -152,9 +154,9 @@ def _code(plan: Plan, unit: Target) -> dict[str, Any]:
             name = names.setdefault(function(step), f"{step.name}_{n}")
             starts = origins(step)
             arguments = [_argument(plan, step, buffer, starts[buffer]) for buffer in step.buffers]
-            calls.append((n, step, f"{name}({', '.join(arguments + ['part'] * (step.part is not None))})"))
+            calls.append((n, step, f"{name}({', '.join([*arguments, *indices(step).values()])})"))
     layout = {"state_offset": len(plan.weights), "step_count": len(plan.steps)}
-    return layout | {"functions": names, "calls": calls, "divided": set(_divided(plan)), "has_pool": _has_pool(plan)}
+    return layout | {"functions": names, "calls": calls, "divided": _divided(plan), "has_pool": _has_pool(plan)}
 
 
 def _argument(plan: Plan, step: Step, buffer: Buffer, origin: int) -> str:
@@ -178,7 +180,7 @@ def _manifest(name: str, graph: Graph, options: Options, plans: Sequence[Plan], 
             "read_bytes": bytes_read(step),
             "written_bytes": bytes_written(step),
             "unit": step.unit.unit,
-            "threads": 1 if step.part is None else step.part.extent,
+            "parts": 1 if step.part is None else step.part.extent,
             **({"reason": step.reason} if step.reason else {}),
         }
 

@@ -1,7 +1,7 @@
 """The step of a Winograd convolution. It works in bands, so that its two transformed tensors stay in the cache."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from crosskern.ir.dtypes import FLOAT32, INT16, DType
 from crosskern.ir.expr import Expr, operand
@@ -12,32 +12,43 @@ from crosskern.lowering.contraction import Contraction, Site, derived
 from crosskern.lowering.memory import Buffer, View, stored
 from crosskern.lowering.plan import Loop, Nest, Share, TileKernel
 from crosskern.lowering.products import float_product, integer_product
-from crosskern.lowering.threads import MIN_CYCLES, shared_out
+from crosskern.lowering.threads import MIN_CYCLES, shared_out, whole_parts
 from crosskern.lowering.work import multiply_accumulates
 
 
-def winograd_nests(site: Site) -> list[Nest]:
+@dataclass(frozen=True)
+class Banded:
+    """As in a `Step`."""
+
+    name: str
+    nests: tuple[Nest, ...]
+    part: Index | None
+    thread: Index | None
+
+
+def winograd_nests(site: Site) -> Banded:
     node, lanes = site.node, site.target.lanes
     assert isinstance(node.kind, winograd.WinogradConv)
     (data, weights), is_float = node.operands, node.dtype == FLOAT32
     plane, source = winograd.sides(node, node.kind.points), site.view(data, 1)
-    part = site.part if multiply_accumulates(node) > 4 * lanes * MIN_CYCLES else axis(1)
-    *sizes, blocks = winograd.band(node, node.kind.points, site.target, part.extent)
+    thread = axis(site.threads if multiply_accumulates(node) > 4 * lanes * MIN_CYCLES else 1)
+    *sizes, blocks = winograd.band(node, node.kind.points, site.target, thread.extent)
 
     pixel, (depth, channel) = axes(node.shape[:-1]), axes(weights.shape[-2:])
     y, x = (pixel[side.axis] for side in plane)
     bands = [axis(-(-side.tiles // size)) for side, size in zip(plane, sizes, strict=True)]
     shared = tuple(Loop(a) for a in (*(a for a in pixel if a not in (y, x)), *bands) if a.extent > 1)
-    shared = shared_out(shared, part) if part.extent > blocks else shared
+    part = whole_parts(shared, thread.extent) if thread.extent > blocks else axis(blocks)
+    shared = shared_out(shared, part, thread.extent) if part.extent > blocks else shared
     tiles = [
         Loop(a, side.outputs, Share(band, size * side.outputs) if band.extent > 1 else None)
         for a, side, size, band in zip((y, x), plane, sizes, bands, strict=True)
     ]
     tile = y // plane[0].outputs % sizes[0] * sizes[1] + x // plane[1].outputs % sizes[1]  # within its band
     point, row = axis(math.prod(node.kind.points)), axis(math.prod(sizes))
-    before = _scratch((part.extent, point.extent, row.extent, depth.extent), FLOAT32 if is_float else INT16)
-    after = _scratch((1 if blocks > 1 else part.extent, point.extent, row.extent, channel.extent), node.dtype)
-    own = as_index(0) if blocks > 1 else part  # parts that divide the channels fill one tensor together
+    before = _scratch((thread.extent, point.extent, row.extent, depth.extent), FLOAT32 if is_float else INT16)
+    after = _scratch((1 if blocks > 1 else thread.extent, point.extent, row.extent, channel.extent), node.dtype)
+    own = as_index(0) if blocks > 1 else thread  # parts that divide the channels fill one tensor together
 
     def transform(name: str, start: Expr, strides: list[int], rows: tuple[Index, ...], reads: Expr) -> TileKernel:
         along = (f"Along<{s.points}, {s.window}, {stride}>" for s, stride in zip(plane, strides, strict=True))
@@ -47,20 +58,20 @@ def winograd_nests(site: Site) -> list[Nest]:
     patch = source.at((*pixel, depth))
     evaluate = Nest(
         (*tiles, Loop(depth, lanes), Loop(point, point.extent)),
-        before.at((part, point, tile, depth)),
+        before.at((thread, point, tile, depth)),
         operand(None, before.buffer.dtype),
         depth,
         transform("winograd_input", patch, [source.strides[s.axis] for s in plane], (point,), patch),
     )
     view = site.view(weights, None)
     factors = derived(view, node.kind.points, lambda w: stored(winograd.transformed(w, plane, is_float)))
-    loads = before.at((part, point, row, depth)), factors.at((point, depth, channel))
+    loads = before.at((thread, point, row, depth)), factors.at((point, depth, channel))
     products = Contraction(
         (point,), row, channel, (depth,), loads, after.at((own, point, row, channel)), operand(None, node.dtype)
     )
     multiply = (float_product if is_float else integer_product)(products, site.target)
     (channels,) = (loop for loop in multiply.loops if loop.axis is channel)
-    (share,) = shared_out((channels,), part) if blocks > 1 else (channels,)
+    (share,) = shared_out((channels,), part, blocks) if blocks > 1 else (channels,)
     multiply = replace(multiply, loops=tuple(share if loop is channels else loop for loop in multiply.loops))
     first, strides = after.at((own, as_index(0), tile, channel)), [after.strides[1] * plane[1].points, after.strides[1]]
     interpolate = Nest(
@@ -69,7 +80,8 @@ def winograd_nests(site: Site) -> list[Nest]:
         channel,
         transform("winograd_output", first, strides, (y, x), first),
     )
-    return [replace(nest, shared=shared) for nest in (evaluate, multiply, interpolate)]
+    nests = tuple(replace(nest, shared=shared) for nest in (evaluate, multiply, interpolate))
+    return Banded("winograd", nests, *(a if thread.extent > 1 else None for a in (part, thread)))
 
 
 def _scratch(shape: tuple[int, int, int, int], dtype: DType) -> View:

@@ -42,7 +42,7 @@ class Site:
     target: Target
     view: Callable[[Node, int | None], View]  # an operand in memory, with at most this stride on its last axis
     epilogue: Callable[[Sequence[Index]], tuple[Expr, Expr]]  # an element's destination and final value
-    part: Index  # runs over the threads
+    threads: int
     spares_weights: bool  # their size counts for more than speed
 
 
@@ -115,30 +115,19 @@ class Contraction:
             return self
         return replace(self, bias=bias, value=substitute(self.value, {users[0]: result}))
 
-    def nest(
-        self, name: str, header: str, tile: tuple[int, int], *parameters: str, fetches_ahead: bool = False
-    ) -> Nest:
-        """The loops around a kernel, whose template arguments are `parameters`, the row stride and the taps.
-
-        One that `fetches_ahead` also learns how many tiles use a block of weights in turn, and which this is.
-        """
+    def nest(self, name: str, header: str, tile: tuple[int, int], *parameters: str) -> Nest:
+        """The loops around a kernel, whose template arguments are `parameters`, the row stride and the taps."""
         pixels, channels = [*map(Loop, self.outer), Loop(self.rows, tile[0])], Loop(self.channels, tile[1])
-        loops, turn = (*pixels, channels), as_index(0)
-        if self._streams_weights():
-            own = [loop for loop in pixels if loop.axis in self.operands[1].axes]
-            others = [loop for loop in pixels if loop not in own]
-            loops = (*own, channels, *others)
-            for loop in others if self.is_packed else ():
-                turn = turn * -(-loop.axis.extent // (loop.tile or 1)) + loop.axis // (loop.tile or 1)
+        own = [loop for loop in pixels if loop.axis in self.operands[-1].axes]
+        streaming = *own, channels, *(loop for loop in pixels if loop not in own)
         strides = [address(operand).terms for operand in self.operands]
         taps = [f"Tap<{', '.join(map(str, (t.extent, *(s.get(t, 0) for s in strides))))}>" for t in self.taps]
         first_tap: dict[Expr, Expr] = dict.fromkeys(self.taps, as_index(0))
         reads = tuple(operand for operand in (*self.operands, self.bias) if operand is not None)
         origins = tuple(substitute(operand, first_tap) for operand in reads)
-        constants = (*parameters, *[str(turn.extent)] * fetches_ahead, str(strides[0].get(self.rows, 0)), *taps)
-        kernel = TileKernel(
-            name, header, constants, origins, (self.rows,), (self.rows,), reads, (turn,) * fetches_ahead
-        )
+        arguments = (*parameters, str(strides[0].get(self.rows, 0)), *taps)
+        kernel = TileKernel(name, header, arguments, origins, (self.rows,), (self.rows,), reads)
+        loops = streaming if self._streams_weights() else (*pixels, channels)
         return Nest(loops, self.destination, self.value, self.channels, kernel)
 
     def _streams_weights(self) -> bool:

@@ -9,7 +9,7 @@ from crosskern.ir.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, LANE_TYPES, U
 from crosskern.ir.graph import Node
 from crosskern.ir.index import axis
 from crosskern.lowering import hvx
-from crosskern.lowering.bands import winograd_nests
+from crosskern.lowering.bands import Banded, winograd_nests
 from crosskern.lowering.binary import BinaryConv
 from crosskern.lowering.contraction import Contraction, Site, contraction, is_depthwise, is_planar, product_of_groups
 from crosskern.lowering.plan import Nest
@@ -18,7 +18,7 @@ from crosskern.lowering.tiles import binary_tile, window_tile
 from crosskern.lowering.winograd import WinogradConv
 from crosskern.targets import Target
 
-Kernel: TypeAlias = Callable[[Site], Nest | list[Nest]]
+Kernel: TypeAlias = Callable[[Site], Nest | Banded]
 
 _MAX_SLIDING_TAPS = 7
 _MAX_CHANNEL_STRIDE = 4  # beyond it, a dense copy of the data is worth its cost
@@ -70,7 +70,7 @@ def _is_product(node: Node) -> bool:
 def _is_integer_product(node: Node, target: Target) -> bool:
     """In one of the forms that `crosskern.lowering.operands` gives."""
     forms = {(data, INT16) for data in ((INT16,) if target.multiplies_pairs else (INT8, UINT8, INT16))}
-    forms |= {(INT8, INT8)} if target.has_byte_dot else set()
+    forms |= {(INT8, INT8)} if target.has_byte_dot or target.multiplies_pairs else set()
     x, w = node.operands
     return node.dtype == INT32 and w.is_static and (x.dtype, w.dtype) in forms and not is_depthwise(node)
 

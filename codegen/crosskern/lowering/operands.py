@@ -13,6 +13,7 @@ from crosskern.lowering import winograd
 from crosskern.lowering.binary import binary_conv
 from crosskern.lowering.contraction import is_depthwise
 from crosskern.lowering.hvx import before_widening
+from crosskern.lowering.products import FEW_ROWS
 from crosskern.ops.basic import apply, constant
 from crosskern.ops.quantised import weight_sums
 from crosskern.passes.constants import fold_constants, merge_duplicates
@@ -50,7 +51,9 @@ def _fitted(node: Node, target: Target, spares_weights: bool) -> Node | None:
         return _in_floats(node, weights, (INT8 if _fits(weights, INT8) else INT16) if spares_weights else FLOAT32)
     if binary := binary_conv(node, weights, target.has_hvx or (target.has_byte_lookup and not spares_weights)):
         return binary
-    if not (target.has_byte_dot and x.dtype != INT16 and _fits(weights, INT8)):
+    # For so few rows the time goes on fetching weights, so bytes are quicker even where they take more instructions.
+    prefers_bytes = target.multiplies_pairs and node.size <= FEW_ROWS * node.shape[-1] and weights.min() > -128
+    if not ((target.has_byte_dot or prefers_bytes) and x.dtype != INT16 and _fits(weights, INT8)):
         return node.with_operands([_recoded(x, INT16) if target.multiplies_pairs else x, constant(weights, INT16)])
     if x.dtype == INT8:
         return node.with_operands([x, constant(weights, INT8)])

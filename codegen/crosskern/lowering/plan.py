@@ -37,7 +37,7 @@ class TileKernel:
     counts: tuple[Index, ...]  # it gets the tile's length along these, and then along the lanes
     rows: tuple[Index, ...]  # what its results run over, beside the lanes
     reads: tuple[Expr, ...]  # the same loads, at every tap
-    arguments: tuple[Index, ...] = ()  # it gets these before the addresses
+    fetched: tuple[Expr, ...] = ()  # accesses of the epilogue, to be brought into the cache while it runs
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,8 @@ class Step:
     unit: Target  # the target, or its scalar core
     multiply_accumulates: int
     reason: str  # why it is on a scalar core, if it is
-    part: Index | None = None  # if threads divide it: which of them is running
+    part: Index | None = None  # if threads divide it: which of its parts is running
+    thread: Index | None = None  # and on which of them, if each has scratch of its own
 
     @cached_property
     def loads(self) -> tuple[Expr, ...]:

@@ -6,14 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from crosskern.ir.dtypes import INT8
-from crosskern.ir.index import axis
+from crosskern.ir.expr import Expr, load, walk
+from crosskern.ir.index import as_index, axis
 from crosskern.lowering.contraction import Contraction
 from crosskern.lowering.memory import address, stored
 from crosskern.lowering.plan import Loop, Nest
-from crosskern.lowering.tiles import dot_cycles, dot_tile, inner_cycles
+from crosskern.lowering.tiles import CACHE, dot_cycles, dot_tile, inner_cycles
 from crosskern.targets import Target
 
+FEW_ROWS = 2
 _MAX_INNER_DEPTH = 16384  # a longer sum needs the blocks of `dot` to stay accurate
+_MAX_FETCHED = 12  # elements for each tap
 
 
 def float_product(c: Contraction, target: Target) -> Nest:
@@ -24,7 +27,40 @@ def float_product(c: Contraction, target: Target) -> Nest:
             return _inner(c, target)
     tile = dot_tile(rows, channels, c.depth, target)
     c = c.packed(tile[1]).biased()
-    return c.nest("dot", "dot.h", tile, "Packed" if c.is_packed else "Exact", fetches_ahead=True)
+    return _fetching(c, c.nest("dot", "dot.h", tile, "Packed" if c.is_packed else "Exact"), tile)
+
+
+def _fetching(c: Contraction, nest: Nest, tile: tuple[int, int]) -> Nest:
+    """The tiles that use a block of weights or of data in turn each bring a part of the next block into the cache.
+
+    Each also fetches what its epilogue will touch of tensors that are too large to be there.
+    """
+    assert nest.kernel
+    data, weights, *_ = nest.kernel.operands
+    inner = nest.loops[[loop.axis for loop in nest.loops].index(c.channels) + 1 :]
+    if inner:
+        source, block, skip = weights, c.depth * tile[1] * c.is_packed, 0
+    else:  # of the rows that a window covers, only the last is new
+        steps, source, inner = address(c.operands[0]).terms, data, nest.loops[-1:]
+        block = tile[0] * steps.get(c.rows, 0) * _is_far(data)
+        skip = sum(steps.get(tap, 0) * (tap.extent - 1) for tap in c.taps[:-1])
+    turn = as_index(0)
+    for loop in inner:
+        turn = turn * -(-loop.axis.extent // (loop.tile or 1)) + loop.axis // (loop.tile or 1)
+    own = -(-block // turn.extent) if 0 < block <= _MAX_FETCHED * c.depth * turn.extent else 0
+    ahead = load(source.value, source.dtype, [address(source) + (turn * own + skip + block if own else 0)])
+    far = (e for e in walk(c.destination, c.value) if e.op == "load" and _is_far(e))
+    kernel = replace(
+        nest.kernel,
+        parameters=(str(own), *nest.kernel.parameters),
+        operands=(ahead, *nest.kernel.operands),
+        fetched=tuple(e for e in far if address(e).stride(c.channels) == 1 and address(e).stride(c.rows)),
+    )
+    return replace(nest, kernel=kernel)
+
+
+def _is_far(access: Expr) -> bool:
+    return bool(access.value.nbytes > CACHE // 4)
 
 
 def _has_dense_runs(c: Contraction, target: Target) -> bool:
@@ -51,10 +87,11 @@ def integer_product(c: Contraction, target: Target, spares_weights: bool = False
     is_bytes, weights = c.operands[1].dtype == INT8, c.weights
     assert weights is not None
     group = 4 if is_bytes else 2 if target.multiplies_pairs else 1
-    tile = dot_tile(c.rows.extent, c.channels.extent, -(-c.depth // group), target, spare=group == 2)
+    tile = dot_tile(
+        c.rows.extent, c.channels.extent, -(-c.depth // group), target, spare=target.multiplies_pairs * (group - 1)
+    )
     products = "ByteProducts" if is_bytes else "WordProducts"
-    # With so few rows, the time goes on fetching the weights.
-    is_fetching = target.multiplies_pairs and c.rows.extent * math.prod(a.extent for a in c.outer) <= 2
+    is_fetching = target.multiplies_pairs and c.rows.extent * math.prod(a.extent for a in c.outer) <= FEW_ROWS
     low, high = min(int(weights.min()), 0), max(int(weights.max()), 0)
     if not is_bytes and (spares_weights or is_fetching) and high - low < 256:
         offset = int(np.clip(0, high - 127, low + 128))

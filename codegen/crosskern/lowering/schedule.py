@@ -1,6 +1,7 @@
 """Turns each stored node into a step."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
@@ -8,7 +9,7 @@ from crosskern.ir import kinds
 from crosskern.ir.define import element
 from crosskern.ir.expr import Expr, operand, walk
 from crosskern.ir.graph import Graph, Node, Port
-from crosskern.ir.index import Index, axes, axis
+from crosskern.ir.index import Index, axes
 from crosskern.ir.traversal import postorder
 from crosskern.lowering.arena import pack, peaks, plan_arena
 from crosskern.lowering.contraction import Site
@@ -33,7 +34,7 @@ _Fill: TypeAlias = tuple[View, Callable[[Sequence[Index]], Expr]]  # a place, an
 def lower(graph: Graph, target: Target, options: Options = DEFAULTS) -> Plan:
     """The graph must have been through `crosskern.passes.optimise`."""
     schedule = _Schedule(fit_operands(graph, target, options), target, options)
-    steps = tuple(divided(step, schedule.part) for step in schedule.steps)
+    steps = tuple(divided(step, schedule.threads) for step in schedule.steps)
     scratch_offsets, arena_size = plan_arena(steps, target.alignment)
     (weight_offsets, weights), (state_offsets, state) = pack(steps, "weights", target.alignment), pack(steps, "state")
     if target.has_hvx:
@@ -50,7 +51,7 @@ def _port_views(space: str, ports: Sequence[Port]) -> list[View]:
 class _Schedule:
     def __init__(self, graph: Graph, target: Target, options: Options) -> None:
         self.target, self.spares_weights = target, options.optimize == "size"
-        self.part = axis(1 if target.has_hvx else options.threads)
+        self.threads = 1 if target.has_hvx else options.threads
         self.steps: list[Step] = []
         # Where the values that exist so far are.
         self.views = dict(zip((port.node for port in graph.inputs), _port_views("inputs", graph.inputs), strict=True))
@@ -102,11 +103,14 @@ class _Schedule:
         if kernel := kernel_for(heavy, self.target):
             unit = unit_for(heavy, self.target)
             epilogue = partial(self.epilogue, node, heavy, view)
-            made = kernel(Site(heavy, unit, self.strided, epilogue, self.part, self.spares_weights))
-            nests = [made] if isinstance(made, Nest) else made
-            assert nests[0].kernel
+            made = kernel(Site(heavy, unit, self.strided, epilogue, self.threads, self.spares_weights))
             reason = "" if unit is self.target else why_not_of([heavy.dtype])
-            self.add_step(nests[0].kernel.name.removesuffix("_input"), node, nests, multiply_accumulates(heavy), reason)
+            if isinstance(made, Nest):
+                assert made.kernel
+                self.add_step(made.kernel.name, node, [made], multiply_accumulates(heavy), reason)
+            else:
+                self.add_step(made.name, node, made.nests, multiply_accumulates(heavy), reason)
+                self.steps[-1] = replace(self.steps[-1], part=made.part, thread=made.thread)
         elif isinstance(kind := node.kind, kinds.Pad | kinds.Concat):
             fills: list[_Fill] = [(part, partial(self.read, x)) for x, part in parts(node, view)]
             if isinstance(kind, kinds.Pad):

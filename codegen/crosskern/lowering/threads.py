@@ -1,4 +1,4 @@
-"""Divides a step among threads. Only loops over results are divided, never a sum, so the count changes no bit."""
+"""Divides a step into parts for threads. Only loops over results are divided, never a sum, so no bit changes."""
 
 import math
 from dataclasses import replace
@@ -8,7 +8,8 @@ from crosskern.lowering.loops import instructions
 from crosskern.lowering.plan import Loop, Share, Step
 
 MIN_CYCLES = 6000  # less is not worth waking another thread for
-_EVEN = 0.93  # the evenness of parts at which an outer loop is better than any inner one
+_MAX_PARTS = 16  # for each thread: one that is ahead takes parts of the others
+_EVEN = 0.9  # the evenness of the threads' work at which an outer loop is better than any inner one
 
 
 def cycles(step: Step) -> float:
@@ -17,25 +18,34 @@ def cycles(step: Step) -> float:
     return step.multiply_accumulates / (2 * lanes) + sum(instructions(nest, lanes) for nest in step.nests) / 2
 
 
-def divided(step: Step, part: Index) -> Step:
-    """`part` runs over the threads. A step with scratch has been divided by whatever made it, or cannot be."""
-    if any(buffer.is_scratch for buffer in step.buffers):
-        loops = (loop for nest in step.nests for loop in (*nest.shared, *nest.loops))
-        return replace(step, part=part) if any(loop.share and loop.share.index is part for loop in loops) else step
-    if part.extent == 1 or cycles(step) < MIN_CYCLES:
+def divided(step: Step, threads: int) -> Step:
+    """A step with scratch has been divided by whatever made it, or cannot be."""
+    if threads == 1 or any(buffer.is_scratch for buffer in step.buffers) or (work := cycles(step)) < MIN_CYCLES:
         return step
-    return replace(
-        step, nests=tuple(replace(nest, loops=shared_out(nest.loops, part)) for nest in step.nests), part=part
-    )
+    each = max(min(int(work / (threads * 2 * MIN_CYCLES)), _MAX_PARTS), 1)
+    part = axis(min(threads * each, max(_trips(_evenest(nest.loops, threads)) for nest in step.nests)))
+    nests = tuple(replace(nest, loops=shared_out(nest.loops, part, threads)) for nest in step.nests)
+    return replace(step, nests=nests, part=part) if part.extent > 1 else step
 
 
-def shared_out(loops: tuple[Loop, ...], part: Index) -> tuple[Loop, ...]:
+def shared_out(loops: tuple[Loop, ...], part: Index, threads: int) -> tuple[Loop, ...]:
     """With a share for each part in one of the loops."""
+    chosen = _evenest(loops, threads)
+    share = Share(part, math.ceil(_trips(chosen) / part.extent) * (chosen.tile or 1))
+    return tuple(replace(loop, share=share) if loop is chosen else loop for loop in loops or (chosen,))
 
-    def span(loop: Loop) -> int:
-        tile = loop.tile or 1
-        return math.ceil(loop.axis.extent / tile / part.extent) * tile
 
-    loops = loops or (Loop(axis(1)),)
-    chosen = max(loops, key=lambda loop: min(loop.axis.extent / (part.extent * span(loop)), _EVEN))
-    return tuple(replace(loop, share=Share(part, span(loop))) if loop is chosen else loop for loop in loops)
+def whole_parts(loops: tuple[Loop, ...], threads: int) -> Index:
+    """A part for each trip of the loop that would be divided."""
+    return axis(_trips(_evenest(loops, threads)))
+
+
+def _trips(loop: Loop) -> int:
+    return math.ceil(loop.axis.extent / (loop.tile or 1))
+
+
+def _evenest(loops: tuple[Loop, ...], threads: int) -> Loop:
+    def evenness(loop: Loop) -> float:
+        return min(loop.axis.extent / (threads * math.ceil(_trips(loop) / threads) * (loop.tile or 1)), _EVEN)
+
+    return max(loops, key=evenness, default=Loop(axis(1)))

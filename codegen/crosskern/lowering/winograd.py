@@ -118,7 +118,7 @@ def _bands(node: Node, points: Shape, target: Target, parts: int = 1) -> Iterato
     (y, x), (depth, channels), is_integer = sides(node, points), node.operands[1].shape[-2:], node.dtype == INT32
     count, images, item = math.prod(points), node.size // (y.extent * x.extent * channels), 2 if is_integer else 4
     for rows, columns in {*((n, x.tiles) for n in _shares(y.tiles)), *((1, n) for n in _shares(x.tiles))}:
-        for blocks in {1, parts}:
+        for blocks in (1, parts)[:parts]:
             tiles, own = rows * columns, -(-channels // blocks)
             grid = images, -(-y.tiles // rows), -(-x.tiles // columns)
             bands = min(math.prod(grid) // n * -(-n * blocks // parts) for n in grid)
@@ -126,7 +126,8 @@ def _bands(node: Node, points: Shape, target: Target, parts: int = 1) -> Iterato
             products = bands * count * dot_cycles(tiles, own, depth, target, is_integer)
             fetches = weights / _FIRST_READ + (bands - 1) * weights / _REREAD * (weights > CACHE)
             transforms = bands * count * tiles * (depth * _TRANSFORMS[0] + own * _TRANSFORMS[1]) / target.lanes
-            transforms *= (1 + is_integer / 2) * (1 + min(scratch / CACHE, 2) / 2)
+            transforms *= 1 + is_integer / 2
+            transforms += bands * scratch / _REREAD * min(scratch / CACHE, 2)
             yield max(products, fetches) + min(products, fetches) / 4 + transforms, (rows, columns, blocks)
 
 

@@ -12,7 +12,7 @@ namespace ck {
 template <int Threads>
 class Pool {
  public:
-  // If a thread cannot start, the others do its part.
+  // If a thread cannot start, the others do its task.
   Pool() {
     for (Worker& worker : workers_) {
       worker.pool = this;
@@ -48,7 +48,7 @@ class Pool {
   };
 
   struct alignas(kCacheLine) Claim {
-    int round = 0;  // the last in which this part was taken
+    int round = 0;  // the last in which this task was taken
   };
 
   template <class Condition>
@@ -73,13 +73,13 @@ class Pool {
     }
   }
 
-  // A thread's own part comes first, since its cache has that data. A round that is over has no part left to take.
+  // A thread's own task comes first, since its cache has that data. A round that is over has no task left to take.
   void work(int own, int round) {
     for (int i = 0; i < Threads; ++i) {
-      const int part = (own + i) % Threads;
+      const int task = (own + i) % Threads;
       int last = round - 1;
-      if (__atomic_compare_exchange_n(&claims_[part].round, &last, round, false, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED)) {
-        task_(argument_, size_t(part));
+      if (__atomic_compare_exchange_n(&claims_[task].round, &last, round, false, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED)) {
+        task_(argument_, size_t(task));
         __atomic_fetch_add(&done_, 1, __ATOMIC_RELEASE);
       }
     }
