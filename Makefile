@@ -5,7 +5,8 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 CPP := $(wildcard benchmarks/*.cpp templates/*/*.h templates/*/*.cpp)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test setup toolchains lint format sweep test-all bench bench-avx2 bench-cases bench-ops conformance tosa bench-large mutations examples clean
+.PHONY: demo test setup toolchains lint format sweep test-all bench bench-large bench-neon bench-cases bench-ops
+.PHONY: conformance tosa mutations examples clean
 
 # Verifies the examples on every target that can be installed here. The first link for Hexagon takes over a minute.
 demo: .venv/installed
@@ -43,15 +44,16 @@ sweep: setup
 test-all: setup
 	CROSSKERN_SLOW_TESTS=1 $(BIN)/pytest -n auto
 
-BENCHED := onnx_mnist onnx_ultraface_rfb320 onnx_fastestdet pb_lmnet_w1a2 tflite_micro_speech_int8 tflite_kws_int8 \
-  tflite_resnet8_int8 tflite_vww_int8 tflite_mobilenet_v2_uint8 tflite_deeplabv3_uint8
-BENCH_ARGUMENTS = --seconds 6 $(foreach suite,$(BENCHED),"$${CROSSKERN_CORPUS:?name a folder of suites}/$(suite)")
-
+# These three write their figures into docs/performance.md.
 bench: setup
-	$(BIN)/crosskern bench $(BENCH_ARGUMENTS)
+	$(BIN)/python -m benchmarks.speed "$${CROSSKERN_CORPUS:?name a folder of suites}"
 
-bench-avx2: setup
-	$(BIN)/python benchmarks/avx2_only.py $(BENCH_ARGUMENTS)
+bench-large: setup
+	$(BIN)/python -m benchmarks.large_models
+
+bench-neon: setup
+	@toolchains/install.sh llvm
+	$(BIN)/python -m benchmarks.neon
 
 # Runs all of ONNX's tests on three targets, and writes the tables of docs/onnx.md.
 conformance: setup
@@ -60,9 +62,6 @@ conformance: setup
 # Has Arm's runner judge a thousand generated tests.
 tosa: setup
 	$(BIN)/python -m benchmarks.tosa -j 2
-
-bench-large: setup
-	$(BIN)/python -m benchmarks.large_models
 
 mutations: setup
 	$(BIN)/python -m benchmarks.mutations

@@ -8,6 +8,8 @@ import time
 from multiprocessing import get_context
 from pathlib import Path
 
+from benchmarks.pages import fill, table
+
 FORMS = {
     "ONNX, one matrix": ".onnx",
     "ONNX, one matrix, external data": ".onnx",
@@ -67,6 +69,7 @@ def measure(*arguments):
 
 
 def main():
+    rows = []
     for form, suffix in FORMS.items():
         with tempfile.TemporaryDirectory() as folder:
             model, project = Path(folder, f"model{suffix}"), Path(folder, "project")
@@ -76,9 +79,9 @@ def main():
             writer.join()
             size = sum(path.stat().st_size for path in model.parent.iterdir())
             seconds, peaks = zip(measure("generate", model, "-o", project), measure("build", project), strict=True)
-            print(
-                f"{form}: {size / 1e6:.0f} MB, {sum(seconds):.1f} s, {max(peaks) / size:.1f} times its size in memory"
-            )
+            rows.append([form, f"{size / 1e6:.0f}", f"{sum(seconds):.1f}", f"{max(peaks) / size:.1f}"])
+    print(text := table(["Model", "MB", "Seconds", "Peak memory, in times its size"], rows))
+    fill(Path(__file__).parents[1] / "docs/performance.md", {"large": text})
 
 
 if __name__ == "__main__":

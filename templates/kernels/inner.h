@@ -10,7 +10,8 @@ namespace ck {
 template <class = void>
 F32 sum_each(const F32 (&vectors)[kLanes]) {
   F32 totals{};
-  for (int i = 0; i < kLanes; ++i) totals[i] = fold<Add, kLanes>(0.0f, [&](Index lane) { return vectors[i][lane]; });
+#pragma GCC unroll 8
+  for (int i = 0; i < kLanes; ++i) totals[i] = fold_vector<Add, kLanes>(0.0f, vectors[i]);
   return totals;
 }
 

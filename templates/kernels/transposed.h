@@ -6,16 +6,23 @@
 namespace {
 namespace ck {
 
+// Half of the lanes of each, in turns.
+template <class V>
+V interleaved(V a, V b, int first) {
+  V v = a;
+#pragma GCC unroll 8
+  for (int lane = 0; lane < kLanes; ++lane) v[lane] = (lane % 2 ? b : a)[first + lane / 2];
+  return v;
+}
+
 // Interleaving the first half of the vectors with the second, once for each bit of a lane's number, transposes them.
 template <class V>
 void transpose(V (&v)[kLanes]) {
 #pragma GCC unroll 4
   for (int bit = 1; bit < kLanes; bit *= 2) {
-    V next[kLanes] = {};
-#pragma GCC unroll 64
-    for (int i = 0; i < kLanes * kLanes; ++i) {
-      next[i / kLanes][i % kLanes] = v[i % 2 * kLanes / 2 + i / (2 * kLanes)][i / 2 % kLanes];
-    }
+    V next[kLanes];
+#pragma GCC unroll 8
+    for (int i = 0; i < kLanes; ++i) next[i] = interleaved(v[i / 2], v[(i + kLanes) / 2], i % 2 * kLanes / 2);
 #pragma GCC unroll 8
     for (int i = 0; i < kLanes; ++i) v[i] = next[i];
   }

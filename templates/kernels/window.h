@@ -36,8 +36,8 @@ Tile<Rows, Channels> depthwise(Count<Rows>, Count<Channels>, const X* data, cons
 #pragma GCC unroll 8
     for (int k = 0; k < Last::kExtent; ++k)
       row[k] = to_float(load_weights<Layout, Channels>(w + k * Last::kWeights, 0));
-    slide<Last, RowStride>(tile, x,
-                           [&](int k, auto value, F32 sum) { return multiply_add(to_float(value), row[k], sum); });
+    slide<Last, RowStride>(
+        tile, x, [&](int k, auto value, F32 sum) { return in_place(multiply_add(to_float(value), row[k], sum)); });
   });
   return tile;
 }

@@ -18,7 +18,7 @@ V in_place(V sum) {
   return sum;
 }
 
-inline U8 accumulate(U8 sum, U8 term) { return sum + term; }
+inline U8 accumulate(U8 sum, U8 term) { return in_place(sum + term); }
 
 inline I32 high_multiply(I32 a, I32 b) { return I32(vqrdmulhq_s32(int32x4_t(a), int32x4_t(b))); }
 inline I32 leading_zeros(I32 x) { return I32(vclzq_s32(int32x4_t(x))); }
@@ -35,9 +35,20 @@ int16x8_t load_words(const T* p) {
   }
 }
 
+// The first four. On ARMv7, four bytes with zeros after them would go through the stack, and a repeat of them does not.
+template <int N, class T>
+int16x4_t load_four_words(const T* p) {
+  if constexpr (sizeof(T) == 2) {
+    return load_bytes<int16x4_t, 2 * N>(p);
+  } else {
+    const uint32x2_t bytes = vdup_n_u32(load_bytes<uint32_t, N>(p));
+    return vget_low_s16(T(-1) < 0 ? vmovl_s8(int8x8_t(bytes)) : int16x8_t(vmovl_u8(uint8x8_t(bytes))));
+  }
+}
+
 template <int N, class T>
 I32 load_narrow(Count<N>, const T* p) {
-  const int16x4_t words = vget_low_s16(load_words<N>(p));
+  const int16x4_t words = load_four_words<N>(p);
   return T(-1) < 0 ? I32(vmovl_s16(words)) : I32(vmovl_u16(uint16x4_t(words)));
 }
 
@@ -67,13 +78,14 @@ struct WordProducts {
   static int16x4_t weights(const int16_t* w) { return vld1_s16(w); }
   template <int Offset>
   static int16x4_t widened(const int8_t* w) {
-    return vadd_s16(vget_low_s16(load_words<4>(w)), vdup_n_s16(Offset));
+    return vadd_s16(load_four_words<4>(w), vdup_n_s16(Offset));
   }
 
   template <int Step>
   static I32 add(I32 sum, int16x8_t data, int16x4_t weights) {
 #ifdef __aarch64__
-    return I32(vmlal_laneq_s16(int32x4_t(sum), weights, data, Step));
+    asm volatile("smlal %0.4s, %1.4h, %2.h[%3]" : "+w"(sum) : "w"(weights), "x"(data), "i"(Step));
+    return sum;
 #else
     return I32(vmlal_lane_s16(int32x4_t(sum), weights, Step < 4 ? vget_low_s16(data) : vget_high_s16(data), Step % 4));
 #endif

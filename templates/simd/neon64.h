@@ -8,9 +8,11 @@ namespace ck {
 
 inline F32 multiply_add(F32 a, F32 b, F32 c) { return vfmaq_f32(c, a, b); }
 
+// GCC turns the intrinsic into a copy of the lane and a plain multiply, wherever several use one lane.
 template <int Lane>
 F32 multiply_add_lane(F32 a, F32 b, F32 c) {
-  return vfmaq_laneq_f32(c, b, a, Lane);
+  asm("fmla %0.4s, %1.4s, %2.s[%3]" : "+w"(c) : "w"(b), "w"(a), "i"(Lane));
+  return c;
 }
 
 inline F32 max(F32 a, F32 b) { return vmaxq_f32(a, b); }
@@ -40,7 +42,7 @@ struct ByteProducts {
 
   template <int Step>
   static I32 add(I32 sum, int8x16_t data, int8x16_t weights) {
-    return vdotq_laneq_s32(sum, weights, data, Step);
+    return in_place(vdotq_laneq_s32(sum, weights, data, Step));
   }
 };
 #endif

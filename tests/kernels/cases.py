@@ -236,6 +236,38 @@ def binary(b):
     return replace(sums, kind=replace(sums.kind, span=(0, 3)))
 
 
+def _dense_window(b):
+    """One that Winograd's method takes, with the extents of its data."""
+    size = b.pick((3, 3), (3, 3), (3, 3), (5, 5), (2, 2), (1, 3), (4, 1), (5, 3), (3,), (5,), (1, 3, 3))
+    space = [n + b.between(0, 40 // len(size) ** 2 + 4) for n in size]
+    return linear.window(size), [tuple(b.between(0, n - 1, 2)) for n in size], space
+
+
+def dense_window(b):
+    chosen, pads, space = _dense_window(b)
+    depth, outputs = b.pick(*CHANNELS[6:]), b.pick(*CHANNELS[6:], 70)
+    w = constant(b.values((*chosen.size, depth, outputs)) / np.float32(np.sqrt(depth)))
+    return epilogue(b, linear.conv(image(b, space, depth), w, chosen, pads))
+
+
+def integer_dense_window(b):
+    chosen, pads, space = _dense_window(b)
+    depth, outputs = b.pick(*CHANNELS[6:]), b.pick(*CHANNELS[6:], 70)
+    x, w = _integer_image(b, space, depth), _integer_weights(b, (*chosen.size, depth, outputs))
+    return _requantised(b, quantised.conv(x, b.between(0, 127), w, chosen, pads), w.size // outputs)
+
+
+def few_outputs(b):
+    size, depth = b.pick((1, 1), (3, 3), (1, 9), (7,)), b.pick(16, 19, 33)
+    x, w = b.input((1, *(n + b.between(4, 20) for n in size), depth)), b.constant((*size, depth, b.pick(1, 1, 2)))
+    return epilogue(b, linear.conv(x, w, linear.window(size), [(0, 0)] * len(size)))
+
+
+def transposes(b):
+    x = mv.matrix_transpose(b.input((b.pick(1, 3), *b.between(4, 21, 2)), b.pick("float32", "int8", "uint16", "bool")))
+    return epilogue(b, x) if x.dtype.kind == "f" else x
+
+
 KERNELS = {
     conv: "dot",
     depthwise: "depthwise",
@@ -253,4 +285,4 @@ HVX_KERNELS = KERNELS | {
     integer_matmul: "byte_dot",
     integer_pool: "byte_pool",
 }
-FAMILIES = {family.__name__: family for family in (*KERNELS, loops, integers)}
+FAMILIES = {family.__name__: family for family in (*KERNELS, few_outputs, transposes, loops, integers)}

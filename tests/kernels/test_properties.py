@@ -6,10 +6,11 @@ import pytest
 
 from crosskern.build.host import runs_natively
 from crosskern.lowering import lower
-from crosskern.passes import optimise
+from crosskern.passes import Options, optimise
+from crosskern.targets import TARGETS
 from tests.kernels.cases import FAMILIES, HVX_KERNELS, KERNELS
 from tests.support.graphs import Batch
-from tests.support.slow import SLOW_TESTS, is_native, slow_when_emulated
+from tests.support.slow import SLOW_TESTS, is_native, slow_on_hexagon, slow_when_emulated
 
 SEEDS = range(int(os.environ.get("CROSSKERN_SEEDS", "1")))
 
@@ -41,9 +42,24 @@ def test_matches_the_evaluator(family, seed, target):
 
 @pytest.mark.parametrize("family", KERNELS)
 def test_the_cases_reach_their_kernel(family, target):
-    plan = lower(optimise(random_batch([family.__name__], 20, 0).graph), target)
+    plan = lower(optimise(random_batch([family.__name__], 24, 0).graph), target)
     kernel = (HVX_KERNELS if target.has_hvx else KERNELS)[family]
     assert sum(step.name == kernel for step in plan.steps) >= 15
+
+
+@pytest.mark.parametrize(("family", "kernel"), [("few_outputs", "inner"), ("transposes", "transposed")])
+@pytest.mark.parametrize("name", ["x86-avx2", "aarch64-neon"])
+def test_the_cases_reach_the_kernels_that_hexagon_lacks(family, kernel, name):
+    steps = lower(optimise(random_batch([family], 24, 0).graph), TARGETS[name]).steps
+    assert sum(bool(nest.kernel and nest.kernel.name == kernel) for step in steps for nest in step.nests) >= 15
+
+
+def test_optimising_for_size(target):
+    slow_on_hexagon(target)
+    b = random_batch(["integer_conv", "integer_depthwise", "integer_matmul", "binary"], 4, list(target.name.encode()))
+    small, fast = (len(lower(optimise(b.graph), target, Options(optimize=goal)).weights) for goal in ("size", "speed"))
+    assert small == fast if target.has_hvx else small < 0.8 * fast
+    b.check(target, options=Options(optimize="size"))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

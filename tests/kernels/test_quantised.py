@@ -59,7 +59,7 @@ def test_bit_packing(target):
     for channels in (1, 7, 32, 67):
         codes, signs = np.array(b.between(0, 3, (1, 5, channels))), b.random.choice([-1, 1], (1, channels, 3))
         sums = linear.conv(b.feed(codes, UINT8), constant(signs, INT8), linear.window([1]), [(0, 0)], 1, INT32)
-        packed = binary_conv(replace(sums, kind=replace(sums.kind, span=(0, 3))), signs, target)
+        packed = binary_conv(replace(sums, kind=replace(sums.kind, span=(0, 3))), signs, target.has_byte_lookup)
         data, weights = packed.operands[0].operands
         count = -(-channels // size)
         words, bits = np.zeros((1, 5, count), int), np.zeros((1, count, 3), int)

@@ -6,6 +6,7 @@ from crosskern.ir.evaluate import evaluate
 from crosskern.ir.graph import Graph, Port
 from crosskern.network import build
 from crosskern.ops.basic import constant, placeholder
+from crosskern.passes import DEFAULTS
 
 
 class Batch:
@@ -54,14 +55,14 @@ class Batch:
     def graph(self):
         return Graph(tuple(self.inputs), tuple(self.outputs))
 
-    def run(self, target):
-        with build(self.graph, target).start() as runner:
+    def run(self, target, options=DEFAULTS):
+        with build(self.graph, target, options).start() as runner:
             return runner.run(*self.arrays)
 
-    def check(self, target, rtol=1e-4, atol=1e-4):
+    def check(self, target, rtol=1e-4, atol=1e-4, options=DEFAULTS):
         """Every value must be right. With no target, it is the evaluator that is checked."""
         evaluated = evaluate(self.graph, self.arrays)
-        for n, actual in enumerate(self.run(target) if target else evaluated):
+        for n, actual in enumerate(self.run(target, options) if target else evaluated):
             expected = self.expected.get(n, evaluated[n]) if target else self.expected[n]
             assert_matches(actual, expected, self.outputs[n].name, rtol, atol)
 

@@ -141,7 +141,9 @@ class _NestWriter:
             start, stop = (f"{span} * {which}", f"end_of_share<{extent}, {span}>({which})") if share else (0, extent)
             return f"for (Index {i} = {start}; {i} < {stop}; ++{i}) {{", "}"
         is_counted = not kernel or loop.axis in (*kernel.counts, self.nest.lane)
-        body = f"[&](Index {i}, auto{f' {self.count(loop.axis)}' * is_counted}) {{"
+        users = (*kernel.rows, *kernel.operands) if kernel and loop.axis is not self.nest.lane else (loop.axis,)
+        index = self.parameter(loop.axis, self.nest.destination, self.nest.value, *users)
+        body = f"[&]({index}, auto{f' {self.count(loop.axis)}' * is_counted}) {{"
         return f"tiles<{extent}, {loop.tile}{f', {span}>({which}, ' if share else '>('}{body}", "});"
 
     def kernel(self) -> AbstractContextManager[None]:

@@ -36,8 +36,8 @@ def _integer_dot(site: Site) -> Nest:
 def _binary(site: Site) -> Nest:
     assert isinstance(site.node.kind, BinaryConv)
     c = contraction(site, data_stride=1)
-    tile = binary_tile(c.rows.extent, c.channels.extent, c.depth, site.target)
     method = "Vlut" if site.target.has_hvx else "Lookup" if site.node.kind.group == 4 else "Popcount"
+    tile = binary_tile(c.rows.extent, c.channels.extent, c.depth, site.target, spare=8 if method == "Popcount" else 4)
     return c.packed(tile[1]).nest("binary", f"binary_{method.lower()}.h", tile, method)
 
 

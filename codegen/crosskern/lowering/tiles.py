@@ -44,7 +44,7 @@ def _best_dot(rows: int, channels: int, depth: int, target: Target, spare: int) 
     return _cheapest((s for s in shapes if registers(*s) <= target.registers), rows, channels, cycles, target.lanes)
 
 
-def binary_tile(rows: int, channels: int, depth: int, target: Target) -> tuple[int, int]:
+def binary_tile(rows: int, channels: int, depth: int, target: Target, spare: int) -> tuple[int, int]:
     """Rows and channels, with a channel in each byte. A step is a lookup and an add, after two loads for its row.
 
     Steps are so short that fetching the weights from the second-level cache counts too.
@@ -53,7 +53,7 @@ def binary_tile(rows: int, channels: int, depth: int, target: Target) -> tuple[i
     def cycles(r: int, v: int) -> float:
         return depth * max(r * v * 2 / 3, (2 * r + v) / 2, (2 * r * v + 2 * r + v + 2) / 4 + v / 2)
 
-    shapes = ((r, v) for r in range(1, 9) for v in range(1, 5) if r * v + v + 4 <= target.registers)
+    shapes = ((r, v) for r in range(1, 9) for v in range(1, 5) if r * v + v + spare <= target.registers)
     return _cheapest(shapes, rows, channels, cycles, 4 * target.lanes)[0]
 
 

@@ -21,6 +21,7 @@ from crosskern.ir.graph import Node
 from crosskern.ir.index import Index
 from crosskern.ir.traversal import postorder
 from crosskern.lowering.binary import BinaryConv, unpacked
+from crosskern.lowering.winograd import is_eligible
 
 _UNIT = 2.0**-24  # the relative error of one rounding in float32
 _FEW = 8 * _UNIT
@@ -267,6 +268,15 @@ def _product_error(node: Node) -> float:
     return _sum_error(w.size // max(w.shape[-1], 1) if isinstance(node.kind, kinds.Conv) else x.shape[-1])
 
 
+def _largest_nearby(conv: Node, magnitudes: Array) -> Array:
+    """Winograd's method spreads the rounding errors of each value over a tile, up to five places away."""
+    for axis, size in enumerate(conv.operands[1].shape[:-2], 1):
+        if size > 1:
+            padded = np.pad(magnitudes, [(5, 5) if a == axis else (0, 0) for a in range(conv.rank)])
+            magnitudes = np.lib.stride_tricks.sliding_window_view(padded, 11, axis).max(-1)
+    return magnitudes
+
+
 def _product(node: Node, x: Range, w: Range) -> Range:
     """In float64 wherever that is exact, because NumPy multiplies integer matrices slowly."""
     error, is_exact = _product_error(node), len(x.ends) == len(w.ends) == 1
@@ -279,8 +289,11 @@ def _product(node: Node, x: Range, w: Range) -> Range:
     if is_exact and not error:
         return hull([centre.astype(INT64)], node.dtype)
     reach = node_value(node, [x.magnitude, w.magnitude])
-    radius = error * reach + (0 if is_exact else reach - node_value(node, [np.abs(x.middle), np.abs(w.middle)]))
+    scope = (
+        node_value(node, [_largest_nearby(node, x.magnitude), w.magnitude]) if error and is_eligible(node) else reach
+    )
+    radius = error * scope + (0 if is_exact else reach - node_value(node, [np.abs(x.middle), np.abs(w.middle)]))
     if node.dtype.kind != "f":
         return hull([np.rint(centre - radius), np.rint(centre + radius)], node.dtype)
-    is_finite = reach < np.finfo(node.dtype).max  # or else the result depends on the order of the terms
+    is_finite = scope < np.finfo(node.dtype).max  # or else the result depends on the order of the terms
     return hull([np.where(is_finite, centre + sign * radius, sign * np.inf) for sign in (-1, 1)], node.dtype)

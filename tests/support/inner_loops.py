@@ -1,0 +1,76 @@
+"""The innermost loop of each hot kernel, from the compiler's assembly for a typical layer."""
+
+import re
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+
+from crosskern.build.host import compiler
+from crosskern.emit import generate, write_project
+from crosskern.ir.dtypes import INT8, INT32
+from crosskern.ops import linear
+from crosskern.ops.basic import constant
+from crosskern.passes import DEFAULTS
+from tests.support.graphs import Batch
+
+# The data's extent and channels, the window and its stride, the outputs, the groups, and the type.
+LAYERS = {
+    "float, 1x1": (14, 96, 1, 1, 192, 1, "float32"),
+    "float, 3x3, stride 2": (49, 32, 3, 2, 64, 1, "float32"),
+    "float, 3x3, Winograd": (26, 64, 3, 1, 64, 1, "float32"),
+    "float, depthwise": (50, 32, 3, 1, 32, 32, "float32"),
+    "float, one output": (52, 16, 5, 1, 1, 1, "float32"),
+    "float, one row": (1, 256, 1, 1, 256, 1, "float32"),
+    "int8, 1x1": (14, 96, 1, 1, 192, 1, "int8"),
+    "int8, 3x3": (26, 64, 3, 1, 64, 1, "int8"),
+    "int8, depthwise": (50, 32, 3, 1, 32, 32, "int8"),
+    "1-bit, 3x3": (18, 128, 3, 1, 128, 1, "uint8"),
+}
+WORK = re.compile(r"\s(fmla|smlal2?|sdot|tbl|vmlal?\S*|vcnt\S*)\s")
+_STORE = re.compile(r"\tv?st(?!.*\[(sp|x29))")
+_SPILL = re.compile(r"\s(v?(ld|st)\S*)\s+\{?[dqv]\d.*\[(sp|x29)\b")
+
+
+def _layer(b, extent, channels, size, stride, outputs, groups, dtype):
+    shape, window = (size, size, channels // groups, outputs), linear.window([size] * 2, [stride] * 2)
+    w = constant(np.ones(shape), INT8) if dtype == "uint8" else b.constant(shape, dtype)
+    x = b.input((1, extent, extent, channels), dtype)
+    y = linear.conv(x, w, window, [(0, 0)] * 2, groups, None if dtype == "float32" else INT32)
+    return replace(y, kind=replace(y.kind, span=(0, 3))) if dtype == "uint8" else y
+
+
+def inner_loops(target, folder):
+    """For each layer, the instructions of the innermost loop that has most of its arithmetic."""
+    b = Batch()
+    for name, sizes in LAYERS.items():
+        b.output(_layer(b, *sizes), name)
+    write_project(generate(b.graph, "model", [target], DEFAULTS), folder)
+    flags = "-O2", "-std=c++17", "-fPIC", "-fno-strict-aliasing", "-ffp-contract=off", *target.flags
+    command = *compiler(target).required(target), *flags, "-S", "-o", "-", folder / f"src/{target.name}/model.cpp"
+    assembly = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    kernels = r"(?:dot|integer_dot|winograd|depthwise|inner|binary)"
+    bodies = re.findall(rf"^\w+\d{kernels}_(\d+)E[\w.]*:\n(.*?)\t\.size", assembly, re.MULTILINE | re.DOTALL)
+    hottest = (
+        max(_loops(body), key=lambda loop: len(work(loop)), default=[])
+        for _, body in sorted(bodies, key=lambda x: int(x[0]))
+    )
+    return dict(zip(LAYERS, hottest, strict=True))
+
+
+def _loops(body):
+    """Those that only sum: they hold no other loop, and store no result."""
+    for label, text in re.findall(r"^(\.L\d+):\n((?:(?!\.L\d+:).*\n)*)", body, re.MULTILINE):
+        if loop := re.match(rf"(?s).*?\t(b\S*|cbn?z)\s[^\n]*{label}\n", text):
+            lines = [line for line in loop[0].splitlines() if re.match(r"\t[a-z]", line)]
+            if not any(_STORE.match(line) for line in lines):
+                yield lines
+
+
+def work(loop):
+    return [line for line in loop if WORK.search(line)]
+
+
+def spills(loop):
+    """Vectors that go to or come from the stack."""
+    return [line for line in loop if _SPILL.search(line)]
