@@ -16,8 +16,8 @@ V interleaved(V a, V b, int first) {
 }
 
 // Interleaving the first half of the vectors with the second, once for each bit of a lane's number, transposes them.
-template <class V>
-void transpose(V (&v)[kLanes]) {
+template <class V, int N>
+void transpose(V (&v)[N]) {
 #pragma GCC unroll 4
   for (int bit = 1; bit < kLanes; bit *= 2) {
     V next[kLanes];
@@ -30,13 +30,13 @@ void transpose(V (&v)[kLanes]) {
 
 template <int LaneStride, int Rows, int Lanes, class T>
 Tile<Rows, Lanes, VectorOf<T>> transposed(Count<Rows> rows, Count<Lanes>, const T* data) {
-  F32 vectors[kLanes] = {};
+  VectorOf<T> vectors[kLanes] = {};
 #pragma GCC unroll 8
-  for (int lane = 0; lane < Lanes; ++lane) vectors[lane] = F32(load(rows, data + lane * LaneStride));
+  for (int lane = 0; lane < Lanes; ++lane) vectors[lane] = load(rows, data + lane * LaneStride);
   transpose(vectors);
   Tile<Rows, Lanes, VectorOf<T>> tile(nullptr);
 #pragma GCC unroll 8
-  for (int r = 0; r < Rows; ++r) tile.values[r][0] = VectorOf<T>(vectors[r]);
+  for (int r = 0; r < Rows; ++r) tile.values[r][0] = vectors[r];
   return tile;
 }
 

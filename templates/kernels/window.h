@@ -25,6 +25,12 @@ void slide(Tile<Rows, Channels, V>& tile, const X* x, Combine combine) {
   }
 }
 
+// A target with too few registers overloads this to keep the sums in their order. Elsewhere reordering them helps.
+template <class = void>
+F32 window_sum(F32 sum) {
+  return sum;
+}
+
 // The data and the weights may be integers, whose sums are exact up to 2^24.
 template <WeightLayout Layout, int RowStride, class... Taps, int Rows, int Channels, class X, class W,
           class Bias = decltype(nullptr)>
@@ -37,7 +43,7 @@ Tile<Rows, Channels> depthwise(Count<Rows>, Count<Channels>, const X* data, cons
     for (int k = 0; k < Last::kExtent; ++k)
       row[k] = to_float(load_weights<Layout, Channels>(w + k * Last::kWeights, 0));
     slide<Last, RowStride>(
-        tile, x, [&](int k, auto value, F32 sum) { return in_place(multiply_add(to_float(value), row[k], sum)); });
+        tile, x, [&](int k, auto value, F32 sum) { return window_sum(multiply_add(to_float(value), row[k], sum)); });
   });
   return tile;
 }

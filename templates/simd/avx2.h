@@ -85,12 +85,13 @@ inline F32 even_then_odd(F32 a, F32 b) {
   return _mm256_castpd_ps(_mm256_permute4x64_pd(pairs, _MM_SHUFFLE(3, 1, 2, 0)));
 }
 
-inline void transpose(F32 (&v)[8]) {
+template <class V>
+void transpose(V (&v)[8]) {
   F32 pairs[8], fours[8];
 #pragma GCC unroll 4
   for (int i = 0; i < 8; i += 2) {
-    pairs[i] = _mm256_unpacklo_ps(v[i], v[i + 1]);
-    pairs[i + 1] = _mm256_unpackhi_ps(v[i], v[i + 1]);
+    pairs[i] = _mm256_unpacklo_ps(F32(v[i]), F32(v[i + 1]));
+    pairs[i + 1] = _mm256_unpackhi_ps(F32(v[i]), F32(v[i + 1]));
   }
 #pragma GCC unroll 4
   for (int i = 0; i < 8; i += 2) {
@@ -100,8 +101,8 @@ inline void transpose(F32 (&v)[8]) {
   }
 #pragma GCC unroll 4
   for (int i = 0; i < 4; ++i) {
-    v[i] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x20);
-    v[i + 4] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x31);
+    v[i] = V(_mm256_permute2f128_ps(fours[i], fours[i + 4], 0x20));
+    v[i + 4] = V(_mm256_permute2f128_ps(fours[i], fours[i + 4], 0x31));
   }
 }
 

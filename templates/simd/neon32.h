@@ -16,6 +16,8 @@ F32 multiply_add_lane(F32 a, F32 b, F32 c) {
   return vmlaq_lane_f32(c, b, Lane < 2 ? vget_low_f32(a) : vget_high_f32(a), Lane % 2);
 }
 
+inline F32 window_sum(F32 sum) { return in_place(sum); }
+
 inline F32 add(F32 a, F32 b) { return vaddq_f32(a, b); }
 inline F32 subtract(F32 a, F32 b) { return vsubq_f32(a, b); }
 inline F32 multiply(F32 a, F32 b) { return vmulq_f32(a, b); }

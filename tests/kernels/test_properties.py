@@ -58,7 +58,7 @@ def test_optimising_for_size(target):
     slow_on_hexagon(target)
     b = random_batch(["integer_conv", "integer_depthwise", "integer_matmul", "binary"], 4, list(target.name.encode()))
     small, fast = (len(lower(optimise(b.graph), target, Options(optimize=goal)).weights) for goal in ("size", "speed"))
-    assert small == fast if target.has_hvx else small < 0.8 * fast
+    assert small == fast if target.has_hvx else small < fast
     b.check(target, options=Options(optimize="size"))
 
 

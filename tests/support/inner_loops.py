@@ -51,10 +51,8 @@ def inner_loops(target, folder):
     assembly = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     kernels = r"(?:dot|integer_dot|winograd|depthwise|inner|binary)"
     bodies = re.findall(rf"^\w+\d{kernels}_(\d+)E[\w.]*:\n(.*?)\t\.size", assembly, re.MULTILINE | re.DOTALL)
-    hottest = (
-        max(_loops(body), key=lambda loop: len(work(loop)), default=[])
-        for _, body in sorted(bodies, key=lambda x: int(x[0]))
-    )
+    bodies.sort(key=lambda found: int(found[0]))
+    hottest = (max(_loops(body), key=lambda loop: len(work(loop)), default=[]) for _, body in bodies)
     return dict(zip(LAYERS, hottest, strict=True))
 
 

@@ -89,7 +89,7 @@ def bench(path: Path, subject: Subject, target: Target, duration: float, board: 
             checks = agreement(ours.run(*arrays), subject)
         except CrosskernError as error:
             return Benchmark(str(path), name, take_turns([(ours, threads)], arrays, duration)[0], f"none: {error}")
-        seconds, *theirs = take_turns([(runner, threads) for runner in (ours, *peers)], arrays, duration)
+        seconds, *theirs = take_turns([(ours, threads), *((peer, threads) for peer in peers)], arrays, duration)
     peer_seconds, peer = min(zip(theirs, peers, strict=True), key=lambda pair: np.median(pair[0]))
     is_alone = threads > 1 and "threads" not in peer.request.options
     return Benchmark(str(path), name, seconds, peer.title + ", one thread" * is_alone, peer_seconds, checks)
