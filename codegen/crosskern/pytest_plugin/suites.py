@@ -10,8 +10,8 @@ from typing import Any
 import pytest
 
 from crosskern.errors import InputError
-from crosskern.pytest_plugin.items import ResultItem, one_line
 from crosskern.passes.options import NO_SWITCHES
+from crosskern.pytest_plugin.items import ResultItem, one_line
 from crosskern.pytest_plugin.lab import Lab, lab
 from crosskern.pytest_plugin.options import Request
 from crosskern.reports.junit import job_label
