@@ -71,6 +71,8 @@ class InKernel:
 
     def plant(self, files, target, step):
         path = f"src/kernels/{self.header}"
+        if path not in files:
+            return None
         assert self.old.encode() in files[path], f"{self.header} no longer has {self.old!r}"
         return files | {path: files[path].replace(self.old.encode(), self.new.encode(), 1)}
 
@@ -116,7 +118,7 @@ _LANES = r"(tiles<)(\d+)(, \d+>\(\[&\]\(Index \w+, auto \w+\) \{\n\s*%s)"
 _BORDER = r"store\(\w+, &y\[[^\]]*\], splat\([^;]*\);"
 FAULTS = {
     # Loops and addresses.
-    "a dropped tail of channels": InStep(KERNELS, _LANES % "const auto tile", _plus(-1)),
+    "a dropped tail of channels": InStep(KERNELS, _LANES % "auto tile", _plus(-1)),
     "a dropped tail of a loop": InStep("elementwise|copy", _LANES % "(?:const auto v|store)", _plus(-1)),
     "a dropped last row": InStep(KERNELS, r"(; i\d < )(\d+)(;)", _plus(-1)),
     "a skipped first row": InStep("pool", r"(Index i0 = )(0)(;)", _plus(1)),
@@ -126,8 +128,8 @@ FAULTS = {
     "a wrong pitch of the weights": InStep(KERNELS, r"(Tap<3, \d+, )(\d+)(>, )", _plus(-8)),
     "a wrong stride": InStep("pool", r"(pool<\w+, )(\d+)(,)", lambda m: f"{m[1]}{int(m[2]) // 2},"),
     "data that starts one element late": InStep(KERNELS, r"(&x0\[[^\]]*)\]", r"\1 + 1]"),
-    "a result one element late": InStep(KERNELS, r"(&y\[[^\]]* \+ \d+)\]", r"\1 + 1]"),
-    "a transposition left out": InStep("copy", r"y\[([^\]]*)\] = x0\[[^\]]*\]", r"y[\1] = x0[\1]"),
+    "a result one element late": InStep(KERNELS, r"(&y\[[^\]]*)\]", r"\1 + 1]"),
+    "a transposition left out": InKernel("copy", "transposed.h", "  transpose(vectors);", ""),
     "the next channel's bias": InStep(KERNELS, r"(&w2\[i\d)(\]\);\n\s*tile)", r"\1 + 1\2"),
     "the first sample's statistic": InStep("elementwise", r"splat\((x\d)\[i0\]\)", r"splat(\1[0])"),
     # Padding.
@@ -176,7 +178,7 @@ FAULTS = {
     "flipped sign bits": InWeights("binary", "uint8_t", 0, _put(slice(32), lambda w: w ^ 1)),
     "thresholds one too high": InWeights("binary", "int32_t", 0, _put(slice(16), lambda t: t + 1)),
     # Kernels.
-    "a kernel that skips its first tap": InKernel("dot", "dot.h", "k = kByLane; k < L", "k = kByLane + 1; k < L"),
+    "a kernel that skips a tap": InKernel("dot", "dot.h", "i = 0; i < Length - k", "i = 1; i < Length - k"),
     "a kernel without its remainder": InKernel("integer_dot", "integer_dot.h", "(kRest > 0)", "(kRest > 99)"),
     "a wrong row of a lookup table": InKernel("binary", "binary_lookup.h", "? 3 : 0);", "? 3 : 0) ^ (entry == 21);"),
     "a maximum that starts from 1": InKernel("pool", "window.h", "splat(lowest<X>())", "splat(X{1})"),

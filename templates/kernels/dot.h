@@ -58,14 +58,19 @@ void add_run(Tile<Rows, Channels>& tile, const float* x, const float* w, uintptr
   for (int i = 0; i < Length - kWhole; ++i) add_tap(x + i * Last::kData, w + i * Last::kWeights);
 }
 
-// Meanwhile it brings Ahead elements from `next` on into the cache, for later tiles. They may lie anywhere.
-template <int Ahead, WeightLayout Layout, int RowStride, class... Taps, int Rows, int Channels,
-          class Bias = decltype(nullptr)>
-Tile<Rows, Channels> dot(Count<Rows>, Count<Channels>, const float* next, const float* data, const float* weights,
-                         Bias bias = nullptr) {
+// Elements to bring into the cache meanwhile, for later tiles. They may lie anywhere.
+template <int Elements>
+struct Ahead {
+  const float* first = nullptr;
+};
+
+template <WeightLayout Layout, int RowStride, class... Taps, int Rows, int Channels, class Bias = decltype(nullptr),
+          int Elements = 0>
+Tile<Rows, Channels> dot(Count<Rows>, Count<Channels>, const float* data, const float* weights, Bias bias = nullptr,
+                         Ahead<Elements> next = {}) {
   using Sums = Tile<Rows, Channels>;
-  constexpr int kDepth = (Taps::kExtent * ...), kFetched = (Ahead * sizeof(float) * kGroup + kDepth - 1) / kDepth;
-  uintptr_t ahead = reinterpret_cast<uintptr_t>(next);
+  constexpr int kDepth = (Taps::kExtent * ...), kFetched = (Elements * sizeof(float) * kGroup + kDepth - 1) / kDepth;
+  uintptr_t ahead = reinterpret_cast<uintptr_t>(next.first);
   Sums tile(bias);
   over_taps<Taps...>(data, weights, [&](auto tap, const float* x, const float* w) {
     using Last = decltype(tap);

@@ -152,7 +152,11 @@ class _NestWriter:
         counts = [self.count(a) for a in (*kernel.counts, lane)]
         for e in kernel.fetched:
             self.line(f"fetch<{address(e).stride(kernel.rows[0])}>({', '.join(counts)}, &{self.element(e)});")
-        arguments = *counts, *(f"&{self.element(e)}" for e in kernel.operands)
+        arguments = [*counts, *(f"&{self.element(e)}" for e in kernel.operands)]
+        if kernel.ahead:
+            count, first = kernel.ahead
+            no_bias = ["nullptr"] * (len(kernel.operands) == 2)
+            arguments += *no_bias, f"Ahead<{count}>{{&{self.element(first)}}}"
         self.line(f"auto tile = {kernel.name}<{', '.join(kernel.parameters)}>({', '.join(arguments)});")
         position = ", ".join(self.parameter(a, nest.destination, nest.value) for a in (*kernel.rows, lane))
         result = "auto result" if any(e.op == "operand" for e in self.uses) else "auto"

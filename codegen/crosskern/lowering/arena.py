@@ -1,8 +1,8 @@
 """Gives each buffer its place: scratch buffers share the arena, and weights and states lie end to end."""
 
 import hashlib
+import io
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -56,16 +56,10 @@ def pack(steps: Sequence[Step], space: str, alignment: int = ALIGNMENT) -> tuple
     """Offsets and bytes of the weights or the first state, in order of use. Equal weights are stored once."""
     offsets: dict[Buffer, int] = {}
     shared: dict[bytes, int] = {}
-    chunks: list[Any] = []
-    size = 0
-    for step in steps:
-        for buffer in step.buffers:
-            if buffer.space == space and buffer.data is not None and buffer not in offsets:
-                chunk = buffer.data.view(np.uint8)
-                offsets[buffer] = (
-                    shared.setdefault(hashlib.sha256(chunk.data).digest(), size) if space == "weights" else size
-                )
-                if offsets[buffer] == size:
-                    chunks += chunk, bytes(-chunk.size % alignment)
-                    size += aligned(chunk.size, alignment)
-    return offsets, b"".join(chunks)
+    content = io.BytesIO()  # it hands over its bytes without a copy
+    for buffer in dict.fromkeys(buffer for step in steps for buffer in step.buffers if buffer.space == space):
+        chunk, end = buffer.data.view(np.uint8).data, content.tell()
+        offsets[buffer] = shared.setdefault(hashlib.sha256(chunk).digest(), end) if space == "weights" else end
+        if offsets[buffer] == end:
+            content.writelines((chunk, bytes(-buffer.nbytes % alignment)))
+    return offsets, content.getvalue()

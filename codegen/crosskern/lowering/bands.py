@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 from crosskern.ir.dtypes import FLOAT32, INT16, DType
 from crosskern.ir.expr import Expr, operand
@@ -9,7 +10,7 @@ from crosskern.ir.index import Index, as_index, axes, axis
 from crosskern.lowering import winograd
 from crosskern.lowering.arena import ALIGNMENT
 from crosskern.lowering.contraction import Contraction, Site, derived
-from crosskern.lowering.memory import Buffer, View, stored
+from crosskern.lowering.memory import Buffer, View
 from crosskern.lowering.plan import Loop, Nest, Share, TileKernel
 from crosskern.lowering.products import float_product, integer_product
 from crosskern.lowering.threads import MIN_CYCLES, shared_out, whole_parts
@@ -64,7 +65,8 @@ def winograd_nests(site: Site) -> Banded:
         transform("winograd_input", patch, [source.strides[s.axis] for s in plane], (point,), patch),
     )
     view = site.view(weights, None)
-    factors = derived(view, node.kind.points, lambda w: stored(winograd.transformed(w, plane, is_float)))
+    shape, transformed = (point.extent, *weights.shape[-2:]), partial(winograd.transformed, plane, is_float)
+    factors = derived(view, node.kind.points, shape, before.buffer.dtype, transformed)
     loads = before.at((thread, point, row, depth)), factors.at((point, depth, channel))
     products = Contraction(
         (point,), row, channel, (depth,), loads, after.at((own, point, row, channel)), operand(None, node.dtype)

@@ -11,12 +11,12 @@ import numpy as np
 
 from crosskern.ir import kinds
 from crosskern.ir.define import element
-from crosskern.ir.dtypes import INT8, Array
+from crosskern.ir.dtypes import INT8, Array, DType, Shape
 from crosskern.ir.expr import Expr, load, substitute, walk
 from crosskern.ir.graph import Node
 from crosskern.ir.index import Index, affine, as_index, axes, axis
 from crosskern.lowering.axes import merge_axes
-from crosskern.lowering.memory import Buffer, View, address, as_view, stored
+from crosskern.lowering.memory import Buffer, View, address, as_view, deferred, stored
 from crosskern.lowering.plan import Loop, Nest, TileKernel
 from crosskern.lowering.tiles import CACHE
 from crosskern.targets import Target
@@ -26,12 +26,11 @@ _NEAREST_CACHE = 32 * 1024  # bytes
 _forms: WeakKeyDictionary[Buffer, dict[Hashable, View]] = WeakKeyDictionary()
 
 
-def derived(view: View, form: Hashable, make: Callable[[Array], View]) -> View:
-    """Constant weights in another form, made once for all the steps of an unrolled loop."""
+def derived(view: View, form: Hashable, shape: Shape, dtype: DType, make: Callable[[Array], Array]) -> View:
+    """Constant weights in another form, which all the steps of an unrolled loop share."""
     forms, key = _forms.setdefault(view.buffer, {}), (view.offset, view.shape, view.strides, form)
-    if key not in forms:
-        forms[key] = make(view.values)
-    return forms[key]
+    source = replace(view, buffer=replace(view.buffer))  # an entry must not keep its own key alive
+    return forms.setdefault(key, deferred(shape, dtype, lambda: make(source.values)))
 
 
 @dataclass(frozen=True)
@@ -88,16 +87,16 @@ class Contraction:
             return self
         n, last = len(self.outer), len(weights.shape) - 1
 
-        def pack(values: Array) -> View:
-            spare = {n: -values.shape[n] % width, last: -self.taps[-1].extent % group}
-            whole = np.pad(values, [(0, spare.get(a, 0)) for a in range(values.ndim)])
-            whole = whole if offset is None else (whole - offset).astype(INT8)
-            blocks = whole.reshape(
-                *whole.shape[:n], -1, width, *whole.shape[n + 1 : last], whole.shape[last] // group, group
-            )
-            return stored(np.moveaxis(blocks, n + 1, -2))
+        outer, (channels, *taps, run) = weights.shape[:n], weights.shape[n:]
+        blocks, groups = -(-channels // width), -(-run // group)
 
-        view = derived(weights, (n, width, group, offset), pack)
+        def pack(values: Array) -> Array:
+            whole = np.pad(values, [*[(0, 0)] * n, (0, -channels % width), *[(0, 0)] * len(taps), (0, -run % group)])
+            whole = whole if offset is None else (whole - offset).astype(INT8)
+            return np.moveaxis(whole.reshape(*outer, blocks, width, *taps, groups, group), n + 1, -2)
+
+        shape, dtype = (*outer, blocks, *taps, groups, width, group), weights.buffer.dtype if offset is None else INT8
+        view = derived(weights, (n, width, group, offset), shape, dtype, pack)
         # A tile's first channel is a multiple of `width`, and a group's first tap one of `group`.
         strides = (*view.strides[:n], view.strides[n] // width, *view.strides[n + 1 : last], width)
         index = (*self.outer, self.channels, *self.taps)

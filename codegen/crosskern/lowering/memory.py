@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -20,12 +20,19 @@ class Buffer:
     dtype: DType
     size: int  # elements
     port: int = 0  # which input or output
-    data: Array | None = None  # flat: the weights, or a state's first value
+    # Gives the weights, or a state's first value. They are made only when needed, so few forms take memory at once.
+    make: Callable[[], Array] | None = None
     is_scratch: bool = False  # it holds no tensor of the graph, and serves one step
 
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def data(self) -> Array:
+        """Flat."""
+        assert self.make
+        return np.ascontiguousarray(self.make()).ravel()
 
     def at(self, address: Index) -> Expr:
         if address.low < 0 or address.high >= self.size:
@@ -54,7 +61,6 @@ class View:
     def values(self) -> Array:
         """Of constant weights."""
         data = self.buffer.data
-        assert data is not None
         steps = [stride * data.itemsize for stride in self.strides]
         return np.lib.stride_tricks.as_strided(data[self.offset :], self.shape, steps, writeable=False)
 
@@ -85,4 +91,9 @@ def scratch(shape: Shape, dtype: DType) -> View:
 
 
 def stored(array: Array, space: Literal["state", "weights"] = "weights") -> View:
-    return dense(Buffer(space, array.dtype, array.size, data=np.ascontiguousarray(array).ravel()), array.shape)
+    return dense(Buffer(space, array.dtype, array.size, make=lambda: array), array.shape)
+
+
+def deferred(shape: Shape, dtype: DType, make: Callable[[], Array]) -> View:
+    """Weights that are computed each time that they are read."""
+    return dense(Buffer("weights", dtype, math.prod(shape), make=make), shape)

@@ -38,6 +38,7 @@ class TileKernel:
     rows: tuple[Index, ...]  # what its results run over, beside the lanes
     reads: tuple[Expr, ...]  # the same loads, at every tap
     fetched: tuple[Expr, ...] = ()  # accesses of the epilogue, to be brought into the cache while it runs
+    ahead: tuple[int, Expr] | None = None  # and so many elements from this one on, which later tiles will read
 
 
 @dataclass(frozen=True)

@@ -47,16 +47,12 @@ def _fetching(c: Contraction, nest: Nest, tile: tuple[int, int]) -> Nest:
     turn = as_index(0)
     for loop in inner:
         turn = turn * -(-loop.axis.extent // (loop.tile or 1)) + loop.axis // (loop.tile or 1)
-    own = -(-block // turn.extent) if 0 < block <= _MAX_FETCHED * c.depth * turn.extent else 0
-    ahead = load(source.value, source.dtype, [address(source) + (turn * own + skip + block if own else 0)])
+    own = -(-block // turn.extent)
+    first = load(source.value, source.dtype, [address(source) + turn * own + skip + block])
     far = (e for e in walk(c.destination, c.value) if e.op == "load" and _is_far(e))
-    kernel = replace(
-        nest.kernel,
-        parameters=(str(own), *nest.kernel.parameters),
-        operands=(ahead, *nest.kernel.operands),
-        fetched=tuple(e for e in far if address(e).stride(c.channels) == 1 and address(e).stride(c.rows)),
-    )
-    return replace(nest, kernel=kernel)
+    fetched = tuple(e for e in far if address(e).stride(c.channels) == 1 and address(e).stride(c.rows))
+    ahead = (own, first) if 0 < own <= _MAX_FETCHED * c.depth else None
+    return replace(nest, kernel=replace(nest.kernel, fetched=fetched, ahead=ahead))
 
 
 def _is_far(access: Expr) -> bool:
@@ -64,8 +60,8 @@ def _is_far(access: Expr) -> bool:
 
 
 def _has_dense_runs(c: Contraction, target: Target) -> bool:
-    is_dense = address(c.operands[0]).stride(c.taps[-1]) == 1 and c.weights is not None
-    return is_dense and c.channels.extent < target.lanes and c.depth <= _MAX_INNER_DEPTH
+    is_dense = address(c.operands[0]).stride(c.taps[-1]) == 1 and c.depth <= _MAX_INNER_DEPTH
+    return is_dense and c.channels.extent < target.lanes and c.weights is not None
 
 
 def _inner(c: Contraction, target: Target) -> Nest:
@@ -84,18 +80,21 @@ def _inner(c: Contraction, target: Target) -> Nest:
 
 def integer_product(c: Contraction, target: Target, spares_weights: bool = False) -> Nest:
     """Words of weights that span at most 256 values may be stored as bytes, and widened as they are loaded."""
-    is_bytes, weights = c.operands[1].dtype == INT8, c.weights
-    assert weights is not None
+    is_bytes = c.operands[1].dtype == INT8
     group = 4 if is_bytes else 2 if target.multiplies_pairs else 1
     tile = dot_tile(
         c.rows.extent, c.channels.extent, -(-c.depth // group), target, spare=target.multiplies_pairs * (group - 1)
     )
     products = "ByteProducts" if is_bytes else "WordProducts"
     is_fetching = target.multiplies_pairs and c.rows.extent * math.prod(a.extent for a in c.outer) <= FEW_ROWS
+    offset = _byte_offset(c) if not is_bytes and (spares_weights or is_fetching) else None
+    products = products if offset is None else f"Widening<{products}, {offset}>"
+    return c.packed(tile[1], group, offset=offset).biased().nest("integer_dot", "integer_dot.h", tile, products)
+
+
+def _byte_offset(c: Contraction) -> int | None:
+    """The least that brings the weights, and the zeros that fill their last block, into int8."""
+    weights = c.weights
+    assert weights is not None
     low, high = min(int(weights.min()), 0), max(int(weights.max()), 0)
-    if not is_bytes and (spares_weights or is_fetching) and high - low < 256:
-        offset = int(np.clip(0, high - 127, low + 128))
-        c, products = c.packed(tile[1], group, offset=offset), f"Widening<{products}, {offset}>"
-    else:
-        c = c.packed(tile[1], group)
-    return c.biased().nest("integer_dot", "integer_dot.h", tile, products)
+    return int(np.clip(0, high - 127, low + 128)) if high - low < 256 else None

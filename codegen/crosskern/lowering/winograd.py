@@ -136,7 +136,7 @@ def _shares(count: int) -> Iterable[int]:
     return {-(-count // -(-count // size)) for size in range(1, min(count, 96) + 1)}
 
 
-def transformed(weights: Array, plane: Sequence[Side], is_float: bool) -> Array:
+def transformed(plane: Sequence[Side], is_float: bool, weights: Array) -> Array:
     """As `[points, channels, outputs]`."""
     result = np.empty((math.prod(side.points for side in plane), *weights.shape[-2:]), FLOAT32 if is_float else INT16)
     for n, values in enumerate(_at_points(weights, plane, is_float)):
