@@ -115,8 +115,11 @@ def tables(rows, peak):
             [[r.name, r.peer, *map(milliseconds, r.turns[1::-1]), spread(r.gain()), share(r)] for r in rows],
         ),
         "threads": table(
-            ["Model", "Our ms", "Times our one thread", "Times the peer's two"],
-            [[r.name, milliseconds(r.turns[2]), spread(r.gain(2, 0)), spread(r.gain(2, 3))] for r in threaded],
+            ["Model", "Our ms", "Times our one thread", "Times the peer's two", "The peer's own gain"],
+            [
+                [r.name, milliseconds(r.turns[2]), *(spread(r.gain(*pair)) for pair in ((2, 0), (2, 3), (3, 1)))]
+                for r in threaded
+            ],
         ),
         "sizes": table(
             ["Model", "Arena, KB", "Live, KB", "Scratch, KB", "Stripped library, KB", "Generate and build, s"],

@@ -156,8 +156,8 @@ def as_inputs(
         arrays = with_bound(len(inputs), arrays, bound or {})
         check_count("input", inputs, len(arrays))
     fitted = []
-    for info, given in zip(inputs, arrays, strict=True):
-        array = np.asarray(given)
+    for n, info in enumerate(inputs):
+        array = np.asarray(arrays[n])
         if array.shape != info.shape:
             raise InputError(f"input {info} got an array of shape {list(array.shape)}; reshape it to match")
         if array.dtype != info.dtype:

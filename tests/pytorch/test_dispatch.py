@@ -61,3 +61,10 @@ def test_msprobe_reports_the_planted_error(tmp_path):
     assert len(errors) > 100 and {name for name, error in errors.items() if error} == planted
     assert all(abs(errors[name] - 1 / 16) < 1e-6 for name in planted)
     assert {row["NPU Name"] for row in rows if row["Result"] != "pass"} == planted
+
+
+@slow
+def test_the_rest_of_the_check_for_hardware_on_the_stand_in(tmp_path):
+    """The stand-in has no profiler; test_profile_ascend.py has one."""
+    chosen = ROOT / "tests/pytorch/commands_on_device.py", "-k", "not profiler", "--basetemp", tmp_path / "runs"
+    assert "2 passed" in run(*PYTEST, *chosen, env=os.environ | npu_environment(), cwd=ROOT)

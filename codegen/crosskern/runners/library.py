@@ -1,6 +1,7 @@
 """Generated code in this process, through its C interface."""
 
 import ctypes
+import math
 import struct
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +14,8 @@ from crosskern.arrays import TensorInfo, as_inputs
 from crosskern.errors import EnvironmentFailure, GeneratedCodeError, InputError
 from crosskern.ir.dtypes import Array
 from crosskern.runners.base import Runner
+
+_MAX_STAGED = 32 * 1024  # bytes of tensors: copying so few to a known place is quicker than finding their addresses
 
 
 class _Info(ctypes.Structure):
@@ -39,12 +42,8 @@ def _aligned(size: int, alignment: int) -> Array:
     return memory[-memory.ctypes.data % alignment :]
 
 
-def _address(array: Array) -> int:
-    """The first way takes a quarter of the time, which counts for a small network, but not every array allows it."""
-    try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
-    except (TypeError, ValueError):
-        return array.ctypes.data
+def _pointers(arrays: Sequence[Array]) -> bytes:
+    return struct.pack(f"{len(arrays)}P", *[array.ctypes.data for array in arrays])
 
 
 class LibraryRunner(Runner):
@@ -66,26 +65,34 @@ class LibraryRunner(Runner):
         info = describe().contents
         self._memory = [_aligned(size, info.alignment) for size in (info.arena_size, info.state_size)]
         self._context = ctypes.byref(_Context(ctypes.sizeof(_Context), *(part.ctypes.data for part in self._memory)))
-        self._pack_inputs, self._pack_outputs = (struct.Struct(f"{len(side)}P").pack for side in (inputs, outputs))
-        self._forms, self._turn = [(info.shape, info.dtype) for info in outputs], threading.Lock()
+        is_small = sum(math.prod(t.shape) * t.dtype.itemsize for t in (*inputs, *outputs)) <= _MAX_STAGED
+        self._staged = [[np.empty(t.shape, t.dtype) for t in side] for side in (inputs, outputs)] if is_small else []
+        self._staged_pointers = [*map(_pointers, self._staged)]
+        self._turn = threading.Lock()
         self.reset()
 
     def run(self, *arrays: ArrayLike) -> list[Array]:
         inputs = as_inputs(self.inputs, arrays, self._bound)
-        outputs = [np.empty(*form) for form in self._forms]
-        self._call(self._run, self._pack_inputs(*map(_address, inputs)), self._pack_outputs(*map(_address, outputs)))
-        return outputs
+        with self._turn:
+            if not self._staged:
+                outputs = [np.empty(info.shape, info.dtype) for info in self.outputs]
+                self._call(self._run, _pointers(inputs), _pointers(outputs))
+                return outputs
+            for n, place in enumerate(self._staged[0]):
+                place[...] = inputs[n]
+            self._call(self._run, *self._staged_pointers)
+            return [*map(np.ndarray.copy, self._staged[1])]
 
     def reset(self) -> None:
-        self._call(self._reset)
+        with self._turn:
+            self._call(self._reset)
 
     def close(self) -> None:
         with self._turn:
             self._memory = []
 
     def _call(self, function: Callable[..., int], *arguments: bytes) -> None:
-        with self._turn:
-            if not self._memory:
-                raise InputError("this network is closed; compile it again")
-            if status := function(*arguments, self._context):
-                raise GeneratedCodeError(f"the generated code refused its arguments with status {status}")
+        if not self._memory:
+            raise InputError("this network is closed; compile it again")
+        if status := function(*arguments, self._context):
+            raise GeneratedCodeError(f"the generated code refused its arguments with status {status}")
