@@ -108,7 +108,7 @@ def tables(rows, peak):
         figures = (*(row.plan[f"{kind}_bytes"] for kind in ("arena", "live", "scratch")), row.library_bytes)
         return (f"{size / 1000:,.1f}" for size in figures)
 
-    threaded = [row for row in rows if row.turns[2:]]
+    threaded, pairs = [row for row in rows if row.turns[2:]], ((2, 0), (2, 3), (3, 1))
     return {
         "speed": table(
             ["Model", "Peer", "Its ms", "Our ms", "Times faster", "Share of peak"],
@@ -116,10 +116,7 @@ def tables(rows, peak):
         ),
         "threads": table(
             ["Model", "Our ms", "Times our one thread", "Times the peer's two", "The peer's own gain"],
-            [
-                [r.name, milliseconds(r.turns[2]), *(spread(r.gain(*pair)) for pair in ((2, 0), (2, 3), (3, 1)))]
-                for r in threaded
-            ],
+            [[r.name, milliseconds(r.turns[2]), *(spread(r.gain(*pair)) for pair in pairs)] for r in threaded],
         ),
         "sizes": table(
             ["Model", "Arena, KB", "Live, KB", "Scratch, KB", "Stripped library, KB", "Generate and build, s"],
