@@ -1,13 +1,22 @@
+import gc
+import os
 import subprocess
 import sys
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 
+import psutil
 import pytest
 
 import crosskern
+from crosskern.build import cache, upkeep
 from crosskern.build.host import compiler, fingerprint
+from crosskern.targets import TARGETS
+from tests.support import models
 from tests.support.compilers import wrap_compiler
-from tests.support.models import doubling_suite
+from tests.support.models import doubling_suite, missing, run
+from tests.support.processes import end, until
 
 
 @pytest.fixture
@@ -55,9 +64,13 @@ def test_a_damaged_entry_is_built_again(builds, tmp_path):
 
 
 def test_processes_that_ask_at_once_build_once(builds, tmp_path):
-    command = [sys.executable, "-m", "crosskern", "verify", doubling_suite(tmp_path / "suite"), "-t", "generic"]
-    processes = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for _ in range(3)]
-    assert [process.wait() for process in processes] == [0] * 3
+    script = """
+import multiprocessing, sys
+import crosskern, crosskern.importers.onnx, crosskern.verification.matrix
+def verify(suite): return crosskern.verify(suite, "generic").exit_status
+with multiprocessing.get_context("fork").Pool(8) as pool: print(pool.map(verify, sys.argv[1:] * 8, 1))
+"""
+    assert run(sys.executable, "-c", script, doubling_suite(tmp_path / "suite")).strip() == str([0] * 8)
     assert builds() == 1
 
 
@@ -65,3 +78,117 @@ def test_a_cache_that_cannot_be_written_is_the_environments_fault(tmp_path, monk
     monkeypatch.setenv("CROSSKERN_CACHE", str(doubling_suite(tmp_path) / "model.onnx"))
     (result,) = crosskern.verify(tmp_path)
     assert result.exit_status == 3 and "set CROSSKERN_CACHE" in result.message
+
+
+def kept():
+    return sorted(path.name for path in cache.builds_folder().iterdir())
+
+
+@pytest.fixture
+def entry(tmp_path, monkeypatch):
+    """Gets an entry whose runner is 1,000 times a letter. Only the toolchain is left out."""
+    monkeypatch.setenv("CROSSKERN_CACHE", str(tmp_path / "cache"))
+
+    def build_project(source, products, target):
+        products.folder.mkdir()
+        products.runner.write_bytes((source / "letter").read_bytes() * 1000)
+
+    monkeypatch.setattr(cache, "build_project", build_project)
+    monkeypatch.setattr(cache, "fingerprint", str)
+    return lambda letter: cache.cached_build("m", {"letter": letter.encode()}, TARGETS["generic"])
+
+
+def letters():
+    return "".join(sorted(path.read_text()[0] for path in cache.builds_folder().glob("*/m_runner")))
+
+
+def test_the_least_recently_used_goes_first(entry, monkeypatch):
+    monkeypatch.setenv("CROSSKERN_CACHE_SIZE", "3.5K")
+    for seconds, letter in enumerate("abc", 1):
+        os.utime(entry(letter).folder / upkeep.CHECKSUMS, (seconds, seconds))
+    entry("a")
+    entry("d")
+    assert letters() == "acd" and len(kept()) == 3
+
+
+def test_clearing_spares_what_is_in_use_and_what_is_not_ours(entry):
+    held, _ = entry("a"), entry("b").name
+    (notes := cache.builds_folder() / "work-notes").mkdir()
+    (building := cache.builds_folder() / f"{'0' * 40}.work-1").mkdir()
+    assert "2 build(s), 0.0 MiB of at most 5,120.0 MiB" in models.crosskern("cache")
+    with upkeep.holding(building.with_suffix("")):
+        assert "in use" in models.crosskern("cache", "--clear")
+    assert letters() == "a" and building.exists()
+    del held
+    gc.collect()
+    assert "0 build(s)" in models.crosskern("cache", "--clear") and kept() == [notes.name]
+
+
+def test_a_bound_that_is_no_size(monkeypatch):
+    monkeypatch.setenv("CROSSKERN_CACHE_SIZE", "lots")
+    assert "write it like 500M" in models.crosskern("cache", status=2)
+
+
+def test_nobody_loses_an_entry_to_the_trimming_of_others(entry, monkeypatch):
+    """These locks treat threads as they do processes."""
+    monkeypatch.setenv("CROSSKERN_CACHE_SIZE", "0")
+
+    def use(letter):
+        products = entry(letter)
+        upkeep.trim(cache.builds_folder(), 0)
+        return products.runner.read_text()
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(use, "abcab" * 40)) == [letter * 1000 for letter in "abcab" * 40]
+
+
+def test_many_entries_in_use_do_not_exhaust_the_descriptors(entry, monkeypatch):
+    monkeypatch.setattr(cache, "_MAX_LEASES", 4)
+    monkeypatch.setattr(cache, "_LEASES", deque())
+    before = psutil.Process().num_fds()
+    held = [entry("a") for _ in range(20)]
+    assert psutil.Process().num_fds() - before <= 4 < len(held)
+
+
+@pytest.mark.parametrize("step", ["*/model.cpp", "model_runner"])
+def test_a_killed_build_leaves_nothing_that_is_used_or_kept(step, tmp_path, monkeypatch):
+    """The compiler stalls once, with half of its output written. It outlives the kill."""
+    stalled, script = tmp_path / "stalled", tmp_path / "stalling-c++"
+    script.write_text(
+        f"""#!/bin/sh
+c++ "$@" || exit
+for argument; do
+  [ "$last" = -o ] && output=$argument
+  case $argument in {step}) is_due=1 ;; esac
+  last=$argument
+done
+if [ "$is_due" ] && [ ! -e {stalled} ]; then truncate -s 100 "$output"; touch {stalled}; exec sleep 600; fi
+"""
+    )
+    script.chmod(0o755)
+    monkeypatch.setenv("CXX", str(script))
+    monkeypatch.setenv("CROSSKERN_CACHE", str(tmp_path / "cache"))
+    suite = doubling_suite(tmp_path / "suite")
+    with psutil.Popen([sys.executable, "-m", "crosskern", "verify", suite, "-t", "generic"]) as process:
+        until(stalled.exists)
+        orphans = process.children(recursive=True)
+        process.kill()
+    try:
+        assert any(".work-" in name for name in kept())
+        assert crosskern.verify(suite, "generic")
+    finally:
+        end(orphans)
+    assert len(kept()) == 1
+
+
+@pytest.mark.parametrize("space", ["8k", "200k", "700k"])
+def test_a_full_disk_is_not_the_codes_fault_and_leaves_no_entry(space, tmp_path, monkeypatch):
+    """It fills while the sources are written, while they are compiled, and while they are linked."""
+    if subprocess.run(["unshare", "-rm", "true"], check=False).returncode:
+        missing("a small disk needs the right to make namespaces")
+    (disk := tmp_path / "disk").mkdir()
+    monkeypatch.setenv("CROSSKERN_CACHE", str(disk))
+    script = 'mount -t tmpfs -o size=$1 none "$2" && "$3" -m crosskern verify "$4"; s=$?; find "$2" -type f; exit $s'
+    arguments = space, disk, sys.executable, doubling_suite(tmp_path / "suite")
+    output = " ".join(run("unshare", "-rm", "sh", "-c", script, "sh", *arguments, status=3).split())
+    assert ("is full" in output or "No space left" in output) and upkeep.CHECKSUMS not in output

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from crosskern.cli import boards, checking, debug, doctor, making, ops, profile, record, timing
+from crosskern.cli import boards, cache, checking, debug, doctor, making, ops, profile, record, timing
 from crosskern.errors import classify
 from crosskern.version import __version__
 
@@ -30,6 +30,7 @@ for command in (
     timing.bench,
     profile.profile,
     boards.boards,
+    cache.cache,
     doctor.doctor,
 ):
     app.command()(command)

@@ -8,6 +8,7 @@ import numpy as np
 
 from crosskern.arrays import TensorInfo
 from crosskern.build.cache import cached_build
+from crosskern.build.cmake import Products
 from crosskern.build.elf import SharedLibrary
 from crosskern.emit.project import LOADER, loader_files
 from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeError, InputError
@@ -23,8 +24,8 @@ _DTYPES |= dict(enumerate(("uint4", "int4", "float4_e2m1fn", "float8_e8m0fnu", "
 _DTYPES |= {27: "float6_e2m3fn", 28: "float6_e3m2fn"}
 
 
-def build_loader(target: Target) -> Path:
-    return cached_build(LOADER, loader_files(target), target).runner
+def build_loader(target: Target) -> Products:
+    return cached_build(LOADER, loader_files(target), target)
 
 
 def start_library(loader: Path, library: SharedLibrary, target: Target, timeout: float, place: Place) -> ProcessRunner:

@@ -42,7 +42,7 @@ class LibraryChecker:
             self._trial = Trial(job, suite, _match(job, suite, runner))
 
     def start(self, timeout: float, place: Place) -> Runner:
-        return start_library(self._loader, self._job.library, self._job.target, timeout, place)
+        return start_library(self._loader.runner, self._job.library, self._job.target, timeout, place)
 
     def ordered(self, cases: Sequence[Case]) -> Sequence[Case]:
         return cases

@@ -1,0 +1,108 @@
+"""Keeps the build cache within its bound, while other processes build in it and run from it.
+
+A key has up to three things: the entry `KEY/`, work folders `KEY.work-*/`, and `KEY.lock`, which is held to make or
+remove any of them. Whoever uses an entry holds a shared lock on its checksums. Locks end with their process.
+"""
+
+import fcntl
+import os
+import re
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from crosskern.errors import InputError
+
+CHECKSUMS = "checksums.json"  # its time is that of the entry's last use
+_DEFAULT_BOUND = "5G"
+_OURS = re.compile(r"([0-9a-f]{40})(\.lock|\.work-\w+)?")  # nothing else is ever removed
+
+
+@dataclass(frozen=True, order=True)
+class Entry:
+    used: float
+    size: int  # bytes
+    folder: Path
+
+
+def bound() -> int:
+    """In bytes."""
+    text = os.environ.get("CROSSKERN_CACHE_SIZE") or _DEFAULT_BOUND
+    if not (match := re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?(?:([KMGT])I?)?B?", text.strip().upper())):
+        raise InputError(f"CROSSKERN_CACHE_SIZE is {text!r}, which is not a size; write it like 500M or 20G")
+    return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
+
+
+@contextmanager
+def holding(entry: Path, wait: bool = True) -> Iterator[None]:
+    """The sole right to change what belongs to a key. Unless it waits, it may raise BlockingIOError."""
+    path = entry.with_suffix(".lock")
+    while True:
+        with path.open("ab") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if is_still(path, lock.fileno()):  # or the last holder has removed it
+                try:
+                    yield
+                finally:
+                    path.unlink(missing_ok=True)
+                    fcntl.flock(lock, fcntl.LOCK_UN)  # closing is not enough if the process has forked
+                return
+
+
+def is_still(path: Path, descriptor: int) -> bool:
+    """Whether the path leads to the file that was opened."""
+    try:
+        return os.path.samestat(path.stat(), os.fstat(descriptor))
+    except FileNotFoundError:
+        return False
+
+
+def entries(builds: Path) -> list[Entry]:
+    """The least recently used first. One that has lost its checksums comes before all."""
+    found = []
+    for folder in (builds / key for key, names in _listing(builds).items() if key in names):
+        with suppress(OSError), os.scandir(folder) as files:
+            facts = {file.name: file.stat() for file in files}
+            used = facts[CHECKSUMS].st_mtime if CHECKSUMS in facts else 0
+            found.append(Entry(used, sum(fact.st_size for fact in facts.values()), folder))
+    return sorted(found)
+
+
+def sweep(builds: Path) -> None:
+    """Removes what killed builds have left."""
+    for key, names in _listing(builds).items():
+        if names != [key]:
+            with suppress(OSError), holding(builds / key, wait=False):
+                for name in names:
+                    if ".work-" in name:
+                        shutil.rmtree(builds / name, ignore_errors=True)
+
+
+def trim(builds: Path, most: int) -> None:
+    """Removes entries until the rest have at most so many bytes, or are all in use."""
+    found = entries(builds)
+    excess = sum(entry.size for entry in found) - most
+    for entry in found:
+        if excess > 0 or not entry.used:
+            with suppress(OSError), holding(entry.folder, wait=False):
+                _remove(entry.folder)
+                excess -= entry.size
+
+
+def _remove(folder: Path) -> None:
+    with suppress(FileNotFoundError), (folder / CHECKSUMS).open("r+b") as checksums:
+        fcntl.flock(checksums, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        (folder / CHECKSUMS).unlink()  # from here on it is no entry, however this ends
+    with suppress(FileNotFoundError):
+        shutil.rmtree(folder)
+
+
+def _listing(builds: Path) -> dict[str, list[str]]:
+    names = defaultdict(list)
+    with suppress(FileNotFoundError):
+        for match in filter(None, map(_OURS.fullmatch, os.listdir(builds))):  # noqa: PTH208 - there are thousands
+            names[match[1]].append(match[0])
+    return names
