@@ -125,6 +125,7 @@ def run(
     from crosskern.runners.channel import retried
     from crosskern.runners.runtimes.child import RuntimeRunner, input_infos
     from crosskern.runners.runtimes.registry import RuntimeTarget, parse_options
+    from crosskern.verification.fitting import fit_aloud
 
     _check_folder(out)
     values = [read_array(path) for path in arrays or ()]
@@ -136,7 +137,7 @@ def run(
     pins = options.parse_inputs(inputs)
     selection = bind(select(read_model(model), pins, outputs or ()), options.parse_bindings(bindings))
     origins = with_bound(len(selection.inputs), arrays or (), dict.fromkeys(selection.bound_positions, "--bind"))
-    values = completed(selection, values, pins)
+    values = fit_aloud(selection, completed(selection, values, pins), pins)
     start: Callable[[], Runner]
     if isinstance(target, RuntimeTarget):
         start = partial(RuntimeRunner, target, selection, input_infos(selection, values), timeout)

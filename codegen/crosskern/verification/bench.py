@@ -28,6 +28,7 @@ from crosskern.runners.runtimes.host import load_runtime
 from crosskern.runners.runtimes.registry import fastest_for, reference_for
 from crosskern.targets import Target
 from crosskern.verification.compare import Comparison, compare
+from crosskern.verification.fitting import fit_aloud
 from crosskern.verification.generated import select_model
 from crosskern.verification.suite import read_suite
 from crosskern.verification.tolerances import Overrides, tolerances
@@ -61,7 +62,7 @@ def load_subject(path: Path, pins: Inputs, bound: Mapping[str, Any], switches: S
         suite = read_suite(path)
         selection, options = select_model(suite), suite.settings.options(switches)
         if suite.cases:
-            arrays = suite.inputs(suite.cases[0], selection.inputs)
+            arrays = fit_aloud(selection, suite.inputs(suite.cases[0], selection.inputs))
     else:
         selection = select(read_model(path), pins)
     selection = bind(selection, bound)

@@ -51,14 +51,14 @@ class ShapedChecker(ABC, Generic[Ready]):
             arrays = self.trial.read(case)  # a case that cannot be judged is not worth a build
         except Exception as error:
             return self.trial.fault(case, "import", error)
-        if (ready := self._ready.get(self._key(arrays[0]))) is None:
+        if (ready := self._ready.get(self._key(arrays[0].arrays))) is None:
             self.stop()  # nobody should wait for a board while this builds
             self._stage = "import"
             try:
-                ready = self._prepare(arrays[0])
+                ready = self._prepare(arrays[0].arrays)
             except Exception as error:
                 ready = self._stage, error
-            self._ready[self._key(arrays[0])] = ready
+            self._ready[self._key(arrays[0].arrays)] = ready
         return self.trial.fault(case, *ready) if isinstance(ready, tuple) else (ready, arrays)
 
     def check(self, case: Case) -> Result:

@@ -8,6 +8,7 @@ from crosskern.importers import Inputs, Selection, convert, read_model
 from crosskern.importers.tosa import InvalidGraph
 from crosskern.network import project_files
 from crosskern.runners.runtimes.registry import RuntimeTarget
+from crosskern.verification.fitting import fit_aloud
 from crosskern.verification.generated import select_model
 from crosskern.verification.job import Job
 from crosskern.verification.prebuilt import LibraryJob
@@ -83,7 +84,7 @@ def check_refusal(job: Job, suite: Suite) -> Result:
     if must_be_invalid:  # which is decided as the model is read
         return verdict("import", 1, "the model should be refused as invalid, but no fault was found in it")
     selection = select_model(suite, model)
-    arrays = suite.inputs(suite.cases[0], selection.inputs) if suite.cases else []
+    arrays = fit_aloud(selection, suite.inputs(suite.cases[0], selection.inputs)) if suite.cases else []
     pins = {name: array.shape for name, array in zip(selection.inputs, arrays, strict=False)}
     stage: Stage = "import"
     try:

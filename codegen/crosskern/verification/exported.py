@@ -12,6 +12,7 @@ import numpy as np
 from crosskern.arrays import TensorInfo
 from crosskern.build.host import resolve_targets
 from crosskern.errors import InputError
+from crosskern.importers.model import Declared
 from crosskern.ir.dtypes import Array
 from crosskern.passes.options import NO_SWITCHES
 from crosskern.runners.boards.inventory import BoardChoice
@@ -108,7 +109,9 @@ class ExportChecker(ShapedChecker[_Runnable]):
     def __init__(self, job: ExportJob, suite: Suite) -> None:
         record, self._export = job.record, job
         names = record.inputs, record.outputs, range(len(record.outputs))
-        super().__init__(job, suite, Tensors(*names, lambda key: record.aliases.get(key, key), record.steps, False))
+        declared = {name: Declared(np.dtype(t) if t else None, shape) for name, (t, shape) in record.declared.items()}
+        tensors = Tensors(*names, lambda key: record.aliases.get(key, key), record.steps, False, declared)
+        super().__init__(job, suite, tensors)
         self.trial.toolchain = job.part.toolchain
 
     def check(self, case: Case) -> Result:

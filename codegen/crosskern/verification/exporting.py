@@ -119,6 +119,9 @@ class _Writer:
         checker, record = ModelChecker(job, suite, target), self.record
         tensors = checker.tensors
         record.inputs, record.outputs, record.steps = tuple(tensors.inputs), tuple(tensors.outputs), dict(tensors.steps)
+        record.declared = {
+            name: (None if d.dtype is None else d.dtype.name, d.shape) for name, d in tensors.declared.items()
+        }
         record.aliases = {
             key: tensors.full_name(key) for level in suite.settings.tolerance.levels for key in level.outputs
         }

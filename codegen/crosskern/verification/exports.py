@@ -61,6 +61,8 @@ class ExportedSuite:
     aliases: dict[str, str]  # the outputs' full names, by the names that suite.toml uses
     steps: dict[str, float]
     parts: list[Part]
+    # The type and the shape that the model's file states, of inputs and outputs.
+    declared: dict[str, tuple[str | None, tuple[int | str, ...] | None]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

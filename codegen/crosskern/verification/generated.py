@@ -9,6 +9,7 @@ from crosskern.ir.dtypes import Array
 from crosskern.network import Built, build_files, project_files
 from crosskern.targets import Target
 from crosskern.verification.checker import ShapedChecker
+from crosskern.verification.fitting import declarations
 from crosskern.verification.job import Job, toolchain
 from crosskern.verification.rules import Tensors
 from crosskern.verification.suite import Suite
@@ -26,7 +27,9 @@ def tensors_of(selection: Selection) -> Tensors:
     steps = {name: quantisation_step(model, name) for name in outputs}
     declared = [model.declared.get(name) for name in selection.inputs]
     is_static = all(d and d.shape is not None and all(isinstance(extent, int) for extent in d.shape) for d in declared)
-    return Tensors(selection.inputs, outputs, range(len(outputs)), model.full_name, steps, is_static)
+    return Tensors(
+        selection.inputs, outputs, range(len(outputs)), model.full_name, steps, is_static, declarations(selection)
+    )
 
 
 class ModelChecker(ShapedChecker[Built]):

@@ -21,6 +21,7 @@ from crosskern.runners.runtimes.registry import RuntimeTarget
 from crosskern.targets import Target
 from crosskern.verification.budget import Spending, spending
 from crosskern.verification.compare import illustrated
+from crosskern.verification.fitting import Fitted
 from crosskern.verification.plugin import Plugin
 from crosskern.verification.results import Result, Stage
 from crosskern.verification.rules import Rules, Tensors
@@ -29,7 +30,7 @@ from crosskern.verification.suite import Case, Suite
 from crosskern.verification.tolerances import Overrides
 from crosskern.verification.weakness import Expectations
 
-Arrays: TypeAlias = tuple[list[Array], list[Array]]  # a case's inputs and expected outputs
+Arrays: TypeAlias = tuple[Fitted, list[Array]]  # a case's inputs and expected outputs
 
 
 @dataclass(frozen=True)
@@ -116,25 +117,26 @@ class Trial:
         return self._job.fault(case.path.name, stage, error, **details)
 
     def read(self, case: Case) -> Arrays:
-        return self._suite.inputs(case, self._tensors.inputs), self._suite.outputs(case, self._tensors.outputs)
+        return self._rules.inputs(case), self._suite.outputs(case, self._tensors.outputs)
 
     def check(self, subject: Startable, case: Case, arrays: Arrays | None = None, sizes: Sizes | None = None) -> Result:
         """`arrays` are the case's, if they have been read."""
         try:
             inputs, expected = arrays or self.read(case)
-            wanted = self._rules.expectations(expected)
+            self._rules.expectations(expected)  # rules that do not apply are not worth a run
             weaknesses = self._rules.weak_cases.get(case.path.name, ())  # found before a board is held
         except Exception as error:
             return self.fault(case, "import", error)
         if self._board_failure:
             return self.fault(case, "run", self._board_failure, **self._where())
         try:
-            actual = retried(partial(self._attempt, subject, inputs, sizes))
+            actual = retried(partial(self._attempt, subject, inputs.arrays, sizes))
         except Exception as error:
             self._board_failure = error if isinstance(error, BoardFailure) else None
             return self.fault(case, "run", error, **self._where())
         try:
-            findings = _findings(actual, wanted, weaknesses)
+            wanted, conversions = self._rules.fitted(inputs, expected, actual)
+            findings = _findings(actual, wanted, weaknesses, conversions)
         except Exception as error:
             return self.fault(case, "compare", error, **self._where())
         status = 0 if all(output.passed for output in findings["outputs"]) else 1
@@ -175,10 +177,12 @@ class Trial:
         return self._clock - started
 
 
-def _findings(actual: Sequence[Array], wanted: Expectations, weaknesses: Sequence[str]) -> dict[str, Any]:
+def _findings(
+    actual: Sequence[Array], wanted: Expectations, weaknesses: Sequence[str], conversions: Sequence[str]
+) -> dict[str, Any]:
     outputs = []
     for array, (check, expected) in zip(map(storable, actual), wanted, strict=True):
         comparison = check.compare(array, expected)
         outputs.append(illustrated(comparison, array, expected) if weaknesses else comparison)
     patterns = (warning for comparison in outputs for warning in comparison.warnings)
-    return {"outputs": tuple(outputs), "warnings": (*patterns, *weaknesses)}
+    return {"outputs": tuple(outputs), "warnings": (*patterns, *weaknesses, *conversions)}

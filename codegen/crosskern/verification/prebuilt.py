@@ -7,6 +7,7 @@ from functools import partial
 from crosskern.arrays import TensorInfo
 from crosskern.build.elf import SharedLibrary
 from crosskern.errors import InputError
+from crosskern.importers.model import Declared
 from crosskern.runners.base import Runner
 from crosskern.runners.channel import Place, retried
 from crosskern.runners.loader import build_loader, start_library
@@ -61,7 +62,9 @@ def _match(job: LibraryJob, suite: Suite, runner: Runner) -> Tensors:
     """Every output of the library is checked, and one of the suite's is left out only on the user's word."""
     inputs = _names(suite.settings.inputs, runner.inputs, suite.cases[0].count("input"))
     outputs = _names(suite.settings.outputs, runner.outputs, suite.cases[0].count("output"))
-    tensors = Tensors(inputs, outputs, range(len(outputs)), partial(_spelling, outputs))
+    taken = zip(inputs, runner.inputs, strict=False)  # a library is not trusted about its outputs
+    declared = {name: Declared(own.dtype, own.shape) for name, own in taken if name not in outputs}
+    tensors = Tensors(inputs, outputs, range(len(outputs)), partial(_spelling, outputs), declared=declared)
     if job.returned:
         tensors = replace(tensors, returned=[_position(tensors, key, suite) for key in job.returned])
 

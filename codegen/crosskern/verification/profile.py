@@ -25,6 +25,7 @@ from crosskern.runners.boards.inventory import BoardChoice, open_place
 from crosskern.runners.channel import Place, retried
 from crosskern.runners.process import Command, ProcessRunner
 from crosskern.targets import DEFAULT_TIMEOUT, Target
+from crosskern.verification.fitting import fit_aloud
 from crosskern.verification.generated import select_model
 from crosskern.verification.inputs.feed import Values, feeds
 from crosskern.verification.inputs.slots import slots_of
@@ -184,7 +185,8 @@ def _from_suite(request: Request) -> _Subject:
         first = f"; its first is {suite.cases[0].path.name}" if suite.cases else ""
         raise InputError(f"{request.path} has no case {request.case or 'to run'}{first}")
     selection = select_model(suite)
-    return selection, suite.inputs(case, selection.inputs), [case.path.name] * len(selection.inputs), suite.settings
+    arrays = fit_aloud(selection, suite.inputs(case, selection.inputs))
+    return selection, arrays, [case.path.name] * len(selection.inputs), suite.settings
 
 
 def _measure(built: Built, place: Place, arrays: Sequence[Array], request: Request) -> tuple[int, Array]:

@@ -38,7 +38,7 @@ class Result:
     message: str = ""
     log: str = ""
     outputs: tuple[Comparison, ...] = ()
-    warnings: tuple[str, ...] = ()  # why a pass would not be worth much: a weak case, or a pattern in the errors
+    warnings: tuple[str, ...] = ()  # why a pass would not be worth much: a weak case, patterned errors, rounded files
     budget: tuple[Spending, ...] = ()
     sizes: Sizes | None = None  # of generated code
     debug_command: str = ""  # for a shell, where generated code is wrong

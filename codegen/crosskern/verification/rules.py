@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 
 from crosskern.errors import InputError
+from crosskern.importers.model import Declared
 from crosskern.ir.dtypes import Array, DType
 from crosskern.verification.compare import Check
+from crosskern.verification.fitting import Fitted, fit
 from crosskern.verification.plugin import Plugin, check_for
 from crosskern.verification.suite import SETTINGS, Case, Suite
 from crosskern.verification.tolerances import Overrides, TargetTable, tolerances
@@ -23,6 +25,7 @@ class Tensors:
     full_name: Callable[[str], str]  # a tensor's name, from a form that users may type
     steps: Mapping[str, float] = field(default_factory=dict)  # of the float outputs that are quantised
     is_static: bool = True  # all cases have the same shapes
+    declared: Mapping[str, Declared] = field(default_factory=dict)  # by the model's file
 
     @property
     def unchecked(self) -> tuple[str, ...]:
@@ -50,13 +53,30 @@ class Rules:
         wanted = [expected[position] for position in self._tensors.returned]
         return list(zip(self._checks(tuple(array.dtype for array in wanted)), wanted, strict=True))
 
+    def inputs(self, case: Case) -> Fitted:
+        names = self._tensors.inputs
+        return fit(names, self._tensors.declared, self._suite.inputs(case, names))
+
+    def fitted(
+        self, inputs: Fitted, expected: Sequence[Array], actual: Sequence[Array]
+    ) -> tuple[Expectations, list[str]]:
+        """The expectations once the outputs are known, and a warning for each array whose values were changed."""
+        arrays, warnings = list(expected), list(inputs.warnings)
+        for position, output in zip(self._tensors.returned, actual, strict=True):
+            name = self._tensors.outputs[position]
+            arrays[position], warning = inputs.expected(
+                name, arrays[position], output, self._tensors.declared.get(name)
+            )
+            warnings += [warning] * bool(warning)
+        return self.expectations(arrays), warnings
+
     @cached_property
     def weak_cases(self) -> dict[str, tuple[str, ...]]:
         """Always of the whole suite, so that a case's verdict does not depend on which others run."""
         return find_weak({case.path.name: partial(self._read, case) for case in self._suite.cases})
 
     def _read(self, case: Case) -> tuple[list[Array], Expectations]:
-        inputs = self._suite.inputs(case, self._tensors.inputs)
+        inputs = self.inputs(case).arrays
         return inputs, self.expectations(self._suite.outputs(case, self._tensors.outputs))
 
     def _resolve(self, dtypes: tuple[DType, ...]) -> list[Check]:

@@ -146,6 +146,8 @@ def read_settings(path: Path) -> Settings:
     _check_targets(f"{path}: budget.targets", settings.budget.targets)
     _check_targets(f"{path}: skip", settings.skip, "all")
     _check_targets(f"{path}: expected_failure", settings.expected_failure, "all")
+    if "\0" in (settings.model or ""):
+        raise InputError(f"{path}: model = {settings.model!r} is not a path")
     if twice := sorted(settings.model_fields_set & settings.matrix.model_fields_set):
         raise InputError(f"{path}: {twice[0]} is set both at the top and in [matrix]; keep one")
     if settings.expected_refusal and settings.expected_failure:

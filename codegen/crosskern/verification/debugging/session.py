@@ -74,7 +74,7 @@ class _Session:
         if not cases:
             raise InputError(f"{self._suite.folder} has no cases to debug")
         wanted = [case for case in cases if not patterns or any(is_named(case.path.name, p) for p in patterns)]
-        self._mapped(self._suite.inputs(wanted[0], self._selection.inputs))  # bad usage shows before the build
+        self._mapped(self._rules.inputs(wanted[0]).arrays)  # bad usage shows before the build
         try:
             results = [(case, self._checked(case)) for case in self._checker.ordered(wanted)]
         finally:
@@ -85,12 +85,12 @@ class _Session:
         prepared = self._checker.prepare(case)
         assert not isinstance(prepared, Result)
         built, (given, expected) = prepared
-        layers, references = self._mapped(given)
-        inputs = as_inputs(tensor_infos(layers.graph.inputs), given)
+        layers, references = self._mapped(given.arrays)
+        inputs = as_inputs(tensor_infos(layers.graph.inputs), given.arrays)
         reference, start = references.of(case, inputs), partial(self._start, built, layers, inputs)
 
         def passes(outputs: Sequence[Array]) -> bool:
-            pairs = zip(outputs, self._rules.expectations(expected), strict=True)
+            pairs = zip(outputs, self._rules.fitted(given, expected, outputs)[0], strict=True)
             return all(check.compare(output, wanted).passed for output, (check, wanted) in pairs)
 
         theirs = [reference.values[name] for name in self._selection.outputs if name in reference.values]
@@ -119,7 +119,7 @@ class _Session:
             layers=tuple(findings.values()),
             outputs=result.outputs,
             case_passed=_passed(result),
-            notes=tuple(filter(None, (*conclusion.notes, reference.note))),
+            notes=tuple(filter(None, (*conclusion.notes, reference.note, *given.warnings))),
         )
 
     def _checked(self, case: Case) -> Result:

@@ -1,11 +1,12 @@
 """The user's files as the values of inputs, case by case."""
 
+import logging
 import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -134,12 +135,20 @@ def _cases(array: Array, slot: Slot, origin: str) -> list[Given]:
     raise InputError(f"{origin} has the shape {list(array.shape)}, which input {slot} does not take; reshape it")
 
 
+@cache
+def _announce(warning: str) -> None:
+    """Once, however many cases there are."""
+    logging.getLogger("crosskern").warning("warning: %s", warning)
+
+
 def _typed(array: Array, slot: Slot, origin: str) -> Array:
     """Floats are rounded to a narrower float type: the suite holds what the runtime really got."""
     if array.dtype.kind == slot.kind == "f":
         finite = array[np.isfinite(array)]
         if not finite.size or float(np.abs(finite).max()) <= extremes(slot.dtype)[1]:
-            array = array.astype(slot.dtype)
+            array, saved = array.astype(slot.dtype), array
+            if not np.array_equal(array.astype(saved.dtype), saved, equal_nan=True):
+                _announce(f"rounded: values for the input {slot.name!r} are {saved.dtype}, and change as {slot.dtype}")
     try:
         return np.array(as_inputs([TensorInfo(slot.name, slot.dtype, array.shape)], [array])[0])
     except InputError as error:
