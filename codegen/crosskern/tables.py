@@ -31,7 +31,9 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8; save it in that encoding") from None
-    except tomllib.TOMLDecodeError as error:
+    except RecursionError:
+        raise InputError(f"{path} is not valid: its lists or tables are nested too deeply") from None
+    except ValueError as error:  # not only TOMLDecodeError: a number may have too many digits
         raise InputError(f"{path} is not valid TOML: {error}") from None
 
 

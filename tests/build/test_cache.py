@@ -17,6 +17,7 @@ from tests.support import models
 from tests.support.compilers import wrap_compiler
 from tests.support.models import doubling_suite, missing, run
 from tests.support.processes import end, until
+from tests.support.slow import slow
 
 
 @pytest.fixture
@@ -150,7 +151,7 @@ def test_many_entries_in_use_do_not_exhaust_the_descriptors(entry, monkeypatch):
     assert psutil.Process().num_fds() - before <= 4 < len(held)
 
 
-@pytest.mark.parametrize("step", ["*/model.cpp", "model_runner"])
+@pytest.mark.parametrize("step", [pytest.param("*/model.cpp", marks=slow), "model_runner"])
 def test_a_killed_build_leaves_nothing_that_is_used_or_kept(step, tmp_path, monkeypatch):
     """The compiler stalls once, with half of its output written. It outlives the kill."""
     stalled, script = tmp_path / "stalled", tmp_path / "stalling-c++"
@@ -181,7 +182,7 @@ if [ "$is_due" ] && [ ! -e {stalled} ]; then truncate -s 100 "$output"; touch {s
     assert len(kept()) == 1
 
 
-@pytest.mark.parametrize("space", ["8k", "200k", "700k"])
+@pytest.mark.parametrize("space", ["8k", pytest.param("200k", marks=slow), "700k"])
 def test_a_full_disk_is_not_the_codes_fault_and_leaves_no_entry(space, tmp_path, monkeypatch):
     """It fills while the sources are written, while they are compiled, and while they are linked."""
     if subprocess.run(["unshare", "-rm", "true"], check=False).returncode:

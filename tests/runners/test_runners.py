@@ -1,3 +1,4 @@
+import random
 import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ import crosskern
 from crosskern.importers import load_graph
 from crosskern.network import build, one_target
 from crosskern.runners.process import Command
+from tests.support.damage import damaged
 from tests.support.models import RAMP, doubling_model, node, save_onnx
 
 
@@ -84,3 +86,19 @@ def test_threads_can_share_a_network(tmp_path, target):
     with crosskern.compile(path, target.name) as net, ThreadPoolExecutor(4) as pool:
         cubes = pool.map(lambda n: net.run(n * np.eye(64))[0].trace() / 64, range(40))
         assert list(cubes) == [n**3 for n in range(40)]
+
+
+def test_damaged_frames_get_whole_replies_and_crash_nothing(built):
+    requests = [(Command.DESCRIBE,), (Command.WRITE, 0, 8, 1, 2), (Command.FILL, 1, 255), (Command.RUN, 0, 1)]
+    requests += [(Command.TIME, 0, 1, 2), (Command.READ, 1, 0, 24), (Command.RESET,)]
+    frames = b"".join(struct.pack(f"<{len(words) + 1}Q", 8 * len(words), *words) for words in requests)
+    statuses = set()
+    for seed in range(200):
+        given = damaged(frames, random.Random(seed))
+        replies = subprocess.run(built.products.runner, input=given, capture_output=True, check=True, timeout=60).stdout
+        while replies:
+            length, status = struct.unpack_from("<2Q", replies)
+            assert 8 <= length <= len(replies) - 8
+            replies = replies[8 + length :]
+            statuses.add(status)
+    assert statuses == {0, 1}

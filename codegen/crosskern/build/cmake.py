@@ -63,8 +63,10 @@ def build_project(source: Path, products: Products, target: Target) -> None:
     status, log = _cmake("--build", str(products.folder.absolute()))
     if not status:
         return
-    _blame_the_machine(products, target, log)
+    _check_space(products, target, log)
     _configure(source, products, target, {})
+    if cause := _NOT_THE_CODE.search(log):
+        raise EnvironmentFailure(f"this machine could not build for {target.name}: {cause[0]}", log)
     raise GeneratedCodeError(f"the generated code did not compile for {target.name}", log)
 
 
@@ -81,15 +83,14 @@ def _configure(source: Path, products: Products, target: Target, more: dict[str,
     with _explaining_the_wait(target):
         status, log = _cmake("--fresh", "-G", "Ninja", "-S", str(source.absolute()), "-B", folder, *definitions)
     if status:
-        _blame_the_machine(products, target, log)
+        _check_space(products, target, log)
         raise EnvironmentFailure(f"the toolchain for {target.name} does not work; see `crosskern doctor`", log)
 
 
-def _blame_the_machine(products: Products, target: Target, log: str) -> None:
-    """Not every tool says that the disk is full, and not in English."""
-    is_full = products.folder.exists() and shutil.disk_usage(products.folder).free < _LEAST_SPACE
-    if cause := f"the disk of {products.folder} is full" if is_full else next(iter(_NOT_THE_CODE.findall(log)), ""):
-        raise EnvironmentFailure(f"this machine could not build for {target.name}: {cause}", log)
+def _check_space(products: Products, target: Target, log: str) -> None:
+    """After a failure. Not every tool says that the disk is full, or says it in English."""
+    if products.folder.exists() and shutil.disk_usage(products.folder).free < _LEAST_SPACE:
+        raise EnvironmentFailure(f"cannot build for {target.name}: the disk of {products.folder} is full", log)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """A selection of layers to a graph with static shapes."""
 
-import math
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,6 +10,7 @@ from pathlib import Path
 from crosskern.arrays import TensorInfo, as_inputs
 from crosskern.errors import InputError
 from crosskern.importers.formats import read_model
+from crosskern.importers.limits import TOO_DEEP, check_size, counting_layers
 from crosskern.importers.model import Declared, Model
 from crosskern.importers.selection import Inputs, Selection, select
 from crosskern.ir import kinds
@@ -19,7 +19,6 @@ from crosskern.ir.graph import Graph, Node, Port, Source, State, ancestry, stand
 from crosskern.ir.traversal import postorder
 from crosskern.ops.basic import NotKnown, constant, known, placeholder
 
-MAX_ELEMENTS = 2**31 - 1  # generated code indexes with `int`
 _MAX_DECIDING = 64  # values in a list of extents, axes or scales; anything larger is data
 
 
@@ -37,6 +36,7 @@ def convert(selection: Selection, pins: Inputs) -> Graph:
     return convert_with_tensors(selection, pins)[0]
 
 
+@counting_layers()
 def convert_with_tensors(selection: Selection, pins: Inputs) -> tuple[Graph, dict[str, Node]]:
     """With the node of each of the model's tensors, operands first."""
     model = selection.model
@@ -65,6 +65,8 @@ def convert_with_tensors(selection: Selection, pins: Inputs) -> tuple[Graph, dic
             _check(results, checked)
         except InputError as error:
             raise _refusal(f"{model.path}: {layer.title}: {error}", error, inputs) from None
+        except RecursionError:
+            raise InputError(f"{model.path}: {layer.title}: {TOO_DEEP}") from None
         except (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError) as error:
             # Converters take a valid model for granted, so this is how an invalid one shows.
             operands = [tensors.get(name) for name in layer.inputs]
@@ -146,6 +148,7 @@ def refuse_unsupported(selection: Selection) -> None:
 def _check(results: Sequence[Node], checked: set[Node]) -> None:
     """Refuse what generated code would have to hold and cannot."""
     for node in postorder(results, lambda node: () if node in checked else node.operands):
+        check_size(node.shape)  # even a constant, before a later layer asks for its value
         if node not in checked and not node.is_static:
             for x in (node, *node.operands):
                 _check_tensor(x)
@@ -159,8 +162,7 @@ def _check_tensor(node: Node) -> None:
         raise InputError("strings are not supported, and sequences only within a model")
     if node.dtype not in C_TYPES:
         raise InputError(f"tensors of type {node.dtype} are not supported; convert the model to float32")
-    if math.prod(node.shape) > MAX_ELEMENTS:
-        raise InputError(f"{describe(node.dtype, node.shape)} has more than {MAX_ELEMENTS} elements")
+    check_size(node.shape)
 
 
 def _input(model: Model, name: str, pins: Inputs) -> Node:

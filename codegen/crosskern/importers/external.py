@@ -17,6 +17,12 @@ def model_file(path: Path) -> Path:
     return path / SAVED_MODEL if os.path.lexists(path / SAVED_MODEL) else path
 
 
+def is_inside(name: str, folder: Path) -> bool:
+    """Whether a relative path stays in the folder, both as it is written and through its links."""
+    is_plain = not name.startswith("/") and not os.path.normpath(name).startswith("../")
+    return is_plain and Path(os.path.realpath(folder / name)).is_relative_to(folder.resolve())
+
+
 def external_data(model: Path) -> Iterator[Path]:
     """Found without parsing, so without holding the model. As in ONNX, none may lie outside the model's folder."""
     if model.name == SAVED_MODEL:
@@ -30,7 +36,6 @@ def external_data(model: Path) -> Iterator[Path]:
             names.add(os.fsdecode(data[match.end() : match.end() + length]))
     for name in sorted(names):
         path = model.parent / os.path.normpath(name)
-        with suppress(OSError):
-            is_inside = not name.startswith("/") and not os.path.normpath(name).startswith("../")
-            if is_inside and path.is_file() and path.resolve().is_relative_to(model.parent.resolve()):
+        with suppress(OSError, ValueError):
+            if is_inside(name, model.parent) and path.is_file():
                 yield path

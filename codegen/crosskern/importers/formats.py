@@ -1,10 +1,12 @@
 """Which reader a file needs, and what the file really is when that reader fails."""
 
 import importlib
+from collections.abc import Callable
 from pathlib import Path
 
 from crosskern.errors import InputError
 from crosskern.importers.external import model_file
+from crosskern.importers.limits import TOO_DEEP, counting_layers
 from crosskern.importers.model import Model
 
 # By suffix: the format's name, and the module with its `read`, which is imported only when needed.
@@ -62,5 +64,16 @@ def read_model(path: Path) -> Model:
 
 def _read(suffix: str, path: Path) -> Model | None:
     """None if the file is not in that format."""
-    model: Model | None = importlib.import_module(_FORMATS[suffix][1]).read(path)
-    return model
+    read: Callable[[Path], Model | None] = importlib.import_module(_FORMATS[suffix][1]).read
+    try:
+        with counting_layers():
+            return read(path)
+    except InputError as error:
+        if str(path) in str(error):
+            raise
+        raise InputError(f"{path}: {error}") from None
+    except RecursionError:
+        raise InputError(f"{path}: {TOO_DEEP}") from None
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        # Readers take a valid file for granted, so this is how an invalid one shows.
+        raise InputError(f"{path} is damaged ({error!r}); copy or export it again") from error

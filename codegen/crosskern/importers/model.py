@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from crosskern.errors import InputError
+from crosskern.importers.limits import count_layer, nested
 from crosskern.ir.dtypes import DType, Shape
 from crosskern.ir.expr import Expr
 from crosskern.ir.graph import Node
@@ -40,6 +41,9 @@ class Layer:
     # The unsupported layers inside it, if it is for them that it has no converter.
     lacking: tuple["Layer", ...] = field(default=(), kw_only=True)
 
+    def __post_init__(self) -> None:
+        count_layer()
+
     @property
     def title(self) -> str:
         return f"node {self.name!r} ({self.op})"
@@ -55,7 +59,9 @@ class Layer:
         if unknown := [name for name in attributes if name not in accepted]:
             raise InputError(f"its attribute {', '.join(map(repr, unknown))} is not supported")
         facts = {name: value for name, value in (self.facts or {}).items() if name in accepted}
-        result = self.converter(*operands, **attributes, **facts)
+        count_layer()
+        with nested():
+            result = self.converter(*operands, **attributes, **facts)
         return [result] if isinstance(result, Node) else result
 
 

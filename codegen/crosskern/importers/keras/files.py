@@ -2,11 +2,13 @@
 
 import io
 import json
+import math
 import re
 import zipfile
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,8 +17,11 @@ import h5py
 import numpy as np
 
 from crosskern.errors import InputError
+from crosskern.importers.isolation import isolated
+from crosskern.importers.limits import Zip, check_unpacked
 from crosskern.ir.dtypes import Array
 
+_PATIENCE, _SLOWEST = 10, 1e6  # seconds of computing, and bytes a second: slower than that, HDF5 is in a loop
 # The parts of a composite layer, in the order of its weights.
 _PARTS = ("cell", "layer", "forward_layer", "backward_layer", "query_dense", "key_dense", "value_dense", "output_dense")
 
@@ -33,7 +38,8 @@ class Step(NamedTuple):
 class _Contents:
     """The arrays and attributes of an HDF5 file, by path. No link to another file is followed."""
 
-    def __init__(self, file: Any) -> None:
+    def __init__(self, file: Any, origin: Path) -> None:
+        self._origin, self._size = origin, 0
         self.arrays: dict[str, Array] = {}
         self.groups: dict[str, dict[str, Any]] = {}
         file.visititems(self._add)
@@ -44,6 +50,8 @@ class _Contents:
         elif item.external or item.is_virtual:
             raise InputError(f"it keeps {path!r} in another file; save the model again")
         elif not path.startswith("optimizer"):
+            self._size += math.prod(item.shape) * item.dtype.itemsize
+            check_unpacked(self._size, self._origin)
             self.arrays[path] = np.asarray(item[()])
 
 
@@ -101,6 +109,10 @@ def _text(value: Any) -> str:
 
 def load(path: Path) -> Saved | None:
     """None if the file is neither container, or is damaged."""
+    return isolated(partial(_load, path), _PATIENCE + path.stat().st_size / _SLOWEST)
+
+
+def _load(path: Path) -> Saved | None:
     try:
         return _hdf5(path) if h5py.is_hdf5(path) else _archive(path)
     except (OSError, EOFError, KeyError, RuntimeError, TypeError, ValueError, zipfile.BadZipFile, zlib.error):
@@ -112,16 +124,16 @@ def _hdf5(path: Path) -> Saved:
         if "model_config" not in file.attrs:
             raise InputError("it is an HDF5 file without a model, perhaps only weights; write it with model.save()")
         config, version = (_text(file.attrs[key]) for key in ("model_config", "keras_version"))
-        return Saved(json.loads(config), _major(version), _Contents(file), is_archive=False)
+        return Saved(json.loads(config), _major(version), _Contents(file, path), is_archive=False)
 
 
 def _archive(path: Path) -> Saved:
-    with zipfile.ZipFile(path) as archive:
+    with Zip(path) as archive:
         config, metadata = (json.loads(archive.read(name)) for name in ("config.json", "metadata.json"))
         if "model.weights.h5" not in archive.namelist():
             raise InputError("its weights are not in one model.weights.h5; save it again with model.save()'s defaults")
         with h5py.File(io.BytesIO(archive.read("model.weights.h5")), "r") as file:
-            return Saved(config, _major(metadata["keras_version"]), _Contents(file), is_archive=True)
+            return Saved(config, _major(metadata["keras_version"]), _Contents(file, path), is_archive=True)
 
 
 def _major(version: str) -> int:

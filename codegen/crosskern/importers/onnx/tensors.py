@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from crosskern.errors import InputError
+from crosskern.importers.limits import bounded_range
 from crosskern.importers.model import Converter, choice, require
 from crosskern.importers.onnx.values import element_type
 from crosskern.ir.dtypes import BOOL, FLOAT32, INT64, Array
 from crosskern.ir.expr import select
 from crosskern.ir.graph import Node
 from crosskern.ops import movement as mv
-from crosskern.ops.basic import apply, arange, as_axis, broadcast, constant, known, known_ints, reshape
+from crosskern.ops.basic import apply, as_axis, broadcast, constant, known, known_ints, reshape
 from crosskern.ops.indexing import positions
 from crosskern.ops.precision import narrowed, widened
 
@@ -113,7 +114,7 @@ def _trilu(x: Node, k: Node | None = None, *, upper: int = 1) -> Node:
 
 def _range(start: Node, limit: Node, step: Node, *, stash_type: int = 1) -> Node:
     require("stash_type", stash_type, 1)
-    return narrowed(arange(widened(start), widened(limit), widened(step)), start.dtype)
+    return narrowed(bounded_range(widened(start), widened(limit), widened(step)), start.dtype)
 
 
 def _eye_like(x: Node, *, dtype: int | None = None, k: int = 0) -> Node:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from crosskern.errors import InputError
+from crosskern.importers.external import is_inside
 from crosskern.ir.dtypes import Array, DType
 
 # By ONNX's DataType: NumPy's type, and the field that lists such values.
@@ -48,8 +49,12 @@ def array(tensor: Any, folder: Path) -> Array:
         return flat.reshape(tuple(tensor.dims))
     import onnx
 
+    proto = onnx.TensorProto.FromString(tensor.SerializeToString())
+    for entry in proto.external_data:
+        if entry.key == "location" and not is_inside(entry.value, folder):
+            raise InputError(f"its data, {entry.value!r}, lies outside the model's folder; copy the file itself there")
     try:
-        return onnx.numpy_helper.to_array(onnx.TensorProto.FromString(tensor.SerializeToString()), str(folder))
+        return onnx.numpy_helper.to_array(proto, str(folder))
     except (OSError, ValueError, onnx.checker.ValidationError) as error:
         raise InputError(f"its data cannot be read ({error}); copy the model with its data files") from None
 

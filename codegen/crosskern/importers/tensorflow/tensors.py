@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from crosskern.importers.limits import bounded_range
 from crosskern.importers.model import Converter, choice, require
 from crosskern.ir.dtypes import FLOAT32, FLOAT64, INT32, DType
 from crosskern.ir.graph import Node
 from crosskern.ops import movement as mv
-from crosskern.ops.basic import arange, broadcast, cast, constant, known, known_ints, reshape
+from crosskern.ops.basic import broadcast, cast, constant, known, known_ints, reshape
 
 
 def _axis(axis: Node) -> int:
@@ -88,7 +89,7 @@ CONVERTERS: dict[str, Converter] = {
     "Pack": lambda *parts, axis=0: mv.stack(parts, axis),
     "Pad": lambda x, pads: mv.pad(x, pairs(pads)),
     "PadV2": lambda x, pads, fill: mv.pad(x, pairs(pads), known(fill, "constant_values")),
-    "Range": lambda start, end, step: arange(start, end, step, FLOAT32 if start.dtype == FLOAT32 else FLOAT64),
+    "Range": lambda start, end, step: bounded_range(start, end, step, FLOAT32 if start.dtype == FLOAT32 else FLOAT64),
     "Rank": lambda x: constant(x.rank, INT32),
     "Reshape": lambda x, shape: reshape(x, known_ints(shape, "shape")),
     "ReverseV2": lambda x, axes: mv.take(x, dict.fromkeys(known_ints(axes, "axes"), slice(None, None, -1))),

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from crosskern.errors import InputError
+from crosskern.importers.limits import check_size
 from crosskern.ir.dtypes import Array, DType
 
 # By TensorFlow's DataType: NumPy's type, and the field that lists such values.
@@ -63,5 +64,6 @@ def _array(tensor: Any) -> Array:
     # A short list stands for a tensor that goes on with the list's last value, and an empty one for zeros.
     listed = list(getattr(tensor, field)) or [0]
     values = np.array(listed, np.uint16).view(name) if field == "half_val" else np.array(listed, name)
+    check_size(shape)
     size = math.prod(shape)
     return np.pad(values, (0, max(size - len(values), 0)), "edge")[:size].reshape(shape)

@@ -6,6 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from crosskern.errors import InputError
+from crosskern.importers.limits import bounded_range
 from crosskern.importers.model import Converter, choice, elementwise, require
 from crosskern.importers.tflite.encoding import Encoding, Encodings
 from crosskern.ir import expr, kinds
@@ -14,7 +15,7 @@ from crosskern.ir.expr import call, select
 from crosskern.ir.graph import Node
 from crosskern.ir.index import Index, clamp
 from crosskern.ops import movement as mv
-from crosskern.ops.basic import apply, arange, as_axis, broadcast, cast, compute, constant, known, known_ints, reshape
+from crosskern.ops.basic import apply, as_axis, broadcast, cast, compute, constant, known, known_ints, reshape
 from crosskern.ops.reductions import along
 from crosskern.ops.rounding import round_away
 
@@ -199,6 +200,6 @@ CONVERTERS: dict[str, Converter] = {
 # These take no codes.
 PLAIN: dict[str, Converter] = {
     "ONE_HOT": _one_hot,
-    "RANGE": arange,
+    "RANGE": bounded_range,
     "ZEROS_LIKE": lambda x: broadcast(constant(0, x.dtype), x.shape),
 }

@@ -20,7 +20,7 @@ __all__ = ["CONVERTERS", "FINAL", "as_model", "read", "read_program"]
 FINAL = ".final"  # ends the name of an output that is changed after the call that made it
 _GUARDS = "input shapes"
 _DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError),
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
     *(ArithmeticError, AttributeError, LookupError, SyntaxError, TypeError, ValueError),
 )
 

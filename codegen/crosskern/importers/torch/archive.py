@@ -2,7 +2,6 @@
 
 import json
 import math
-import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ import ml_dtypes
 import numpy as np
 
 from crosskern.errors import InputError
+from crosskern.importers.limits import Zip
 from crosskern.ir.dtypes import Array, DType
 
 Json: TypeAlias = Any
@@ -49,7 +49,7 @@ def element_type(code: int) -> DType:
 
 
 def load(path: Path) -> Archive | None:
-    with zipfile.ZipFile(path) as file:
+    with Zip(path) as file:
         # All lies in one folder, named after the file as it was saved. The oldest layout has none.
         records = {name.partition("/")[2] or name: name for name in file.namelist()}
         if old := [name for name in _OLD_WEIGHTS if name in records]:

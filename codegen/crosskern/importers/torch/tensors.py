@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from crosskern.errors import InputError
+from crosskern.importers.limits import check_size
 from crosskern.importers.model import Converter, choice, require
 from crosskern.importers.torch.program import Meta
 from crosskern.importers.torch.promotion import is_float, pointwise, promoted, tensor
@@ -285,9 +286,9 @@ def _full(
 
 
 def _arange(end: float, start: float = 0, step: float = 1, dtype: DType | None = None, *, traced: Meta) -> Node:
+    check_size([count := math.ceil((end - start) / step)])
     if traced.dtype == INT64 and all(isinstance(n, int) for n in (start, end, step)):
         return constant(np.arange(start, end, step, dtype=INT64))
-    count = math.ceil((end - start) / step)
     first, delta = (start, step) if is_float(traced.dtype) else (int(start), int(step))
     return cast(constant(first + delta * np.arange(count)), traced.dtype)
 
@@ -296,6 +297,7 @@ def _linspace(start: Operand, end: Operand, steps: int, dtype: DType | None = No
     if not is_float(traced.dtype):
         raise InputError(f"dtype={traced.dtype} is not supported, only floats")
     first, last = (known(n, "range").item() if isinstance(n, Node) else n for n in (start, end))
+    check_size([steps])
     return constant(np.linspace(first, last, steps), traced.dtype)
 
 
