@@ -1,15 +1,18 @@
 """The generated project, used as its users would: without crosskern."""
 
+import hashlib
 import json
 import os
 import shutil
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from crosskern.build import host
-from crosskern.emit import default_name
+from crosskern.emit import default_name, write_project
+from crosskern.emit.project import MANIFEST_FORMAT, Project
 from tests.support.models import ROOT, crosskern, doubling_model, node, run, save_onnx
 
 CNN, MLP = ROOT / "examples/digits_cnn", ROOT / "examples/digits_mlp"
@@ -163,3 +166,24 @@ def test_never_destroys_what_it_did_not_write(tmp_path):
     assert "CMakeLists.txt has changes" in crosskern("generate", model, "-o", out, status=2)
     assert tree(out) == before
     assert "C identifier" in crosskern("generate", model, "-o", tmp_path / "new", "--name", "a;b", status=2)
+
+
+def test_a_write_that_is_cut_short_leaves_nothing_to_build(tmp_path, monkeypatch):
+    def project(text):
+        files = dict.fromkeys(("CMakeLists.txt", "a", "b"), text)
+        digests = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+        manifest = {**MANIFEST_FORMAT, "name": "net", "targets": {}, "files": digests}
+        return Project("net", files | {"manifest.json": json.dumps(manifest).encode()})
+
+    def fails_at_b(draft, path, replace=Path.replace):
+        if path.name == "b":
+            raise OSError("No space left on device")
+        return replace(draft, path)
+
+    write_project(project(b"old"), tmp_path)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(Path, "replace", fails_at_b)
+        write_project(project(b"new"), tmp_path)
+    assert not (tmp_path / "CMakeLists.txt").exists()
+    write_project(project(b"new"), tmp_path)
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == project(b"new").files

@@ -62,7 +62,7 @@ def test_variants_reach_the_generator(tmp_path, monkeypatch):
 
 def test_jobs_and_results_travel(tmp_path):
     suite = doubling_suite(tmp_path / "here", MATRIX + KNOWN, error=1)
-    job = pickle.loads(pickle.dumps(plan_jobs([suite], ["generic"], Overrides(), (None,) * 3, 10)[-1]))
+    job = pickle.loads(pickle.dumps(plan_jobs([suite], ["generic"], Overrides(), Switches(), 10)[-1]))
     (result,) = run_job(replace(job, folder=suite.rename(tmp_path / "there")))
     assert (result.variant, result.outcome, result.reason) == (job.variant, "expected failure", "it drifts")
     adapter = TypeAdapter(Result)

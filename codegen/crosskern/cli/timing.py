@@ -31,10 +31,11 @@ def bench(
     from crosskern.reports.terminal import show, show_benchmarks
     from crosskern.runners.boards.inventory import choose_board
     from crosskern.verification.bench import bench as measure
-    from crosskern.verification.bench import load_subject
+    from crosskern.verification.bench import load_subject, refuse_emulated
 
     choice = choose_board(board, boards, board_wait)
     chosen, pins = (choice.targets if choice else resolve_targets)(targets or ["native"]), options.parse_inputs(inputs)
+    refuse_emulated(() if choice else chosen)
     bound, switches = options.parse_bindings(bindings), switches_among(locals())
     subjects = ((path, load_subject(path, pins, bound, switches)) for path in paths)
     benchmarks = [measure(*subject, target, seconds, choice) for subject in subjects for target in chosen]

@@ -9,6 +9,8 @@ from crosskern.emit.names import check_name
 from crosskern.emit.project import MANIFEST, MANIFEST_FORMAT, Project
 from crosskern.errors import InputError
 
+_BUILD_FILE = "CMakeLists.txt"
+
 
 def read_manifest(folder: Path) -> dict[str, Any]:
     try:
@@ -30,7 +32,7 @@ def write_project(project: Project, folder: Path) -> None:
         path = folder / name
         if not path.resolve().is_relative_to(folder.resolve()):
             raise InputError(f"{path} lies outside {folder}; generate into a new folder")
-        data = path.read_bytes() if path.exists() else None
+        data = _content(path)
         if (
             data is not None
             and data != project.files.get(name)
@@ -39,13 +41,21 @@ def write_project(project: Project, folder: Path) -> None:
             raise InputError(
                 f"{path} has changes that generating would destroy; move it away, or choose another folder"
             )
+    # An unchanged file keeps its time, and is not rebuilt.
+    changed = [name for name, data in project.files.items() if _content(folder / name) != data]
+    if changed:  # until all is written, a mix of old and new files must not build
+        (folder / _BUILD_FILE).unlink(missing_ok=True)
+        changed = [*(name for name in changed if name != _BUILD_FILE), _BUILD_FILE]
     for name in earlier.keys() - project.files.keys():
         (folder / name).unlink(missing_ok=True)
-    for name, data in project.files.items():
-        path = folder / name
-        if not path.exists() or path.read_bytes() != data:  # an unchanged file keeps its time, and is not rebuilt
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(data)
+    for name in changed:
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (draft := path.with_name(".crosskern-draft")).write_bytes(project.files[name])
+        draft.replace(path)
+
+
+def _content(path: Path) -> bytes | None:
+    return path.read_bytes() if path.exists() else None
 
 
 def _earlier_files(folder: Path) -> dict[str, str]:

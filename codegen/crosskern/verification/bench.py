@@ -73,9 +73,12 @@ def load_subject(path: Path, pins: Inputs, bound: Mapping[str, Any], switches: S
     return Subject(graph, options, [np.array(x) for x in as_inputs(inputs, arrays, graph.bound)], request)
 
 
+def refuse_emulated(targets: Sequence[Target]) -> None:
+    if emulated := [target for target in targets if not runs_natively(target)]:
+        raise _emulated(emulated[0], "here")
+
+
 def bench(path: Path, subject: Subject, target: Target, duration: float, board: BoardChoice | None) -> Benchmark:
-    if not (board or runs_natively(target)):
-        raise _emulated(target, "here")
     built, arrays, threads = build(subject.graph, target, subject.options), subject.arrays, subject.options.threads
     name = f"{target.name}, {threads} threads" if threads > 1 else target.name
     if board:
