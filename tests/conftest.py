@@ -3,6 +3,7 @@ import subprocess
 from contextlib import closing
 from pathlib import Path
 
+import platformdirs
 import pytest
 
 from crosskern.build.host import is_installed
@@ -14,6 +15,8 @@ from tests.support.models import missing  # noqa: E402
 # OpenBLAS's idle threads spin, in every process that the tests start.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+# Tests that move the home folder would have Zig build its C library again.
+os.environ.setdefault("ZIG_GLOBAL_CACHE_DIR", platformdirs.user_cache_dir("zig"))
 _CORPUS = os.environ.get("CROSSKERN_CORPUS") and Path(os.environ["CROSSKERN_CORPUS"]).resolve()
 
 
