@@ -36,7 +36,7 @@ from crosskern.targets import DEFAULT_TIMEOUT, TARGETS, Target
 
 Network = Runner  # what `compile` returns, under its public name
 
-_NAME = "model"  # whatever the file is called, so that a copy of a model finds its build
+BUILD_NAME = "model"  # whatever the file is called, so that a copy of a model finds its build
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Built:
 
     def load(self) -> LibraryRunner:
         tensors = tensor_infos(self.graph.inputs), tensor_infos(self.graph.outputs)
-        return LibraryRunner(self.products.shared_library, _NAME, *tensors, self.graph.bound)
+        return LibraryRunner(self.products.shared_library, BUILD_NAME, *tensors, self.graph.bound)
 
     def open(self) -> Network:
         """In this process where that can be."""
@@ -64,11 +64,11 @@ class Built:
 
 
 def project_files(graph: Graph, target: Target, options: Options) -> dict[str, bytes]:
-    return generate(graph, _NAME, [target], options).files
+    return generate(graph, BUILD_NAME, [target], options).files
 
 
 def build_files(graph: Graph, target: Target, files: dict[str, bytes]) -> Built:
-    products = cached_build(_NAME, files, target)
+    products = cached_build(BUILD_NAME, files, target)
     sizes = read_sizes(products, files[MANIFEST], target.name)
     return Built(graph, target, products, offload(files, target.name), sizes)
 

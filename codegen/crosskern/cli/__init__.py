@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from crosskern.cli import boards, cache, checking, debug, doctor, making, ops, profile, record, timing
+from crosskern.cli import boards, cache, checking, debug, doctor, fuzz, making, ops, profile, record, timing
 from crosskern.errors import classify
 from crosskern.version import __version__
 
@@ -27,6 +27,8 @@ for command in (
     checking.compare,
     ops.ops,
     debug.debug,
+    fuzz.fuzz,
+    fuzz.reduce,
     timing.bench,
     profile.profile,
     boards.boards,

@@ -39,6 +39,7 @@ _POOL_CYCLES = 500_000
 class Project:
     name: str
     files: dict[str, bytes]  # by relative path
+    plans: Sequence[Plan] = ()  # what they were written from
 
 
 def generate(graph: Graph, name: str, targets: Sequence[Target], options: Options) -> Project:
@@ -85,7 +86,7 @@ def generate(graph: Graph, name: str, targets: Sequence[Target], options: Option
             f"toolchains/{target.name}.cmake": (files("crosskern.toolchains") / f"{target.name}.cmake").read_bytes(),
         }
     content[MANIFEST] = _manifest(name, graph, options, plans, content)
-    return Project(name, content)
+    return Project(name, content, plans)
 
 
 def loader_files(target: Target) -> dict[str, bytes]:

@@ -8,7 +8,7 @@ _MESSAGES = {
     "Library": {"function": (1, "*Function")},
     "Function": {"signature": (1, "Signature"), "node_def": (3, "*NodeDef"), "ret": (4, "*TextEntry")},
     "Signature": {"name": (1, "string"), "input_arg": (2, "*Argument"), "output_arg": (3, "*Argument")},
-    "Argument": {"name": (1, "string")},
+    "Argument": {"name": (1, "string"), "type": (3, "int32")},
     "TextEntry": {"key": (1, "string"), "value": (2, "string")},
     "NodeDef": {"name": (1, "string"), "op": (2, "string"), "input": (3, "*string"), "attr": (5, "*AttrEntry")},
     "AttrEntry": {"key": (1, "string"), "value": (2, "AttrValue")},

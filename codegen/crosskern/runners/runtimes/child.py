@@ -35,21 +35,25 @@ class RuntimeRunner(Runner):
         target.check_format(selection.model.path)
         if target.lack:
             raise EnvironmentFailure(target.lack)
-        self.inputs, self.outputs, self._bound = tuple(inputs), (), bound or {}
-        self._selection, self._has_run, self._turn = selection, False, threading.Lock()
+        self._bound, self._turn = bound or {}, threading.Lock()
         # With -c, as with -m, a file in the working folder could stand in for a package. This path is ours.
         start = f"import sys, runpy; sys.path = {sys.path!r}; runpy.run_module({host.__name__!r}, run_name='__main__')"
         self._channel = Child([sys.executable, "-c", start], timeout, target.name, keeps_folder=True)
-        request = RuntimeRequest(model=selection.model.path, inputs=self.inputs, outputs=selection.outputs, options={})
         try:
             try:
                 self._ask(target, is_model=False)
             except GeneratedCodeError as error:
                 raise EnvironmentFailure(f"{error} while it was imported; reinstall it", error.log) from None
-            self.title, self.is_emulated = self._ask(request)
+            self.load(selection, inputs)
         except BaseException:
             self.close()
             raise
+
+    def load(self, selection: Selection, inputs: Sequence[TensorInfo]) -> None:
+        """In place of the model that it has, which saves importing the runtime again."""
+        self.inputs, self.outputs, self._selection, self._has_run = tuple(inputs), (), selection, False
+        request = RuntimeRequest(model=selection.model.path, inputs=self.inputs, outputs=selection.outputs, options={})
+        self.title, self.is_emulated = self._ask(request)
 
     def _ask(self, message: object, is_model: bool = True) -> Any:
         self._channel.send(host.frame(message))

@@ -1,7 +1,8 @@
 """Loads a runtime. As a program it serves one, so that its crash or hang is not crosskern's.
 
 Each message is a length and a pickle. The first asks for the runtime to be imported, the second for the model to be
-loaded, and each later one for a run; None asks for the model to be loaded again. An answer may be an error.
+loaded, and each later one for a run; None asks for the model to be loaded again, and a request for another model in its
+place. An answer may be an error.
 """
 
 import os
@@ -79,7 +80,8 @@ def _serve(requests: BinaryIO, replies: BinaryIO) -> None:
     request = receive()
     answer(load)
     while True:
-        arrays = receive()
+        if isinstance(arrays := receive(), RuntimeRequest):
+            request, arrays = arrays, None
         answer(load if arrays is None else partial(_run, target, loaded[0], len(request.outputs), arrays))
 
 

@@ -5,7 +5,6 @@ import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,9 +15,8 @@ from crosskern.build.cache import cache_folder
 from crosskern.errors import EnvironmentFailure, GeneratedCodeError, InputError
 from crosskern.ir.dtypes import Array
 from crosskern.ir.graph import Graph
-from crosskern.network import Built, build
 from crosskern.runners.boards.inventory import BoardChoice, open_place
-from crosskern.runners.channel import Place, retried
+from crosskern.runners.channel import Place
 from crosskern.runners.runtimes.registry import RuntimeTarget
 from crosskern.targets import DEFAULT_TIMEOUT, Target
 from crosskern.verification.job import toolchain
@@ -30,10 +28,10 @@ from crosskern.verification.operators.outcomes import PREPARED, Step, Unsupporte
 from crosskern.verification.operators.reference import make_inputs, with_expected
 from crosskern.verification.operators.rows import Row
 from crosskern.verification.plugin import Plugin, load
+from crosskern.verification.together import Attempt, attempts
 from crosskern.verification.tolerances import Overrides
 
 PREPARE = "prepare"  # in place of a target's name
-_SHARED_TIMEOUT = 20.0  # for the rows of one build together; running out of it only parts them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -239,38 +237,26 @@ class _Worker:
             raise Unsupported(f"{row.operator} cannot be traced on the CPU: {error}") from None
 
     def _together(self, group: Sequence[_Traced], target: Target, place: Place) -> Messages:
-        """In one build. If that does not compile, crashes or hangs, its halves are tried, down to the row at fault."""
-        graphs, timeout = [x.graph for x in group], self._settings.timeout
         yield self._next("build")
-        try:
-            built = build(
-                Graph(*(sum((getattr(g, side) for g in graphs), ()) for side in ("inputs", "outputs"))), target
-            )
-            self._step = "run"
-            inputs = [array for x in group for array in x.inputs]
-            arrays = iter(
-                retried(partial(_run, built, place, inputs, min(timeout, _SHARED_TIMEOUT) if group[1:] else timeout))
-            )
-        except Exception as error:
-            if group[1:] and not isinstance(error, EnvironmentFailure | OSError):
-                yield from self._together(group[: len(group) // 2], target, place)
-                yield from self._together(group[len(group) // 2 :], target, place)
-                return
-            is_fatal = self._step == "run" and isinstance(error, GeneratedCodeError)
-            status = ("TIMEOUT" if str(error).startswith("no answer") else "CRASH") * is_fatal
+        for attempt in attempts([(x.graph, x.inputs) for x in group], target, place, self._settings.timeout):
+            if not attempt.is_parted:
+                yield from self._attempted([group[n] for n in attempt.members], attempt, place)
+            if attempt.is_parted or attempt.members.stop < len(group):
+                yield self._next("build")
+
+    def _attempted(self, group: Sequence[_Traced], attempt: Attempt, place: Place) -> Messages:
+        self._step = attempt.stage
+        if error := attempt.error:
+            is_fatal = attempt.stage == "run" and isinstance(error, GeneratedCodeError)
+            status = ("TIMEOUT" if attempt.has_hung else "CRASH") * is_fatal
             yield from (
                 self._fault(x.row, error, "UNSUPPORTED" if isinstance(error, InputError) else status) for x in group
             )
             return
         self._where |= {"board": place.board, "emulated": place.is_emulated}
-        for x in group:
+        for x, arrays in zip(group, map(iter, attempt.outputs), strict=True):
             results = [next(arrays) if is_present else None for is_present in x.present]
             yield from self._judged(x.row, x.data, Outputs(results, {n: next(arrays) for n in x.strided}))
-
-
-def _run(built: Built, place: Place, inputs: Sequence[Array], timeout: float) -> list[Array]:
-    with built.start(timeout, place) as runner:
-        return runner.run(*inputs)
 
 
 def _answers(device: Any) -> bool:

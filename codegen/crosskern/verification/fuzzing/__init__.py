@@ -1,0 +1,1 @@
+"""Random models, each compared with its format's own runtime."""

@@ -1,0 +1,112 @@
+"""Random choices, with sizes on both sides of what vectors, tiles, bands and threads divide evenly."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from crosskern.ir.dtypes import Array, Shape
+
+T = TypeVar("T")
+
+MAX_SIZE = 400_000  # values in a tensor
+_MAX_PRODUCTS = 40_000_000  # in a layer
+_CHANNELS = (1, 2, 3, 3, 4, 5, 7, 8, 8, 9, 12, 15, 16, 16, 17, 24, 31, 32, 33, 40, 48, 64, 65)
+_WIDE = (96, 127, 128, 129, 200, 256, 300, 513)
+
+
+@dataclass(frozen=True)
+class Drawn:
+    content: bytes  # a model file
+    inputs: Sequence[Array]
+    outputs: Sequence[str] = ()  # if the format does not list them
+
+
+@dataclass(frozen=True)
+class Window:
+    size: list[int]
+    strides: list[int]
+    dilations: list[int]
+
+    @property
+    def spans(self) -> list[int]:
+        return [(k - 1) * d + 1 for k, d in zip(self.size, self.dilations, strict=True)]
+
+    def fits(self, extents: Sequence[int]) -> bool:
+        return all(span <= n for span, n in zip(self.spans, extents, strict=True))
+
+    def over(self, extents: Sequence[int], is_same: bool) -> list[int]:
+        """The extents of its result, with TensorFlow's SAME or VALID padding."""
+        axes = zip(extents, self.spans, self.strides, strict=True)
+        return [-(-(n if is_same else n - span + 1) // stride) for n, span, stride in axes]
+
+
+class Draw:
+    def __init__(self, *seed: int) -> None:
+        self.random = np.random.default_rng(seed)
+
+    def pick(self, *options: T) -> T:
+        return options[self.random.integers(len(options))]
+
+    def between(self, low: int, high: int) -> int:
+        return int(self.random.integers(low, high + 1))
+
+    def chance(self, share: float = 0.5) -> bool:
+        return bool(self.random.random() < share)
+
+    def order(self, count: int) -> list[int]:
+        return list(map(int, self.random.permutation(count)))
+
+    def channels(self) -> int:
+        return self.pick(*_WIDE) if self.chance(0.08) else self.pick(*_CHANNELS)
+
+    def outputs(self, positions: int, depth: int) -> int:
+        """The channels of a layer that sums `depth` products at so many positions."""
+        return max(min(self.channels(), _MAX_PRODUCTS // (positions * depth), MAX_SIZE // positions), 1)
+
+    def image(self, axes: int = 2) -> Shape:
+        """Channels last."""
+        batch, channels = self.pick(1, 1, 1, 2, 3), self.channels()
+        side = min(self.pick(4, 9, 9, 20, 20, 70), int((MAX_SIZE / 2 / batch / channels) ** (1 / axes)))
+        return batch, *(self.between(1 if self.chance(0.2) else side // 2, side) for _ in range(axes)), channels
+
+    def matrix(self) -> Shape:
+        batch = [self.between(1, 3) for _ in range(self.pick(0, 0, 1, 2))]
+        return *batch, self.pick(1, 1, 2, 2, 3, 5, 8, 13, 33, 70), self.pick(self.channels(), self.pick(*_WIDE))
+
+    def window(self, axes: int) -> Window:
+        """Often a dense and small one, which has the fastest kernels."""
+        if self.chance(0.55):
+            return Window([self.pick(1, 1, 3, 3, 3, 5)] * min(axes, 2) + [1] * (axes - 2), [1] * axes, [1] * axes)
+        size = [self.pick(1, 2, 3, 3, 4, 5, *(7, 9) * (axes < 3)) for _ in range(axes)]
+        steps, ones = [self.pick(1, 1, 2, 3) for _ in range(axes)], [1] * axes
+        return Window(size, *self.pick((ones, ones), (steps, ones), (steps, ones), (ones, steps)))
+
+    def groups(self, channels: int) -> int:
+        return self.pick(*(n for n in (2, 3, 4, channels) if channels % n == 0)) if self.chance(0.2) else 1
+
+    def broadcasting(self, shape: Shape) -> Shape:
+        """One that broadcasts to it."""
+        kept = self.pick(*(shape, (), shape[-1:]), tuple(self.pick(1, n) for n in shape))
+        return kept[self.between(0, len(kept)) :] if self.chance(0.2) else kept
+
+    def reshaped(self, shape: Shape) -> Shape:
+        """With two axes joined, one divided, or all but one flattened."""
+        a = self.between(0, len(shape) - 1)
+        factor = self.pick(*(n for n in range(1, 9) if shape[a] % n == 0))
+        joined = *shape[:a], math.prod(shape[a : a + 2]), *shape[a + 2 :]
+        divided = (*shape[:a], factor, shape[a] // factor, *shape[a + 1 :]) if len(shape) < 5 else joined
+        return self.pick(joined, divided, (shape[0], math.prod(shape[1:])), (math.prod(shape[:-1]), shape[-1]))
+
+    def grow(self, tensors: list[T], layers: Mapping[Callable[[T], T | None], int]) -> list[T]:
+        """Adds layers, each as often as its weight says, and gives the outputs. A layer gives None if it cannot be."""
+        choices, ends = [layer for layer, weight in layers.items() for _ in range(weight)], list[T]()
+        for _ in range(self.pick(1, 2, 3, 4, 5, 6, 8, 12)):
+            x, y = tensors[-1] if self.chance(0.8) else self.pick(*tensors), None
+            while y is None:
+                y = self.pick(*choices)(x)
+            ends = [end for end in ends if end is not x or self.chance(0.1)] + [y]
+            tensors.append(y)
+        return ends

@@ -1,0 +1,55 @@
+"""What a run found on one target."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from crosskern.lowering.plan import Step, TileKernel
+from crosskern.verification.results import Result
+
+Verdict: TypeAlias = Literal["passed", "failed", "ill-conditioned", "refused"]
+
+
+@dataclass
+class Finding:
+    """A distinct failure."""
+
+    symptom: str
+    result: Result
+    folder: Path
+    operators: tuple[str, ...]  # that are left; none if it could not be reduced
+    graphs: list[str]  # the first is the one that was kept
+
+
+@dataclass
+class Reach:
+    steps: int = 0
+    divided: int = 0  # among threads
+    operators: set[str] = field(default_factory=set)  # of the model, which those steps compute
+
+
+@dataclass
+class Tally:
+    verdicts: Counter[tuple[str, Verdict]] = field(default_factory=Counter)  # by kind
+    findings: list[Finding] = field(default_factory=list)
+    kernels: defaultdict[str, Reach] = field(default_factory=lambda: defaultdict(Reach))
+    refusal: str = ""  # the first
+    is_emulated: bool = False
+
+    def count(self, verdict: Verdict) -> int:
+        return sum(count for (_, own), count in self.verdicts.items() if own == verdict)
+
+    def note(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            for name in {_title(nest.kernel) if nest.kernel else "loops" for nest in step.nests}:
+                reach = self.kernels[name]
+                reach.steps, reach.divided = reach.steps + 1, reach.divided + (step.part is not None)
+                reach.operators.update(source.op for source in step.sources)
+
+
+def _title(kernel: TileKernel) -> str:
+    """With its first template argument, if that picks a method."""
+    method = next(iter(kernel.parameters), "").partition("<")[0]
+    return f"{kernel.name} {method}" if method.isalpha() else kernel.name

@@ -1,0 +1,1 @@
+"""Shrinks a failing suite to the fewest layers that fail in the same way."""

@@ -1,0 +1,71 @@
+"""Runs many small graphs from one build, since a build costs far more than a graph."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from typing import Literal, TypeAlias
+
+from crosskern.emit import generate
+from crosskern.errors import EnvironmentFailure, GeneratedCodeError
+from crosskern.ir.dtypes import Array
+from crosskern.ir.graph import Graph
+from crosskern.lowering.plan import Step
+from crosskern.network import BUILD_NAME, Built, build_files
+from crosskern.passes import DEFAULTS, Options
+from crosskern.runners.channel import Place, retried
+from crosskern.targets import Target
+
+Member: TypeAlias = tuple[Graph, Sequence[Array]]  # without states, and with its inputs
+
+_SHARED_TIMEOUT = 20.0  # for the graphs of one build together; running out of it only parts them
+
+
+@dataclass(frozen=True)
+class Attempt:
+    members: range
+    stage: Literal["build", "run"]
+    error: Exception | None = None
+    outputs: Sequence[Sequence[Array]] = ()  # for each member
+    steps: Sequence[Step] = field(default=(), repr=False)
+
+    @property
+    def is_parted(self) -> bool:
+        """Whether attempts on its halves follow."""
+        return len(self.members) > 1 and not isinstance(self.error, EnvironmentFailure | OSError | None)
+
+    @property
+    def has_hung(self) -> bool:
+        return isinstance(self.error, GeneratedCodeError) and str(self.error).startswith("no answer")
+
+
+def attempts(
+    members: Sequence[Member], target: Target, place: Place, timeout: float, options: Options = DEFAULTS
+) -> Iterator[Attempt]:
+    """All in one build. If that does not compile, crashes or hangs, its halves are tried, down to the one at fault."""
+
+    def attempt(span: range) -> Attempt:
+        graphs, inputs = [members[n][0] for n in span], [array for n in span for array in members[n][1]]
+        joined = Graph(*(sum((getattr(g, side) for g in graphs), ()) for side in ("inputs", "outputs")))
+        try:
+            project = generate(joined, BUILD_NAME, [target], options)
+            built = build_files(joined, target, project.files)
+        except Exception as error:
+            return Attempt(span, "build", error)
+        try:
+            limit = min(timeout, _SHARED_TIMEOUT) if span[1:] else timeout
+            arrays = iter(retried(partial(_run, built, place, inputs, limit)))
+        except Exception as error:
+            return Attempt(span, "run", error)
+        return Attempt(span, "run", None, [[*islice(arrays, len(g.outputs))] for g in graphs], project.plans[0].steps)
+
+    waiting = [range(len(members))] if members else []
+    while waiting:
+        yield (made := attempt(span := waiting.pop()))
+        if made.is_parted:
+            waiting += span[len(span) // 2 :], span[: len(span) // 2]
+
+
+def _run(built: Built, place: Place, inputs: Sequence[Array], timeout: float) -> list[Array]:
+    with built.start(timeout, place) as runner:
+        return runner.run(*inputs)
