@@ -6,7 +6,7 @@ CPP := $(wildcard benchmarks/*.cpp templates/*/*.h templates/*/*.cpp)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test setup toolchains lint format sweep test-all bench bench-large bench-neon bench-cases bench-ops
-.PHONY: conformance tosa mutations examples clean
+.PHONY: conformance tosa mutations fuzz examples clean
 
 # Verifies the examples on every target that can be installed here. The first link for Hexagon takes over a minute.
 demo: .venv/installed
@@ -65,6 +65,19 @@ tosa: setup
 
 mutations: setup
 	$(BIN)/python -m benchmarks.mutations
+
+SEED ?= 0
+FUZZ = $(BIN)/crosskern fuzz --vary-switches --kernels -o out/fuzz
+
+# Takes hours; -j runs its parts side by side.
+fuzz: $(addprefix fuzz-,x86-avx2 sanitised generic armv7-neon aarch64-neon aarch64-dotprod hexagon-hvx)
+
+fuzz-%: setup
+	$(FUZZ) -t $* --seed $(SEED) --count $(if $(filter x86-avx2,$*),8000,1000)
+
+fuzz-sanitised: setup
+	CXXFLAGS="-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all" \
+	$(FUZZ) -t x86-avx2 --seed $$(($(SEED) + 1000000)) --count 2000
 
 bench-cases: setup
 	$(BIN)/python -m benchmarks.many_cases

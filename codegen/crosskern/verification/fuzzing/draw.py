@@ -46,6 +46,7 @@ class Window:
 class Draw:
     def __init__(self, *seed: int) -> None:
         self.random = np.random.default_rng(seed)
+        self._is_dense = self.chance(0.25)  # many channels under dense windows, as Winograd's convolution needs
 
     def pick(self, *options: T) -> T:
         return options[self.random.integers(len(options))]
@@ -60,7 +61,7 @@ class Draw:
         return list(map(int, self.random.permutation(count)))
 
     def channels(self) -> int:
-        return self.pick(*_WIDE) if self.chance(0.08) else self.pick(*_CHANNELS)
+        return self.pick(*_WIDE) if self.chance(0.08) else self.pick(*(n for n in _CHANNELS if n > 14 * self._is_dense))
 
     def outputs(self, positions: int, depth: int) -> int:
         """The channels of a layer that sums `depth` products at so many positions."""
@@ -69,7 +70,10 @@ class Draw:
     def image(self, axes: int = 2) -> Shape:
         """Channels last."""
         batch, channels = self.pick(1, 1, 1, 2, 3), self.channels()
-        side = min(self.pick(4, 9, 9, 20, 20, 70), int((MAX_SIZE / 2 / batch / channels) ** (1 / axes)))
+        side = min(
+            self.pick(*(4, 9) * (not self._is_dense), 9, 20, 20, 70),
+            int((MAX_SIZE / 2 / batch / channels) ** (1 / axes)),
+        )
         return batch, *(self.between(1 if self.chance(0.2) else side // 2, side) for _ in range(axes)), channels
 
     def matrix(self) -> Shape:
@@ -78,7 +82,9 @@ class Draw:
 
     def window(self, axes: int) -> Window:
         """Often a dense and small one, which has the fastest kernels."""
-        if self.chance(0.55):
+        if self._is_dense and axes < 3:
+            return Window([self.pick(1, 2, 3, 3, 3, 3, 4, 5) for _ in range(axes)], [1] * axes, [1] * axes)
+        if self.chance(0.5):
             return Window([self.pick(1, 1, 3, 3, 3, 5)] * min(axes, 2) + [1] * (axes - 2), [1] * axes, [1] * axes)
         size = [self.pick(1, 2, 3, 3, 4, 5, *(7, 9) * (axes < 3)) for _ in range(axes)]
         steps, ones = [self.pick(1, 1, 2, 3) for _ in range(axes)], [1] * axes
