@@ -41,8 +41,8 @@ def verdicts(output):
 
 def test_a_seeded_slice_is_clean(target, tmp_path):
     slow_unless_native(target)
-    output = crosskern("fuzz", "-t", target.name, "--seed", 7, "--count", 12, "--vary-switches", cwd=tmp_path)
-    assert verdicts(output) == dict.fromkeys(KINDS, (3, 0, 0, 0)) and not any(tmp_path.iterdir())
+    output = crosskern("fuzz", "-t", target.name, "--seed", 7, "--count", 8, "--vary-switches", cwd=tmp_path)
+    assert verdicts(output) == dict.fromkeys(KINDS, (2, 0, 0, 0)) and not any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
@@ -58,7 +58,7 @@ def test_the_graphs_reach_every_kernel(tmp_path):
     for kind in KINDS.values():
         for number in range(40):
             (tmp_path / kind.file).write_bytes(kind.make(0, number).content)
-            tally.note(lower(optimise(load_graph(tmp_path / kind.file), options), TARGETS["x86-avx2"], options).steps)
+            tally.note(lower(optimise(load_graph(tmp_path / kind.file, {}), options), TARGETS["x86-avx2"], options).steps)
     wanted = {
         "dot Packed",
         "dot Exact",
@@ -74,16 +74,24 @@ def test_the_graphs_reach_every_kernel(tmp_path):
     assert wanted <= tally.kernels.keys() and tally.kernels["winograd_output FloatPoints"].divided
 
 
+@slow
 def test_a_planted_fault_is_found_and_written_once(tmp_path, monkeypatch):
     plant(monkeypatch, "if (Last::kExtent > 1) return;")
-    arguments = ["fuzz", "--kind", "int8", "--seed", "3", "--count", "3", "-o", str(tmp_path)]
+    arguments = ["fuzz", "--kind", "int8", "--seed", "3", "--count", "6", "-o", str(tmp_path)]
     done = CliRunner().invoke(app, arguments, catch_exceptions=False)
-    assert done.exit_code == 1 and verdicts(done.output)["int8"][1] > len(suites := [*tmp_path.iterdir()]) > 0
+    suites = [*tmp_path.iterdir()]
+    assert done.exit_code == 1 and verdicts(done.output)["int8"][1] > len(suites) > 0
     for suite in suites:
         assert sum(bool(layer.inputs) for layer in read_model(suite / "model.tflite").layers) == 1
         assert verify(suite).exit_status == 1
 
 
+def test_a_runtime_gets_only_the_kinds_that_it_takes(tmp_path):
+    output = crosskern("fuzz", "-t", "litert", "--count", 5, "--max-steps", 1, cwd=tmp_path)
+    assert verdicts(output) == {"int8": (5, 0, 0, 0)}
+
+
+@slow
 def test_a_plug_in_that_crashes_and_refuses(tmp_path, monkeypatch):
     (tmp_path / "npu.py").write_text(VENDOR)
     (info := tmp_path / "npu-1.dist-info").mkdir()

@@ -1,5 +1,5 @@
 from contextlib import closing
-from pathlib import Path
+from itertools import pairwise
 
 import numpy as np
 import onnx
@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from crosskern import verify
 from crosskern.cli import app
 from crosskern.importers import read_model, select
+from crosskern.verification.generated import select_model
 from crosskern.verification.reducing.formats import take_apart
 from crosskern.verification.reducing.parts import Whole
 from crosskern.verification.reducing.session import fewest
@@ -16,6 +17,7 @@ from crosskern.verification.reducing.specimens import Runtimes
 from crosskern.verification.suite import read_suite
 from tests.support.models import ROOT, crosskern, doubling_suite, node, run_onnxruntime, save_case, save_onnx
 from tests.support.planted import plant
+from tests.support.slow import slow
 from tests.support.tflite_models import Op, Tensor, fixed, given, run_reference, serialise
 
 WIDTHS = [8] * 15 + [9] + [8] * 10  # of 25 products, each with an activation; only one sums 9 values
@@ -23,7 +25,7 @@ WRONG, CRASH = "if (Last::kExtent == 9) return;", "if (Last::kExtent == 9) __bui
 
 
 def matrices(random, widths):
-    return [np.linalg.qr(random.standard_normal((9, 9)))[0][:m, :n] for m, n in zip(widths, widths[1:], strict=False)]
+    return [np.linalg.qr(random.standard_normal((9, 9)))[0][:m, :n] for m, n in pairwise(widths)]
 
 
 def onnx_chain(folder, widths=WIDTHS):
@@ -77,6 +79,7 @@ def test_fifty_layers_come_down_to_the_faulty_one(chain, culprit, tmp_path, monk
     assert verify(out), "once the fault is mended, it is a test that passes"
 
 
+@slow
 def test_a_crash_is_not_traded_for_another_failure_and_settings_are_kept(tmp_path, monkeypatch):
     suite, out = onnx_chain(tmp_path / "suite", [9, 8, 8]), tmp_path / "small"
     (suite / "suite.toml").write_text('optimize = "size"\n[expected_failure]\nall = "known"')
@@ -98,8 +101,7 @@ def test_the_search_ends_with_just_what_the_failure_needs(needed):
 def check_halves(folder, tmp_path):
     """Each half of the layers, as a file of its own, gives the tensors that it gives within the whole."""
     suite = read_suite(folder)
-    selection = select(model := read_model(suite.model))
-    parts, write = take_apart(model)
+    parts, write = take_apart((selection := select_model(suite)).model)
     whole, arrays = Whole(parts, selection.inputs, selection.outputs), suite.inputs(suite.cases[0], selection.inputs)
     middle, values = len(whole.layers) // 2, dict(zip(selection.inputs, arrays, strict=True))
     with closing(Runtimes(300)) as runtimes:
@@ -112,7 +114,7 @@ def check_halves(folder, tmp_path):
         np.testing.assert_allclose(values[name], expected, 1e-4, 1e-4)
 
 
-@pytest.mark.parametrize("name", ["digits_cnn", "digits_int8", "digits_binary"])
+@pytest.mark.parametrize("name", ["digits_cnn", "digits_int8", pytest.param("digits_binary", marks=slow)])
 def test_a_cut_changes_no_value(name, tmp_path):
     check_halves(ROOT / "examples" / name, tmp_path)
 
@@ -130,4 +132,4 @@ def test_it_says_why_there_is_nothing_to_reduce(tmp_path):
     assert "record them again" in refusal(stale)
     assert "no such case" in refusal(stale, "--case", "other")
     assert "not an empty folder" in refusal(stale, "-o", good)
-    assert sorted(path.name for path in Path(tmp_path).iterdir()) == ["good", "stale"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["good", "stale"]

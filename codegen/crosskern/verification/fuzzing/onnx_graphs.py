@@ -13,8 +13,9 @@ _SMOOTH = "Sigmoid Tanh HardSigmoid HardSwish LeakyRelu Elu Selu Softplus Softsi
 
 def _clamped(b: Builder, y: Value) -> Value:
     """Half the time, as it is."""
-    op, *limits = b.draw.pick([""], [""], ["Relu"], ["Clip", *b.draw.pick((0.0, 6.0), (-1.0, 1.0))])
-    return b.node(str(op), y, *limits) if op else y
+    limits = b.draw.pick((0.0, 6.0), (-1.0, 1.0))
+    op = b.draw.pick("", "", "Relu", "Clip")
+    return b.node(op, y, *limits * (op == "Clip")) if op else y
 
 
 def _placed(d: Draw, window: Window, x: Value, is_pool: bool = False) -> dict[str, Any] | None:

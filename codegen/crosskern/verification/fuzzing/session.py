@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
-from crosskern.errors import EnvironmentFailure, GeneratedCodeError, InputError, classify
+from crosskern.errors import EnvironmentFailure, GeneratedCodeError, InputError
 from crosskern.importers import convert
 from crosskern.ir.dtypes import Array
-from crosskern.passes.options import NO_SWITCHES, Options, Switches
+from crosskern.passes.options import DEFAULTS, NO_SWITCHES, Options, Switches
 from crosskern.runners.boards.inventory import BoardChoice, open_place
 from crosskern.runners.runtimes.registry import RuntimeTarget
 from crosskern.targets import Target
@@ -54,9 +54,9 @@ class Campaign:
 
     def _options(self, kind: Kind, start: int) -> Options:
         d = Draw(self.seed, start, *kind.name.encode(), 0)
-        flags = (d.chance(0.8) for _ in range(4))
-        drawn = Switches(*flags, optimize=d.pick("speed", "speed", "size"), threads=d.pick(1, 1, 2, 3, 4, 7))  # type: ignore[misc]
-        options = self.switches.over((drawn if self.varies_switches else NO_SWITCHES).over())
+        flags = {name: d.chance(0.8) for name in ("hard_quantize", "threshold_skipping", "fuse_qdq", "winograd")}
+        drawn = Options(**flags, optimize=d.pick("speed", "speed", "size"), threads=d.pick(1, 1, 2, 3, 4, 7))
+        options = self.switches.over(drawn if self.varies_switches else DEFAULTS)
         # In floats Winograd's sums are inexact, which would break the ties of a QDQ graph either way.
         return replace(options, winograd=False) if kind.name == "qdq" and not options.fuse_qdq else options
 
@@ -155,12 +155,10 @@ class _Bench:
                 verdicts |= {n: self._judged(own[n], y) for n, y in zip(attempt.members, attempt.outputs, strict=True)}
         for attempt in reversed(parted):  # a build that fails is a fault even if its halves do not
             if attempt.error and all(verdicts[n] != "failed" for n in attempt.members):
-                error, first = classify(attempt.error), own[attempt.members[0]]
-                others = ", ".join(own[n].folder.name for n in attempt.members[1:])
-                error = GeneratedCodeError(f"{error}, in one build with {others}", error.log)
-                verdicts[attempt.members[0]] = self._failed(
-                    first, self._job(first).fault("case0", attempt.stage, error)
-                )
+                first, *others = (own[n] for n in attempt.members)
+                fault = self._job(first).fault("case0", attempt.stage, attempt.error)
+                message = f"{fault.message}\nin one build with {', '.join(x.folder.name for x in others)}"
+                verdicts[attempt.members[0]] = self._failed(first, replace(fault, message=message))
         yield from verdicts.values()
 
     def _job(self, x: Specimen) -> Job:
