@@ -58,7 +58,9 @@ def test_the_graphs_reach_every_kernel(tmp_path):
     for kind in KINDS.values():
         for number in range(40):
             (tmp_path / kind.file).write_bytes(kind.make(0, number).content)
-            tally.note(lower(optimise(load_graph(tmp_path / kind.file, {}), options), TARGETS["x86-avx2"], options).steps)
+            tally.note(
+                lower(optimise(load_graph(tmp_path / kind.file, {}), options), TARGETS["x86-avx2"], options).steps
+            )
     wanted = {
         "dot Packed",
         "dot Exact",

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Literal, TypeAlias
 
 from crosskern.emit import generate
-from crosskern.errors import EnvironmentFailure, GeneratedCodeError
+from crosskern.errors import EnvironmentFailure
 from crosskern.ir.dtypes import Array
 from crosskern.ir.graph import Graph
 from crosskern.lowering.plan import Step
@@ -17,8 +17,6 @@ from crosskern.runners.channel import Place, retried
 from crosskern.targets import Target
 
 Member: TypeAlias = tuple[Graph, Sequence[Array]]  # without states, and with its inputs
-
-_SHARED_TIMEOUT = 20.0  # for the graphs of one build together; running out of it only parts them
 
 
 @dataclass(frozen=True)
@@ -34,13 +32,14 @@ class Attempt:
         """Whether attempts on its halves follow."""
         return len(self.members) > 1 and not isinstance(self.error, EnvironmentFailure | OSError | None)
 
-    @property
-    def has_hung(self) -> bool:
-        return isinstance(self.error, GeneratedCodeError) and str(self.error).startswith("no answer")
-
 
 def attempts(
-    members: Sequence[Member], target: Target, place: Place, timeout: float, options: Options = DEFAULTS
+    members: Sequence[Member],
+    target: Target,
+    place: Place,
+    timeout: float,
+    shared_timeout: float,
+    options: Options = DEFAULTS,
 ) -> Iterator[Attempt]:
     """All in one build. If that does not compile, crashes or hangs, its halves are tried, down to the one at fault."""
 
@@ -53,8 +52,7 @@ def attempts(
         except Exception as error:
             return Attempt(span, "build", error)
         try:
-            limit = min(timeout, _SHARED_TIMEOUT) if span[1:] else timeout
-            arrays = iter(retried(partial(_run, built, place, inputs, limit)))
+            arrays = iter(retried(partial(_run, built, place, inputs, shared_timeout if span[1:] else timeout)))
         except Exception as error:
             return Attempt(span, "run", error)
         return Attempt(span, "run", None, [[*islice(arrays, len(g.outputs))] for g in graphs], project.plans[0].steps)

@@ -28,6 +28,7 @@ from crosskern.verification.together import Member, attempts
 from crosskern.verification.tolerances import Overrides
 
 _BATCH = 16  # graphs in a build
+_LEAST_SHARED_TIMEOUT = 60.0  # seconds for them together; running out of it counts as a hang
 _IN_COMPANY = "a failure that the graph does not repeat alone"
 
 
@@ -143,11 +144,12 @@ class _Bench:
             except Exception as error:
                 yield self._failed(x, self._job(x).fault("case0", "import", error))
         verdicts, parted = dict[int, Verdict](), []
-        for attempt in attempts(members, target, place, self.campaign.timeout, self.options):
+        timeout = self.campaign.timeout
+        for attempt in attempts(members, target, place, timeout, max(timeout, _LEAST_SHARED_TIMEOUT), self.options):
             self.tally.note(attempt.steps)
             self.tally.is_emulated |= place.is_emulated
             if attempt.is_parted:
-                parted += [attempt] * (not attempt.has_hung)
+                parted.append(attempt)
             elif attempt.error:
                 for n in attempt.members:
                     verdicts[n] = self._failed(own[n], self._job(own[n]).fault("case0", attempt.stage, attempt.error))
@@ -176,7 +178,7 @@ class _Bench:
 
     def _failed(self, x: Specimen, result: Result) -> Verdict:
         """It is taken for an earlier failure if it has that one's symptom, and the operators that were left of it."""
-        sign, operators = symptom(result), Counter(layer.op for layer in x.selection.layers)
+        sign, operators = symptom(result, x.selection.model.path), Counter(layer.op for layer in x.selection.layers)
         known = (f for f in self.tally.findings if f.symptom == sign and f.operators)
         if earlier := next((f for f in known if not Counter(f.operators) - operators), None):
             earlier.graphs.append(x.folder.name)

@@ -32,6 +32,7 @@ from crosskern.verification.together import Attempt, attempts
 from crosskern.verification.tolerances import Overrides
 
 PREPARE = "prepare"  # in place of a target's name
+_SHARED_TIMEOUT = 20.0  # for the rows of one build together; running out of it only parts them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -238,7 +239,8 @@ class _Worker:
 
     def _together(self, group: Sequence[_Traced], target: Target, place: Place) -> Messages:
         yield self._next("build")
-        for attempt in attempts([(x.graph, x.inputs) for x in group], target, place, self._settings.timeout):
+        members, timeout = [(x.graph, x.inputs) for x in group], self._settings.timeout
+        for attempt in attempts(members, target, place, timeout, min(timeout, _SHARED_TIMEOUT)):
             if not attempt.is_parted:
                 yield from self._attempted([group[n] for n in attempt.members], attempt, place)
             if attempt.is_parted or attempt.members.stop < len(group):
@@ -248,7 +250,7 @@ class _Worker:
         self._step = attempt.stage
         if error := attempt.error:
             is_fatal = attempt.stage == "run" and isinstance(error, GeneratedCodeError)
-            status = ("TIMEOUT" if attempt.has_hung else "CRASH") * is_fatal
+            status = ("TIMEOUT" if str(error).startswith("no answer") else "CRASH") * is_fatal
             yield from (
                 self._fault(x.row, error, "UNSUPPORTED" if isinstance(error, InputError) else status) for x in group
             )

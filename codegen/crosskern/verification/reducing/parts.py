@@ -45,20 +45,20 @@ class Whole:
 
     def cut(self, kept: Collection[Part]) -> Cut:
         """What the other layers gave becomes an input, and what only they read an output."""
-        own = set(kept)
-        others = [part for part in self.layers if part not in own]
+        others = set(self.layers) - set(kept)
         read, made = dict.fromkeys(x for part in kept for x in part.inputs), [y for part in kept for y in part.outputs]
         given = {*self.inputs, *(y for part in others for y in part.outputs)}
         handed_on = {x for part in others for x in part.inputs} - read.keys()
         outputs = tuple(y for y in made if y in handed_on or y in self.outputs)
-        return Cut(self._needed(self.parts, outputs, given), tuple(x for x in read if x in given), outputs)
+        parts = self._needed([part for part in self.parts if part not in others], outputs, given)
+        return Cut(parts, tuple(x for x in read if x in given), outputs)
 
     @staticmethod
     def _needed(parts: Sequence[Part], outputs: Sequence[str], given: Collection[str]) -> tuple[Part, ...]:
-        """A part with no operands and no results sets the model up, so it stays."""
+        """A part with no results sets a variable, so it stays."""
         wanted, found = set(outputs), []
         for part in reversed(parts):
-            if any(y in wanted and y not in given for y in part.outputs) or not (part.inputs or part.outputs):
+            if any(y in wanted and y not in given for y in part.outputs) or not part.outputs:
                 wanted.update(part.inputs)
                 found.append(part)
         return tuple(found[::-1])

@@ -38,7 +38,7 @@ class Reduced:
     operators: tuple[str, ...]
 
 
-def symptom(result: Result) -> str:
+def symptom(result: Result, model: Path) -> str:
     """How it fails, without names and numbers; empty if it does not. A failure of the environment is raised."""
     if result.exit_status == 3 and not result.message.startswith(_OUR_FAULT):
         raise EnvironmentFailure(result.message, result.log)
@@ -46,8 +46,8 @@ def symptom(result: Result) -> str:
         return "a wrong shape or type" if any(output.problem for output in wrong) else "wrong values"
     if result.outputs or not result.exit_status:  # a budget is no property of a layer
         return ""
-    cause = _CAUSE.search(result.log)
-    return _PARTICULARS.sub("_", result.message.partition("\n")[0] + (f": {cause[0]}" if cause else ""))
+    cause, headline = _CAUSE.search(result.log), result.message.replace(str(model), "the model").partition("\n")[0]
+    return _PARTICULARS.sub("_", headline + (f": {cause[0]}" if cause else ""))
 
 
 def fewest(items: Sequence[T], fails: Callable[[list[T]], bool]) -> list[T]:
@@ -83,7 +83,7 @@ def first_failure(job: Job, suite: Suite, cases: Sequence[Case]) -> tuple[Case, 
     """Whatever suite.toml expects of it."""
     checker = open_checker(job, suite)
     try:
-        return next(((case, result) for case in cases if symptom(result := checker.check(case))), None)
+        return next(((case, result) for case in cases if symptom(result := checker.check(case), suite.model)), None)
     finally:
         checker.stop()
 
@@ -116,7 +116,7 @@ def shrink(
         (made := specimen(model, [*inputs.values()], runtimes, allowed, named, own)).save(options)
         small = read_suite(folder)
         found = first_failure(replace(job, folder=folder, flags=Overrides(), switches=NO_SWITCHES), small, small.cases)
-        if not found or symptom(result := found[1]) != symptom(failure):
+        if not found or symptom(result := found[1], model) != symptom(failure, suite.model):
             return None, False
         return result, bool(result.outputs) and made.is_rounding(result.outputs, runtimes)
 
