@@ -85,30 +85,31 @@ def fuzz(campaign: Campaign, advance: Callable[[object], None], found: Callable[
     with closing(Runtimes(campaign.timeout)) as references, closing(Runtimes(campaign.timeout)) as subjects:
         for kind, numbers, options in campaign.batches():
             with tempfile.TemporaryDirectory(prefix="crosskern-fuzz-") as work:
-                specimens = [_made(campaign, kind, number, Path(work), references) for number in numbers]
+                made = [_made(campaign, kind, number, Path(work), references) for number in numbers]
+                specimens = [x for x in made if isinstance(x, Specimen)]
                 for target in filter(kind.suits, campaign.targets):
-                    bench = _Bench(campaign, target, options, references, tallies[target.name], found)
+                    bench = _Bench(campaign, target, options, references, tally := tallies[target.name], found)
+                    tally.verdicts.update((kind.name, bench.refused(x)) for x in made if isinstance(x, str))
                     verdicts = (
                         bench.generated(target, specimens)
                         if isinstance(target, Target)
                         else bench.foreign(target, specimens, subjects)
                     )
-                    tallies[target.name].verdicts.update((kind.name, verdict) for verdict in verdicts)
+                    tally.verdicts.update((kind.name, verdict) for verdict in verdicts)
             for number in numbers:
                 advance(number)
     return tallies
 
 
-def _made(campaign: Campaign, kind: Kind, number: int, work: Path, references: Runtimes) -> Specimen:
+def _made(campaign: Campaign, kind: Kind, number: int, work: Path, references: Runtimes) -> Specimen | str:
+    """Or why the reference gives no outputs, which is no reason to end a long run."""
     drawn, folder = kind.make(campaign.seed, number), work / f"{kind.name}-{campaign.seed}-{number}"
     folder.mkdir()
     (folder / kind.file).write_bytes(drawn.content)
     try:
         return specimen(folder / kind.file, drawn.inputs, references, campaign.allowed, drawn.outputs)
     except (GeneratedCodeError, InputError) as error:
-        raise EnvironmentFailure(
-            f"the reference fails on {folder.name}: {error}; please report it", error.log
-        ) from None
+        return f"{folder.name} has no reference: {error}"
 
 
 @dataclass(frozen=True)
@@ -122,13 +123,16 @@ class _Bench:
     tally: Tally
     found: Callable[[Finding], None]
 
+    def refused(self, reason: str) -> Verdict:
+        self.tally.refusal = self.tally.refusal or reason
+        return "refused"
+
     def foreign(self, target: RuntimeTarget, specimens: Sequence[Specimen], subjects: Runtimes) -> Iterator[Verdict]:
         for x in specimens:
             try:
                 (outputs,) = subjects.run(target, x.selection, x.inputs)
             except InputError as error:
-                self.tally.refusal = self.tally.refusal or str(error)
-                yield "refused"
+                yield self.refused(str(error))
             except GeneratedCodeError as error:
                 yield self._failed(x, self._job(x).fault("case0", "run", error))
             else:
