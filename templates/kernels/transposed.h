@@ -11,7 +11,7 @@ template <class V>
 V interleaved(V a, V b, int first) {
   V v = a;
 #pragma GCC unroll 8
-  for (int lane = 0; lane < kLanes; ++lane) v[lane] = (lane % 2 ? b : a)[first + lane / 2];
+  for (int lane = 0; lane < kLanes; ++lane) v[lane] = lane % 2 ? b[first + lane / 2] : a[first + lane / 2];
   return v;
 }
 
