@@ -10,5 +10,5 @@ def table(header, rows):
 
 def fill(page, texts):
     """Each text goes between `<!-- its key -->` and `<!-- end -->`."""
-    marked = re.compile(r"(<!-- (\w+) -->\n)(.*?)(?=<!-- end -->)", re.DOTALL)
+    marked = re.compile(r"(<!-- (?!end )(\w+) -->\n)(.*?)(?=<!-- end -->)", re.DOTALL)
     page.write_text(marked.sub(lambda found: found[1] + texts.get(found[2], found[3]), page.read_text()))
