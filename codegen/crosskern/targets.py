@@ -71,7 +71,7 @@ TARGETS = {
             multiplies_pairs=True,
             has_byte_lookup=True,
             architecture=X86_64,
-            flags=("-mavx2", "-mfma"),
+            flags=("-mavx2", "-mfma", "-mprfchw"),
             features=("avx2", "fma"),
             emulated_cpu="max",
         ),

@@ -63,12 +63,14 @@ struct Tile {
   }
 };
 
-// Starts to bring a tile's part of a tensor into the cache.
+// Starts to bring a tile's part of a tensor into the cache. What it will write is taken from the other cores.
 template <int RowStride, int Rows, int Channels, class T>
-void fetch(Count<Rows>, Count<Channels>, const T* first) {
+void fetch(Count<Rows>, Count<Channels>, T* first) {
   constexpr int kLine = 64 / sizeof(T), kLines = (Channels + kLine - 1) / kLine;
 #pragma GCC unroll 64
-  for (int i = 0; i < Rows * kLines; ++i) __builtin_prefetch(first + i / kLines * RowStride + i % kLines * kLine);
+  for (int i = 0; i < Rows * kLines; ++i) {
+    __builtin_prefetch(first + i / kLines * RowStride + i % kLines * kLine, !kSame<T, const T>);
+  }
 }
 
 // Loops over every tap but the last, and leaves that one to body(last tap, data, weights).

@@ -48,8 +48,7 @@ def winograd_nests(site: Site) -> Banded:
     tile = y // plane[0].outputs % sizes[0] * sizes[1] + x // plane[1].outputs % sizes[1]  # within its band
     point, row = axis(math.prod(node.kind.points)), axis(math.prod(sizes))
     before = _scratch((thread.extent, point.extent, row.extent, depth.extent), FLOAT32 if is_float else INT16)
-    after = _scratch((1 if blocks > 1 else thread.extent, point.extent, row.extent, channel.extent), node.dtype)
-    own = as_index(0) if blocks > 1 else thread  # parts that divide the channels fill one tensor together
+    after = _scratch((thread.extent, point.extent, row.extent, channel.extent), node.dtype)
 
     def transform(name: str, start: Expr, strides: list[int], rows: tuple[Index, ...], reads: Expr) -> TileKernel:
         along = (f"Along<{s.points}, {s.window}, {stride}>" for s, stride in zip(plane, strides, strict=True))
@@ -69,13 +68,14 @@ def winograd_nests(site: Site) -> Banded:
     factors = derived(view, node.kind.points, shape, before.buffer.dtype, transformed)
     loads = before.at((thread, point, row, depth)), factors.at((point, depth, channel))
     products = Contraction(
-        (point,), row, channel, (depth,), loads, after.at((own, point, row, channel)), operand(None, node.dtype)
+        (point,), row, channel, (depth,), loads, after.at((thread, point, row, channel)), operand(None, node.dtype)
     )
     multiply = (float_product if is_float else integer_product)(products, site.target)
     (channels,) = (loop for loop in multiply.loops if loop.axis is channel)
     (share,) = shared_out((channels,), part, blocks) if blocks > 1 else (channels,)
     multiply = replace(multiply, loops=tuple(share if loop is channels else loop for loop in multiply.loops))
-    first, strides = after.at((own, as_index(0), tile, channel)), [after.strides[1] * plane[1].points, after.strides[1]]
+    first = after.at((thread, as_index(0), tile, channel))
+    strides = [after.strides[1] * plane[1].points, after.strides[1]]
     interpolate = Nest(
         (*tiles, replace(share, tile=lanes)),
         *site.epilogue((*pixel, channel)),

@@ -56,6 +56,7 @@ class Contraction:
     value: Expr
     is_packed: bool = False  # the weights fill whole vectors
     bias: Expr | None = None  # a load: what the sums start from
+    threads: int = 1  # that will divide its outermost loop
 
     @property
     def depth(self) -> int:
@@ -134,6 +135,9 @@ class Contraction:
         data, weights = self.operands[0], self.operands[-1]
         if self.channels in data.axes or weights.value.nbytes <= _NEAREST_CACHE:
             return False
+        images = data.value.nbytes + self.destination.value.nbytes
+        if self.threads > 1 and weights.value.nbytes < min(images, CACHE):  # each keeps its rows from step to step
+            return False
         sets = math.prod(a.extent for a in self.outer if a in weights.axes)
         return bool(data.value.nbytes <= max(CACHE * sets, weights.value.nbytes))
 
@@ -174,4 +178,6 @@ def contraction(site: Site, data_stride: int | None) -> Contraction:
     sharing = [a for a in outer if not any(a in weight.axes for weight in loads[1:])]
     rows = sharing[-1] if sharing else axis(1)
     others = tuple(a for a in outer if a is not rows)
-    return Contraction(others, rows, channels, tuple(taps) or (axis(1),), tuple(loads), destination, value)
+    return Contraction(
+        others, rows, channels, tuple(taps) or (axis(1),), tuple(loads), destination, value, threads=site.threads
+    )

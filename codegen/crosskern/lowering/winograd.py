@@ -128,7 +128,9 @@ def _bands(node: Node, points: Shape, target: Target, parts: int = 1) -> Iterato
             transforms = bands * count * tiles * (depth * _TRANSFORMS[0] + own * _TRANSFORMS[1]) / target.lanes
             transforms *= 1 + is_integer / 2
             transforms += bands * scratch / _REREAD * min(scratch / CACHE, 2)
-            yield max(products, fetches) + min(products, fetches) / 4 + transforms, (rows, columns, blocks)
+            # Neighbouring steps divide rows, so dividing channels moves the data and the results between cores.
+            moves = (node.operands[0].size * item + node.size * 4) / _FIRST_READ * (blocks > 1)
+            yield max(products, fetches) + min(products, fetches) / 4 + transforms + moves, (rows, columns, blocks)
 
 
 def _shares(count: int) -> Iterable[int]:
