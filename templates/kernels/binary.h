@@ -11,6 +11,10 @@ namespace ck {
 
 constexpr int kByteLanes = 4 * kLanes;
 
+// For a target whose add_widened keeps its totals in a form of its own.
+template <class = void>
+void put_in_order(uint16_t*) {}
+
 template <int Rows, int Channels>
 struct Totals {
   static constexpr int kVectors = (Channels + kByteLanes - 1) / kByteLanes;
@@ -63,6 +67,8 @@ Totals<Rows, Channels> binary(Count<Rows>, Count<Channels>, const uint16_t* data
       asm("" : "+m"(totals.values));  // they stay in memory, and leave the registers to the bytes
     });
   });
+#pragma GCC unroll 64
+  for (int i = 0; i < Rows * kVectors; ++i) put_in_order(&totals.values[i / kVectors][i % kVectors * kByteLanes]);
   return totals;
 }
 

@@ -18,14 +18,14 @@ void add_products(Tile<Rows, Channels>& tile, const float* w, Accumulate accumul
 #pragma GCC unroll 16
   for (int r = 0; r < Rows; ++r) {
 #pragma GCC unroll 16
-    for (int v = 0; v < kVectors; ++v) tile.values[r][v] = in_place(accumulate(r, weights[v], tile.values[r][v]));
+    for (int v = 0; v < kVectors; ++v) tile.values[r][v] = accumulate(r, weights[v], tile.values[r][v]);
   }
 }
 
 template <WeightLayout Layout, int WeightStride, int Lane = 0, int Rows, int Channels>
 void add_lane_products(Tile<Rows, Channels>& tile, const F32 (&data)[Rows], const float* w) {
   add_products<Layout>(tile, w + Lane * WeightStride,
-                       [&](int r, F32 weights, F32 sum) { return multiply_add_lane<Lane>(data[r], weights, sum); });
+                       [&](int r, F32 weights, F32 sum) { return add_lane_product<Lane>(sum, data[r], weights); });
   if constexpr (Lane + 1 < kLanes) add_lane_products<Layout, WeightStride, Lane + 1>(tile, data, w);
 }
 
@@ -37,7 +37,7 @@ void add_run(Tile<Rows, Channels>& tile, const float* x, const float* w, uintptr
     // Where the rows' windows overlap, the compiler must not see that, or it keeps data in registers that it lacks.
     if constexpr (Rows > 1 && RowStride < kGroup * Last::kData) asm("" : "+r"(x));
     add_products<Layout>(tile, w,
-                         [&](int r, F32 row, F32 sum) { return multiply_add(splat(x[r * RowStride]), row, sum); });
+                         [&](int r, F32 row, F32 sum) { return add_product(sum, splat(x[r * RowStride]), row); });
   };
 #pragma GCC unroll 1
   for (int k = 0; k < kWhole; k += kGroup, x += kGroup * Last::kData, w += kGroup * Last::kWeights) {

@@ -46,9 +46,11 @@ Tile<Rows, Channels, I32> integer_dot(Count<Rows>, Count<Channels>, const X* dat
       const auto row = [&](int r) { return Products::data(count, x + r * RowStride + k); };
       add_steps<Products, kSteps, Last::kWeights>(tile, row, w + k * Last::kWeights);
     };
-    if constexpr (Products::kSteps == 1) {
-#pragma GCC unroll 2
-      for (int k = 0; k < Last::kExtent - kRest; k += kLoad) add_taps(k, Count<kLoad>{});
+    if constexpr (Products::kSteps == 1) {  // two loads a trip, by hand: GCC spills where it unrolls for itself
+      constexpr int kPairs = Last::kExtent / (2 * kLoad) * 2 * kLoad;
+#pragma GCC unroll 1
+      for (int k = 0; k < kPairs; k += 2 * kLoad) add_taps(k, Count<kLoad>{}), add_taps(k + kLoad, Count<kLoad>{});
+      if constexpr (kPairs < Last::kExtent - kRest) add_taps(kPairs, Count<kLoad>{});
     } else if constexpr (Last::kExtent >= kLoad) {
 #pragma GCC unroll 1
       for (int k = 0; k < Last::kExtent - kRest; k += kLoad) add_taps(k, Count<kLoad>{});

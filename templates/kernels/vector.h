@@ -52,10 +52,10 @@ F32 floor(F32 x) {
   return select(less(x, nearest), subtract(nearest, splat(1.0f)), nearest);
 }
 
-// Adds lane `Lane` of a, times b, to c.
+// Adds lane `Lane` of a, times b.
 template <int Lane, class V>
-V multiply_add_lane(V a, V b, V c) {
-  return multiply_add(splat(a[Lane]), b, c);
+V add_lane_product(V sum, V a, V b) {
+  return add_product(sum, splat(a[Lane]), b);
 }
 
 template <class = void>

@@ -26,9 +26,10 @@ constexpr bool kMultipliesByLane = false;
 
 inline F32 multiply_add(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
 
-// Sums are added where the code says. Left to itself, the compiler loads far ahead of them, and then spills.
-inline F32 in_place(F32 sum) {
-  asm volatile("" : "+x"(sum));
+// Adds where the code says, in the sum's own register. Left to itself, the compiler loads far ahead, moves sums about
+// with the instruction's other forms, and then spills.
+inline F32 add_product(F32 sum, F32 a, F32 b) {
+  asm volatile("vfmadd231ps {%2, %1, %0|%0, %1, %2}" : "+x"(sum) : "x"(a), "x"(b));
   return sum;
 }
 
@@ -147,10 +148,20 @@ inline U8 load_table(const uint8_t* sixteen) {
 }
 inline U8 look_up(U8 table, U8 indices) { return U8(_mm256_shuffle_epi8(__m256i(table), __m256i(indices))); }
 
+// Widening would compete with the lookups for the shuffle units. So one vector adds the bytes as pairs, with
+// wrap-around, and the other adds the odd ones alone.
 inline void add_widened(uint16_t* totals, U8 bytes) {
-  __m256i* halves = reinterpret_cast<__m256i*>(totals);
-  halves[0] = _mm256_add_epi16(halves[0], _mm256_cvtepu8_epi16(_mm256_castsi256_si128(__m256i(bytes))));
-  halves[1] = _mm256_add_epi16(halves[1], _mm256_cvtepu8_epi16(_mm256_extracti128_si256(__m256i(bytes), 1)));
+  __m256i* sums = reinterpret_cast<__m256i*>(totals);
+  sums[0] = _mm256_add_epi16(sums[0], __m256i(bytes));
+  sums[1] = _mm256_add_epi16(sums[1], _mm256_srli_epi16(__m256i(bytes), 8));
+}
+
+inline void put_in_order(uint16_t* totals) {
+  __m256i* sums = reinterpret_cast<__m256i*>(totals);
+  const __m256i odd = sums[1], even = _mm256_sub_epi16(sums[0], _mm256_slli_epi16(odd, 8));
+  const __m256i low = _mm256_unpacklo_epi16(even, odd), high = _mm256_unpackhi_epi16(even, odd);
+  sums[0] = _mm256_permute2x128_si256(low, high, 0x20);
+  sums[1] = _mm256_permute2x128_si256(low, high, 0x31);
 }
 
 // Pairs of words, through vpmaddwd. vpmaddubsw would take bytes, but it saturates.

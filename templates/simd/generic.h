@@ -9,8 +9,8 @@ namespace ck {
 
 constexpr bool kMultipliesByLane = false;
 
-inline F32 in_place(F32 sum) { return sum; }
 inline F32 multiply_add(F32 a, F32 b, F32 c) { return a * b + c; }
+inline F32 add_product(F32 sum, F32 a, F32 b) { return multiply_add(a, b, sum); }
 
 inline U8 accumulate(U8 sum, U8 term) { return sum + term; }
 

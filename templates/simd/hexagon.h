@@ -9,8 +9,8 @@ namespace ck {
 
 constexpr bool kMultipliesByLane = false;
 
-inline F32 in_place(F32 sum) { return sum; }
 inline F32 multiply_add(F32 a, F32 b, F32 c) { return F32{__builtin_fmaf(a[0], b[0], c[0])}; }
+inline F32 add_product(F32 sum, F32 a, F32 b) { return multiply_add(a, b, sum); }
 
 // LLVM turns `a < b ? b : a` into sfmax or dfmax, which drop a NaN. It does not look into these comparisons.
 inline bool less(float a, float b) { return __builtin_HEXAGON_F2_sfcmpgt(b, a); }

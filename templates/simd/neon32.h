@@ -10,10 +10,11 @@ namespace {
 namespace ck {
 
 inline F32 multiply_add(F32 a, F32 b, F32 c) { return vmlaq_f32(c, a, b); }
+inline F32 add_product(F32 sum, F32 a, F32 b) { return in_place(multiply_add(a, b, sum)); }
 
 template <int Lane>
-F32 multiply_add_lane(F32 a, F32 b, F32 c) {
-  return vmlaq_lane_f32(c, b, Lane < 2 ? vget_low_f32(a) : vget_high_f32(a), Lane % 2);
+F32 add_lane_product(F32 sum, F32 a, F32 b) {
+  return in_place(vmlaq_lane_f32(sum, b, Lane < 2 ? vget_low_f32(a) : vget_high_f32(a), Lane % 2));
 }
 
 inline F32 window_sum(F32 sum) { return in_place(sum); }

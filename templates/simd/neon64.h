@@ -7,12 +7,13 @@ namespace {
 namespace ck {
 
 inline F32 multiply_add(F32 a, F32 b, F32 c) { return vfmaq_f32(c, a, b); }
+inline F32 add_product(F32 sum, F32 a, F32 b) { return in_place(multiply_add(a, b, sum)); }
 
 // GCC turns the intrinsic into a copy of the lane and a plain multiply, wherever several use one lane.
 template <int Lane>
-F32 multiply_add_lane(F32 a, F32 b, F32 c) {
-  asm("fmla %0.4s, %1.4s, %2.s[%3]" : "+w"(c) : "w"(b), "w"(a), "i"(Lane));
-  return c;
+F32 add_lane_product(F32 sum, F32 a, F32 b) {
+  asm("fmla %0.4s, %1.4s, %2.s[%3]" : "+w"(sum) : "w"(b), "w"(a), "i"(Lane));
+  return in_place(sum);
 }
 
 inline F32 max(F32 a, F32 b) { return vmaxq_f32(a, b); }
