@@ -109,7 +109,7 @@ $(BIN)/pip:
 	rm -r .venv/onnx-1.21*
 
 .venv/installed: setup.cfg | $(BIN)/pip
-	$(PIP) --editable '.[hexagon]'
+	$(PIP) --editable '.[hexagon,references]'
 	@touch $@
 
 .venv/installed-dev: setup.cfg | $(BIN)/pip

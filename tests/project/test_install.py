@@ -30,6 +30,9 @@ def test_an_installed_package_does_the_main_job(kind, checkout, tmp_path):
         run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", checkout)
         (source,) = (tmp_path / "dist").glob("*.whl")
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path / "site", source)
+    for name in run("git", "ls-files", "-z", "codegen", "templates", "toolchains", cwd=checkout).split("\0")[:-1]:
+        installed = tmp_path / "site/crosskern" / name.removeprefix("codegen/crosskern/")
+        assert installed.is_file(), f"setup.cfg leaves out {name}"
     shutil.move(checkout / "examples", tmp_path)
     shutil.rmtree(checkout)
     # With -S the dependencies are found, but not the editable install.
