@@ -56,7 +56,7 @@ def test_a_missing_target_is_an_error_by_name_and_a_notice_under_all(tmp_path):
     mend = "sudo apt-get install g++-arm-linux-gnueabihf"
     assert mend in crosskern("verify", suite, "-t", "armv7-neon", status=3, **bare)
     assert "Left out, because not installed" in crosskern("verify", suite, "-t", "all", **bare)
-    assert mend in crosskern("doctor", **bare)
+    assert mend in (printed := crosskern("doctor", **bare)) and "not installed" in printed
     assert "install qemu-user" in crosskern("doctor", "-t", "armv7-neon", status=3, **bare)
 
 
@@ -91,6 +91,13 @@ def test_run_then_compare(tmp_path, target):
         ("compare x.npy m.onnx", "not a .npy file"),
         ("compare x.npy x.npy --method psychic", "method = 'psychic'"),
         ("bench m.onnx -t armv7-neon", "emulated"),
+        ("bench m.onnx -t litert", "litert is a runtime"),
+        ("generate m.onnx -o out -t onnxruntime", "onnxruntime is a runtime"),
+        ("generate . -o out", "name the model's file"),
+        ("debug m.onnx", "crosskern record MODEL -o SUITE"),
+        ("debug . --dump x.npy/out", "x.npy is a file; give --dump a folder"),
+        ("fuzz -o x.npy/out", "x.npy is a file; give -o a folder"),
+        ("doctor -t z80", "hexagon-hvx, onnxruntime"),
     ],
 )
 def test_bad_usage_gets_one_message(arguments, words, tmp_path):

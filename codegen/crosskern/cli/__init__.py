@@ -2,11 +2,13 @@
 
 import gc
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from crosskern.cli import boards, cache, checking, debug, doctor, fuzz, making, ops, profile, record, timing
+from crosskern.cli.help import Command
 from crosskern.errors import classify
 from crosskern.version import __version__
 
@@ -17,25 +19,27 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (
-    making.generate,
-    making.build,
-    making.run,
-    record.record,
-    checking.verify,
-    checking.merge,
-    checking.compare,
-    ops.ops,
-    debug.debug,
-    fuzz.fuzz,
-    fuzz.reduce,
-    timing.bench,
-    profile.profile,
-    boards.boards,
-    cache.cache,
-    doctor.doctor,
-):
-    app.command()(command)
+# Each with its line in the list of commands.
+_COMMANDS: dict[Callable[..., None], str] = {
+    making.generate: "Write a C++ project for a model.",
+    making.build: "Build a generated project.",
+    making.run: "Run a model on arrays.",
+    record.record: "Make a suite from a model, with its own runtime.",
+    checking.verify: "Check suites on targets.",
+    checking.merge: "Join the reports of several runs of verify.",
+    checking.compare: "Compare an array with the expected one.",
+    ops.ops: "Check a table of single operators.",
+    debug.debug: "Find the layer that goes wrong.",
+    fuzz.fuzz: "Check targets on random graphs.",
+    fuzz.reduce: "Shrink a failing suite to a few layers.",
+    timing.bench: "Time models beside their own runtimes.",
+    profile.profile: "Time each layer.",
+    boards.boards: "Show which boards are free.",
+    cache.cache: "Show or clear the build cache.",
+    doctor.doctor: "Show what is installed, and how to install the rest.",
+}
+for command, summary in _COMMANDS.items():
+    app.command(cls=Command, short_help=summary)(command)
 
 
 def _show_version(is_wanted: bool) -> None:
@@ -52,7 +56,9 @@ def _root(
 ) -> None:
     """Turn a trained network into a C++ library, and check it on each processor that it must run on.
 
-    Exit status: 0 passed; 1 the generated code is wrong; 2 bad usage or input; 3 the environment failed.
+    Start with `crosskern record MODEL -o SUITE`, and then `crosskern verify SUITE`.
+
+    Exit status: 0 passed; 1 wrong results, a crash or a hang; 2 bad usage or input; 3 the environment failed.
     """
 
 

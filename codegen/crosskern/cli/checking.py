@@ -60,11 +60,11 @@ def verify(
         Path | None, Option(metavar="LIB.so", help="Check this shared library in place of the suites' models.")
     ] = None,
     name: Annotated[
-        str | None, Option("--name", metavar="NAME", help="The library's prefix, if it holds several networks.")
+        str | None, Option("--name", metavar="NAME", help="For --library: its prefix, if it holds several networks.")
     ] = None,
     outputs: Annotated[
         list[str] | None,
-        Option("--output", metavar="NAME", help="A suite's output that the library returns, if not all. Repeatable."),
+        Option("--output", metavar="NAME", help="For --library: an output that it returns, if not all. Repeatable."),
     ] = None,
     require_offload: Annotated[
         float | None, Option(metavar="PERCENT", help="Fail if less of the work runs on a target's vector unit.")
@@ -188,8 +188,8 @@ def merge(
 
 
 def compare(
-    actual: Annotated[Path, Argument(metavar="ACTUAL.npy")],
-    expected: Annotated[Path, Argument(metavar="EXPECTED.npy")],
+    actual: Annotated[Path, Argument(metavar="ACTUAL.npy", help="The array to judge.")],
+    expected: Annotated[Path, Argument(metavar="EXPECTED.npy", help="What it should be.")],
     rtol: options.Rtol = None,
     atol: options.Atol = None,
     max_incorrect: options.MaxIncorrect = None,

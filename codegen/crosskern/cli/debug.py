@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 from crosskern.cli import options
 from crosskern.cli.reporting import Html, Reports
@@ -14,12 +14,9 @@ _Against = Annotated[
     str | None,
     Option(
         metavar="REFERENCE",
-        help="files, runtime, numpy, a runtime's name or another target.  [default: the first of those that exists]",
+        help="files, runtime, numpy, a runtime's name or another target.  "
+        "[default: the first of files, runtime and numpy that is there]",
     ),
-]
-_Cases = Annotated[
-    list[str] | None,
-    Option("--case", metavar="NAME", help="A case, or a pattern. Repeatable.  [default: every failing case]"),
 ]
 _DumpLayers = Annotated[
     list[str] | None, Option("--dump-layer", metavar="NAME", help="Dump only this layer or tensor. Repeatable.")
@@ -27,12 +24,10 @@ _DumpLayers = Annotated[
 
 
 def debug(
-    suite: Annotated[Path, Argument(metavar="SUITE", help="The folder of one suite.")],
-    targets: Annotated[
-        list[str] | None, Option("-t", "--target", metavar="TARGET", help="The target to step.  [default: native]")
-    ] = None,
+    suite: options.Suite,
+    targets: options.OneTarget = None,
     against: _Against = None,
-    cases: _Cases = None,
+    cases: Annotated[list[str] | None, options.cases_option("every failing case")] = None,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Write a row for each case and layer.")] = None,
     html: Html = None,
     dump: Annotated[Path | None, Option(metavar="DIR", help="Write the layers' values and the reference's.")] = None,
@@ -83,8 +78,8 @@ def debug(
         raise InputError("--dump-layer and --dump-failures choose what --dump writes; add --dump DIR")
     if csv and csv.is_dir():
         raise InputError(f"{csv} is a folder; give --csv the name of a file")
-    if dump and dump.exists() and not dump.is_dir():
-        raise InputError(f"{dump} is a file; give --dump a folder")
+    if dump:
+        options.check_folder("--dump", dump)
     choice, flags = choose_board(board, boards, board_wait), overrides_among(locals())
     target, switches = one_target(options.one_name(targets), choice), switches_among(locals())
     demands = Demands(plugin=read_plugin(plugin))

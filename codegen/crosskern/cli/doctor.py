@@ -1,5 +1,7 @@
 """The doctor command."""
 
+from typing import Annotated
+
 from typer import Exit
 
 from crosskern.cli import options
@@ -8,7 +10,11 @@ from crosskern.targets import TARGETS, Target
 from crosskern.version import __version__
 
 
-def doctor(targets: options.Targets = None) -> None:
+def doctor(
+    targets: Annotated[
+        list[str] | None, options.target_option("A target or a runtime to try. Repeatable.", "every target")
+    ] = None,
+) -> None:
     """Show what is installed, what is missing, and how to install it.
 
     Each toolchain is tried on a tiny model. A runtime named with -t is imported, and a PyTorch device is tried. The
@@ -17,6 +23,7 @@ def doctor(targets: options.Targets = None) -> None:
     from crosskern.build import host
     from crosskern.build.cache import cache_folder
     from crosskern.build.cmake import CMAKE, NINJA
+    from crosskern.network import choose_targets
     from crosskern.reports.terminal import show, show_table
     from crosskern.reports.text import shortened
     from crosskern.runners.runtimes.probe import probe
@@ -24,6 +31,8 @@ def doctor(targets: options.Targets = None) -> None:
 
     named = [name for name in targets or () if name in runtimes()]
     generated = [name for name in targets or ["native"] if name not in named]
+    if unknown := [name for name in generated if name not in ("native", "all", *TARGETS)]:
+        choose_targets(unknown, None, {})  # it refuses them, and lists the runtimes too
     required = host.resolve_targets(generated, to_run=False) if generated else []
     faults = {target: _try(target) for target in (required if targets else TARGETS.values())}
     show(f"crosskern {__version__}, {host.version((CMAKE,))}, ninja {host.version((NINJA,))}")
@@ -32,7 +41,8 @@ def doctor(targets: options.Targets = None) -> None:
     for target, fault in faults.items():
         tools = [host.compiler(target), host.emulator(target)]
         versions = ["natively" if not t else host.version(t.command) if t.is_found else "missing" for t in tools]
-        rows.append([target.name, "not working" if fault else "ready", *versions])
+        state = "ready" if not fault else "not installed" if "missing" in versions else "not working"
+        rows.append([target.name, state, *versions])
     if rows:
         show_table(["target", "state", "compiler", "runs"], rows)
     for target, fault in faults.items():

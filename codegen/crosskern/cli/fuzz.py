@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 from crosskern.cli import options
 from crosskern.errors import InputError
@@ -15,15 +15,11 @@ _Kinds = Annotated[
 _Share = Annotated[
     float, Option(metavar="PERCENT", help="The share of incorrect values must be below this; with 0, none may be.")
 ]
-_Cases = Annotated[
-    list[str] | None,
-    Option("--case", metavar="NAME", help="A case, or a pattern. Repeatable.  [default: the first that fails]"),
-]
 
 
 def fuzz(
     targets: options.TargetsOrRuntimes = None,
-    seed: Annotated[int, Option(metavar="S", min=0, help="The same seed makes the same graphs.")] = 0,
+    seed: options.Seed = 0,
     count: Annotated[int, Option(metavar="N", min=1, help="How many graphs to make.")] = 100,
     kinds: _Kinds = None,
     out: options.Folder = Path("fuzz-failures"),
@@ -61,8 +57,7 @@ def fuzz(
     from crosskern.verification.fuzzing import session
     from crosskern.verification.tolerances import overrides
 
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file; give -o a folder")
+    options.check_folder("-o", out)
     switches, choice = switches_among(locals()), choose_board(board, boards, board_wait)
     chosen = choose_targets(targets or None, choice, parse_options(runner_options))
     made, notes = session.choose_kinds(kinds or (), chosen)
@@ -94,15 +89,12 @@ def fuzz(
 
 
 def reduce(
-    suite: Annotated[Path, Argument(metavar="SUITE", help="The folder of one failing suite.")],
-    targets: Annotated[
-        list[str] | None,
-        Option("-t", "--target", metavar="TARGET", help="The target or runtime that it fails on.  [default: native]"),
-    ] = None,
+    suite: options.Suite,
+    targets: options.OneTargetOrRuntime = None,
     out: Annotated[
-        Path | None, Option("-o", "--out", metavar="DIR", help="A new folder.  [default: the suite's name, -reduced]")
+        Path | None, Option("-o", "--out", metavar="SUITE", help="A new folder to write into.  [default: NAME-reduced]")
     ] = None,
-    cases: _Cases = None,
+    cases: Annotated[list[str] | None, options.cases_option("the first that fails")] = None,
     rtol: options.Rtol = None,
     atol: options.Atol = None,
     max_incorrect: options.MaxIncorrect = None,

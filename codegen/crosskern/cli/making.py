@@ -16,11 +16,6 @@ if TYPE_CHECKING:
     from crosskern.ir.dtypes import Array
 
 
-def _check_folder(out: Path) -> None:
-    if file := next((path for path in (out, *out.parents) if path.is_file()), None):
-        raise InputError(f"{file} is a file; give -o a folder")
-
-
 def generate(
     model: options.Model,
     out: options.Folder,
@@ -46,8 +41,8 @@ def generate(
     from crosskern.reports.terminal import show
     from crosskern.runners.base import tensor_infos
 
-    _check_folder(out)
-    chosen = resolve_targets(targets or ["native"], to_run=False)
+    options.check_folder("-o", out)
+    chosen = resolve_targets(options.generated(targets), to_run=False)
     pins = options.parse_inputs(inputs)
     graph = convert(bind(select(read_model(model), pins, outputs or ()), options.parse_bindings(bindings)), pins)
     switches = switches_among(locals()).over()
@@ -61,12 +56,13 @@ def generate(
 
 
 def build(
-    folder: Annotated[Path, Argument(metavar="DIR", help="A generated project.")], targets: options.Targets = None
+    folder: Annotated[Path, Argument(metavar="DIR", help="A generated project.")],
+    targets: Annotated[
+        list[str] | None,
+        options.target_option("A target that it has code for, native or all. Repeatable.", "every one that it has"),
+    ] = None,
 ) -> None:
-    """Build a generated project into DIR/build/TARGET.
-
-    By default, for every target that it was generated for.
-    """
+    """Build a generated project into DIR/build/TARGET."""
     from crosskern.build.cmake import Products, build_project
     from crosskern.build.host import compiler, resolve_targets
     from crosskern.emit import read_manifest
@@ -80,7 +76,7 @@ def build(
     generated = resolve_targets(manifest["targets"])
     installed = [target for target in generated if compiler(target).is_found] or generated
     names = [n for name in targets or () for n in ([t.name for t in installed] if name == "all" else [name])]
-    chosen = resolve_targets(names) if names else generated
+    chosen = resolve_targets(options.generated(names)) if names else generated
     if missing := [target.name for target in chosen if target not in generated]:
         raise InputError(
             f"{folder} has code for {', '.join(manifest['targets'])}; generate it again with -t {missing[0]}"
@@ -94,8 +90,8 @@ def build(
 def run(
     model: options.Model,
     out: options.Folder,
-    arrays: Annotated[list[Path] | None, Argument(metavar="X.npy...", help="One array per input, in order.")] = None,
-    targets: options.TargetsOrRuntimes = None,
+    arrays: Annotated[list[Path] | None, Argument(metavar="[X.npy]...", help="One array per input, in order.")] = None,
+    targets: options.OneTargetOrRuntime = None,
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     bindings: options.Bind = None,
@@ -127,7 +123,7 @@ def run(
     from crosskern.runners.runtimes.registry import RuntimeTarget, parse_options
     from crosskern.verification.fitting import fit_aloud
 
-    _check_folder(out)
+    options.check_folder("-o", out)
     values = [read_array(path) for path in arrays or ()]
     for stale in out.glob("output_*.npy"):
         if stale.stem.removeprefix("output_").isdigit():

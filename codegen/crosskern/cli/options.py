@@ -11,23 +11,29 @@ from typer import Argument, Option
 from crosskern.errors import InputError
 from crosskern.targets import TARGETS
 
-_CHOICES = ", ".join(TARGETS)
+_GENERATED = ", ".join(TARGETS)
+_RUNTIMES = "a runtime: onnxruntime, litert, tensorflow, torch:DEVICE, tosa-ref, qnn-htp or a plug-in"
+
+
+def target_option(text: str, default: str = "native", metavar: str = "TARGET") -> Any:
+    """Always a list, so that a command which takes one target can refuse a second."""
+    return Option("-t", "--target", metavar=metavar, help=f"{text}  [default: {default}]")
+
+
+def cases_option(default: str) -> Any:
+    return Option("--case", metavar="NAME", help=f"Only this case, or pattern. Repeatable.  [default: {default}]")
+
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX, TFLite, Keras, TensorFlow, PyTorch or TOSA model.")]
+Suite = Annotated[Path, Argument(metavar="SUITE", help="The folder of one suite.")]
 Folder = Annotated[Path, Option("-o", "--out", metavar="DIR", help="The folder to write into.")]
-Targets = Annotated[
-    list[str] | None, Option("-t", "--target", metavar="TARGET", help=f"native, all, {_CHOICES}. Repeatable.")
-]
+Targets = Annotated[list[str] | None, target_option(f"native, all, {_GENERATED}. Repeatable.")]
 TargetsOrRuntimes = Annotated[
-    list[str] | None,
-    Option(
-        "-t",
-        "--target",
-        metavar="TARGET",
-        help=f"native, all, {_CHOICES}; or a runtime: onnxruntime, litert, tensorflow, torch:DEVICE, tosa-ref, "
-        "qnn-htp, a plug-in. Repeatable.",
-    ),
+    list[str] | None, target_option(f"native, all, {_GENERATED}; or {_RUNTIMES}. Repeatable.")
 ]
+OneTarget = Annotated[list[str] | None, target_option(f"One of native, {_GENERATED}.")]
+OneTargetOrRuntime = Annotated[list[str] | None, target_option(f"One of native, {_GENERATED}; or {_RUNTIMES}.")]
+Seed = Annotated[int, Option(metavar="N", min=0, help="The same seed gives the same random values.")]
 Inputs = Annotated[
     list[str] | None,
     Option("--input", metavar="NAME[=1x3x224x224]", help="Pin an input's shape, or cut the graph there. Repeatable."),
@@ -50,8 +56,8 @@ Board = Annotated[
 Boards = Annotated[Path | None, Option("--boards", metavar="FILE", help="The inventory.  [default: boards.toml]")]
 BoardWait = Annotated[float, Option(metavar="SECONDS", help="How long to wait for a board that is in use.")]
 Timeout = Annotated[float, Option(metavar="SECONDS", help="How long one run of the model may take.")]
-Rtol = Annotated[float | None, Option(help="Relative tolerance.  [default: 1e-4]")]
-Atol = Annotated[float | None, Option(help="Absolute tolerance.  [default: 1e-4]")]
+Rtol = Annotated[float | None, Option(metavar="NUMBER", help="Relative tolerance.  [default: 1e-4]")]
+Atol = Annotated[float | None, Option(metavar="NUMBER", help="Absolute tolerance.  [default: 1e-4]")]
 MaxIncorrect = Annotated[
     float | None, Option(metavar="PERCENT", help="The share of incorrect values must be below this.  [default: 0.1]")
 ]
@@ -63,27 +69,24 @@ Method = Annotated[
     ),
 ]
 MaxUlps = Annotated[int | None, Option(metavar="N", help="For ulp: units in the last place.  [default: 4]")]
-MinCosine = Annotated[float | None, Option(help="For cosine: the least similarity.  [default: 0.99]")]
+MinCosine = Annotated[float | None, Option(metavar="NUMBER", help="For cosine: the least similarity.  [default: 0.99]")]
 MaxNormError = Annotated[
-    float | None, Option(help="For cosine: how far the ratio of the norms may be from 1.  [default: 0.05]")
+    float | None,
+    Option(metavar="NUMBER", help="For cosine: how far the ratio of the norms may be from 1.  [default: 0.05]"),
 ]
 Precision = Annotated[str | None, Option(metavar="normal|high", help="For single-benchmark.  [default: normal]")]
-TopK = Annotated[int | None, Option(metavar="K", help="For top-k: how many ranks must agree.  [default: 1]")]
-MaxError = Annotated[float | None, Option(help="A cap on the largest absolute error, under any method.")]
+TopK = Annotated[int | None, Option(metavar="N", help="For top-k: how many ranks must agree.  [default: 1]")]
+MaxError = Annotated[
+    float | None, Option(metavar="NUMBER", help="A cap on the largest absolute error, under any method.")
+]
 Plugin = Annotated[Path | None, Option(metavar="FILE", help="A Python file with your own methods. It is run.")]
 Strict = Annotated[bool, Option("--strict", help="Fail a weak case, and one whose errors have a pattern.")]
-HardQuantize = Annotated[
-    bool | None, Option(help="Run layers with binary weights in packed integers.  [default: on]", show_default=False)
-]
-ThresholdSkipping = Annotated[
-    bool | None, Option(help="Follow those layers with integer thresholds.  [default: on]", show_default=False)
-]
-FuseQdq = Annotated[
-    bool | None, Option(help="Run the layers of an ONNX QDQ graph in integers.  [default: on]", show_default=False)
-]
+HardQuantize = Annotated[bool | None, Option(help="Run layers with binary weights in packed integers.  [default: on]")]
+ThresholdSkipping = Annotated[bool | None, Option(help="Follow such layers with integer thresholds.  [default: on]")]
+FuseQdq = Annotated[bool | None, Option(help="Run the layers of an ONNX QDQ graph in integers.  [default: on]")]
 Winograd = Annotated[
     bool | None,
-    Option(help="Convolve with fewer products and larger weights.  [default: on]", show_default=False),
+    Option(help="Convolve with fewer products and larger weights.  [default: on]"),
 ]
 Optimize = Annotated[
     str | None, Option(metavar="speed|size", help="With size, nothing enlarges the weights.  [default: speed]")
@@ -132,3 +135,20 @@ def one_name(targets: list[str] | None) -> str:
     if targets and len(targets) > 1:
         raise InputError(f"this command takes one target, but got {', '.join(targets)}")
     return targets[0] if targets else "native"
+
+
+def generated(targets: list[str] | None) -> list[str]:
+    """For a command that takes no runtime."""
+    from crosskern.runners.runtimes.registry import runtimes
+
+    if foreign := [name for name in targets or () if name in runtimes()]:
+        raise InputError(
+            f"{foreign[0]} is a runtime, which this command does not take; choose from native, {_GENERATED}"
+        )
+    return targets or ["native"]
+
+
+def check_folder(flag: str, folder: Path) -> None:
+    """One that is to be written into, and may not exist yet."""
+    if file := next((path for path in (folder, *folder.parents) if path.exists() and not path.is_dir()), None):
+        raise InputError(f"{file} is a file; give {flag} a folder")

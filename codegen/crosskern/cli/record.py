@@ -17,46 +17,47 @@ if TYPE_CHECKING:
 
 
 def record(
-    model: Annotated[Path, Argument(metavar="MODEL", help="The model, in any format that crosskern reads.")],
+    model: options.Model,
     files: Annotated[
         list[str] | None,
-        Argument(metavar="[NAME=]FILE...", help="Inputs: .npy or .npz files, pictures, or folders of them."),
+        Argument(metavar="[[NAME=]FILE]...", help="Inputs: .npy or .npz files, pictures, or folders of them."),
     ] = None,
-    out: Annotated[Path | None, Option("-o", "--out", metavar="SUITE", help="The folder to write into.")] = None,
+    out: Annotated[
+        Path | None, Option("-o", "--out", metavar="SUITE", help="The folder to write into.  [required]")
+    ] = None,
     targets: Annotated[
         list[str] | None,
-        Option("-t", "--target", metavar="RUNTIME", help="What gives the expected values.  [default: the model's own]"),
+        options.target_option("One runtime, which gives the expected values.", "the model's own", "RUNTIME"),
     ] = None,
     runner_options: options.RunnerOptions = None,
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     bindings: options.Bind = None,
     cases: Annotated[
-        int | None, Option(min=1, metavar="N", help="How many.  [default: 4, or as many as the files hold]")
+        int | None,
+        Option(min=1, metavar="N", help="How many cases to make.  [default: 4, or as many as the files hold]"),
     ] = None,
-    seed: Annotated[int, Option(min=0, metavar="N", help="Of the inputs that have no files.")] = 0,
+    seed: options.Seed = 0,
     ranges: Annotated[
         list[str] | None,
-        Option("--range", metavar="[NAME=]LOW:HIGH", help="Of seeded values; or one value. Repeatable."),
+        Option("--range", metavar="[NAME=]LOW:HIGH", help="The range of seeded values, or one value. Repeatable."),
     ] = None,
     special: Annotated[
         list[str] | None,
         Option(metavar="[NAME=]V,V...", help="Values to mix in: numbers, nan, inf, min, max, subnormal. Repeatable."),
     ] = None,
     resize: Annotated[
-        str, Option(metavar="HOW", help="How a picture is fitted: stretch, crop, pad, none.")
+        str, Option(metavar="stretch|crop|pad|none", help="How a picture is fitted to the input.")
     ] = "stretch",
     scale: Annotated[
         str | None,
         Option(metavar="LOW:HIGH", help="What black and white become.  [default: 0:1, or an integer's range]"),
     ] = None,
-    mean: Annotated[
-        str | None, Option(metavar="M,M,M", help="Subtracted from a picture's channels after that.")
-    ] = None,
+    mean: Annotated[str | None, Option(metavar="M,M,M", help="Subtracted from the channels after --scale.")] = None,
     std: Annotated[str | None, Option(metavar="S,S,S", help="What they are then divided by.")] = None,
-    channels: Annotated[str, Option(metavar="ORDER", help="Of a picture: rgb or bgr.")] = "rgb",
+    channels: Annotated[str, Option(metavar="rgb|bgr", help="The order of the input's channels.")] = "rgb",
     layout: Annotated[
-        str | None, Option(metavar="ORDER", help="Of a picture: nchw or nhwc.  [default: from the input's shape]")
+        str | None, Option(metavar="nchw|nhwc", help="The order of its axes.  [default: from its shape]")
     ] = None,
     layers: Annotated[bool, Option("--layers", help="Keep every layer's values too, for debug.")] = False,
     accept: Annotated[
@@ -147,9 +148,9 @@ def _show(made: "Recording", folder: Path) -> None:
     for note in (*made.notes, *[f"{made.layer_count} layer(s) in each case"] * bool(made.layer_count)):
         show(f"  {note}")
     for warning in made.warnings:
-        show(f"Warning: {warning}", "yellow")
+        show(f"warning: {warning}", "yellow")
     if weak := {case: reasons for case, reasons in made.weak.items() if reasons}:
-        show(f"Warning: {len(weak)} weak case(s), which wrong code could pass: {some(weak)}", "yellow")
+        show(f"warning: {len(weak)} weak case(s), which wrong code could pass: {some(weak)}", "yellow")
         first = next(iter(weak))
         show("\n".join([*(f"  {first}: {reason}" for reason in weak[first]), f"  {made.advice}"]), "yellow")
     show(f"Check it with: crosskern verify {shlex.quote(str(folder))}")

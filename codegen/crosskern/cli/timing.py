@@ -10,11 +10,16 @@ from crosskern.targets import DEFAULT_BOARD_WAIT
 
 
 def bench(
-    paths: Annotated[list[Path], Argument(metavar="PATH...", help="A model, or a suite, whose first case is used.")],
+    paths: Annotated[
+        list[Path],
+        Argument(metavar="PATH...", help="A model, which gets seeded inputs, or a suite, which gives a case."),
+    ],
     targets: options.Targets = None,
     inputs: options.Inputs = None,
     bindings: options.Bind = None,
-    seconds: Annotated[float, Option("--seconds", min=0, help="How long to measure each model.")] = 3.0,
+    seconds: Annotated[
+        float, Option("--seconds", metavar="SECONDS", min=0, help="How long to measure each model.")
+    ] = 3.0,
     hard_quantize: options.HardQuantize = None,
     threshold_skipping: options.ThresholdSkipping = None,
     fuse_qdq: options.FuseQdq = None,
@@ -34,7 +39,8 @@ def bench(
     from crosskern.verification.bench import load_subject, refuse_emulated
 
     choice = choose_board(board, boards, board_wait)
-    chosen, pins = (choice.targets if choice else resolve_targets)(targets or ["native"]), options.parse_inputs(inputs)
+    chosen = (choice.targets if choice else resolve_targets)(options.generated(targets))
+    pins = options.parse_inputs(inputs)
     refuse_emulated(() if choice else chosen)
     bound, switches = options.parse_bindings(bindings), switches_among(locals())
     subjects = ((path, load_subject(path, pins, bound, switches)) for path in paths)

@@ -43,7 +43,8 @@ def read_model(path: Path) -> Model:
         with path.open("rb") as file:
             head = file.read(64)
     except OSError as error:
-        raise InputError(f"cannot read the model {path}: {error.strerror}") from None
+        reason = "it is a folder, and no SavedModel; name the model's file" if path.is_dir() else error.strerror
+        raise InputError(f"cannot read the model {path}: {reason}") from None
     if not head:
         raise InputError(f"{path} is empty; copy or download it again")
     suffix = path.suffix.lower()

@@ -68,5 +68,5 @@ def _tensor(model: Model, name: str) -> str:
     if full in model.inputs or full in model.producers:
         return full
     close = difflib.get_close_matches(full, [*model.inputs, *model.producers])
-    hint = f"did you mean {' or '.join(map(repr, close))}?" if close else f"its inputs are {list(model.inputs)}"
+    hint = f"did you mean {' or '.join(map(repr, close))}?" if close else f"its inputs are {list(model.inputs)}."
     raise InputError(f"{model.path} has no tensor {name!r}; {hint} Its outputs are {list(model.outputs)}")

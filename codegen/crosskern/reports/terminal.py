@@ -103,7 +103,7 @@ def show_results(results: Results, heading: str = "suite") -> None:
         show(remark)
     show(f"Cases: {matrix.summary(results)}", _STYLES[matrix.outcome(results)])
     if matrix.outcome(results) == "skipped":
-        show(f"Error: {NOTHING_CHECKED}", _STYLES["error"])
+        show(f"error: {NOTHING_CHECKED}", _STYLES["error"])
 
 
 def _cell(results: Results) -> Text:
@@ -172,7 +172,7 @@ def show_benchmarks(benchmarks: Sequence[Benchmark]) -> None:
             row += [time(b.peer_seconds), f"{middle:#.3g} ({low:#.3g} to {high:#.3g})"]
         rows.append(row)
     show_table(["model", "target", "crosskern", "peer", "peer's time", "crosskern / peer"], rows)
-    show("Medians on one pinned thread, with the call from Python on both sides.", "dim")
+    show("Medians. Without a board, both sides are pinned to the same cores and called from Python.", "dim")
     show("The range is the 10th to 90th percentile over alternating turns.", "dim")
     for b in benchmarks:
         for output in b.agreement:

@@ -111,7 +111,7 @@ class Suite:
 def read_suite(folder: Path) -> Suite:
     if not folder.is_dir():
         reason = "is not a folder" if folder.exists() else "does not exist"
-        raise InputError(f"{folder} {reason}; give the folder of a suite, or a folder of suites")
+        raise InputError(f"{folder} {reason}; give a suite, which `crosskern record MODEL -o SUITE` makes of a model")
     settle(folder)
     entries = _entries(folder)
     if broken := [path for path in entries if _is_lost_folder(path) or (path.name == SETTINGS and not path.exists())]:
