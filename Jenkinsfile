@@ -1,5 +1,5 @@
-// Verifies the suites on each target, in two shards, and judges the whole. docs/scale.md explains it.
-// The agents need `crosskern` on the PATH, and the toolchains (`make setup`).
+// Verifies the suites on each target, in two shards, and judges the whole. docs/pytest.md explains it.
+// The agents need `crosskern` on the PATH, and the toolchains (`crosskern doctor`).
 pipeline {
     agent none
     options {
