@@ -1,24 +1,137 @@
-"""The manual's commands run, and its tables match the code."""
+"""The manual's examples run, its commands exist, its links lead somewhere, and its tables match the code.
 
+A page's fenced blocks run in order, in a folder that has only examples/. One whose first line is a comment with a
+file's name is saved as that file. A command that is meant to fail ends in `# exits with N`. An indented block is a
+synopsis, or needs hardware or the reader's own files, and is only held against the tree of commands.
+"""
+
+import ast
+import os
 import re
 import shlex
 import shutil
 import sys
+from pathlib import Path
 
+import pytest
+from markdown_it import MarkdownIt
+
+from crosskern.runners.boards.inventory import read_inventory
+from crosskern.verification.settings import read_settings
 from tests.project.operator_table import PAGE, with_table
+from tests.support.commands import COMMANDS, flags_of
 from tests.support.models import ROOT, crosskern, run
 
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
-def test_the_readme_works(tmp_path):
+_NOT_RUN = ("make demo", "msprobe ")  # the first would run these tests; the second reads a device's dumps
+_FRAGMENTS = ("dispatch", "profile", "pytorch")  # their Python goes around the reader's own PyTorch model
+_OTHER_TOOLS_FLAGS = {
+    *("--collect-only", "--dist", "--junitxml", "--lf", "--runxfail"),  # pytest
+    *("--local-directory", "--no-nanny"),  # Dask
+    *("--no-deps", "--sut-module-args", "--version"),
+}
+
+
+def tokens(page):
+    blocks = MarkdownIt("commonmark").enable("table").parse(page.read_text())
+    return [token for block in blocks for token in (block, *(block.children or ()))]
+
+
+def texts(page, *kinds):
+    return [token.content for token in tokens(page) if token.type in kinds]
+
+
+def run_shell(text, folder, monkeypatch):
+    assert not re.search("--board|--scheduler", re.sub("#.*", "", text)), "indent what needs another machine"
+    if "--clear" in text:  # the other tests keep their builds
+        monkeypatch.setenv("CROSSKERN_CACHE", str(folder / "cache"))
+    lines = text.replace("\\\n", "").splitlines()
+    if not all(re.fullmatch(r"crosskern [^|&;<>$*`]+", line) for line in lines):
+        run("sh", "-ec", text, cwd=folder)
+        return
+    for line in lines:  # each as a fork, which saves the imports
+        status = re.search(r"# exits with (\d)$", line)
+        crosskern(*shlex.split(line, comments=True)[1:], cwd=folder, status=int(status[1]) if status else 0)
+
+
+def run_python(text, page):
+    tree = ast.parse(text)
+    if page.stem in _FRAGMENTS:
+        tree.body = [statement for statement in tree.body if isinstance(statement, ast.Import | ast.ImportFrom)]
+    exec(compile(tree, page.name, "exec"), {})
+
+
+@each_page
+def test_the_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    readme = (ROOT / "README.md").read_text()
-    commands = re.findall(r"^crosskern ([a-z]+ examples.*|[a-z]+ out/.*)", readme, re.MULTILINE)
-    assert len(commands) >= 5
-    for command in commands:
-        crosskern(*shlex.split(command), cwd=tmp_path)
-    run(sys.executable, "-c", re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], cwd=tmp_path)
-    (tmp_path / "use.c").write_text(re.search(r"```c\n(.*?)```", (ROOT / "docs/project.md").read_text(), re.DOTALL)[1])
-    run("cc", "-c", "-Wall", "-Wextra", "-Werror", "-Iout/digits/include", "use.c", cwd=tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    for block in (token for token in tokens(page) if token.type == "fence"):
+        if named := re.match(r"(?:#|//) (\w+\.\w+)\n", block.content):
+            Path(named[1]).write_text(block.content)
+            if named[1] == "boards.toml":
+                assert read_inventory(None)
+        elif block.info == "sh" and not block.content.startswith(_NOT_RUN):
+            run_shell(block.content, tmp_path, monkeypatch)
+        elif block.info == "python":
+            run_python(block.content, page)
+        elif block.info == "toml":
+            Path("suite.toml").write_text(block.content)
+            assert read_settings(Path("suite.toml")).model_fields_set
+
+
+@each_page
+def test_the_commands_and_flags_exist(page):
+    code = "\n".join(texts(page, "code_block", "fence", "code_inline"))
+    code = re.sub(r"\\\n|\n +(?=\[-)", " ", code)  # a command or a synopsis that goes on
+    for name, rest in re.findall(r"""^(?:[A-Z_]+=(?:"[^"]*"|\S*) )*crosskern ([a-z]+)([^#\n]*)""", code, re.MULTILINE):
+        assert name in COMMANDS
+        assert set(re.findall(r"(?<=[ \[])--?[a-z][-a-z]*", rest)) <= flags_of(name), f"crosskern {name}{rest}"
+
+
+@each_page
+def test_a_flag_in_the_text_exists(page, pytestconfig):
+    known = _OTHER_TOOLS_FLAGS.union(*map(flags_of, COMMANDS))
+    for text in texts(page, "code_inline"):
+        for flag in re.findall(r"^--[a-z][-a-z]*", text.replace("[no-]", "no-")):
+            if flag.startswith("--crosskern"):
+                pytestconfig.getoption(flag)  # it raises if there is none
+            else:
+                assert flag in known
+
+
+@each_page
+def test_the_make_targets_exist(page):
+    if page.stem != "blueoil":  # its makefile is the generated project's
+        code = "\n".join(texts(page, "code_block", "fence", "code_inline"))
+        defined = re.findall(r"^([-a-z]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+        assert set(re.findall(r"^make (?:-j\d+ )?([a-z][-a-z]*)", code, re.MULTILINE)) <= set(defined)
+
+
+def anchors(page):
+    """As GitHub makes them."""
+    found = tokens(page)
+    titles = (found[n + 1].children for n, token in enumerate(found) if token.type == "heading_open")
+    return {re.sub(r"[^\w -]", "", "".join(t.content for t in title).lower()).replace(" ", "-") for title in titles}
+
+
+def links(page):
+    written = [token.attrs["href"] for token in tokens(page) if token.type == "link_open"]
+    pictures = re.findall(r'<img src="([^"]+)"', page.read_text())
+    parts = (link.partition("#") for link in (*written, *pictures) if "://" not in link)
+    return [((page.parent / path).resolve() if path else page, anchor) for path, _, anchor in parts]
+
+
+@each_page
+def test_the_links_lead_somewhere(page):
+    for path, anchor in links(page):
+        assert path.exists() and (not anchor or anchor in anchors(path)), f"{path.name}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    assert {page.resolve() for page in PAGES[1:]} <= {path for path, _ in links(PAGES[0])}
 
 
 def test_the_operator_table_is_current():
