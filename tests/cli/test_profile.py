@@ -10,7 +10,7 @@ from crosskern.errors import InputError
 from crosskern.importers import load_graph
 from crosskern.network import build
 from crosskern.targets import TARGETS
-from crosskern.verification.profile import time_round
+from crosskern.verification.profiling import time_round
 from tests.support.models import doubling_suite, node, run_onnxruntime, save_onnx
 from tests.support.recording import command
 

@@ -12,11 +12,11 @@ from crosskern.targets import TARGETS
 from tests.support.compilers import wrap_compiler
 from tests.support.junit import read_junit
 from tests.support.models import ROOT, crosskern, doubling_suite, missing, run
+from tests.support.npu import npu_environment
 from tests.support.slow import slow
 from tests.support.tables import read_csv, row, statuses, write_table
 
 EXAMPLE = ROOT / "examples/operators/cases.csv"
-NPU = {"PYTHONPATH": str(ROOT / "tests/support/npu")}
 
 
 @pytest.mark.parametrize("other", ["x86-avx2", pytest.param("aarch64-neon", marks=slow)])
@@ -48,7 +48,7 @@ def test_the_example_on_every_target(target):
     ],
 )
 def test_it_names_exactly_the_faulty_operators_of_a_training_step(tmp_path, faults, operators):
-    table, environment = ROOT / "tests/support/training_step.csv", os.environ | NPU | {"PLANTED_FAULTS": faults}
+    table, environment = ROOT / "tests/support/training_step.csv", os.environ | npu_environment(faults)
     crosskern("ops", table, "-t", "torch:npu", "-o", tmp_path / "r.csv", env=environment, status=int(bool(faults)))
     lines = read_csv(tmp_path / "r.csv")
     wanted = ["FAIL" if x["api_name"].rpartition(".")[2] in operators else "PASS" for x in lines]
@@ -58,12 +58,18 @@ def test_it_names_exactly_the_faulty_operators_of_a_training_step(tmp_path, faul
 def test_reports_and_rerun(tmp_path):
     hooks = "class NegTestSpec:\n    golden = lambda x: x"
     (tmp_path / "hooks.py").write_text(hooks)
-    rows = [row("fine", "Relu", (2,), owner="@me"), row("=1+<b>", "Neg", (2,)), row("off", "Neg", is_enabled=False)]
+    rows = [
+        row("fine", "Relu", (2,), owner="@me", target="Q3"),
+        row("=1+<b>", "Neg", (2,)),
+        row("off", "Neg", is_enabled=False),
+    ]
     write_table(tmp_path / "c.csv", *rows)
     reports = ["-o", "r.csv", "--junit", "r.xml", "--json", "r.json", "--html", "r.html"]
     crosskern("ops", "c.csv", "-t", "generic", "--plugin", "hooks.py", "--seed", 5, *reports, cwd=tmp_path, status=1)
     assert statuses(tmp_path / "r.csv") == {"fine": "PASS", "'=1+<b>": "FAIL", "off": "SKIPPED"}
-    assert read_csv(tmp_path / "r.csv")[0]["owner"] == "'@me"
+    assert (
+        read_csv(tmp_path / "r.csv")[0]["owner"] == "'@me" and read_csv(tmp_path / "r.csv")[0]["table_target"] == "Q3"
+    )
     suites = {x.get("name"): (x.get("tests"), x.get("failures")) for x in read_junit((tmp_path / "r.xml").read_bytes())}
     assert suites == {"Relu.generic": ("1", "0"), "Neg.generic": ("2", "1")}
     assert json.loads((tmp_path / "r.json").read_text())["exit_status"] == 1
@@ -73,6 +79,25 @@ def test_reports_and_rerun(tmp_path):
     (line,) = read_csv(tmp_path / "r.csv")
     assert [line[key] for key in ("op_name", "precision_status", "target", "seed")] == ["Neg", "PASS", "generic", "5"]
     assert "nothing to run again" in crosskern("ops", "c.csv", "--rerun", "r.csv", cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "arguments", "words"),
+    [
+        ({}, "--case a -o r.csv", "'b' failed on generic"),
+        ({}, "-t torch:cpu -o r.csv", "'a' failed on generic"),
+        ({"board": "pi"}, "", "failed on the board pi"),
+        ({"target": "prepare", "precision_status": "MANUAL_DATA_PREPARED"}, "-t generic", "ran no row"),
+        ({"seed": "1.23457E+11"}, "", "the seed '1.23457E+11'"),
+        ({"format_version": 2, "precision_status": "PASS"}, "", "upgrade crosskern"),
+    ],
+)
+def test_a_rerun_that_would_hide_a_failure_is_refused(tmp_path, earlier, arguments, words):
+    write_table(tmp_path / "c.csv", *(rows := [row(name, "Relu", (2,)) for name in "ab"]))
+    earlier = {"target": "generic", "precision_status": "FAIL"} | earlier
+    before = write_table(tmp_path / "r.csv", *(cells | earlier for cells in rows)).read_bytes()
+    assert words in crosskern("ops", "c.csv", "--rerun", "r.csv", *arguments.split(), cwd=tmp_path, status=2)
+    assert (tmp_path / "r.csv").read_bytes() == before
 
 
 @pytest.mark.parametrize(
@@ -120,6 +145,33 @@ def test_a_crash_or_a_hang_of_a_device_costs_one_row(tmp_path):
     assert statuses(tmp_path / "r.csv") == {"before": "PASS", "crash": "CRASH", "hang": "TIMEOUT", "after": "PASS"}
 
 
+FAULTY_DEVICE = """
+import torch, torch_npu
+def stick(x):
+    torch_npu.watchers.append(lambda: 1 / 0)
+    return x.abs()
+def clobber(x):
+    y = x.abs()
+    x.mul_(1 if x.is_cpu else 2)
+    return y
+define("stick", stick)
+define("clobber", clobber)
+define("rounds", lambda x: x.abs() + (not x.is_cpu and torch.npu.conv.allow_hf32))
+"""
+
+
+def test_a_device_that_overwrites_an_input_or_refuses_all_further_work(tmp_path):
+    """The row that stops the device is the last of its batch of 26, as every row is under pytest."""
+    (tmp_path / "ops.py").write_text(OPERATORS + FAULTY_DEVICE)
+    rows = [row(str(n), "torch.abs", (2,)) for n in range(49)]
+    rows.insert(25, row("stick", "torch.ops.mine.stick", (2,), golden_api="torch.abs"))
+    write_table(tmp_path / "c.csv", *rows, *(row(op, f"torch.ops.mine.{op}", (2,)) for op in ("clobber", "rounds")))
+    arguments, environment = ("-t", "torch:npu", "--plugin", "ops.py", "-o", "r.csv"), os.environ | npu_environment()
+    assert "which is only an input" in crosskern("ops", "c.csv", *arguments, cwd=tmp_path, env=environment, status=1)
+    faults = {name: status for name, status in statuses(tmp_path / "r.csv").items() if status != "PASS"}
+    assert faults == {"stick": "RUN_FAILURE", "clobber": "FAIL"}
+
+
 def test_generated_code_that_crashes_hangs_or_does_not_compile_costs_one_row(tmp_path, monkeypatch):
     """Each fault is planted in any project that has a certain operator."""
     faults = {"Sin": "__builtin_trap();", "Cos": "for (volatile int spin = 1; spin;) {}", "Tan": "not C++;"}
@@ -154,7 +206,7 @@ define("hold", hold)
     )
     write_table(tmp_path / "c.csv", *(row(n, "torch.ops.mine.hold", (2,), golden_api="torch.abs") for n in "abcdef"))
     arguments = "-t", "torch:npu", "-j", 3, "--plugin", "ops.py", "--timeout", 60
-    assert "6 PASS" in crosskern("ops", "c.csv", *arguments, cwd=tmp_path, env=os.environ | NPU)
+    assert "6 PASS" in crosskern("ops", "c.csv", *arguments, cwd=tmp_path, env=os.environ | npu_environment())
 
 
 def test_on_a_board(lab, tmp_path):

@@ -183,3 +183,10 @@ def test_data_that_leaves_out_the_output_tensor(tmp_path):
     np.float32([-1, 2]).tofile(case / "input_0_float32.bin")
     np.float32([1, 2]).tofile(case / "golden_0_float32__shape_2.bin")
     assert replay(case.parent, cells=row("a", "aclnnAbs", (2,), (2,))).status == "PASS"
+
+
+def test_what_a_desktop_leaves_in_a_folder_is_no_damage(data, tmp_path):
+    for name in (".DS_Store", "._input_0_float32.bin", "Thumbs.db"):
+        (data / "a" / name).write_bytes(b"litter")
+    assert replay(data).status == "PASS"
+    assert verdicts(tmp_path, ADD, prepare=data)["a"].status == "MANUAL_DATA_PREPARED"

@@ -151,6 +151,7 @@ def test_each_onnx_operator_of_a_device_agrees_with_onnx(tmp_path):
         (row("a", "Relu", X, attributes={"alpha": 1}), "INPUT_GEN_FAILURE", "no attribute or input 'alpha'"),
         (row("a", "Relu", X, output_shapes=((4, 3),)), "GOLDEN_FAILURE", "output_shapes has (4, 3)"),
         (row("a", "Relu", X, output_dtypes=("fp16",)), "GOLDEN_FAILURE", "float16 for output 0"),
+        (row("a", "torch.abs", X, output_shapes=(None,)), "GOLDEN_FAILURE", "nothing to compare"),
         (row("a", "torch.mm", X, X), "GOLDEN_FAILURE", "cannot be multiplied"),
         (row("a", "torch.abs", X, attributes={"alpha": 1}), "GOLDEN_FAILURE", "alpha"),
         (row("a", "aclnnAbs", X, (4, 3)), "GOLDEN_FAILURE", "output tensor has [4, 3]"),
@@ -179,6 +180,8 @@ def test_what_does_not_pass(tmp_path, cells, status, words):
         ([100001], [100000], {"dtypes": ("int32",)}, None, ("FAIL", "0.0%")),
         ([2, 0], [1, 0.1], {}, "cosine", ("PASS", "99.5037%")),
         ([1, 0], [1, 0.2], {}, "cosine", ("FAIL", "98.0581%")),
+        ([9], [8], {"dtypes": ("int32",), "absolute_precision": 1}, None, ("PASS", "100.0%")),
+        ([9], [8], {"dtypes": ("int32",), "absolute_precision": 1}, "binary", ("FAIL", "0.0%")),
         ([-0.0], [0.0], {}, "binary", ("FAIL", "0.0%")),
         ([np.nan, 1], [np.nan, 1], {}, "binary", ("PASS", "100.0%")),
     ],
@@ -261,3 +264,12 @@ def test_a_write_beside_a_view_fails(tmp_path):
     cells = row("a", "torch.ops.crosskern_test.spill_", (3,), tensor_view_strides=((2,),), golden_api="torch.zero_")
     (found,) = verdicts(tmp_path, cells).values()
     assert found.status == "FAIL" and "outside the view" in found.result.message
+
+
+def test_a_write_that_the_row_does_not_list_is_a_warning_where_the_cpu_makes_it_too(tmp_path):
+    cells = row("a", "torch.nn.functional.batch_norm", X, (4,), (4,), attributes={"training": True})
+    rows = cells, cells | {"testcase_name": "b", "inplace_input_indexes": (1, 2)}
+    found = verdicts(tmp_path, *rows)
+    assert_all_pass(found)
+    assert [text[:19] for text in found["a"].result.warnings] == ["it changed tensor 1", "it changed tensor 2"]
+    assert not found["b"].result.warnings and len(found["b"].result.outputs) == 3

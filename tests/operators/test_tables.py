@@ -9,7 +9,7 @@ import pytest
 from crosskern import InputError
 from crosskern.verification.operators.data import generate
 from crosskern.verification.operators.plan import Selection
-from crosskern.verification.operators.rows import read_table
+from crosskern.verification.operators.table import read_table
 from tests.support.tables import row, write_table
 
 PLAIN = """testcase_name,api_name,tensor_view_shapes,tensor_dtypes,absolute_precision,is_enabled,remark
@@ -133,3 +133,8 @@ def test_selection(tmp_path):
     for selection in ({"names": ["a1", "typo"]}, {"names": ["a1"], "priorities": ["3"]}, {"priorities": ["x"]}):
         with pytest.raises(InputError):
             chosen(**selection)
+
+
+def test_strides_that_reach_beyond_any_memory(tmp_path):
+    (found,) = read(tmp_path, row("a", "torch.abs", (2,), tensor_view_strides=((10**30,),)))
+    assert "no memory" in found.fault

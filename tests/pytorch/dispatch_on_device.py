@@ -5,7 +5,6 @@ Faults are planted by a dispatch mode below the one under test, so they work on 
 """
 
 import csv
-import importlib
 import json
 import os
 import threading
@@ -19,6 +18,7 @@ from torch.utils._pytree import tree_leaves
 
 from crosskern import InputError
 from crosskern.pytorch import compare_dispatch
+from crosskern.runners.runtimes.torch import open_device, use_full_precision
 from tests.support.training import cnn, training_step, transformer
 
 DEVICE = os.environ.get("CROSSKERN_DEVICE", "npu")
@@ -27,13 +27,7 @@ aten = torch.ops.aten
 
 @pytest.fixture(autouse=True)
 def _device_in_full_precision(tmp_path, monkeypatch):
-    if DEVICE.startswith("npu"):
-        importlib.import_module("torch_npu")
-        for unit in ("conv", "matmul"):
-            if hasattr(torch.npu, unit):
-                getattr(torch.npu, unit).allow_hf32 = False
-    if DEVICE.startswith("cuda"):
-        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    use_full_precision(open_device(DEVICE))
     assert torch.ones(1).to(DEVICE).device.type != "cpu"
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
@@ -101,7 +95,7 @@ def test_a_row_has_both_sides_and_the_errors():
     figures |= {"max_relative_error": 0.2, "balance": 0.05, "error_limit": 2**-11, "cosine": 903 / (957 * 858) ** 0.5}
     assert {name: float(row[name]) for name in figures} == pytest.approx(figures)
     stored = json.loads((summary.folder / "summary.json").read_text())
-    assert (stored["version"], stored["passed"], stored["first_bad"]["name"]) == (1, False, "mm_1")
+    assert (stored["format_version"], stored["passed"], stored["first_bad"]["name"]) == (1, False, "mm_1")
     assert "The first bad operator is mm" in str(summary)
 
 
@@ -267,6 +261,10 @@ def test_inference_mode_and_autocast():
     with torch.inference_mode():
         assert observed(lambda: layer(x).relu_()).passed
         assert list(observed(lambda: layer(x).relu_(), relu_=lambda y, _: bump(y)).failed) == ["relu_"]
+        assert observed(x.half).passed
+        assert list(observed(x.half, to=lambda y, *_: y + 1 if y.itemsize == 2 and not y.is_cpu else y).failed) == [
+            "to"
+        ]
     with torch.autocast(x.device.type, torch.float16):
         summary = observed(lambda: layer(x))
     assert summary.passed and (rows(summary)[-1]["operator"], rows(summary)[-1]["cpu_dtype"]) == ("addmm", "float16")

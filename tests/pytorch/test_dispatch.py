@@ -11,6 +11,7 @@ from tests.support.slow import slow
 
 PYTEST = sys.executable, "-m", "pytest", "-q", "--noconftest", "-p", "no:cacheprovider"
 ON_DEVICE, ON_STAND_IN = (ROOT / f"tests/pytorch/dispatch_on_{name}.py" for name in ("device", "stand_in"))
+COMMANDS = ROOT / "tests/pytorch/commands_on_device.py"
 STEP = """
 import torch_npu
 from crosskern.pytorch import compare_dispatch
@@ -23,7 +24,8 @@ with compare_dispatch({options}) as summary:
 
 def test_on_the_stand_in(tmp_path):
     environment = os.environ | npu_environment() | {"CROSSKERN_DEVICE": "npu"}
-    output = run(*PYTEST, "--basetemp", tmp_path / "runs", ON_DEVICE, ON_STAND_IN, env=environment, cwd=ROOT)
+    chosen = ON_DEVICE, ON_STAND_IN, f"{COMMANDS}::test_the_profiler"
+    output = run(*PYTEST, "--basetemp", tmp_path / "runs", *chosen, env=environment, cwd=ROOT)
     assert "skipped" not in output
 
 
@@ -65,6 +67,5 @@ def test_msprobe_reports_the_planted_error(tmp_path):
 
 @slow
 def test_the_rest_of_the_check_for_hardware_on_the_stand_in(tmp_path):
-    """The stand-in has no profiler; test_profile_ascend.py has one."""
-    chosen = ROOT / "tests/pytorch/commands_on_device.py", "-k", "not profiler", "--basetemp", tmp_path / "runs"
-    assert "2 passed" in run(*PYTEST, *chosen, env=os.environ | npu_environment(), cwd=ROOT)
+    environment = os.environ | npu_environment() | {"CROSSKERN_DEVICE": "npu"}
+    assert "3 passed" in run(*PYTEST, COMMANDS, "--basetemp", tmp_path / "runs", env=environment, cwd=ROOT)

@@ -10,7 +10,7 @@ import warnings
 import pytest
 
 from crosskern import EnvironmentFailure, InputError
-from crosskern.pytorch.profiling import analyse, profile, schedule
+from crosskern.pytorch import analyse, profile, schedule
 from tests.support.models import run
 
 torch = pytest.importorskip("torch")
@@ -172,7 +172,7 @@ def test_refused_before_the_run(tmp_path, options, words):
 
 TWO_RANKS = """
 import os, sys, torch, torch.distributed as dist, torch._inductor.config
-from crosskern.pytorch.profiling import profile
+from crosskern.pytorch import profile
 child = os.fork()
 dist.init_process_group("gloo", init_method="file://" + os.path.abspath("store"), rank=int(not child), world_size=2)
 with profile("cpu", "out"):

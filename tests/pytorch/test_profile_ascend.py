@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from crosskern import EnvironmentFailure, InputError
-from crosskern.pytorch.profiling import profile, schedule, session
+from crosskern.pytorch import profile, schedule
+from crosskern.pytorch.profiling import session
 from tests.support import ascend
 
 pytest.importorskip("torch")

@@ -1,4 +1,5 @@
 import csv
+import errno
 
 import numpy as np
 import pytest
@@ -30,3 +31,14 @@ def test_a_failure_leaves_the_old_file(tmp_path):
     with pytest.raises(ZeroDivisionError):
         write_csv(path, ["a"], ([1 / n] for n in (1, 0)))
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_file_that_cannot_be_replaced_is_written_over(tmp_path, monkeypatch):
+    """As one that is mounted into a container."""
+
+    def busy(*_):
+        raise OSError(errno.EBUSY, "Device or resource busy")
+
+    (path := tmp_path / "t.csv").write_text("old")
+    monkeypatch.setattr(type(path), "replace", busy)
+    assert written(path, ["new"]) == ["new"] and [*tmp_path.iterdir()] == [path]

@@ -127,7 +127,17 @@ class ExperimentalConfig:
 
 
 def install(monkeypatch):
-    """Gives the stand-in's state. Set `fails` to the stage that should: start, stop or export."""
+    """As all of torch_npu. Gives the stand-in's state."""
+    state, modules = stand_in()
+    for ending, contents in modules.items():
+        module = ModuleType(name := f"torch_npu{ending}")
+        vars(module).update(contents, __spec__=ModuleSpec(name, None))
+        monkeypatch.setitem(sys.modules, name, module)
+    return state
+
+
+def stand_in():
+    """Its state, and the contents of its modules. Set `fails` to the stage that should: start, stop or export."""
     state = SimpleNamespace(fails="", has_db=True, made=[], traces=0, worked=False)
 
     class Base:
@@ -216,9 +226,5 @@ def install(monkeypatch):
         },
         ".profiler.analysis.prof_common_func._cann_package_manager": {"CannPackageManager": packages},
     }
-    for ending, contents in modules.items():
-        module = ModuleType(name := f"torch_npu{ending}")
-        vars(module).update(contents, __spec__=ModuleSpec(name, None))
-        monkeypatch.setitem(sys.modules, name, module)
     state.Event = Event
-    return state
+    return state, modules

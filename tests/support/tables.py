@@ -4,7 +4,7 @@ import csv
 
 from crosskern.verification.operators import plan
 from crosskern.verification.operators.outcomes import Verdict, settled
-from crosskern.verification.operators.rows import read_table
+from crosskern.verification.operators.table import read_table
 from crosskern.verification.operators.work import Batch, Settings, work
 from crosskern.verification.plugin import read_plugin
 

@@ -9,7 +9,7 @@ import pytest
 
 from crosskern import InputError
 from crosskern.arrays import read_archive, read_array
-from crosskern.verification.operators.rows import read_table
+from crosskern.verification.operators.table import read_table
 from crosskern.verification.suite import read_suite
 from crosskern.verification.tarball import TarballCase
 from tests.support.damage import damaged

@@ -11,7 +11,10 @@ from crosskern.errors import InputError
 from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT
 
 if TYPE_CHECKING:
+    from crosskern.reports.rerun import Earlier
     from crosskern.verification.operators.outcomes import Verdict
+
+_FOR_FLOATS = "For all float outputs, in place of the rows' own."
 
 
 def ops(
@@ -19,7 +22,12 @@ def ops(
     more: Annotated[list[Path] | None, Argument(metavar="[DIR]...", help="Further folders for --replay.")] = None,
     targets: Annotated[
         list[str] | None,
-        Option("-t", "--target", metavar="TARGET", help="torch:DEVICE, or a generated target. Repeatable."),
+        Option(
+            "-t",
+            "--target",
+            metavar="TARGET",
+            help="torch:DEVICE or a generated target. Repeatable.  [default: native]",
+        ),
     ] = None,
     out: Annotated[Path | None, Option("-o", "--out", metavar="RESULTS.csv", help="Write the results as CSV.")] = None,
     junit: Junit = None,
@@ -50,10 +58,10 @@ def ops(
     method: Annotated[
         str | None, Option(metavar="NAME", help="close, cosine, binary, ulp or single-benchmark.  [default: close]")
     ] = None,
-    rtol: Annotated[float | None, Option(help="For every float output, in place of the rows' own.")] = None,
-    atol: Annotated[float | None, Option(help="Likewise.")] = None,
+    rtol: Annotated[float | None, Option(metavar="NUMBER", help=f"Relative tolerance. {_FOR_FLOATS}")] = None,
+    atol: Annotated[float | None, Option(metavar="NUMBER", help=f"Absolute tolerance. {_FOR_FLOATS}")] = None,
     max_incorrect: Annotated[
-        float | None, Option(metavar="PERCENT", help="Likewise: the share of incorrect values must be below this.")
+        float | None, Option(metavar="PERCENT", help=f"The share of incorrect values must be below this. {_FOR_FLOATS}")
     ] = None,
     strict: Annotated[bool, Option("--strict", help="Fail a row that has a warning.")] = False,
     board: options.Board = None,
@@ -62,13 +70,14 @@ def ops(
     timeout: Annotated[float, Option(metavar="SECONDS", help="How long a step of one row may take.")] = DEFAULT_TIMEOUT,
 ) -> None:
     """Run a table of single operators on PyTorch devices and generated targets, against a reference on the CPU."""
-    from crosskern.reports.operators import read_results, write_results
+    from crosskern.reports.operators import write_results
+    from crosskern.reports.rerun import read_results
     from crosskern.reports.terminal import counting, show
     from crosskern.runners.boards.inventory import choose_board
     from crosskern.runners.channel import check_timeout
     from crosskern.verification.operators import plan
     from crosskern.verification.operators.judging import flags
-    from crosskern.verification.operators.rows import read_table
+    from crosskern.verification.operators.table import read_table
     from crosskern.verification.operators.work import PREPARE, Settings
     from crosskern.verification.plugin import read_plugin
     from crosskern.verification.results import Results
@@ -97,9 +106,11 @@ def ops(
         replay=folders,
     )
     plan.check_plugin_is_used(table, settings.plugin)
-    asked = targets or [name for name in (earlier.failed if earlier else ()) if name != PREPARE]
+    asked = _targets_again(earlier, targets, board) if earlier and not prepare else targets
     places: list[plan.Where] = [None] if prepare else [*plan.choose(asked or None, settings.board)]
     planned = [(x, [r for r in rows if not earlier or earlier.has_failed(r, x.name if x else PREPARE)]) for x in places]
+    if earlier and is_rewritten:
+        earlier.check_all_are_in({x.name if x else PREPARE: own for x, own in planned})
     if not (count := sum(len(own) for _, own in planned)):
         if out and not is_rewritten:
             write_results(out, table, [], settings.seed)
@@ -113,6 +124,16 @@ def ops(
     reports.write(results)
     _show(verdicts, prepare)
     raise Exit(results.exit_status)
+
+
+def _targets_again(earlier: "Earlier", targets: list[str] | None, board: str | None) -> list[str]:
+    from crosskern.verification.operators.work import PREPARE
+
+    if PREPARE in earlier.failed:
+        raise InputError(f"{earlier.path} is from --prepare, which ran no row; give --prepare, or leave --rerun out")
+    if earlier.board and not (board or targets):  # or an emulator would pass what the board has failed
+        raise InputError(f"rows of {earlier.path} failed on the board {earlier.board}; give --board, or choose -t")
+    return targets or list(earlier.failed)
 
 
 def _check_apart(files: dict[str, Path | None], **reports: Path | None) -> None:

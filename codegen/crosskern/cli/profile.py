@@ -61,8 +61,9 @@ def profile(
     from crosskern.network import one_target
     from crosskern.passes.options import switches_among
     from crosskern.runners.boards.inventory import choose_board
-    from crosskern.verification.profile import LONGEST_ID, Request
-    from crosskern.verification.profile import profile as measure
+    from crosskern.verification.profile import LONGEST_ID
+    from crosskern.verification.profiling import Request
+    from crosskern.verification.profiling import profile as measure
 
     if trace_id is not None and not (0 < len(trace_id) <= LONGEST_ID and trace_id.isprintable()):
         raise InputError(f"--trace-id takes 1 to {LONGEST_ID} printable characters")

@@ -18,7 +18,8 @@ from crosskern.targets import Target
 from crosskern.verification.operators import plan
 from crosskern.verification.operators.outcomes import result, settled
 from crosskern.verification.operators.pool import Pool
-from crosskern.verification.operators.rows import Row, read_table
+from crosskern.verification.operators.rows import Row
+from crosskern.verification.operators.table import read_table
 from crosskern.verification.operators.work import Batch, Settings
 from crosskern.verification.results import Result
 

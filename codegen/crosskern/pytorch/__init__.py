@@ -7,12 +7,19 @@ from crosskern.errors import EnvironmentFailure
 
 if TYPE_CHECKING:
     from crosskern.pytorch.dispatch.session import compare_dispatch
-    from crosskern.pytorch.profiling import analyse, profile, schedule
+    from crosskern.pytorch.profiling.analysis import analyse
+    from crosskern.pytorch.profiling.schedules import schedule
+    from crosskern.pytorch.profiling.session import profile
 
 __all__ = ["analyse", "compare_dispatch", "profile", "schedule"]
 
 # Imported on first use, since PyTorch is an extra.
-_MODULES = {"compare_dispatch": "dispatch.session", **dict.fromkeys(("analyse", "profile", "schedule"), "profiling")}
+_MODULES = {
+    "analyse": "profiling.analysis",
+    "compare_dispatch": "dispatch.session",
+    "profile": "profiling.session",
+    "schedule": "profiling.schedules",
+}
 
 
 def __getattr__(name: str) -> Any:

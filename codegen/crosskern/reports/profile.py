@@ -6,7 +6,8 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from crosskern.reports.csv import replacing, write_csv
+from crosskern.reports.csv import write_csv
+from crosskern.reports.files import write_whole
 from crosskern.reports.terminal import show, show_table
 from crosskern.verification.profile import Profile, StepProfile
 from crosskern.version import __version__
@@ -116,9 +117,8 @@ def write_trace(path: Path, profile: Profile) -> None:
             for step, row, start in zip(profile.steps, rows, starts, strict=False)
         ),
     ]
-    with replacing(path) as file:
-        json.dump({"traceEvents": events, "displayTimeUnit": "ns", "otherData": facts}, file, indent=1)
-        file.write("\n")
+    trace = {"traceEvents": events, "displayTimeUnit": "ns", "otherData": facts}
+    write_whole(path, json.dumps(trace, indent=1) + "\n")
 
 
 def _row(profile: Profile, number: int) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from crosskern.importers.model import Converter
 from crosskern.importers.torch import arithmetic, images, indexing, networks, reductions, sequences, tensors
 from crosskern.importers.torch.program import Call, Meta, Ref
 from crosskern.importers.torch.sizes import FUNCTIONS, readable
+from crosskern.importers.torch.views import VIEWS
 from crosskern.ir.dtypes import BOOL, describe
 from crosskern.ir.expr import select
 from crosskern.ir.graph import Node
@@ -26,7 +27,7 @@ CONVERTERS: dict[str, Converter] = {
     for names, converter in module.CONVERTERS.items()
     for name in names.split()
 }
-VIEW_NAMES = {name for names in tensors.VIEWS for name in names.split()}
+VIEW_NAMES = {name for names in VIEWS for name in names.split()}
 
 # They say where and how a tensor is stored, or how to find its gradient.
 _IMMATERIAL = {

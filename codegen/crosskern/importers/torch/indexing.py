@@ -9,7 +9,7 @@ import numpy as np
 from crosskern.errors import InputError
 from crosskern.importers.model import Converter, choice
 from crosskern.importers.torch.promotion import pointwise, tensor
-from crosskern.importers.torch.tensors import move_axes
+from crosskern.importers.torch.views import move_axes
 from crosskern.ir.dtypes import BOOL, INT32, INT64, UINT8
 from crosskern.ir.expr import call, select
 from crosskern.ir.graph import Node

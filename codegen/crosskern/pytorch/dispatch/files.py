@@ -10,7 +10,8 @@ from crosskern.errors import InputError
 from crosskern.pytorch.dispatch.dumps import SIDES, Listing
 from crosskern.pytorch.dispatch.records import Finding, Output
 from crosskern.pytorch.dispatch.summary import FORMAT, Summary, add, as_json
-from crosskern.reports.csv import as_cell, replacing
+from crosskern.reports.csv import as_cell
+from crosskern.reports.files import write_whole
 
 _STATISTICS = ("dtype", "shape", "max", "min", "mean")
 _FIGURES = (
@@ -51,8 +52,7 @@ class Files:
         self._write_summary()
 
     def _write_summary(self) -> None:
-        with replacing(self._summary.folder / _SUMMARY) as file:
-            print(json.dumps(as_json(self._summary), indent=1), file=file)
+        write_whole(self._summary.folder / _SUMMARY, json.dumps(as_json(self._summary), indent=1) + "\n")
 
 
 def _row(finding: Finding, output: Output) -> list[object]:
@@ -69,9 +69,12 @@ def _row(finding: Finding, output: Output) -> list[object]:
 def _clear(folder: Path) -> None:
     """Of an earlier run, whose dumps could be taken for this one's. Nothing else is ever replaced."""
     found = [folder / name for name in (_CALLS, *SIDES, _SUMMARY) if (folder / name).exists()]
-    is_ours = False
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        is_ours = json.loads((folder / _SUMMARY).read_bytes())["format"] == FORMAT["format"]
+    is_ours = is_later = False
+    with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
+        stored = json.loads((folder / _SUMMARY).read_bytes())
+        is_ours, is_later = stored["format"] == FORMAT["format"], stored["format_version"] > FORMAT["format_version"]
+    if is_ours and is_later:
+        raise InputError(f"{folder} is in the format of a later crosskern; upgrade this one, or choose another folder")
     if found and not is_ours:
         raise InputError(f"{found[0]} is not from compare_dispatch and would be replaced; choose another folder")
     for path in found:

@@ -17,7 +17,7 @@ _UNINITIALISED = {
 _VIEWS = {"_unsafe_view", "unsafe_chunk", "unsafe_split", "unsafe_split_with_sizes", "set_", "as_strided_scatter"}
 _COPIES = {
     *("clone", "copy", "copy_", "_to_copy", "_copy_from", "_copy_from_and_resize", "_foreach_copy", "_foreach_copy_"),
-    *("_reshape_copy", "lift", "_pin_memory", "_to_cpu", "_local_scalar_dense", "item"),
+    *("_reshape_copy", "lift", "_pin_memory", "_to_cpu", "_local_scalar_dense", "item", "to"),
 }
 _PREDICATES = {"equal", "allclose"}  # the others that give no tensor ask about layout or the back end
 
@@ -102,7 +102,8 @@ def _converts(name: str, arguments: Arguments) -> bool:
         return False
     if name == "copy_":
         return isinstance(arguments["src"], torch.Tensor) and arguments["src"].dtype != arguments["self"].dtype
-    return name == "_to_copy" and arguments.get("dtype") not in (None, arguments["self"].dtype)
+    wanted = arguments["other"].dtype if "other" in arguments else arguments.get("dtype")
+    return name in ("_to_copy", "to") and wanted not in (None, arguments["self"].dtype)  # inference mode has `to`
 
 
 def unspecified(op: Any, arguments: Arguments) -> set[str]:

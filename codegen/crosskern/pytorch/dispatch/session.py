@@ -73,7 +73,7 @@ def compare_dispatch(
 
 def _own_folder(folder: str | PathLike[str]) -> Path:
     is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    return Path(folder, f"rank{torch.distributed.get_rank()}" if is_distributed else "").absolute()
+    return Path(folder, f"rank{torch.distributed.get_rank()}" if is_distributed else "").expanduser().absolute()
 
 
 def _watching(device: Any) -> Callable[[Any], bool]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from crosskern.pytorch.dispatch.records import Finding
 
-FORMAT = {"format": "crosskern-dispatch", "version": 1}
+FORMAT: dict[str, Any] = {"format": "crosskern-dispatch", "format_version": 1}
 _COUNTED = ("passed", "failed", "not compared", "error", "skipped")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from crosskern.errors import EnvironmentFailure
-from crosskern.reports.csv import replacing
+from crosskern.reports.files import write_whole
 from crosskern.reports.html import html_report
 from crosskern.reports.profile import profile_rows, show_profile, write_profile_csv, write_trace
 from crosskern.verification.profile import Profile
@@ -79,5 +79,4 @@ def analyse(folder: PathLike) -> list[Trace]:
 
 
 def _write_page(path: Path, profile: Profile) -> None:
-    with replacing(path) as file:
-        file.write(html_report(profiles=[profile]).decode())
+    write_whole(path, html_report(profiles=[profile]))

@@ -35,8 +35,7 @@ class PyTorch(Runtime):
         self._device = open_device(request.options["device"])
         self.title = f"PyTorch {torch.__version__} on {self._device}"
         torch.set_num_threads(1)
-        if self._device.type == "cuda":  # or convolutions would keep 10 bits of each float32
-            torch.backends.cudnn.allow_tf32 = False
+        use_full_precision(self._device)
         described = read_program(request.model)
         if not described:
             raise InputError("it is not a PyTorch export")
@@ -128,8 +127,20 @@ def open_device(name: str) -> Any:
     return device
 
 
+def use_full_precision(device: Any) -> None:
+    """For the whole process. By default, convolutions keep about 11 bits of each float32 on a GPU and on Ascend."""
+    if device.type == "cuda":
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    elif device.type == "npu":
+        for unit in ("conv", "matmul"):
+            if hasattr(torch.npu, unit):  # another back end of that name may lack it
+                getattr(torch.npu, unit).allow_hf32 = False
+
+
 def to_tensor(array: Array) -> Any:
     """A copy, since a program may overwrite its input. PyTorch takes the types that NumPy lacks only as bits."""
+    if array.dtype.kind == "c":
+        return torch.from_numpy(np.array(array, order="C"))
     bits = np.array(array, order="C").view(f"int{8 * array.itemsize}")
     return torch.from_numpy(bits).view(getattr(torch, array.dtype.name))
 
@@ -137,5 +148,8 @@ def to_tensor(array: Array) -> Any:
 def to_array(value: Any) -> Array:
     if not isinstance(value, torch.Tensor):
         return np.array(value)
-    bits = value.detach().cpu().contiguous().view(getattr(torch, f"int{8 * value.element_size()}"))
+    host = value.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    if host.is_complex():
+        return np.array(host.numpy())
+    bits = host.view(getattr(torch, f"int{8 * host.element_size()}"))
     return np.array(bits.numpy()).view(str(value.dtype).removeprefix("torch."))

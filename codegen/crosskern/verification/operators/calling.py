@@ -1,7 +1,6 @@
 """A row as a call of PyTorch: on the CPU for its reference, on a device, or traced into a graph."""
 
 import re
-import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import wraps
@@ -144,11 +143,16 @@ def reference(row: Row, data: Data, may_be_random: bool) -> Data:
         raise Unsupported(f"{function.name} leaves its values unset; judge it with a compare hook")
 
     def computed(widens: bool) -> list[Any]:
-        arrays = (x.astype(wide(x.dtype)) if widens and x is not None else x for x in data.storages)
+        arrays = [x.astype(wide(x.dtype)) if widens and x is not None else x for x in data.storages]
+        storages = [*map(as_tensor, arrays)]
         with torch.no_grad():
-            return [as_array(x) for x in invoke(function, row, [*map(as_tensor, arrays)], scalars, widens=widens)]
+            outputs = [as_array(x) for x in invoke(function, row, storages, scalars, widens=widens)]
+        written.update(
+            n for n, x in enumerate(arrays) if x is not None and x.tobytes() != as_array(storages[n]).tobytes()
+        )
+        return outputs
 
-    state, own = torch.get_rng_state(), None
+    state, own, written = torch.get_rng_state(), None, set[int]()
     narrow = [x.dtype for x in row.tensors if x and is_inexact(x.dtype)]
     try:
         try:
@@ -163,7 +167,9 @@ def reference(row: Row, data: Data, may_be_random: bool) -> Data:
         raise InputError(f"{function.name} refuses this row on the CPU: {error}") from None
     if not (may_be_random or torch.equal(state, torch.get_rng_state())):
         raise Unsupported(f"the result of {function.name} is random; judge it with a compare hook")
-    data = replace(data, expected=tuple(own), reference=f"{function.name} on the CPU")
+    # Another function says nothing of what the row's own may write.
+    read_only = () if row.golden_api else tuple(n for n in range(len(row.tensors)) if n not in written)
+    data = replace(data, expected=tuple(own), reference=f"{function.name} on the CPU", read_only=read_only)
     if _BY_THEIR_TYPES.fullmatch(function.name) or not any(x is not None and is_inexact(x.dtype) for x in own):
         return data
     default = torch.get_default_dtype()
@@ -179,11 +185,12 @@ def reference(row: Row, data: Data, may_be_random: bool) -> Data:
 
 
 def _strided(row: Row) -> list[int]:
-    return [n for n in row.positions(row.outs + row.changed) if (x := row.tensors[n]) and x.strides is not None]
+    return [n for n in row.written if (x := row.tensors[n]) and x.strides is not None]
 
 
 def on_device(row: Row, data: Data, hooks: Hooks, device: Any) -> tuple[list[Any], dict[int, Array]]:
-    """The outputs, and by position the storages of the views that were written."""
+    """The outputs, and by position the storages afterwards of the inputs and of the views that were written."""
+    watched = [*_strided(row), *(n for n, x in enumerate(row.tensors) if x and n not in row.written)]
     try:
         with torch.no_grad():
             storages = [None if x is None else as_tensor(x).to(device) for x in data.storages]
@@ -196,13 +203,14 @@ def on_device(row: Row, data: Data, hooks: Hooks, device: Any) -> tuple[list[Any
                 if not isinstance(function, Function) and device.type != "cpu":
                     function = _confined(function, device)
                 results = invoke(function, row, storages, data.numbers(row), device)
-            return [as_array(x) for x in results], {n: as_array(storages[n]) for n in _strided(row)}
+            return [as_array(x) for x in results], {n: as_array(storages[n]) for n in watched}
     except CrosskernError:
         raise
     except NotImplementedError as error:
         raise Unsupported(f"{row.operator} is not implemented on {device}: {str(error).partition('. ')[0]}") from None
     except Exception as error:
-        raise GeneratedCodeError(f"{row.operator} failed on {device}: {error}", traceback.format_exc()) from None
+        first, _, log = str(error).strip().partition("\n")  # a vendor's stack may follow
+        raise GeneratedCodeError(f"{row.operator} failed on {device}: {first or repr(error)}", log) from None
 
 
 def _confined(hook: Hook, device: Any) -> Hook:

@@ -21,6 +21,7 @@ class Data:
     reference: str = ""  # what gave those, in words
     is_typed: bool = True  # they have the types that the operator must give, and not perhaps wider ones
     warnings: tuple[str, ...] = ()
+    read_only: tuple[int, ...] = ()  # the positions of the tensors that the operator is known to leave alone
 
     def copy(self) -> "Data":
         """With inputs of its own."""

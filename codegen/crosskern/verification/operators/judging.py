@@ -30,7 +30,7 @@ class Outputs:
     """What a target gave."""
 
     arrays: Sequence[Array | None]
-    storages: Mapping[int, Array]  # of the views that were written, by position among the row's tensors
+    storages: Mapping[int, Array]  # afterwards, by position, of tensors that should be wholly or partly as they were
     warning: str = ""
 
 
@@ -42,7 +42,10 @@ def flags(method: str | None, rtol: float | None, atol: float | None, max_incorr
 
 
 def tolerance(row: Row, position: int, dtypes: Sequence[DType | None], given: Overrides) -> Tolerance:
-    """Integers must be equal, unless the row has a tolerance of their own for them or has no float output."""
+    """Integers must be equal, unless the row has a tolerance of their own for them or has no float output.
+
+    Of the methods, only `exact` is for them too.
+    """
     dtype = dtypes[position]
     assert dtype is not None
     is_float, has_floats = is_inexact(dtype), any(x is not None and is_inexact(x) for x in dtypes)
@@ -55,7 +58,7 @@ def tolerance(row: Row, position: int, dtypes: Sequence[DType | None], given: Ov
     usual = (1e-3 if dtype.itemsize < 4 else 1e-4) * is_float
     rtol, fraction = own(row.tolerances, (usual, usual))
     rule = Tolerance(rtol, own(row.atols, _ATOL * is_float), 100 * fraction * _AT_MOST, max_norm_error=np.inf)
-    return replace(rule, **given.given) if is_float else rule
+    return replace(rule, **given.given) if is_float or given.method == "exact" else rule
 
 
 def judge(row: Row, target: str, data: Data, outputs: Outputs, hooks: Hooks, given: Overrides) -> Verdict:
@@ -91,7 +94,15 @@ def judge(row: Row, target: str, data: Data, outputs: Outputs, hooks: Hooks, giv
         for c in comparisons
         if c.expected_nans == c.size > 0
     ]
-    return verdict(_overrun(row, data, outputs.storages), comparisons)
+    faults = []
+    for n in (n for n, after in outputs.storages.items() if not _is_intact(row, n, data.storages[n], after)):
+        if n in row.written:
+            faults.append(f"it wrote outside the view of tensor {n}, into the rest of its storage")
+        elif n in data.read_only:
+            faults.append(f"it changed tensor {n}, which is only an input")
+        else:
+            warnings.append(f"it changed tensor {n}, which is not compared; list it in inplace_input_indexes")
+    return verdict("; ".join(faults), comparisons)
 
 
 def _paired(row: Row, data: Data, actual: Any, expected: Any) -> tuple[Array, Array]:
@@ -119,14 +130,12 @@ def _precision(comparison: Comparison) -> str:
     return f"{min(round(correct, 4), 99.9999 if comparison.incorrect else 100.0)}%"
 
 
-def _overrun(row: Row, data: Data, storages: Mapping[int, Array]) -> str:
-    for n, after in storages.items():
-        tensor, gaps = row.tensors[n], np.ones(after.shape, bool)
-        assert tensor
-        tensor.view(gaps)[...] = False
-        if after[gaps].tobytes() != data.storages[n][gaps].tobytes():
-            return f"it wrote outside the view of tensor {n}, into the rest of its storage"
-    return ""
+def _is_intact(row: Row, position: int, before: Array, after: Array) -> bool:
+    """To the bit, outside the view that the row says is written."""
+    if position in row.written and (tensor := row.tensors[position]):
+        tensor.view(gaps := np.ones(after.shape, bool))[...] = False
+        before, after = before[gaps], after[gaps]
+    return before.tobytes() == after.tobytes()
 
 
 def _groups(hook: Hook, pairs: list[tuple[Array, Array]]) -> list[list[tuple[Array, Array]]]:

@@ -89,7 +89,7 @@ class Pool:
 
     def _hear(self, child: Child, task: _Task, has_answered: bool) -> Iterator[Verdict]:
         message = child.answer() if has_answered else None
-        if message is None or (message is False and task.undone):
+        if message is None or (isinstance(message, Next) and message.is_spent):
             del self._busy[child]
             has_hung = not (has_answered or child.has_ended)
             status = child.close(is_stuck=has_hung)

@@ -118,14 +118,17 @@ def with_expected(row: Row, hooks: Hooks, data: Data) -> Data:
         from crosskern.verification.operators.nodes import evaluate, node_of
 
         outputs, name = evaluate(node_of(row), data.copy().views(row))
-        data = replace(data, expected=tuple(outputs), reference=name)
+        data = replace(data, expected=tuple(outputs), reference=name, read_only=tuple(range(len(row.tensors))))
     else:
         from crosskern.verification.operators.calling import reference
 
         data = reference(row, data, may_be_random=bool(hooks.compare))
     if all(x is None for x in data.expected):
         raise Unsupported(f"{data.reference} gives no output; if the call writes a tensor, set inplace_input_indexes")
-    return _as_declared(row, data)
+    data = _as_declared(row, data)
+    if all(x is None for x in data.expected):
+        raise InputError("output_shapes has None for every output, which leaves nothing to compare; give a shape")
+    return data
 
 
 def _as_declared(row: Row, data: Data) -> Data:

@@ -25,6 +25,7 @@ FORMAT_VERSION = 1
 _FILE = re.compile(
     r"(input|scalar|golden)_(0|[1-9]\d*)_(\w+?)(?:__shape_(scalar|\d+(?:x\d+)*))?\.(bin|npy|pt)", re.ASCII
 )
+_LITTER = re.compile(r"\._.*|\.DS_Store|Thumbs\.db|desktop\.ini")  # what macOS and Windows leave in any folder
 _MEND = "copy the data again, or prepare the row again"
 
 
@@ -36,6 +37,7 @@ class _Record:
     reference: str
     is_typed: bool
     warnings: tuple[str, ...]
+    read_only: tuple[int, ...]
     sha256: dict[str, str]
 
 
@@ -88,7 +90,7 @@ def discard(root: Path, case: str) -> None:
         folder.unlink()
     elif folder.is_dir():
         for path in folder.iterdir():
-            if _FILE.fullmatch(path.name):
+            if _FILE.fullmatch(path.name) or _LITTER.fullmatch(path.name):
                 path.unlink()
         if not any(folder.iterdir()):
             folder.rmdir()
@@ -106,7 +108,8 @@ def save(root: Path, row: Row, data: Data, seed: int, suffix: str) -> None:
         for name, content in _files(data, suffix):
             (draft / name).write_bytes(content)
             digests[name] = _digest(content)
-        record = _Record(FORMAT_VERSION, _essence(row), seed, data.reference, data.is_typed, data.warnings, digests)
+        facts = data.reference, data.is_typed, data.warnings, data.read_only
+        record = _Record(FORMAT_VERSION, _essence(row), seed, *facts, digests)
         _record_path(folder).write_text(json.dumps(asdict(record), indent=1) + "\n")
         draft.rename(folder)
 
@@ -131,7 +134,7 @@ def load(roots: Sequence[Path], row: Row) -> Data:
     if not (folder := next(filter(os.path.lexists, folders), None)):
         raise InputError(f"there is no prepared data for {row.name!r} in {', '.join(map(str, roots))}; prepare it")
     try:
-        files = {path.name: path for path in sorted(folder.iterdir())}
+        files = {path.name: path for path in sorted(folder.iterdir()) if not _LITTER.fullmatch(path.name)}
         if strays := [name for name, path in files.items() if not (_FILE.fullmatch(name) and path.is_file())]:
             raise InputError(f"{folder} holds {strays[0]!r}, which is no file of data; remove it")
         contents = {name: path.read_bytes() for name, path in files.items()}
@@ -140,7 +143,8 @@ def load(roots: Sequence[Path], row: Row) -> Data:
     except (ValueError, OSError) as error:
         raise InputError(f"{folder} is damaged: {getattr(error, 'strerror', error)}; {_MEND}") from None
     if record:
-        return Data(storages, scalars, expected, f"{record.reference}, replayed", record.is_typed, record.warnings)
+        facts = f"{record.reference}, replayed", record.is_typed, record.warnings, record.read_only
+        return Data(storages, scalars, expected, *facts)
     unchecked = "the data has no checksums, so changed values or a changed row could go unnoticed"
     return Data(storages, scalars, expected, "replayed", is_typed=False, warnings=(unchecked,))
 

@@ -3,30 +3,24 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from crosskern.ir.dtypes import Array
-from crosskern.runners.runtimes.torch import open_device, to_array, to_tensor
+from crosskern.runners.runtimes.torch import to_array, to_tensor
 from crosskern.verification.operators.cells import grouped
 from crosskern.verification.operators.rows import Row
 
 # Only after the module above, which keeps PyTorch from loading a torch_npu that may have no CANN.
 import torch  # isort: skip
 
-__all__ = ["arguments_of", "as_array", "as_tensor", "open_device", "torch"]
+__all__ = ["arguments_of", "as_array", "as_tensor", "torch"]
 
 
 def as_tensor(array: Array | None) -> Any:
     """A copy."""
-    if array is None:
-        return None
-    return torch.from_numpy(np.array(array)) if array.dtype.kind == "c" else to_tensor(array)
+    return None if array is None else to_tensor(array)
 
 
 def as_array(value: Any) -> Any:
     """A copy on the CPU. None stays None."""
-    if isinstance(value, torch.Tensor) and value.is_complex():
-        return np.array(value.cpu().numpy(force=True))
     return None if value is None else to_array(value)
 
 

@@ -64,6 +64,7 @@ class Next:
     step: Step
     row: str | None = None  # None if the step is for the batch
     devices: int = 0  # how many of its kind there are, once that is known
+    is_spent: bool = False  # the process is fit for no more work, and must be replaced
 
 
 Messages: TypeAlias = Iterator[Next | Verdict]
@@ -80,7 +81,7 @@ class _Traced:
 
 
 def work(batch: Batch, settings: Settings) -> Messages:
-    """It may end with rows undone, if the process is no longer fit to do them."""
+    """It ends with rows undone only after it has said that it is spent."""
     yield Next("start")
     try:
         device, count = _start(batch, settings)
@@ -96,7 +97,8 @@ def work(batch: Batch, settings: Settings) -> Messages:
     with lock:
         for row in batch.rows:
             yield from worker.on_device(row, device) if device else worker.prepare(row)
-            if device and not worker.is_sound:
+            if not worker.is_sound:
+                yield Next("wait", is_spent=True)
                 return
 
 
@@ -106,8 +108,9 @@ def _start(batch: Batch, settings: Settings) -> tuple[Any, int]:
     if isinstance(batch.target, RuntimeTarget) and batch.target.lack:
         raise EnvironmentFailure(batch.target.lack)
     if (batch.device or any(row.kind != "onnx" or row.golden_api for row in batch.rows)) and find_spec("torch"):
+        from crosskern.runners.runtimes.torch import open_device, use_full_precision
         from crosskern.verification.operators import calling  # noqa: F401
-        from crosskern.verification.operators.tensors import open_device, torch
+        from crosskern.verification.operators.tensors import torch
 
         torch.set_num_threads(1)
     if settings.plugin:
@@ -117,8 +120,7 @@ def _start(batch: Batch, settings: Settings) -> tuple[Any, int]:
         backend = torch.get_device_module(device)
         if (count := backend.device_count()) > 1:
             backend.set_device(device)
-        if device.type == "cuda":  # or convolutions would keep 10 bits of each float32
-            torch.backends.cudnn.allow_tf32 = False
+        use_full_precision(device)
     if any(row.kind == "onnx" for row in batch.rows):
         from crosskern.verification.operators import nodes  # noqa: F401
 

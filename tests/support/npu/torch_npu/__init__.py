@@ -12,6 +12,7 @@ Each also hits its operator's in-place and out= forms.
 """
 
 import os
+from types import SimpleNamespace
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
@@ -21,6 +22,8 @@ __version__ = "0+stand.in"
 
 
 class _Backend(_DummyBackendModule):
+    conv, matmul = SimpleNamespace(allow_hf32=True), SimpleNamespace(allow_hf32=False)  # they change no result
+
     def synchronize(self, device=None):
         pass
 
@@ -35,6 +38,7 @@ class _Backend(_DummyBackendModule):
 
 
 npu = _Backend()
+watchers = []  # called for each kernel
 _setup_privateuseone_for_python_backend("npu", npu)
 _aten, _NPU, _CPU = torch.ops.aten, torch.device("npu:0"), torch.device("cpu")
 _CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
@@ -110,6 +114,8 @@ def _run(op, *args, **kwargs):
         types = (str(parameter.type) for parameter in op._schema.arguments)
         args = [torch.as_tensor(x) if t == "Tensor" and x is not None else x for x, t in zip(args, types, strict=False)]
     result = _kernel(op)(*args, **kwargs)
+    for watcher in watchers:
+        watcher()
     for key, x in given.items():
         host = hosts[key]
         if (x.shape, x.stride(), x.data_ptr()) != (host.shape, host.stride(), host.data_ptr()):  # it was resized
