@@ -114,6 +114,10 @@ def test_bench_runs_both_sides():
     assert all(peer in output for peer in ("ONNX Runtime", "TensorFlow 2", "XNNPACK")) and output.count(" ms ") == 6
 
 
+def test_bench_does_not_ignore_a_shape(tmp_path):
+    assert "--input is for a model" in crosskern("bench", doubling_suite(tmp_path), "--input", "x=8x3", status=2)
+
+
 def test_bench_does_not_praise_wrong_code(tmp_path, monkeypatch):
     wrap_compiler(tmp_path, monkeypatch, "s/add(/multiply(/")
     assert "differs from its own runtime" in crosskern(

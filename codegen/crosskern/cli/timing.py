@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from crosskern.cli import options
+from crosskern.errors import InputError
 from crosskern.targets import DEFAULT_BOARD_WAIT
 
 
@@ -37,10 +38,13 @@ def bench(
     from crosskern.runners.boards.inventory import choose_board
     from crosskern.verification.bench import bench as measure
     from crosskern.verification.bench import load_subject, refuse_emulated
+    from crosskern.verification.suite import has_cases
 
     choice = choose_board(board, boards, board_wait)
     chosen = (choice.targets if choice else resolve_targets)(options.generated(targets))
     pins = options.parse_inputs(inputs)
+    if pins and all(path.is_dir() and has_cases(path) for path in paths):
+        raise InputError("--input is for a model; a suite has its shapes in its cases")
     refuse_emulated(() if choice else chosen)
     bound, switches = options.parse_bindings(bindings), switches_among(locals())
     subjects = ((path, load_subject(path, pins, bound, switches)) for path in paths)
