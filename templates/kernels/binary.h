@@ -37,28 +37,39 @@ struct Totals {
   }
 };
 
-template <class Method, int RowStride, class... Taps, int Rows, int Channels>
+// Adds one word of each of Width neighbouring pixels, for every row. Rows whose windows overlap share the loads.
+template <class Method, int Width, int PixelStride, int WeightStride, int Rows, int Vectors>
+void add_words(U8 (&bytes)[Rows][Vectors], const uint16_t* x, const uint8_t* w) {
+  U8 signs[Width][Vectors];
+#pragma GCC unroll 16
+  for (int pixel = 0; pixel < Rows + Width - 1; ++pixel) {
+    const auto codes = Method::data(x + pixel * PixelStride);
+#pragma GCC unroll 32
+    for (int i = 0; i < Width * Vectors; ++i) {
+      const int tap = i / Vectors, v = i % Vectors, r = pixel - tap;
+      if (r == 0) __builtin_memcpy(&signs[tap][v], w + tap * WeightStride + v * kByteLanes, sizeof(U8));
+      if (0 <= r && r < Rows) bytes[r][v] = accumulate(bytes[r][v], Method::step(codes, signs[tap][v]));
+    }
+  }
+}
+
+// If Width is above 1, the last tap spans just so many row strides.
+template <class Method, int Width, int RowStride, class... Taps, int Rows, int Channels>
 Totals<Rows, Channels> binary(Count<Rows>, Count<Channels>, const uint16_t* data, const uint8_t* weights) {
   constexpr int kVectors = Totals<Rows, Channels>::kVectors;
   Totals<Rows, Channels> totals;
   over_taps<Taps...>(data, weights, [&](auto tap, const uint16_t* x, const uint8_t* w) {
     using Last = decltype(tap);
+    constexpr int kWords = Last::kExtent / Width;
+    static_assert(Width == 1 || (Last::kData == 1 && Last::kExtent == Width * RowStride));
     // Runs of equal length, each too short to overflow a byte.
-    constexpr int kLongest = 255 / Method::kMostPerStep, kRuns = (Last::kExtent + kLongest - 1) / kLongest;
-    tiles<Last::kExtent, (Last::kExtent + kRuns - 1) / kRuns>([&](Index first, auto steps) {
+    constexpr int kLongest = 255 / (Width * Method::kMostPerStep), kRuns = (kWords + kLongest - 1) / kLongest;
+    tiles<kWords, (kWords + kRuns - 1) / kRuns>([&](Index first, auto steps) {
       U8 bytes[Rows][kVectors] = {};
-#pragma GCC unroll 2
+#pragma GCC unroll 1
       for (Index k = first; k < first + decltype(steps)::kValue; ++k) {
-        U8 signs[kVectors];
-#pragma GCC unroll 8
-        for (int v = 0; v < kVectors; ++v)
-          __builtin_memcpy(&signs[v], w + k * Last::kWeights + v * kByteLanes, sizeof(U8));
-#pragma GCC unroll 16
-        for (int r = 0; r < Rows; ++r) {
-          const auto codes = Method::data(x + r * RowStride + k * Last::kData);
-#pragma GCC unroll 8
-          for (int v = 0; v < kVectors; ++v) bytes[r][v] = accumulate(bytes[r][v], Method::step(codes, signs[v]));
-        }
+        add_words<Method, Width, RowStride, kWords * Last::kWeights>(bytes, x + k * Last::kData,
+                                                                     w + k * Last::kWeights);
       }
 #pragma GCC unroll 64
       for (int i = 0; i < Rows * kVectors; ++i) {

@@ -25,6 +25,22 @@ void tiles(Body body) {
   if constexpr (kWhole < Extent) body(kWhole, Count<Extent - kWhole>{});
 }
 
+// These two take as many narrow elements as a vector has room for.
+template <int N, class T>
+void move(Count<N>, T* to, const T* from) {
+  if constexpr (N * sizeof(T) == sizeof(U8)) {
+    store_bytes<sizeof(U8)>(to, load_bytes<U8, sizeof(U8)>(from));
+  } else {
+    tiles<N, kLanes>([&](Index i, auto n) { store(n, to + i, load(n, from + i)); });
+  }
+}
+
+template <int N, class T>
+void fill(Count<N>, T* to, T value) {
+  constexpr uint32_t kMask = (1u << 8 * sizeof(T)) - 1;
+  store_bytes<N * sizeof(T)>(to, U32{} + (uint32_t(value) & kMask) * (UINT32_MAX / kMask));
+}
+
 template <int Extent, int Span>
 Index end_of_share(Index share) {
   return (share + 1) * Span < Extent ? (share + 1) * Span : Extent;

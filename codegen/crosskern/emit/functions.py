@@ -165,7 +165,10 @@ class _NestWriter:
 
     def store(self) -> None:
         destination, value = self.nest.destination, self.nest.value
-        if self.nest.kernel or destination in self.vectors:
+        if self.nest.is_move:
+            name, source = ("move", f"&{self.element(value)}") if value.op == "load" else ("fill", self.text(value))
+            self.line(f"{self.access(name, destination)}, {source});")
+        elif self.nest.kernel or destination in self.vectors:
             self.line(f"{self.access('store', destination)}, {self.vector(value)});")
         else:
             self.line(f"{self.element(destination)} = {self.scalar(value)};")

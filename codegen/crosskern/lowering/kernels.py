@@ -12,6 +12,7 @@ from crosskern.lowering import hvx
 from crosskern.lowering.bands import Banded, winograd_nests
 from crosskern.lowering.binary import BinaryConv
 from crosskern.lowering.contraction import Contraction, Site, contraction, is_depthwise, is_planar, product_of_groups
+from crosskern.lowering.memory import address
 from crosskern.lowering.plan import Nest
 from crosskern.lowering.products import float_product, integer_product
 from crosskern.lowering.tiles import binary_tile, window_tile
@@ -21,6 +22,7 @@ from crosskern.targets import Target
 Kernel: TypeAlias = Callable[[Site], Nest | Banded]
 
 _MAX_SLIDING_TAPS = 7
+_OVERLAPS = 2, 3  # beyond them, the weights take the registers of the sums
 _MAX_CHANNEL_STRIDE = 4  # beyond it, a dense copy of the data is worth its cost
 
 
@@ -37,8 +39,17 @@ def _binary(site: Site) -> Nest:
     assert isinstance(site.node.kind, BinaryConv)
     c = contraction(site, data_stride=1)
     method = "Vlut" if site.target.has_hvx else "Lookup" if site.node.kind.group == 4 else "Popcount"
-    tile = binary_tile(c.rows.extent, c.channels.extent, c.depth, site.target, spare=8 if method == "Popcount" else 4)
-    return c.packed(tile[1]).nest("binary", f"binary_{method.lower()}.h", tile, method)
+    width = _overlap(c) if method == "Lookup" else 1
+    spare = 8 if method == "Popcount" else 4 if width == 1 else 2
+    tile = binary_tile(c.rows.extent, c.channels.extent, c.depth, width, site.target, spare)
+    return c.packed(tile[1]).nest("binary", f"binary_{method.lower()}.h", tile, method, str(width))
+
+
+def _overlap(c: Contraction) -> int:
+    """How many neighbouring rows read each word along the last tap, if that is the same few for all."""
+    data, run = address(c.operands[0]), c.taps[-1]
+    step = data.stride(c.rows) or 0
+    return next((n for n in _OVERLAPS if data.stride(run) == 1 and run.extent == n * step), 1)
 
 
 def _sliding(site: Site) -> tuple[Contraction, tuple[int, int]]:

@@ -28,7 +28,14 @@ def loop_nest(view: View, element: Callable[[Sequence[Index]], Expr], target: Ta
     lane = (
         min([*candidates, None], key=lambda lane: _cost(parts, outer, lane, target.lanes)) if target.lanes > 1 else None
     )
-    return Nest(tuple(Loop(a, target.lanes if a is lane else None) for a in outer), destination, value, lane)
+    is_move = lane is not None and not target.has_hvx and _only_moves(destination, value, lane)
+    tile = target.lanes * (4 // value.dtype.itemsize if is_move else 1)
+    return Nest(tuple(Loop(a, tile if a is lane else None) for a in outer), destination, value, lane, is_move=is_move)
+
+
+def _only_moves(destination: Expr, value: Expr, lane: Index) -> bool:
+    is_dense = all(e.op == "const" or (e.op == "load" and address(e).stride(lane) == 1) for e in (destination, value))
+    return is_dense and value.dtype.kind in "iu" and value.dtype.itemsize < 4 and value.dtype == destination.dtype
 
 
 def _transposing(

@@ -55,6 +55,7 @@ class Nest:
     lane: Index | None = None
     kernel: TileKernel | None = None
     shared: tuple[Loop, ...] = ()
+    is_move: bool = False  # narrow elements are copied or filled as they are, without a lane each
 
 
 @dataclass(frozen=True)

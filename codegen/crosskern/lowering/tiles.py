@@ -44,16 +44,18 @@ def _best_dot(rows: int, channels: int, depth: int, target: Target, spare: int) 
     return _cheapest((s for s in shapes if registers(*s) <= target.registers), rows, channels, cycles, target.lanes)
 
 
-def binary_tile(rows: int, channels: int, depth: int, target: Target, spare: int) -> tuple[int, int]:
+def binary_tile(rows: int, channels: int, depth: int, width: int, target: Target, spare: int) -> tuple[int, int]:
     """Rows and channels, with a channel in each byte. A step is a lookup and an add, after two loads for its row.
 
-    Steps are so short that fetching the weights from the second-level cache counts too.
+    Up to `width` rows share those loads. Steps are so short that fetching the weights from the second-level
+    cache counts too.
     """
 
     def cycles(r: int, v: int) -> float:
-        return depth * max(r * v * 2 / 3, (2 * r + v) / 2, (2 * r * v + 2 * r + v + 2) / 4 + v / 2)
+        loads = 2 * (r + width - 1) / width + v
+        return depth * max(r * v * 2 / 3, loads / 2, (2 * r * v + loads + 2) / 4 + v / 2)
 
-    shapes = ((r, v) for r in range(1, 9) for v in range(1, 5) if r * v + v + spare <= target.registers)
+    shapes = ((r, v) for r in range(1, 9) for v in range(1, 5) if (r + width) * v + spare <= target.registers)
     return _cheapest(shapes, rows, channels, cycles, 4 * target.lanes)[0]
 
 

@@ -59,7 +59,10 @@ def _thresholded(node: Node, _: Node) -> Node | None:
     limits = [constant((rising < code).sum(axis=0) - reach - 1, INT32) for code in range(1, int(rising.max()) + 1)]
 
     def count(total: Expr, sign: Expr, *below: Expr) -> Expr:
-        first, *rest = (expr.cast(limit < (total * sign if falls.any() else total), INT32) for limit in below)
-        return expr.narrow(sum(rest, first), UINT8)
+        first, *rest = (limit < (total * sign if falls.any() else total) for limit in below)
+        result = expr.cast(first, INT32)
+        for code, is_reached in enumerate(rest, 2):
+            result = expr.select(is_reached, code, result)
+        return expr.narrow(result, UINT8)
 
     return apply(count, conv, constant(np.where(falls, -1, 1), INT32), *limits)
