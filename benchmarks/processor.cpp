@@ -1,5 +1,5 @@
-// Loaded into a process, this measures the core's peak, and hides AVX-512, VNNI and AMX so that libraries pick their
-// AVX2 kernels.
+// Loaded into a process, this measures the core's peak and the way between two cores. It also hides AVX-512, VNNI and
+// AMX so that libraries pick their AVX2 kernels.
 //
 // Linux can make the CPUID instruction fault for one thread and those that it starts, until they exec. The handler
 // then answers in the processor's place.
@@ -10,6 +10,9 @@
 #include <sys/syscall.h>
 #include <ucontext.h>
 #include <unistd.h>
+
+#include <atomic>
+#include <thread>
 
 namespace {
 
@@ -63,4 +66,18 @@ extern "C" long saturate(long rounds) {
     for (__m256& sum : sums) asm volatile("vfmadd231ps %1, %1, %0" : "+x"(sum) : "x"(factor));
   }
   return rounds * kSums * 8;
+}
+
+// Sends a cache line to another thread and back, so many times.
+extern "C" void bounce(int trips) {
+  alignas(64) std::atomic<int> turn{0};
+  const auto play = [&](int first) {
+    for (int own = first; own < 2 * trips; own += 2) {
+      while (turn != own) continue;
+      turn = own + 1;
+    }
+  };
+  std::thread other(play, 1);
+  play(0);
+  other.join();
 }

@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 from timeit import repeat
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -27,13 +28,14 @@ from tests.support.models import ROOT, save_case
 
 LMNET = "pb_lmnet_w1a2"
 LONG = 5e-3  # seconds: a model above this is also timed on two threads
+TRIPS = 20_000  # of a cache line between the cores, in one call
 
 
 @dataclass(frozen=True)
 class Row:
     name: str
     peer: str
-    turns: list  # seconds in each turn: ours and the peer's, on one thread and perhaps on two
+    turns: list  # seconds in each turn: ours and the peer's, on one thread and perhaps on two; then of the trips
     plan: dict  # of the manifest
     build_seconds: float
     library_bytes: int
@@ -47,14 +49,15 @@ class Row:
 def load_processor(folder):
     """Holds the peers to AVX2, for which they have no switch. This must come before they are imported."""
     source, library = Path(__file__).with_name("processor.cpp"), folder / "processor.so"
-    subprocess.run(["c++", "-O2", "-mavx2", "-mfma", "-shared", "-fPIC", source, "-o", library], check=True)
+    flags = "-O2", "-mavx2", "-mfma", "-shared", "-fPIC", "-pthread"
+    subprocess.run(["c++", *flags, source, "-o", library], check=True)
     processor = ctypes.CDLL(str(library))
     processor.hide_wider_vectors.restype, processor.saturate.restype = ctypes.c_bool, ctypes.c_long
     peak = processor.saturate(10**6) / min(repeat(partial(processor.saturate, 10**6), number=1, repeat=200))
     if not cpu_features() & {"avx512f", "avx_vnni"}:
-        return peak, "It has neither AVX-512 nor VNNI."
+        return processor, peak, "It has neither AVX-512 nor VNNI."
     state = "hidden from the peers" if processor.hide_wider_vectors() else "used by the peers, and not by crosskern"
-    return peak, f"Its AVX-512 or VNNI instructions are {state}."
+    return processor, peak, f"Its AVX-512 or VNNI instructions are {state}."
 
 
 def minilm(path):
@@ -72,7 +75,7 @@ def stripped_size(built):
         return Path(copy.name).stat().st_size
 
 
-def measure(name, path, target, seconds):
+def measure(name, path, target, seconds, processor):
     start = time.perf_counter()
     subject = load_subject(path, {}, {})
     built = build_files(subject.graph, target, files := project_files(subject.graph, target, subject.options))
@@ -85,7 +88,8 @@ def measure(name, path, target, seconds):
     if own > LONG:
         threaded = build(subject.graph, target, replace(subject.options, threads=2)).load()
         is_right &= all(map(np.array_equal, threaded.run(*subject.arrays), outputs))
-        runners += (threaded, 2), (load_peers(subject, 2)[best], 2)
+        trips = SimpleNamespace(run=lambda *_: processor.bounce(TRIPS))
+        runners += (threaded, 2), (load_peers(subject, 2)[best], 2), (trips, 2)
     turns = take_turns(runners, subject.arrays, seconds * (4 if own > LONG else 1))
     row = Row(name, peers[best].title, turns, plan, build_seconds, stripped_size(built), is_right)
     print(name, *(f"{1e3 * np.median(each):.4g} ms" for each in turns), spread(row.gain()), flush=True)
@@ -108,15 +112,25 @@ def tables(rows, peak):
         figures = (*(row.plan[f"{kind}_bytes"] for kind in ("arena", "live", "scratch")), row.library_bytes)
         return (f"{size / 1000:,.1f}" for size in figures)
 
-    threaded, pairs = [row for row in rows if row.turns[2:]], ((2, 0), (2, 3), (3, 1))
+    def on_two(row):
+        trip = "{:.0f} ({:.0f} to {:.0f})".format(*np.percentile(row.turns[4], [50, 10, 90]) / TRIPS * 1e9)
+        return milliseconds(row.turns[2]), *(spread(row.gain(*pair)) for pair in ((2, 0), (2, 3), (3, 1))), trip
+
     return {
         "speed": table(
             ["Model", "Peer", "Its ms", "Our ms", "Times faster", "Share of peak"],
             [[r.name, r.peer, *map(milliseconds, r.turns[1::-1]), spread(r.gain()), share(r)] for r in rows],
         ),
         "threads": table(
-            ["Model", "Our ms", "Times our one thread", "Times the peer's two", "The peer's own gain"],
-            [[r.name, milliseconds(r.turns[2]), *(spread(r.gain(*pair)) for pair in pairs)] for r in threaded],
+            [
+                "Model",
+                "Our ms",
+                "Times our one thread",
+                "Times the peer's two",
+                "The peer's own gain",
+                "Round trip, ns",
+            ],
+            [[r.name, *on_two(r)] for r in rows if r.turns[2:]],
         ),
         "sizes": table(
             ["Model", "Arena, KB", "Live, KB", "Scratch, KB", "Stripped library, KB", "Generate and build, s"],
@@ -153,9 +167,9 @@ def main():
     models = {name: lambda _, name=name: arguments.corpus / name for name in (*corpus, LMNET)}
     with tempfile.TemporaryDirectory() as folder:
         os.environ["CROSSKERN_CACHE"] = f"{folder}/cache"
-        peak, wider = load_processor(Path(folder))
+        processor, peak, wider = load_processor(Path(folder))
         rows = [
-            measure(name, make(Path(folder, name, "model.onnx")), target, arguments.seconds)
+            measure(name, make(Path(folder, name, "model.onnx")), target, arguments.seconds, processor)
             for name, make in (models | NETWORKS | {"MiniLM": minilm}).items()
             if re.search(arguments.only or "", name)
         ]
