@@ -8,6 +8,7 @@ from crosskern.ir.dtypes import FLOAT32, INT8, INT32, UINT8
 from crosskern.lowering.binary import binary_conv
 from crosskern.ops import linear, quantised
 from crosskern.ops.basic import constant
+from crosskern.ops.movement import pad
 from crosskern.ops.rescale import fixed_point, requantise
 from tests.support.graphs import Batch
 
@@ -70,4 +71,14 @@ def test_bit_packing(target):
             bits[:, word] += 2**place * (signs[:, channel] < 0)
         b.output(data, f"{channels} codes", np.uint16(words))
         b.output(weights, f"{channels} signs", np.uint8(bits))
+    b.check(target)
+
+
+def test_narrow_elements_are_moved_and_filled_in_runs_of_any_length(target):
+    b = Batch()
+    for dtype, filler in ("int8", -3), ("uint8", 200), ("int16", -300), ("uint16", 40000):
+        for length in 7, 16, 45, 75:
+            values, widths = b.between(0, 127, (3, length)), [(1, 0), (length + 2, 1)]
+            padded = pad(b.feed(values, dtype), widths, filler)
+            b.output(padded, f"{length} of {dtype}", np.pad(np.array(values, dtype), widths, constant_values=filler))
     b.check(target)
