@@ -65,9 +65,17 @@ def test_it_is_chosen_by_its_gain_and_can_be_turned_off():
     assert kernels(b, winograd=False) == kernels(b, optimize="size") == ["dot"] * 3
 
 
-def test_the_weights_grow_by_no_more_than_the_limit(monkeypatch):
+@pytest.mark.parametrize(
+    ("extents", "room", "points"),
+    [((48,), 6, [0]), ((24, 48, 24), 7, [0, 16, 0]), ((48, 48, 48), 27, [16, 16, 16]), ((48, 48), 54, [36, 36])],
+)
+def test_the_weights_grow_by_no_more_than_the_limit(extents, room, points, monkeypatch):
+    """`room` is in points beyond the window's nine. Layers that gain alike share it."""
     b = Batch()
-    for extent in 16, 48, 16:
-        b.output(conv(b, b.input((1, extent, extent, 32)), b.constant((3, 3, 32, 32))), f"{extent}")
-    monkeypatch.setattr(winograd, "_MAX_GROWTH", 4 * 27 * 32 * 32)
-    assert kernels(b) == ["dot", "winograd", "dot"]
+    for extent in extents:
+        b.output(conv(b, b.input((1, extent, extent, 64)), b.constant((3, 3, 64, 64))), f"{extent}")
+    monkeypatch.setattr(winograd, "_MAX_GROWTH", 4 * room * 64 * 64)
+    graph = optimise(b.graph)
+    chosen = winograd.choose(graph, X86)
+    taken = [math.prod(chosen[o.node].points) if o.node in chosen else 0 for o in graph.outputs]
+    assert taken == points

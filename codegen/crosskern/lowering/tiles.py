@@ -8,6 +8,7 @@ from crosskern.targets import Target
 CACHE = 512 * 1024  # bytes that a core can count on keeping near
 
 _LATENCY = 4  # cycles before an accumulator can be used again
+_STREAMED = 26  # bytes of weights that arrive in a cycle
 _MAX_ROWS = 12
 _MAX_VECTORS = 8
 _MAX_HVX_RESULTS = 16  # vectors: the epilogue is unrolled for each, and needs registers of its own
@@ -38,7 +39,8 @@ def _best_dot(rows: int, channels: int, depth: int, target: Target, spare: int) 
         return r * v + weights + spare + (r if target.multiplies_by_lane else 1)
 
     def cycles(r: int, v: int) -> float:
-        return depth * max(r * v / 2, (r + v) / 2, (r * v + r + v + 2) / 4, _LATENCY)
+        streaming = 0 if spare else 4 * v * target.lanes / _STREAMED
+        return depth * max(r * v / 2, (r + v) / 2, (r * v + r + v + 2) / 4, _LATENCY, streaming)
 
     shapes = ((r, v) for r in range(1, _MAX_ROWS + 1) for v in range(1, _MAX_VECTORS + 1))
     return _cheapest((s for s in shapes if registers(*s) <= target.registers), rows, channels, cycles, target.lanes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -68,40 +69,59 @@ def sides(node: Node, points: Sequence[int]) -> list[Side]:
 
 
 def choose(graph: Graph, target: Target) -> dict[Node, WinogradConv]:
-    """The layers that gain. Where the weights would grow too much, those that gain most by it."""
-    offers = [offer for node in graph.nodes if is_eligible(node) and (offer := _offer(node, target))]
-    chosen, grown, room = {}, set(), float(_MAX_GROWTH)
-    for _, growth, node, points in sorted(offers, key=lambda offer: -offer[0] / offer[1]):
-        if (form := (node.operands[1], points)) in grown or growth <= room:
-            assert isinstance(node.kind, kinds.Conv)
-            chosen[node] = WinogradConv(node.kind.window, 1, points=points)
-            room -= growth * (form not in grown)
-            grown.add(form)
-    return chosen
+    """The layers that gain. The weights may grow only so much, so the offers that gain most by a byte come first."""
+    offers = [offer for node in graph.nodes if is_eligible(node) for offer in _offers(node, target)]
+    taken: dict[Node, _Offer] = {}
+    users: Counter[tuple[Node, Shape]] = Counter()  # of each form of the weights
+    room = _MAX_GROWTH
+    for offer in sorted(offers, key=lambda offer: -offer.saving / offer.growth):
+        former = taken.get(offer.node)
+        freed = former.growth if former and users[former.form] == 1 else 0
+        growth = offer.growth * (users[offer.form] == 0) - freed
+        if growth <= room and (not former or offer.saving > former.saving) and _is_sound(offer.node, offer.points):
+            taken[offer.node], room = offer, room - growth
+            users[offer.form] += 1
+            users.subtract([former.form] if former else [])
+    return {node: offer.kind for node, offer in taken.items()}
 
 
-def _offer(node: Node, target: Target) -> tuple[float, float, Node, Shape] | None:
-    """The cycles saved and the bytes added by the best points."""
+@dataclass(frozen=True)
+class _Offer:
+    node: Node
+    points: Shape
+    saving: float  # cycles
+    growth: int  # bytes
+
+    @property
+    def form(self) -> tuple[Node, Shape]:
+        return self.node.operands[1], self.points
+
+    @property
+    def kind(self) -> WinogradConv:
+        assert isinstance(self.node.kind, kinds.Conv)
+        return WinogradConv(self.node.kind.window, 1, points=self.points)
+
+
+def _offers(node: Node, target: Target) -> Iterator[_Offer]:
     x, w = node.operands
     is_float = x.dtype == w.dtype == node.dtype == FLOAT32
     if not (is_float or (x.dtype in (INT8, UINT8) and node.dtype == INT32 and not target.has_byte_dot)):
-        return None
-    weights, size = static_value(w), w.size * (4 if is_float else 2)
+        return
+    size = w.size * (4 if is_float else 2)
     rows, channels = next((extent for extent in node.shape[-2::-1] if extent > 1), 1), w.shape[-1]
     each = dot_cycles(rows, channels, w.size // channels, target, not is_float)
     plain = max(each * node.size / channels / rows, size / _FIRST_READ)
     counts = [[n for n in (4, 6) if n > s.window] if s.window > 1 else [1] for s in sides(node, (1, 1))]
-    costs = {points: min(cost for cost, _ in _bands(node, points, target)) for points in product(*counts)}
-    for points in sorted(costs, key=costs.__getitem__):
-        if costs[points] >= _WORTHWHILE * plain:
-            break
-        if np.isfinite(weights).all() if is_float else _is_exact(node, weights, points):
-            return plain - costs[points], size * (math.prod(points) / math.prod(w.shape[:-2]) - 1), node, points
-    return None
+    for points in product(*counts):
+        if (cost := min(_bands(node, points, target))[0]) < _WORTHWHILE * plain:
+            yield _Offer(node, points, plain - cost, size // math.prod(w.shape[:-2]) * math.prod(points) - size)
 
 
-def _is_exact(node: Node, weights: Array, points: Shape) -> bool:
-    """The transformed data always fits int16. The weights must too, and the scaled sums int32."""
+def _is_sound(node: Node, points: Shape) -> bool:
+    """Float weights must be finite. Integer data always fits int16; the weights must too, and the scaled sums int32."""
+    weights = static_value(node.operands[1])
+    if node.dtype == FLOAT32:
+        return bool(np.isfinite(weights).all())
     largest = 255 * np.abs(weights.astype(FLOAT64)).reshape(-1, weights.shape[-1]).sum(0).max()
     if largest * 2 ** sum(max(count - 3, 0) for count in points) >= 2**31:
         return False
