@@ -187,5 +187,5 @@ def test_a_suite_with_traces_in_it_is_a_suite(tmp_path):
 
 def test_analysing_needs_no_pytorch(tmp_path):
     ascend_folder(tmp_path)
-    script = "import sys; sys.modules['torch'] = None; from crosskern.pytorch import *; analyse('.')[0].show()"
+    script = "import sys; sys.modules['torch'] = None; from crosskern.pytorch import analyse; analyse('.')[0].show()"
     assert MATMUL in run(sys.executable, "-c", script, cwd=tmp_path)

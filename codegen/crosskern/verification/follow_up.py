@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from crosskern.errors import classify
 from crosskern.targets import Target
-from crosskern.verification import profile
+from crosskern.verification import profiling
 from crosskern.verification.debugging import session
 from crosskern.verification.debugging.findings import Diagnosis
 from crosskern.verification.job import Job
+from crosskern.verification.profile import Profile
 from crosskern.verification.results import Result, Results
 
 
@@ -22,14 +23,14 @@ def diagnoses(jobs: Sequence[Job], results: Results, on_fault: Callable[[str], N
             on_fault(f"Cannot debug {job.name} on {result.target}: {classify(error)}")
 
 
-def profiles(jobs: Sequence[Job], results: Results, on_fault: Callable[[str], None]) -> Iterator[profile.Profile]:
+def profiles(jobs: Sequence[Job], results: Results, on_fault: Callable[[str], None]) -> Iterator[Profile]:
     """Of the first case of each job that ran."""
     for job, target, result in _firsts(jobs, [result for result in results if result.outputs]):
-        request = profile.Request(
+        request = profiling.Request(
             job.folder, target, job.board, case=result.case, switches=job.switches, timeout=job.timeout
         )
         try:
-            yield replace(profile.profile(request), model=" ".join(filter(None, (job.name, job.variant))))
+            yield replace(profiling.profile(request), model=" ".join(filter(None, (job.name, job.variant))))
         except Exception as error:
             on_fault(f"Cannot profile {job.name} on {result.target}: {classify(error)}")
 
