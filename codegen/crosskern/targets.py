@@ -71,7 +71,7 @@ TARGETS = {
             multiplies_pairs=True,
             has_byte_lookup=True,
             architecture=X86_64,
-            flags=("-mavx2", "-mfma", "-mprfchw"),
+            flags=("-mavx2", "-mfma", "-mprfchw"),  # a core with AVX2 and no PREFETCHW takes it as a no-op
             features=("avx2", "fma"),
             emulated_cpu="max",
         ),
