@@ -75,8 +75,10 @@ fuzz: $(addprefix fuzz-,x86-avx2 sanitised generic armv7-neon aarch64-neon aarch
 fuzz-%: setup
 	$(FUZZ) -t $* --seed $(SEED) --count $(if $(filter x86-avx2,$*),8000,1000)
 
+# Optimising what the sanitisers add takes twice as long; SANITISED=Release does that.
+SANITISED ?= Debug
 fuzz-sanitised: setup
-	CXXFLAGS="-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all" \
+	CMAKE_BUILD_TYPE=$(SANITISED) CXXFLAGS="-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all" \
 	$(FUZZ) -t x86-avx2 --seed $$(($(SEED) + 1000000)) --count 2000
 
 bench-cases: setup

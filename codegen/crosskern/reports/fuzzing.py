@@ -1,9 +1,12 @@
 """What `fuzz` and `reduce` found, for the terminal."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import get_args
+
+from rich.text import Text
 
 from crosskern.reports.terminal import show, show_table
 from crosskern.reports.text import describe_failure, shortened, some
@@ -30,7 +33,7 @@ def show_tallies(tallies: Mapping[str, Tally], has_kernels: bool) -> None:
     for target, tally in tallies.items():
         if has_kernels and tally.kernels:
             reached = sorted(tally.kernels.items())
-            rows = [(name, str(x.steps), str(x.divided), ", ".join(sorted(x.operators))) for name, x in reached]
+            rows = [(name, str(x.steps), str(x.divided), _wrapped(x.operators)) for name, x in reached]
             show_table((f"kernel on {target}", "steps", "on threads", "operators computed in them"), rows)
     verdicts = get_args(Verdict)
     show_table(
@@ -48,3 +51,7 @@ def show_tallies(tallies: Mapping[str, Tally], has_kernels: bool) -> None:
             show(f"The first refusal: {tally.refusal}", "yellow")
         for finding in tally.findings:
             show(f"{finding.folder}: {finding.symptom}, in {some(finding.graphs)}", "red")
+
+
+def _wrapped(names: Iterable[str]) -> Text:
+    return Text(textwrap.fill(", ".join(sorted(names))))
