@@ -59,6 +59,13 @@ def log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
     return apply(lambda n, r: select(n > 0, call("log1p", r + (n - 1)), call("log", r)), ones, rest)
 
 
+def shifted_log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
+    """For values of any size: the largest is taken out first, if it is finite."""
+    peak = apply(lambda m: select(call("abs", m) < math.inf, m, 0), reduce("max", x, axes))
+    total = reduce("add", apply(lambda v, m: call("exp", v - m), x, peak), axes)
+    return apply(lambda t, m: call("log", t) + m, total, peak)
+
+
 def standardise(x: Node, axes: Iterable[int], epsilon: float) -> Node:
     """Zero mean and unit variance over the axes."""
     return standardise_with_statistics(x, axes, epsilon)[0]

@@ -17,7 +17,7 @@ from crosskern.ops.basic import apply, as_axis, cast, constant, known_ints, powe
 from crosskern.ops.einsum import einsum
 from crosskern.ops.movement import gather
 from crosskern.ops.precision import narrowed, unrounded, widened
-from crosskern.ops.reductions import arg_reduce, log_sum_exp, reduce, softmax
+from crosskern.ops.reductions import arg_reduce, log_sum_exp, reduce, shifted_log_sum_exp, softmax
 
 _ELEMENTWISE: dict[str, str | Callable[..., Expr]] = {
     **{
@@ -100,12 +100,6 @@ def _gelu(x: Node, *, approximate: str = "none") -> Node:
     return apply(partial(fn.gelu, approximate=choice("approximate", approximate, {"none": False, "tanh": True})), x)
 
 
-def _log_sum_exp(x: Node, axes: Sequence[int], keep: bool) -> Node:
-    peak = apply(lambda m: select(call("abs", m) < math.inf, m, 0), reduce("max", x, axes))
-    total = reduce("add", apply(lambda v, m: call("exp", v - m), x, peak), axes)
-    return reduce("max", apply(lambda t, m: call("log", t) + m, total, peak), axes, keep)
-
-
 def _sum_of_squares(x: Node, axes: Sequence[int], keep: bool) -> Node:
     return reduce("add", apply("multiply", x, x), axes, keep)
 
@@ -114,7 +108,7 @@ _REDUCTIONS: dict[str, Callable[[Node, Sequence[int], bool], Node]] = {
     "ReduceL1": lambda x, axes, keep: reduce("add", apply("abs", x), axes, keep),
     "ReduceL2": lambda x, axes, keep: apply("sqrt", _sum_of_squares(x, axes, keep)),
     "ReduceLogSum": lambda x, axes, keep: apply("log", reduce("add", x, axes, keep)),
-    "ReduceLogSumExp": _log_sum_exp,
+    "ReduceLogSumExp": lambda x, axes, keep: reduce("max", shifted_log_sum_exp(x, axes), axes, keep),
     "ReduceMax": partial(reduce, "max"),
     "ReduceMean": partial(reduce, "mean"),
     "ReduceMin": partial(reduce, "min"),

@@ -16,7 +16,7 @@ from crosskern.ir.graph import Node
 from crosskern.ops import indexing as ix
 from crosskern.ops.basic import apply, cast, constant, reshape
 from crosskern.ops.movement import gather, squeeze, unsqueeze
-from crosskern.ops.reductions import arg_reduce, reduce, softmax
+from crosskern.ops.reductions import arg_reduce, reduce, shifted_log_sum_exp, softmax
 
 Dims: TypeAlias = int | Sequence[int] | None
 
@@ -95,9 +95,7 @@ def _norm(x: Node, p: float | None = 2, dim: Dims = None, keepdim: bool = False,
 
 def _log_sum_exp(x: Node, dim: Dims, keepdim: bool = False) -> Node:
     x, axes = cast(x, floating(x.dtype)), _axes(x, dim)
-    peak = apply(lambda m: select(call("abs", m) < math.inf, m, 0), reduce("max", x, axes))
-    total = reduce("add", apply(lambda v, m: call("exp", v - m), x, peak), axes)
-    result = apply(lambda t, m: call("log", t) + m, total, peak)
+    result = shifted_log_sum_exp(x, axes)
     return result if keepdim else squeeze(result, axes)
 
 
