@@ -1,8 +1,11 @@
-"""Settings files: TOML, checked against a table of what it may hold."""
+"""Stored settings: their version, TOML, and the check against a table of what they may hold."""
 
 import difflib
+import json
+import re
 import sys
 import typing
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from crosskern.errors import InputError
 
 if sys.version_info >= (3, 11):
-    import tomllib
+    import tomllib as tomllib
 else:
     import tomli as tomllib
 
@@ -23,10 +26,34 @@ class Table(BaseModel):
 T = TypeVar("T", bound=Table)
 
 
+def check_version(version: object, latest: int, path: Path) -> None:
+    """It comes before all other checks, or what a later format adds would be told as damage or as a typing error."""
+    if type(version) is not int or version < 1:
+        raise InputError(f"{path}: format_version = {version!r} names no format; the latest is {latest}")
+    if version > latest:
+        raise InputError(f"{path} has format_version {version}, but only {latest} is known; upgrade crosskern")
+
+
+def toml_text(data: bytes) -> str:
+    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+
+
+def toml_lines(table: Mapping[str, Any]) -> list[str]:
+    """One for each key, with any inner table inline."""
+    return [f"{key if re.fullmatch('[A-Za-z0-9_-]+', key) else _toml(key)} = {_toml(x)}" for key, x in table.items()]
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{{{', '.join(toml_lines(value))}}}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_toml, value))}]"
+    return repr(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        data = path.read_bytes()
-        return dict(tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")))
+        return dict(tomllib.loads(toml_text(path.read_bytes())))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:

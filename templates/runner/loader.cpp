@@ -53,7 +53,7 @@ int run_no_steps(const void* const*, void* const*, const crosskern_context*, int
 runner::Model open_crosskern(const char* prefix) {
   const crosskern_info* info = find<const crosskern_info*()>(prefix, "info")();
   if (!info) refuse("interface: %s_info returns null", prefix);
-  if (info->abi_version != CROSSKERN_ABI_VERSION) {
+  if (info->abi_version < 1 || info->abi_version > CROSSKERN_ABI_VERSION) {
     refuse("interface: its ABI version is %d, not %d; upgrade crosskern", info->abi_version, CROSSKERN_ABI_VERSION);
   }
   return {info, find<int(const void* const*, void* const*, const crosskern_context*)>(prefix, "run"),

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from crosskern.errors import InputError
+from crosskern.tables import check_version
 from crosskern.verification.compare import Comparison
 from crosskern.verification.results import Result, Results
 from crosskern.verification.shards import Shard, exit_status
@@ -72,11 +73,9 @@ def read_report(path: Path) -> Report:
         stored = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is cut short, or is not JSON ({error}); give what --json wrote") from None
-    version = stored.get("format_version") if isinstance(stored, dict) else None
-    if type(version) is not int or version < 1:
+    if not isinstance(stored, dict) or type(stored.get("format_version")) is not int:
         raise InputError(f"{path} is not a report of crosskern's; give what --json wrote")
-    if version > FORMAT_VERSION:
-        raise InputError(f"{path} has format_version {version}, but only {FORMAT_VERSION} is known; upgrade crosskern")
+    check_version(stored["format_version"], FORMAT_VERSION, path)
     try:
         report = _reader().validate_python(stored)
     except ValidationError as error:

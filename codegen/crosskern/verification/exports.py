@@ -11,11 +11,12 @@ from crosskern.build.sizes import Sizes
 from crosskern.emit import Offload
 from crosskern.errors import InputError
 from crosskern.passes.options import Switches
+from crosskern.tables import check_version
 from crosskern.verification.results import Stage
 from crosskern.verification.tolerances import Overrides
 
 MANIFEST = "crosskern-export.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # it stands for the protocol of the runners too
 
 Tensor = tuple[str, str, tuple[int, ...]]  # name, type and shape
 
@@ -91,8 +92,7 @@ def read_manifest(folder: Path) -> Manifest | None:
         return None
     try:
         values = json.loads(path.read_bytes())
-        if values["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{path} was written by crosskern {values['crosskern_version']}; upgrade to read it")
+        check_version(values["format_version"], FORMAT_VERSION, path)
         manifest = TypeAdapter(Manifest).validate_python(values)
     except (OSError, ValueError, LookupError, TypeError, RecursionError, ValidationError):
         raise InputError(f"{path} is damaged; copy or export it again") from None

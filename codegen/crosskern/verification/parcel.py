@@ -1,6 +1,5 @@
 """The files of a job, packed for a machine that cannot see them."""
 
-import json
 import os
 import pickle
 import re
@@ -11,7 +10,7 @@ from typing import Any
 
 from crosskern.errors import InputError
 from crosskern.importers.external import external_data
-from crosskern.tables import read_toml
+from crosskern.tables import read_toml, toml_lines
 from crosskern.verification.exported import ExportJob
 from crosskern.verification.job import Job
 from crosskern.verification.prebuilt import LibraryJob
@@ -53,7 +52,7 @@ class Parcel:
         self._add(folder, origin, [model, *external_data(model)])
         if settings and suite.settings.model is not None:  # its path, absolute or not, means nothing over there
             table = read_toml(settings) | {"model": f"{_MODEL}/{model.name}"}
-            self._files[f"{_SUITE}/{settings.name}"] = "\n".join(_pairs(table)).encode()
+            self._files[f"{_SUITE}/{settings.name}"] = "\n".join(toml_lines(table)).encode()
 
     def _add(self, folder: str, origin: Path, paths: Iterable[Path]) -> None:
         self.origins[folder] = str(origin)
@@ -81,18 +80,6 @@ def _pieces(source: Path | bytes) -> Iterator[bytes | None]:
             yield from iter(lambda: file.read(CHUNK), b"")
     else:
         yield None
-
-
-def _pairs(table: dict[str, Any]) -> Iterator[str]:
-    return (f"{_toml(key)} = {_toml(value)}" for key, value in table.items())
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return f"{{{', '.join(_pairs(value))}}}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_toml, value))}]"
-    return repr(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
 
 
 def unpack(job: Job, chunks: Iterable[bytes], root: Path) -> Job:

@@ -12,10 +12,11 @@ from crosskern.errors import InputError
 from crosskern.passes import Options
 from crosskern.passes.options import MAX_THREADS, NO_SWITCHES, Switches
 from crosskern.runners.runtimes.registry import runtimes
-from crosskern.tables import Table, parse, read_toml
+from crosskern.tables import Table, check_version, parse, read_toml
 from crosskern.targets import TARGETS
 from crosskern.verification.tolerances import Amount, Count, ToleranceTable
 
+FORMAT_VERSION = 1  # of a suite as a whole; one that states none is 1
 _EXAMPLES = {
     "budget": "max_arena = 65536",
     "matrix": "fuse_qdq = [true, false]",
@@ -93,6 +94,7 @@ class Refusal(Table):
 
 
 class Settings(Table):
+    format_version: int = 1
     model: str | None = None
     inputs: list[str] = []
     outputs: list[str] = []
@@ -138,6 +140,7 @@ def read_settings(path: Path) -> Settings:
     if not path.exists():
         return Settings()
     values = read_toml(path)
+    check_version(values.get("format_version", 1), FORMAT_VERSION, path)
     for key, example in _EXAMPLES.items():
         if not isinstance(values.get(key, {}), dict):
             raise InputError(f"{path}: {key} = {values[key]!r}; write a table, such as [{key}] with {example}")

@@ -15,10 +15,11 @@ from crosskern.build.host import resolve_targets
 from crosskern.errors import BoardFailure, InputError
 from crosskern.runners.channel import Place
 from crosskern.runners.local import Local
-from crosskern.tables import Table, parse, read_toml
+from crosskern.tables import Table, check_version, parse, read_toml
 from crosskern.targets import DEFAULT_BOARD_WAIT, TARGETS, Target
 
 DEFAULT_FILE = Path("boards.toml")
+FORMAT_VERSION = 1  # a file that states none is 1
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
@@ -98,7 +99,9 @@ def read_inventory(path: Path | None) -> list[Board]:
     path = path or DEFAULT_FILE
     if not path.exists():
         raise InputError(f"there is no inventory {path}; write one, name one with --boards, or use --board ssh://HOST")
-    boards = [_board(name, keys, f"{path}: [{name}]", path.parent) for name, keys in read_toml(path).items()]
+    tables = read_toml(path)
+    check_version(tables.pop("format_version", 1), FORMAT_VERSION, path)
+    boards = [_board(name, keys, f"{path}: [{name}]", path.parent) for name, keys in tables.items()]
     if idle := [board.name for board in boards if not board.targets]:
         raise InputError(f"{path}: [{idle[0]}] lists no targets; choose from {', '.join(TARGETS)}")
     return boards

@@ -10,6 +10,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from crosskern.errors import InputError
+from crosskern.tables import check_version
 from crosskern.verification.exports import digest
 
 RECORD = "crosskern-record.json"
@@ -52,8 +53,7 @@ def read_record(folder: Path) -> Record | None:
         return None
     try:
         values = json.loads(path.read_bytes())
-        if values["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{path} was written by crosskern {values['crosskern_version']}; upgrade to read it")
+        check_version(values["format_version"], FORMAT_VERSION, path)
         record = _adapter().validate_python(values)
         parts = {part for name in {*record.files, *record.model} for part in name.split("/")}
         if not record.model or parts & {"", ".", ".."} or any("\0" in part for part in parts):

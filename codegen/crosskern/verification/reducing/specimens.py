@@ -1,10 +1,8 @@
 """A model with one case, whose expected outputs come from its format's own runtime."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +13,7 @@ from crosskern.ir.dtypes import Array
 from crosskern.passes import DEFAULTS, Options
 from crosskern.runners.runtimes.child import RuntimeRunner
 from crosskern.runners.runtimes.registry import RuntimeTarget, reference_for
+from crosskern.tables import toml_lines
 from crosskern.verification.compare import Comparison, compare
 from crosskern.verification.compare.distances import absolute_errors, is_float
 from crosskern.verification.recording.reference import infos
@@ -103,9 +102,9 @@ class Specimen:
             {"outputs": self.selection.outputs} if [*self.selection.outputs] != self.selection.model.outputs else {}
         )
         settings |= {key: value for key, value in asdict(options).items() if value != getattr(DEFAULTS, key)}
-        lines = _entries(settings)
+        lines = toml_lines(settings)
         for n, table in enumerate(self.tables):
-            lines += ["", f"[tolerance.outputs.{n}]", *_entries(table.given)] * bool(table.given)
+            lines += ["", f"[tolerance.outputs.{n}]", *toml_lines(table.given)] * bool(table.given)
         (self.folder / SETTINGS).write_text("\n".join(lines).lstrip() + "\n", encoding="utf-8")
 
 
@@ -129,15 +128,3 @@ def specimen(
 
     tables = [(own or {}).get(name) or table(name, y) for name, y in zip(selection.outputs, expected, strict=True)]
     return Specimen(selection, inputs, expected, tables)
-
-
-def _entries(table: Mapping[str, Any]) -> list[str]:
-    return [f"{key if key.isidentifier() and key.isascii() else _toml(key)} = {_toml(x)}" for key, x in table.items()]
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return f"{{{', '.join(_entries(value))}}}"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_toml, value))}]"
-    return repr(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
