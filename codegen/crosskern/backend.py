@@ -1,9 +1,7 @@
 """crosskern as an `onnx.backend`. A model is built at its first run, and again for other shapes or bound values."""
 
-import tempfile
 import threading
 from collections.abc import Hashable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,14 +13,15 @@ from crosskern.errors import InputError
 from crosskern.importers import Binder, Selection, read_model, select
 from crosskern.importers.convert import refuse_unsupported
 from crosskern.network import Network, build, one_target
+from crosskern.scratch import Scratch
 from crosskern.targets import Target
 
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
 
 def _selection(model: onnx.ModelProto) -> Selection:
-    with tempfile.TemporaryDirectory(prefix="crosskern-") as folder:
-        (path := Path(folder, "model.onnx")).write_bytes(model.SerializeToString())
+    with Scratch() as folder:
+        (path := folder / "model.onnx").write_bytes(model.SerializeToString())
         return select(read_model(path))
 
 
@@ -73,7 +72,9 @@ class Backend(base.Backend):
             return False
 
     @classmethod
-    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", target: str = "native", **kwargs: Any) -> _Prepared:
+    def prepare(
+        cls, model: onnx.ModelProto, device: str = "CPU", *, target: str = "native", **kwargs: Any
+    ) -> _Prepared:
         if not cls.supports_device(device):
             raise InputError(f"there is no device {device!r}; use CPU, and choose a processor with target=")
         if not isinstance(chosen := one_target(target), Target):

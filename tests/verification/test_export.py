@@ -97,7 +97,7 @@ def test_only_an_export_is_replaced(export, tmp_path):
     assert "is no export" in crosskern(*arguments, tmp_path / "suites", status=2)
     (export / "notes.txt").write_text("mine")
     assert "notes.txt is not part" in crosskern(*arguments, export, status=2)
-    (export / "notes.txt").unlink()
+    (export / "notes.txt").rename(export / "._b")
     crosskern(*arguments, export)
     assert {path.name for path in export.iterdir()} == {"b", MANIFEST}
     assert {path.name for path in tmp_path.iterdir()} == {"suites", "export"}

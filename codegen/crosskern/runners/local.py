@@ -11,6 +11,7 @@ from typing import IO
 from crosskern.build import host
 from crosskern.errors import CrosskernError, EnvironmentFailure
 from crosskern.runners.channel import GENERATED, Channel, Place, Program, ended
+from crosskern.scratch import Scratch
 
 _MAX_LOG = 1 << 20
 
@@ -32,14 +33,14 @@ class Child(Channel):
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             # qemu writes a core file into the working folder when its guest crashes.
-            self._folder = tempfile.TemporaryDirectory(prefix="crosskern-")
+            self._folder = Scratch()
             self._process = subprocess.Popen(
                 command,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
                 bufsize=0,
-                cwd=None if keeps_folder else self._folder.name,
+                cwd=None if keeps_folder else self._folder.path,
             )
         except OSError as error:
             self._log.close()
@@ -69,7 +70,7 @@ class Child(Channel):
         self._process.wait()
         for file in (self._stdin, self._stdout, self._log):
             file.close()
-        self._folder.cleanup()
+        self._folder.close()
 
     def _hung(self) -> CrosskernError:
         self._process.kill()  # or its late answer would be taken for the next one's

@@ -1,7 +1,6 @@
 """Verifies the runners of an export. It needs neither a compiler nor the model."""
 
 import shutil
-import tempfile
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from crosskern.passes.options import NO_SWITCHES
 from crosskern.runners.boards.inventory import BoardChoice
 from crosskern.runners.channel import Place, Program
 from crosskern.runners.process import ProcessRunner
+from crosskern.scratch import Scratch
 from crosskern.targets import Target
 from crosskern.verification.checker import ShapedChecker
 from crosskern.verification.exports import Build, ExportedSuite, Manifest, Part, Settled, digest
@@ -84,10 +84,8 @@ def _damage(folder: Path, record: ExportedSuite) -> str:
 
 class _Runnable:
     def __init__(self, target: Target, folder: Path, build: Build) -> None:
-        self._scratch = tempfile.TemporaryDirectory(prefix="crosskern-")  # an archive may have lost the right to run
-        self._program = Program(
-            target, Path(shutil.copyfile(folder / build.runner, Path(self._scratch.name, "runner")))
-        )
+        self._scratch = Scratch()  # an archive may have lost the right to run
+        self._program = Program(target, shutil.copyfile(folder / build.runner, self._scratch.path / "runner"))
         self._program.executable.chmod(0o755)
         self.offload, self.sizes = build.offload, build.sizes
         self._tensors = [

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 from crosskern.errors import InputError
 from crosskern.ir.graph import Port
 from crosskern.network import Built
+from crosskern.scratch import Scratch
 from crosskern.targets import Target
 from crosskern.verification import exports
 from crosskern.verification.expectations import as_expected, skipped
@@ -36,8 +36,8 @@ def export(jobs: Sequence[Job], flags: Overrides, out: Path, on_done: Callable[[
     if out.exists() and not (out.is_dir() and ((out / exports.MANIFEST).is_file() or not any(out.iterdir()))):
         raise InputError(f"{out} exists and is no export; give --export a new folder")
     out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as work:
-        (root := Path(work, "new")).mkdir()
+    with Scratch(out.parent) as work:
+        (root := work / "new").mkdir()
         writers: dict[Path, _Writer] = {}
         results: list[Result] = []
         for job in jobs:
@@ -49,7 +49,7 @@ def export(jobs: Sequence[Job], flags: Overrides, out: Path, on_done: Callable[[
         exports.write_manifest(root, Manifest(exports.FORMAT_VERSION, __version__, flags, suites))
         if out.exists():
             _check_only_ours(out)
-            out.rename(Path(work, "old"))
+            out.rename(work / "old")
         root.rename(out)
     return Results(results)
 
@@ -60,8 +60,14 @@ def _check_only_ours(out: Path) -> None:
     suites = manifest.suites.items() if manifest else ()
     ours = {out / folder / name for folder, suite in suites for name in suite.files}
     ours.add(out / exports.MANIFEST)
-    if other := next((path for path in out.rglob("*") if not path.is_dir() and path not in ours), None):
+    if other := next(
+        (path for path in out.rglob("*") if not (path.is_dir() or path in ours or _is_litter(path))), None
+    ):
         raise InputError(f"{other} is not part of the earlier export; move it away, or give --export a new folder")
+
+
+def _is_litter(path: Path) -> bool:
+    return path.name == ".DS_Store" or path.name.startswith("._")
 
 
 def _new_folder(root: Path, name: str) -> Path:

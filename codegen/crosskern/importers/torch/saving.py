@@ -1,7 +1,6 @@
 """An `ExportedProgram` in memory as a file. This module does not import PyTorch."""
 
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 from crosskern.errors import InputError
 from crosskern.importers.selection import select
 from crosskern.importers.torch import CONVERTERS, read
+from crosskern.scratch import Scratch
 
 
 @contextmanager
@@ -19,8 +19,8 @@ def saved(program: Any) -> Iterator[Path]:
     if not (torch and isinstance(program, torch.export.ExportedProgram)):
         advice = "; give torch.export.export(model, inputs)" if torch and isinstance(program, torch.nn.Module) else ""
         raise InputError(f"a model is a path or a torch.export.ExportedProgram, not a {type(program).__name__}{advice}")
-    with tempfile.TemporaryDirectory(prefix="crosskern-") as folder:
-        path = Path(folder) / "program.pt2"
+    with Scratch() as folder:
+        path = folder / "program.pt2"
         try:
             torch.export.save(program, path)
             if _lacks_converters(path):

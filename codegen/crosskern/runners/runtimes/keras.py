@@ -14,6 +14,7 @@ from crosskern.importers.keras.files import load
 from crosskern.importers.keras.wiring import tensor_name
 from crosskern.ir.traversal import postorder
 from crosskern.runners.runtimes.base import RuntimeRequest
+from crosskern.scratch import Scratch
 
 _HOLDS_CODE = ("Lambda", "__lambda__", "function", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer")
 
@@ -29,7 +30,9 @@ def keras_function(request: RuntimeRequest) -> Callable[..., Any]:
         raise EnvironmentFailure(f"it needs the package {package}; run: pip install --no-deps '{package}{version}'")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     keras = importlib.import_module(package)
-    model = keras.models.load_model(str(request.model), compile=False)
+    with Scratch() as folder:  # Keras knows its formats by their extensions, in lower case only
+        (link := folder / f"model{request.model.suffix.lower()}").symlink_to(request.model.resolve())
+        model = keras.models.load_model(str(link), compile=False)
     tensors, inputs = _tensors(model), [x.name for x in request.inputs]
     if inner := [name for name in (*inputs, *request.outputs) if name not in tensors]:
         raise InputError(f"Keras does not give {inner[0]!r}, which lies inside a nested model")

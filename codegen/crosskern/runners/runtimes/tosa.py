@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import tempfile
 from importlib import metadata
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from crosskern.errors import EnvironmentFailure, GeneratedCodeError, InputError
 from crosskern.importers import read_model
 from crosskern.ir.dtypes import Array
 from crosskern.runners.runtimes.base import Runtime, RuntimeRequest
+from crosskern.scratch import Scratch
 
 # By exit status.
 _REFUSALS = {1: "TOSA does not define the result for these inputs", 2: "it finds the graph or its inputs invalid"}
@@ -39,8 +39,7 @@ class TosaReference(Runtime):
         names = {"ifm": [x.name for x in self.request.inputs], "ofm": outputs, "variable": self._variables}
         files = {role: [f"{role}{n}.npy" for n in range(len(listed))] for role, listed in names.items()}
         description = {f"{role}_name": names[role] for role in names} | {f"{role}_file": files[role] for role in files}
-        with tempfile.TemporaryDirectory(prefix="crosskern-") as temporary:
-            folder = Path(temporary)
+        with Scratch() as folder:
             (folder / "model.tosa").symlink_to(self.request.model.resolve())
             (folder / "desc.json").write_text(json.dumps({"tosa_file": "model.tosa", **description}))
             for name, array in zip((*files["ifm"], *files["variable"]), (*arrays, *self._state), strict=False):

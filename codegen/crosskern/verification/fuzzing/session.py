@@ -1,7 +1,6 @@
 """A run: graphs are made in batches of one kind, tried on each target, and reduced where they fail."""
 
 import shutil
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -15,6 +14,7 @@ from crosskern.ir.dtypes import Array
 from crosskern.passes.options import DEFAULTS, NO_SWITCHES, Options, Switches
 from crosskern.runners.boards.inventory import BoardChoice, open_place
 from crosskern.runners.runtimes.registry import RuntimeTarget
+from crosskern.scratch import Scratch
 from crosskern.targets import Target
 from crosskern.verification.fuzzing.draw import Draw
 from crosskern.verification.fuzzing.kinds import KINDS, Kind
@@ -84,8 +84,8 @@ def fuzz(campaign: Campaign, advance: Callable[[object], None], found: Callable[
     tallies = {target.name: Tally() for target in campaign.targets}
     with closing(Runtimes(campaign.timeout)) as references, closing(Runtimes(campaign.timeout)) as subjects:
         for kind, numbers, options in campaign.batches():
-            with tempfile.TemporaryDirectory(prefix="crosskern-fuzz-") as work:
-                made = [_made(campaign, kind, number, Path(work), references) for number in numbers]
+            with Scratch() as work:
+                made = [_made(campaign, kind, number, work, references) for number in numbers]
                 specimens = [x for x in made if isinstance(x, Specimen)]
                 for target in filter(kind.suits, campaign.targets):
                     bench = _Bench(campaign, target, options, references, tally := tallies[target.name], found)

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from typing import TypeVar
 
 from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeError, InputError
 from crosskern.passes.options import NO_SWITCHES
+from crosskern.scratch import Scratch
 from crosskern.verification.compare import Tolerance
 from crosskern.verification.generated import select_model
 from crosskern.verification.job import Job
@@ -21,7 +21,7 @@ from crosskern.verification.reducing.parts import Part, Whole
 from crosskern.verification.reducing.specimens import Runtimes, specimen
 from crosskern.verification.results import Result
 from crosskern.verification.settings import is_named
-from crosskern.verification.suite import Case, Suite, read_suite
+from crosskern.verification.suite import SETTINGS, Case, Suite, read_suite
 from crosskern.verification.tolerances import Overrides
 
 T = TypeVar("T")
@@ -128,7 +128,7 @@ def shrink(
         if frozenset(kept) in passing:
             return False
         try:
-            result, is_rounding = verified(kept, folder := Path(work, str(next(numbers))))
+            result, is_rounding = verified(kept, folder := work / str(next(numbers)))
         except (GeneratedCodeError, InputError):  # the model cannot be cut there
             result = None
         # Rounding shows in some inner tensor of most large models, and would lead the search away from a fault.
@@ -142,16 +142,18 @@ def shrink(
 
     if not whole.layers:
         raise InputError(f"no layer of {suite.model} depends on its inputs, so there is nothing to reduce")
-    with tempfile.TemporaryDirectory(prefix="crosskern-reduce-") as work:
+    with Scratch() as work:
         passing: set[frozenset[Part]] = set()
         try:
-            result, was_rounding = verified(whole.layers, first := Path(work, "whole"))
+            result, was_rounding = verified(whole.layers, first := work / "whole")
         except GeneratedCodeError as error:
             raise InputError(f"{suite.model} has no reference to be reduced against: {error}", error.log) from None
         if not result:
             raise _unrepeatable(job, case, failure)
         keep(whole.layers, first, result)
         fewest(whole.layers, fails)
+        out.mkdir(parents=True, exist_ok=True)
+        shutil.move(best[0].folder / SETTINGS, out)  # first, or a part of the suite could pass by the default rule
         shutil.copytree(best[0].folder, out, dirs_exist_ok=True)
     return replace(best[0], folder=out)
 
