@@ -1,7 +1,10 @@
 import random
+import signal
 import struct
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 
 import numpy as np
 import pytest
@@ -9,7 +12,10 @@ import pytest
 import crosskern
 from crosskern.importers import load_graph
 from crosskern.network import build, one_target
-from crosskern.runners.process import Command
+from crosskern.runners.base import tensor_infos
+from crosskern.runners.channel import Channel, ended
+from crosskern.runners.local import Child
+from crosskern.runners.process import Command, ProcessRunner
 from tests.support.damage import damaged
 from tests.support.models import RAMP, doubling_model, node, save_onnx
 
@@ -102,3 +108,52 @@ def test_damaged_frames_get_whole_replies_and_crash_nothing(built):
             replies = replies[8 + length :]
             statuses.add(status)
     assert statuses == {0, 1}
+
+
+class Playback(Channel):
+    """A runner that gives these bytes whatever it is asked, and then ends."""
+
+    def __init__(self, replies):
+        super().__init__(60)
+        self._replies = replies
+
+    def _write(self, data, seconds):
+        return len(data)
+
+    def _read(self, size, seconds):
+        assert size <= 2**20
+        if not self._replies:
+            raise ended(0, "")
+        data, self._replies = self._replies[:size], self._replies[size:]
+        return data
+
+    def _close(self):
+        pass
+
+
+def test_damaged_replies_are_a_fault_of_the_runner_and_never_an_exception_of_ours(built):
+    def session(replies):
+        runner = ProcessRunner(Playback(replies), tensor_infos(built.graph.inputs), tensor_infos(built.graph.outputs))
+        return runner.run(RAMP)[0], runner.time(2)
+
+    def frames(*answers):
+        return b"".join(struct.pack("<2Q", 8 + len(answer), 0) + answer for answer in answers)
+
+    answers = [struct.pack("<8Q", 1, 1, 1, 1, 24, 24, 64, 0), *[b""] * 5, RAMP.tobytes(), bytes(16)]
+    assert np.array_equal(session(frames(*answers))[0], RAMP)
+    for n, answer in enumerate(answers):  # whole frames, of the wrong length
+        for other in {answer[:8], answer[:-1], answer + bytes(8)} - {answer}:
+            with pytest.raises(crosskern.CrosskernError, match=r"garbled|do not match"):
+                session(frames(*answers[:n], other, *answers[n + 1 :]))
+    for seed in range(1000):
+        with suppress(crosskern.CrosskernError):
+            assert [x.shape for x in session(damaged(frames(*answers), random.Random(seed)))] == [(2, 3), (2,)]
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 3), (signal.SIGKILL, 3), (signal.SIGUSR1, 1)])
+def test_a_runner_that_is_stopped_from_outside_is_not_wrong_code(number, status):
+    with closing(Child([sys.executable, "-Sc", f"import os; os.kill(os.getpid(), {int(number)})"], 60)) as child:
+        child.start_clock(is_model=True)
+        with pytest.raises(crosskern.CrosskernError) as caught:
+            child.receive(1)
+    assert caught.value.exit_status == status

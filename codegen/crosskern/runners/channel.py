@@ -15,6 +15,7 @@ from crosskern.targets import DEFAULT_TIMEOUT, Target
 T = TypeVar("T")
 GENERATED = "the generated code"
 _RETRIES = 2
+FROM_OUTSIDE = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)  # as at a shutdown; no fault in code raises them
 _OUT_OF_MEMORY = 3  # the runner's exit status
 
 
@@ -86,6 +87,8 @@ def ended(status: int | None, log: str, subject: str = GENERATED) -> CrosskernEr
     """What it means that a runner ended early. A negative status is a signal."""
     if status == -signal.SIGKILL or (status == _OUT_OF_MEMORY and subject == GENERATED):
         return EnvironmentFailure("the runner was killed, or ran out of memory", log)
+    if status and -status in FROM_OUTSIDE:
+        return EnvironmentFailure(f"the runner was told to stop ({signal.strsignal(-status)}); run it again", log)
     cause = signal.strsignal(-status) if status and -signal.NSIG < status < 0 else f"exit status {status}"
     return GeneratedCodeError(f"{subject} crashed ({cause})", log)
 

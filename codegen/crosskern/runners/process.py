@@ -15,7 +15,8 @@ from crosskern.ir.dtypes import Array
 from crosskern.runners.base import Runner
 from crosskern.runners.channel import Channel
 
-_PROTOCOL = 1
+_PROTOCOL = 1  # an export keeps its runners, so this one must always be spoken
+_MAX_TEXT = 16 << 20  # bytes of a message or a description
 _POISON = 0xFF  # a NaN in every float type
 _BATCH = 64  # requests: few enough that neither side's pipe fills while the other is still writing
 
@@ -32,13 +33,19 @@ def _frame(command: Command, arguments: tuple[int, ...], data: bytes) -> bytes:
     return struct.pack(f"<{len(words) + 1}Q", 8 * len(words) + len(data), *words) + data
 
 
-def receive_reply(channel: Channel, is_model: bool = False) -> tuple[bool, bytearray]:
-    """Whether it is a refusal, and its content. `is_model` if the model's code has to run first."""
+def receive_reply(channel: Channel, is_model: bool = False, size: int | None = None) -> tuple[bool, bytearray]:
+    """Whether it is a refusal, and its content, of `size` bytes if given. `is_model` if the model runs first."""
     channel.start_clock(is_model)
     length, status = struct.unpack("<2Q", channel.receive(16))
-    if length < 8 or status > 1:
+    if status > 1 or not (8 <= length <= _MAX_TEXT if status or size is None else length == 8 + size):
         raise GeneratedCodeError("the runner's answer is garbled")
     return bool(status), channel.receive(length - 8)
+
+
+def _receive(channel: Channel, command: Command, arguments: tuple[int, ...]) -> tuple[bool, bytearray]:
+    unit = {Command.READ: 1, Command.TIME: 8}.get(command)  # their last argument is a count
+    size = None if command == Command.DESCRIBE else unit * arguments[-1] if unit else 0
+    return receive_reply(channel, command in (Command.RUN, Command.TIME), size)
 
 
 class ProcessRunner(Runner):
@@ -65,10 +72,11 @@ class ProcessRunner(Runner):
 
     def _describe(self) -> list[int]:
         try:
-            words: list[int] = np.frombuffer(self.request(Command.DESCRIBE), "<u8").tolist()
+            if len(answer := self.request(Command.DESCRIBE)) % 8 or len(answer) < 16:
+                raise GeneratedCodeError("its answer is garbled")
         except GeneratedCodeError as error:  # none of the model's code has run yet
             raise EnvironmentFailure(f"the runner did not start: {error}; see `crosskern doctor`", error.log) from None
-        return words
+        return [word for (word,) in struct.iter_unpack("<Q", answer)]
 
     def request(self, command: Command, *arguments: int, data: bytes = b"") -> bytearray:
         return self._exchange([(command, arguments, data)])[0]
@@ -79,7 +87,7 @@ class ProcessRunner(Runner):
         for start in range(0, len(requests), _BATCH):
             batch = requests[start : start + _BATCH]
             self._channel.send(b"".join(_frame(*request) for request in batch))
-            replies = [receive_reply(self._channel, command in (Command.RUN, Command.TIME)) for command, *_ in batch]
+            replies = [_receive(self._channel, command, arguments) for command, arguments, _ in batch]
             for (command, *_), (is_refused, answer) in zip(batch, replies, strict=True):
                 if is_refused:
                     reason = answer.decode(errors="replace")

@@ -8,11 +8,10 @@ from contextlib import contextmanager
 from crosskern.errors import ConnectionLost, CrosskernError
 from crosskern.runners.boards.connection import Call
 from crosskern.runners.boards.hold import Hold
-from crosskern.runners.channel import Channel, ended
+from crosskern.runners.channel import FROM_OUTSIDE, Channel, ended
 
 _STALL = 5  # seconds for a mere echo, beyond which a late answer is not the model's fault
 _HICCUP = 0.3
-_FROM_OUTSIDE = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)  # as when the board shuts down
 
 
 class Remote(Channel):
@@ -51,7 +50,7 @@ class Remote(Channel):
     def _ended(self) -> CrosskernError:
         done = self._call.finish()
         self._hold.confirm()
-        if done.status - 128 in _FROM_OUTSIDE:
+        if done.status - 128 in FROM_OUTSIDE:
             return ConnectionLost("the runner was told to stop", done.log)
         return ended(128 - done.status if 128 < done.status < 128 + signal.NSIG else done.status, done.log)
 
