@@ -2,20 +2,28 @@
 
 import io
 import math
+import mmap
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from crosskern.errors import InputError
+from crosskern.errors import CrosskernError, EnvironmentFailure, InputError
 
-_NPY_MAGIC = b"\x93NUMPY"
+MAX_UNPACKED = 64 << 30  # bytes of a .npz file, which go to disk
+_NPY_MAGIC, _LFS_POINTER = b"\x93NUMPY", b"version https://git-lfs"
+# By leading bytes.
+_NO_ARRAYS = {
+    b"": "empty, so it is not a .npy file; save or copy it again",
+    _LFS_POINTER: "a Git LFS pointer, not the array itself; fetch it with `git lfs pull`",
+    b"PK\3\4": "a zip archive, not a .npy file; write it with numpy.save, not with savez or torch.save",
+}
 _SMALL = 1 << 16  # bytes; a larger file is mapped
 
 
@@ -37,36 +45,51 @@ def read_array(path: Path, as_stored: bool = False) -> NDArray[Any]:
     """
     try:
         with path.open("rb") as file:
-            head = file.read(_SMALL)
+            data = file.read(_SMALL)
+            if path.suffix.lower() == ".pb" and data and not data.startswith((_NPY_MAGIC, _LFS_POINTER)):
+                return _numbers(_tensor_proto(data + file.read(), path), path)
+            return parse_array(data if len(data) < _SMALL else _mapped(file), path, as_stored)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if head.startswith(b"version https://git-lfs"):
-        raise InputError(f"{path} is a Git LFS pointer, not the array itself; fetch it with `git lfs pull`")
-    if head.startswith(_NPY_MAGIC + b"\1\0") and len(head) < _SMALL:
-        return _numbers(lambda: _parse_small(head), path)
-    if head.startswith(_NPY_MAGIC):
-        return _numbers(lambda: np.load(path, mmap_mode="r", allow_pickle=False), path, as_stored)
-    if path.suffix.lower() == ".pb":
-        return _numbers(lambda: _read_tensor_proto(path), path)
-    raise InputError(f"{path} is not a .npy file; write it with numpy.save")
 
 
-def parse_array(data: bytes, origin: str) -> NDArray[Any]:
-    """The same, from the content of a .npy file."""
-    if not data.startswith(_NPY_MAGIC):
-        raise InputError(f"{origin} is not a .npy file; write it with numpy.save")
-    return _numbers(lambda: np.load(io.BytesIO(data), allow_pickle=False), origin)
+def parse_array(data: bytes | mmap.mmap, origin: object, as_stored: bool = False) -> NDArray[Any]:
+    """The same, from the content of a .npy file. Most of np.load's time goes on the header, which cases share."""
+    if data[:6] != _NPY_MAGIC:
+        what = next((what for start, what in _NO_ARRAYS.items() if data[: len(start) or 1] == start), None)
+        raise InputError(f"{origin} is {what or 'not a .npy file; write it with numpy.save'}")
+    try:
+        width = {1: 2, 2: 4, 3: 4}[data[6]]
+        start = 8 + width + int.from_bytes(data[8 : 8 + width], "little")
+        shape, is_fortran, dtype = _header(width, data[8 : min(start, _SMALL)])
+        if dtype.hasobject:
+            raise InputError(f"{origin} holds Python objects, which are never loaded; save a numeric array")
+        if min(shape, default=0) < 0:
+            raise ValueError(f"its shape is {shape}")
+        size = math.prod(shape) * dtype.itemsize
+        if len(data) - start != size:
+            # A text-mode copy makes the header's newline two bytes, which would shift every value.
+            what = "is truncated" if len(data) - start < size else "holds several arrays, or was copied as text"
+            found = f"it has {len(data) - start} bytes for {dtype}{list(shape)}, not {size}"
+            raise InputError(f"{origin} {what}: {found}; save or copy it again")
+        array = np.frombuffer(data, dtype, math.prod(shape), start).reshape(shape, order="F" if is_fortran else "C")
+    except InputError:
+        raise
+    except Exception as error:  # NumPy's parser raises many kinds of error on damaged bytes
+        raise InputError(f"{origin} has a truncated or damaged header ({error!r}); save it again") from None
+    return _numbers(array, origin, as_stored)
 
 
 def read_archive(path: Path) -> dict[str, NDArray[Any]]:
     """The arrays of a .npz file by name, as they are stored."""
     try:
         with zipfile.ZipFile(path) as archive:
-            members = [member for member in archive.infolist() if not member.is_dir()]
+            members = [m for m in archive.infolist() if not (m.is_dir() or m.filename.startswith("__MACOSX/"))]
+            _check_room(sum(member.file_size for member in members if member.file_size >= _SMALL), path)
             arrays = {
                 m.filename.removesuffix(".npy"): _read_member(archive, m, f"{m.filename} in {path}") for m in members
             }
-    except InputError:
+    except CrosskernError:
         raise
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
@@ -77,13 +100,26 @@ def read_archive(path: Path) -> dict[str, NDArray[Any]]:
     return arrays
 
 
+def _check_room(size: int, path: Path) -> None:
+    if size > MAX_UNPACKED:
+        raise InputError(f"{path} unpacks to more than {MAX_UNPACKED} bytes; save its arrays as .npy files")
+    if size > shutil.disk_usage(folder := tempfile.gettempdir()).free:
+        raise EnvironmentFailure(f"{path} unpacks to {size} bytes, and {folder} has less room; set TMPDIR")
+
+
 def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, origin: str) -> NDArray[Any]:
-    if member.file_size < _SMALL:
-        return parse_array(archive.read(member), origin)
-    with archive.open(member) as packed, tempfile.NamedTemporaryFile(prefix="crosskern-") as file:
-        shutil.copyfileobj(packed, file)
-        file.flush()  # the mapping outlives the file's name
-        return _numbers(lambda: np.lib.format.open_memmap(file.name, "r"), origin, as_stored=True)
+    with archive.open(member) as packed:
+        if member.file_size < _SMALL:
+            return parse_array(packed.read(_SMALL), origin)
+        with tempfile.TemporaryFile() as file:
+            shutil.copyfileobj(packed, file)
+            file.flush()
+            return parse_array(_mapped(file), origin, as_stored=True)
+
+
+def _mapped(file: IO[bytes]) -> mmap.mmap:
+    """It outlives the file."""
+    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def holds_numbers(array: NDArray[Any]) -> bool:
@@ -97,13 +133,7 @@ def storable(array: NDArray[Any]) -> NDArray[Any]:
     return array.astype({"f": np.float32, "i": np.int8, "u": np.uint8}[array.dtype.name[0]])
 
 
-def _numbers(load: Callable[[], NDArray[Any]], origin: object, as_stored: bool = False) -> NDArray[Any]:
-    try:
-        array = load()
-    except OSError as error:
-        raise InputError(f"cannot read {origin}: {error.strerror}") from None
-    except Exception as error:  # both parsers raise many kinds of error on damaged bytes
-        raise InputError(f"{origin} is truncated, damaged or holds Python objects ({error}); save it again") from None
+def _numbers(array: NDArray[Any], origin: object, as_stored: bool = False) -> NDArray[Any]:
     if array.dtype == np.dtype("V2"):  # the format has no name for bfloat16, so numpy.save calls it this
         import ml_dtypes
 
@@ -115,24 +145,20 @@ def _numbers(load: Callable[[], NDArray[Any]], origin: object, as_stored: bool =
     return np.asarray(array, None if as_stored or array.dtype.isnative else array.dtype.newbyteorder("="))
 
 
-def _parse_small(data: bytes) -> NDArray[Any]:
-    """Version 1.0. Most of np.load's time goes on the header, which a suite's thousands of cases share."""
-    start = 10 + int.from_bytes(data[8:10], "little")
-    shape, is_fortran, dtype = _header(data[8:start])
-    if min(shape, default=0) < 0:
-        raise ValueError(f"its shape is {shape}")
-    return np.frombuffer(data, dtype, math.prod(shape), start).reshape(shape, order="F" if is_fortran else "C")
-
-
 @lru_cache(maxsize=256)
-def _header(data: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    return np.lib.format.read_array_header_1_0(io.BytesIO(data))
+def _header(width: int, data: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """`width` is that of its length. Version 3 differs from 2 only for the names of fields."""
+    read = np.lib.format.read_array_header_1_0 if width == 2 else np.lib.format.read_array_header_2_0
+    return read(io.BytesIO(data))
 
 
-def _read_tensor_proto(path: Path) -> NDArray[Any]:
+def _tensor_proto(data: bytes, path: Path) -> NDArray[Any]:
     import onnx
 
-    return onnx.numpy_helper.to_array(onnx.TensorProto.FromString(path.read_bytes()), str(path.parent))
+    try:
+        return onnx.numpy_helper.to_array(onnx.TensorProto.FromString(data), str(path.parent))
+    except Exception as error:  # both parsers raise many kinds of error on damaged bytes
+        raise InputError(f"{path} is truncated, damaged or not an ONNX tensor ({error}); save it again") from None
 
 
 def check_count(role: str, names: Sequence[object], given: int) -> None:

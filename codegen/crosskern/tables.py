@@ -5,6 +5,7 @@ import json
 import re
 import sys
 import typing
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -53,7 +54,7 @@ def _toml(value: Any) -> str:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return dict(tomllib.loads(toml_text(path.read_bytes())))
+        return dict(tomllib.loads(text := toml_text(path.read_bytes())))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -61,7 +62,18 @@ def read_toml(path: Path) -> dict[str, Any]:
     except RecursionError:
         raise InputError(f"{path} is not valid: its lists or tables are nested too deeply") from None
     except ValueError as error:  # not only TOMLDecodeError: a number may have too many digits
-        raise InputError(f"{path} is not valid TOML: {error}") from None
+        raise InputError(f"{path} is not valid TOML: {error}{_odd_character(text, str(error))}") from None
+
+
+def _odd_character(text: str, message: str) -> str:
+    """One that looks like another, or like nothing, as in text from a web page. The line could hold a password."""
+    if not (place := re.search(r"at line (\d+), column (\d+)", message)):
+        return ""
+    char = text.replace("\r\n", "\n").split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    if char.isascii() and char.isprintable():
+        return ""
+    name = "a lone carriage return" if char == "\r" else unicodedata.name(char, ascii(char))
+    return f"; the character there is {name}, so type that part again"
 
 
 def parse(table: type[T], values: Any, origin: object) -> T:

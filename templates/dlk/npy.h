@@ -139,6 +139,7 @@ inline const char* read_file(FILE* file, Array& array) {
   }
   std::string data;
   if (!read_bytes(file, size, data)) return "it is truncated; save it again";
+  if (getc(file) != EOF) return "it holds several arrays, or was copied as text; save or copy it again";
   for (size_t i = 0; i < size / width; ++i) {
     char* bytes = &data[width * (header.is_fortran ? fortran_position(i, array.shape) : i)];
     if (descr[0] == '>') std::reverse(bytes, bytes + width);

@@ -200,6 +200,7 @@ def test_lm_reads_any_layout_without_its_batch_axis(dtype, order, version, lm, s
     [
         (lambda data: b"", "not a .npy file"),
         (lambda data: data[:-1], "truncated"),
+        (lambda data: data * 2, "several arrays"),
         (lambda data: data[:40], "header is damaged"),
         (lambda data: data[:6] + b"\2\0\xff\xff\xff\xff" + data[10:], "header is damaged"),
         (lambda data: data.replace(b"'<f4'", b"'|O' "), "type is not supported"),

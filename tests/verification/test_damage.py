@@ -3,11 +3,12 @@
 import gzip
 import random
 from contextlib import suppress
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from crosskern import InputError
+from crosskern import EnvironmentFailure, InputError
 from crosskern.arrays import read_archive, read_array
 from crosskern.verification.operators.table import read_table
 from crosskern.verification.suite import read_suite
@@ -72,6 +73,16 @@ def test_arrays(tmp_path):
     survives(path, path.read_bytes(), read_array)
     np.savez_compressed(path := tmp_path / "a.npz", RAMP)
     survives(path, path.read_bytes(), read_archive)
+
+
+def test_an_archive_that_would_fill_the_disk_is_not_unpacked(tmp_path, monkeypatch):
+    np.savez_compressed(path := tmp_path / "a.npz", np.zeros(2**20, np.uint8))
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=2**20))
+    with pytest.raises(EnvironmentFailure, match="has less room"):
+        read_archive(path)
+    monkeypatch.setattr("crosskern.arrays.MAX_UNPACKED", 2**20)
+    with pytest.raises(InputError, match="unpacks to more than"):
+        read_archive(path)
 
 
 def test_tarballs(tmp_path):

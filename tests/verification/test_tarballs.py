@@ -52,11 +52,13 @@ def test_the_input_is_number_0_and_the_result_the_highest(suite):
     )
     (suite / "litter.tgz").write_bytes(packed(litter | GOOD))
     (suite / "wrong.tar.gz").write_bytes(packed(GOOD | {"set/003_z:0.npy": npy(3 * RAMP)}))
+    (suite / "SHOUTED.TGZ").write_bytes(packed({name.upper(): content for name, content in GOOD.items()}))
     (suite / "._right.tar.gz").write_bytes(b"litter")
     (suite / "sources.tar.gz").write_bytes(packed({"train.py": b"pass", "link": tarfile.SYMTYPE}))
     (suite.parent / "backup.tar.gz").write_bytes(packed({"case0/input_0.npy": npy(RAMP)}))
     before = sorted(suite.parent.rglob("*"))
     outcomes = [(result.case, result.outcome) for result in verify(suite.parent)]
+    assert outcomes.pop(0) == ("SHOUTED.TGZ", "passed")
     assert outcomes == [("litter.tgz", "passed"), ("right.tar.gz", "passed"), ("wrong.tar.gz", "failed")]
     assert sorted(suite.parent.rglob("*")) == before
 

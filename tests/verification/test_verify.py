@@ -6,6 +6,7 @@ import onnx
 import pytest
 
 from crosskern import InputError, Results, verify
+from crosskern.arrays import read_array
 from tests.support.compilers import before_each_run, wrap_compiler
 from tests.support.models import RAMP, ROOT, crosskern, doubling_model, doubling_suite, node, save_case, save_onnx
 
@@ -57,6 +58,19 @@ def test_a_full_list_of_inputs_orders_the_files(tmp_path):
     assert verify(tmp_path)
 
 
+def edit_input(suite, change):
+    (path := suite / "case0/input_0.npy").write_bytes(change(path.read_bytes()))
+
+
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
+@pytest.mark.parametrize("rows", [2, 20_000])
+def test_every_version_of_npy_small_and_mapped(version, rows, tmp_path):
+    array = np.asfortranarray(np.arange(3 * rows).reshape(rows, 3), ">f4")
+    with (tmp_path / "a.npy").open("wb") as file:
+        np.lib.format.write_array(file, array, version)
+    assert np.array_equal(read := read_array(tmp_path / "a.npy"), array) and read.dtype == np.float32
+
+
 def test_npy_flags_are_honoured(tmp_path):
     save_case(doubling_suite(tmp_path) / "case0", [np.asfortranarray(RAMP)], [(2 * RAMP).astype(">f4")])
     assert verify(tmp_path)
@@ -68,7 +82,11 @@ def test_npy_flags_are_honoured(tmp_path):
         (lambda s: shutil.rmtree(s / "case0"), "has no cases"),
         (shutil.rmtree, "does not exist"),
         (lambda s: (s / "case1").symlink_to("gone"), "a link to nothing"),
+        (lambda s: (s / "scale_0.25").symlink_to("gone"), "a link to nothing"),
         (lambda s: (s / "suite.toml").symlink_to("gone"), "a link to nothing"),
+        (lambda s: (s / "SUITE.TOML").symlink_to("gone"), "a link to nothing"),
+        (lambda s: [(s / name).touch() for name in ("suite.toml", "Suite.toml")], "Suite.toml and suite.toml; keep"),
+        (lambda s: (s / "suite.toml.txt").touch(), "rename it to suite.toml"),
         (lambda s: (s / "case0/input_0.npy").rename(s / "case0/input0.npy"), "has input0.npy; number them"),
         (lambda s: (s / "model.onnx").unlink(), "holds no model"),
         (lambda s: doubling_model(s / "other.onnx"), "choose one with `model`"),
@@ -77,6 +95,12 @@ def test_npy_flags_are_honoured(tmp_path):
         (lambda s: np.save(s / "case0/output_2.npy", RAMP), "number them from output_0 up"),
         (lambda s: np.save(s / "case0/input_0.npy", RAMP[0]), "has shape [2, 3], so [3] does not fit"),
         (lambda s: os.truncate(s / "case0/output_0.npy", 140), "truncated"),
+        (lambda s: os.truncate(s / "case0/output_0.npy", 40), "truncated or damaged header"),
+        (lambda s: os.truncate(s / "case0/output_0.npy", 0), "is empty"),
+        (lambda s: edit_input(s, lambda data: data.replace(b"\n", b"\r\n")), "copied as text"),
+        (lambda s: edit_input(s, lambda data: data * 2), "holds several arrays"),
+        (lambda s: edit_input(s, lambda data: data * 1000), "holds several arrays"),
+        (lambda s: edit_input(s, lambda data: b"PK\3\4" + data), "not with savez"),
         (lambda s: np.save(s / "case0/input_0.npy", np.array([{}]), allow_pickle=True), "Python objects"),
         (lambda s: (s / "case0/input_0.npy").write_text("version https://git-lfs.github.com/spec/v1"), "git lfs pull"),
     ],

@@ -84,6 +84,8 @@ def _configure(source: Path, products: Products, target: Target, more: dict[str,
         status, log = _cmake("--fresh", "-G", "Ninja", "-S", str(source.absolute()), "-B", folder, *definitions)
     if status:
         _check_space(products, target, log)
+        if odd := re.search(r'[;"\\]', place := f"{source.absolute()} or {folder}"):
+            raise EnvironmentFailure(f"CMake cannot work in a path with {odd[0]} in it; rename or move {place}", log)
         raise EnvironmentFailure(f"the toolchain for {target.name} does not work; see `crosskern doctor`", log)
 
 

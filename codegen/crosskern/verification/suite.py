@@ -24,6 +24,7 @@ SETTINGS = "suite.toml"
 _MODEL_SUFFIXES = (".onnx", ".pb", ".tflite", ".h5", ".keras", ".pt2", ".tosa")
 _SAVED_MODEL_EXTRAS = ("fingerprint.pb", "keras_metadata.pb")
 _ARRAY = re.compile(r"(input|output)_(\d+)\.(npy|pb)", re.IGNORECASE)
+_EXTENSION = re.compile(r"\.(?!v\d)[a-z][a-z0-9]*", re.IGNORECASE)  # of a file, unlike those of net_0.25 and net.v2
 _NEAR_MISS = re.compile(r"(input|output)[-_ ]?\d*\.(npy|pb)", re.IGNORECASE)
 
 
@@ -114,7 +115,7 @@ def read_suite(folder: Path) -> Suite:
         raise InputError(f"{folder} {reason}; give a suite, which `crosskern record MODEL -o SUITE` makes of a model")
     settle(folder)
     entries = _entries(folder)
-    if broken := [path for path in entries if _is_lost_folder(path) or (path.name == SETTINGS and not path.exists())]:
+    if broken := [p for p in entries if _is_lost_folder(p) or (p.name.lower() == SETTINGS and not p.exists())]:
         raise InputError(f"{broken[0]} is a link to nothing; restore what it points to, or remove it")
     settings, record = suite_settings(folder), read_record(folder)
     cases = tuple(_cases(entries, record.cases if record else {}))
@@ -136,7 +137,13 @@ def suite_settings(folder: Path) -> Settings:
 
 
 def _settings_file(folder: Path) -> Path:
-    return folder / min((name for name in _names(folder) if name.lower() == SETTINGS), default=SETTINGS)
+    """Its tolerances may be tighter than the default, so it is never passed over."""
+    names = sorted(_names(folder))
+    if len(found := [name for name in names if name.lower() == SETTINGS]) > 1:
+        raise InputError(f"{folder} holds {' and '.join(found)}; keep one")
+    if not found and (other := next((name for name in names if name.lower() == f"{SETTINGS}.txt"), None)):
+        raise InputError(f"{folder / other} has the extension that an editor adds; rename it to {SETTINGS}")
+    return folder / (found[0] if found else SETTINGS)
 
 
 def find_suites(paths: Iterable[Path]) -> list[Path]:
@@ -183,7 +190,7 @@ def _is_suite(folder: Path) -> bool:
 
 def _is_lost_folder(path: Path) -> bool:
     """A broken link may have been a case or a suite, and passing over it would be a false pass."""
-    return not path.suffix and path.is_symlink() and not path.exists()
+    return not _EXTENSION.fullmatch(path.suffix) and path.is_symlink() and not path.exists()
 
 
 def _models(folder: Path) -> list[Path]:

@@ -20,7 +20,7 @@ MAX_UNPACKED = 4 << 30  # bytes
 MAX_ARRAY = 1 << 30
 MAX_MEMBERS = 100_000
 _CHUNK = 1 << 20  # tarfile reads a header in one piece, so this bounds headers too
-_NUMBERED = re.compile(r"([0-9]{3,9})_(.+)\.npy", re.DOTALL)
+_NUMBERED = re.compile(r"([0-9]{3,9})_(.+)\.npy", re.DOTALL | re.IGNORECASE)
 
 
 class _Bounded(gzip.GzipFile):
@@ -76,6 +76,10 @@ def _key(tensor: str) -> str:
     return re.sub("[/:]", "_", tensor)
 
 
+def _tensor_key(name: str) -> str:
+    return _key(name if re.search(r":[0-9]+$", name) else f"{name}:0")
+
+
 @dataclass(frozen=True)
 class _Entry:
     number: int
@@ -100,17 +104,16 @@ class TarballCase:
             number = 0 if role == "input" else max(1, *(entry.number for entry in self._entries))
             members = [self._only([e for e in self._entries if e.number == number], f"the {role}, number {number:03}")]
         else:
-            keys = [_key(name if re.search(r":[0-9]+$", name) else f"{name}:0") for name in names]
             members = [
                 self._only([e for e in self._entries if e.key == key], f"the {role} {name!r}")
-                for name, key in zip(names, keys, strict=True)
+                for name, key in zip(names, map(_tensor_key, names), strict=True)
             ]
         with _opened(self.path) as archive:
             return [parse_array(self._bytes(archive, member), f"{member.name} in {self.path}") for member in members]
 
     def layers(self, names: Sequence[str]) -> dict[str, Array]:
         """Those of these tensors that the set keeps. Names that would share a file's name get none."""
-        keys = [_key(name if re.search(r":[0-9]+$", name) else f"{name}:0") for name in names]
+        keys = list(map(_tensor_key, names))
         uses, entries = Counter(keys), defaultdict(list)
         for entry in self._entries:
             entries[entry.key].append(entry)

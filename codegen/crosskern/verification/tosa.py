@@ -36,7 +36,7 @@ def is_test(folder: Path) -> bool:
     """Whether it is meant to be one, valid or not."""
     path = folder / DESCRIPTION
     try:
-        return b'"tosa_file"' in path.read_bytes() or any(folder.glob("*.tosa"))
+        return b'"tosa_file"' in path.read_bytes() or any(folder.glob("[!.]*.[Tt][Oo][Ss][Aa]"))
     except OSError:
         return False
 
@@ -60,7 +60,7 @@ class TosaCase:
     @property
     def model(self) -> Path:
         path = self.path.parent / self._test.tosa_file
-        if path.suffix == ".json" and not (path := path.with_suffix(".tosa")).exists():
+        if path.suffix.lower() == ".json" and not (path := path.with_suffix(".tosa")).exists():
             raise InputError(f"{self.path} has its graph as JSON; convert it with: {self._command} --binary")
         return path
 

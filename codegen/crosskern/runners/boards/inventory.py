@@ -159,6 +159,8 @@ def _board(name: str, values: Any, origin: str, folder: Path) -> Board:
         raise InputError(f"{origin}: its host must be a name or an address alone; user and port are keys of their own")
     if any(char in text for text in (keys.user or "", keys.workdir, keys.launcher) for char in "\0\n"):
         raise InputError(f"{origin}: its user, workdir and launcher must each be one line")
+    if space := re.search(r"[^\S \t]", keys.launcher):
+        raise InputError(f"{origin}: its launcher has {space[0]!a}, which a shell takes for no space; type it again")
     try:
         shlex.split(keys.launcher)
     except ValueError as error:

@@ -16,7 +16,7 @@ from crosskern.verification.suite import Case
 from crosskern.verification.tarball import TarballCase
 
 _NAMES = "names.json"
-_NUMBERED = re.compile(r"[0-9]{3,9}_(.*)\.npy", re.DOTALL)
+_NUMBERED = re.compile(r"[0-9]{3,9}_(.*)\.npy", re.DOTALL | re.IGNORECASE)
 
 
 def read_layers(case: Case, names: Sequence[str]) -> dict[str, Array]:
@@ -51,7 +51,7 @@ def _listed(folder: Path) -> Mapping[str, str]:
     path = folder / _NAMES
     try:
         table = json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged ({error}); make the layers again") from None
     if not isinstance(table, dict) or not all(
         isinstance(name, str) and file.endswith(".npy") and Path(file).name == file for file, name in table.items()

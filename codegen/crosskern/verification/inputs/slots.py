@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from crosskern.errors import InputError
 from crosskern.importers import Inputs, Selection, convert
+from crosskern.importers.limits import check_size
 from crosskern.importers.model import Declared
 from crosskern.ir.dtypes import FLOAT32, DType, Shape, carrier
 
@@ -65,6 +66,7 @@ def slots_of(selection: Selection, pins: Inputs) -> list[Slot]:
                 slot = replace(slot, dtype=node.dtype, shape=node.shape)
         if slot.kind not in "biuf":
             raise InputError(f"{model.path}: input {slot} does not hold real numbers; {_cut_advice(selection)}")
+        check_size(shapes.get(name, ()))
         if name in shapes and not slot.takes(shapes[name]):
             raise InputError(f"{model.path}: input {slot} does not take the shape {list(shapes[name])}")
         slots.append(slot)
