@@ -163,6 +163,22 @@ def test_refusals_name_their_cause(keras, tmp_path):
         load_runtime(reference_for(path), RuntimeRequest(model=path, inputs=(), outputs=(), options={}))
 
 
+@pytest.mark.parametrize("name", ["LeakyReLU", "Softmax", "Dropout", "GlobalMaxPooling2D", "LayerNormalization"])
+def test_a_custom_layer_with_a_built_ins_name(name, keras, tmp_path):
+    custom = type(name, (keras.layers.Layer,), {"call": lambda self, v: v + 1})
+    keras.Model(x := keras.Input((3, 4, 2)), custom()(x)).save(str(path := tmp_path / "m.h5"))
+    with pytest.raises(InputError, match=f"{name}.*a custom"):
+        load_graph(path, {})
+
+
+def test_keras_is_given_an_upper_case_extension(keras, tmp_path):
+    keras.Model(x := keras.Input((2,)), keras.layers.ReLU()(x)).save(str(path := tmp_path / "m.keras"))
+    path, given = path.rename(tmp_path / "M.KERAS"), np.float32([[-1, 2]])
+    inputs, outputs = (TensorInfo(read_model(path).inputs[0], given.dtype, given.shape),), read_model(path).outputs
+    runtime = load_runtime(reference_for(path), RuntimeRequest(model=path, inputs=inputs, outputs=outputs, options={}))
+    assert runtime.run(given)[0].tolist() == [[0, 2]]
+
+
 def test_files_that_hold_no_model(tmp_path):
     with h5py.File(tmp_path / "weights.h5", "w") as file:
         file["w"] = np.ones(3)

@@ -55,6 +55,21 @@ def test_nested_loops_with_lists(version, tf, tmp_path):
     check(load_graph(tmp_path / "m.pb", {}, [y.name for y in outputs]), [X], expected)
 
 
+def test_a_frozen_loop_has_only_the_users_inputs(tf, tmp_path):
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    w = tf.Variable(W)
+
+    @tf.function(autograph=False)
+    def network(x):
+        return tf.while_loop(lambda i, _: i < 3, lambda i, v: (i + 1, tf.tanh(v @ w)), [0, x])[1]
+
+    frozen = convert_variables_to_constants_v2(network.get_concrete_function(tf.TensorSpec(X.shape)))
+    (tmp_path / "m.pb").write_bytes(data := frozen.graph.as_graph_def().SerializeToString())
+    assert b"unused_control_flow_input" in data
+    check(load_graph(tmp_path / "m.pb", {}), [X], [network(X)])
+
+
 def save(tf, folder, body, **variables):
     module = tf.Module()
     module.variables_ = {name: tf.Variable(value) for name, value in variables.items()}

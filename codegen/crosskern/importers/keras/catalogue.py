@@ -22,12 +22,28 @@ _NO_EFFECT = re.compile(
     r"|(renorm_)?momentum|renorm_clipping|synchronized|(recurrent_)?dropout|unroll|implementation|unit_forget_bias"
     r"|zero_output_for_mask|(query|key|value)_shape"
 )
+# Every Keras writes one of these for its own layer. The converters of other layers with settings require them.
+_TELLTALES = {
+    "ActivityRegularization": {"l1"},
+    "Concatenate": {"axis"},
+    "ELU": {"alpha"},
+    "GaussianNoise": {"stddev"},
+    "LeakyReLU": {"alpha", "negative_slope"},
+    "PReLU": {"shared_axes"},
+    "ReLU": {"max_value"},
+    "Softmax": {"axis"},
+    "ThresholdedReLU": {"theta"},
+    **{name: {"rate"} for name in layers.CONVERTERS if "Dropout" in name},
+    **{f"Global{kind}Pooling{n}D": {"data_format"} for kind in ("Average", "Max") for n in (2, 3)},
+}
 
 
 def is_built_in(described: Any) -> bool:
-    """An .h5 file names no modules, but a class that a user has registered is `package>name` there."""
-    module = described.get("module", "keras") or ""
-    return module.partition(".")[0] in ("keras", "tf_keras") and ">" not in described["class_name"]
+    """An .h5 file names no modules. There a registered class is `package>name`, and another has its own settings."""
+    module, kind = described.get("module", "keras") or "", described["class_name"]
+    if "module" not in described and kind in _TELLTALES and _TELLTALES[kind].isdisjoint(described["config"]):
+        return False
+    return module.partition(".")[0] in ("keras", "tf_keras") and ">" not in kind
 
 
 @dataclass(frozen=True)
@@ -81,6 +97,8 @@ class Entry:
             settings["wrapped"] = self._wrapped
         for key in {"activation", "recurrent_activation"} & settings.keys():
             settings[key] = self._activation(settings[key])
+        if lacking := [key for key in _required(self.converter) if key not in settings]:
+            raise InputError(f"it lacks the setting {lacking[0]} of Keras' own {self.op}, so it may be a custom layer")
         result = self.converter(*operands, **{key: value for key, value in settings.items() if key in accepted})
         return [result] if isinstance(result, Node) else result
 
@@ -94,6 +112,11 @@ class Entry:
         if described["class_name"] == "function":
             raise InputError(f"its activation {described['config']!r} is a custom object, whose code is never run")
         return lambda x: Entry(described, self.major, list)(x)[0]
+
+
+def _required(converter: Converter) -> list[str]:
+    parameters = inspect.signature(converter).parameters.values()
+    return [p.name for p in parameters if p.kind == p.KEYWORD_ONLY and p.default is p.empty]
 
 
 def _autocast(x: Any) -> Any:

@@ -1,5 +1,6 @@
 """A GraphDef as a model."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -22,6 +23,7 @@ def read_graph(path: Path, proto: Any, fetched: Iterable[str] = ()) -> Model | N
     for name in (*fetched, *(name for node in nodes for name in node.input)):
         producer, _, output = full_name(name.lstrip("^")).rpartition(":")
         consumed[producer] = max(consumed[producer], int(output))
+    nodes = [node for node in nodes if node.name in consumed or not _is_left_over(node)]
     ends = [node for node in nodes if node.name not in consumed and node.op not in ("Const", "NoOp")]
     layers = [layer(node, consumed[node.name] + 1, converters) for node in nodes if node.op != "Placeholder"]
     return Model(
@@ -32,6 +34,11 @@ def read_graph(path: Path, proto: Any, fetched: Iterable[str] = ()) -> Model | N
         declared={f"{node.name}:0": _declared(node, proto.versions.producer) for node in nodes if node.op != "Const"},
         full_name=full_name,
     )
+
+
+def _is_left_over(node: Any) -> bool:
+    """TensorFlow copies a loop by cutting it with such placeholders, which stay when it has been joined again."""
+    return node.op == "Placeholder" and bool(re.fullmatch(r"(.*/)?unused_control_flow_input(_\d+)?", node.name))
 
 
 def _declared(node: Any, producer: int) -> Declared:
