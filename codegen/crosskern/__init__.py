@@ -38,7 +38,13 @@ _MODULES = {
 }
 
 
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
 def __getattr__(name: str) -> Any:
+    if name in ("backend", "pytorch", "testing"):
+        return import_module(f"crosskern.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'crosskern' has no attribute {name!r}")
     return getattr(import_module(f"crosskern.{_MODULES[name]}"), name)

@@ -6,7 +6,7 @@ import traceback
 class CrosskernError(Exception):
     """A fault with a message for the user. `log` holds the output of the tool that failed, if one did."""
 
-    exit_status: int
+    exit_status = 3  # of one that blames neither the code nor the input
 
     def __init__(self, message: str, log: str = "") -> None:
         super().__init__(message)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -109,6 +109,23 @@ def one_target(
     return choose_targets([name], board, options or {})[0]
 
 
+@contextmanager
+def selected(
+    model: str | os.PathLike[str] | Any,
+    inputs: Inputs,
+    outputs: Iterable[str] | None,
+    bind: Mapping[str, ArrayLike] | None,
+) -> Iterator[Selection]:
+    """What the arguments of `compile` come to. The model's file may last only as long as the context."""
+    with ExitStack() as files:
+        if not isinstance(model, str | os.PathLike):
+            from crosskern.importers.torch.saving import saved
+
+            model = files.enter_context(saved(model))
+        selection = select(read_model(Path(model)), inputs, [outputs] if isinstance(outputs, str) else outputs or ())
+        yield importers.bind(selection, bind or {})
+
+
 def compile(
     model: str | os.PathLike[str] | Any,
     target: str = "native",
@@ -137,12 +154,7 @@ def compile(
     options = switches_among(locals()).over()
     chosen, pins = one_target(target, None, runner_options), inputs or {}
     with ExitStack() as files:
-        if not isinstance(model, str | os.PathLike):
-            from crosskern.importers.torch.saving import saved
-
-            model = files.enter_context(saved(model))
-        selection = select(read_model(Path(model)), pins, [outputs] if isinstance(outputs, str) else outputs or ())
-        selection = importers.bind(selection, bind or {})
+        selection = files.enter_context(selected(model, pins, outputs, bind))
         if isinstance(chosen, RuntimeTarget):
             runtime = start_runtime(chosen, selection, pins)
             weakref.finalize(runtime, files.pop_all().close)  # it reads the file again at each reset

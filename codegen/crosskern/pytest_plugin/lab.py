@@ -2,17 +2,18 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 import pytest
 from numpy.typing import ArrayLike
 
-from crosskern import importers
 from crosskern.errors import CrosskernError, InputError
-from crosskern.importers import convert, read_model, select
-from crosskern.network import Network, build, choose_targets, start_runtime
+from crosskern.importers import convert
+from crosskern.network import Network, build, choose_targets, selected, start_runtime
 from crosskern.passes.options import switches_among
 from crosskern.pytest_plugin.options import is_strict
 from crosskern.pytest_plugin.properties import record
@@ -100,10 +101,11 @@ class Workbench:
         self._lab, self._item = lab, item
         self._target = lab.resolve([target])[0]
         self._networks: list[Network] = []
+        self._files = ExitStack()
 
     def compile(
         self,
-        model: str | os.PathLike[str],
+        model: str | os.PathLike[str] | Any,
         *,
         inputs: Mapping[str, Sequence[int] | None] | None = None,
         outputs: Iterable[str] | None = None,
@@ -122,8 +124,7 @@ class Workbench:
         place = open_place(self._lab.board)
         try:
             pins, target = inputs or {}, self._target
-            selection = select(read_model(Path(model)), pins, [outputs] if isinstance(outputs, str) else outputs or ())
-            selection = importers.bind(selection, bind or {})
+            selection = self._files.enter_context(selected(model, pins, outputs, bind))
             if isinstance(target, RuntimeTarget):
                 self._networks.append(runtime := start_runtime(target, selection, pins, self._lab.timeout))
                 tool, place.is_emulated = runtime.title, runtime.is_emulated
@@ -143,3 +144,4 @@ class Workbench:
     def close(self) -> None:
         while self._networks:
             self._networks.pop().close()
+        self._files.close()

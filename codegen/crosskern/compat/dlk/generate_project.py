@@ -12,6 +12,8 @@ from crosskern.errors import InputError, classify
 from crosskern.passes import Options
 from crosskern.reports.terminal import show
 
+__all__ = ["run"]
+
 
 def run(
     input_path: str | os.PathLike[str],

@@ -27,6 +27,8 @@ try:
 except ImportError as error:
     raise EnvironmentFailure(f"{__name__} needs Arm's tools ({error}); run: pip install 'crosskern[tosa]'") from None
 
+__all__ = ["TosaSUTRunner"]
+
 _KEYS = ("target", "board", "boards", "timeout")
 _GENERATING = threading.Lock()  # Arm's jobs are threads, and expressions are interned in one table
 

@@ -21,17 +21,19 @@ class RuntimeRequest:
     outputs: tuple[str, ...]
     options: Mapping[str, str]  # the runtime's defaults, with the user's over them
 
-    def choice(self, option: str, values: Mapping[str, Any]) -> Any:
-        """What `values` has for an option; any other is refused."""
-        if self.options[option] not in values:
-            raise InputError(f"its option {option} cannot be {self.options[option]!r}; choose from {', '.join(values)}")
-        return values[self.options[option]]
 
-    def count(self, option: str) -> int:
-        """An option that is a whole number, from 1 up."""
-        if not (text := self.options[option]).isdecimal() or not int(text):
-            raise InputError(f"its option {option} cannot be {text!r}; give a whole number, from 1 up")
-        return int(text)
+def chosen_option(request: RuntimeRequest, option: str, values: Mapping[str, Any]) -> Any:
+    """What `values` has for an option; any other is refused."""
+    if (text := request.options[option]) not in values:
+        raise InputError(f"its option {option} cannot be {text!r}; choose from {', '.join(values)}")
+    return values[text]
+
+
+def counted_option(request: RuntimeRequest, option: str) -> int:
+    """An option that is a whole number, from 1 up."""
+    if not (text := request.options[option]).isdecimal() or not int(text):
+        raise InputError(f"its option {option} cannot be {text!r}; give a whole number, from 1 up")
+    return int(text)
 
 
 class Runtime(ABC):

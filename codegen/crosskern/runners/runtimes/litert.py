@@ -9,7 +9,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from crosskern.errors import InputError
 from crosskern.importers import read_model
 from crosskern.ir.dtypes import Array
-from crosskern.runners.runtimes.base import Runtime, RuntimeRequest
+from crosskern.runners.runtimes.base import Runtime, RuntimeRequest, chosen_option, counted_option
 
 _KERNELS = {
     "reference": ("BUILTIN_REF", "reference kernels"),
@@ -23,7 +23,7 @@ class LiteRt(Runtime):
 
     def __init__(self, request: RuntimeRequest) -> None:
         super().__init__(request)
-        resolver, kernels = request.choice("kernels", _KERNELS)
+        resolver, kernels = chosen_option(request, "kernels", _KERNELS)
         self.title = f"LiteRT {metadata.version('ai-edge-litert')}, {kernels}"
         model = read_model(request.model)
         is_inner = not set(request.outputs) <= set(model.outputs)
@@ -33,7 +33,7 @@ class LiteRt(Runtime):
             raise InputError("XNNPACK keeps no inner tensors; use the model's own outputs, or kernels=reference")
         self._interpreter = Interpreter(
             str(request.model),
-            num_threads=request.count("threads"),
+            num_threads=counted_option(request, "threads"),
             experimental_op_resolver_type=OpResolverType[resolver],
             experimental_preserve_all_tensors=is_inner,
         )

@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 
 from crosskern.ir.dtypes import Array
-from crosskern.runners.runtimes.base import Runtime, RuntimeRequest
+from crosskern.runners.runtimes.base import Runtime, RuntimeRequest, chosen_option, counted_option
 
 _LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
 
@@ -27,9 +27,9 @@ class OnnxRuntime(Runtime):
 
     def _configure(self, settings: Any) -> list[str] | None:
         """Gives the providers, unless it has added them to the settings."""
-        settings.intra_op_num_threads = self.request.count("threads")
+        settings.intra_op_num_threads = counted_option(self.request, "threads")
         settings.add_session_config_entry("session.force_spinning_stop", "1")  # between runs
-        level = self.request.choice("optimization", _LEVELS)
+        level = chosen_option(self.request, "optimization", _LEVELS)
         settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{level}")
         return ["CPUExecutionProvider"]
 
