@@ -70,9 +70,16 @@ def summing(size):
     return f32(np.eye(5)[:, :, None, None] * np.ones((size, size)))
 
 
+def expect_sums(m, sums, label, picture, size, **window):
+    """Dense and depthwise, in floats and in bytes: each has a kernel of its own, and only bytes reach HVX."""
+    for dtype, conv, result in ((f32, "Conv", f32), (np.uint8, "ConvInteger", np.int32)):
+        x = m.feed(dtype(planes(picture)))
+        m.expect(result(planes(sums)), label, conv, x, dtype(summing(size)), **window)
+        m.expect(result(planes(sums)), label, conv, x, np.ones((5, 1, size, size), dtype), group=5, **window)
+
+
 def same_padding(m):
     ramp = np.arange(16).reshape(4, 4)
-    x, below_zero = m.feed(planes(ramp)), m.feed(planes(ramp - 16))
     for size, stride, rule, sums, maxima in (
         (3, 2, "SAME_UPPER", [[45, 39], [66, 50]], [[10, 11], [14, 15]]),
         (3, 2, "SAME_LOWER", [[10, 24], [51, 90]], [[5, 7], [13, 15]]),
@@ -84,8 +91,9 @@ def same_padding(m):
         (2, 1, "SAME_LOWER", [[0, 1, 3, 5], [4, 10, 14, 18], [12, 26, 30, 34], [20, 42, 46, 50]], ramp),
     ):
         window = {"kernel_shape": [size] * 2, "strides": [stride] * 2, "auto_pad": rule}
-        m.expect(planes(sums), rule, "Conv", x, summing(size), **window)
-        m.expect(planes(maxima) - 16, rule, "MaxPool", below_zero, **window)
+        expect_sums(m, sums, rule, ramp, size, **window)
+        for dtype in (f32, np.int8):  # below zero, so that padding with zeros would show
+            m.expect(dtype(planes(maxima) - 16), rule, "MaxPool", m.feed(dtype(planes(ramp - 16))), **window)
 
 
 def ceil_mode(m):
@@ -95,6 +103,7 @@ def ceil_mode(m):
     centres, shares = np.array([0, *np.arange(1.5, 16, 2)]), [0.5, *[1] * 8]
     means = 1 + 17 * centres[:, None] + centres
     m.expect(planes(ramp[::2, ::2]), "ceil", "MaxPool", x, **window)
+    m.expect(np.int8(planes(ramp[::2, ::2] // 3)), "ceil", "MaxPool", m.feed(np.int8(planes(ramp // 3))), **window)
     m.expect(planes(means), "ceil", "AveragePool", x, **window)
     m.expect(planes(means * np.outer(shares, shares)), "ceil", "AveragePool", x, count_include_pad=1, **window)
 
@@ -102,8 +111,8 @@ def ceil_mode(m):
 def attributes_together(m):
     """Along each axis the windows hold the cells (0, 3), (2, 5), (1, 4, 7) and (3, 6)."""
     sums, counts = [3, 7, 12, 9], [2, 2, 3, 2]
-    x, window = m.feed(planes(np.arange(64).reshape(8, 8))), {"strides": [2, 2], "dilations": [3, 3], "pads": [3] * 4}
-    m.expect(planes(8 * np.outer(sums, counts) + np.outer(counts, sums)), "together", "Conv", x, summing(3), **window)
+    ramp, window = np.arange(64).reshape(8, 8), {"strides": [2, 2], "dilations": [3, 3], "pads": [3] * 4}
+    expect_sums(m, 8 * np.outer(sums, counts) + np.outer(counts, sums), "together", ramp, 3, **window)
 
 
 def bias_of_a_square_product(m):
@@ -167,6 +176,8 @@ def casts_and_division(m):
         m.expect(np.int32([-1, 256, HIGH, HIGH, 0] * 3), "saturated", "Cast", x, to=INT32)
         pair = given(np.int32([LOW, 7, -7] * 3)), given(np.int32([-1, 0, 2] * 3))
         m.expect(np.int32([LOW, 0, -3] * 3), "undefined in C", "Div", *pair)
+        for fmod, last in ((0, 1), (1, -1)):
+            m.expect(np.int32([0, 0, last] * 3), "undefined in C", "Mod", *pair, fmod=fmod)
     for divisor, quotients in ((-1, [LOW, -7]), (0, [0, 0])):
         m.expect(np.int32(quotients), "undefined in C", "Div", m.feed(np.int32([LOW, 7])), np.int32(divisor))
 
@@ -185,6 +196,11 @@ def nan_in_each_position(m):
     m.expect(nans / 2, "NaN", "Clip", x, f32(-1), f32(0.5))
     for operands in ((x, zeros), (zeros, x), (x, f32(-1))):
         m.expect(nans, "NaN", "Max", *operands)
+    for kind, bounds, value in (("Relu", (), 1), ("Clip", (f32(-1), f32(0.5)), 0.5)):  # in a kernel's registers
+        biased = m.op("Add", m.op("MatMul", m.feed(np.zeros((9, 2), f32)), np.ones((2, 9), f32)), x)
+        m.expect(nans * f32(value), "NaN", kind, biased, *bounds)
+    windows = m.feed(nans.reshape(1, 9, 3, 3))
+    m.expect(np.full((1, 9, 1, 1), NAN, f32), "NaN", "MaxPool", windows, kernel_shape=[3, 3])
     for axis in (0, 1):
         m.expect(f32([NAN] * 9), "NaN", "ReduceMax", x, np.int64([axis]), keepdims=0)
 
