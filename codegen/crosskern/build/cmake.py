@@ -26,7 +26,14 @@ _TIMEOUT = 3600  # seconds
 _PATIENCE = 15  # seconds of configuring, before the user is told why
 _LEAST_SPACE = 1 << 20  # bytes
 _UNTRIED = {"CMAKE_CXX_ABI_COMPILED": "ON"}  # as if the trial had passed
-_NOT_THE_CODE = re.compile(r"No space left|Disk quota|Killed signal|out of memory|memory exhausted|cannot find -l")
+_SIGNALS = "(Killed|Terminated|Hangup|Interrupt|(File size|CPU time) limit exceeded)"  # no fault in code raises these
+_NOT_THE_CODE = re.compile(
+    "No space left|Disk quota|File too large|Read-only file system|Input/output error|Too many open files"
+    "|out of memory|memory exhausted|Cannot allocate memory|Resource temporarily unavailable|cannot find -l"
+    rf"|{_SIGNALS} signal|(^|execute command: ){_SIGNALS}|signal \d+ \[{_SIGNALS}\]"  # from GCC, sh, Clang and ld
+    r"|Subprocess (killed|terminated)|interrupted by user|code=(129|130|137|143)\b",  # from CMake and Ninja
+    re.MULTILINE,
+)
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,8 @@ def build_project(source: Path, products: Products, target: Target) -> None:
     if not status:
         return
     _check_space(products, target, log)
+    if status < 0:
+        raise EnvironmentFailure(f"the build for {target.name} was stopped ({signal.strsignal(-status)})", log)
     _configure(source, products, target, {})
     if cause := _NOT_THE_CODE.search(log):
         raise EnvironmentFailure(f"this machine could not build for {target.name}: {cause[0]}", log)
