@@ -49,6 +49,8 @@ def _toml(value: Any) -> str:
         return f"{{{', '.join(toml_lines(value))}}}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_toml, value))}]"
+    if isinstance(value, str) and re.search("[\ud800-\udfff]", value):  # as Python reads the bytes of such a name
+        raise InputError(f"the name {value!a} is not UTF-8, which TOML needs; rename it")
     return repr(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
 
 

@@ -1,5 +1,8 @@
 """Settings and paths as people type them."""
 
+import os
+import shutil
+
 import pytest
 
 from crosskern import InputError, verify
@@ -21,6 +24,30 @@ def test_a_character_that_looks_like_another_is_named(text, words, tmp_path):
     (doubling_suite(tmp_path) / "suite.toml").write_bytes(text.encode())
     (result,) = verify(tmp_path)
     assert result.exit_status == 2 and words in result.message
+
+
+@pytest.mark.parametrize(
+    "typed", ["..\\nets\\mode\u0300le.onnx", "../NETS/Mode\u0300le.onnx", "../nets/mod\xe8le.onnx"]
+)
+def test_a_models_path_that_works_only_on_windows_or_macos(typed, tmp_path):
+    doubling_model(tmp_path / "nets/mode\u0300le.onnx")
+    (result,) = verify(doubling_suite(tmp_path / "suite", f"model = '{typed}'"))
+    assert result.exit_status == 2 and "nets/mode\\u0300le.onnx' in its slashes, its case or" in result.message
+
+
+@pytest.mark.parametrize("ending", [".npy.npy", ".npz", ".npy.npz", " (1).npy", " - Copy.npy"])
+def test_a_case_whose_files_are_all_misnamed_is_not_passed_over(ending, tmp_path):
+    (case := doubling_suite(tmp_path) / "case1").mkdir()
+    for path in list((tmp_path / "case0").iterdir()):
+        for folder in (case, path.parent):  # beside the right ones they do no harm
+            shutil.copyfile(path, folder / f"{path.stem}{ending}")
+    good, bad = verify(tmp_path)
+    assert good.passed and bad.exit_status == 2 and f"has input_0{ending}; number them" in bad.message
+
+
+def test_a_name_that_toml_cannot_hold(tmp_path):
+    model = doubling_model(tmp_path / "m.onnx").rename(tmp_path / os.fsdecode(b"mod\xe8le.onnx"))
+    assert "is not UTF-8" in crosskern("record", model, "-o", tmp_path / "suite", status=2)
 
 
 def test_a_launcher_from_a_web_page(tmp_path):

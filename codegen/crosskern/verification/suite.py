@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -25,7 +26,8 @@ _MODEL_SUFFIXES = (".onnx", ".pb", ".tflite", ".h5", ".keras", ".pt2", ".tosa")
 _SAVED_MODEL_EXTRAS = ("fingerprint.pb", "keras_metadata.pb")
 _ARRAY = re.compile(r"(input|output)_(\d+)\.(npy|pb)", re.IGNORECASE)
 _EXTENSION = re.compile(r"\.(?!v\d)[a-z][a-z0-9]*", re.IGNORECASE)  # of a file, unlike those of net_0.25 and net.v2
-_NEAR_MISS = re.compile(r"(input|output)[-_ ]?\d*\.(npy|pb)", re.IGNORECASE)
+# With what savez, a browser, a file manager or a hidden extension makes of a name. Such a case must not be passed over.
+_NEAR_MISS = re.compile(r"(input|output)[-_ ]?(\d*\.(npy|pb)|\d+( ?\(\d+\)|( -)? copy)?(\.np[yz]){1,2})", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class FolderCase:
         numbered = sorted((int(match[2]), match[0]) for match in map(_ARRAY.fullmatch, meant) if match)
         if (meant and not numbered) or [number for number, _ in numbered] != list(range(len(numbered))):
             names = ", ".join([name for _, name in numbered] or sorted(meant))
-            raise InputError(f"{self.path} has {names}; number them from {role}_0 up, once each")
+            raise InputError(f"{self.path} has {names}; number them from {role}_0 up, once each, as .npy files")
         return [self.path / name for _, name in numbered]
 
 
@@ -91,6 +93,7 @@ class Suite:
                 check_files(path.parent, self.record.model.items(), self.folder)
                 return path
         if self.settings.model is not None:
+            _check_spelling(self.settings.model, self.settings_file)
             return model_file(self.folder / self.settings.model)
         if tosa.is_test(self.folder):
             return tosa.TosaCase(self.folder / tosa.DESCRIPTION).model
@@ -144,6 +147,22 @@ def _settings_file(folder: Path) -> Path:
     if not found and (other := next((name for name in names if name.lower() == f"{SETTINGS}.txt"), None)):
         raise InputError(f"{folder / other} has the extension that an editor adds; rename it to {SETTINGS}")
     return folder / (found[0] if found else SETTINGS)
+
+
+def _check_spelling(model: str, settings: Path) -> None:
+    """Windows and macOS find a file by names that Linux does not, and some of those look the same as the right one."""
+
+    def folded(name: str) -> str:
+        return unicodedata.normalize("NFC", name).casefold()
+
+    path = settings.parent
+    if os.path.lexists(path / model):
+        return
+    for part in Path(model.replace("\\", "/")).parts:
+        path /= next((other.name for other in path.glob("*") if folded(other.name) == folded(part)), part)
+    if path.exists():
+        cause = "its slashes, its case or the encoding of its accents"
+        raise InputError(f"{settings}: model = {model!a} differs from {str(path)!a} in {cause}; make them the same")
 
 
 def find_suites(paths: Iterable[Path]) -> list[Path]:
