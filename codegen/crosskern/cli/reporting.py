@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from crosskern.errors import EnvironmentFailure, InputError
+from crosskern.reports.files import write_whole
 
 if TYPE_CHECKING:
     from crosskern.verification.debugging.findings import Diagnosis
@@ -61,22 +61,6 @@ class Reports:
 
         for kind, path in self._paths.items():
             try:
-                _write_whole(path, render(kind))
+                write_whole(path, render(kind))
             except OSError as error:
                 raise EnvironmentFailure(f"cannot write the report {path}: {error.strerror}") from None
-
-
-def _write_whole(path: Path, data: bytes) -> None:
-    """Or not at all, except to what cannot be replaced, such as a pipe or a file mounted into a container."""
-    real = path.resolve()
-    if real.is_file() and not path.is_relative_to("/dev") and os.access(real.parent, os.W_OK):
-        draft = real.with_name(f".crosskern-{os.urandom(8).hex()}")
-        try:
-            draft.write_bytes(data)
-            draft.chmod(real.stat().st_mode)
-            with suppress(OSError):
-                draft.replace(real)
-                return
-        finally:
-            draft.unlink(missing_ok=True)
-    path.write_bytes(data)
