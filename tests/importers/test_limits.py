@@ -16,7 +16,7 @@ from crosskern.importers.isolation import isolated
 from crosskern.importers.onnx import bodies
 from crosskern.importers.tensorflow.schema import GraphDef
 from crosskern.network import one_target, project_files
-from crosskern.ops import unrolling
+from crosskern.ops import fourier, indexing, unrolling
 from crosskern.passes import DEFAULTS
 from tests.support.models import RAMP, ROOT, node, run, save_onnx
 from tests.support.slow import slow
@@ -194,4 +194,5 @@ def test_external_data_cannot_leave_the_folder(location, tmp_path):
 def test_the_page_has_the_figures():
     page = (ROOT / "docs/limits.md").read_text()
     figures = limits.MAX_ELEMENTS, limits.MAX_LAYERS, limits.MAX_DEPTH, bodies.MAX_STEPS, unrolling.MAX_STEPS
+    figures += fourier.MAX_LENGTH, indexing.MAX_COMPARISONS
     assert [figure for figure in figures if f"| {figure:,} " not in page] == []

@@ -15,7 +15,7 @@ from crosskern import InputError, verify
 from crosskern.reports.json import read_report
 from crosskern.runners.boards.inventory import choose_board, read_inventory
 from crosskern.verification.suite import read_suite
-from tests.support.models import crosskern, run
+from tests.support.models import ROOT, crosskern, run
 
 HERE = Path(__file__).parent
 MODEL = HERE / "suite-1/plain/model.onnx"
@@ -105,9 +105,18 @@ def test_an_inventory():
     assert pi.identity_file == str(HERE / "boards-1/keys/pi")
 
 
-def test_a_trace():
-    printed = crosskern("profile", HERE / "trace-1")
-    assert "on torch:cpu" in printed and "aten::neg" in printed and "2 repeat(s), after 1 to" in printed
+def test_a_trace_keeps_its_keys(tmp_path):
+    crosskern("profile", HERE / "record-1", "-tgeneric", "--trace", tmp_path / "trace.json", "--metadata", "run=7")
+    old, new = (json.loads((folder / "trace.json").read_text()) for folder in (HERE / "trace-1", tmp_path))
+    for trace in (old, new):  # how many steps there are is the generator's business
+        trace["traceEvents"] = {f"{event['ph']} {event.get('cat')}": event for event in trace["traceEvents"]}
+        del trace["otherData"]["notes"], trace["traceEvents"]["X run"]["args"]["notes"]
+    assert missing(old, new, lambda _, new: new is not ...) == []
+
+
+def test_the_manual_lists_every_sample():
+    page = (ROOT / "docs/compatibility.md").read_text()
+    assert [folder.name for folder in HERE.glob("*-[0-9]*") if f"{folder.name}`" not in page] == []
 
 
 @pytest.fixture
