@@ -168,21 +168,24 @@ def test_never_destroys_what_it_did_not_write(tmp_path):
     assert "C identifier" in crosskern("generate", model, "-o", tmp_path / "new", "--name", "a;b", status=2)
 
 
-def test_a_write_that_is_cut_short_leaves_nothing_to_build(tmp_path, monkeypatch):
+@pytest.mark.parametrize("last", ["b", "manifest.json"])
+@pytest.mark.parametrize("is_new", [False, True])
+def test_a_write_that_is_cut_short_leaves_nothing_to_build(is_new, last, tmp_path, monkeypatch):
     def project(text):
         files = dict.fromkeys(("CMakeLists.txt", "a", "b"), text)
         digests = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
         manifest = {**MANIFEST_FORMAT, "name": "net", "targets": {}, "files": digests}
         return Project("net", files | {"manifest.json": json.dumps(manifest).encode()})
 
-    def fails_at_b(draft, path, replace=Path.replace):
-        if path.name == "b":
+    def fails_at_last(draft, path, replace=Path.replace):
+        if path.name == last:
             raise OSError("No space left on device")
         return replace(draft, path)
 
-    write_project(project(b"old"), tmp_path)
+    if not is_new:
+        write_project(project(b"old"), tmp_path)
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(Path, "replace", fails_at_b)
+        patch.setattr(Path, "replace", fails_at_last)
         write_project(project(b"new"), tmp_path)
     assert not (tmp_path / "CMakeLists.txt").exists()
     write_project(project(b"new"), tmp_path)

@@ -10,6 +10,7 @@ from crosskern.emit.project import MANIFEST, MANIFEST_FORMAT, Project
 from crosskern.errors import InputError
 
 _BUILD_FILE = "CMakeLists.txt"
+_DRAFT = ".crosskern-draft"
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -46,11 +47,13 @@ def write_project(project: Project, folder: Path) -> None:
     if changed:  # until all is written, a mix of old and new files must not build
         (folder / _BUILD_FILE).unlink(missing_ok=True)
         changed = [*(name for name in changed if name != _BUILD_FILE), _BUILD_FILE]
+    if not earlier:  # the manifest marks the folder as ours, should the rest be cut short
+        changed.sort(key=lambda name: name != MANIFEST)
     for name in earlier.keys() - project.files.keys():
         (folder / name).unlink(missing_ok=True)
     for name in changed:
         (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (draft := path.with_name(".crosskern-draft")).write_bytes(project.files[name])
+        (draft := path.with_name(_DRAFT)).write_bytes(project.files[name])
         draft.replace(path)
 
 
@@ -59,7 +62,7 @@ def _content(path: Path) -> bytes | None:
 
 
 def _earlier_files(folder: Path) -> dict[str, str]:
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+    if not folder.exists() or (folder.is_dir() and all(path.name == _DRAFT for path in folder.iterdir())):
         return {}
     try:
         return read_manifest(folder)["files"]  # type: ignore[no-any-return]
