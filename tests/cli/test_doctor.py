@@ -47,7 +47,7 @@ def test_a_child_process_finds_out(tmp_path, source, words):
     ],
 )
 def test_an_import_error_names_what_is_missing(tmp_path, monkeypatch, error, words):
-    from crosskern.pytorch.profiling import profile
+    from crosskern.pytorch import profile
 
     (tmp_path / "torch_npu.py").write_text(f"raise {error}")
     monkeypatch.syspath_prepend(tmp_path)

@@ -3,7 +3,6 @@
 import os
 import shutil
 import sys
-import sysconfig
 
 import pytest
 
@@ -36,7 +35,7 @@ def test_an_installed_package_does_the_main_job(kind, checkout, tmp_path):
     shutil.move(checkout / "examples", tmp_path)
     shutil.rmtree(checkout)
     # With -S the dependencies are found, but not the editable install.
-    paths = os.pathsep.join([str(tmp_path / "site"), sysconfig.get_path("purelib")])
+    paths = os.pathsep.join([str(tmp_path / "site"), *(path for path in sys.path if path.endswith("-packages"))])
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": paths}}
     assert " 0 failed" in run(sys.executable, "-S", "-m", "crosskern", "verify", "examples", "-t", "all", **options)
     assert (tmp_path / "site/bin/crosskern").exists()
