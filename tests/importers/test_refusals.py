@@ -64,6 +64,26 @@ def test_damage_never_escapes_as_another_error(model, tmp_path):
     assert refused > 100
 
 
+def test_a_refusal_gives_the_cuts_that_work(tmp_path):
+    nodes = [
+        node("Relu", ["x"], ["a b"]),
+        node("Neg", ["x"], ["skip"]),
+        node("Frobnicate", ["a b", "w"], ["c"]),
+        node("Frobnicate", ["c"], ["d", "unused"]),
+        node("Add", ["d", "skip"], ["y"]),
+        node("Abs", ["x"], ["z"]),
+    ]
+    path = save_onnx(tmp_path / "m.onnx", nodes, {"x": [3]}, ["y", "z"], {"w": np.float32(1)})
+    assert refusal(path).splitlines()[-2:] == [
+        "  To keep what comes before them: --output 'a b' --output skip --output z",
+        "  To keep what comes after them: --input d",
+    ]
+    load_graph(path, {}, ["a b", "skip", "z"])
+    load_graph(path, {"d": [3]})
+    assert "after them" not in refusal(path, outputs=["d"])
+    assert "before them" not in refusal(path, {"a b": [3]}, ["d"])
+
+
 def test_all_unsupported_operators_are_named_at_once(tmp_path):
     nodes = [
         node("Relu", ["x"], ["a"]),

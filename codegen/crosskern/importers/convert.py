@@ -12,7 +12,7 @@ from crosskern.errors import InputError
 from crosskern.importers.formats import read_model
 from crosskern.importers.limits import TOO_DEEP, check_size, counting_layers
 from crosskern.importers.model import Declared, Model
-from crosskern.importers.selection import Inputs, Selection, select
+from crosskern.importers.selection import Inputs, Selection, cut_after_unsupported, cut_before_unsupported, select
 from crosskern.ir import kinds
 from crosskern.ir.dtypes import C_TYPES, CARRIERS, FLOAT32, Array, describe
 from crosskern.ir.graph import Graph, Node, Port, Source, State, ancestry, standing_for
@@ -20,6 +20,7 @@ from crosskern.ir.traversal import postorder
 from crosskern.ops.basic import NotKnown, constant, known, placeholder
 
 _MAX_DECIDING = 64  # values in a list of extents, axes or scales; anything larger is data
+_MAX_SUGGESTED = 12  # tensors in a cut
 
 
 class Unbound(InputError):
@@ -93,7 +94,7 @@ def _refusal(message: str, cause: BaseException | None, inputs: Mapping[str, Nod
     roots = {node for node in ancestry([cause.operand]) if isinstance(node.kind, kinds.Input)}
     names = [name for name, x in inputs.items() if x in roots and x.rank < 2 and x.size <= _MAX_DECIDING]
     if len(names) < len(roots):
-        return InputError(message)
+        return InputError(f"{message}; cut the graph before this node with --output, or after it with --input")
     flags = " ".join(f"--bind {shlex.quote(f'{name}=VALUE')}" for name in names)
     error = Unbound(f"{message}; fix {'them' if names[1:] else 'that'} with {flags}")
     error.inputs = names
@@ -142,7 +143,14 @@ def refuse_unsupported(selection: Selection) -> None:
         raise InputError(
             f"{selection.model.path} has unsupported operators:{listing}\n"
             "Cut them off with --input NAME or --output NAME (inputs and outputs in suite.toml), or replace them."
+            + _suggested("before", "--output", cut_before_unsupported(selection))
+            + _suggested("after", "--input", cut_after_unsupported(selection))
         )
+
+
+def _suggested(side: str, flag: str, names: Sequence[str]) -> str:
+    flags = " ".join(f"{flag} {shlex.quote(name)}" for name in names)
+    return f"\n  To keep what comes {side} them: {flags}" if 0 < len(names) <= _MAX_SUGGESTED else ""
 
 
 def _check(results: Sequence[Node], checked: set[Node]) -> None:
@@ -176,7 +184,7 @@ def _input(model: Model, name: str, pins: Inputs) -> Node:
             return placeholder([int(extent) for extent in stated], dtype)
         example = "x".join(str(n) if isinstance(n, int) else "1" for n in stated or (1, 224, 224, 3))
         raise InputError(
-            f"{model.path}: the shape of input {name!r} is {shown}, which is dynamic; "
+            f"{model.path}: the shape of input {name!r} is {shown}{', which is dynamic' if stated else ''}; "
             f"pin it, for example with --input {shlex.quote(f'{name}={example}')}"
         )
     if stated is not None and (
