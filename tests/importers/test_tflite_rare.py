@@ -1,22 +1,25 @@
 """The operators of detection, audio and recurrent networks, against LiteRT."""
 
 import os
+import struct
 import zlib
 from dataclasses import replace
 
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+from crosskern.errors import InputError
 from crosskern.importers import load_graph
 from crosskern.importers.tflite import tensors, wide
 from crosskern.importers.tflite.operators import GENERAL, UNQUANTISED
 from crosskern.ir.evaluate import evaluate_from
 from crosskern.network import build
 from tests.support.graphs import Batch, assert_matches
+from tests.support.models import crosskern
 from tests.support.slow import slow_unless_native
 from tests.support.tflite_cases import Draw
 from tests.support.tflite_models import inputs_of, serialise
-from tests.support.tflite_rare_cases import CASES, POST_PROCESS, serialise_custom, widened
+from tests.support.tflite_rare_cases import CASES, TRANSPOSE_BIAS, serialise_custom, widened
 
 SEEDS = int(os.environ.get("CROSSKERN_SEEDS", 1))
 VARIANTS = [(name, kind) for name, (_, kinds) in CASES.items() for kind in kinds]
@@ -27,6 +30,7 @@ VARIANTS += [(name, "int16") for name in WIDE]
 
 # This reference kernel leaves out the last channel of its window, unlike the default kernel and TensorFlow.
 RESOLVERS = {"LOCAL_RESPONSE_NORMALIZATION": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES}
+RESOLVERS[f"CUSTOM {TRANSPOSE_BIAS}"] = OpResolverType.AUTO  # only XNNPACK has it
 
 
 def reference(name, content, arrays):
@@ -44,7 +48,7 @@ def reference(name, content, arrays):
 def draw(name, kind, seed, folder):
     case, drawn = (widened, "int8") if kind == "int16" else (CASES[name][0], kind)
     op = case(name, Draw([seed, zlib.crc32(f"{name} {kind}".encode())], drawn))
-    content = serialise_custom(op) if op.name == POST_PROCESS else serialise([op])
+    content = serialise_custom(op) if name.startswith("CUSTOM") else serialise([op])
     (folder / "model.tflite").write_bytes(content)
     arrays = [tensor.data for tensor in inputs_of([op])]
     return load_graph(folder / "model.tflite", {}), arrays, list(reference(name, content, arrays))
@@ -80,3 +84,23 @@ def test_generated_code(target, tmp_path):
         for expected in (batch.expected.values(), later):
             for port, actual, wanted in zip(batch.outputs, runner.run(*batch.arrays), expected, strict=True):
                 assert_matches(actual, wanted, port.name)
+
+
+def test_mediapipes_transposed_convolution(tmp_path):
+    name, model = f"CUSTOM {TRANSPOSE_BIAS}", tmp_path / "model.tflite"
+    draw(name, "float32", 0, tmp_path)
+    record = "record", model, "-o", tmp_path / "suite"
+    mend = "--runner-option", "litert:kernels=xnnpack"
+    assert " ".join(mend) in crosskern(*record, status=2)
+    crosskern(*record, *mend)
+
+    op = CASES[name][0](name, Draw(0, "float32"))
+    model.write_bytes(serialise_custom(replace(op, options=struct.pack("<3i", 1, 7, 7))))
+    with pytest.raises(InputError, match="strides divide"):
+        load_graph(model, {})
+
+
+def test_litert_refuses_without_a_traceback(tmp_path):
+    op = CASES[f"CUSTOM {TRANSPOSE_BIAS}"][0]("", Draw(0, "float32"))
+    (tmp_path / "model.tflite").write_bytes(serialise_custom(replace(op, name="Frobnicate")))
+    assert "Frobnicate" in crosskern("record", tmp_path / "model.tflite", "-o", tmp_path / "suite", status=2)

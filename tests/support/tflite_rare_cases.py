@@ -1,5 +1,6 @@
 """Random single-operator TFLite models, for the operators that sort, scatter, recur, detect and transform."""
 
+import struct
 from dataclasses import replace
 
 import flatbuffers
@@ -12,6 +13,7 @@ from tests.support.tflite_cases import CASES as NARROW
 from tests.support.tflite_models import Op, Tensor, fixed, given, serialise
 
 POST_PROCESS = "TFLite_Detection_PostProcess"
+TRANSPOSE_BIAS = "Convolution2DTransposeBias"
 
 
 def packed(model):
@@ -21,9 +23,10 @@ def packed(model):
 
 
 def serialise_custom(op):
-    """Its options are a dictionary."""
+    """Its options are a dictionary, or bytes."""
+    stored = op.options if isinstance(op.options, bytes) else flexbuffers.Dumps(op.options)
     model = schema.ModelT.InitFromPackedBuf(serialise([replace(op, options=())]))
-    model.subgraphs[0].operators[0].customOptions = list(flexbuffers.Dumps(op.options))
+    model.subgraphs[0].operators[0].customOptions = list(stored)
     return packed(model)
 
 
@@ -176,6 +179,16 @@ def suppression(name, d):
     return Op(name, [given(boxes), d.tensor((30,)), *settings], [Tensor("int32"), *floats(len(sigma)), Tensor("int32")])
 
 
+def transpose_bias(name, d):
+    strides, is_same, count = d.between(1, 3, 2), d.flag(), d.pick(1, 5)
+    size, old = [s + d.between(0, 2) for s in strides], [s * d.between(2, 3) for s in strides]
+    new = [(n - 1) * s + (s if is_same else k) for n, k, s in zip(old, size, strides, strict=True)]
+    x = d.tensor((1, *old, d.pick(3, 8)))
+    w = d.weights((count, *size, x.shape[3]))
+    options = struct.pack("<3i", 1 if is_same else 2, *strides[::-1])
+    return Op(TRANSPOSE_BIAS, [x, w, d.bias(x, w, count)], [Tensor("float32", (1, *new, count))], options)
+
+
 def post_process(name, d):
     """LiteRT's fast form leaves the places after the last box unwritten, so there it gets enough boxes."""
     is_regular, anchors = d.flag(), np.hstack([d.random.uniform(0, 1, (60, 2)), d.random.uniform(0.2, 0.6, (60, 2))])
@@ -235,6 +248,7 @@ CASES = {
     **dict.fromkeys(("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"), (suppression, FLOAT)),
     **dict.fromkeys(("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN"), (rnn, FLOAT + HYBRID)),
     **{f"UNSORTED_SEGMENT_{name}": (segments, FLOAT) for name in ("MAX", "MIN", "PROD", "SUM")},
+    f"CUSTOM {TRANSPOSE_BIAS}": (transpose_bias, FLOAT),
     f"CUSTOM {POST_PROCESS}": (post_process, ("float32", "uint8")),
     "ATAN2": (atan2, FLOAT),
     "BIDIRECTIONAL_SEQUENCE_LSTM": (bidirectional_lstm, FLOAT + HYBRID),

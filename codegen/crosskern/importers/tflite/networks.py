@@ -11,6 +11,7 @@ from crosskern.importers.model import Converter, require
 from crosskern.importers.tflite import hybrid
 from crosskern.importers.tflite.encoding import Encoding, Encodings, activate, activation_bounds
 from crosskern.importers.tflite.images import pads_for
+from crosskern.importers.tflite.schema import TRANSPOSE_BIAS
 from crosskern.ir import expr
 from crosskern.ir.dtypes import FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, Array
 from crosskern.ir.evaluate import static_value
@@ -156,6 +157,24 @@ def _transpose_conv(
     return linear.conv_transpose(padded, weights.node, window, crops, convolve=convolve)
 
 
+def _transpose_bias(
+    x: Node, w: Node, bias: Node, *, ins: Encodings, out: Encoding, padding: str, stride_h: int, stride_w: int
+) -> Node:
+    """MediaPipe's form, which works out its result's shape."""
+    require("padding", padding, "SAME", "VALID")
+    require("the type of its weights", w.dtype.name, "float32")
+    axes = list(zip(x.shape[1:3], w.shape[1:3], (stride_h, stride_w), strict=True))
+    if padding == "SAME" and any(n % stride or size < stride for n, size, stride in axes):
+        raise InputError(
+            "SAME padding needs extents that the strides divide, and a window as large as they are; "
+            "otherwise MediaPipe's kernel and XNNPACK disagree"
+        )
+    extents = [(n - 1) * stride + (stride if padding == "SAME" else size) for n, size, stride in axes]
+    convert = partial(_transpose_conv, padding=padding, stride_h=stride_h, stride_w=stride_w)
+    shape = constant(np.array([x.shape[0], *extents, w.shape[0]]))
+    return convert(shape, w, x, bias, ins=[out, ins[1], ins[0]], out=out, fused_activation_function="NONE")
+
+
 def _fully_connected(
     x: Node,
     w: Node,
@@ -221,3 +240,4 @@ CONVERTERS: dict[str, Converter] = {
     "FULLY_CONNECTED": _fully_connected,
     "TRANSPOSE_CONV": _transpose_conv,
 }
+FLOAT: dict[str, Converter] = {TRANSPOSE_BIAS: _transpose_bias}

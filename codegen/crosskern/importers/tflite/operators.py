@@ -36,7 +36,7 @@ GENERAL: dict[str, Converter] = {
     **recurrent.CONVERTERS,
     "DENSIFY": lambda x: x,
 }
-UNQUANTISED: dict[str, Converter] = {**floats.CONVERTERS, **indexing.PLAIN}
+UNQUANTISED: dict[str, Converter] = {**floats.CONVERTERS, **indexing.PLAIN, **networks.FLOAT}
 
 CONVERTERS = {**signals.CONVERTERS, **GENERAL, **UNQUANTISED, **PLAIN, **QUANTISED}
 

@@ -23,6 +23,7 @@ def _names(enumeration: type) -> dict[int, str]:
 
 
 POST_PROCESS = "CUSTOM TFLite_Detection_PostProcess"
+TRANSPOSE_BIAS = "CUSTOM Convolution2DTransposeBias"
 
 _OPERATORS, _TYPES = _names(tflite.BuiltinOperator), _names(tflite.TensorType)
 _ENUMERATIONS = {
@@ -118,7 +119,7 @@ def _subgraph(graph: Any, buffers: list[Array | None], names: list[str], taken: 
             tuple(None if n == -1 else tensors[n] for n in _ints(op, "Inputs")),
             listed(op, "Outputs"),
             listed(op, "Intermediates"),
-            _custom_options(op) if names[op.OpcodeIndex()] == POST_PROCESS else _options(op),
+            _CUSTOM_OPTIONS.get(names[op.OpcodeIndex()], _options)(op),
         )
         for op in _tables(graph, "Operators")
     )
@@ -197,11 +198,20 @@ def _options(op: Any) -> dict[str, Any]:
     return options
 
 
-def _custom_options(op: Any) -> dict[str, Any]:
+def _mapped_options(op: Any) -> dict[str, Any]:
     """The numbers in a FlexBuffers map. Names that start with `_` are the converter's notes."""
     stored = flexbuffers.GetRoot(_vector(op, "CustomOptions", UINT8).tobytes()).AsMap
     named = {key.AsKey: stored[key.AsKey] for key in islice(stored.Keys, 100)}
     return {name: x.AsFloat if x.IsFloat else x.AsInt for name, x in named.items() if not name.startswith("_")}
+
+
+def _transpose_options(op: Any) -> dict[str, Any]:
+    """MediaPipe stores the C struct of TRANSPOSE_CONV's options. What follows its first three fields is ignored."""
+    padding, stride_w, stride_h = struct.unpack_from("<3i", _vector(op, "CustomOptions", UINT8).tobytes())
+    return {"padding": {1: "SAME", 2: "VALID"}.get(padding, padding), "stride_h": stride_h, "stride_w": stride_w}
+
+
+_CUSTOM_OPTIONS = {POST_PROCESS: _mapped_options, TRANSPOSE_BIAS: _transpose_options}
 
 
 @cache

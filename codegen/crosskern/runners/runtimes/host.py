@@ -42,7 +42,8 @@ def load_runtime(target: RuntimeTarget, request: RuntimeRequest) -> Runtime:
     except CrosskernError as error:
         raise type(error)(f"{target.name} cannot take {model}: {error}", error.log) from None
     except Exception as error:  # runtimes have no base classes of their own
-        raise InputError(f"{target.name} cannot take {model}: {error}", traceback.format_exc()) from None
+        log = "" if cls.__module__.startswith("crosskern.") else traceback.format_exc()  # for a plug-in's author
+        raise InputError(f"{target.name} cannot take {model}: {error}", log) from None
 
 
 def _run(target: RuntimeTarget, runtime: Runtime, count: int, arrays: list[Array]) -> list[Array]:

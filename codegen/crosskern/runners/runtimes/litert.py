@@ -8,6 +8,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from crosskern.errors import InputError
 from crosskern.importers import read_model
+from crosskern.importers.tflite.schema import TRANSPOSE_BIAS
 from crosskern.ir.dtypes import Array
 from crosskern.runners.runtimes.base import Runtime, RuntimeRequest, chosen_option, counted_option
 
@@ -29,6 +30,8 @@ class LiteRt(Runtime):
         is_inner = not set(request.outputs) <= set(model.outputs)
         if {x.name for x in request.inputs} != set(model.inputs):
             raise InputError("it needs the model's own inputs, all of them; leave `inputs` out")
+        if resolver != "AUTO" and any(layer.op == TRANSPOSE_BIAS for layer in model.layers):
+            raise InputError(f"only XNNPACK has {TRANSPOSE_BIAS}; add --runner-option litert:kernels=xnnpack")
         if is_inner and resolver == "AUTO":
             raise InputError("XNNPACK keeps no inner tensors; use the model's own outputs, or kernels=reference")
         self._interpreter = Interpreter(
