@@ -93,6 +93,7 @@ def test_mediapipes_transposed_convolution(tmp_path):
     mend = "--runner-option", "litert:kernels=xnnpack"
     assert " ".join(mend) in crosskern(*record, status=2)
     crosskern(*record, *mend)
+    assert "none:" not in crosskern("bench", tmp_path / "suite", "--seconds", 0)
 
     op = CASES[name][0](name, Draw(0, "float32"))
     model.write_bytes(serialise_custom(replace(op, options=struct.pack("<3i", 1, 7, 7))))

@@ -119,7 +119,10 @@ def _emulated(target: Target, where: str) -> InputError:
 
 def agreement(actual: Sequence[Array], subject: Subject) -> tuple[Comparison, ...]:
     """With the format's reference. The fastest is no judge: XNNPACK's integers are not the reference's."""
-    judge = load_runtime(reference_for(subject.request.model), subject.request)
+    try:
+        judge = load_runtime(reference_for(subject.request.model), subject.request)
+    except InputError:  # it lacks an operator that a peer may have
+        judge = load_peers(subject, 1)[0]
     expected, names = map(np.asarray, judge.run(*subject.arrays)), judge.request.outputs
     rules = tolerances([array.dtype for array in actual], [], [None] * len(actual), Overrides())
     return tuple(compare(*each) for each in zip(actual, expected, rules, names, strict=True))
