@@ -84,6 +84,13 @@ def test_a_wrong_expected_output_is_told_from_a_wrong_build(tmp_path):
     assert "Every layer agrees with the reference, but the suite's expected output 'y'" in explanation(found)[0]
 
 
+def test_a_layer_that_drifts_is_not_said_to_agree(tmp_path):
+    (found,) = diagnose(recorded(tmp_path / "s")[0])
+    assert explanation(found)[0] == "Every layer agrees with the reference."
+    drifting = replace(found.layers[0], verdict="drift"), *found.layers[1:]
+    assert explanation(replace(found, layers=drifting))[0] == "No layer is at fault."
+
+
 def test_the_command_writes_tensors_and_a_table(tmp_path):
     suite, values = recorded(tmp_path / "s", w2=-WEIGHTS["w2"])
     dump, table = tmp_path / "dump", tmp_path / "layers.csv"

@@ -80,12 +80,12 @@ def explanation(d: Diagnosis) -> list[str]:
 
 def _headline(d: Diagnosis) -> str:
     layer = d.culprit
+    agreement = "No layer is at fault" if d.first_divergent else "Every layer agrees with the reference"
     if d.verdict == "expected differs":
-        agreement = "No layer is at fault" if d.first_divergent else "Every layer agrees with the reference"
         outputs = some(repr(output.name) for output in d.outputs if not output.passed)
         return f"{agreement}, but the suite's expected output {outputs} does not: check it and its tolerance."
     if not layer:
-        return "Every layer agrees with the reference." if d.verdict == "agrees" else f"{d.verdict.capitalize()}."
+        return f"{agreement}." if d.verdict == "agrees" else f"{d.verdict.capitalize()}."
     name, step = _named(layer), f"step {layer.step} ({layer.kernel})"
     headlines = {
         "wrong kernel": f"Wrong kernel in {name}{f', {step}' if layer.kernel else ''}.",
