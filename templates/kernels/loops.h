@@ -107,7 +107,18 @@ T fold_lanes(T identity, Term term) {
   if constexpr (kVectors == 0) {
     return fold_vector<Op, kRest>(identity, term(0, Count<kRest>{}));
   } else {
-    auto lanes = fold<Op, kVectors>(splat(identity), [&](Index i) { return term(i * kLanes, Count<kLanes>{}); });
+    const auto vector = [&](Index i) { return term(i * kLanes, Count<kLanes>{}); };
+    const auto pair = [&](Index i) { return Op::apply(vector(i), vector(i + 1)); };
+    // A long run goes in fours, so that it does not wait for the total at each vector.
+    constexpr int kFours = kHasNearLanes && kVectors >= 16 ? kVectors / 4 : 0;
+    auto lanes = splat(identity);
+    if constexpr (kFours > 0) {
+      lanes = fold<Op, kFours>(lanes, [&](Index i) { return Op::apply(pair(4 * i), pair(4 * i + 2)); });
+    }
+    if constexpr (4 * kFours < kVectors) {
+      const auto rest = fold<Op, kVectors - 4 * kFours>(splat(identity), vector, 4 * kFours);
+      lanes = kFours > 0 ? Op::apply(lanes, rest) : rest;
+    }
     if constexpr (kRest > 0) {
       I32 is_used{};
 #pragma GCC unroll 32

@@ -66,6 +66,15 @@ def test_edge_cases_in_the_evaluator():
     edge_cases().check(None, rtol=0, atol=0)
 
 
+def test_a_reduction_along_a_long_row_sees_each_element_once(target):
+    b = Batch()
+    for length in 64, 77, 128, 157:  # whole groups of vectors, and some vectors and lanes over
+        ones = np.eye(length, dtype=FLOAT32)
+        b.output(reduce("add", b.feed(ones, FLOAT32), [1]), f"sum of {length}", np.ones((length, 1), FLOAT32))
+        b.output(reduce("max", b.feed(ones - 2, FLOAT32), [1]), f"max of {length}", np.full((length, 1), -1, FLOAT32))
+    b.check(target)
+
+
 def test_a_long_product_keeps_its_accuracy(target):
     b, tenths = Batch(), np.full((3, 200_003), 0.1, FLOAT32)
     b.output(linear.matmul(b.feed(tenths), constant(tenths.T)), "product", np.full((3, 3), 2000.03, FLOAT32))

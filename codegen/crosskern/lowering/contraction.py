@@ -139,6 +139,9 @@ class Contraction:
         if self.threads > 1 and weights.value.nbytes < min(images, CACHE):  # each keeps its rows from step to step
             return False
         sets = math.prod(a.extent for a in self.outer if a in weights.axes)
+        is_spreading = self.destination.value.nbytes > 4 * (weights.value.nbytes + data.value.nbytes)
+        if is_spreading and weights.value.nbytes <= CACHE // 4 * sets:  # as attention's scores: best written in order
+            return False
         return bool(data.value.nbytes <= max(CACHE * sets, weights.value.nbytes))
 
 
