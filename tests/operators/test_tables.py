@@ -67,7 +67,7 @@ def test_as_a_spreadsheet_saves_it(tmp_path, form):
         ("absolute_precision", "-1", "at least 0"),
         ("output_tensor_indexes", "(1,)", "only 1"),
         ("is_enabled", "perhaps", "neither"),
-        ("priority", "high", "literal"),
+        *(("priority", text, "whole number") for text in ("high", "1,000", "1.000", "(2)")),
         ("manual_golden_binaries", "('y.bin',)", "--replay"),
     ],
     ids=lambda text: text[:24],
@@ -121,7 +121,7 @@ def test_inputs_keep_to_their_ranges_and_their_seed(tmp_path):
 
 
 def test_selection(tmp_path):
-    rows = [("a1", "torch.add", 0), ("a2", "torch.abs", 1), ("b[1],x", "Add", 3)]
+    rows = [("a1", "torch.add", 0), ("a2", "torch.abs", 1), ("b[1],x", "Add", "3,0")]
     table = read_table(write_table(tmp_path / "c.csv", *(row(n, op, (1,), priority=p) for n, op, p in rows)))
 
     def chosen(**selection):

@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 import unicodedata
 import warnings
 from collections.abc import Callable, Sequence
@@ -95,9 +96,16 @@ def truth(text: str) -> bool:
     return _TRUTHS[text.lower()]
 
 
-def whole(value: Any, least: float = 0) -> int:
+def integer(text: str) -> int:
+    """No literal, since to a spreadsheet 1.000 may be a thousand, and (2) is -2."""
+    if not (match := re.fullmatch(r"([-+]?\d{1,99})([.,]00?)?", text.translate(_TYPOGRAPHY))):
+        raise ValueError("it is not a whole number; write it like 2 or -1000")
+    return int(match[1])
+
+
+def whole(value: Any, least: int = 0) -> int:
     if isinstance(value, bool) or not is_number(value) or value % 1 or value < least:
-        raise ValueError(f"{value!r} is not a whole number" + f" of at least {least}" * (least > -math.inf))
+        raise ValueError(f"{value!r} is not a whole number of at least {least}")
     return int(value)
 
 

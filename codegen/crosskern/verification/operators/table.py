@@ -92,7 +92,7 @@ class _Reader:
 
     def value(self, column: str) -> Any:
         text = self.text(column)
-        if column in ("absolute_precision", "priority") and re.fullmatch(r"\d+,\d+([eE][-+]?\d+)?", text):
+        if column == "absolute_precision" and re.fullmatch(r"\d+,\d+([eE][-+]?\d+)?", text):
             text = text.replace(",", ".")  # a decimal comma, and no pair
         return cells.literal(text, column.endswith(("dtypes", "formats"))) if text else None
 
@@ -125,7 +125,7 @@ def _row(read: _Reader, count: int, strays: list[str]) -> Row:
         if strays:
             raise InputError(f"{read.place} has more cells than the header; put a cell with commas in double quotes")
         with read.cell("priority"):
-            row = replace(row, priority=cells.whole(read.value("priority") or 0, -math.inf))
+            row = replace(row, priority=cells.integer(read.text("priority") or "0"))
         with read.cell("is_enabled"):
             if not cells.truth(read.text("is_enabled") or "True"):
                 return replace(row, skip="is_enabled is false")
