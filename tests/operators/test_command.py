@@ -67,9 +67,7 @@ def test_reports_and_rerun(tmp_path):
     reports = ["-o", "r.csv", "--junit", "r.xml", "--json", "r.json", "--html", "r.html"]
     crosskern("ops", "c.csv", "-t", "generic", "--plugin", "hooks.py", "--seed", 5, *reports, cwd=tmp_path, status=1)
     assert statuses(tmp_path / "r.csv") == {"fine": "PASS", "'=1+<b>": "FAIL", "off": "SKIPPED"}
-    assert (
-        read_csv(tmp_path / "r.csv")[0]["owner"] == "'@me" and read_csv(tmp_path / "r.csv")[0]["table_target"] == "Q3"
-    )
+    assert {"owner": "'@me", "table_target": "Q3"}.items() <= read_csv(tmp_path / "r.csv")[0].items()
     suites = {x.get("name"): (x.get("tests"), x.get("failures")) for x in read_junit((tmp_path / "r.xml").read_bytes())}
     assert suites == {"Relu.generic": ("1", "0"), "Neg.generic": ("2", "1")}
     assert json.loads((tmp_path / "r.json").read_text())["exit_status"] == 1
@@ -160,16 +158,17 @@ define("rounds", lambda x: x.abs() + (not x.is_cpu and torch.npu.conv.allow_hf32
 """
 
 
-def test_a_device_that_overwrites_an_input_or_refuses_all_further_work(tmp_path):
+def test_a_device_that_overwrites_an_input_lacks_a_kernel_or_refuses_all_further_work(tmp_path):
     """The row that stops the device is the last of its batch of 26, as every row is under pytest."""
     (tmp_path / "ops.py").write_text(OPERATORS + FAULTY_DEVICE)
-    rows = [row(str(n), "torch.abs", (2,)) for n in range(49)]
+    rows = [row(str(n), "torch.abs", (2,)) for n in range(48)]
+    rows.append(row("lacking", "torch.fmax", (2,), (2,)))
     rows.insert(25, row("stick", "torch.ops.mine.stick", (2,), golden_api="torch.abs"))
     write_table(tmp_path / "c.csv", *rows, *(row(op, f"torch.ops.mine.{op}", (2,)) for op in ("clobber", "rounds")))
     arguments, environment = ("-t", "torch:npu", "--plugin", "ops.py", "-o", "r.csv"), os.environ | npu_environment()
     assert "which is only an input" in crosskern("ops", "c.csv", *arguments, cwd=tmp_path, env=environment, status=1)
     faults = {name: status for name, status in statuses(tmp_path / "r.csv").items() if status != "PASS"}
-    assert faults == {"stick": "RUN_FAILURE", "clobber": "FAIL"}
+    assert faults == {"stick": "RUN_FAILURE", "clobber": "FAIL", "lacking": "UNSUPPORTED"}
 
 
 def test_generated_code_that_crashes_hangs_or_does_not_compile_costs_one_row(tmp_path, monkeypatch):

@@ -273,3 +273,27 @@ def test_a_write_that_the_row_does_not_list_is_a_warning_where_the_cpu_makes_it_
     assert_all_pass(found)
     assert [text[:19] for text in found["a"].result.warnings] == ["it changed tensor 1", "it changed tensor 2"]
     assert not found["b"].result.warnings and len(found["b"].result.outputs) == 3
+
+
+@pytest.mark.parametrize(
+    ("cells", "is_weak"),
+    [
+        (row("a", "torch.neg", X, precision_tolerances=((0.001, 1),)), True),
+        (row("a", "torch.neg", X, dtypes=("complex64",), absolute_precision=2), True),
+        (row("a", "torch.sum", X, dtypes=("bf16",), input_data_ranges=((0, 1e-12),)), True),
+        (row("a", "torch.neg", X, precision_tolerances=((0.001, 0.01),)), False),
+        (row("a", "torch.zeros_like", X), False),
+        (row("a", "torch.zeros_like", ()), False),
+        (row("a", "torch.neg", (0, 2)), False),
+    ],
+)
+def test_a_rule_that_a_constant_would_meet_is_a_warning(tmp_path, cells, is_weak):
+    found = verdicts(tmp_path, cells, strict=True)["a"]
+    assert [text[:5] for text in found.result.warnings] == ["weak:"] * is_weak
+    assert found.status == ("FAIL" if is_weak else "PASS")
+
+
+def test_a_misspelt_hook_is_a_warning(tmp_path):
+    hooks = "class NegTestSpec:\n    customise_inputs = helper = lambda x: x"
+    (warning,) = verdicts(tmp_path, row("a", "Neg", X), hooks=hooks)["a"].result.warnings
+    assert "customise_inputs for Neg is not read; was customize_inputs meant?" in warning

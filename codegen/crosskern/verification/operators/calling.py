@@ -15,7 +15,7 @@ from crosskern.verification.operators.binding import Binding, bind
 from crosskern.verification.operators.data import Data, is_inexact, rounded, wide
 from crosskern.verification.operators.functions import Function, find
 from crosskern.verification.operators.hooks import Hook, Hooks, call_on
-from crosskern.verification.operators.outcomes import Unsupported
+from crosskern.verification.operators.outcomes import NO_FALLBACK, Unsupported
 from crosskern.verification.operators.rows import Row
 from crosskern.verification.operators.tensors import arguments_of, as_array, as_tensor, torch
 
@@ -210,6 +210,8 @@ def on_device(row: Row, data: Data, hooks: Hooks, device: Any) -> tuple[list[Any
         raise Unsupported(f"{row.operator} is not implemented on {device}: {str(error).partition('. ')[0]}") from None
     except Exception as error:
         first, _, log = str(error).strip().partition("\n")  # a vendor's stack may follow
+        if NO_FALLBACK in first:
+            raise Unsupported(f"{row.operator} is not implemented on {device}: {first}", log) from None
         raise GeneratedCodeError(f"{row.operator} failed on {device}: {first or repr(error)}", log) from None
 
 

@@ -1,5 +1,6 @@
 """What a plug-in has for an operator. A table never names a hook or a plug-in."""
 
+import difflib
 import inspect
 import os
 import pkgutil
@@ -52,7 +53,11 @@ def hooks_for(plugin: Plugin | None, operator: str) -> Hooks:
     spec = spec_for(plugin, operator)
     found: dict[str, Any] = {f.name: _hook(spec, f.name) for f in fields(Hooks) if f.name != "warnings"}
     unread = (name for name in ("tolerance", "third_party") if hasattr(spec, name))
-    return Hooks(**found, warnings=tuple(f"the plug-in's {name} for {operator} is not read" for name in unread))
+    warnings = [f"the plug-in's {name} for {operator} is not read" for name in unread]
+    for name in (name for name in dir(spec) if name not in found and not name.startswith("_")):
+        if meant := difflib.get_close_matches(name.lower(), [hook for hook in found if not found[hook]], 1, 0.8):
+            warnings.append(f"the plug-in's {name} for {operator} is not read; was {meant[0]} meant?")
+    return Hooks(**found, warnings=tuple(warnings))
 
 
 def _hook(spec: Any, name: str) -> Hook | None:

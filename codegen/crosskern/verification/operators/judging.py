@@ -10,7 +10,7 @@ import numpy as np
 from crosskern.arrays import storable
 from crosskern.errors import InputError
 from crosskern.ir.dtypes import Array, DType
-from crosskern.verification.compare import Check, Comparison, Tolerance
+from crosskern.verification.compare import Check, Comparison, Tolerance, passing_constant
 from crosskern.verification.compare.tolerance import PLUGIN
 from crosskern.verification.operators.cells import flattened, grouped, is_sequence
 from crosskern.verification.operators.data import Data, is_inexact, rounded
@@ -94,6 +94,8 @@ def judge(row: Row, target: str, data: Data, outputs: Outputs, hooks: Hooks, giv
         for c in comparisons
         if c.expected_nans == c.size > 0
     ]
+    if not hooks.compare:
+        warnings += filter(None, (_weakness(check, x) for check, (_, x) in zip(checks, pairs, strict=True)))
     faults = []
     for n in (n for n, after in outputs.storages.items() if not _is_intact(row, n, data.storages[n], after)):
         if n in row.written:
@@ -116,9 +118,20 @@ def _paired(row: Row, data: Data, actual: Any, expected: Any) -> tuple[Array, Ar
 def _compared(check: Check, actual: Array, expected: Array) -> Comparison:
     if actual.dtype != expected.dtype:
         return check.compare(actual, expected)
-    if actual.dtype.kind == "c":
-        actual, expected = (np.stack([x.real, x.imag], -1) for x in (actual, expected))
-    return check.compare(storable(actual), storable(expected))
+    return check.compare(_as_reals(actual), _as_reals(expected))
+
+
+def _as_reals(array: Array) -> Array:
+    return storable(np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array)
+
+
+def _weakness(check: Check, expected: Array) -> str:
+    """As when a fraction is written as a percentage. Some operators do give a constant, which is no fault."""
+    is_constant = expected.tobytes() == expected.flat[:1].tobytes() * expected.size
+    is_telling = bool(expected.item()) if expected.size == 1 else not is_constant
+    if not is_telling or (constant := passing_constant(check, _as_reals(expected))) is None:
+        return ""
+    return f"weak: the constant {constant:.4g} would pass for output {check.name}; tighten the row's tolerances"
 
 
 def _precision(comparison: Comparison) -> str:

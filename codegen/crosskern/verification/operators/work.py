@@ -1,6 +1,7 @@
 """A batch of rows on one target, as a worker does it. It tells each step before it takes it, so that whoever waits
 knows which row is to blame if it never answers."""
 
+import os
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -24,7 +25,7 @@ from crosskern.verification.operators import store
 from crosskern.verification.operators.data import Data
 from crosskern.verification.operators.hooks import hooks_for, provided_folders
 from crosskern.verification.operators.judging import Outputs, judge
-from crosskern.verification.operators.outcomes import PREPARED, Step, Unsupported, Verdict, fault, result
+from crosskern.verification.operators.outcomes import NO_FALLBACK, PREPARED, Step, Unsupported, Verdict, fault, result
 from crosskern.verification.operators.reference import make_inputs, with_expected
 from crosskern.verification.operators.rows import Row
 from crosskern.verification.plugin import Plugin, load
@@ -105,6 +106,8 @@ def work(batch: Batch, settings: Settings) -> Messages:
 def _start(batch: Batch, settings: Settings) -> tuple[Any, int]:
     """The slow imports come here, where no row's time pays for them. It gives the device, and the count of such."""
     device, count = None, 0
+    if batch.device.startswith("npu"):
+        os.environ.setdefault(NO_FALLBACK, "1")  # before a plug-in can import torch_npu
     if isinstance(batch.target, RuntimeTarget) and batch.target.lack:
         raise EnvironmentFailure(batch.target.lack)
     if (batch.device or any(row.kind != "onnx" or row.golden_api for row in batch.rows)) and find_spec("torch"):

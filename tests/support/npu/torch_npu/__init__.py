@@ -8,7 +8,8 @@ PLANTED_FAULTS, which is read at each call, is a comma-separated list of:
     nan       aten.relu makes its first value NaN
     gradient  aten.threshold_backward (ReLU's backward pass) gives 1.25 times the gradient
 
-Each also hits its operator's in-place and out= forms.
+Each also hits its operator's in-place and out= forms. Like torch_npu, it computes an operator that it lacks, which here
+is only aten.fmax, on the CPU, unless TORCH_NPU_FALLBACK_CPU_DISABLE is 1.
 """
 
 import os
@@ -101,6 +102,10 @@ _FAULTS = {
 
 
 def _kernel(op):
+    if op.overloadpacket == _aten.fmax and os.environ.get("TORCH_NPU_FALLBACK_CPU_DISABLE") == "1":
+        raise RuntimeError(
+            f"{op.name()} has no kernel, but CPU fallback is disabled by TORCH_NPU_FALLBACK_CPU_DISABLE=1."
+        )
     planted = dict(_FAULTS[name] for name in os.environ.get("PLANTED_FAULTS", "").split(",") if name)
     fault = planted.get(op.overloadpacket.__name__.removesuffix("_"))
     return (lambda *args, **kwargs: fault(op, *args, **kwargs)) if fault else op
