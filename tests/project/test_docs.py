@@ -5,7 +5,6 @@ file's name is saved as that file. A command that is meant to fail ends in `# ex
 synopsis, or needs hardware or the reader's own files, and is only held against the tree of commands.
 """
 
-import ast
 import os
 import re
 import shlex
@@ -26,7 +25,6 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 _NOT_RUN = ("make demo", "msprobe ")  # the first would run these tests; the second reads a device's dumps
-_FRAGMENTS = ("dispatch", "profile", "pytorch")  # their Python goes around the reader's own PyTorch model
 _OTHER_TOOLS_FLAGS = {
     *("--collect-only", "--dist", "--junitxml", "--lf", "--runxfail"),  # pytest
     *("--local-directory", "--no-nanny"),  # Dask
@@ -56,13 +54,6 @@ def run_shell(text, folder, monkeypatch):
         crosskern(*shlex.split(line, comments=True)[1:], cwd=folder, status=int(status[1]) if status else 0)
 
 
-def run_python(text, page):
-    tree = ast.parse(text)
-    if page.stem in _FRAGMENTS:
-        tree.body = [statement for statement in tree.body if isinstance(statement, ast.Import | ast.ImportFrom)]
-    exec(compile(tree, page.name, "exec"), {})
-
-
 @each_page
 def test_the_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
@@ -76,7 +67,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
         elif block.info == "sh" and not block.content.startswith(_NOT_RUN):
             run_shell(block.content, tmp_path, monkeypatch)
         elif block.info == "python":
-            run_python(block.content, page)
+            exec(compile(block.content, page.name, "exec"), {})
         elif block.info == "toml":
             Path("suite.toml").write_text(block.content)
             assert read_settings(Path("suite.toml")).model_fields_set
