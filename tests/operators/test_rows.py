@@ -297,3 +297,9 @@ def test_a_misspelt_hook_is_a_warning(tmp_path):
     hooks = "class NegTestSpec:\n    customise_inputs = helper = lambda x: x"
     (warning,) = verdicts(tmp_path, row("a", "Neg", X), hooks=hooks)["a"].result.warnings
     assert "customise_inputs for Neg is not read; was customize_inputs meant?" in warning
+
+
+def test_a_hook_that_leaves_nothing_to_compare(tmp_path):
+    hooks = "class NegTestSpec:\n    pre_compare = lambda got, wanted: (got[wanted > 9], wanted[wanted > 9])"
+    found = verdicts(tmp_path, row("a", "Neg", X), row("empty", "Neg", (0,)), hooks=hooks)
+    assert [x.status for x in found.values()] == ["COMPARE_FAILURE", "PASS"]

@@ -79,7 +79,9 @@ def judge(row: Row, target: str, data: Data, outputs: Outputs, hooks: Hooks, giv
     pairs = [_paired(row, data, outputs.arrays[n], data.expected[n]) for n in wanted]
     context = CompareContext(grouped(data.views(row), row.layout), data.numbers(row), row.attributes, row.fields)
     if hooks.pre_compare:
-        pairs = _pre_compared(hooks.pre_compare, pairs, context)
+        had_values, pairs = any(x.size for _, x in pairs), _pre_compared(hooks.pre_compare, pairs, context)
+        if had_values and not any(x.size for pair in pairs for x in pair):
+            raise InputError("the hook pre_compare left no value to compare; have it keep some, or change the inputs")
     dtypes: list[DType | None] = [None] * len(data.expected)
     for n, (_, expected) in zip(wanted, pairs, strict=True):
         dtypes[n] = expected.dtype
@@ -131,7 +133,7 @@ def _weakness(check: Check, expected: Array) -> str:
     is_telling = bool(expected.item()) if expected.size == 1 else not is_constant
     if not is_telling or (constant := passing_constant(check, _as_reals(expected))) is None:
         return ""
-    return f"weak: the constant {constant:.4g} would pass for output {check.name}; tighten the row's tolerances"
+    return f"weak: the constant {constant:.4g} would pass for output {check.name}; tighten the rule, or vary the inputs"
 
 
 def _precision(comparison: Comparison) -> str:
