@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from crosskern import InputError
-from crosskern.pytorch import compare_dispatch
+from crosskern.pytorch import analyse, compare_dispatch
 from crosskern.reports.rerun import read_results
 from crosskern.verification.operators.table import read_table
 from tests.support.tables import assert_all_pass, read_csv, verdicts
@@ -85,3 +85,13 @@ def test_a_dispatch_folder_of_a_later_release_is_left_alone(tmp_path):
     with pytest.raises(InputError, match="upgrade"):
         negate_wrongly(folder)
     assert len([*folder.glob("*/*.npy")]) == 4
+
+
+def test_a_profilers_folder(tmp_path):
+    (trace,) = analyse(HERE / "profiler-1")
+    product = trace.rows[0]
+    assert (product["kernel"], product["input_shapes"], trace.metadata) == ("aten::mm", "2x3; 3x4", {"run": "7"})
+    own_times = 8.142 - 0.19 - 0.08 - 0.07, 27.361 - 1.862 - 0.09 - 0.07  # of the two events, less their children
+    assert (product["fastest_us"], product["slowest_us"]) == pytest.approx(own_times)
+    with pytest.raises(InputError, match="upgrade"):
+        analyse(of_a_later_release("profiler-1", "profiler_info.json", tmp_path))
