@@ -115,7 +115,7 @@ def _other_fill(node):
 
 
 _LANES = r"(tiles<)(\d+)(, \d+>\(\[&\]\(Index \w+, auto \w+\) \{\n\s*%s)"
-_BORDER = r"store\(\w+, &y\[[^\]]*\], splat\([^;]*\);"
+_BORDER = r"(fill\(|store\(\w+, &y\[[^\]]*\], splat\()[^;]*\);"
 FAULTS = {
     # Loops and addresses.
     "a dropped tail of channels": InStep(KERNELS, _LANES % "auto tile", _plus(-1)),
@@ -136,9 +136,9 @@ FAULTS = {
     "shifted padding": InStep("pad", r"(&y\[[^\]]* \+ )(11)(\])", _plus(-1)),
     "a stale halo": InStep("pad", _BORDER, ""),
     "a stale side of the halo": InStep("pad", r"y\[[^\]]*\] = [^x;]*;", ""),
-    "zero for the zero point in the halo": InStep("pad", r"splat\((int\d+_t)\{(-128|INT8_MIN)\}\)", r"splat(\1{0})"),
+    "zero for the zero point in the halo": InStep("pad", r"(int\d+_t)\{(-128|INT8_MIN)\}", r"\1{0}"),
     "ones in the halo": InStep("pad", r"splat\(0.0f\)\);", "splat(1.0f));"),
-    "a halo that covers data": InStep("pad", r"(tiles<)(1\d\d)(, 8>)", _plus(40)),
+    "a halo that covers data": InStep("pad", r"(tiles<)(1\d\d)(, \d+>)", _plus(40)),
     # Arithmetic.
     "a dropped bias": InStep("dot|integer_dot|depthwise", r", &w2\[i\d\]\);\n(\s*tile)", r");\n\1"),
     "a dropped ReLU": InStep("dot|depthwise|binary", r"at_least\((result|add\(v2, .*\)), splat\(0.0f\)\)", r"\1"),
