@@ -29,6 +29,7 @@ from tests.support.models import ROOT, save_case
 LMNET = "pb_lmnet_w1a2"
 LONG = 5e-3  # seconds: a model above this is also timed on two threads
 TRIPS = 20_000  # of a cache line between the cores, in one call
+NEAR = 200  # nanoseconds: a round trip below this stays within a shared cache
 
 
 @dataclass(frozen=True)
@@ -113,8 +114,10 @@ def tables(rows, peak):
         return (f"{size / 1000:,.1f}" for size in figures)
 
     def on_two(row):
-        trip = "{:.0f} ({:.0f} to {:.0f})".format(*np.percentile(row.turns[4], [50, 10, 90]) / TRIPS * 1e9)
-        return milliseconds(row.turns[2]), *(spread(row.gain(*pair)) for pair in ((2, 0), (2, 3), (3, 1))), trip
+        is_near = np.array(row.turns[4]) / TRIPS * 1e9 < NEAR
+        gains = np.divide(row.turns[0], row.turns[2])[1:][is_near[:-1] & is_near[1:]]  # both before and after the turn
+        near = f"{np.median(gains):.2f} in {len(gains) / (len(is_near) - 1):.0%}" if len(gains) else "never"
+        return milliseconds(row.turns[2]), *(spread(row.gain(*pair)) for pair in ((2, 0), (2, 3), (3, 1))), near
 
     return {
         "speed": table(
@@ -128,7 +131,7 @@ def tables(rows, peak):
                 "Times our one thread",
                 "Times the peer's two",
                 "The peer's own gain",
-                "Round trip, ns",
+                "Ours, on near cores",
             ],
             [[r.name, *on_two(r)] for r in rows if r.turns[2:]],
         ),
