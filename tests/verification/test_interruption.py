@@ -59,10 +59,11 @@ def test_half_a_project_does_not_build_and_is_generated_again(tmp_path):
         assert contents(copy) == contents(project)
 
 
-def test_a_run_that_fails_leaves_no_earlier_output_to_be_compared(tmp_path):
+@pytest.mark.parametrize("given", ["x.npy", "missing.npy"])
+def test_a_run_that_fails_leaves_no_earlier_output_to_be_compared(given, tmp_path):
     for name, array in {"x": RAMP[0], "output_0": 2 * RAMP, "output_10": RAMP, "output_mine": RAMP}.items():
         np.save(tmp_path / f"{name}.npy", array)
-    crosskern("run", doubling_model(tmp_path / "m.onnx"), tmp_path / "x.npy", "-o", tmp_path, status=2)
+    crosskern("run", doubling_model(tmp_path / "m.onnx"), tmp_path / given, "-o", tmp_path, status=2)
     assert [path.name for path in tmp_path.glob("output_*")] == ["output_mine.npy"]
 
 

@@ -124,10 +124,12 @@ def run(
     from crosskern.verification.fitting import fit_aloud
 
     options.check_folder("-o", out)
-    values = [read_array(path) for path in arrays or ()]
-    for stale in out.glob("output_*.npy"):
-        if stale.stem.removeprefix("output_").isdigit():
-            stale.unlink()
+    try:
+        values = [read_array(path) for path in arrays or ()]
+    finally:  # not before, since an input may be an earlier run's output
+        for stale in out.glob("output_*.npy"):
+            if stale.stem.removeprefix("output_").isdigit():
+                stale.unlink()
     choice = choose_board(board, boards, board_wait)
     target = network.one_target(options.one_name(targets), choice, parse_options(runner_options))
     pins = options.parse_inputs(inputs)
