@@ -15,7 +15,9 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from crosskern.build.host import runs_natively
 from crosskern.runners.boards.inventory import read_inventory
+from crosskern.targets import TARGETS
 from crosskern.verification.settings import read_settings
 from tests.project.operator_table import PAGE, with_table
 from tests.support.commands import COMMANDS, flags_of
@@ -56,6 +58,8 @@ def run_shell(text, folder, monkeypatch):
 
 @each_page
 def test_the_examples_run(page, tmp_path, monkeypatch):
+    if page.stem == "blueoil" and not runs_natively(TARGETS["x86-avx2"]):
+        pytest.skip("its recipes build and run programs for an x86-64 host with AVX2")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
