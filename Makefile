@@ -75,7 +75,7 @@ fuzz: $(addprefix fuzz-,x86-avx2 sanitised generic armv7-neon aarch64-neon aarch
 fuzz-%: setup
 	$(FUZZ) -t $* --seed $(SEED) --count $(if $(filter x86-avx2,$*),8000,1000)
 
-# Optimising what the sanitisers add takes twice as long; SANITISED=Release does that.
+# Optimising what the sanitisers add takes several times as long; SANITISED=Release does that.
 SANITISED ?= Debug
 fuzz-sanitised: setup
 	CMAKE_BUILD_TYPE=$(SANITISED) CXXFLAGS="-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all" \
