@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from crosskern.verification.loose import compare_nested
-from crosskern.verification.tolerances import overrides
+from crosskern.compare.overrides import overrides
+from crosskern.compare.standalone import compare_nested
 
 SHAPE = (256, 16)  # of a row
 ROUNDS = 3

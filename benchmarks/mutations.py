@@ -20,17 +20,17 @@ import numpy as np
 
 from benchmarks.faults import FAULTS, InKernel, InPass, planted, product_layer, sites
 from crosskern import network, passes
+from crosskern.compare.overrides import Overrides
+from crosskern.debugging.dump import Dump
+from crosskern.debugging.findings import FAULTS as BLAMES
+from crosskern.debugging.session import Request, debug
 from crosskern.errors import GeneratedCodeError
 from crosskern.importers import convert
-from crosskern.passes.options import NO_SWITCHES
+from crosskern.options.switches import NO_SWITCHES
 from crosskern.runners.process import Command
-from crosskern.verification.debugging.dump import Dump
-from crosskern.verification.debugging.findings import FAULTS as BLAMES
-from crosskern.verification.debugging.session import Request, debug
-from crosskern.verification.generated import select_model
+from crosskern.suites.suite import read_suite
 from crosskern.verification.job import Job
-from crosskern.verification.suite import read_suite
-from crosskern.verification.tolerances import Overrides
+from crosskern.verification.subjects.generated import select_model
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 MODELS = ("digits_cnn", "digits_int8", "digits_qdq", "digits_binary")

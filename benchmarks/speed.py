@@ -22,7 +22,7 @@ from benchmarks.networks import NETWORKS
 from benchmarks.pages import fill, table
 from crosskern.build.host import cpu_features, resolve_targets
 from crosskern.network import build, build_files, project_files
-from crosskern.verification.bench import agreement, load_peers, load_subject, take_turns
+from crosskern.timing.bench import agreement, load_peers, load_subject, take_turns
 from crosskern.verification.job import toolchain
 from tests.support.models import ROOT, save_case
 

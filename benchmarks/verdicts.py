@@ -23,12 +23,12 @@ from benchmarks.output_faults import OUTPUT_FAULTS
 from benchmarks.pages import fill, table
 from crosskern import network
 from crosskern.build.host import resolve_targets
-from crosskern.passes.options import NO_SWITCHES
+from crosskern.compare.overrides import Overrides, ToleranceTable
+from crosskern.options.switches import NO_SWITCHES
 from crosskern.runners.process import ProcessRunner
-from crosskern.verification.generated import ModelChecker
+from crosskern.suites.suite import find_suites, read_suite
 from crosskern.verification.job import Job, Trial
-from crosskern.verification.suite import find_suites, read_suite
-from crosskern.verification.tolerances import Overrides, ToleranceTable
+from crosskern.verification.subjects.generated import ModelChecker
 from tests.support.models import ROOT
 from tests.support.sensitive_models import long_product, quantise, small_outputs, token_ids
 

@@ -7,9 +7,9 @@ from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeEr
 from crosskern.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from crosskern.distribution.run import verify
     from crosskern.network import Network, compile
-    from crosskern.runners.runtimes.base import Runtime, RuntimeRequest
-    from crosskern.verification.matrix import verify
+    from crosskern.runtimes.base import Runtime, RuntimeRequest
     from crosskern.verification.results import Result, Results
 
 __all__ = [
@@ -30,9 +30,9 @@ __all__ = [
 _MODULES = {
     "Network": "network",
     "compile": "network",
-    "Runtime": "runners.runtimes.base",
-    "RuntimeRequest": "runners.runtimes.base",
-    "verify": "verification.matrix",
+    "Runtime": "runtimes.base",
+    "RuntimeRequest": "runtimes.base",
+    "verify": "distribution.run",
     "Result": "verification.results",
     "Results": "verification.results",
 }

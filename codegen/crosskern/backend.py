@@ -13,7 +13,7 @@ from crosskern.errors import InputError
 from crosskern.importers import Binder, Selection, read_model, select
 from crosskern.importers.convert import refuse_unsupported
 from crosskern.network import Network, build, one_target
-from crosskern.scratch import Scratch
+from crosskern.system.scratch import Scratch
 from crosskern.targets import Target
 
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]

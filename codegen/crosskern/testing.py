@@ -4,11 +4,11 @@ import warnings
 from collections.abc import Callable
 from os import PathLike
 
+from crosskern.compare.overrides import overrides_among
+from crosskern.compare.plugin import read_plugin
+from crosskern.compare.standalone import compare_nested
 from crosskern.errors import InputError
 from crosskern.reports.text import describe_comparison
-from crosskern.verification.loose import compare_nested
-from crosskern.verification.plugin import read_plugin
-from crosskern.verification.tolerances import overrides_among
 
 __all__ = ["ComparisonWarning", "assert_matches"]
 

@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 from paramiko import PKey
 
+from crosskern.boards.choice import choose_board
+from crosskern.boards.connection import Connection
+from crosskern.boards.host_keys import KnownKeys
+from crosskern.boards.login import log_in
+from crosskern.boards.ssh_config import route
 from crosskern.errors import BoardFailure
-from crosskern.runners.boards.connection import Connection
-from crosskern.runners.boards.host_keys import KnownKeys
-from crosskern.runners.boards.inventory import choose_board
-from crosskern.runners.boards.login import log_in
-from crosskern.runners.boards.ssh_config import route
 from tests.support.lab import USER, eventually, make_key, public
 from tests.support.models import run
 
@@ -345,7 +345,7 @@ def test_the_system_config_comes_after_that_of_the_user(lab, account, system, st
     (lab.ssh / "config").write_text("Host pi\n Port 1\nHost other\n User own")
     mounts = {"passwd": "/etc/passwd", "lookup": "/etc/nsswitch.conf", "system": "/etc/ssh/ssh_config"}
     script = "".join(f"mount --bind {name} {place}; " for name, place in mounts.items()) + 'exec "$@"'
-    code = "from crosskern.runners.boards import openssh; x = openssh.settings(['pi']); print(*x['port'], *x['user'])"
+    code = "from crosskern.boards import openssh; x = openssh.settings(['pi']); print(*x['port'], *x['user'])"
     assert words in run("unshare", "-rm", "sh", "-ec", script, "sh", sys.executable, "-c", code, status=status)
 
 

@@ -67,7 +67,7 @@ def test_a_damaged_entry_is_built_again(builds, tmp_path):
 def test_processes_that_ask_at_once_build_once(builds, tmp_path):
     script = """
 import multiprocessing, sys
-import crosskern, crosskern.importers.onnx, crosskern.verification.matrix
+import crosskern, crosskern.importers.onnx, crosskern.distribution.run
 def verify(suite): return crosskern.verify(suite, "generic").exit_status
 with multiprocessing.get_context("fork").Pool(8) as pool: print(pool.map(verify, sys.argv[1:] * 8, 1))
 """

@@ -4,7 +4,7 @@ from crosskern.build.cmake import Products, build_project
 from crosskern.emit import Project, write_project
 from crosskern.importers import load_graph
 from crosskern.network import build, project_files
-from crosskern.passes import DEFAULTS
+from crosskern.options.switches import DEFAULTS
 from crosskern.targets import TARGETS
 from tests.support.models import node, run, save_onnx
 

@@ -16,7 +16,7 @@ from crosskern.ir.graph import Source, standing_for
 from crosskern.network import build_files, project_files
 from crosskern.ops import linear, quantised
 from crosskern.ops.basic import apply, cast
-from crosskern.passes import DEFAULTS
+from crosskern.options.switches import DEFAULTS
 from crosskern.targets import TARGETS
 from tests.support.graphs import Batch
 from tests.support.models import ROOT, crosskern, run

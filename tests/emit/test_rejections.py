@@ -11,7 +11,7 @@ from crosskern.network import build, one_target
 from crosskern.ops.basic import apply, constant, placeholder
 from crosskern.ops.checks import collecting_checks
 from crosskern.ops.movement import gather
-from crosskern.passes import Options
+from crosskern.options.switches import Options
 from tests.support.models import crosskern, node, run, save_case, save_onnx
 
 TABLE = np.arange(400, dtype="float32").reshape(100, 4)

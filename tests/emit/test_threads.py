@@ -10,7 +10,7 @@ import crosskern
 from crosskern.emit import project
 from crosskern.lowering import bands, threads, winograd
 from crosskern.network import build, one_target, project_files
-from crosskern.passes import Options
+from crosskern.options.switches import Options
 from tests.kernels.cases import FAMILIES, dense_window, integer_dense_window
 from tests.support import models
 from tests.support.graphs import Batch

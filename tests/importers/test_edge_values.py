@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from crosskern.build.host import resolve_targets
+from crosskern.fuzzing.writers.tflite import packed
 from crosskern.importers import load_graph
 from crosskern.ir import kinds
 from crosskern.ir.evaluate import evaluate
 from crosskern.lowering import lower
 from crosskern.passes import optimise
 from crosskern.targets import TARGETS
-from crosskern.verification.writing.tflite import packed
 from tests.support import tflite_cases, tflite_rare_cases
 from tests.support.edges import assert_agrees, edges, pairs
 from tests.support.graphs import Batch, assert_matches

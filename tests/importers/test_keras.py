@@ -11,9 +11,9 @@ from crosskern.arrays import TensorInfo
 from crosskern.errors import InputError
 from crosskern.importers import load_graph, read_model
 from crosskern.ir.evaluate import evaluate
-from crosskern.runners.runtimes.base import RuntimeRequest
-from crosskern.runners.runtimes.host import load_runtime
-from crosskern.runners.runtimes.registry import reference_for
+from crosskern.runtimes.base import RuntimeRequest
+from crosskern.runtimes.host import load_runtime
+from crosskern.runtimes.registry import reference_for
 from tests.support.graphs import assert_matches
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")

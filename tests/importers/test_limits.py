@@ -17,7 +17,7 @@ from crosskern.importers.onnx import bodies
 from crosskern.importers.tensorflow.schema import GraphDef
 from crosskern.network import one_target, project_files
 from crosskern.ops import fourier, indexing, unrolling
-from crosskern.passes import DEFAULTS
+from crosskern.options.switches import DEFAULTS
 from tests.support.models import RAMP, ROOT, node, run, save_onnx
 from tests.support.slow import slow
 

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 from crosskern.emit.project import generate
 from crosskern.importers import load_graph
 from crosskern.ir.graph import Source
-from crosskern.passes import DEFAULTS
+from crosskern.options.switches import DEFAULTS
 from crosskern.targets import TARGETS
 from tests.importers.test_onnx import check
 from tests.importers.test_refusals import refusal

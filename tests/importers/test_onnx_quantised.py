@@ -8,7 +8,8 @@ from onnx.reference import ReferenceEvaluator
 import crosskern
 from crosskern.importers import load_graph
 from crosskern.lowering import lower
-from crosskern.passes import Options, optimise
+from crosskern.options.switches import Options
+from crosskern.passes import optimise
 from tests.support.graphs import Batch
 from tests.support.models import node, save_onnx
 

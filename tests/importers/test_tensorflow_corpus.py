@@ -5,13 +5,13 @@ import shutil
 import pytest
 
 from crosskern import verify
+from crosskern.compare.overrides import Overrides
+from crosskern.distribution.job_archive import Parcel, unpack
 from crosskern.importers import load_graph
-from crosskern.passes.options import NO_SWITCHES
+from crosskern.options.switches import NO_SWITCHES
+from crosskern.suites.suite import read_suite
 from crosskern.targets import TARGETS
 from crosskern.verification.job import Job
-from crosskern.verification.parcel import Parcel, unpack
-from crosskern.verification.suite import read_suite
-from crosskern.verification.tolerances import Overrides
 
 SUITES = ("h5_resnet8", "h5_vww", "pb_hey_snips", "pb_kws_gru", "savedmodel_kws")
 

@@ -11,7 +11,8 @@ from crosskern.ir.evaluate import evaluate
 from crosskern.ir.expr import walk
 from crosskern.lowering import lower
 from crosskern.network import build
-from crosskern.passes import Options, optimise
+from crosskern.options.switches import Options
+from crosskern.passes import optimise
 from tests.support.graphs import Batch, assert_matches
 from tests.support.slow import slow_unless_native
 

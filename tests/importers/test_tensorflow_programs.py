@@ -10,7 +10,7 @@ from crosskern.errors import InputError
 from crosskern.importers import load_graph
 from crosskern.importers.external import external_data
 from crosskern.ir.evaluate import evaluate
-from crosskern.verification.suite import find_suites, read_suite
+from crosskern.suites.suite import find_suites, read_suite
 from tests.support.graphs import assert_matches
 
 X = np.random.default_rng(0).normal(size=(4, 3)).astype("float32")

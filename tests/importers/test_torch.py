@@ -11,9 +11,9 @@ from crosskern import EnvironmentFailure, InputError, compile
 from crosskern.importers import load_graph, read_model
 from crosskern.ir.evaluate import evaluate
 from crosskern.runners.base import tensor_infos
-from crosskern.runners.runtimes.base import RuntimeRequest
-from crosskern.runners.runtimes.host import load_runtime
-from crosskern.runners.runtimes.registry import RuntimeTarget, runtimes
+from crosskern.runtimes.base import RuntimeRequest
+from crosskern.runtimes.host import load_runtime
+from crosskern.runtimes.registry import RuntimeTarget, runtimes
 from tests.support.graphs import Batch, assert_matches
 from tests.support.models import run
 from tests.support.recording import command

@@ -12,7 +12,7 @@ from crosskern.importers import load_graph
 from crosskern.importers.tosa import InvalidGraph
 from crosskern.ir.evaluate import evaluate_from
 from crosskern.network import project_files
-from crosskern.passes import DEFAULTS
+from crosskern.options.switches import DEFAULTS
 from crosskern.targets import TARGETS
 from tests.support.graphs import Batch
 from tests.support.slow import slow_when_emulated

@@ -10,7 +10,7 @@ from crosskern.build.host import launcher
 from crosskern.importers import load_graph
 from crosskern.ir.evaluate import evaluate
 from crosskern.network import build, build_files, project_files
-from crosskern.passes import DEFAULTS
+from crosskern.options.switches import DEFAULTS
 from tests.support.graphs import assert_matches
 from tests.support.models import node, save_onnx
 

@@ -6,7 +6,8 @@ import pytest
 
 from crosskern.build.host import runs_natively
 from crosskern.lowering import lower
-from crosskern.passes import Options, optimise
+from crosskern.options.switches import Options
+from crosskern.passes import optimise
 from crosskern.targets import TARGETS
 from tests.kernels.cases import FAMILIES, HVX_KERNELS, KERNELS
 from tests.support.graphs import Batch

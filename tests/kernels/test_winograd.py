@@ -12,7 +12,8 @@ from crosskern.lowering import lower, winograd
 from crosskern.network import one_target
 from crosskern.ops import linear
 from crosskern.ops.basic import apply, constant
-from crosskern.passes import Options, optimise
+from crosskern.options.switches import Options
+from crosskern.passes import optimise
 from crosskern.targets import TARGETS
 from tests.kernels.cases import dense_window, integer_dense_window
 from tests.kernels.test_properties import SEEDS

@@ -15,11 +15,11 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from crosskern.boards.inventory import read_inventory
 from crosskern.build.host import runs_natively
-from crosskern.runners.boards.inventory import read_inventory
+from crosskern.suites.settings import read_settings
+from crosskern.suites.tolerance_file import TOLERANCES, read_tolerances
 from crosskern.targets import TARGETS
-from crosskern.verification.recording.tolerance_file import TOLERANCES, read_tolerances
-from crosskern.verification.settings import read_settings
 from tests.project.operator_table import PAGE, with_table
 from tests.support.commands import COMMANDS, flags_of
 from tests.support.models import ROOT, crosskern, run

@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 
 from crosskern import InputError
 from crosskern.pytorch import compare_dispatch
-from crosskern.runners.runtimes.torch import open_device, use_full_precision
+from crosskern.runtimes.torch import open_device, use_full_precision
 from tests.support.training import cnn, training_step, transformer
 
 DEVICE = os.environ.get("CROSSKERN_DEVICE", "npu")

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from crosskern import Result, Results
+from crosskern.compare import Tolerance, compare
 from crosskern.reports.junit import junit_report
 from crosskern.reports.terminal import show_results
-from crosskern.verification.compare import Tolerance, compare
 from tests.support.junit import jenkins_schema, properties, read_junit
 
 ODD = 'a\x00\x1b[31m\x7f\ufffe\udc80<&>"]]>\r\n'

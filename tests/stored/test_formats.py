@@ -12,10 +12,11 @@ from pathlib import Path
 import pytest
 
 from crosskern import InputError, verify
+from crosskern.boards.choice import choose_board
+from crosskern.boards.inventory import read_inventory
 from crosskern.reports.json import read_report
-from crosskern.runners.boards.inventory import choose_board, read_inventory
+from crosskern.suites.suite import read_suite
 from crosskern.verification.pinning import read_pins
-from crosskern.verification.suite import read_suite
 from tests.support.models import ROOT, crosskern, run
 
 HERE = Path(__file__).parent

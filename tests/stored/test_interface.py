@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
+from crosskern import compare
 from crosskern.arrays import TensorInfo
 from crosskern.build.sizes import Sizes
 from crosskern.emit.offload import Offload, StepOffload
 from crosskern.pytest_plugin.lab import Workbench
-from crosskern.verification import compare
 from crosskern.verification.budget import Spending
 from tests.support.models import run
 

@@ -10,9 +10,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from crosskern import InputError
+from crosskern.optables.table import read_table
 from crosskern.pytorch import analyse, compare_dispatch
 from crosskern.reports.rerun import read_results
-from crosskern.verification.operators.table import read_table
 from tests.support.tables import assert_all_pass, read_csv, verdicts
 
 HERE = Path(__file__).parent

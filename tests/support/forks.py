@@ -12,7 +12,7 @@ import tempfile
 import threading
 from pathlib import Path
 
-_IMPORTED = ("cli", "network", "importers.onnx", "reports.terminal", "verification.matrix")
+_IMPORTED = ("cli", "network", "importers.onnx", "reports.terminal", "distribution.run")
 
 
 def _interpreter_settings():

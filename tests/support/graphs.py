@@ -6,7 +6,7 @@ from crosskern.ir.evaluate import evaluate
 from crosskern.ir.graph import Graph, Port
 from crosskern.network import build
 from crosskern.ops.basic import constant, placeholder
-from crosskern.passes import DEFAULTS
+from crosskern.options.switches import DEFAULTS
 
 
 class Batch:

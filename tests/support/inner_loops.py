@@ -11,7 +11,7 @@ from crosskern.emit import generate, write_project
 from crosskern.ir.dtypes import INT8, INT32
 from crosskern.ops import linear
 from crosskern.ops.basic import constant
-from crosskern.passes import DEFAULTS
+from crosskern.options.switches import DEFAULTS
 from tests.support.graphs import Batch
 
 # The data's extent and channels, the window and its stride, the outputs, the groups, and the type.

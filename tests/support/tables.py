@@ -2,11 +2,11 @@
 
 import csv
 
-from crosskern.verification.operators import plan
-from crosskern.verification.operators.outcomes import Verdict, settled
-from crosskern.verification.operators.table import read_table
-from crosskern.verification.operators.work import Batch, Settings, work
-from crosskern.verification.plugin import read_plugin
+from crosskern.compare.plugin import read_plugin
+from crosskern.optables import plan
+from crosskern.optables.outcomes import Verdict, settled
+from crosskern.optables.table import read_table
+from crosskern.optables.work import Batch, Settings, work
 
 
 def row(name, operator, *shapes, dtypes=("float32",), **cells):

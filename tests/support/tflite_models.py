@@ -2,7 +2,7 @@
 
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from crosskern.verification.writing.tflite import Op, Tensor, fixed, inputs_of, serialise
+from crosskern.fuzzing.writers.tflite import Op, Tensor, fixed, inputs_of, serialise
 
 __all__ = ["Op", "Tensor", "fixed", "given", "inputs_of", "run_reference", "serialise"]
 

@@ -5,11 +5,11 @@ import sys
 import pytest
 
 from crosskern import InputError
+from crosskern.optables.sheet import is_table
+from crosskern.optables.table import read_table
 from crosskern.pytorch import analyse
 from crosskern.system.text import decode
-from crosskern.tables import read_toml
-from crosskern.verification.operators.sheet import is_table
-from crosskern.verification.operators.table import read_table
+from crosskern.system.validation import read_toml
 from tests.support.models import run
 
 WESTERN = ["Größe", "café", "Müller", "5 µs", "Prüfung", "São Paulo", "l\u2019entrée", "€"]
@@ -66,5 +66,5 @@ def test_settings_that_are_no_text_are_refused(tmp_path):
 
 
 def test_chardet_is_not_imported_until_a_file_is_read():
-    modules = "sys, crosskern.pytest_plugin, crosskern.tables, crosskern.verification.operators.sheet"
+    modules = "sys, crosskern.pytest_plugin, crosskern.system.validation, crosskern.optables.sheet"
     run(sys.executable, "-c", f"import {modules}; assert 'chardet' not in sys.modules")

@@ -9,9 +9,9 @@ import pytest
 from pydantic import TypeAdapter
 
 from crosskern import Result, verify
-from crosskern.passes.options import Switches
+from crosskern.compare.overrides import Overrides
+from crosskern.options.switches import Switches
 from crosskern.verification.plan import plan_jobs, run_job
-from crosskern.verification.tolerances import Overrides
 from tests.support.compilers import before_each_run, wrap_compiler
 from tests.support.models import RAMP, crosskern, doubling_suite, node, save_case, save_onnx
 

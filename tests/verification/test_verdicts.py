@@ -12,14 +12,14 @@ from onnx.helper import make_node
 
 from crosskern import InputError, verify
 from crosskern.build.host import is_installed, runs_natively
+from crosskern.compare import Check, Tolerance
+from crosskern.compare.weakness import find_weak
 from crosskern.reports.json import json_report, read_report
 from crosskern.reports.junit import junit_report
+from crosskern.suites.suite import read_suite
 from crosskern.targets import TARGETS
 from crosskern.testing import ComparisonWarning, assert_matches
 from crosskern.verification.audit import audit_suite
-from crosskern.verification.compare import Check, Tolerance
-from crosskern.verification.suite import read_suite
-from crosskern.verification.weakness import find_weak
 from tests.support.junit import properties, read_junit
 from tests.support.models import RAMP, crosskern, doubling_suite, missing, run, save_case, save_onnx
 

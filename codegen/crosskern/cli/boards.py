@@ -20,10 +20,11 @@ def boards(
     """
     from concurrent.futures import ThreadPoolExecutor
 
+    from crosskern.boards.choice import choose_board
+    from crosskern.boards.inventory import read_inventory
+    from crosskern.boards.status import read_status
+    from crosskern.boards.store import megabytes
     from crosskern.reports.terminal import show, show_table
-    from crosskern.runners.boards.inventory import choose_board, read_inventory
-    from crosskern.runners.boards.status import read_status
-    from crosskern.runners.boards.store import megabytes
 
     choice = choose_board(name, inventory)
     chosen = choice.boards if choice else read_inventory(inventory)

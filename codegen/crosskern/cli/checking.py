@@ -13,11 +13,11 @@ from crosskern.reports import kinds
 from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT, TARGETS
 
 if TYPE_CHECKING:
-    from crosskern.verification.debugging.findings import Diagnosis
+    from crosskern.compare.overrides import Overrides
+    from crosskern.debugging.findings import Diagnosis
+    from crosskern.timing.profile import Profile
     from crosskern.verification.job import Job
-    from crosskern.verification.profile import Profile
     from crosskern.verification.results import Results
-    from crosskern.verification.tolerances import Overrides
 
 
 def verify(
@@ -83,20 +83,20 @@ def verify(
 
     A tolerance, a budget or a switch given here overrides the suites' own.
     """
-    from crosskern.passes.options import switches_among
+    from crosskern.boards.choice import choose_board
+    from crosskern.compare.overrides import overrides_among
+    from crosskern.compare.plugin import read_plugin
+    from crosskern.distribution.run import connect, run_jobs
+    from crosskern.distribution.shards import exit_status, parse_shard, take_shard
+    from crosskern.options.switches import switches_among
     from crosskern.reports.terminal import progress, show, show_results
-    from crosskern.runners.boards.inventory import choose_board
-    from crosskern.runners.runtimes.registry import parse_options
+    from crosskern.runtimes.registry import parse_options
+    from crosskern.suites.settings import budget
     from crosskern.verification.job import Demands, Job
-    from crosskern.verification.matrix import connect, run_jobs
     from crosskern.verification.plan import board_options, check_plugin_is_used, plan_jobs
-    from crosskern.verification.plugin import read_plugin
-    from crosskern.verification.settings import budget
-    from crosskern.verification.shards import exit_status, parse_shard, take_shard
-    from crosskern.verification.tolerances import overrides_among
 
     if export:
-        from crosskern.verification.exporting import check_destination
+        from crosskern.distribution.export import check_destination
 
         check_destination(export, [path for path in (junit, json, html) if path])
     read = [("the library", library), ("the plug-in", plugin), ("the inventory", boards)]
@@ -147,10 +147,10 @@ def verify(
 def _follow_up(
     jobs: "list[Job]", results: "Results", debug: bool, profile: bool
 ) -> "tuple[list[Diagnosis], list[Profile]]":
+    from crosskern.cli import follow_up
     from crosskern.reports.debugging import show_diagnosis
     from crosskern.reports.profile import show_profile
     from crosskern.reports.terminal import show
-    from crosskern.verification import follow_up
 
     diagnoses = list(follow_up.diagnoses(jobs if debug else [], results, show))
     profiles = list(follow_up.profiles(jobs if profile else [], results, show))
@@ -162,8 +162,8 @@ def _follow_up(
 
 
 def _export(jobs: "list[Job]", flags: "Overrides", out: Path, reports: Reports) -> int:
+    from crosskern.distribution.export import export
     from crosskern.reports.terminal import progress, show, show_failures
-    from crosskern.verification.exporting import export
 
     with progress(len(jobs)) as advance:
         results = export(jobs, flags, out, advance)
@@ -212,10 +212,10 @@ def compare(
     strict: options.Strict = False,
 ) -> None:
     """Compare an array with the expected one, as verify does. Two .npz files are compared name by name."""
+    from crosskern.compare.overrides import overrides_among
+    from crosskern.compare.plugin import read_plugin
+    from crosskern.compare.standalone import compare_nested
     from crosskern.reports.terminal import show_verdict
-    from crosskern.verification.loose import compare_nested
-    from crosskern.verification.plugin import read_plugin
-    from crosskern.verification.tolerances import overrides_among
 
     flags = overrides_among(locals())
     verdict = compare_nested(actual, expected, flags, read_plugin(plugin))

@@ -65,18 +65,18 @@ def debug(
 
     It says whether the cause is a wrong kernel, accumulated drift, or a value that flipped at a rounding boundary.
     """
+    from crosskern.boards.choice import choose_board
+    from crosskern.compare.overrides import overrides_among
+    from crosskern.compare.plugin import read_plugin
+    from crosskern.debugging import session
+    from crosskern.debugging.dump import Dump
     from crosskern.network import one_target
-    from crosskern.passes.options import switches_among
+    from crosskern.options.switches import switches_among
     from crosskern.reports.debugging import show_diagnosis, write_layers_csv
     from crosskern.reports.html import html_report
-    from crosskern.runners.boards.inventory import choose_board
     from crosskern.runners.channel import check_timeout
-    from crosskern.runners.runtimes.registry import parse_options
-    from crosskern.verification.debugging import session
-    from crosskern.verification.debugging.dump import Dump
+    from crosskern.runtimes.registry import parse_options
     from crosskern.verification.job import Demands, Job
-    from crosskern.verification.plugin import read_plugin
-    from crosskern.verification.tolerances import overrides_among
 
     if (dump_layers or dump_failures) and not dump:
         raise InputError("--dump-layer and --dump-failures choose what --dump writes; add --dump DIR")

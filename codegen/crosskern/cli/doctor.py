@@ -26,8 +26,8 @@ def doctor(
     from crosskern.network import choose_targets
     from crosskern.reports.terminal import show, show_table
     from crosskern.reports.text import shortened
-    from crosskern.runners.runtimes.probe import probe
-    from crosskern.runners.runtimes.registry import RuntimeTarget, runtimes
+    from crosskern.runtimes.probe import probe
+    from crosskern.runtimes.registry import RuntimeTarget, runtimes
 
     named = [name for name in targets or () if name in runtimes()]
     generated = [name for name in targets or ["native"] if name not in named]

@@ -48,15 +48,15 @@ def fuzz(
 
     Each distinct failure is reduced, and written as a suite.
     """
+    from crosskern.boards.choice import choose_board
+    from crosskern.compare.overrides import overrides
+    from crosskern.fuzzing import session
     from crosskern.network import choose_targets
-    from crosskern.passes.options import switches_among
+    from crosskern.options.switches import switches_among
     from crosskern.reports.fuzzing import show_finding, show_tallies
     from crosskern.reports.terminal import counting, show
-    from crosskern.runners.boards.inventory import choose_board
     from crosskern.runners.channel import check_timeout
-    from crosskern.runners.runtimes.registry import parse_options
-    from crosskern.verification.fuzzing import session
-    from crosskern.verification.tolerances import overrides
+    from crosskern.runtimes.registry import parse_options
 
     check_folder("-o", out)
     switches, choice = switches_among(locals()), choose_board(board, boards, board_wait)
@@ -124,17 +124,17 @@ def reduce(
 
     It takes ONNX, TFLite and GraphDef models, and writes an ordinary suite. The exit status is 0 once it has.
     """
+    from crosskern.boards.choice import choose_board
+    from crosskern.compare.overrides import overrides_among
+    from crosskern.compare.plugin import read_plugin
+    from crosskern.fuzzing.reducing import session
     from crosskern.network import one_target
-    from crosskern.passes.options import switches_among
+    from crosskern.options.switches import switches_among
     from crosskern.reports.fuzzing import show_suite
     from crosskern.reports.terminal import show
-    from crosskern.runners.boards.inventory import choose_board
     from crosskern.runners.channel import check_timeout
-    from crosskern.runners.runtimes.registry import parse_options
+    from crosskern.runtimes.registry import parse_options
     from crosskern.verification.job import Demands, Job
-    from crosskern.verification.plugin import read_plugin
-    from crosskern.verification.reducing import session
-    from crosskern.verification.tolerances import overrides_among
 
     choice, flags, switches = (
         choose_board(board, boards, board_wait),

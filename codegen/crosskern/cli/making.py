@@ -37,7 +37,7 @@ def generate(
     from crosskern import emit
     from crosskern.build.host import resolve_targets
     from crosskern.importers import bind, convert, read_model, select
-    from crosskern.passes.options import switches_among
+    from crosskern.options.switches import switches_among
     from crosskern.reports.terminal import show
     from crosskern.runners.base import tensor_infos
 
@@ -111,17 +111,17 @@ def run(
     """Run a model on arrays, and write DIR/output_<i>.npy."""
     from crosskern import network
     from crosskern.arrays import as_inputs, read_array, with_bound
+    from crosskern.boards.choice import choose_board, open_place
     from crosskern.importers import Binder, bind, read_model, select
     from crosskern.importers.binding import completed
-    from crosskern.passes.options import switches_among
+    from crosskern.options.switches import switches_among
     from crosskern.reports.terminal import show
     from crosskern.runners.base import Runner, tensor_infos
-    from crosskern.runners.boards.inventory import choose_board, open_place
     from crosskern.runners.channel import retried
-    from crosskern.runners.runtimes.child import RuntimeRunner, input_infos
-    from crosskern.runners.runtimes.registry import RuntimeTarget, parse_options
-    from crosskern.verification.fitting import fit_aloud
-    from crosskern.verification.run_folder import clear_outputs, write_outputs
+    from crosskern.runtimes.child import RuntimeRunner, input_infos
+    from crosskern.runtimes.registry import RuntimeTarget, parse_options
+    from crosskern.suites.fitting import fit_aloud
+    from crosskern.suites.run_folder import clear_outputs, write_outputs
 
     clear_outputs(out, [*(arrays or ()), *(Path(binding.partition("=")[2]) for binding in bindings or ())])
     values = [read_array(path) for path in arrays or ()]

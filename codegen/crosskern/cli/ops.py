@@ -13,8 +13,8 @@ from crosskern.system.outputs import check_folder, check_outputs, is_same
 from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT
 
 if TYPE_CHECKING:
+    from crosskern.optables.outcomes import Verdict
     from crosskern.reports.rerun import Earlier
-    from crosskern.verification.operators.outcomes import Verdict
 
 _FOR_FLOATS = "For all float outputs, in place of the rows' own."
 
@@ -72,16 +72,16 @@ def ops(
     timeout: Annotated[float, Option(metavar="SECONDS", help="How long a step of one row may take.")] = DEFAULT_TIMEOUT,
 ) -> None:
     """Run a table of single operators on PyTorch devices and generated targets, against a reference on the CPU."""
+    from crosskern.boards.choice import choose_board
+    from crosskern.compare.plugin import read_plugin
+    from crosskern.optables import plan, store
+    from crosskern.optables.judging import flags
+    from crosskern.optables.table import read_table
+    from crosskern.optables.work import PREPARE, Settings
     from crosskern.reports.operators import write_results
     from crosskern.reports.rerun import read_results
     from crosskern.reports.terminal import counting, show
-    from crosskern.runners.boards.inventory import choose_board
     from crosskern.runners.channel import check_timeout
-    from crosskern.verification.operators import plan, store
-    from crosskern.verification.operators.judging import flags
-    from crosskern.verification.operators.table import read_table
-    from crosskern.verification.operators.work import PREPARE, Settings
-    from crosskern.verification.plugin import read_plugin
     from crosskern.verification.results import Results
 
     if more and not replay:
@@ -133,7 +133,7 @@ def ops(
 
 
 def _targets_again(earlier: "Earlier", targets: list[str] | None, board: str | None) -> list[str]:
-    from crosskern.verification.operators.work import PREPARE
+    from crosskern.optables.work import PREPARE
 
     if PREPARE in earlier.failed:
         raise InputError(f"{earlier.path} is from --prepare, which ran no row; give --prepare, or leave --rerun out")

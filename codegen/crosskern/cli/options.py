@@ -139,7 +139,7 @@ def one_name(targets: list[str] | None) -> str:
 
 def generated(targets: list[str] | None) -> list[str]:
     """For a command that takes no runtime."""
-    from crosskern.runners.runtimes.registry import runtimes
+    from crosskern.runtimes.registry import runtimes
 
     if foreign := [name for name in targets or () if name in runtimes()]:
         raise InputError(

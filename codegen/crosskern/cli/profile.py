@@ -16,7 +16,7 @@ from crosskern.system.outputs import Output, claim_outputs
 from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT, Target
 
 if TYPE_CHECKING:
-    from crosskern.verification.profile import Profile
+    from crosskern.timing.profile import Profile
 
 _FOR_TRACES = ("path", "csv", "trace", "html", "trace_id", "metadata")
 
@@ -60,12 +60,12 @@ def profile(
 
     Given a folder that torch_npu's profiler or crosskern.pytorch.profile wrote, report the traces in it.
     """
+    from crosskern.boards.choice import choose_board
     from crosskern.network import one_target
-    from crosskern.passes.options import switches_among
-    from crosskern.runners.boards.inventory import choose_board
-    from crosskern.verification.profile import LONGEST_ID
-    from crosskern.verification.profiling import Request
-    from crosskern.verification.profiling import profile as measure
+    from crosskern.options.switches import switches_among
+    from crosskern.timing.profile import LONGEST_ID
+    from crosskern.timing.profiler import Request
+    from crosskern.timing.profiler import profile as measure
 
     if trace_id is not None and not (0 < len(trace_id) <= LONGEST_ID and trace_id.isprintable()):
         raise InputError(f"--trace-id takes 1 to {LONGEST_ID} printable characters")
@@ -104,8 +104,8 @@ def profile(
 
 def _has_traces(path: Path) -> bool:
     """A suite may keep traces beside its cases, and is still a suite."""
-    from crosskern.verification.suite import SETTINGS, has_cases
-    from crosskern.verification.traces.folders import find_traces
+    from crosskern.suites.suite import SETTINGS, has_cases
+    from crosskern.timing.traces.folders import find_traces
 
     return any(find_traces(path)) and not (has_cases(path) or (path / SETTINGS).exists())
 
@@ -118,7 +118,7 @@ def _refuse_measuring(context: Context, path: Path) -> None:
 
 
 def _report_traces(path: Path, trace_id: str | None, metadata: dict[str, str], reports: Sequence[Output]) -> None:
-    from crosskern.verification.traces.folders import read_traces, trace_files
+    from crosskern.timing.traces.folders import read_traces, trace_files
 
     read = [("the profiler's own file", file) for file in trace_files(path)]
     try:
@@ -135,7 +135,7 @@ def _report_traces(path: Path, trace_id: str | None, metadata: dict[str, str], r
 
 def _files(report: Output, profiles: "Sequence[Profile]") -> list[Path]:
     """The file that each profile goes to. They share a page, and they share a stream."""
-    from crosskern.verification.traces.folders import names_for
+    from crosskern.timing.traces.folders import names_for
 
     if report.option == "--html" or is_stream(report.path):
         return [report.path for _ in profiles]

@@ -12,8 +12,8 @@ from crosskern.errors import InputError
 from crosskern.targets import DEFAULT_TIMEOUT
 
 if TYPE_CHECKING:
-    from crosskern.runners.runtimes.registry import RuntimeTarget
-    from crosskern.verification.recording.session import Recording
+    from crosskern.recording.session import Recording
+    from crosskern.runtimes.registry import RuntimeTarget
 
 
 def record(
@@ -66,9 +66,9 @@ def record(
     timeout: options.Timeout = DEFAULT_TIMEOUT,
 ) -> None:
     """Make a suite from a model, with expected outputs from its own runtime."""
-    from crosskern.verification.inputs.feed import Values
-    from crosskern.verification.inputs.pictures import Preparation
-    from crosskern.verification.recording import session
+    from crosskern.inputs.feed import Values
+    from crosskern.inputs.pictures import Preparation
+    from crosskern.recording import session
 
     bounds = _numbers("--scale", scale, ":")
     if len(bounds) not in (0, 2):
@@ -115,7 +115,7 @@ def _numbers(flag: str, text: str | None, separator: str) -> tuple[float, ...]:
 
 def _runtime(model: Path, targets: list[str] | None, arguments: list[str] | None) -> "RuntimeTarget | None":
     from crosskern.importers import read_model
-    from crosskern.runners.runtimes.registry import choose_runtimes, parse_options, reference_for, runtimes
+    from crosskern.runtimes.registry import choose_runtimes, parse_options, reference_for, runtimes
 
     if not (targets or arguments):
         return None
@@ -128,9 +128,9 @@ def _runtime(model: Path, targets: list[str] | None, arguments: list[str] | None
 
 
 def _accept(folder: Path) -> None:
+    from crosskern.recording.destination import accept
     from crosskern.reports.terminal import show
     from crosskern.reports.text import some
-    from crosskern.verification.recording.destination import accept
 
     changed = accept(folder)
     show(f"Accepted in {folder}: {some(changed)}" if changed else f"Nothing in {folder} has changed.")
@@ -139,7 +139,7 @@ def _accept(folder: Path) -> None:
 def _show(made: "Recording", folder: Path) -> None:
     from crosskern.reports.terminal import show
     from crosskern.reports.text import some
-    from crosskern.verification.recording.tolerance_file import TOLERANCES
+    from crosskern.suites.tolerance_file import TOLERANCES
 
     show(f"Recorded {len(made.record.cases)} case(s) in {folder} with {made.record.runtime}, seed {made.record.seed}")
     for position, tensor in enumerate(made.inputs):

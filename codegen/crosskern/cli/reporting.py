@@ -12,10 +12,10 @@ from crosskern.system.files import write_whole
 from crosskern.system.outputs import Inputs, Kind, Output, claim_outputs
 
 if TYPE_CHECKING:
-    from crosskern.verification.debugging.findings import Diagnosis
-    from crosskern.verification.profile import Profile
+    from crosskern.debugging.findings import Diagnosis
+    from crosskern.distribution.shards import Shard
+    from crosskern.timing.profile import Profile
     from crosskern.verification.results import Results
-    from crosskern.verification.shards import Shard
 
 Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write the results as JUnit XML.")]
 Json = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the results as JSON.")]

@@ -32,13 +32,13 @@ def bench(
     board_wait: options.BoardWait = DEFAULT_BOARD_WAIT,
 ) -> None:
     """Time models beside their own runtimes, on the same pinned cores; or alone, on a board."""
+    from crosskern.boards.choice import choose_board
     from crosskern.build.host import cpu_features, resolve_targets
-    from crosskern.passes.options import switches_among
+    from crosskern.options.switches import switches_among
     from crosskern.reports.terminal import show, show_benchmarks
-    from crosskern.runners.boards.inventory import choose_board
-    from crosskern.verification.bench import bench as measure
-    from crosskern.verification.bench import load_subject, refuse_emulated
-    from crosskern.verification.suite import has_cases
+    from crosskern.suites.suite import has_cases
+    from crosskern.timing.bench import bench as measure
+    from crosskern.timing.bench import load_subject, refuse_emulated
 
     choice = choose_board(board, boards, board_wait)
     chosen = (choice.targets if choice else resolve_targets)(options.generated(targets))

@@ -25,7 +25,8 @@ from crosskern.lowering.memory import Buffer
 from crosskern.lowering.plan import Step
 from crosskern.lowering.threads import cycles
 from crosskern.lowering.work import bytes_read, bytes_written
-from crosskern.passes import Options, optimise
+from crosskern.options.switches import Options
+from crosskern.passes import optimise
 from crosskern.targets import Target
 from crosskern.version import __version__
 

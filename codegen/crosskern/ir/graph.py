@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, replace
@@ -13,7 +13,6 @@ from crosskern.ir import expr
 from crosskern.ir.dtypes import Array, DType, Shape, describe
 from crosskern.ir.index import Index, as_index
 from crosskern.ir.kinds import Input, Kind
-from crosskern.ir.lineage import note_pass
 from crosskern.ir.traversal import postorder
 
 
@@ -153,13 +152,6 @@ class Graph:
         first, *others = self.consumers[node]
         return None if others else first
 
-    def with_results(self, replacements: dict[Node, Node]) -> Graph:
-        """Every pass ends here, with what has become of each node that it kept."""
-        note_pass(replacements)
-        outputs = tuple(replace(port, node=replacements[port.node]) for port in self.outputs)
-        states = tuple(replace(state, update=replacements[state.update]) for state in self.states)
-        return Graph(self.inputs, outputs, states, self.checks_with(replacements))
-
     def checks_with(self, replacements: dict[Node, Node]) -> tuple[Check, ...]:
         return tuple(replace(check, fails=replacements[check.fails]) for check in self.checks)
 
@@ -171,3 +163,8 @@ def side_by_side(graphs: Sequence[Graph]) -> Graph:
 
 def ancestry(nodes: Iterable[Node]) -> Iterator[Node]:
     return postorder(nodes, lambda node: node.operands)
+
+
+def between(node: Node, known: Container[Node]) -> list[Node]:
+    """The nodes that it takes to get from the known ones to this one, and the known ones that they read."""
+    return list(postorder([node], lambda x: () if x in known or x.is_static else x.operands))

@@ -1,17 +1,12 @@
 """Follows tensors through the passes, for whoever must find them in the generated code."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
+from crosskern.ir.graph import Node
 from crosskern.ir.traversal import postorder
-
-if TYPE_CHECKING:
-    from crosskern.ir.graph import Node
 
 
 @dataclass

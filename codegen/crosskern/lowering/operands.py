@@ -16,9 +16,9 @@ from crosskern.lowering.hvx import before_widening
 from crosskern.lowering.products import FEW_ROWS
 from crosskern.ops.basic import apply, constant
 from crosskern.ops.quantised import weight_sums
+from crosskern.options.switches import Options
 from crosskern.passes.constants import fold_constants, merge_duplicates
 from crosskern.passes.fusion import fuse_elementwise
-from crosskern.passes.options import Options
 from crosskern.passes.rewrite import rewrite
 from crosskern.targets import Target
 

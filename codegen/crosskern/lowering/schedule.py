@@ -23,7 +23,7 @@ from crosskern.lowering.plan import Nest, Plan, Step, Store
 from crosskern.lowering.threads import divided
 from crosskern.lowering.units import is_callers, reading, unit_for, why_not, why_not_of
 from crosskern.lowering.work import multiply_accumulates
-from crosskern.passes.options import DEFAULTS, Options
+from crosskern.options.switches import DEFAULTS, Options
 from crosskern.targets import HVX_BYTES, Target
 
 # A window kernel loads a whole vector from any byte, and LLVM may serve neighbouring loads from one vector more.

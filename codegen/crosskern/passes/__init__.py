@@ -1,16 +1,14 @@
 """Graph rewrites that know no target."""
 
 from crosskern.ir.graph import Graph
+from crosskern.options.switches import DEFAULTS, Options
 from crosskern.passes.carriers import use_carriers
 from crosskern.passes.constants import fold_constants, merge_duplicates
 from crosskern.passes.fusion import fuse_elementwise
 from crosskern.passes.integers import keep_integers, merge_offsets
 from crosskern.passes.layout import settle_layout
-from crosskern.passes.options import DEFAULTS, Options
 from crosskern.passes.scales import fold_scales
 from crosskern.passes.thresholds import skip_to_thresholds
-
-__all__ = ["DEFAULTS", "Options", "optimise"]
 
 
 def optimise(graph: Graph, options: Options = DEFAULTS) -> Graph:

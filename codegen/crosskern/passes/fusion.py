@@ -2,6 +2,7 @@
 
 from crosskern.ir import expr, kinds
 from crosskern.ir.graph import Graph, Node
+from crosskern.passes.rewrite import with_results
 
 MAX_GROUP = 64  # nodes: more would run out of registers, and be slow to compile
 
@@ -23,7 +24,7 @@ def fuse_elementwise(graph: Graph) -> Graph:
             done[node] = _merged(groups[node][::-1], done)
         elif node not in leaders:
             done[node] = node.with_operands(done[operand] for operand in node.operands)
-    return graph.with_results(done)
+    return with_results(graph, done)
 
 
 def _merged(group: list[Node], done: dict[Node, Node]) -> Node:

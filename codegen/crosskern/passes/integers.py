@@ -14,7 +14,7 @@ from crosskern.ir.evaluate import static_value
 from crosskern.ir.graph import Graph, Node
 from crosskern.ops.basic import apply, constant, reshape
 from crosskern.ops.quantised import weight_sums
-from crosskern.passes.options import Options
+from crosskern.options.switches import Options
 from crosskern.passes.rewrite import rewrite
 
 

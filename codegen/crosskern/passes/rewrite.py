@@ -1,9 +1,11 @@
 """The walk that most passes share."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeAlias
 
 from crosskern.ir.graph import Graph, Node, standing_for
+from crosskern.ir.lineage import note_pass
 
 # Gets a node with its operands already rewritten, and the original. Returns a replacement, or None to keep it.
 Rule: TypeAlias = Callable[[Node, Node], Node | None]
@@ -16,4 +18,12 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
         node = original.with_operands(done[operand] for operand in original.operands)
         with standing_for(node.sources):
             done[original] = rule(node, original) or node
-    return graph.with_results(done)
+    return with_results(graph, done)
+
+
+def with_results(graph: Graph, replacements: dict[Node, Node]) -> Graph:
+    """Ends a pass. `replacements` says what has become of each node that it kept."""
+    note_pass(replacements)
+    outputs = tuple(replace(port, node=replacements[port.node]) for port in graph.outputs)
+    states = tuple(replace(state, update=replacements[state.update]) for state in graph.states)
+    return Graph(graph.inputs, outputs, states, graph.checks_with(replacements))

@@ -11,20 +11,21 @@ from typing import Any
 import pytest
 from numpy.typing import ArrayLike
 
+from crosskern.boards.choice import BoardChoice, choose_board, open_place
+from crosskern.boards.inventory import DEFAULT_FILE
+from crosskern.compare.plugin import read_plugin
 from crosskern.errors import CrosskernError, InputError
 from crosskern.importers import convert
 from crosskern.network import Network, build, choose_targets, selected, start_runtime
-from crosskern.passes.options import switches_among
+from crosskern.options.switches import switches_among
 from crosskern.pytest_plugin.options import is_strict
 from crosskern.pytest_plugin.properties import record
 from crosskern.reports.text import printable, shortened
-from crosskern.runners.boards.inventory import DEFAULT_FILE, BoardChoice, choose_board, open_place
 from crosskern.runners.channel import check_timeout
-from crosskern.runners.runtimes.registry import RunnerOptions, RuntimeTarget, parse_options, runtimes
+from crosskern.runtimes.registry import RunnerOptions, RuntimeTarget, parse_options, runtimes
 from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT, Target
 from crosskern.verification.job import Demands, toolchain
 from crosskern.verification.plan import board_options
-from crosskern.verification.plugin import read_plugin
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,7 @@ def take_request(config: pytest.Config) -> Request | None:
             paths = [path for path in paths if any(path.is_relative_to(f) or f.is_relative_to(path) for f in within)]
     if not (paths or ids or tables):
         return None
-    from crosskern.verification.operators.sheet import find_tables
+    from crosskern.optables.sheet import find_tables
 
     found = {path: list(find_tables(path)) for path in paths}
     own = (table for group in found.values() for table in group)
@@ -103,6 +103,6 @@ def take_request(config: pytest.Config) -> Request | None:
 
 
 def _is_table(path: Path) -> bool:
-    from crosskern.verification.operators.sheet import is_table
+    from crosskern.optables.sheet import is_table
 
     return is_table(path)

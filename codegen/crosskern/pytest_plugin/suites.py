@@ -9,19 +9,19 @@ from typing import Any
 
 import pytest
 
+from crosskern.compare.overrides import Overrides
 from crosskern.errors import InputError
-from crosskern.passes.options import NO_SWITCHES
+from crosskern.options.switches import NO_SWITCHES
 from crosskern.pytest_plugin.items import ResultItem, one_line
 from crosskern.pytest_plugin.lab import Lab, lab
 from crosskern.pytest_plugin.options import Request
 from crosskern.reports.junit import job_label
 from crosskern.reports.text import WHOLE_SUITE, some
+from crosskern.suites.suite import Case, Suite, has_suites, read_suite
 from crosskern.verification.expectations import as_expected, skipped
 from crosskern.verification.job import Checker, Job
 from crosskern.verification.plan import check_whole, is_whole, open_checker, plan_jobs
 from crosskern.verification.results import Result
-from crosskern.verification.suite import Case, Suite, has_suites, read_suite
-from crosskern.verification.tolerances import Overrides
 
 Wanted = dict[Job, set[str] | None]  # with the names of the cases, unless all are
 

@@ -9,18 +9,18 @@ from typing import Any
 import pytest
 
 from crosskern.errors import InputError
+from crosskern.optables import plan
+from crosskern.optables.outcomes import result, settled
+from crosskern.optables.pool import Pool
+from crosskern.optables.rows import Row
+from crosskern.optables.table import read_table
+from crosskern.optables.work import Batch, Settings
 from crosskern.pytest_plugin.items import ResultItem, one_line
 from crosskern.pytest_plugin.lab import lab
 from crosskern.pytest_plugin.options import Request
 from crosskern.reports.text import some
-from crosskern.runners.runtimes.registry import RuntimeTarget
+from crosskern.runtimes.registry import RuntimeTarget
 from crosskern.targets import Target
-from crosskern.verification.operators import plan
-from crosskern.verification.operators.outcomes import result, settled
-from crosskern.verification.operators.pool import Pool
-from crosskern.verification.operators.rows import Row
-from crosskern.verification.operators.table import read_table
-from crosskern.verification.operators.work import Batch, Settings
 from crosskern.verification.results import Result
 
 Wanted = dict[Target | RuntimeTarget, set[str] | None]  # with the names of the rows, unless all are

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from rich.text import Text
 
+from crosskern.debugging.findings import DIVERGENT, FAULTS, Diagnosis, Flip, LayerFinding
 from crosskern.reports.csv import write_csv
 from crosskern.reports.terminal import show, show_table
 from crosskern.reports.text import figure, percent, some
-from crosskern.verification.debugging.findings import DIVERGENT, FAULTS, Diagnosis, Flip, LayerFinding
 
 _ROWS_AROUND = 4  # on each side of a layer that matters
 _WHOLE = 40  # a table of no more rows is never cut

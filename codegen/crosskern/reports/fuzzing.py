@@ -8,9 +8,9 @@ from typing import get_args
 
 from rich.text import Text
 
+from crosskern.fuzzing.tally import Finding, Tally, Verdict
 from crosskern.reports.terminal import show, show_table
 from crosskern.reports.text import describe_failure, shortened, some
-from crosskern.verification.fuzzing.tally import Finding, Tally, Verdict
 from crosskern.verification.results import Result
 
 

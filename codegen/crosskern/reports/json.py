@@ -9,11 +9,11 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from crosskern.compare import Comparison
+from crosskern.distribution.shards import Shard, exit_status
 from crosskern.errors import InputError
-from crosskern.tables import check_version
-from crosskern.verification.compare import Comparison
+from crosskern.system.validation import check_version
 from crosskern.verification.results import Result, Results
-from crosskern.verification.shards import Shard, exit_status
 from crosskern.version import __version__
 
 FORMAT_VERSION = 1

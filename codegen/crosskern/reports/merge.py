@@ -6,12 +6,12 @@ from itertools import islice
 from pathlib import Path
 from xml.etree import ElementTree as xml
 
+from crosskern.distribution.shards import Shard
 from crosskern.errors import InputError
 from crosskern.reports.json import Report, read_report
 from crosskern.reports.junit import junit_report
 from crosskern.targets import TARGETS
 from crosskern.verification.results import Results
-from crosskern.verification.shards import Shard
 
 _NAMED = 20  # missing shards
 

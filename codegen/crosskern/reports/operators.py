@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from crosskern.optables.outcomes import Verdict
+from crosskern.optables.rows import Table
+from crosskern.optables.sheet import STATUS, key
 from crosskern.reports.csv import write_csv
 from crosskern.reports.text import describe_failure
-from crosskern.verification.operators.outcomes import Verdict
-from crosskern.verification.operators.rows import Table
-from crosskern.verification.operators.sheet import STATUS, key
 
 FORMAT_VERSION = 1
 NAME, VERSION = "testcase_name", "format_version"

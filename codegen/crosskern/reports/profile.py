@@ -9,7 +9,7 @@ from typing import Any
 from crosskern.reports.csv import write_csv
 from crosskern.reports.terminal import show, show_table
 from crosskern.system.files import write_whole
-from crosskern.verification.profile import Profile, StepProfile
+from crosskern.timing.profile import Profile, StepProfile
 from crosskern.version import __version__
 
 FORMAT_VERSION = 1

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crosskern.errors import InputError
+from crosskern.optables.outcomes import PASS, PREPARED, SKIPPED
+from crosskern.optables.rows import Row, Table
+from crosskern.optables.sheet import STATUS, key, read_sheet
 from crosskern.reports.csv import as_cell
 from crosskern.reports.operators import FORMAT_VERSION, NAME, VERSION
-from crosskern.verification.operators.outcomes import PASS, PREPARED, SKIPPED
-from crosskern.verification.operators.rows import Row, Table
-from crosskern.verification.operators.sheet import STATUS, key, read_sheet
 
 
 @dataclass(frozen=True)

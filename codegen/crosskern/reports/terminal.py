@@ -14,6 +14,7 @@ from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TimeElaps
 from rich.table import Column, Table
 from rich.text import Text
 
+from crosskern.compare.standalone import Verdict
 from crosskern.reports import matrix
 from crosskern.reports.text import (
     NOTHING_CHECKED,
@@ -25,8 +26,7 @@ from crosskern.reports.text import (
     some,
     suite_title,
 )
-from crosskern.verification.bench import Benchmark
-from crosskern.verification.loose import Verdict
+from crosskern.timing.bench import Benchmark
 from crosskern.verification.results import Outcome, Result, Results
 
 _STYLES: dict[Outcome, str] = {

@@ -4,9 +4,9 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable
 
+from crosskern.compare import Comparison
 from crosskern.emit import Offload
 from crosskern.verification.budget import Spending
-from crosskern.verification.compare import Comparison
 from crosskern.verification.results import Result
 
 NOTHING_CHECKED = "every case was skipped, so nothing was checked; choose another target or other suites"

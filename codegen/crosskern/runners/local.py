@@ -11,7 +11,7 @@ from typing import IO
 from crosskern.build import host
 from crosskern.errors import CrosskernError, EnvironmentFailure
 from crosskern.runners.channel import GENERATED, Channel, Place, Program, ended
-from crosskern.scratch import Scratch
+from crosskern.system.scratch import Scratch
 
 _MAX_LOG = 1 << 20
 

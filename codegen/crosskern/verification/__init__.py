@@ -1,1 +1,1 @@
-"""Suites, the comparison of arrays, and running suites on targets."""
+"""Runs the cases of a suite on a target, and gives a result for each."""

@@ -8,11 +8,12 @@ from typing import Generic, Protocol, TypeVar
 from crosskern.build.sizes import Sizes
 from crosskern.emit import Offload
 from crosskern.ir.dtypes import Array, Shape
+from crosskern.suites.export_manifest import Stage
+from crosskern.suites.rules import Tensors
+from crosskern.suites.suite import Case, Suite
 from crosskern.verification.job import Arrays, Job, Startable, Trial
 from crosskern.verification.pinning import Pin
-from crosskern.verification.results import Result, Stage
-from crosskern.verification.rules import Tensors
-from crosskern.verification.suite import Case, Suite
+from crosskern.verification.results import Result
 
 
 class Prepared(Startable, Protocol):

@@ -7,14 +7,15 @@ from crosskern.errors import InputError
 from crosskern.importers import Inputs, Selection, convert, read_model
 from crosskern.importers.tosa import InvalidGraph
 from crosskern.network import project_files
-from crosskern.runners.runtimes.registry import RuntimeTarget
-from crosskern.verification.fitting import fit_aloud
-from crosskern.verification.generated import select_model
+from crosskern.runtimes.registry import RuntimeTarget
+from crosskern.suites.export_manifest import Stage
+from crosskern.suites.fitting import fit_aloud
+from crosskern.suites.settings import Mark
+from crosskern.suites.suite import SETTINGS, Suite
 from crosskern.verification.job import Job
-from crosskern.verification.prebuilt import LibraryJob
-from crosskern.verification.results import Result, Stage
-from crosskern.verification.settings import Mark
-from crosskern.verification.suite import SETTINGS, Suite
+from crosskern.verification.results import Result
+from crosskern.verification.subjects.generated import select_model
+from crosskern.verification.subjects.library import LibraryJob
 
 
 def is_generated(job: Job) -> bool:

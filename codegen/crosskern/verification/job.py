@@ -8,8 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
+from crosskern.boards.choice import BoardChoice, open_place
 from crosskern.build.host import compiler, runs_natively, version
 from crosskern.build.sizes import Sizes
+from crosskern.compare.overrides import Overrides
+from crosskern.compare.plugin import Plugin
 from crosskern.errors import (
     BoardFailure,
     ConnectionLost,
@@ -19,23 +22,21 @@ from crosskern.errors import (
     classify,
 )
 from crosskern.ir.dtypes import Array
-from crosskern.passes.options import Switches
+from crosskern.options.switches import Switches
 from crosskern.runners.base import Runner
-from crosskern.runners.boards.inventory import BoardChoice, open_place
 from crosskern.runners.channel import Place, retried
 from crosskern.runners.process import ProcessRunner
-from crosskern.runners.runtimes.registry import RuntimeTarget
+from crosskern.runtimes.registry import RuntimeTarget
+from crosskern.suites.export_manifest import Stage
+from crosskern.suites.fitting import Fitted
+from crosskern.suites.rules import Rules, Tensors
+from crosskern.suites.settings import Budget
+from crosskern.suites.suite import Case, Suite, ties_of
 from crosskern.targets import Target
 from crosskern.verification.budget import Spending, spending
-from crosskern.verification.fitting import Fitted
 from crosskern.verification.judgement import judge
 from crosskern.verification.pinning import Pin, run_pinned
-from crosskern.verification.plugin import Plugin
-from crosskern.verification.results import Result, Stage
-from crosskern.verification.rules import Rules, Tensors
-from crosskern.verification.settings import Budget
-from crosskern.verification.suite import Case, Suite, ties_of
-from crosskern.verification.tolerances import Overrides
+from crosskern.verification.results import Result
 
 Arrays: TypeAlias = tuple[Fitted, list[Array]]  # a case's inputs and expected outputs
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from crosskern.arrays import storable
+from crosskern.compare import Comparison, illustrated
+from crosskern.compare.weakness import Expectations
 from crosskern.ir.dtypes import Array
-from crosskern.verification.compare import Comparison, illustrated
-from crosskern.verification.weakness import Expectations
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from crosskern.compiler.layer_map import LayerMap
 from crosskern.errors import GeneratedCodeError
 from crosskern.ir import expr, kinds
 from crosskern.ir.dtypes import Array
@@ -13,8 +14,7 @@ from crosskern.ir.evaluate import node_value
 from crosskern.ir.graph import Node
 from crosskern.lowering.plan import Store
 from crosskern.runners.process import ProcessRunner
-from crosskern.verification.debugging.mapping import LayerMap
-from crosskern.verification.ties import Ties, encode_ties, read_ties
+from crosskern.suites.ties import Ties, encode_ties, read_ties
 
 
 @dataclass(frozen=True)

@@ -8,24 +8,24 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
+from crosskern.boards.choice import BoardChoice
 from crosskern.build.elf import read_library
+from crosskern.compare.overrides import Overrides
 from crosskern.errors import InputError
 from crosskern.network import choose_targets
-from crosskern.passes.options import Switches
-from crosskern.runners.boards.inventory import BoardChoice
+from crosskern.options.switches import Switches
 from crosskern.runners.channel import check_timeout
-from crosskern.runners.runtimes.registry import RunnerOptions, RuntimeTarget
+from crosskern.runtimes.registry import RunnerOptions, RuntimeTarget
+from crosskern.suites.export_manifest import read_manifest
+from crosskern.suites.suite import Suite, find_suites, read_suite, suite_settings
 from crosskern.targets import DEFAULT_TIMEOUT, Target
 from crosskern.verification.expectations import as_expected, check_refusal, is_generated, skipped
-from crosskern.verification.exported import ExportChecker, ExportJob, export_jobs
-from crosskern.verification.exports import read_manifest
-from crosskern.verification.foreign import RuntimeChecker
-from crosskern.verification.generated import ModelChecker
 from crosskern.verification.job import Checker, Demands, Job
-from crosskern.verification.prebuilt import LibraryChecker, LibraryJob
 from crosskern.verification.results import Result
-from crosskern.verification.suite import Suite, find_suites, read_suite, suite_settings
-from crosskern.verification.tolerances import Overrides
+from crosskern.verification.subjects.export import ExportChecker, ExportJob, export_jobs
+from crosskern.verification.subjects.generated import ModelChecker
+from crosskern.verification.subjects.library import LibraryChecker, LibraryJob
+from crosskern.verification.subjects.runtime import RuntimeChecker
 
 
 def plan_jobs(

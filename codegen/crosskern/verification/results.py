@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from crosskern.build.sizes import Sizes
+from crosskern.compare import Comparison
 from crosskern.emit import Offload
+from crosskern.suites.export_manifest import Stage
 from crosskern.verification.budget import Spending
-from crosskern.verification.compare import Comparison
 
-Stage: TypeAlias = Literal["import", "generate", "build", "deploy", "run", "compare"]
 Outcome: TypeAlias = Literal["passed", "failed", "expected failure", "unexpected pass", "error", "skipped"]
 Expectation: TypeAlias = Literal["pass", "failure", "refusal", "skip"]
 

@@ -9,7 +9,7 @@ from crosskern.compat.dlk.graph import load_network
 from crosskern.compat.dlk.project import blueoil_project
 from crosskern.emit import check_destination, write_project
 from crosskern.errors import InputError, classify
-from crosskern.passes import Options
+from crosskern.options.switches import Options
 from crosskern.reports.terminal import show
 
 __all__ = ["run"]

@@ -8,7 +8,7 @@ from typing import Any
 from crosskern.emit import Project, generate, literals
 from crosskern.emit.project import MANIFEST, MANIFEST_FORMAT
 from crosskern.ir.graph import Graph
-from crosskern.passes import Options
+from crosskern.options.switches import Options
 from crosskern.targets import TARGETS
 
 _NAME = "dlk_model"  # the templates use it, so the user's name for the project need not be an identifier

@@ -7,6 +7,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from crosskern.arrays import as_inputs, encode_array, read_array
+from crosskern.boards.choice import BoardChoice, choose_board, open_place
 from crosskern.errors import EnvironmentFailure, InputError, classify
 from crosskern.importers import Model, convert, read_model, select
 from crosskern.importers.model import Layer
@@ -14,9 +15,8 @@ from crosskern.importers.tosa import InvalidGraph
 from crosskern.ir.dtypes import Array
 from crosskern.network import build_files, one_target, project_files
 from crosskern.ops.basic import constant
-from crosskern.passes import DEFAULTS
+from crosskern.options.switches import DEFAULTS
 from crosskern.runners.base import tensor_infos
-from crosskern.runners.boards.inventory import BoardChoice, choose_board, open_place
 from crosskern.runners.channel import check_timeout, retried
 from crosskern.system.files import write_whole
 from crosskern.targets import DEFAULT_TIMEOUT, Target

@@ -9,7 +9,7 @@ from typing import Any
 from crosskern.errors import InputError
 from crosskern.importers.selection import select
 from crosskern.importers.torch import CONVERTERS, read
-from crosskern.scratch import Scratch
+from crosskern.system.scratch import Scratch
 
 
 @contextmanager

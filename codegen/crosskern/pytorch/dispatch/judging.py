@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from crosskern.compare import Comparison, Tolerance, compare
+from crosskern.compare.blocks import Array
 from crosskern.pytorch.dispatch.dumps import Dumps
 from crosskern.pytorch.dispatch.operators import unspecified, with_defaults
 from crosskern.pytorch.dispatch.records import USUAL_RULE, Call, Finding, Output, Place, Tensor, Verdict
@@ -14,8 +16,6 @@ from crosskern.pytorch.dispatch.reference import Outputs, Reference, brief
 from crosskern.pytorch.dispatch.rounding import Rounding
 from crosskern.pytorch.dispatch.tensors import as_reals, statistics
 from crosskern.pytorch.dispatch.ties import in_order, is_tie
-from crosskern.verification.compare import Comparison, Tolerance, compare
-from crosskern.verification.compare.blocks import Array
 
 _NOISE_MARGIN = 8
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from crosskern.verification.compare import Comparison
+from crosskern.compare import Comparison
 
 Tensor: TypeAlias = Any
 # An error is a fault of the comparison itself. Only an output is ever unspecified.

@@ -7,10 +7,10 @@ from functools import cached_property, partial
 import numpy as np
 import torch
 
+from crosskern.compare.blocks import Array
 from crosskern.pytorch.dispatch.records import ShortFormat, Tensor
 from crosskern.pytorch.dispatch.reference import Reference
 from crosskern.pytorch.dispatch.tensors import as_reals
-from crosskern.verification.compare.blocks import Array
 
 _TRIALS = 16  # with fewer, some among millions of values get too small a spread by chance
 _MARGIN = 6  # spreads. A trial moves each factor by the most that rounding can, so this is about 14 standard errors

@@ -13,6 +13,7 @@ from typing import Any, Literal
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from crosskern.compare import Tolerance
 from crosskern.errors import InputError
 from crosskern.pytorch.dispatch import attention, capture, operators
 from crosskern.pytorch.dispatch.dumps import Dumps
@@ -24,8 +25,7 @@ from crosskern.pytorch.dispatch.stacks import Stacks
 from crosskern.pytorch.dispatch.summary import Summary, count
 from crosskern.pytorch.dispatch.tensors import leaves
 from crosskern.pytorch.dispatch.workers import Workers
-from crosskern.runners.runtimes.torch_fallbacks import run_watched, watching_copies
-from crosskern.verification.compare import Tolerance
+from crosskern.runtimes.torch_fallbacks import run_watched, watching_copies
 
 
 @contextmanager

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from crosskern.compare.blocks import Array
 from crosskern.pytorch.dispatch.records import Statistics, Tensor
-from crosskern.verification.compare.blocks import Array
 
 
 def leaves(tree: Any, key: str = "") -> Iterator[tuple[str, Any]]:

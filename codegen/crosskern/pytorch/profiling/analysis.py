@@ -12,8 +12,8 @@ from crosskern.reports.html import html_report
 from crosskern.reports.profile import profile_rows, show_profile, write_profile_csv, write_trace
 from crosskern.system.files import write_whole
 from crosskern.system.outputs import Output, claim_outputs
-from crosskern.verification.profile import Profile
-from crosskern.verification.traces.folders import read_traces, trace_files
+from crosskern.timing.profile import Profile
+from crosskern.timing.traces.folders import read_traces, trace_files
 
 PathLike = str | os.PathLike[str]
 

@@ -14,7 +14,7 @@ from typing import Any
 from crosskern.errors import EnvironmentFailure, InputError
 from crosskern.pytorch.profiling.recorder import FLAGS, Recorder
 from crosskern.system.files import write_whole
-from crosskern.verification.traces.folders import METADATA
+from crosskern.timing.traces.folders import METADATA
 
 _EVENT_METHODS = ("record", "wait", "query", "elapsed_time", "synchronize")  # it wraps them while it records
 _MSPROF_VARIABLES = ("PROFILER_SAMPLECONFIG", "PROFILING_MODE")  # with either, it records nothing

@@ -14,7 +14,7 @@ from typing import Any
 from crosskern.errors import EnvironmentFailure, InputError
 from crosskern.pytorch.profiling.schedules import Schedule
 from crosskern.system.files import write_whole
-from crosskern.verification.traces.folders import FORMAT_VERSION, METADATA, TIMELINE, with_rank
+from crosskern.timing.traces.folders import FORMAT_VERSION, METADATA, TIMELINE, with_rank
 
 FLAGS = ("record_shapes", "profile_memory", "with_stack", "with_modules", "with_flops")  # both profilers take them
 

@@ -13,9 +13,9 @@ from crosskern.pytorch.profiling.analysis import PathLike, Trace
 from crosskern.pytorch.profiling.ascend import AscendRecorder
 from crosskern.pytorch.profiling.recorder import Recorder
 from crosskern.pytorch.profiling.schedules import Schedule
-from crosskern.runners.runtimes.registry import RuntimeTarget
-from crosskern.verification.profile import LONGEST_ID
-from crosskern.verification.traces.folders import RESERVED_KEYS, NothingRecorded, read_trace, with_rank
+from crosskern.runtimes.registry import RuntimeTarget
+from crosskern.timing.profile import LONGEST_ID
+from crosskern.timing.traces.folders import RESERVED_KEYS, NothingRecorded, read_trace, with_rank
 
 _RECORDERS = {"cpu": Recorder, "cuda": Recorder, "npu": AscendRecorder}
 _REPORTS = {"csv": "profile.csv", "trace": "profile.json", "html": "profile.html"}
@@ -58,7 +58,7 @@ def _find_device(name: str) -> Any:
     if not target.implied:
         raise InputError(f"{name!r} is no device; write it like cuda or cuda:1")
     target.load()  # it says which package is missing, and keeps PyTorch from importing torch_npu unasked
-    from crosskern.runners.runtimes.torch import open_device
+    from crosskern.runtimes.torch import open_device
 
     return open_device(name)
 

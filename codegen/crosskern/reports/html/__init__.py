@@ -11,11 +11,11 @@ from importlib.resources import files
 import jinja2
 from markupsafe import Markup
 
+from crosskern.debugging.findings import DIVERGENT, FAULTS, Diagnosis
 from crosskern.reports import debugging, matrix, text
 from crosskern.reports.html import charts
 from crosskern.reports.profile import profile_table, time_unit, where
-from crosskern.verification.debugging.findings import DIVERGENT, FAULTS, Diagnosis
-from crosskern.verification.profile import Profile
+from crosskern.timing.profile import Profile
 from crosskern.verification.results import Result, Results
 from crosskern.version import __version__
 

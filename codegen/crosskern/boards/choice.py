@@ -1,0 +1,78 @@
+"""The boards that --board chooses, and the place in which their programs run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from crosskern.boards.inventory import DEFAULT_FILE, Board, board_at, read_inventory
+from crosskern.build.host import resolve_targets
+from crosskern.errors import BoardFailure, InputError
+from crosskern.runners.channel import Place
+from crosskern.runners.local import Local
+from crosskern.targets import DEFAULT_BOARD_WAIT, TARGETS, Target
+
+
+@dataclass(eq=False)
+class BoardChoice:
+    """Boards, of which any free one will do."""
+
+    name: str
+    boards: tuple[Board, ...]
+    wait: float = DEFAULT_BOARD_WAIT
+    failure: str = ""  # why the board could not say which targets it runs; every job on it ends with this
+
+    def targets(self, names: Sequence[str] | None) -> list[Target]:
+        """`native`, the default, is the best that they run, and `all` is every one."""
+        listed = [target.name for target in TARGETS.values() if any(target in board.targets for board in self.boards)]
+        if not listed and {"native", "all"}.intersection(names or ["native"]):
+            listed = self._detect()
+        meanings = {"native": listed[-1:], "all": listed}
+        chosen = resolve_targets(
+            one for name in (["native"] if names is None else names) for one in meanings.get(name, [name])
+        )
+        return self.check(chosen)
+
+    def _detect(self) -> list[str]:
+        from crosskern.boards.status import detect_targets
+
+        try:
+            return detect_targets(self.boards[0])
+        except BoardFailure as error:
+            self.failure = f"{self.name}: {error}"
+            return ["generic"]
+
+    def check(self, targets: list[Target]) -> list[Target]:
+        if lacking := [target.name for target in targets if not any(board.takes(target) for board in self.boards)]:
+            listed = ", ".join(dict.fromkeys(name for board in self.boards for name in board.keys.targets))
+            raise InputError(f"{self.name} does not list {lacking[0]} among its targets; choose from {listed}")
+        return targets
+
+
+def open_place(choice: BoardChoice | None) -> Place:
+    if not choice:
+        return Local()
+    from crosskern.boards.fleet import Fleet  # paramiko is slow to import
+
+    return Fleet(choice.name, choice.boards, choice.wait, choice.failure)
+
+
+def choose_board(
+    name: str | None, inventory: Path | None = None, wait: float = DEFAULT_BOARD_WAIT
+) -> BoardChoice | None:
+    """`name` is a board, a tag or an ssh:// address. None is this machine."""
+    if name is None:
+        return None
+    if not wait >= 0:
+        raise InputError(f"cannot wait {wait} s for a board; give 0 or more")
+    if "://" in name:
+        board = board_at(name)
+        return BoardChoice(board.name, (board,), wait)
+    boards = read_inventory(inventory)
+    chosen = [board for board in boards if board.name == name] or [b for b in boards if name in b.keys.tags]
+    if not chosen:
+        known = dict.fromkeys(label for board in boards for label in (board.name, *board.keys.tags))
+        shown = "of that name" if ":" in name else repr(name)  # user:password@host is not repeated
+        raise InputError(
+            f"{inventory or DEFAULT_FILE} has no board or tag {shown}; it has {', '.join(known) or 'none'}"
+        )
+    return BoardChoice(name, tuple(chosen), wait)

@@ -1,0 +1,165 @@
+"""The tolerance that suite.toml and the command line give each output."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import AfterValidator, Field, JsonValue
+from pydantic_core import PydanticCustomError
+
+from crosskern.compare import Tolerance
+from crosskern.compare.distances import is_float
+from crosskern.compare.tolerance import PARAMETERS, PLUGIN, ROUNDING
+from crosskern.errors import InputError
+from crosskern.system.validation import Table, parse
+
+_EQUAL = {"rtol": 0.0, "atol": 0.0, "max_ulps": 0}
+_EQUAL_INTEGERS = ("exact", "single-benchmark")  # methods that are for integers whatever the other outputs are
+_FOR_ALL = ("max_error", "max_incorrect_percent")  # integers too, whatever the other outputs are
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=0)]
+
+
+def _known_method(name: str) -> str:
+    kind, _, function = name.partition(":")
+    if name in PARAMETERS or (kind == PLUGIN and function.isidentifier()):
+        return name
+    raise PydanticCustomError("method", f"it should be {', '.join(PARAMETERS)} or {PLUGIN}:FUNCTION")
+
+
+def _parameters(method: str) -> set[str]:
+    return {"method", "max_error", *PARAMETERS[method.partition(":")[0]]}
+
+
+class Overrides(Table):
+    """The parts of a tolerance that were given."""
+
+    rtol: Amount | None = None
+    atol: Amount | None = None
+    max_incorrect_percent: Annotated[Amount, Field(le=100)] | None = None
+    method: Annotated[str, AfterValidator(_known_method)] | None = None
+    max_steps: Count | None = None
+    max_ulps: Count | None = None
+    min_cosine: Annotated[float, Field(ge=-1, le=1)] | None = None
+    max_norm_error: Amount | None = None
+    precision: Literal["normal", "high"] | None = None
+    top_k: Annotated[int, Field(ge=1)] | None = None
+    arguments: dict[str, JsonValue] | None = None
+    max_error: Amount | None = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(include=set(Overrides.model_fields), exclude_none=True)
+
+    @property
+    def names_plugin(self) -> bool:
+        return (self.method or "").startswith(PLUGIN)
+
+    def under(self, later: "Overrides") -> "Overrides":
+        """Without what a later choice of method ignores, or a later tolerance replaces."""
+        kept = {key: value for key, value in self.given.items() if not later.method or key in _parameters(later.method)}
+        for old, new in ((("max_steps",), ("rtol", "atol")), (("rtol", "atol"), ("max_steps",))):
+            if later.given.keys() & new:
+                kept = {key: value for key, value in kept.items() if key not in old}
+        return Overrides(**kept | later.given)
+
+
+class TargetTable(Overrides):
+    outputs: dict[str, Overrides] = {}  # by name or position
+
+
+class ToleranceTable(TargetTable):
+    targets: dict[str, TargetTable] = {}
+
+    @property
+    def levels(self) -> list[TargetTable]:
+        return [self, *self.targets.values()]
+
+
+def overrides(**given: object) -> Overrides:
+    flags = parse(Overrides, given, "the tolerance")
+    if flags.method:
+        _check_read(flags.model_copy(update={"max_incorrect_percent": None}), [flags.method])  # integers may read it
+    return flags
+
+
+def overrides_among(arguments: Mapping[str, Any]) -> Overrides:
+    """Of a function that takes each part of a tolerance under its own name. Commands say `max_incorrect`."""
+    named = {"max_incorrect_percent": arguments.get("max_incorrect")} | dict(arguments)
+    return overrides(
+        **{key: named[key] for key in Overrides.model_fields if key != "arguments"}, arguments=named.get("arguments")
+    )
+
+
+def tolerances(
+    dtypes: Sequence[np.dtype[Any]],
+    general: Sequence[Overrides],
+    own: Sequence[Overrides | None],
+    flags: Overrides,
+    steps: Sequence[float | None] = (),
+) -> list[Tolerance]:
+    """For each output: the defaults, overridden by each `general` table, then its `own`, then the `flags`.
+
+    Integers must be equal unless a tolerance or a method is meant for them: in their own table, or where no output is
+    a float. `max_steps` is for the quantised outputs: integers of 8 or 16 bits, and floats with one of the `steps`.
+    The default share excuses an integer that is one step off, unless the model is known to give it no step.
+    """
+    has_floats, stated = any(map(is_float, dtypes)), steps or [None] * len(dtypes)
+    units = [
+        (step or 0.0) if is_float(dtype) else float(dtype.kind in "iu" and dtype.itemsize <= 2)
+        for dtype, step in zip(dtypes, stated, strict=True)
+    ]
+    result = []
+    readers: dict[int, list[str]] = defaultdict(list)  # for each table, the methods in force at it or after it
+    for dtype, table, step, known in zip(dtypes, own, units, stated, strict=True):
+        start: dict[str, Any] = {"method": "close"} | ({} if is_float(dtype) else _EQUAL)
+        values, is_given = dict(start), False
+        is_loosened = bool(table and table.given.keys() - _FOR_ALL)
+        layers = list(filter(None, (*general, table, flags)))
+        for n, given in enumerate(layers):
+            is_meant = is_float(dtype) or given is table or not has_floats or (given is flags and is_loosened)
+            changes = {key: value for key, value in given.given.items() if is_meant or key in _FOR_ALL}
+            changes |= {"method": given.method} if given.method in _EQUAL_INTEGERS else {}
+            changes.pop("max_steps", None)
+            if "max_steps" in values and changes.keys() & {"rtol", "atol"}:
+                values = start | {key: x for key, x in values.items() if key not in ("max_steps", "rtol", "atol")}
+            if values["method"] == "top-k" != changes.get("method", "top-k"):
+                values.pop("max_incorrect_percent", None)  # a share of rows is no share of values
+            values |= changes
+            is_given |= bool(given.given.keys() & {"rtol", "atol"})
+            if given.max_steps is not None and step:
+                if changes.keys() & {"rtol", "atol"} and (given is table or all(units)):
+                    raise InputError("max_steps takes the place of rtol and atol; give one or the other")
+                values |= {"rtol": 0.0, "atol": (given.max_steps + ROUNDING) * step, "max_steps": given.max_steps}
+            elif given.max_steps is not None and (given is table or not any(units)):
+                raise InputError("max_steps is for outputs that are quantised with one scale; give these an atol")
+            for earlier in layers[: n + 1]:
+                if is_meant or earlier.given.keys().isdisjoint({"rtol", "atol"}):
+                    readers[id(earlier)].append(values["method"])
+        is_stepped = known != 0 or "max_steps" in values
+        result.append(_tolerance(values, is_given, is_float(dtype), step if is_stepped else 0.0))
+    for given in filter(None, (*general, *own, flags)):
+        _check_read(given, readers[id(given)])
+    return result
+
+
+def _tolerance(values: dict[str, Any], is_given: bool, is_float: bool, step: float) -> Tolerance:
+    """`is_given` if the user has set its `rtol` or its `atol`."""
+    method = values["method"]
+    return Tolerance(
+        **{key: value for key, value in values.items() if key in _parameters(method)},
+        origin="given" if is_given or method != "close" or "max_steps" in values else "default",
+        scales_atol=method == "close" and is_float and "atol" not in values,
+        has_default_share=method in ("close", "ulp") and "max_incorrect_percent" not in values,
+        step=step,
+    )
+
+
+def _check_read(table: Overrides, methods: Sequence[str]) -> None:
+    """A parameter that none of the methods reads would look like a check, and be none."""
+    if methods and (ignored := sorted(table.given.keys() - set().union(*map(_parameters, set(methods))))):
+        readers = " or ".join(method for method, names in PARAMETERS.items() if ignored[0] in names)
+        raise InputError(
+            f"{ignored[0]} is given, but the method {methods[0]} ignores it; remove it, or choose the method {readers}"
+        )

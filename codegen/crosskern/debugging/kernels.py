@@ -1,0 +1,118 @@
+"""Holds each step against what it should compute from the very inputs that it had, so that no drift can hide in it."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from crosskern.compiler.layer_map import LayerMap
+from crosskern.debugging.differences import Allowance, describe
+from crosskern.debugging.findings import Verdict
+from crosskern.debugging.stepping import StepFailure, Stepper
+from crosskern.ir import kinds
+from crosskern.ir.dtypes import Array
+from crosskern.ir.graph import Node
+from crosskern.lowering.plan import Store
+from crosskern.sensitivity.bounds import Bounds, exactly
+
+Start: TypeAlias = Callable[[], AbstractContextManager[Stepper]]  # gives a new process each time
+
+# Beyond the bounds, for what they leave out: a processor may flush tiny values, or round a division otherwise.
+_MARGIN = Allowance(rtol=2e-6, atol=1e-30)
+
+
+@dataclass(frozen=True)
+class Fault:
+    store: Store
+    step: int
+    verdict: Verdict
+    evidence: str
+
+
+@dataclass
+class Trace:
+    """One run, step by step."""
+
+    stored: dict[Node, Array] = field(default_factory=dict)
+    faults: list[Fault] = field(default_factory=list)
+    wrong: set[Store] = field(default_factory=set)
+    postponed: set[Store] = field(default_factory=set)  # not judged, since a fault had spoiled their inputs
+    stop: int | None = None  # the step that crashed
+    results: dict[str, Array] = field(default_factory=dict)  # on the reference's inputs, before they were replaced
+    spoiled: set[str] = field(default_factory=set)  # the results that a faulty step went into
+
+
+class Tracer:
+    def __init__(self, layers: LayerMap, start: Start, inputs: list[Array], flags: Allowance) -> None:
+        self._layers, self._start, self._given = layers, start, layers.start(inputs)
+        self._allowance = Allowance(max(flags.rtol, _MARGIN.rtol), max(flags.atol, _MARGIN.atol))
+
+    def run(self) -> Trace:
+        return self._trace(None, {})
+
+    def rerun(self, first: Trace, reference: Mapping[str, Array]) -> Trace:
+        """Each stored tensor is replaced with the reference's, so every layer runs on the reference's inputs."""
+        return self._trace(first, reference)
+
+    def _trace(self, first: Trace | None, reference: Mapping[str, Array]) -> Trace:
+        layers, trace, spoiled = self._layers, Trace(), set[Node]()
+        latest: dict[Node, Store] = {}
+        suspects: list[tuple[Store, str, list[Store]]] = []
+        residents: dict[Store, list[str]] = {}
+        for name in filter(reference.__contains__, layers.homes):
+            residents.setdefault(layers.first_store[layers.homes[name].stored], []).append(name)
+        try:
+            with self._start() as stepper:
+                for store in stepper.stores(first.stop if first else None):
+                    node, value, reads = store.node, stepper.read(store), layers.reads[store]
+                    if spoiled.intersection(reads) or (first and store in first.wrong):
+                        trace.postponed.add(store)
+                        spoiled.add(node)
+                    elif (not first or store in first.postponed) and (evidence := self._judge(store, value, trace)):
+                        changed = [x for x in reads if stepper.read(latest[x]).tobytes() != trace.stored[x].tobytes()]
+                        suspects.append((store, evidence, [latest[x] for x in changed]))
+                        trace.wrong.add(store)
+                        spoiled.add(node)
+                    for name in residents.get(store, ()):
+                        home = layers.homes[name]
+                        trace.results[name] = home.read(value)
+                        if node in spoiled:
+                            trace.spoiled.add(name)
+                        if name in layers.owners:
+                            stepper.write(store, value := home.written(value, reference[name]))
+                            spoiled -= {node} if home.is_whole else set()
+                    trace.stored.setdefault(node, value)
+                    latest[node] = store
+        except StepFailure as failure:
+            trace.stop = failure.step
+            trace.faults.append(Fault(layers.store_of(failure.step), failure.step, "crashed", str(failure.error)))
+        trace.faults += [self._fault(*suspect) for suspect in suspects]
+        return trace
+
+    def _judge(self, store: Store, value: Array, trace: Trace) -> str:
+        """What is wrong with it, if anything."""
+        known = {x: exactly(trace.stored[x]) for x in self._layers.reads[store]}
+        if isinstance(store.node.kind, kinds.Input) and not known:
+            known = {store.node: exactly(self._given[store.node])}
+        allowed = Bounds(store.node, known, is_literal=True).range
+        nearest = np.asarray(np.fmin(np.fmax(value, allowed.low), allowed.high))
+        is_wrong = self._allowance.exceeded(value, nearest)
+        if value.dtype.kind == "f":
+            is_open = np.isnan(allowed.low) | np.isnan(allowed.high) | np.isinf(allowed.width)
+            is_wrong &= ~is_open
+            nearest = allowed.middle.astype(value.dtype)
+        return describe(value, nearest, is_wrong) if is_wrong.any() else ""
+
+    def _fault(self, store: Store, evidence: str, changed: list[Store]) -> Fault:
+        """A step whose input changed after it was stored is not to blame. The one that changed it is."""
+        for victim in changed:
+            with self._start() as stepper:
+                step = stepper.overwriter(victim, store.steps.stop)
+            if step is not None:
+                whose = self._layers.main_layer(victim).layer
+                text = f"it writes outside its result, over that of {whose!r}"
+                return Fault(self._layers.store_of(step), step, "wrong kernel", text)
+        text = f"on the inputs that it had, {evidence} in the step's own layout, which rounding cannot explain"
+        return Fault(store, max(store.steps.stop - 1, 0), "wrong kernel", text)

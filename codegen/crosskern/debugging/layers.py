@@ -1,0 +1,180 @@
+"""Gives each layer its verdict, from a run of the build, a run on the reference's inputs, and the reference."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from crosskern.compiler.layer_map import LayerMap, Tensor
+from crosskern.debugging.differences import Allowance, cosine, describe, errors, worst
+from crosskern.debugging.findings import Flip, LayerFinding, Verdict
+from crosskern.debugging.kernels import Fault, Tracer
+from crosskern.debugging.references import Reference
+from crosskern.ir.dtypes import Array
+from crosskern.ir.evaluate import evaluate_from
+from crosskern.ir.graph import Node, Source, between
+from crosskern.sensitivity.bounds import Bounds, Range, exactly, hull
+
+_FLIPS_KEPT = 5
+
+
+@dataclass(frozen=True)
+class _Blame:
+    verdict: Verdict
+    detail: str
+    step: int | None = None
+    shown_in: str = ""  # the stored tensor whose figures stand for a fused layer
+    flips: tuple[Flip, ...] = ()
+    flip_count: int = 0
+
+
+class Examination:
+    """`findings` are by tensor, operands first. `actual` and `expected` hold the values behind them."""
+
+    def __init__(
+        self, layers: LayerMap, tracer: Tracer, inputs: list[Array], reference: Reference, allowance: Allowance
+    ) -> None:
+        self._layers, self._reference, self._allowance = layers, reference, allowance
+        self.expected = layers.completed(inputs, reference.values)
+        run = tracer.run()
+        self._rerun = tracer.rerun(run, self.expected)
+        self.stored = layers.observed(run.stored)
+        self.actual = layers.completed(inputs, self.stored)
+        self.faults = sorted([*run.faults, *self._rerun.faults], key=lambda fault: fault.step)
+        self._stop = run.stop
+        self._blames: dict[Source, _Blame] = {}
+        for fault in self.faults:
+            self._blame_step(fault)
+        self._start = {node: exactly(value) for node, value in layers.start(inputs).items()}
+        self._earlier: dict[Node, str] = dict.fromkeys(self._start, "")  # the stored tensors that have been judged
+        # What a fault or a flip has reached.
+        self._spoiled: set[Node] = set()
+        self._after_fault = {store.node for store in run.wrong | run.postponed}
+        self.flipped: list[str] = []
+        verdicts = {name: self._judge(layers.tensors[name]) for name in self.stored}
+        self.findings = {name: self._finding(tensor, verdicts.get(name)) for name, tensor in layers.tensors.items()}
+
+    def _blame_step(self, fault: Fault) -> None:
+        layers, layer = self._layers, self._layers.main_layer(fault.store)
+        stores = {name: layers.first_store[site.stored] for name, site in layers.sites.items()}
+        results = (name for name, s in stores.items() if s.steps.stop > fault.step and layer in layers.layers[s])
+        self._blames.setdefault(layer, _Blame(fault.verdict, fault.evidence, fault.step, next(results, "")))
+
+    def _judge(self, tensor: Tensor) -> Verdict:
+        """It blames the layer that is the cause, which may be one that is fused into the tensor's step."""
+        name, actual, expected = tensor.name, self.stored[tensor.name], self.expected[tensor.name]
+        nodes = between(tensor.node, self._earlier)
+        given = {node: self._earlier[node] for node in nodes if node in self._earlier}
+        is_spoiled = self._layers.sites[name].stored in self._after_fault or not self._spoiled.isdisjoint(given)
+        is_spoiled |= self._judge_rerun(tensor, nodes, given)
+        verdict: Verdict = "agrees" if name in self._reference.values else "unchecked"
+        if (is_wrong := self._allowance.exceeded(actual, expected)).any():
+            is_spoiled = is_spoiled or self._judge_flips(tensor, given, is_wrong)
+            verdict = "inherited" if is_spoiled else "drift"
+            self._spoiled |= {tensor.node} if is_spoiled else set()
+        self._earlier.setdefault(tensor.node, name)
+        return verdict
+
+    def _judge_rerun(self, tensor: Tensor, nodes: list[Node], given: Mapping[Node, str]) -> bool:
+        """Whether the layer, whose steps compute what the plan says, is wrong on the reference's inputs."""
+        name, expected, has = tensor.name, self.expected[tensor.name], self._reference.values
+        result = self._rerun.results.get(name)
+        if result is None or name in self._rerun.spoiled or not self._allowance.exceeded(result, expected).any():
+            return False
+        known = {node: exactly(self.expected[x]) if x else self._start[node] for node, x in given.items()}
+        is_wrong = self._allowance.exceeded(result, expected, Bounds(tensor.node, known, False).leeway(expected))
+        if not is_wrong.any():
+            return False
+        evidence = f"on the reference's inputs, {describe(result, expected, is_wrong)}"
+        store = self._layers.first_store[self._layers.homes[name].stored]
+        layer = self._layers.main_layer(store) if name in self._layers.owners else tensor.layer
+        verdict: Verdict = "wrong kernel"
+        if name in has and (lacked := [x for x in given.values() if x and x not in has]):
+            layer, verdict = tensor.layer, "undecided"
+            evidence = (
+                f"{describe(result, expected, is_wrong)}. Every step computes what it should, and the reference lacks "
+                f"the input {lacked[0]!r}, so the cause may lie before it"
+            )
+        elif not (misread := self._first_misread(nodes, known)):
+            evidence += ". NumPy agrees with the reference, so one of the generator's rewrites has changed the layer"
+        elif self._reference.is_doubted or any(_has_nan(x.low) for x in known.values()):  # runtimes differ on NaN
+            layer, verdict = misread, "reference differs"
+            evidence += f". NumPy agrees with this build, and not with {self._reference.title}"
+        else:
+            layer = misread
+            evidence += (
+                ". The code does what crosskern reads in the model, so the reference has other weights, "
+                "or another meaning for the operator"
+            )
+        self._blames.setdefault(layer, _Blame(verdict, evidence, shown_in=name))
+        return True
+
+    def _first_misread(self, nodes: list[Node], given: Mapping[Node, Range]) -> Source | None:
+        """The first of the layers among the nodes for which the imported graph does not give the reference's value."""
+        known, inside = dict(given), set(nodes)
+        for name, tensor in self._layers.tensors.items():
+            if tensor.node in inside and name in self._reference.values:
+                (own,) = evaluate_from({node: x.low for node, x in known.items()}, [tensor.node])
+                value = self.expected[name]
+                if self._allowance.exceeded(own, value, Bounds(tensor.node, known, False).leeway(value)).any():
+                    return tensor.layer
+                known[tensor.node] = exactly(value)
+        return None
+
+    def _judge_flips(self, tensor: Tensor, given: Mapping[Node, str], is_wrong: Array) -> bool:
+        """Whether every wrong value comes from one that lay across a boundary from the reference's."""
+        actual, expected = self.stored[tensor.name], self.expected[tensor.name]
+        known = {
+            node: hull([self.stored[x], self.expected[x]], node.dtype) if x else self._start[node]
+            for node, x in given.items()
+        }
+        bounds = Bounds(tensor.node, known, False)
+        if bounds.range.origin is not None and not bounds.range.origin[is_wrong].all():
+            return False
+        found = [(i, c) for i in worst(actual, expected, is_wrong, _FLIPS_KEPT) if (c := bounds.crossing(i))]
+        if not found:
+            return False
+        flips = tuple(Flip(i, actual[i].item(), expected[i].item(), c.value, c.boundary) for i, c in found)
+        blame = _Blame("boundary flip", "", None, tensor.name, flips, int(np.count_nonzero(is_wrong)))
+        self.flipped.append(tensor.name)
+        self._blames.setdefault(self._layers.layer_of(found[0][1].node) or tensor.layer, blame)
+        return True
+
+    def _finding(self, tensor: Tensor, verdict: Verdict | None) -> LayerFinding:
+        layers, name, blame = self._layers, tensor.name, self._blames.get(tensor.layer)
+        step, others = layers.step_of(tensor)
+        if blame and blame.step is not None and layers.plan.steps:
+            step, others = blame.step, layers.layers[layers.store_of(blame.step)]
+        is_reached = self._stop is None or name in self.stored or (step is not None and step < self._stop)
+        finding = LayerFinding(
+            name=tensor.layer.layer,
+            operator=tensor.layer.op,
+            tensor=name,
+            step=step,
+            kernel="" if step is None else layers.plan.steps[step].name,
+            verdict=verdict or ("fused" if is_reached else "not reached"),
+            is_stored=name in layers.sites,
+            fused_with=tuple(other.layer for other in layers.in_order(others) if other != tensor.layer),
+        )
+        if blame:
+            finding = replace(
+                finding, verdict=blame.verdict, detail=blame.detail, flips=blame.flips, flip_count=blame.flip_count
+            )
+        if not is_reached or finding.verdict == "crashed":
+            return finding
+        shown = blame.shown_in if blame and blame.shown_in in self.stored and name not in self.stored else name
+        finding = replace(finding, non_finite=int(np.count_nonzero(~np.isfinite(self.actual[shown]))))
+        if shown not in self._reference.values:
+            return finding
+        actual, expected, rerun = self.actual[shown], self.expected[shown], self._rerun.results.get(shown)
+        return replace(
+            finding,
+            max_error=float(errors(actual, expected).max()),
+            percent_incorrect=100 * float(self._allowance.exceeded(actual, expected).mean()),
+            cosine=cosine(actual, expected),
+            rerun_max_error=None if rerun is None else float(errors(rerun, expected).max()),
+        )
+
+
+def _has_nan(values: Array) -> bool:
+    return values.dtype.kind == "f" and bool(np.isnan(values).any())

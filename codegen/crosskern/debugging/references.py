@@ -1,0 +1,119 @@
+"""What the layers are compared with: another runtime, files in the suite, another target, or the NumPy evaluator."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from crosskern.compiler.layer_map import LayerMap
+from crosskern.debugging.files import read_layers
+from crosskern.debugging.stepping import StepFailure, Stepper
+from crosskern.errors import GeneratedCodeError, InputError
+from crosskern.ir.dtypes import Array, describe
+from crosskern.network import build, choose_targets
+from crosskern.options.switches import Options
+from crosskern.runners.base import tensor_infos
+from crosskern.runtimes.child import RuntimeRunner
+from crosskern.runtimes.registry import RunnerOptions, RuntimeTarget, reference_for, runtimes
+from crosskern.suites.suite import Case
+from crosskern.targets import DEFAULT_TIMEOUT, TARGETS, Target
+
+NUMPY, FILES, RUNTIME = "numpy", "files", "runtime"
+
+
+@dataclass(frozen=True)
+class Reference:
+    title: str
+    values: Mapping[str, Array]  # of the tensors that it has
+    is_doubted: bool = False  # it is no more to be trusted than the code under test
+    note: str = ""
+
+
+class References:
+    """For the cases of one build. Without a name it takes the case's files, else the model's runtime, else NumPy."""
+
+    def __init__(
+        self, name: str | None, layers: LayerMap, options: Options, settings: RunnerOptions, timeout: float
+    ) -> None:
+        self._name, self._layers, self._options = name, layers, options
+        self._timeout = max(timeout, DEFAULT_TIMEOUT)  # a short one is meant for a step that hangs
+        self._runner: RuntimeRunner | None = None
+        self._other: Target | RuntimeTarget | None = None
+        self._note = ""
+        if name in (None, RUNTIME):
+            name = reference_for(layers.selection.model.path).name
+        if name not in (choices := (RUNTIME, FILES, NUMPY, *runtimes(), "native", *TARGETS)):
+            raise InputError(f"there is no reference {name!r}; choose from {', '.join(choices)}")
+        if idle := [other for other in settings if other != name]:
+            raise InputError(f"there is a runner option for {idle[0]}, which is not the reference; give --against")
+        if name not in (FILES, NUMPY):
+            (self._other,) = choose_targets([name], None, settings)
+        self._may_use_files = self._name == FILES or not (self._name or settings)
+
+    def of(self, case: Case, inputs: list[Array]) -> Reference:
+        if self._may_use_files and (found := self._files(case)):
+            return found
+        if self._name == FILES:
+            raise InputError(f"{case.path} keeps no inner layers; make them with `crosskern record --layers`")
+        if isinstance(self._other, Target):
+            return self._peer(self._other, inputs)
+        if self._other and not self._name and self._other.lack:
+            self._note, self._other = self._other.lack, None
+        if self._other:
+            try:
+                return self._runtime(self._other, inputs)
+            except (InputError, GeneratedCodeError) as error:
+                self.close()
+                if self._name:
+                    raise InputError(f"{error}; choose another reference, such as --against numpy", error.log) from None
+                self._other, self._note = None, str(error)
+        note = self._note and f"NumPy stands in for the model's runtime and cannot check the importer: {self._note}"
+        return Reference("the NumPy evaluator", self._layers.completed(inputs, {}), note=note)
+
+    def close(self) -> None:
+        if self._runner:
+            self._runner.close()
+        self._runner = None
+
+    def _files(self, case: Case) -> Reference | None:
+        values = read_layers(case, list(self._layers.tensors))
+        if not values or (not self._name and values.keys() <= set(self._layers.selection.outputs)):
+            return None
+        return Reference("the case's own files", self._fitted(values, str(case.path)))
+
+    def _runtime(self, target: RuntimeTarget, inputs: list[Array]) -> Reference:
+        selection = self._layers.selection
+        positions = selection.model.positions  # a variable's later versions have none
+        names = tuple(name for name in self._layers.tensors if not positions or name in positions) or selection.outputs
+        if not self._runner:
+            infos = tensor_infos(self._layers.graph.inputs)
+            self._runner = RuntimeRunner(target, replace(selection, outputs=names), infos, self._timeout)
+        self._runner.reset()
+        values = dict(zip(names, self._runner.run(*inputs), strict=True))
+        return Reference(self._runner.title or target.name, self._fitted(values, target.name))
+
+    def _peer(self, target: Target, inputs: list[Array]) -> Reference:
+        layers = self._layers.on(target, self._options)
+        with build(layers.graph, target, self._options).start(self._timeout) as runner:
+            try:
+                stored = Stepper(runner, layers, inputs).values()
+            except StepFailure as failure:
+                message = f"the reference {target.name} failed in step {failure.step}: {failure.error}; debug it first"
+                raise GeneratedCodeError(message) from None
+        return Reference(target.name, layers.observed(stored), is_doubted=True)
+
+    def _fitted(self, values: Mapping[str, Array], origin: str) -> dict[str, Array]:
+        """Axes of extent 1 and the width of a type may differ."""
+        fitted = {}
+        for name in filter(self._layers.tensors.__contains__, values):
+            node, array = self._layers.tensors[name].node, values[name]
+            if np.squeeze(array).shape == tuple(extent for extent in node.shape if extent != 1):
+                with suppress(TypeError), np.errstate(all="ignore"):
+                    typed = array.astype(node.dtype)
+                    if node.dtype.kind == array.dtype.kind == "f" or np.array_equal(typed, array):
+                        fitted[name] = typed.reshape(node.shape)
+            if name not in fitted:
+                got, wanted = describe(array.dtype, array.shape), describe(node.dtype, node.shape)
+                raise InputError(f"{origin} has {got} for {name!r}, which is {wanted} in this model")
+        return fitted

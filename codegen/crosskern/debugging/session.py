@@ -1,0 +1,162 @@
+"""Debugs the cases of one suite on one target."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+from crosskern.arrays import as_inputs
+from crosskern.compare import Tolerance
+from crosskern.compare.overrides import Overrides
+from crosskern.compiler.layer_map import LayerMap
+from crosskern.debugging.differences import Allowance
+from crosskern.debugging.dump import Dump
+from crosskern.debugging.findings import Diagnosis
+from crosskern.debugging.kernels import Tracer
+from crosskern.debugging.layers import Examination
+from crosskern.debugging.references import References
+from crosskern.debugging.stepping import Stepper
+from crosskern.debugging.verdict import conclude, first_non_finite
+from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeError, InputError
+from crosskern.importers import Binder
+from crosskern.ir.dtypes import Array
+from crosskern.network import Built
+from crosskern.runners.base import tensor_infos
+from crosskern.runners.channel import retried
+from crosskern.runtimes.registry import RunnerOptions
+from crosskern.suites.rules import Rules
+from crosskern.suites.settings import is_named
+from crosskern.suites.suite import Case, read_suite
+from crosskern.targets import Target
+from crosskern.verification.job import Job
+from crosskern.verification.results import Result
+from crosskern.verification.subjects.generated import ModelChecker, select_model
+
+_ERRORS: dict[int, type[CrosskernError]] = {1: GeneratedCodeError, 2: InputError, 3: EnvironmentFailure}
+
+
+@dataclass(frozen=True)
+class Request:
+    against: str | None = None
+    cases: Sequence[str] = ()  # names or patterns; by default every failing case, or else the first
+    runner_options: RunnerOptions | None = None
+    dump: Dump | None = None
+
+
+def debug(job: Job, request: Request) -> Iterator[Diagnosis]:
+    """A diagnosis for each case, as soon as it is made."""
+    with ExitStack() as resources:
+        session = _Session(job, request, resources)
+        for case, result in session.chosen():
+            yield retried(partial(session.diagnose, case, result))
+
+
+class _Session:
+    def __init__(self, job: Job, request: Request, resources: ExitStack) -> None:
+        if not isinstance(job.target, Target):
+            raise InputError(
+                f"only generated code can be stepped; to compare with it, give --against {job.target.name}"
+            )
+        self._job, self._target, self._request, self._resources = job, job.target, request, resources
+        self._suite = suite = read_suite(job.folder)
+        self._selection, self._options = select_model(suite), suite.settings.options(job.switches)
+        self._checker, self._place = ModelChecker(job, suite, job.target), job.place()
+        self._rules = Rules(suite, self._checker.tensors, job.target.name, job.flags, job.demands.plugin)
+        self._binder = Binder(self._selection)
+        self._current: tuple[Hashable, LayerMap, References] | None = None
+
+    def chosen(self) -> list[tuple[Case, Result]]:
+        """Each with its result from `verify`."""
+        cases, patterns = self._suite.cases, self._request.cases
+        if unknown := [p for p in patterns if not any(is_named(case.path.name, p) for case in cases)]:
+            names = ", ".join(case.path.name for case in cases[:10]) + ", ..." * (len(cases) > 10)
+            raise InputError(f"{self._suite.folder} has no case {unknown[0]!r}; it has {names}")
+        if not cases:
+            raise InputError(f"{self._suite.folder} has no cases to debug")
+        wanted = [case for case in cases if not patterns or any(is_named(case.path.name, p) for p in patterns)]
+        self._mapped(self._rules.inputs(wanted[0]).arrays)  # bad usage shows before the build
+        try:
+            results = [(case, self._checked(case)) for case in self._checker.ordered(wanted)]
+        finally:
+            self._checker.stop()
+        return results if patterns else [pair for pair in results if not _passed(pair[1])] or results[:1]
+
+    def diagnose(self, case: Case, result: Result) -> Diagnosis:
+        prepared = self._checker.prepare(case)
+        assert not isinstance(prepared, Result)
+        built, (given, expected) = prepared
+        layers, references = self._mapped(given.arrays)
+        inputs = as_inputs(tensor_infos(layers.graph.inputs), given.arrays)
+        reference, start = references.of(case, inputs), partial(self._start, built, layers, inputs)
+
+        def passes(outputs: Sequence[Array]) -> bool:
+            pairs = zip(outputs, self._rules.fitted(case, given, expected, outputs)[0], strict=True)
+            return all(check.compare(output, wanted).passed for output, (check, wanted) in pairs)
+
+        theirs = [reference.values[name] for name in self._selection.outputs if name in reference.values]
+        if _passed(result) and len(theirs) == len(expected) and not passes(theirs):
+            reference = replace(reference, is_doubted=True, note="The reference itself fails this case.")
+        flags = Allowance(self._job.flags.rtol or 0.0, self._job.flags.atol or 0.0)
+        seen = Examination(layers, Tracer(layers, start, inputs, flags), inputs, reference, self._allowance(layers))
+        if result.stage == "run" and not seen.faults:
+            raise GeneratedCodeError(f"{case.path}: {result.message}, but not when it ran step by step", result.log)
+        failing = [output.name for output in result.outputs if not output.passed]
+        conclusion = conclude(layers, seen, start, inputs, failing, passes)
+        culprit = conclusion.culprit
+        findings = seen.findings | ({culprit.tensor: culprit} if culprit else {})
+        if self._request.dump:
+            self._request.dump.write(case.path.name, layers, findings, seen.actual, reference.values)
+        return Diagnosis(
+            suite=self._job.name,
+            case=case.path.name,
+            target=self._target.name,
+            board=self._place.board,
+            emulated=self._place.is_emulated,
+            reference=reference.title,
+            verdict=conclusion.verdict,
+            culprit=culprit,
+            first_non_finite=first_non_finite(seen),
+            layers=tuple(findings.values()),
+            outputs=result.outputs,
+            case_passed=_passed(result),
+            notes=tuple(filter(None, (*conclusion.notes, reference.note, *given.warnings))),
+        )
+
+    def _checked(self, case: Case) -> Result:
+        """Only wrong values, a crash and a hang have a layer to look for."""
+        result = self._checker.check(case)
+        if not (result.outputs or (result.stage == "run" and result.exit_status == 1)):
+            raise _ERRORS[result.exit_status](f"{case.path}: {result.message}", result.log)
+        return result
+
+    def _mapped(self, inputs: Sequence[Array]) -> tuple[LayerMap, References]:
+        request = self._request
+        if not self._current or self._current[0] != self._binder.key(inputs):
+            self._resources.close()
+            pins = self._binder.shapes(inputs)
+            layers = self._binder.attempt(inputs, lambda bound: LayerMap(bound, pins, self._target, self._options))
+            references = References(
+                request.against, layers, self._options, request.runner_options or {}, self._job.timeout
+            )
+            self._current = self._binder.key(inputs), layers, self._resources.enter_context(closing(references))
+            if request.dump:
+                request.dump.named(layers)
+        return self._current[1:]
+
+    @contextmanager
+    def _start(self, built: Built, layers: LayerMap, inputs: list[Array]) -> Iterator[Stepper]:
+        with built.start(self._job.timeout, self._place) as runner:
+            yield Stepper(runner, layers, inputs)
+
+    def _allowance(self, layers: LayerMap) -> Allowance:
+        """As for outputs, an `atol` is meant for integers only where no output is a float."""
+        table, default = self._suite.settings.tolerance, Tolerance()
+        given = table.given | table.targets.get(self._target.name, Overrides()).given | self._job.flags.given
+        has_floats = any(port.node.dtype.kind == "f" for port in layers.graph.outputs)
+        steps = given.get("max_steps", 0 if has_floats else given.get("atol", 0))
+        return Allowance(given.get("rtol", default.rtol), given.get("atol", default.atol), steps)
+
+
+def _passed(result: Result) -> bool:
+    """By its values alone: a budget is nothing to debug."""
+    return bool(result.outputs) and all(output.passed for output in result.outputs)

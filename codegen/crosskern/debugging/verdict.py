@@ -1,0 +1,80 @@
+"""From the layers' verdicts to the case's."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from crosskern.compiler.layer_map import LayerMap
+from crosskern.debugging.findings import FAULTS, LayerFinding, Verdict
+from crosskern.debugging.kernels import Start
+from crosskern.debugging.layers import Examination
+from crosskern.debugging.ties import deciding_flip
+from crosskern.ir.dtypes import Array
+from crosskern.ir.evaluate import evaluate_from
+from crosskern.ir.graph import ancestry
+
+_CAUSES: tuple[Verdict, ...] = ("boundary flip", "reference differs", "undecided", "drift")
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    verdict: Verdict
+    culprit: LayerFinding | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def conclude(
+    layers: LayerMap,
+    seen: Examination,
+    start: Start,
+    inputs: list[Array],
+    failing: Sequence[str],
+    passes: Callable[[Sequence[Array]], bool],
+) -> Conclusion:
+    """`failing` are the outputs that differ from the suite's, and `passes` judges others by the same rule."""
+    findings = list(seen.findings.values())
+    if faults := [finding for finding in findings if finding.verdict in FAULTS]:
+        first = min(faults, key=lambda finding: finding.step or 0)
+        return Conclusion(first.verdict, first)
+    if seen.faults:  # in a step that stands for no layer
+        return Conclusion(seen.faults[0].verdict, notes=[f"Step {seen.faults[0].step}: {seen.faults[0].evidence}."])
+    before = set(ancestry(port.node for port in layers.graph.outputs if port.name in failing or not failing))
+    causes = [f for f in findings if f.verdict in _CAUSES and layers.tensors[f.tensor].node in before]
+    cause = min(causes, key=lambda finding: finding.verdict == "drift", default=None)
+    if not failing:
+        return Conclusion(cause.verdict if cause else "agrees", cause)
+    known = layers.start(inputs) | {layers.tensors[name].node: value for name, value in seen.expected.items()}
+    is_reproduced = passes(evaluate_from(known, [port.node for port in layers.graph.outputs]))
+    if is_reproduced and cause and cause.verdict != "undecided":
+        return Conclusion(cause.verdict, cause, _confirmation(layers, seen, start, passes))
+    notes = [] if is_reproduced else ["The reference does not give the suite's expected outputs either."]
+    with start() as stepper:
+        found = deciding_flip(layers, stepper, inputs, seen.stored, passes)
+    if found:
+        name, flip = found
+        culprit = replace(seen.findings[name], verdict="boundary flip", flips=(flip,), flip_count=1)
+        return Conclusion(
+            "boundary flip", culprit, [*notes, "With that one value rounded the other way, the case passes."]
+        )
+    if not is_reproduced:
+        return Conclusion("expected differs", notes=notes if cause else [])
+    return Conclusion(cause.verdict if cause else "drift", cause or seen.findings.get(failing[0]))
+
+
+def first_non_finite(seen: Examination) -> LayerFinding | None:
+    """One where the reference is finite comes before one, such as a mask, where it is not."""
+    found = [finding for finding in seen.findings.values() if finding.non_finite]
+    own = (f for f in found if f.non_finite > np.count_nonzero(~np.isfinite(seen.expected[f.tensor])))
+    return next(own, found[0] if found else None)
+
+
+def _confirmation(
+    layers: LayerMap, seen: Examination, start: Start, passes: Callable[[Sequence[Array]], bool]
+) -> list[str]:
+    flipped = {name: seen.expected[name] for name in seen.flipped if name in layers.owners}
+    if flipped:
+        with start() as stepper:
+            if passes(stepper.outputs_with(flipped)):
+                return ["With the flipped values as the reference has them, the case passes."]
+    return []

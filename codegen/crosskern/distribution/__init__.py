@@ -1,0 +1,1 @@
+"""Runs jobs elsewhere: in local processes, on a Dask cluster, in shards, or later from an export."""

@@ -1,0 +1,114 @@
+"""The files of a job, packed for a machine that cannot see them."""
+
+import os
+import pickle
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from crosskern.errors import InputError
+from crosskern.importers.external import external_data
+from crosskern.suites.record_file import RECORD
+from crosskern.suites.suite import read_suite
+from crosskern.suites.ties import TIES
+from crosskern.suites.tolerance_file import TOLERANCES
+from crosskern.system.validation import read_toml, toml_lines
+from crosskern.verification.job import Job
+from crosskern.verification.results import Result
+from crosskern.verification.subjects.export import ExportJob
+from crosskern.verification.subjects.library import LibraryJob
+
+CHUNK = 8 << 20  # bytes: about as much as the sender holds at once
+_SUITE, _LIBRARY = "suite", "library"
+_MODEL = "../model"  # from the suite, for one that suite.toml names
+
+
+class Parcel:
+    """Only what verifying reads: not the notes, the data sets or the other suites that the folder may hold."""
+
+    def __init__(self, job: Job) -> None:
+        """Raises InputError for a suite that no machine could get as far as building."""
+        suite = read_suite(job.folder)
+        self._files: dict[str, Path | bytes] = {}
+        self.origins = {_SUITE: str(job.folder)}  # what the user calls each of its folders
+        for case in suite.cases:
+            self._add(_SUITE, job.folder, case.files)
+        recorded = job.folder / TOLERANCES, *(case.path / TIES for case in suite.cases)
+        self._add(_SUITE, job.folder, filter(os.path.lexists, recorded))
+        settings = suite.settings_file if suite.settings_file.exists() else None
+        if settings:
+            self._add(_SUITE, job.folder, [settings])
+        if suite.record:
+            self._add(_SUITE, job.folder, [job.folder / RECORD])
+        if isinstance(job, ExportJob):
+            self._add(_SUITE, job.folder, [job.folder / name for name in job.record.files])
+            return
+        if isinstance(job, LibraryJob):
+            self._add(_LIBRARY, job.library.path.parent, [job.library.path])
+            return
+        model = suite.model
+        if not (model.is_file() and os.access(model, os.R_OK)):
+            raise InputError(f"cannot read the model {model}")
+        folder = _SUITE if suite.settings.model is None else f"{_SUITE}/{_MODEL}"
+        origin = job.folder if suite.settings.model is None else model.parent  # a SavedModel lies a folder deeper
+        self._add(folder, origin, [model, *external_data(model)])
+        if settings and suite.settings.model is not None:  # its path, absolute or not, means nothing over there
+            table = read_toml(settings) | {"model": f"{_MODEL}/{model.name}"}
+            self._files[f"{_SUITE}/{settings.name}"] = "\n".join(toml_lines(table)).encode()
+
+    def _add(self, folder: str, origin: Path, paths: Iterable[Path]) -> None:
+        self.origins[folder] = str(origin)
+        self._files |= {os.path.normpath(folder / path.relative_to(origin)): path for path in paths}
+
+    def chunks(self) -> Iterator[bytes]:
+        pieces, size = [], 0
+        for name, source in self._files.items():
+            for piece in _pieces(source):
+                pieces.append((name, piece))
+                size += len(name) + len(piece or b"")
+                if size >= CHUNK:
+                    yield pickle.dumps(pieces)
+                    pieces, size = [], 0
+        yield pickle.dumps(pieces)
+
+
+def _pieces(source: Path | bytes) -> Iterator[bytes | None]:
+    """None stands for a file that cannot be opened, which is to fail its own case and no other."""
+    if isinstance(source, bytes):
+        yield source
+    elif source.is_file() and os.access(source, os.R_OK):
+        yield b""
+        with source.open("rb") as file:
+            yield from iter(lambda: file.read(CHUNK), b"")
+    else:
+        yield None
+
+
+def unpack(job: Job, chunks: Iterable[bytes], root: Path) -> Job:
+    """Gives the job as it is to be run from there."""
+    for chunk in chunks:
+        for name, piece in pickle.loads(chunk):
+            path = root / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if piece is None:
+                path.symlink_to(root / "nothing")
+            else:
+                with path.open("ab") as file:
+                    file.write(piece)
+    if isinstance(job, LibraryJob):
+        job = replace(job, library=replace(job.library, path=root / _LIBRARY / job.library.path.name))
+    return replace(job, folder=root / _SUITE)
+
+
+def with_users_paths(result: Result, root: Path, origins: dict[str, str]) -> Result:
+    """`origins` are those of the parcel that was unpacked in `root`."""
+    renames: dict[str, str] = {}
+    for folder, origin in origins.items():
+        for spelling in (f"{root}/{folder}", os.path.normpath(f"{root}/{folder}")):
+            renames |= {spelling: origin, f"{spelling}/": "" if origin == "." else f"{origin.rstrip('/')}/"}
+    pattern = re.compile("|".join(map(re.escape, sorted(renames, key=len, reverse=True))))
+    texts = {field.name: text for field in fields(result) if isinstance(text := getattr(result, field.name), str)}
+    renamed: dict[str, Any] = {name: pattern.sub(lambda old: renames[old[0]], text) for name, text in texts.items()}
+    return replace(result, **renamed)

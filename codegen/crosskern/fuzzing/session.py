@@ -1,0 +1,215 @@
+"""A run: graphs are made in batches of one kind, tried on each target, and reduced where they fail."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from crosskern.boards.choice import BoardChoice, open_place
+from crosskern.compare.overrides import Overrides
+from crosskern.errors import EnvironmentFailure, GeneratedCodeError, InputError
+from crosskern.fuzzing.draw import OUTLIER, Draw
+from crosskern.fuzzing.kinds import KINDS, Kind
+from crosskern.fuzzing.reducing.session import first_failure, shrink, symptom
+from crosskern.fuzzing.reducing.specimens import Runtimes, Specimen, specimen
+from crosskern.fuzzing.tally import Finding, Tally, Verdict
+from crosskern.importers import convert
+from crosskern.ir.dtypes import Array
+from crosskern.network.batch_build import Member, attempts
+from crosskern.options.switches import DEFAULTS, NO_SWITCHES, Options, Switches
+from crosskern.runtimes.registry import RuntimeTarget
+from crosskern.suites.suite import read_suite
+from crosskern.system.scratch import Scratch, copy_whole
+from crosskern.targets import Target
+from crosskern.verification.job import Job
+from crosskern.verification.results import Result
+
+_BATCH = 16  # graphs in a build
+_LEAST_SHARED_TIMEOUT = 60.0  # seconds for them together; running out of it counts as a hang
+_IN_COMPANY = "a failure that the graph does not repeat alone"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Campaign:
+    targets: Sequence[Target | RuntimeTarget]
+    kinds: Sequence[Kind]
+    seed: int
+    count: int
+    out: Path
+    allowed: Overrides
+    switches: Switches
+    varies_switches: bool
+    timeout: float
+    board: BoardChoice | None
+
+    def batches(self) -> Iterator[tuple[Kind, range, Options]]:
+        """The kinds take turns, and each numbers its own graphs."""
+        totals = [len(range(n, self.count, len(self.kinds))) for n in range(len(self.kinds))]
+        for start in range(0, totals[0], _BATCH):
+            for kind, total in zip(self.kinds, totals, strict=True):
+                if start < total:
+                    yield kind, range(start, min(start + _BATCH, total)), self._options(kind, start)
+
+    def _options(self, kind: Kind, start: int) -> Options:
+        d = Draw(self.seed, start, *kind.name.encode(), 0)
+        flags = {name: d.chance(0.8) for name in ("hard_quantize", "threshold_skipping", "fuse_qdq", "winograd")}
+        drawn = Options(**flags, optimize=d.pick("speed", "speed", "size"), threads=d.pick(1, 1, 2, 3, 4, 7))
+        return self.switches.over(drawn if self.varies_switches else DEFAULTS)
+
+
+def choose_kinds(names: Sequence[str], targets: Sequence[Target | RuntimeTarget]) -> tuple[list[Kind], list[str]]:
+    """And why others are left out. One that was named and cannot be made is an error."""
+    if unknown := [name for name in names if name not in KINDS]:
+        raise InputError(f"there is no kind {unknown[0]!r}; choose from {', '.join(KINDS)}")
+    wanted = [KINDS[name] for name in dict.fromkeys(names or KINDS)]
+    wanted = [kind for kind in wanted if names or any(map(kind.suits, targets))]
+    if idle := [target.name for target in targets if not any(kind.suits(target) for kind in wanted)]:
+        files = ", ".join(f"{kind.name} is {kind.file.suffix}" for kind in KINDS.values())
+        raise InputError(f"{idle[0]} takes none of these graphs ({files}); choose another target or --kind")
+    if unused := [kind.name for kind in wanted if not any(map(kind.suits, targets))]:
+        raise InputError(f"no target here takes {unused[0]} graphs; leave out --kind {unused[0]}")
+    notes = [f"no {kind.name} graphs, since their reference {kind.lack}" for kind in wanted if kind.lack]
+    if notes and (names or len(notes) == len(wanted)):
+        raise EnvironmentFailure("\n".join(notes))
+    return [kind for kind in wanted if not kind.lack], notes
+
+
+def fuzz(campaign: Campaign, advance: Callable[[object], None], found: Callable[[Finding], None]) -> dict[str, Tally]:
+    """By target. `advance` is called for each graph, and `found` as soon as a distinct failure is written."""
+    tallies = {target.name: Tally() for target in campaign.targets}
+    with closing(Runtimes(campaign.timeout)) as references, closing(Runtimes(campaign.timeout)) as subjects:
+        for kind, numbers, options in campaign.batches():
+            with Scratch() as work:
+                made = [_made(campaign, kind, number, work, references) for number in numbers]
+                specimens = [x for x in made if isinstance(x, Specimen)]
+                for target in filter(kind.suits, campaign.targets):
+                    bench = _Bench(campaign, target, options, references, tally := tallies[target.name], found)
+                    tally.verdicts.update((kind.name, bench.refused(x)) for x in made if isinstance(x, str))
+                    verdicts = (
+                        bench.generated(target, specimens)
+                        if isinstance(target, Target)
+                        else bench.foreign(target, specimens, subjects)
+                    )
+                    tally.verdicts.update((kind.name, verdict) for verdict in verdicts)
+            for number in numbers:
+                advance(number)
+    return tallies
+
+
+def _made(campaign: Campaign, kind: Kind, number: int, work: Path, references: Runtimes) -> Specimen | str:
+    """Or why the reference gives no outputs, which is no reason to end a long run."""
+    drawn, folder = kind.make(campaign.seed, number), work / f"{kind.name}-{campaign.seed}-{number}"
+    folder.mkdir()
+    (folder / kind.file).write_bytes(drawn.content)
+    try:
+        return specimen(folder / kind.file, drawn.inputs, references, campaign.allowed, drawn.outputs)
+    except (GeneratedCodeError, InputError) as error:
+        return f"{folder.name} has no reference: {error}"
+
+
+@dataclass(frozen=True)
+class _Bench:
+    """A batch on a target. A quick trial clears most graphs; any other is verified alone, as a suite."""
+
+    campaign: Campaign
+    target: Target | RuntimeTarget
+    options: Options
+    references: Runtimes
+    tally: Tally
+    found: Callable[[Finding], None]
+
+    def refused(self, reason: str) -> Verdict:
+        self.tally.refusal = self.tally.refusal or reason
+        return "refused"
+
+    def foreign(self, target: RuntimeTarget, specimens: Sequence[Specimen], subjects: Runtimes) -> Iterator[Verdict]:
+        for x in specimens:
+            try:
+                (outputs,) = subjects.run(target, x.selection, x.inputs)
+            except InputError as error:
+                yield self.refused(str(error))
+            except GeneratedCodeError as error:
+                yield self._failed(x, self._job(x).fault("case0", "run", error))
+            else:
+                self.tally.is_emulated |= subjects.is_emulated(target)
+                yield self._judged(x, outputs)
+
+    def generated(self, target: Target, specimens: Sequence[Specimen]) -> Iterator[Verdict]:
+        members, own, place = list[Member](), list[Specimen](), open_place(self.campaign.board)
+        for x in specimens:
+            try:
+                members.append((convert(x.selection, {}), x.inputs))
+                own.append(x)
+            except Exception as error:
+                yield self._failed(x, self._job(x).fault("case0", "import", error))
+        verdicts, parted = dict[int, Verdict](), []
+        timeout = self.campaign.timeout
+        for attempt in attempts(members, target, place, timeout, max(timeout, _LEAST_SHARED_TIMEOUT), self.options):
+            self.tally.note(attempt.steps)
+            self.tally.is_emulated |= place.is_emulated
+            if attempt.is_parted:
+                parted.append(attempt)
+            elif attempt.error:
+                for n in attempt.members:
+                    verdicts[n] = self._failed(own[n], self._job(own[n]).fault("case0", attempt.stage, attempt.error))
+            else:
+                verdicts |= {n: self._judged(own[n], y) for n, y in zip(attempt.members, attempt.outputs, strict=True)}
+        for attempt in reversed(parted):  # a build that fails is a fault even if its halves do not
+            if attempt.error and all(verdicts[n] != "failed" for n in attempt.members):
+                first, *others = (own[n] for n in attempt.members)
+                fault = self._job(first).fault("case0", attempt.stage, attempt.error)
+                message = f"{fault.message}\nin one build with {', '.join(x.folder.name for x in others)}"
+                verdicts[attempt.members[0]] = self._failed(first, replace(fault, message=message))
+        yield from verdicts.values()
+
+    def _job(self, x: Specimen) -> Job:
+        return Job(
+            x.folder.name, x.folder, self.target, Overrides(), NO_SWITCHES, self.campaign.timeout, self.campaign.board
+        )
+
+    def _judged(self, x: Specimen, outputs: Sequence[Array]) -> Verdict:
+        comparisons = x.judge(outputs)
+        if all(comparison.passed for comparison in comparisons):
+            return "passed"
+        if x.is_rounding(comparisons, self.references) and self._confines_outliers(x, outputs):
+            return "ill-conditioned"
+        return self._failed(x, self._job(x).result("case0", "compare", 1, outputs=tuple(comparisons)))
+
+    def _confines_outliers(self, x: Specimen, outputs: Sequence[Array]) -> bool:
+        """An outlier excuses large rounding errors only in the values that it changes."""
+        inputs = [np.where(np.abs(values) >= OUTLIER, 0, values).astype(values.dtype) for values in x.inputs]
+        calm = replace(x, inputs=inputs, expected=self.references.expected(x.selection, inputs)[0])
+        unchanged = [
+            np.where(y == z, actual, z) for actual, y, z in zip(outputs, x.expected, calm.expected, strict=True)
+        ]
+        return calm.is_rounding(calm.judge(unchanged), self.references)
+
+    def _failed(self, x: Specimen, result: Result) -> Verdict:
+        """It is taken for an earlier failure if it has that one's symptom, and the operators that were left of it."""
+        sign, operators = symptom(result, x.selection.model.path), Counter(layer.op for layer in x.selection.layers)
+        known = (f for f in self.tally.findings if f.symptom == sign and f.operators)
+        if earlier := next((f for f in known if not Counter(f.operators) - operators), None):
+            earlier.graphs.append(x.folder.name)
+            return "failed"
+        x.save(self.options)
+        job, suite = self._job(x), read_suite(x.folder)
+        stem = self.campaign.out / f"{self.target.name.replace(':', '-')}-{x.folder.name}"
+        folder = next(path for n in count() if not (path := Path(f"{stem}{f'.{n}' * bool(n)}")).exists())
+        finding = Finding(_IN_COMPANY, result, folder, (), [x.folder.name])
+        try:
+            if alone := first_failure(job, suite, suite.cases):
+                finding.symptom = sign
+                reduced = shrink(job, suite, *alone, self.references, folder)
+                finding.result, finding.operators = reduced.result, reduced.operators
+        except InputError:  # it fails only now and then
+            finding.symptom = _IN_COMPANY
+        finally:
+            if not finding.operators:
+                copy_whole(x.folder, folder)
+        self.tally.findings.append(finding)
+        self.found(finding)
+        return "failed"

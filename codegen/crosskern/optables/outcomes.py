@@ -1,0 +1,70 @@
+"""What becomes of a row."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
+
+from crosskern.errors import GeneratedCodeError, InputError, classify
+from crosskern.optables.rows import Row
+from crosskern.suites.export_manifest import Stage
+from crosskern.verification.results import Result
+
+Step: TypeAlias = Literal["start", "wait", "table", "data", "inputs", "golden", "convert", "build", "run", "compare"]
+
+PASS, SKIPPED, PREPARED = "PASS", "SKIPPED", "MANUAL_DATA_PREPARED"
+# torch_npu's variable. If it is 1, an operator that has no kernel at all raises, and does not run on the CPU.
+NO_FALLBACK = "TORCH_NPU_FALLBACK_CPU_DISABLE"
+# For each step: its stage, the status of a fault in it, and what is at work.
+STEPS: dict[Step, tuple[Stage, str, str]] = {
+    "start": ("deploy", "START_FAILURE", "the worker"),
+    "wait": ("deploy", "START_FAILURE", "the worker"),
+    "table": ("import", "INVALID_CASE", "the table"),
+    "data": ("import", "MANUAL_DATA_FAILURE", "the reading or writing of the data"),
+    "inputs": ("import", "INPUT_GEN_FAILURE", "the making of the inputs"),
+    "golden": ("import", "GOLDEN_FAILURE", "the reference"),
+    "convert": ("generate", "UNSUPPORTED", "the making of the graph"),
+    "build": ("build", "BUILD_FAILURE", "the worker"),
+    "run": ("run", "RUN_FAILURE", "the operator"),
+    "compare": ("compare", "COMPARE_FAILURE", "the comparison"),
+}
+
+
+class Unsupported(InputError):
+    """There is no such operator, or not on this target."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A result, with what only a table's report has."""
+
+    result: Result
+    status: str
+    precision: str = ""
+    reference: str = ""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.result.case, self.result.target
+
+    def where(self, **details: Any) -> "Verdict":
+        return replace(self, result=replace(self.result, **details))
+
+
+def result(row: Row, target: str, stage: Stage, exit_status: int, **details: Any) -> Result:
+    """An operator takes the place of a suite, so the reports say which operators are wrong."""
+    return Result(suite=row.operator, target=target, case=row.name, stage=stage, exit_status=exit_status, **details)
+
+
+def fault(row: Row, target: str, step: Step, caught: Exception, status: str = "") -> Verdict:
+    error, (stage, usual, _) = classify(caught), STEPS[step]
+    if isinstance(error, Unsupported):
+        usual = "UNSUPPORTED"
+    elif not isinstance(error, InputError | GeneratedCodeError):
+        usual = "ENVIRONMENT_FAILURE"
+    return Verdict(result(row, target, stage, error.exit_status, message=str(error), log=error.log), status or usual)
+
+
+def settled(row: Row, target: str) -> Verdict | None:
+    """Its verdict, if that takes no work."""
+    if row.skip:
+        return Verdict(result(row, target, "import", 0, expectation="skip", reason=row.skip), SKIPPED)
+    return fault(row, target, "table", InputError(row.fault)) if row.fault else None

@@ -1,0 +1,35 @@
+"""Arrays as PyTorch's tensors, and back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from crosskern.ir.dtypes import Array
+from crosskern.optables.cells import grouped
+from crosskern.optables.rows import Row
+from crosskern.runtimes.torch import to_array, to_tensor
+
+# Only after the module above, which keeps PyTorch from loading a torch_npu that may have no CANN.
+import torch  # isort: skip
+
+__all__ = ["arguments_of", "as_array", "as_tensor", "torch"]
+
+
+def as_tensor(array: Array | None) -> Any:
+    """A copy."""
+    return None if array is None else to_tensor(array)
+
+
+def as_array(value: Any) -> Any:
+    """A copy on the CPU. None stays None."""
+    return None if value is None else to_array(value)
+
+
+def arguments_of(row: Row, storages: Sequence[Any]) -> list[Any]:
+    """Views are taken where their storages are, since a copy to a device would make them dense."""
+    views = [
+        storage
+        if not tensor or tensor.strides is None
+        else storage.as_strided(tensor.shape, tensor.strides, tensor.offset)
+        for tensor, storage in zip(row.tensors, storages, strict=True)
+    ]
+    return grouped(views, row.layout)

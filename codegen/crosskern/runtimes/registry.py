@@ -1,0 +1,137 @@
+"""The runtimes that -t can name, known without importing any."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TypeAlias
+
+from crosskern.errors import EnvironmentFailure, InputError
+from crosskern.runtimes.base import Runtime
+from crosskern.targets import TARGETS
+
+GROUP = "crosskern.runners"
+RunnerOptions: TypeAlias = Mapping[str, Mapping[str, str]]  # by runtime
+
+
+@dataclass(frozen=True)
+class _Own:
+    place: str  # of the class, in this package
+    package: str
+    extra: str
+    formats: tuple[str, ...]
+
+
+_OWN = {
+    "onnxruntime": _Own("onnxruntime:OnnxRuntime", "onnxruntime", "references", (".onnx",)),
+    "litert": _Own("litert:LiteRt", "ai_edge_litert", "references", (".tflite",)),
+    "tensorflow": _Own("tensorflow:TensorFlow", "tensorflow", "tensorflow", (".pb", ".h5", ".keras")),
+    "qnn-htp": _Own("qnn:QnnHtp", "onnxruntime_qnn", "qnn", (".onnx",)),
+    "tosa-ref": _Own("tosa:TosaReference", "tosa_tools", "tosa", (".tosa",)),
+    **dict.fromkeys(("torch:cpu", "torch:cuda", "torch:npu"), _Own("torch:PyTorch", "torch", "torch", (".pt2",))),
+}
+_TORCH = re.compile(r"torch:([a-z][a-z_]*(:\d+)?)")
+
+
+def _listed(name: str) -> str:
+    """One entry serves every PyTorch device."""
+    return "torch:cpu" if _TORCH.fullmatch(name) else name
+
+
+class _Runtimes(dict[str, EntryPoint]):
+    """It lists the usual PyTorch devices, and has any."""
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(_listed(str(name)))
+
+
+@cache
+def runtimes() -> dict[str, EntryPoint]:
+    """Another package cannot take a name of ours."""
+    own = {name: EntryPoint(name, f"{__package__}.{entry.place}", GROUP) for name, entry in _OWN.items()}
+    taken = {*own, *TARGETS, "all", "native"}
+    return _Runtimes(own | {p.name: p for p in entry_points(group=GROUP) if _listed(p.name) not in taken})
+
+
+@dataclass(frozen=True)
+class RuntimeTarget:
+    name: str
+    options: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def implied(self) -> dict[str, str]:
+        """The options that its name gives."""
+        return {"device": match[1]} if (match := _TORCH.fullmatch(self.name)) else {}
+
+    @property
+    def lack(self) -> str:
+        """What to install, if anything."""
+        if self.name not in runtimes():
+            return f"no installed package provides {self.name}"
+        if self.name.split(":")[:2] == ["torch", "npu"] and not find_spec("torch_npu"):
+            return f"{self.name} needs the package torch_npu; install CANN, then run: pip install 'crosskern[ascend]'"
+        if (own := _OWN.get(_listed(self.name))) and not find_spec(own.package):
+            return f"{self.name} needs the package {own.package}; run: pip install 'crosskern[{own.extra}]'"
+        return ""
+
+    def check_format(self, model: Path, formats: Sequence[str] = ()) -> None:
+        """`formats` are a plug-in's. Ours are known before the slow import."""
+        formats = own.formats if (own := _OWN.get(_listed(self.name))) else formats
+        if formats and model.suffix.lower() not in formats:
+            raise InputError(f"{self.name} takes {' and '.join(formats)} models, not {model}; choose another target")
+
+    def load(self) -> type[Runtime]:
+        if self.lack:
+            raise EnvironmentFailure(self.lack)
+        point = runtimes()[_listed(self.name)]
+        try:
+            found = point.load()
+        except Exception as error:
+            raise EnvironmentFailure(f"cannot import {point.value} for {self.name} ({error}); reinstall it") from error
+        if not (isinstance(found, type) and issubclass(found, Runtime)):
+            raise EnvironmentFailure(f"{point.value}, which provides {self.name}, is no subclass of crosskern.Runtime")
+        return found
+
+
+_REFERENCES = {
+    **dict.fromkeys((".pb", ".h5", ".keras"), "tensorflow"),
+    ".onnx": "onnxruntime",
+    ".tflite": "litert",
+    ".pt2": "torch:cpu",
+    ".tosa": "tosa-ref",
+}
+_FAST_SETTINGS = {"onnxruntime": [("optimization", "all")], "litert": [("kernels", "xnnpack"), ("kernels", "builtin")]}
+
+
+def reference_for(model: Path) -> RuntimeTarget:
+    """What its expected values come from."""
+    return RuntimeTarget(_REFERENCES[model.suffix.lower()])
+
+
+def fastest_for(model: Path, threads: int) -> list[RuntimeTarget]:
+    """Its runtime, with each setting that may be the fastest."""
+    own = reference_for(model)
+    settings = _FAST_SETTINGS.get(own.name, ())
+    return [RuntimeTarget(own.name, (setting, ("threads", str(threads)))) for setting in settings] or [own]
+
+
+def parse_options(arguments: Iterable[str] | None) -> RunnerOptions:
+    options: dict[str, dict[str, str]] = {}
+    for argument in arguments or ():
+        head, equals, value = argument.partition("=")
+        name, _, key = head.rpartition(":")
+        if not (name and key and equals):
+            raise InputError(f"the runner option {head!r} is not NAME:KEY=VALUE; write it like litert:kernels=xnnpack")
+        options.setdefault(name, {})[key] = value
+    return options
+
+
+def choose_runtimes(names: Iterable[str], options: RunnerOptions) -> dict[str, RuntimeTarget]:
+    """Those of the names that are runtimes."""
+    chosen = [name for name in names if name in runtimes()]
+    if idle := [name for name in options if name not in chosen]:
+        raise InputError(f"there is a runner option for {idle[0]}, which is no runtime of this run; name it with -t")
+    return {name: RuntimeTarget(name, tuple((k, str(v)) for k, v in options.get(name, {}).items())) for name in chosen}

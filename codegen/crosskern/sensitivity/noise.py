@@ -1,0 +1,102 @@
+"""Random errors of the size that a correct implementation's roundings have."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+
+from crosskern.ir import kinds
+from crosskern.ir.dtypes import FLOAT32, INT32, Array, DType, carrier
+from crosskern.ir.evaluate import Disturb, node_value
+from crosskern.ir.expr import Expr, walk
+from crosskern.ir.graph import Node
+from crosskern.sensitivity.bounds import APPROXIMATE, ARITHMETIC
+
+_SQUASHING = {"tanh", "erf", "erfc"}  # runtimes approximate them, and the sigmoid, to an absolute error
+
+
+def is_continuous(dtype: DType) -> bool:
+    """Floats of one byte are so coarse that they count as codes."""
+    return carrier(dtype).kind == "f" and dtype.itemsize > 1
+
+
+def operations(node: Node) -> list[Expr]:
+    return list(walk(node.kind.body)) if isinstance(node.kind, kinds.Elementwise | kinds.Compute) else []
+
+
+def _terms(node: Node) -> int:
+    """Of its sum, if it has one."""
+    match node.kind:
+        case kinds.Conv():
+            return math.prod(node.operands[1].shape[:-1])
+        case kinds.MatMul():
+            return node.operands[0].shape[-1]
+        case kinds.Pool("add", window):
+            return math.prod(window.size)
+        case kinds.Reduce("add" | "multiply"):
+            return node.operands[0].size // node.size
+    sums = (e for e in operations(node) if e.op == "reduce" and e.value in ("add", "multiply"))
+    return max((e.args[1].extent for e in sums), default=0)  # type: ignore[attr-defined]
+
+
+def is_inexact(node: Node) -> bool:
+    """Whether implementations of its very formula differ: by the order of a sum, or by an approximation."""
+    if node.is_static or not node.size or not is_continuous(node.dtype):
+        return False
+    is_approximate = any(e.op in APPROXIMATE for e in operations(node))
+    return is_approximate or _terms(node) > 1 or isinstance(node.kind, kinds.Dequantize)
+
+
+def has_rounding_error(node: Node) -> bool:
+    """Whether implementations differ once they are free to rearrange its formula."""
+    if node.is_static or not node.size or not is_continuous(node.dtype):
+        return False
+    is_narrowed = node.dtype.itemsize == 2 and any(x.dtype != node.dtype for x in node.operands)
+    return is_narrowed or is_inexact(node) or _terms(node) > 0 or any(e.op in ARITHMETIC for e in operations(node))
+
+
+class Noise:
+    """It works out each node's error once, from the first operands that it sees."""
+
+    def __init__(self) -> None:
+        self._first: dict[Node, tuple[Array, Array]] = {}  # a value, and its standard deviation
+
+    def draw(self, seed: tuple[int, ...], gain: float = 1.0) -> Disturb:
+        """The same seed with the opposite gain gives the opposite errors."""
+        random = np.random.default_rng(seed)
+
+        def disturb(node: Node, operands: list[Array], value: Array) -> Array:
+            if not has_rounding_error(node):
+                return value
+            if node not in self._first:
+                self._first[node] = value, np.nan_to_num(_deviation(node, operands, value), posinf=0)
+            first, deviation = self._first[node]
+            # Without a sum, code gives equal results for equal operands, which may decide the first of two maxima.
+            draws = random.standard_normal(node.shape, FLOAT32) if _terms(node) > 1 else 2 * scrambled(first, random)
+            errors = gain * deviation * draws
+            return np.asarray(value.astype(errors.dtype, copy=False) + errors).astype(node.dtype, copy=False)
+
+        return disturb
+
+
+def scrambled(values: Array, random: np.random.Generator) -> Array:
+    """From -1 to 1: the same for equal values, and 0 for zeros."""
+    bits = np.asarray(values.astype(FLOAT32) + FLOAT32.type(0)).view(INT32)
+    factor = random.integers(1 << 29, 1 << 31, dtype=INT32) | 1
+    return np.asarray((bits ^ (bits >> 15)) * factor / 2**31, FLOAT32)
+
+
+def _deviation(node: Node, operands: list[Array], value: Array) -> Array:
+    """The standard deviation of each element's error. Zeros that come from zeros have none."""
+    unit = float(ml_dtypes.finfo(node.dtype).eps) / 2
+    size, names = np.abs(value.astype(carrier(node.dtype), copy=False)), {e.op for e in operations(node)}
+    if names & _SQUASHING or {"exp", "divide"} <= names:
+        size = size + 1
+    if names & APPROXIMATE:
+        return np.asarray(2 * unit * size * math.sqrt(max(_terms(node), 1)))
+    if (terms := _terms(node)) < 2:  # a whole number is a code or a count, which a cast is about to truncate
+        return np.asarray(unit * size * (size != np.rint(size)))
+    # Each addition rounds a partial sum. Those stray as far as a random walk of the terms, even if the total is small.
+    if isinstance(node.kind, kinds.Arithmetic) and getattr(node.kind, "op", "add") == "add":
+        size = np.hypot(size, np.sqrt(node_value(node, [np.square(x, dtype=np.float64) for x in operands])))
+    return np.asarray(unit * math.sqrt(terms) / 2 * size, carrier(node.dtype))

@@ -1,0 +1,92 @@
+"""A model as the tensors that its layers give, each with the nodes that compute it from earlier ones."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from crosskern.ir import kinds
+from crosskern.ir.graph import Graph, Node, between
+from crosskern.ir.traversal import postorder
+from crosskern.sensitivity.noise import has_rounding_error, is_continuous, is_inexact, operations
+
+# Most operators that compare inside, such as LeakyRelu, are continuous. These are not.
+_WITH_STEPS = re.compile(r"\b(sign|sgn|hardmax|heaviside)|threshold|shrink", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Stretch:
+    node: Node
+    names: tuple[str, ...]  # the model's, for that node
+    sources: tuple[Node, ...]  # the inputs, states and earlier tensors that it reads
+    constants: tuple[Node, ...]
+    is_exact: bool  # all correct implementations agree to the bit, as long as nothing flips before it
+    rounds: bool  # it has a quantiser, a comparison or the like, so that a value on a boundary may flip
+    hides_flips: bool  # a product mixes its rounded values, so that a flip moves many of its results a little
+    has_product: bool
+    has_inexact_part: bool  # between its sources and its result
+    is_elementwise: bool
+
+    @property
+    def may_flip(self) -> bool:
+        return self.rounds and not self.is_exact
+
+    @property
+    def drifts(self) -> bool:
+        """Whether it differs in its last bits even when every flip has been undone."""
+        return is_continuous(self.node.dtype) and not (self.is_exact or self.hides_flips)
+
+
+def stretches(graph: Graph, tensors: Mapping[str, Node]) -> Iterator[Stretch]:
+    """Operands first. What only the next state or a check needs is left out."""
+    names: dict[Node, list[str]] = {}
+    for name, node in tensors.items():
+        names.setdefault(node, []).append(name)
+    known = {*(port.node for port in graph.inputs), *(state.node for state in graph.states)}
+    drifting: set[Node] = set()
+    outputs = [port.node for port in graph.outputs]
+    for node in postorder(outputs, lambda x: () if x.is_static else x.operands):
+        if node in names and node not in known and not node.is_static:
+            stretch = _stretch(node, tuple(names[node]), known, drifting)
+            known.add(node)
+            if stretch.drifts:
+                drifting.add(node)
+            yield stretch
+
+
+def _stretch(node: Node, names: tuple[str, ...], known: set[Node], drifting: set[Node]) -> Stretch:
+    nodes = between(node, known)
+    inner = [x for x in nodes if x not in known and not x.is_static]
+    sources = tuple(x for x in nodes if x in known)
+    after_rounding: set[Node] = set()
+    for x in inner:
+        if _rounds(x) or after_rounding.intersection(x.operands):
+            after_rounding.add(x)
+    products = {x for x in inner if isinstance(x.kind, kinds.Conv | kinds.MatMul)}
+    is_discrete = not is_continuous(node.dtype)
+    rounds = bool(after_rounding) or (is_discrete and any(is_continuous(x.dtype) for x in (*sources, *inner)))
+    # Implementations keep to a quantiser's formula, where they would rearrange another.
+    is_exact = drifting.isdisjoint(sources) and not any(map(is_inexact if rounds else has_rounding_error, inner))
+    return Stretch(
+        node,
+        names,
+        sources,
+        constants=tuple(x for x in nodes if x.is_static),
+        is_exact=is_exact,
+        rounds=rounds,
+        hides_flips=not is_discrete and not after_rounding.isdisjoint(products),
+        has_product=bool(products),
+        has_inexact_part=any(map(is_inexact, inner)),
+        is_elementwise=all(isinstance(x.kind, kinds.Elementwise | kinds.View) for x in inner),
+    )
+
+
+def _rounds(node: Node) -> bool:
+    """Whether its result jumps as a float changes."""
+    has_steps = any(_WITH_STEPS.search(source.op) for source in node.sources[:1])
+    return any(
+        e.op in ("rint", "floor", "fmod")
+        or (e.op == "cast" and e.dtype.kind in "iu")
+        or (has_steps and e.op in ("less", "less_equal", "equal"))
+        for e in operations(node)
+        if e.args and e.args[0].dtype.kind == "f"
+    )

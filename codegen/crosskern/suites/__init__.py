@@ -1,0 +1,1 @@
+"""Test suites on disk: their model, their cases and what they expect."""

@@ -1,0 +1,124 @@
+"""What a suite's outputs are held to on one target."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
+from typing import TypeAlias
+
+from crosskern.compare import Check, Tolerance
+from crosskern.compare.overrides import Overrides, TargetTable, tolerances
+from crosskern.compare.plugin import Plugin, check_for
+from crosskern.compare.weakness import Expectations, find_weak
+from crosskern.errors import InputError
+from crosskern.importers.model import Declared
+from crosskern.ir.dtypes import Array, DType
+from crosskern.suites.fitting import Fitted, fit
+from crosskern.suites.suite import SETTINGS, Case, Suite
+from crosskern.suites.tolerance_file import RecordedOutput
+
+_Pair: TypeAlias = tuple[float, float]  # an `rtol` and an `atol`
+
+
+@dataclass(frozen=True)
+class Tensors:
+    """The names of what each case holds."""
+
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    returned: Sequence[int]  # for each output of the runner, its position in `outputs`
+    full_name: Callable[[str], str]  # a tensor's name, from a form that users may type
+    steps: Mapping[str, float] = field(default_factory=dict)  # of the outputs, 0 unless quantised; none without a model
+    is_static: bool = True  # all cases have the same shapes
+    declared: Mapping[str, Declared] = field(default_factory=dict)  # by the model's file
+
+    @property
+    def unchecked(self) -> tuple[str, ...]:
+        return tuple(name for position, name in enumerate(self.outputs) if position not in self.returned)
+
+    def position(self, key: str) -> int | None:
+        """Of the output that a user gave by name or by position."""
+        if (name := self.full_name(key)) in self.outputs:
+            return self.outputs.index(name)
+        return int(key) if key in map(str, range(len(self.outputs))) else None
+
+
+class Rules:
+    def __init__(
+        self, suite: Suite, tensors: Tensors, target: str, flags: Overrides, plugin: Plugin | None = None
+    ) -> None:
+        self._suite, self._tensors, self._flags, self._plugin = suite, tensors, flags, plugin
+        table = suite.settings.tolerance
+        self._general = [table, table.targets.get(target, TargetTable())]
+        self._own = self._output_tables(self._general)
+        recorded = dict(enumerate(suite.recorded_tolerances))
+        self._recorded = [recorded.get(position, RecordedOutput()) for position in tensors.returned]
+        self._checks = cache(self._resolve)
+
+    def expectations(self, case: Case, expected: Sequence[Array]) -> Expectations:
+        """For each output of the runner, from all of a case's expected arrays."""
+        wanted = [expected[position] for position in self._tensors.returned]
+        recorded = tuple(output.for_case(case.path.name) for output in self._recorded)
+        return list(zip(self._checks(tuple(array.dtype for array in wanted), recorded), wanted, strict=True))
+
+    def after_flips(self, expectations: Expectations) -> Expectations:
+        """With the looser tolerances that were recorded for code whose ties cannot be put back."""
+        loosened = []
+        for (check, expected), output in zip(expectations, self._recorded, strict=True):
+            if output.after_flips and check.tolerance.origin != "given":
+                check = replace(check, tolerance=output.after_flips.over(check.tolerance))
+            loosened.append((check, expected))
+        return loosened
+
+    def inputs(self, case: Case) -> Fitted:
+        names = self._tensors.inputs
+        return fit(names, self._tensors.declared, self._suite.inputs(case, names))
+
+    def fitted(
+        self, case: Case, inputs: Fitted, expected: Sequence[Array], actual: Sequence[Array]
+    ) -> tuple[Expectations, list[str]]:
+        """The expectations once the outputs are known, and a warning for each array whose values were changed."""
+        arrays, warnings = list(expected), list(inputs.warnings)
+        for position, output in zip(self._tensors.returned, actual, strict=True):
+            name = self._tensors.outputs[position]
+            arrays[position], warning = inputs.expected(
+                name, arrays[position], output, self._tensors.declared.get(name)
+            )
+            warnings += [warning] * bool(warning)
+        return self.expectations(case, arrays), warnings
+
+    @cached_property
+    def weak_cases(self) -> dict[str, tuple[str, ...]]:
+        """Always of the whole suite, so that a case's verdict does not depend on which others run."""
+        return find_weak({case.path.name: partial(self._read, case) for case in self._suite.cases})
+
+    def _read(self, case: Case) -> tuple[list[Array], Expectations]:
+        inputs = self.inputs(case).arrays
+        return inputs, self.expectations(case, self._suite.outputs(case, self._tensors.outputs))
+
+    def _resolve(self, dtypes: tuple[DType, ...], recorded: tuple[_Pair | None, ...]) -> list[Check]:
+        names = [self._tensors.outputs[position] for position in self._tensors.returned]
+        steps = [self._tensors.steps.get(name) for name in names]
+        rules = tolerances(dtypes, self._general, self._own, self._flags, steps)
+        rules = list(map(_with_recorded, rules, recorded))
+        return [check_for(rule, name, self._plugin) for rule, name in zip(rules, names, strict=True)]
+
+    def _output_tables(self, levels: Sequence[TargetTable]) -> list[Overrides | None]:
+        """An output's table for the target goes over its table for all."""
+        origin = f"{self._suite.folder / SETTINGS}: tolerance.outputs"
+        tables: dict[int, Overrides] = {}
+        for level in levels:
+            keys: dict[int, str] = {}
+            for key, table in level.outputs.items():
+                if (position := self._tensors.position(key)) is None:
+                    raise InputError(f"{origin} has {key!r}, but the outputs are {list(self._tensors.outputs)}")
+                if keys.setdefault(position, key) != key:
+                    raise InputError(f"{origin} has {keys[position]!r} and {key!r}, which are one output; join them")
+                tables[position] = tables[position].under(table) if position in tables else table
+        return [tables.get(position) for position in self._tensors.returned]
+
+
+def _with_recorded(rule: Tolerance, recorded: _Pair | None) -> Tolerance:
+    """It takes the place of a float's defaults, if the user has given neither part."""
+    if not (recorded and rule.scales_atol and rule.origin == "default"):
+        return rule
+    return replace(rule, rtol=recorded[0], atol=recorded[1], scales_atol=False, origin="recorded")

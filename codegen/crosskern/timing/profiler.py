@@ -1,0 +1,144 @@
+"""The time of each step of a build, wherever it runs."""
+
+import json
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from crosskern.arrays import as_inputs
+from crosskern.boards.choice import BoardChoice, open_place
+from crosskern.emit.project import MANIFEST
+from crosskern.errors import InputError, RejectedInput
+from crosskern.importers import Binder, Inputs, Selection, bind, read_model, select
+from crosskern.inputs.feed import Values, feeds
+from crosskern.inputs.slots import slots_of
+from crosskern.ir.dtypes import Array
+from crosskern.ir.evaluate import evaluate
+from crosskern.ir.graph import Source
+from crosskern.network import Built, build_files, project_files
+from crosskern.options.switches import NO_SWITCHES, Switches
+from crosskern.runners.base import tensor_infos
+from crosskern.runners.channel import Place, retried
+from crosskern.runners.process import Command, ProcessRunner
+from crosskern.suites.fitting import fit_aloud
+from crosskern.suites.settings import Settings
+from crosskern.suites.suite import read_suite
+from crosskern.targets import DEFAULT_TIMEOUT, Target
+from crosskern.timing.profile import Profile, StepProfile, Timing
+from crosskern.verification.subjects.generated import select_model
+
+_ROUNDS = {False: (3, 20), True: (1, 3)}  # to warm up and to measure, by whether it is emulated
+
+
+@dataclass(frozen=True)
+class Request:
+    path: Path  # a model, which gets seeded inputs, or a suite
+    target: Target
+    board: BoardChoice | None = None
+    pins: Inputs = field(default_factory=dict)
+    outputs: Sequence[str] = ()
+    bound: Mapping[str, Any] = field(default_factory=dict)
+    case: str | None = None  # None is the first
+    switches: Switches = NO_SWITCHES
+    warmup: int | None = None
+    repeats: int | None = None
+    timeout: float = DEFAULT_TIMEOUT
+    trace_id: str | None = None
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+
+def profile(request: Request) -> Profile:
+    selection, arrays, origins, settings = (_from_suite if request.path.is_dir() else _from_model)(request)
+    graph = Binder(selection).convert(arrays)
+    inputs = tensor_infos(graph.inputs)
+    arrays = as_inputs(inputs, arrays, graph.bound)
+    files = project_files(graph, request.target, settings.options(request.switches))
+    built, place = build_files(graph, request.target, files), open_place(request.board)
+    warmup, seconds = retried(partial(_measure, built, place, arrays, request))
+    *steps, whole = map(Timing.of, seconds.T)
+    entries = json.loads(files[MANIFEST])["targets"][request.target.name]["steps"]
+    return Profile(
+        model=str(request.path),
+        target=request.target.name,
+        board=place.board,
+        is_emulated=place.is_emulated,
+        inputs=tuple(f"{tensor}: {origin}" for tensor, origin in zip(inputs, origins, strict=True)),
+        warmup=warmup,
+        repeats=len(seconds),
+        steps=tuple(_step(entry, time, len(seconds)) for entry, time in zip(entries, steps, strict=True)),
+        whole=whole,
+        sizes=built.sizes,
+        trace_id=request.trace_id or uuid.uuid4().hex,
+        metadata=dict(request.metadata),
+    )
+
+
+_Subject = tuple[Selection, list[Array], list[str], Settings]  # with where each input is from
+
+
+def _from_model(request: Request) -> _Subject:
+    if request.case is not None:
+        raise InputError(f"--case is for a suite, which {request.path} is not")
+    selection = bind(select(read_model(request.path), request.pins, request.outputs), request.bound)
+    candidates, refusal = feeds(selection, slots_of(selection, request.pins), Values())
+    if refusal:
+        raise InputError(refusal)
+    alternatives = next(candidates)
+    feed = next((feed for feed in alternatives[:-1] if _passes_checks(selection, feed.case(0))), alternatives[-1])
+    origins = [feed.origin(x.name, 0) + "; the shape is dynamic, and --input pins it" * x.is_open for x in feed.slots]
+    return selection, feed.case(0), origins, Settings()
+
+
+def _passes_checks(selection: Selection, arrays: Sequence[Array]) -> bool:
+    try:
+        evaluate(replace(Binder(selection).convert(arrays), outputs=()), arrays)
+    except RejectedInput:
+        return False
+    return True
+
+
+def _from_suite(request: Request) -> _Subject:
+    if request.pins or request.outputs or request.bound:
+        raise InputError(
+            "--input, --output and --bind are for a model; a suite has them in its suite.toml and its cases"
+        )
+    suite = read_suite(request.path)
+    if not (case := next((case for case in suite.cases if request.case in (None, case.path.name)), None)):
+        first = f"; its first is {suite.cases[0].path.name}" if suite.cases else ""
+        raise InputError(f"{request.path} has no case {request.case or 'to run'}{first}")
+    selection = select_model(suite)
+    arrays = fit_aloud(selection, suite.inputs(case, selection.inputs))
+    return selection, arrays, [case.path.name] * len(selection.inputs), suite.settings
+
+
+def _measure(built: Built, place: Place, arrays: Sequence[Array], request: Request) -> tuple[int, Array]:
+    """The rounds of warm-up, and a row of seconds for each repeat: the steps, and then the whole run."""
+    with built.start(request.timeout, place) as runner:
+        warmup, repeats = _ROUNDS[place.is_emulated]
+        warmup = warmup if request.warmup is None else request.warmup
+        runner.begin(*arrays)
+        return warmup, np.array([time_round(runner) for _ in range(warmup + (request.repeats or repeats))][warmup:])
+
+
+def time_round(runner: ProcessRunner) -> list[float]:
+    """Each step runs once, in its turn, so it finds the data and the caches that the steps before it leave."""
+
+    def time(first: int, last: int) -> float:
+        if first == 0:
+            runner.reset()
+        return int.from_bytes(runner.request(Command.TIME, first, last, 1), "little") * 1e-9
+
+    whole = time(0, runner.step_count)
+    return [*(time(step, step + 1) for step in range(runner.step_count)), whole]
+
+
+def _step(entry: dict[str, Any], time: Timing, rounds: int) -> StepProfile:
+    same = ("kernel", "unit", "dtype", "multiply_accumulates", "read_bytes", "written_bytes")
+    sources = tuple(Source(source["layer"], source["op"], source["tensor"]) for source in entry["sources"])
+    counts = {key: entry[key] for key in same}
+    return StepProfile(sources=sources, shape=tuple(entry["shape"]), time=time, calls=rounds, rounds=rounds, **counts)

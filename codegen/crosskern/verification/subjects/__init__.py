@@ -1,0 +1,1 @@
+"""The kinds of thing that can be verified, one module each."""

@@ -1,0 +1,108 @@
+"""Verifies a shared library that somebody else built. The suite's model is never opened."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from crosskern.arrays import TensorInfo
+from crosskern.build.elf import SharedLibrary
+from crosskern.errors import InputError
+from crosskern.importers.model import Declared
+from crosskern.runners.base import Runner
+from crosskern.runners.channel import Place, retried
+from crosskern.runners.loader import build_loader, start_library
+from crosskern.suites.export_manifest import Stage
+from crosskern.suites.rules import Tensors
+from crosskern.suites.suite import SETTINGS, Case, Suite
+from crosskern.targets import Target
+from crosskern.verification.job import Job, Trial
+from crosskern.verification.results import Result
+
+
+@dataclass(frozen=True)
+class LibraryJob(Job):
+    target: Target
+    library: SharedLibrary
+    returned: tuple[str, ...]  # the suite's outputs that the library returns, by name or position; by default all
+
+
+class LibraryChecker:
+    """Its results name no toolchain: this machine's built only the loader."""
+
+    def __init__(self, job: LibraryJob, suite: Suite) -> None:
+        self._job = job
+        self._trial: Trial | None = None
+        self._stage: Stage = "build"
+        try:
+            self._loader = build_loader(job.target)
+            self._stage = "run"
+            runner = retried(partial(self.start, job.timeout, job.place()))
+            runner.close()  # it has told its tensors
+        except Exception as error:
+            self._error = error
+        else:
+            self._trial = Trial(job, suite, _match(job, suite, runner))
+
+    def start(self, timeout: float, place: Place) -> Runner:
+        return start_library(self._loader.runner, self._job.library, self._job.target, timeout, place)
+
+    def ordered(self, cases: Sequence[Case]) -> Sequence[Case]:
+        return cases
+
+    def check(self, case: Case) -> Result:
+        if self._trial:
+            return self._trial.check(self, case)
+        return self._job.fault(case.path.name, self._stage, self._error)
+
+    def stop(self) -> None:
+        if self._trial:
+            self._trial.stop()
+
+
+def _match(job: LibraryJob, suite: Suite, runner: Runner) -> Tensors:
+    """Every output of the library is checked, and one of the suite's is left out only on the user's word."""
+    inputs = _names(suite.settings.inputs, runner.inputs, suite.cases[0].count("input"))
+    outputs = _names(suite.settings.outputs, runner.outputs, suite.cases[0].count("output"))
+    taken = zip(inputs, runner.inputs, strict=False)  # a library is not trusted about its outputs
+    declared = {name: Declared(own.dtype, own.shape) for name, own in taken if name not in outputs}
+    tensors = Tensors(inputs, outputs, range(len(outputs)), partial(_spelling, outputs), declared=declared)
+    if job.returned:
+        tensors = replace(tensors, returned=[_position(tensors, key, suite) for key in job.returned])
+
+    def differs(role: str, own: Sequence[TensorInfo], names: Sequence[str], mend: str) -> InputError:
+        return InputError(
+            f"{job.library.path} has {len(own)} {role}(s) ({', '.join(map(str, own))}), "
+            f"but is to be checked with {len(names)} ({', '.join(names)}); {mend}"
+        )
+
+    if len(inputs) != len(runner.inputs):
+        raise differs("input", runner.inputs, inputs, "check that the suite is for this library")
+    if len(tensors.returned) != len(runner.outputs):
+        mend = (
+            f"say which of them it returns, as with --output {outputs[0]}, and the others go unchecked"
+            if len(outputs) > len(runner.outputs)
+            else f"each needs its expected values, and its place in {SETTINGS} or --output if those are used"
+        )
+        raise differs("output", runner.outputs, [outputs[position] for position in tensors.returned], mend)
+    return tensors
+
+
+def _names(chosen: Sequence[str], own: Sequence[TensorInfo], files: int | None) -> Sequence[str]:
+    """What suite.toml calls a case's arrays, or else the library; failing both, their positions."""
+    if chosen:
+        return chosen
+    return [tensor.name for tensor in own] if files in (None, len(own)) else [str(n) for n in range(files or 0)]
+
+
+def _spelling(names: Sequence[str], typed: str) -> str:
+    """TensorFlow's `:0` may be left out on either side."""
+    return next((name for name in (typed, f"{typed}:0", typed.removesuffix(":0")) if name in names), typed)
+
+
+def _position(tensors: Tensors, key: str, suite: Suite) -> int:
+    if (position := tensors.position(key)) is None:
+        raise InputError(
+            f"--output {key}: the outputs of {suite.folder} are {', '.join(tensors.outputs) or 'missing'}; "
+            f"give one of those or its position, or list it under `outputs` in {SETTINGS}"
+        )
+    return position

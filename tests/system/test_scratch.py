@@ -1,0 +1,27 @@
+"""Temporary folders outlive neither their use nor, for long, a killed process."""
+
+import os
+import signal
+import sys
+
+from crosskern.system.scratch import Scratch
+from tests.support.models import run
+
+
+def test_what_a_killed_process_left_goes_and_nothing_else_does(tmp_path):
+    def another_process(ending="", status=0):
+        code = (
+            f"import os; from crosskern.system.scratch import Scratch; s = Scratch(); (s.path / 'f').touch(); {ending}"
+        )
+        run(sys.executable, "-c", code, status=status, env=os.environ | {"TMPDIR": str(tmp_path)})
+
+    with Scratch(tmp_path) as in_use:
+        (theirs := tmp_path / f"{in_use.name[:-32]}notes").mkdir()
+        (theirs / "kept").touch()
+        (link := tmp_path / f"{in_use.name[:-32]}{'0' * 32}").symlink_to(theirs)
+        (of_another_machine := tmp_path / f"crosskern-{'0' * 8}-{'0' * 32}").mkdir()
+        another_process("os.kill(os.getpid(), 9)", -signal.SIGKILL)
+        assert len(list(tmp_path.iterdir())) == 5
+        another_process()
+        assert set(tmp_path.iterdir()) == {theirs, link, of_another_machine, in_use}
+    assert not in_use.exists() and (theirs / "kept").exists()
