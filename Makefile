@@ -6,7 +6,7 @@ CPP := $(wildcard benchmarks/*.cpp templates/*/*.h templates/*/*.cpp)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test setup toolchains lint format sweep test-all bench bench-large bench-neon bench-cases bench-ops
-.PHONY: conformance tosa mutations verdicts fuzz examples clean
+.PHONY: conformance conformance-list tosa mutations verdicts fuzz examples clean
 
 # Verifies the examples on every target that can be installed here. The first link for Hexagon takes over a minute.
 demo: .venv/installed
@@ -58,6 +58,10 @@ bench-neon: setup
 # Runs all of ONNX's tests on three targets, and writes the tables of docs/onnx.md.
 conformance: setup
 	$(BIN)/python -m benchmarks.conformance
+
+# Rewrites the list of ONNX's node tests that must pass.
+conformance-list: .venv/installed-dev
+	$(BIN)/python -m tests.support.conformance
 
 # Has Arm's runner judge a thousand generated tests.
 tosa: setup
@@ -118,8 +122,9 @@ $(BIN)/pip:
 	$(PIP) --editable '.[hexagon,references]'
 	@touch $@
 
+# tests/importers/onnx_passing.txt holds for one release of onnx.
 .venv/installed-dev: setup.cfg | $(BIN)/pip
-	$(PIP) --editable '.[cluster,dev,hexagon,qnn,references,tensorflow]' torch==2.13.0 jsonschema semver
+	$(PIP) --editable '.[cluster,dev,hexagon,qnn,references,tensorflow]' torch==2.13.0 onnx==1.24.0 jsonschema semver
 	$(PIP) --no-deps tosa-tools  # its pins would hold onnx and TensorFlow back
 	$(PIP) --no-deps tf_keras  # the reference for Keras 2; it would pull in a second TensorFlow
 	@touch $@ .venv/installed

@@ -19,6 +19,8 @@ from tests.support.models import ROOT
 
 # Later releases of onnx have dropped these sets, so `make setup` takes them from an earlier one.
 PYTORCH_SETS = ROOT / ".venv/onnx-tests"
+# The names of the node tests that must pass. `make conformance-list` rewrites it.
+PASSING = ROOT / "tests/importers/onnx_passing.txt"
 _NODES_IN_A_BUILD = 4000
 
 
@@ -123,3 +125,19 @@ def is_wrong(outcome):
             mismatch(replace(case, outputs=[np.stack([exact.real, exact.imag], -1, dtype="f")]), outcome.actual)
         )
     return bool(outcome.graph and outcome.fault)
+
+
+def write_passing():
+    """Lists the node tests that the importer accepts. A wrong result is never allowed, so each of them must pass."""
+    names = [outcome.case.name for outcome in imported(node_tests()) if outcome.graph]
+    PASSING.write_text("".join(f"{line}\n" for line in (f"onnx {onnx.__version__}", *names)))
+
+
+def read_passing():
+    release, *names = PASSING.read_text().splitlines()
+    assert release == f"onnx {onnx.__version__}", f"the list is for {release}; run `make setup` to install that"
+    return set(names)
+
+
+if __name__ == "__main__":
+    write_passing()
