@@ -58,6 +58,11 @@ def save_case(folder, inputs, outputs):
             np.save(folder / f"{role}_{n}.npy", array)
 
 
+def normal(*shape, dtype=np.float32, seed=0):
+    """Values from the standard normal distribution. `seed` may be a generator to draw from."""
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
 RAMP = np.arange(-3, 3, dtype=np.float32).reshape(2, 3)
 
 

@@ -5,28 +5,22 @@ import logging
 import numpy as np
 import onnx
 
-from tests.support.models import node, save_onnx
-
-
-def _normal(seed, *shape):
-    return np.random.default_rng(seed).standard_normal(shape).astype("float32")
+from tests.support.models import node, normal, save_onnx
 
 
 def long_product(path):
     """Sums of 6,000 terms with weights near 30. Some come out near zero, with the rounding errors of the large ones."""
-    return save_onnx(
-        path, [node("MatMul", ["x", "w"], ["y"])], {"x": (8, 6000)}, ["y"], {"w": 30 * _normal(0, 6000, 64)}
-    )
+    return save_onnx(path, [node("MatMul", ["x", "w"], ["y"])], {"x": (8, 6000)}, ["y"], {"w": 30 * normal(6000, 64)})
 
 
 def small_outputs(path):
-    return save_onnx(path, [node("MatMul", ["x", "w"], ["y"])], {"x": (8, 32)}, ["y"], {"w": 1e-6 * _normal(0, 32, 64)})
+    return save_onnx(path, [node("MatMul", ["x", "w"], ["y"])], {"x": (8, 32)}, ["y"], {"w": 1e-6 * normal(32, 64)})
 
 
 def token_ids(path):
     """2,048 choices among 50 tokens."""
     nodes = [node("MatMul", ["x", "w"], ["scores"]), node("ArgMax", ["scores"], ["y"], axis=1, keepdims=0)]
-    return save_onnx(path, nodes, {"x": (2048, 16)}, ["y"], {"w": _normal(0, 16, 50)})
+    return save_onnx(path, nodes, {"x": (2048, 16)}, ["y"], {"w": normal(16, 50)})
 
 
 def quantise(source, path, cases=None):
@@ -57,38 +51,29 @@ def _qdq(name, scale):
     ]
 
 
-def tied_layers(path, change=0):
-    """Two quantised products. Every odd sum of the first is half-way between two codes, so its last bit decides.
-
-    `change` is added to one weight of the first.
-    """
-    random = np.random.default_rng(0)
-    weights = {"w1": random.integers(-3, 4, (16, 24), "int8"), "w2": random.integers(-90, 90, (24, 10), "int8")}
-    weights["w1"][0, 7] += change
-    scales = {"tenth": np.float32(0.1), "sum_scale": np.float32(0.02), "zero": np.int8(0)}
+def _tied_model(path, op, shape, w1, w2, **last_attributes):
+    """Two quantised layers. Every odd sum of the first is half-way between two codes, so its last bit decides."""
+    constants = {"w1": w1, "w2": w2, "tenth": np.float32(0.1), "sum_scale": np.float32(0.02), "zero": np.int8(0)}
     nodes = [
         *_qdq("x", "tenth"),
-        *(node("DequantizeLinear", [name, "tenth", "zero"], [f"{name}_rounded"]) for name in weights),
-        node("MatMul", ["x_rounded", "w1_rounded"], ["h"]),
+        *(node("DequantizeLinear", [name, "tenth", "zero"], [f"{name}_rounded"]) for name in ("w1", "w2")),
+        node(op, ["x_rounded", "w1_rounded"], ["h"]),
         *_qdq("h", "sum_scale"),
-        node("MatMul", ["h_rounded", "w2_rounded"], ["y"]),
+        node(op, ["h_rounded", "w2_rounded"], ["y"], **last_attributes),
     ]
-    return save_onnx(path, nodes, {"x": (6, 16)}, ["y"], weights | scales)
+    return save_onnx(path, nodes, {"x": shape}, ["y"], constants)
+
+
+def tied_layers(path, change=0):
+    """Two products with rounding ties between them. `change` is added to one weight of the first."""
+    random = np.random.default_rng(0)
+    w1, w2 = random.integers(-3, 4, (16, 24), "int8"), random.integers(-90, 90, (24, 10), "int8")
+    w1[0, 7] += change
+    return _tied_model(path, "MatMul", (6, 16), w1, w2)
 
 
 def tied_convolutions(path):
     """As `tied_layers`, but the tied codes are padded."""
     random = np.random.default_rng(0)
-    weights = {
-        "w1": random.integers(-3, 4, (8, 16, 1, 1), "int8"),
-        "w2": random.integers(-90, 90, (4, 8, 3, 3), "int8"),
-    }
-    scales = {"tenth": np.float32(0.1), "sum_scale": np.float32(0.02), "zero": np.int8(0)}
-    nodes = [
-        *_qdq("x", "tenth"),
-        *(node("DequantizeLinear", [name, "tenth", "zero"], [f"{name}_rounded"]) for name in weights),
-        node("Conv", ["x_rounded", "w1_rounded"], ["h"]),
-        *_qdq("h", "sum_scale"),
-        node("Conv", ["h_rounded", "w2_rounded"], ["y"], pads=[1] * 4),
-    ]
-    return save_onnx(path, nodes, {"x": (1, 16, 5, 6)}, ["y"], weights | scales)
+    w1, w2 = random.integers(-3, 4, (8, 16, 1, 1), "int8"), random.integers(-90, 90, (4, 8, 3, 3), "int8")
+    return _tied_model(path, "Conv", (1, 16, 5, 6), w1, w2, pads=[1] * 4)
