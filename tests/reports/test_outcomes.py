@@ -7,7 +7,7 @@ import numpy as np
 from crosskern import Result, Results
 from crosskern.compare import Tolerance, compare
 from crosskern.reports.junit import junit_report
-from crosskern.reports.terminal import show_results
+from crosskern.reports.results import show_results
 from tests.support.junit import jenkins_schema, properties, read_junit
 
 ODD = 'a\x00\x1b[31m\x7f\ufffe\udc80<&>"]]>\r\n'

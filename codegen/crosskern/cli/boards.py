@@ -24,7 +24,8 @@ def boards(
     from crosskern.boards.inventory import read_inventory
     from crosskern.boards.status import read_status
     from crosskern.boards.store import megabytes
-    from crosskern.reports.terminal import show, show_table
+    from crosskern.reports.tables import show_table
+    from crosskern.reports.terminal import show
 
     choice = choose_board(name, inventory)
     chosen = choice.boards if choice else read_inventory(inventory)

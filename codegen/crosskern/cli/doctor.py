@@ -24,7 +24,8 @@ def doctor(
     from crosskern.build.cache import cache_folder
     from crosskern.build.cmake import CMAKE, NINJA
     from crosskern.network import choose_targets
-    from crosskern.reports.terminal import show, show_table
+    from crosskern.reports.tables import show_table
+    from crosskern.reports.terminal import show
     from crosskern.reports.text import shortened
     from crosskern.runtimes.probe import probe
     from crosskern.runtimes.registry import RuntimeTarget, runtimes

@@ -1,12 +1,13 @@
-"""The command for tables of single operators."""
+"""The ops command, which checks a table of single operators."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from crosskern.cli import options
-from crosskern.cli.reporting import Html, Json, Junit, Reports, named, result_reports
+from crosskern.cli.reporting import Html, Json, Junit, Reports, Verbose, named, result_reports
 from crosskern.errors import InputError
 from crosskern.reports import kinds
 from crosskern.system.outputs import check_folder, check_outputs, is_same
@@ -70,6 +71,7 @@ def ops(
     boards: options.Boards = None,
     board_wait: options.BoardWait = DEFAULT_BOARD_WAIT,
     timeout: Annotated[float, Option(metavar="SECONDS", help="How long a step of one row may take.")] = DEFAULT_TIMEOUT,
+    verbose: Verbose = False,
 ) -> None:
     """Run a table of single operators on PyTorch devices and generated targets, against a reference on the CPU."""
     from crosskern.boards.choice import choose_board
@@ -128,7 +130,7 @@ def ops(
     if out:
         write_results(out, table, verdicts, settings.seed)
     reports.write(results)
-    _show(verdicts, prepare)
+    _show(verdicts, prepare, verbose)
     raise Exit(results.exit_status)
 
 
@@ -161,16 +163,18 @@ def _check_data(prepare: Path | None, replay: tuple[Path, ...], data_format: str
             raise InputError(f"cannot make the folder {prepare}: {error.strerror}; choose another") from None
 
 
-def _show(verdicts: "list[Verdict]", prepared: Path | None) -> None:
+def _show(verdicts: "list[Verdict]", prepared: Path | None, verbose: bool) -> None:
+    from crosskern.reports import matrix
     from crosskern.reports.operators import tally
-    from crosskern.reports.terminal import show, show_failures, show_results, show_warnings
+    from crosskern.reports.results import STYLES, show_details, show_failures, show_warnings
+    from crosskern.reports.terminal import show
     from crosskern.verification.results import Results
 
     results = Results(verdict.result for verdict in verdicts)
     if prepared:
-        show_failures(results)
-        show_warnings(results)
-        show(f"Nothing was run. Replay the data with --replay {prepared}")
+        show_failures(results, verbose)
+        show_warnings(results, verbose)
+        show(f"Nothing was run. Replay the data with --replay {shlex.quote(str(prepared))}")
     else:
-        show_results(results, "operator")
-    show(f"Rows: {tally(verdicts)}")
+        show_details(results, verbose, "operator")
+    show(f"Rows: {tally(verdicts)}", STYLES[matrix.outcome(results)])

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write the results as JUnit XML.")]
 Json = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the results as JSON.")]
 Html = Annotated[Path | None, Option("--html", metavar="FILE", help="Write one self-contained page.")]
+Verbose = Annotated[bool, Option("-v", "--verbose", help="Show every detail, and long names whole.")]
 
 
 def named(option: str, path: Path | None, kind: Kind) -> list[Output]:

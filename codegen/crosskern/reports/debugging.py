@@ -7,7 +7,8 @@ from rich.text import Text
 
 from crosskern.debugging.findings import DIVERGENT, FAULTS, Diagnosis, Flip, LayerFinding
 from crosskern.reports.csv import write_csv
-from crosskern.reports.terminal import show, show_table
+from crosskern.reports.tables import show_table
+from crosskern.reports.terminal import show
 from crosskern.reports.text import figure, percent, some
 
 _ROWS_AROUND = 4  # on each side of a layer that matters

@@ -9,7 +9,8 @@ from typing import get_args
 from rich.text import Text
 
 from crosskern.fuzzing.tally import Finding, Tally, Verdict
-from crosskern.reports.terminal import show, show_table
+from crosskern.reports.tables import show_table
+from crosskern.reports.terminal import show
 from crosskern.reports.text import describe_failure, shortened, some
 from crosskern.verification.results import Result
 

@@ -1,9 +1,8 @@
-"""Results as a table of suites by targets, in words that the terminal and the page share."""
+"""Arranges results as a table of suites by targets, with remarks. The terminal and the HTML page share it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 
-from crosskern.reports.text import describe_offload, describe_spending, figure, percent, some, suite_title
+from crosskern.reports.text import describe_offload, describe_spending, figure, percent, some, suite_title, target_title
 from crosskern.verification.results import Outcome, Result, Results
 
 LEGEND = "Each cell has the largest share of incorrect values in any output, and the largest absolute error."
@@ -18,7 +17,7 @@ _COUNTED: dict[Outcome, str] = {
 
 
 def outcome(results: Results) -> Outcome:
-    """The one that decides their exit status."""
+    """Returns the outcome that decides the exit status."""
     status = results.exit_status
     outcomes = {result.outcome for result in results if result.exit_status == status}
     order: tuple[Outcome, ...] = ("failed", "unexpected pass", "error", "expected failure", "passed")
@@ -26,7 +25,7 @@ def outcome(results: Results) -> Outcome:
 
 
 def cells(results: Results) -> dict[str, dict[str, Results]]:
-    """By suite and then by target."""
+    """Groups results by suite, and then by target."""
     rows: dict[str, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
     for result in results:
         rows[suite_title(result)][result.target].append(result)
@@ -35,7 +34,7 @@ def cells(results: Results) -> dict[str, dict[str, Results]]:
 
 def target_titles(results: Results) -> dict[str, str]:
     emulated = {result.target for result in results if result.emulated and result.outcome != "skipped"}
-    return {result.target: result.target + " (emulated)" * (result.target in emulated) for result in results}
+    return {result.target: target_title(result.target, result.target in emulated) for result in results}
 
 
 def cell(results: Results) -> str:
@@ -53,31 +52,54 @@ def summary(results: Results) -> str:
     counts = Counter(result.outcome for result in results)
     shown = [f"{counts[one]} {words}" for one, words in _COUNTED.items() if counts[one] or one in ("passed", "failed")]
     warned = sum(bool(result.warnings) for result in results if result.passed)
-    return ", ".join(shown) + f"; {warned} with warnings, which --strict would fail" * bool(warned)
+    if warned:
+        return f"{', '.join(shown)}; {warned} with warnings, which --strict would fail"
+    return ", ".join(shown)
 
 
-def remarks(results: Results) -> Iterator[str]:
-    """What goes under the table."""
-    for suite, names in {result.suite: result.unchecked for result in results if result.unchecked}.items():
-        yield f"Not checked in {suite}: {', '.join(names)}"
-    yield from (f"{suite_title(r)} on {r.target}: {describe_offload(r.offload)}" for r in results if r.offload)
+def remarks(results: Results) -> list[str]:
+    """Returns every remark that goes under the table."""
+    return [
+        *_offloads(results),
+        *_budgets(results),
+        *unchecked(results),
+        *excused(results),
+        *skips_and_known_failures(results),
+    ]
+
+
+def _offloads(results: Results) -> list[str]:
+    return [f"{suite_title(r)} on {r.target}: {describe_offload(r.offload)}" for r in results if r.offload]
+
+
+def _budgets(results: Results) -> list[str]:
+    lines = []
     for suite, target, budget in dict.fromkeys((suite_title(r), r.target, r.budget) for r in results):
         if judged := [describe_spending(spent) for spent in budget if spent.value is not None]:
-            yield f"{suite} on {target}: {'; '.join(judged)}"
-    yield from _excuses(results)
+            lines.append(f"{suite} on {target}: {'; '.join(judged)}")
+    return lines
+
+
+def unchecked(results: Results) -> list[str]:
+    """Names the outputs that were not compared, for each suite."""
+    suites = {result.suite: result.unchecked for result in results if result.unchecked}
+    return [f"Not checked in {suite}: {', '.join(names)}" for suite, names in suites.items()]
+
+
+def excused(results: Results) -> list[str]:
+    """Gives the rule of the first case of each suite that passed with values outside its tolerance."""
+    lines: dict[str, str] = {}
+    for result in results:
+        output = next((output for output in result.outputs if output.incorrect or result.flips), None)
+        if result.passed and output:
+            lines.setdefault(result.suite, f"{suite_title(result)} {result.case} on {result.target}: {output.rule}")
+    return list(lines.values())
+
+
+def skips_and_known_failures(results: Results) -> list[str]:
+    """Gives the reason for each skip and each expected failure."""
     groups: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for result in results:
         if result.outcome in ("skipped", "expected failure"):
             groups[result.outcome, result.suite, result.reason].append(result.target)
-    for (kind, suite, reason), targets in groups.items():
-        yield f"{kind.capitalize()}: {suite} on {some(targets)}: {reason}"
-
-
-def _excuses(results: Results) -> Iterator[str]:
-    """For each suite, the rule of the first pass that needed more than its tolerance."""
-    told: set[str] = set()
-    for result in results:
-        excused = next((output for output in result.outputs if output.incorrect or result.flips), None)
-        if result.passed and excused and result.suite not in told:
-            told.add(result.suite)
-            yield f"{suite_title(result)} {result.case} on {result.target}: {excused.rule}"
+    return [f"{kind.capitalize()}: {suite} on {some(on)}: {reason}" for (kind, suite, reason), on in groups.items()]

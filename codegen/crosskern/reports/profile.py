@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from crosskern.reports.csv import write_csv
-from crosskern.reports.terminal import show, show_table
+from crosskern.reports.tables import show_table
+from crosskern.reports.terminal import show
 from crosskern.system.files import write_whole
 from crosskern.timing.profile import Profile, StepProfile
 from crosskern.version import __version__

@@ -1,183 +1,93 @@
-"""Results on a terminal or in a CI log."""
+"""Prints text and progress, on a terminal or into a CI log."""
 
 import io
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import os
+import re
+import shutil
+import sys
+import textwrap
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from textwrap import indent
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from rich import box
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
-from rich.table import Column, Table
 from rich.text import Text
 
-from crosskern.compare.standalone import Verdict
-from crosskern.reports import matrix
-from crosskern.reports.text import (
-    NOTHING_CHECKED,
-    cautions,
-    describe_comparison,
-    describe_failure,
-    printable,
-    shortened,
-    some,
-    suite_title,
-)
-from crosskern.timing.bench import Benchmark
-from crosskern.verification.results import Outcome, Result, Results
+from crosskern.reports.text import printable
 
-_STYLES: dict[Outcome, str] = {
-    "passed": "green",
-    "failed": "bold red",
-    "expected failure": "yellow",
-    "unexpected pass": "bold red",
-    "error": "bold yellow",
-    "skipped": "dim",
-}
-_WARNINGS_SHOWN = 10  # for a suite
-_COMMANDS_SHOWN = 8  # under a fault that cases share
-_FAULTS_SHOWN = 5  # of each kind, for a suite on a target
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+LOG_WIDTH = 120
+_NARROWEST = 40
+_COMMAND = re.compile(r"`|\bcrosskern [a-z]+ \S|\binstall \S")
+_bars: list["Progress"] = []  # on the screen now; text that is printed over one would be garbled
+_MOVED = {"show_benchmarks": "bench", "show_verdict": "comparison"}
+_MOVED |= dict.fromkeys(("progress", "show_results", "show_failures"), "results")
 
 
-def _console(**options: Any) -> Console:
-    """What the locale cannot encode is spelled out, as on a CI agent with none set."""
-    console = Console(**options)
-    if isinstance(console.file, io.TextIOWrapper) and console.file.errors != "backslashreplace":
-        console.file.reconfigure(errors="backslashreplace")
-    return console
+def __getattr__(name: str) -> Any:
+    if name not in _MOVED:
+        raise AttributeError(name)
+    return getattr(import_module(f"crosskern.reports.{_MOVED[name]}"), name)
+
+
+def console(stderr: bool = False) -> Console:
+    """Returns a console that never wraps, and that escapes what the locale cannot encode."""
+    made = Console(stderr=stderr, soft_wrap=True)
+    if isinstance(made.file, io.TextIOWrapper) and made.file.errors != "backslashreplace":
+        made.file.reconfigure(errors="backslashreplace")
+    return made
+
+
+def window_width() -> int:
+    """Returns COLUMNS if it is set, else the width of the terminal, else the width for a log."""
+    return max(shutil.get_terminal_size((LOG_WIDTH, 0)).columns, _NARROWEST)
 
 
 def show(text: str, style: str = "", stderr: bool = False) -> None:
-    """Users' text is never markup, and is never wrapped: a path or a command can be copied whole."""
-    _console(stderr=stderr, soft_wrap=True).print(Text(printable(text), style))
+    """Prints text as it is, with no markup and no wrapping, so that a path or a command can be copied whole."""
+    for bar in _bars:
+        bar.stop()
+    console(stderr).print(Text(printable(text), style))
+    for bar in _bars:
+        bar.start()
 
 
-def show_table(header: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
-    table = Table(*(Column(Text(title)) for title in header), box=box.SIMPLE_HEAD, pad_edge=False)
-    for row in rows:
-        table.add_row(*(cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row))
-    _console(width=10_000).print(table)  # too wide a table wraps; it never loses a figure
+def show_wrapped(text: str, style: str = "") -> None:
+    """Prints sentences, wrapped between words to fit the window.
+
+    A line with a command in it stays whole so that it can be pasted. In a log every line does, so that grep finds it.
+    """
+    if sys.stdout.isatty() or "COLUMNS" in os.environ:
+        text = "\n".join(map(_wrap, printable(text).split("\n")))
+    show(text, style)
 
 
-@contextmanager
-def progress(total: int) -> Iterator[Callable[[Results], None]]:
-    """Gives the function to call with each job's results. It writes to stderr."""
-    console = Console(stderr=True, soft_wrap=True)
-    columns = SpinnerColumn(), "building and running", MofNCompleteColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("", total=total)
-
-        def advance(results: Results) -> None:
-            bar.advance(task)
-            seconds = sum(result.seconds for result in results)
-            line = f"[{bar.tasks[0].completed}/{total}] {suite_title(results[0])} on {results[0].target}"
-            console.print(Text(printable(f"{line}: {matrix.outcome(results)} ({seconds:.1f} s)")))
-
-        yield advance
+def _wrap(line: str) -> str:
+    if _COMMAND.search(line):
+        return line
+    hanging = " " * (len(line) - len(line.lstrip()) + 2)
+    return textwrap.fill(
+        line, window_width(), subsequent_indent=hanging, break_long_words=False, break_on_hyphens=False
+    )
 
 
 @contextmanager
 def counting(what: str, total: int) -> Iterator[Callable[[object], None]]:
-    """For things that are too many to get a line each. Gives the function to call with each."""
-    console = Console(stderr=True)
+    """Shows a progress bar on stderr, if that is a terminal. Yields the function to call with each finished item."""
+    from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
+
+    stderr = Console(stderr=True)
     columns = SpinnerColumn(), what, MofNCompleteColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    if not stderr.is_terminal:
+        yield lambda _: None
+        return
+    with Progress(*columns, console=stderr, transient=True) as bar:
         task = bar.add_task("", total=total)
-        yield lambda _: bar.advance(task)
-
-
-def show_results(results: Results, heading: str = "suite") -> None:
-    show_failures(results)
-    show_warnings(results)
-    titles = matrix.target_titles(results)
-    rows = (
-        [Text(printable(suite)), *(_cell(row[target]) if target in row else "" for target in titles)]
-        for suite, row in matrix.cells(results).items()
-    )
-    show_table([heading, *titles.values()], rows)
-    show(matrix.LEGEND, "dim")
-    for remark in matrix.remarks(results):
-        show(remark)
-    show(f"Cases: {matrix.summary(results)}", _STYLES[matrix.outcome(results)])
-    if matrix.outcome(results) == "skipped":
-        show(f"error: {NOTHING_CHECKED}", _STYLES["error"])
-
-
-def _cell(results: Results) -> Text:
-    return Text(matrix.cell(results), _STYLES[matrix.outcome(results)])
-
-
-def show_warnings(results: Results) -> None:
-    """Those of a failure have been told with it."""
-    suites: dict[str, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
-    for result in results:
-        for warning in cautions(result)[len(result.warnings) if result.outcome == "failed" else 0 :]:
-            suites[suite_title(result)][warning].append(result)
-    for suite, warnings in suites.items():
-        groups = list(warnings.items())
-        for warning, group in groups[:_WARNINGS_SHOWN]:
-            show(f"\nWARNING {suite} {some(r.case for r in group)} on {some(r.target for r in group)}", "yellow")
-            show(indent("\n".join(filter(None, (warning, group[0].debug_command * group[0].passed))), "  "))
-        if untold := [result.case for _, group in groups[_WARNINGS_SHOWN:] for result in group]:
-            show(f"\nMore warnings for {suite}: {some(untold)}. --junit and --json list all.", "yellow")
-
-
-def show_verdict(verdict: Verdict, is_strict: bool) -> None:
-    if verdict.problem:
-        show(f"FAILED: {verdict.problem}")
-    for comparison in verdict.comparisons:
-        name = f" {comparison.name}" * (comparison.name != "0")
-        show(f"{'passed' if comparison.passed else 'FAILED'}{name}: {describe_comparison(comparison)}")
-    for warning in verdict.warnings:
-        show(f"{'FAILED under --strict' if is_strict else 'WARNING'}: {warning}", "yellow")
-
-
-def show_failures(results: Results) -> None:
-    """A fault that several cases or targets share is told once."""
-    suites: dict[str, dict[tuple[str, str], list[Result]]] = defaultdict(lambda: defaultdict(list))
-    for result in results:
-        if result.exit_status:
-            suites[suite_title(result)][describe_failure(result), result.log].append(result)
-    for suite, faults in suites.items():
-        untold: list[Result] = []
-        told = Counter[tuple[str, Outcome, str]]()
-        for (description, log), group in faults.items():
-            first = group[0]
-            told[kind := (first.target, first.outcome, first.stage)] += 1
-            if told[kind] > _FAULTS_SHOWN:
-                untold += group
-                continue
-            cases, targets = some(result.case for result in group), some(result.target for result in group)
-            title = " ".join(filter(None, (first.outcome.upper(), suite, cases, "on", targets)))
-            show(f"\n{title}", _STYLES[first.outcome])
-            show(indent(f"{description}\n{shortened(log)}".rstrip(), "  "))
-            for command in [result.debug_command for result in group if result.debug_command][:_COMMANDS_SHOWN]:
-                show(f"  {command}")
-        if untold:
-            show(f"\nNot shown for {suite}: {some(result.case for result in untold)}. --junit and --json list all.")
-
-
-def show_benchmarks(benchmarks: Sequence[Benchmark]) -> None:
-    def time(seconds: Sequence[float]) -> str:
-        return f"{np.median(seconds) * 1e3:.4g} ms"
-
-    rows = []
-    for b in benchmarks:
-        row = [b.model, b.target, time(b.seconds), b.peer]
-        if b.peer_seconds:
-            low, middle, high = np.percentile(np.divide(b.seconds, b.peer_seconds), [10, 50, 90])
-            row += [time(b.peer_seconds), f"{middle:#.3g} ({low:#.3g} to {high:#.3g})"]
-        rows.append(row)
-    show_table(["model", "target", "crosskern", "peer", "peer's time", "crosskern / peer"], rows)
-    show("Medians. Without a board, both sides are pinned to the same cores and called from Python.", "dim")
-    show("The range is the 10th to 90th percentile over alternating turns.", "dim")
-    for b in benchmarks:
-        for output in b.agreement:
-            if not output.passed:
-                show(
-                    f"{b.model}: {output.name!r} differs from its own runtime's: {describe_comparison(output)}",
-                    "bold red",
-                )
+        _bars.append(bar)
+        try:
+            yield lambda _: bar.advance(task)
+        finally:
+            _bars.remove(bar)

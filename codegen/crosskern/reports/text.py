@@ -1,22 +1,27 @@
-"""Results in words, for every kind of report."""
+"""Describes results in words, for the terminal, pytest and every kind of report."""
 
 import json
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from crosskern.compare import Comparison
-from crosskern.emit import Offload
-from crosskern.verification.budget import Spending
-from crosskern.verification.results import Result
+from crosskern.reports.names import short_names
+
+if TYPE_CHECKING:  # printing an error must not have to import NumPy
+    from crosskern.compare import Comparison
+    from crosskern.emit import Offload
+    from crosskern.verification.budget import Spending
+    from crosskern.verification.results import Result
 
 NOTHING_CHECKED = "every case was skipped, so nothing was checked; choose another target or other suites"
 WHOLE_SUITE = "suite"  # in place of a case's name
 _LOG_LINES = 60
 _NAMES = 8
+_BUDGETS = {"max_time_ms": "time", "max_arena": "arena", "max_size": "size of code and weights"}
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, since they could steer a terminal or break XML."""
+    """Escapes control characters, which could steer a terminal or break XML."""
     if text.replace("\n", "").isprintable():
         return text
     return "".join(c if c.isprintable() or c in "\n\t" else c.encode("unicode_escape").decode() for c in text)
@@ -27,13 +32,19 @@ def figure(value: float) -> str:
 
 
 def percent(value: float) -> str:
-    """Never rounded to 0% or 100% unless it is."""
+    """Formats a percentage, without ever rounding it to 0% or 100%."""
     text = f"{value:.3g}"
     return f"{'>99.9' if text == '100' and value < 100 else text}%"
 
 
-def describe_comparison(comparison: Comparison) -> str:
-    lines = [comparison.problem or _headline(comparison), *comparison.faults]
+def counted(count: int, noun: str) -> str:
+    """Returns "1 case" or "2 cases", for a noun with a regular plural."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def describe_comparison(comparison: "Comparison") -> str:
+    """Returns the summary, and under it the rule, the patterns, the worst values and the tolerance that would pass."""
+    lines = [comparison.problem or summarize_comparison(comparison), *comparison.faults]
     if comparison.rule:
         lines.append(f"rule: {comparison.rule}")
     if comparison.non_finite:
@@ -43,11 +54,12 @@ def describe_comparison(comparison: Comparison) -> str:
         for wrong in comparison.worst:
             actual, expected = (f"{v:.9g}" if isinstance(v, float) else v for v in (wrong.actual, wrong.expected))
             lines.append(f"at {list(wrong.index)}: {actual}, expected {expected} (off by {figure(wrong.error)})")
-        lines += [_figures(comparison), _odd_values(comparison), _would_pass(comparison)]
+        lines += [_figures(comparison), _non_finite_counts(comparison), _would_pass(comparison)]
     return "\n  ".join(filter(None, lines))
 
 
-def _headline(c: Comparison) -> str:
+def summarize_comparison(c: "Comparison") -> str:
+    """Returns one line with the figures that the comparison's method judges by."""
     rule, share = c.tolerance, percent(c.percent_incorrect)
     count = f"{c.incorrect} of {c.size} {'rows' if rule.kind == 'top-k' else 'values'} incorrect"
     limited = f"{count} ({share}; must be below {rule.max_incorrect_percent:g}%)"
@@ -73,7 +85,7 @@ def _headline(c: Comparison) -> str:
     return f"{head}; largest error {figure(c.max_error)}{cap}"
 
 
-def _figures(c: Comparison) -> str:
+def _figures(c: "Comparison") -> str:
     if not c.max_error or c.max_error_index is None or c.max_relative_error_index is None:
         return ""
     return (
@@ -83,14 +95,14 @@ def _figures(c: Comparison) -> str:
     )
 
 
-def _odd_values(c: Comparison) -> str:
+def _non_finite_counts(c: "Comparison") -> str:
     if not (c.actual_nans or c.expected_nans or c.actual_infinities or c.expected_infinities):
         return ""
     nans = f"{c.actual_nans} NaN ({c.expected_nans} expected)"
     return f"{nans} and {c.actual_infinities} infinite ({c.expected_infinities} expected)"
 
 
-def _would_pass(comparison: Comparison) -> str:
+def _would_pass(comparison: "Comparison") -> str:
     if comparison.passed:
         return ""
     if comparison.would_pass is None:
@@ -100,10 +112,8 @@ def _would_pass(comparison: Comparison) -> str:
     )
 
 
-def describe_spending(spent: Spending) -> str:
-    what = {"max_time_ms": "time", "max_arena": "arena", "max_size": "size of code and weights"}.get(
-        spent.name, spent.name
-    )
+def describe_spending(spent: "Spending") -> str:
+    what = _BUDGETS.get(spent.name, spent.name)
     amount = "{:.4g} ms" if spent.name == "max_time_ms" else "{:.0f} bytes"
     limit = amount.format(spent.limit)
     if spent.value is None:
@@ -111,8 +121,8 @@ def describe_spending(spent: Spending) -> str:
     return f"{what} {amount.format(spent.value)}, {'over' if spent.is_over else 'within'} the budget of {limit}"
 
 
-def describe_failure(result: Result) -> str:
-    """Without the log and the debug command."""
+def describe_failure(result: "Result") -> str:
+    """Says why a case failed. The log and the debug command are left to the caller."""
     if result.outcome == "unexpected pass":
         return printable(
             f"unexpected pass: suite.toml expects a failure ({result.reason})\n"
@@ -123,31 +133,40 @@ def describe_failure(result: Result) -> str:
     return printable("\n".join(filter(None, (*wrong, *over, *result.warnings, result.message))))
 
 
-def cautions(result: Result) -> list[str]:
-    """What a pass does not vouch for."""
+def cautions(result: "Result") -> list[str]:
+    """Returns the warnings of a case, and the budgets that could not be judged."""
     return [*result.warnings, *(describe_spending(spent) for spent in result.budget if spent.value is None)]
 
 
-def describe_offload(offload: Offload) -> str:
+def describe_offload(offload: "Offload", are_names_short: bool = False) -> str:
+    """Says how much of the work runs on the vector unit, which layers do, and why the others do not."""
+    short = short_names(step.name for step in offload.steps)
     groups: dict[str, list[str]] = defaultdict(list)
     for step in sorted(offload.steps, key=lambda step: (not step.is_offloaded, -step.multiply_accumulates)):
-        groups[f"on {offload.unit}" if step.is_offloaded else f"not on it ({step.reason})"].append(step.name)
+        where = f"on {offload.unit}" if step.is_offloaded else f"not on it ({step.reason})"
+        groups[where].append(short[step.name] if are_names_short else step.name)
     head = f"{percent(offload.percent)} of {offload.multiply_accumulates:,} multiply-accumulates run on {offload.unit}"
     return "\n  ".join([head, *(f"{where}: {some(names)}" for where, names in groups.items())])
 
 
-def suite_title(result: Result) -> str:
+def suite_title(result: "Result") -> str:
     return f"{result.suite} [{result.variant}]" if result.variant else result.suite
 
 
+def target_title(target: str, is_emulated: bool, board: str = "") -> str:
+    title = f"{target} on {board}" if board else target
+    return f"{title} (emulated)" if is_emulated else title
+
+
 def some(names: Iterable[str]) -> str:
-    """The first few, once each."""
+    """Lists the first few distinct names, and counts the rest."""
     unique = list(filter(None, dict.fromkeys(names)))
-    return ", ".join(unique[:_NAMES]) + f" and {len(unique) - _NAMES} more" * (len(unique) > _NAMES)
+    listed = ", ".join(unique[:_NAMES])
+    return f"{listed} and {len(unique) - _NAMES} more" if len(unique) > _NAMES else listed
 
 
 def shortened(log: str) -> str:
-    """Its start has the first error, and its end the last."""
+    """Drops the middle of a long log, since its start has the first error and its end the last."""
     lines, half = log.splitlines(), _LOG_LINES // 2
     if len(lines) > _LOG_LINES:
         lines[half:-half] = [f"... {len(lines) - _LOG_LINES} more lines ..."]
