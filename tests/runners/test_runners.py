@@ -14,7 +14,7 @@ from crosskern.importers import load_graph
 from crosskern.network import build, one_target
 from crosskern.runners.base import tensor_infos
 from crosskern.runners.channel import Channel, ended
-from crosskern.runners.local import Child
+from crosskern.runners.local import LocalChannel
 from crosskern.runners.process import Command, ProcessRunner
 from tests.support.damage import damaged
 from tests.support.models import RAMP, doubling_model, node, save_onnx
@@ -152,7 +152,7 @@ def test_damaged_replies_are_a_fault_of_the_runner_and_never_an_exception_of_our
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 3), (signal.SIGKILL, 3), (signal.SIGUSR1, 1)])
 def test_a_runner_that_is_stopped_from_outside_is_not_wrong_code(number, status):
-    with closing(Child([sys.executable, "-Sc", f"import os; os.kill(os.getpid(), {int(number)})"], 60)) as child:
+    with closing(LocalChannel([sys.executable, "-Sc", f"import os; os.kill(os.getpid(), {int(number)})"], 60)) as child:
         child.start_clock(is_model=True)
         with pytest.raises(crosskern.CrosskernError) as caught:
             child.receive(1)

@@ -1,31 +1,31 @@
-"""Worker processes for batches of rows. One that crashes or hangs is replaced, and only its row is lost."""
+"""Runs batches of rows in worker processes. A worker that crashes or hangs is replaced, and only its row is lost."""
 
 import math
-import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from crosskern.distribution.processes import Child, answered
 from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeError, InputError
 from crosskern.optables.outcomes import STEPS, Verdict, fault
 from crosskern.optables.rows import Row
 from crosskern.optables.work import Batch, Messages, Next, Settings, work
 from crosskern.runners.channel import ended
 from crosskern.runtimes.registry import RuntimeTarget
+from crosskern.system import workers
+from crosskern.system.workers import GRACE, Worker, WorkerLost, ready
 from crosskern.targets import DEFAULT_TIMEOUT
 
-_doing: list[Messages] = []  # in a worker
+_messages: list[Messages] = []  # in a worker, those of its current batch
 
 
-def _begin(batch: Batch, settings: Settings) -> Next | Verdict | bool:
-    _doing[:] = [work(batch, settings)]
+def _begin(batch: Batch, settings: Settings) -> Next | Verdict | None:
+    _messages[:] = [work(batch, settings)]
     return _advance()
 
 
-def _advance() -> Next | Verdict | bool:
-    return next(_doing[0], False)
+def _advance() -> Next | Verdict | None:
+    return next(_messages[0], None)
 
 
 @dataclass
@@ -33,88 +33,82 @@ class _Task:
     batch: Batch
     undone: dict[str, Row]
     at: Next
-    deadline: float = math.inf
 
 
 class Pool:
     """Its workers last from one `run` to the next, until it is closed."""
 
-    def __init__(self, settings: Settings, workers: int) -> None:
-        self._settings, self._workers = settings, workers
-        self._idle: list[Child] = []
-        self._busy: dict[Child, _Task] = {}
+    def __init__(self, settings: Settings, size: int) -> None:
+        self._settings, self._size = settings, size
+        self._workers = workers.Pool[_Task](partial(Worker, GRACE))
         self._devices: dict[str, int] = {}  # by target, once a worker has counted them
 
     def run(self, batches: Iterable[Batch]) -> Iterator[Verdict]:
-        """A verdict for every row, as each ends."""
+        """Yields each row's verdict as soon as it is known."""
         waiting: dict[str, deque[Batch]] = {}
         for batch in batches:
             waiting.setdefault(batch.name, deque()).append(batch)
-        while any(waiting.values()) or self._busy:
+        busy = self._workers.busy
+        while any(waiting.values()) or busy:
             for queue in waiting.values():
-                while queue and len(self._busy) < self._workers and (device := self._free_device(queue[0])) is not None:
+                while queue and len(busy) < self._size and (device := self._free_device(queue[0])) is not None:
                     self._start(replace(queue.popleft(), device=device))
-            patience = min(task.deadline for task in self._busy.values()) - time.monotonic()
-            ready = answered(list(self._busy), min(max(patience, 0), 1))
-            for child, task in list(self._busy.items()):
-                if child in ready or child.has_ended or task.deadline < time.monotonic():
-                    yield from self._hear(child, task, child in ready or bool(answered([child], 0)))
-                    if child not in self._busy:
-                        waiting[task.batch.name].extendleft(self._rest(task))
+            for worker in ready(busy):
+                task = busy[worker]
+                yield from self._receive(worker, task)
+                if worker not in busy:
+                    waiting[task.batch.name].extendleft(self._rest(task))
 
     def close(self) -> None:
-        children, self._idle, self._busy = [*self._idle, *self._busy], [], {}
-        for child in children:
-            child.close()
+        self._workers.close()
 
     def _free_device(self, batch: Batch) -> str | None:
-        """None if all are taken. A target with no index has every device of its kind, and the CPU is never taken."""
+        """Returns None if all are taken. A target with no index may use any device of its kind. The CPU is shared."""
         name = batch.target.implied["device"] if isinstance(batch.target, RuntimeTarget) else ""
         if name.partition(":")[0] in ("", "cpu"):
             return name
         names = [name] if ":" in name else [f"{name}:{n}" for n in range(self._devices.get(batch.name, 1))]
-        return next((name for name in names if all(task.batch.device != name for task in self._busy.values())), None)
+        taken = {task.batch.device for task in self._workers.busy.values()}
+        return next((name for name in names if name not in taken), None)
 
     def _start(self, batch: Batch) -> None:
-        child = self._idle.pop() if self._idle else Child()
-        self._busy[child] = task = _Task(batch, {row.name: row for row in batch.rows}, Next("start"))
-        task.deadline = time.monotonic() + self._limit(task.at)
-        child.ask(partial(_begin, batch, self._settings))
+        task = _Task(batch, {row.name: row for row in batch.rows}, Next("start"))
+        self._workers.acquire(task).submit(partial(_begin, batch, self._settings), self._limit(task.at))
 
     def _limit(self, at: Next) -> float:
-        """A build has no limit, and the run that follows it keeps its own."""
-        if at.step in ("start", "convert"):  # they import much
+        """The timeout of a step. A build has none, and the run that follows it has its own."""
+        if at.step in ("start", "convert"):  # they import large packages
             return max(self._settings.timeout, DEFAULT_TIMEOUT)
         return math.inf if at.row is None else self._settings.timeout
 
-    def _hear(self, child: Child, task: _Task, has_answered: bool) -> Iterator[Verdict]:
-        message = child.answer() if has_answered else None
-        if message is None or (isinstance(message, Next) and message.is_spent):
-            del self._busy[child]
-            has_hung = not (has_answered or child.has_ended)
-            status = child.close(is_stuck=has_hung)
-            if message is None:
-                yield from self._lost(task, None if has_hung else status)
+    def _receive(self, worker: Worker, task: _Task) -> Iterator[Verdict]:
+        """Takes the worker's next message, and either lets it go on or releases it."""
+        try:
+            message = worker.result()
+        except WorkerLost as lost:
+            self._workers.release(worker)
+            yield from self._lost(task, lost.status)
             return
-        if message is False:
-            del self._busy[child]
-            self._idle.append(child)
-            return
-        if isinstance(message, Verdict):
+        if message is None:
+            self._workers.release(worker)
+        elif isinstance(message, Verdict):
             del task.undone[message.result.case]
-            task.deadline = math.inf
-        else:
-            task.at, task.deadline = message, time.monotonic() + self._limit(message)
-            self._devices |= {task.batch.name: message.devices} if message.devices else {}
-        child.ask(_advance)
-        if isinstance(message, Verdict):
+            worker.submit(_advance)
             yield message
+        elif message.is_spent:
+            worker.close()
+            self._workers.release(worker)
+        else:
+            task.at = message
+            if message.devices:
+                self._devices[task.batch.name] = message.devices
+            worker.submit(_advance, self._limit(message))
 
     def _lost(self, task: _Task, status: int | None) -> Iterator[Verdict]:
         """Only the operator's own crash or hang counts against the target. `status` is None for a hang."""
         step, name = task.at.step, task.at.row
         if name is None and step == "build" and len(task.undone) > 1:
-            return  # the rows are parted
+            return  # `_rest` splits the batch, to find the row at fault
         subject = STEPS[step][2]
         hang = f"{subject} gave no answer in {self._limit(task.at):g} s; if it is only slow, raise --timeout"
         error: CrosskernError = GeneratedCodeError(hang) if status is None else ended(status, "", subject)

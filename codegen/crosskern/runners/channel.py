@@ -1,4 +1,4 @@
-"""A program's stdin and stdout, with a deadline on every transfer, and the places that can start one."""
+"""Defines `Place`, which starts a program, and `Channel`, its stdin and stdout with a deadline on each transfer."""
 
 import signal
 import time
@@ -10,13 +10,23 @@ from pathlib import Path
 from typing import TypeVar
 
 from crosskern.errors import ConnectionLost, CrosskernError, EnvironmentFailure, GeneratedCodeError, InputError
+from crosskern.system.workers import describe_exit
 from crosskern.targets import DEFAULT_TIMEOUT, Target
 
 T = TypeVar("T")
 GENERATED = "the generated code"
+CLOSED = "this network is closed; compile it again"
 _RETRIES = 2
 FROM_OUTSIDE = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)  # as at a shutdown; no fault in code raises them
 _OUT_OF_MEMORY = 3  # the runner's exit status
+
+
+class RunTimeout(GeneratedCodeError):
+    """The code under test gave no answer in time."""
+
+
+def timed_out(seconds: float) -> RunTimeout:
+    return RunTimeout(f"no answer in {seconds:g} s; if it is only slow, raise --timeout")
 
 
 def check_timeout(seconds: float) -> float:
@@ -40,9 +50,9 @@ class Channel(ABC):
         self._is_open = True
 
     def start_clock(self, is_model: bool) -> None:
-        """The user's timeout is for the model. A transfer gets at least the default, however short that timeout is."""
+        """Starts a deadline. The user's timeout applies to the model; a transfer gets at least the default timeout."""
         if not self._is_open:
-            raise InputError("this network is closed; compile it again")
+            raise InputError(CLOSED)
         self._limit = self._timeout if is_model else max(self._timeout, DEFAULT_TIMEOUT)
         self._deadline = time.monotonic() + self._limit
 
@@ -50,12 +60,12 @@ class Channel(ABC):
         self.start_clock(is_model=False)
         rest = memoryview(data)
         while rest:
-            rest = rest[self._write(rest, self._patience()) :]
+            rest = rest[self._write(rest, self._time_left()) :]
 
     def receive(self, size: int) -> bytearray:
         data = bytearray()
         while len(data) < size:
-            data += self._read(min(size - len(data), 1 << 20), self._patience())
+            data += self._read(min(size - len(data), 1 << 20), self._time_left())
         return data
 
     def close(self) -> None:
@@ -64,17 +74,17 @@ class Channel(ABC):
             self._is_open = False
             self._close()
 
-    def _patience(self) -> float:
+    def _time_left(self) -> float:
         if (left := self._deadline - time.monotonic()) <= 0:
             raise self._hung()
         return min(left, 3600)  # poll() takes an int of milliseconds
 
     def _hung(self) -> CrosskernError:
-        return GeneratedCodeError(f"no answer in {self._limit:g} s; if it is only slow, raise --timeout")
+        return timed_out(self._limit)
 
     @abstractmethod
     def _write(self, data: memoryview, seconds: float) -> int:
-        """How much went out in that time. Like `_read`, it raises if the program has ended."""
+        """Returns how many bytes were written in that time. Like `_read`, it raises if the program has ended."""
 
     @abstractmethod
     def _read(self, size: int, seconds: float) -> bytes: ...
@@ -84,17 +94,16 @@ class Channel(ABC):
 
 
 def ended(status: int | None, log: str, subject: str = GENERATED) -> CrosskernError:
-    """What it means that a runner ended early. A negative status is a signal."""
+    """The error for a runner that exited early. A negative status is a signal."""
     if status == -signal.SIGKILL or (status == _OUT_OF_MEMORY and subject == GENERATED):
         return EnvironmentFailure("the runner was killed, or ran out of memory", log)
     if status and -status in FROM_OUTSIDE:
         return EnvironmentFailure(f"the runner was told to stop ({signal.strsignal(-status)}); run it again", log)
-    cause = signal.strsignal(-status) if status and -signal.NSIG < status < 0 else f"exit status {status}"
-    return GeneratedCodeError(f"{subject} crashed ({cause})", log)
+    return GeneratedCodeError(f"{subject} crashed ({describe_exit(status)})", log)
 
 
 def retried(work: Callable[[], T]) -> T:
-    """Only a lost connection is tried again: never a wrong value, a crash or a timeout."""
+    """Calls `work` again after a lost connection, but never after a wrong value, a crash or a timeout."""
     for _ in range(_RETRIES):
         with suppress(ConnectionLost):
             return work()

@@ -1,4 +1,4 @@
-"""Generated code in this process, through its C interface."""
+"""Runs generated code in this process, through its C interface."""
 
 import ctypes
 import math
@@ -14,6 +14,7 @@ from crosskern.arrays import TensorInfo, as_inputs
 from crosskern.errors import EnvironmentFailure, GeneratedCodeError, InputError, RejectedInput
 from crosskern.ir.dtypes import Array
 from crosskern.runners.base import Runner
+from crosskern.runners.channel import CLOSED
 
 _ERROR_CHECK = 256  # as in the C interface
 _MAX_STAGED = 32 * 1024  # bytes of tensors: copying so few to a known place is quicker than finding their addresses
@@ -71,12 +72,12 @@ class LibraryRunner(Runner):
         is_small = sum(math.prod(t.shape) * t.dtype.itemsize for t in (*inputs, *outputs)) <= _MAX_STAGED
         self._staged = [[np.empty(t.shape, t.dtype) for t in side] for side in (inputs, outputs)] if is_small else []
         self._staged_pointers = [*map(_pointers, self._staged)]
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self.reset()
 
     def run(self, *arrays: ArrayLike) -> list[Array]:
         inputs = as_inputs(self.inputs, arrays, self._bound)
-        with self._turn:
+        with self._lock:
             if not self._staged:
                 outputs = [np.empty(info.shape, info.dtype) for info in self.outputs]
                 self._call(self._run, _pointers(inputs), _pointers(outputs))
@@ -87,16 +88,16 @@ class LibraryRunner(Runner):
             return [*map(np.ndarray.copy, self._staged[1])]
 
     def reset(self) -> None:
-        with self._turn:
+        with self._lock:
             self._call(self._reset)
 
     def close(self) -> None:
-        with self._turn:
+        with self._lock:
             self._memory = []
 
     def _call(self, function: Callable[..., int], *arguments: bytes) -> None:
         if not self._memory:
-            raise InputError("this network is closed; compile it again")
+            raise InputError(CLOSED)
         if status := function(*arguments, self._context):
             reason = self._error(status).decode()
             if status >= _ERROR_CHECK:

@@ -1,4 +1,4 @@
-"""Programs on this machine: natively if it can, or else under qemu."""
+"""Runs programs on this machine, natively or under qemu."""
 
 import os
 import selectors
@@ -10,26 +10,21 @@ from typing import IO
 
 from crosskern.build import host
 from crosskern.errors import CrosskernError, EnvironmentFailure
-from crosskern.runners.channel import GENERATED, Channel, Place, Program, ended
+from crosskern.runners.channel import Channel, Place, Program, ended
 from crosskern.system.scratch import Scratch
-
-_MAX_LOG = 1 << 20
+from crosskern.system.workers import read_log
 
 
 class Local(Place):
     def open(self, program: Program, timeout: float) -> Channel:
         self.is_emulated = not host.runs_natively(program.target)
         launcher = host.launcher(program.target, program.is_dynamic)
-        return Child([*launcher, *map(str, (program.executable.absolute(), *program.arguments))], timeout)
+        return LocalChannel([*launcher, *map(str, (program.executable.absolute(), *program.arguments))], timeout)
 
 
-class Child(Channel):
-    def __init__(
-        self, command: Sequence[str], timeout: float, subject: str = GENERATED, keeps_folder: bool = False
-    ) -> None:
-        """`subject` is what is blamed for a crash."""
+class LocalChannel(Channel):
+    def __init__(self, command: Sequence[str], timeout: float) -> None:
         super().__init__(timeout)
-        self._subject = subject
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             # qemu writes a core file into the working folder when its guest crashes.
@@ -40,7 +35,7 @@ class Child(Channel):
                 stdout=subprocess.PIPE,
                 stderr=self._log,
                 bufsize=0,
-                cwd=None if keeps_folder else self._folder.path,
+                cwd=self._folder.path,
             )
         except OSError as error:
             self._log.close()
@@ -50,8 +45,10 @@ class Child(Channel):
         os.set_blocking(self._stdin.fileno(), False)
 
     def _write(self, data: memoryview, seconds: float) -> int:
+        if not _is_ready(self._stdin, selectors.EVENT_WRITE, seconds):
+            return 0
         try:
-            return self._stdin.write(data) or 0 if _is_ready(self._stdin, selectors.EVENT_WRITE, seconds) else 0
+            return self._stdin.write(data) or 0
         except BrokenPipeError:
             raise self._ended() from None
 
@@ -79,12 +76,7 @@ class Child(Channel):
     def _ended(self) -> CrosskernError:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=5)
-        return ended(self._process.returncode, self.log(), self._subject)
-
-    def log(self) -> str:
-        """The end of what it has written to stderr."""
-        start = max(os.fstat(self._log.fileno()).st_size - _MAX_LOG, 0)
-        return os.pread(self._log.fileno(), _MAX_LOG, start).decode(errors="replace")
+        return ended(self._process.returncode, read_log(self._log))
 
 
 def _is_ready(pipe: IO[bytes], event: int, seconds: float) -> bool:

@@ -1,28 +1,28 @@
-"""A runtime in a child process."""
+"""Runs a runtime in a worker process, so that its crash or hang does not end crosskern."""
 
-import pickle
-import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from crosskern.arrays import TensorInfo, as_inputs
-from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeError
+from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeError, InputError
 from crosskern.importers import Selection
 from crosskern.ir.dtypes import Array
 from crosskern.runners.base import Runner
-from crosskern.runners.local import Child
+from crosskern.runners.channel import CLOSED, check_timeout, ended, timed_out
 from crosskern.runtimes import host
 from crosskern.runtimes.base import RuntimeRequest
 from crosskern.runtimes.registry import RuntimeTarget
+from crosskern.system.workers import Worker, WorkerLost
 from crosskern.targets import DEFAULT_TIMEOUT
 
 
 class RuntimeRunner(Runner):
-    """`outputs` is empty until the first run: only that tells their types."""
+    """`outputs` is empty until the first run, because only a run tells their types."""
 
     def __init__(
         self,
@@ -35,13 +35,12 @@ class RuntimeRunner(Runner):
         target.check_format(selection.model.path)
         if target.lack:
             raise EnvironmentFailure(target.lack)
-        self._bound, self._turn = bound or {}, threading.Lock()
-        # With -c, as with -m, a file in the working folder could stand in for a package. This path is ours.
-        start = f"import sys, runpy; sys.path = {sys.path!r}; runpy.run_module({host.__name__!r}, run_name='__main__')"
-        self._channel = Child([sys.executable, "-c", start], timeout, target.name, keeps_folder=True)
+        self._target, self._timeout, self._bound = target, check_timeout(timeout), bound or {}
+        self._lock, self._is_closed = threading.Lock(), False
+        self._worker = Worker(has_log=True)
         try:
             try:
-                self._ask(target, is_model=False)
+                self._call(partial(host.import_runtime, target), max(timeout, DEFAULT_TIMEOUT))
             except GeneratedCodeError as error:
                 raise EnvironmentFailure(f"{error} while it was imported; reinstall it", error.log) from None
             self.load(selection, inputs)
@@ -50,40 +49,48 @@ class RuntimeRunner(Runner):
             raise
 
     def load(self, selection: Selection, inputs: Sequence[TensorInfo]) -> None:
-        """In place of the model that it has, which saves importing the runtime again."""
+        """Replaces the model, which saves importing the runtime again."""
         self.inputs, self.outputs, self._selection, self._has_run = tuple(inputs), (), selection, False
         request = RuntimeRequest(model=selection.model.path, inputs=self.inputs, outputs=selection.outputs, options={})
-        self.title, self.is_emulated = self._ask(request)
+        self._load = partial(host.load_model, self._target, request)
+        self.title, self.is_emulated = self._call(self._load, self._timeout)
 
-    def _ask(self, message: object, is_model: bool = True) -> Any:
-        self._channel.send(host.frame(message))
-        self._channel.start_clock(is_model)
-        answer = pickle.loads(self._channel.receive(*host.LENGTH.unpack(self._channel.receive(host.LENGTH.size))))
-        if isinstance(answer, CrosskernError):
-            answer.log = self._channel.log() + answer.log
-            raise answer
-        return answer
+    def _call(self, work: Callable[[], object], timeout: float) -> Any:
+        if self._is_closed:
+            raise InputError(CLOSED)
+        try:
+            result = self._worker.call(partial(host.serve, work), timeout)
+        except WorkerLost as lost:
+            raise (
+                timed_out(timeout) if lost.status is None else ended(lost.status, lost.log, self._target.name)
+            ) from None
+        if isinstance(result, CrosskernError):
+            result.log = self._worker.log() + result.log
+            raise result
+        return result
 
     def run(self, *arrays: ArrayLike) -> list[Array]:
-        with self._turn:
-            self._has_run = True
-            outputs: list[Array] = self._ask([np.array(array) for array in as_inputs(self.inputs, arrays, self._bound)])
         names = self._selection.outputs
+        inputs = [np.array(array) for array in as_inputs(self.inputs, arrays, self._bound)]
+        with self._lock:
+            self._has_run = True
+            outputs: list[Array] = self._call(partial(host.run_model, self._target, len(names), inputs), self._timeout)
         self.outputs = tuple(TensorInfo(name, y.dtype, y.shape) for name, y in zip(names, outputs, strict=True))
         return outputs
 
     def reset(self) -> None:
-        with self._turn:
+        with self._lock:
             if self._has_run and self._selection.model.states:
-                self._ask(None)
+                self._call(self._load, self._timeout)
             self._has_run = False
 
     def close(self) -> None:
-        self._channel.close()
+        self._is_closed = True
+        self._worker.close()
 
 
 def input_infos(selection: Selection, arrays: Sequence[Array]) -> list[TensorInfo]:
-    """What the file says of each input, with the gaps filled from its array. No layer need be one that we support."""
+    """Describes each input as the model declares it, and fills the gaps from its array. The model is not converted."""
     infos = []
     for name, array in zip(selection.inputs, arrays, strict=True):
         declared, dtype, shape = selection.model.declared.get(name), array.dtype, array.shape

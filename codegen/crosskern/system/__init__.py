@@ -1,1 +1,1 @@
-"""Plumbing that every other package shares: files and text."""
+"""Plumbing that every other package shares: worker processes, signals, files and text."""
