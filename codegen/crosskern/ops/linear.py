@@ -15,7 +15,7 @@ from crosskern.ir.graph import Node
 from crosskern.ir.kinds import Window
 from crosskern.ir.scalars import identity
 from crosskern.ops.basic import apply, broadcast, broadcast_shapes, constant, reshape, with_rank
-from crosskern.ops.movement import Pads, concat, pad, repeat, squeeze, take, transpose, unsqueeze
+from crosskern.ops.movement import Pads, as_slice, concat, pad, repeat, squeeze, take, transpose, unsqueeze
 
 
 def window(size: Sequence[int], strides: Sequence[int] | None = None, dilations: Sequence[int] | None = None) -> Window:
@@ -89,10 +89,6 @@ def _phases_with_equal_taps(size: int, stride: int, dilation: int) -> list[_Phas
     return runs
 
 
-def _as_slice(indices: range) -> slice:
-    return slice(indices.start, indices.stop if indices.stop >= 0 else None, indices.step)
-
-
 def _by_phase(w: Node, window: Window, taps: Sequence[int], groups: int) -> Node:
     """The weights as `[*taps, depth, groups, *phases, outputs]`, with zeros where a phase lacks a tap."""
     n, depth, outputs = len(taps), w.shape[-2], w.shape[-1] // groups
@@ -126,8 +122,8 @@ def conv_transpose(
 
     def part(chosen: Sequence[_Phases]) -> Node:
         """`[batch, *space, groups, *phases, outputs]`"""
-        slices = {axis: _as_slice(run.taps[::-1]) for axis, run in enumerate(chosen)}
-        own = take(w, slices | {n + 2 + axis: _as_slice(run.phases) for axis, run in enumerate(chosen)})
+        slices = {axis: as_slice(run.taps[::-1]) for axis, run in enumerate(chosen)}
+        own = take(w, slices | {n + 2 + axis: as_slice(run.phases) for axis, run in enumerate(chosen)})
         inner = Window(own.shape[:n], (1,) * n, tuple(run.taps.step for run in chosen))
         sides = zip(chosen, taps, margins, strict=True)
         pads = [(run.taps[-1] - margin, count - 1 - run.taps[0] - margin) for run, count, margin in sides]

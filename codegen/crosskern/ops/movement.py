@@ -66,6 +66,11 @@ def take(x: Node, slices: Mapping[int, slice]) -> Node:
     return Node(kind, (x,), tuple(len(r) for r in ranges), x.dtype)
 
 
+def as_slice(indices: range) -> slice:
+    """Converts a range of indices. One that counts down to 0 stops below it, which a slice would take from the end."""
+    return slice(indices.start, indices.stop if indices.stop >= 0 else None, indices.step)
+
+
 def span(start: int, size: int, extent: int) -> slice:
     """The bounds of TensorFlow's Slice, where a size of -1 takes the rest."""
     stop = extent if size == -1 else start + size
@@ -145,9 +150,9 @@ def pick(x: Node, indices: Node, axis: int) -> Node:
         indices = constant(np.clip(static_value(indices).astype(INT64), 0, x.shape[axis] - 1), INT32)
         values = static_value(indices).ravel()
         first, step = int(values[0]), int(values[min(1, values.size - 1)] - values[0]) or 1
+        evenly_spaced = range(first, first + step * values.size, step)
         if np.array_equal(values, first + step * np.arange(values.size)):
-            stop = first + step * values.size
-            return reshape(take(x, {axis: slice(first, stop if stop >= 0 else None, step)}), shape)
+            return reshape(take(x, {axis: as_slice(evenly_spaced)}), shape)
 
     def element(*i: Index) -> expr.Expr:
         end = axis + indices.rank
