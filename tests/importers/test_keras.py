@@ -133,6 +133,8 @@ def test_sequences(keras, tmp_path):
     outputs = [
         k.SimpleRNN(2, go_backwards=True, return_sequences=True)(x),
         k.GRU(2, reset_after=False, recurrent_activation="hard_sigmoid")(x, initial_state=h),
+        k.GRU(2, activation="softmax", recurrent_activation="softmax", reset_after=False, use_bias=False)(x),
+        k.MultiHeadAttention(2, 3, output_shape=(2, 3))(x, x),
         *k.LSTM(2, return_state=True)(x, initial_state=[h, h * 2.0]),
         k.Bidirectional(k.GRU(2, return_sequences=True))(x),
         *k.Bidirectional(k.LSTM(2, use_bias=False, return_state=True), "ave")(x),

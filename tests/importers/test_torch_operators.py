@@ -72,6 +72,31 @@ def sequences():
     return Function(results, *layers), [torch.randn(2, 3, 4), torch.ones(3, 3, dtype=torch.bool).tril(-1)]
 
 
+def cells():
+    def results(*parts):
+        *layers, lstm, gru, rnn, x, h = parts
+        return [layer(x) for layer in layers], lstm(x[0], (h, h * 2)), gru(x[0], h), rnn(x[0], h)
+
+    layers = [
+        nn.RNN(4, 3, 2, nonlinearity="relu", bidirectional=True),
+        nn.RNN(4, 3, batch_first=True),
+        nn.GRU(4, 3, bias=False, batch_first=True, bidirectional=True),
+        nn.LSTM(4, 5, 2, bias=False, proj_size=2),
+    ]
+    steps = nn.LSTMCell(4, 3), nn.GRUCell(4, 3), nn.RNNCell(4, 3, bias=False)
+    return Function(results, *layers, *steps), [torch.randn(3, 2, 4), torch.randn(2, 3)]
+
+
+def attention():
+    def results(query, key, bias):
+        attend = F.scaled_dot_product_attention
+        grouped = attend(query, key, -key, bias, scale=0.7, enable_gqa=True)
+        return grouped, attend(query, key[:, :1], key[:, 1:], is_causal=True, enable_gqa=True)
+
+    bias = torch.randn(3, 5).index_fill(0, torch.tensor(1), -math.inf)
+    return Function(results), [torch.randn(2, 4, 3, 6), torch.randn(2, 2, 5, 6), bias]
+
+
 def writes():
     def results(x):
         y = x * 2
@@ -109,7 +134,7 @@ def check(cases, decomposed, folder):
     batch.check(*resolve_targets(["native"]))
 
 
-CASES = [arithmetic, movement, images, sequences, writes]
+CASES = [arithmetic, movement, images, sequences, cells, attention, writes]
 
 
 def test_as_exported(tmp_path):

@@ -7,13 +7,14 @@ import numpy as np
 
 from crosskern.errors import InputError
 from crosskern.ir import kinds
-from crosskern.ir.dtypes import INT64
+from crosskern.ir.dtypes import FLOAT16, INT64
 from crosskern.ir.expr import Expr, call, select
 from crosskern.ir.graph import Node
 from crosskern.ir.scalars import identity
 from crosskern.ops.basic import apply, as_axis, cast, constant, reshape
 from crosskern.ops.functions import is_nan, rsqrt
 from crosskern.ops.movement import squeeze
+from crosskern.ops.precision import narrowed, widened
 
 
 def reduce(op: str, x: Node, axes: Iterable[int], keep: bool = True) -> Node:
@@ -59,6 +60,19 @@ def softmax(x: Node, axes: Iterable[int], log: bool = False, scale: float = 1) -
         return apply("subtract", shifted, log_sum_exp(shifted, axes))
     powers = apply("exp", shifted)
     return apply("divide", powers, reduce("add", powers, axes))
+
+
+def rounded_softmax(x: Node, axes: Sequence[int]) -> Node:
+    """Softmax for any float type. In float16 each step is rounded, as ONNX defines it, unless the sum may overflow."""
+    if x.dtype != FLOAT16 or math.prod(x.shape[axis] for axis in axes) > np.finfo(FLOAT16).max:
+        return narrowed(softmax(widened(x), axes), x.dtype)
+
+    def rounded(values: Node) -> Node:
+        return widened(cast(values, FLOAT16))
+
+    shifted = rounded(apply("subtract", widened(x), reduce("max", widened(x), axes)))
+    powers = rounded(apply("exp", shifted))
+    return cast(apply("divide", powers, rounded(reduce("add", powers, axes))), FLOAT16)
 
 
 def log_sum_exp(x: Node, axes: Sequence[int]) -> Node:

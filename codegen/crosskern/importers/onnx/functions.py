@@ -13,7 +13,6 @@ from crosskern.ops.basic import constant
 # Listed, so that a model without them needs no import of the onnx package, which holds their definitions.
 _DEFINED = (
     "AffineGrid",
-    "Attention",
     "BlackmanWindow",
     "CausalConvWithState",
     "CenterCropPad",

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from crosskern.errors import InputError
 from crosskern.importers.model import Converter, require
+from crosskern.importers.onnx.attention import convert_attention
 from crosskern.importers.onnx.resize import resize, upsample
 from crosskern.importers.onnx.sampling import grid_sample
 from crosskern.ir.dtypes import FLOAT32
@@ -177,4 +178,8 @@ CONVERTERS: dict[str, Converter] = {
     "Upsample": upsample,
 }
 # Their results differ in type, so they see to the narrow floats themselves.
-MIXED: dict[str, Converter] = {"BatchNormalization": _batch_normalization, "LayerNormalization": _layer_normalization}
+MIXED: dict[str, Converter] = {
+    "Attention": convert_attention,
+    "BatchNormalization": _batch_normalization,
+    "LayerNormalization": _layer_normalization,
+}

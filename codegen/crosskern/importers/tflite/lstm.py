@@ -1,12 +1,12 @@
-"""UNIDIRECTIONAL_SEQUENCE_LSTM, unrolled over time: in float, with dynamic-range weights, and in int8.
+"""UNIDIRECTIONAL_SEQUENCE_LSTM. Floats and dynamic-range weights use the shared cell, and int8 has an exact one here.
 
 The gates' weights lie side by side, so a step has one matrix product, and the inputs of all steps share another.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,16 +21,17 @@ from crosskern.ir.expr import Expr
 from crosskern.ir.graph import Node
 from crosskern.ops import fixed_point as fx
 from crosskern.ops import functions as fn
-from crosskern.ops import linear, quantised
 from crosskern.ops import movement as mv
+from crosskern.ops import quantised
+from crosskern.ops import recurrent as rnn
 from crosskern.ops.basic import apply, cast, constant, known, reshape
-from crosskern.ops.reductions import standardise
 from crosskern.ops.rescale import fixed_point, rescale, rounding_shift
 
 # Positions of operands. Those that are per gate are the input gate's, which the other gates' follow.
 _FROM_INPUT, _FROM_OUTPUT, _BIAS, _PROJECTION, _PROJECTION_BIAS, _OUTPUT, _CELL, _NORM = 1, 5, 12, 16, 17, 18, 19, 20
 _INPUT_GATE, _FORGET_GATE, _CELL_GATE, _OUTPUT_GATE = range(4)
 _PEEPHOLES = {_INPUT_GATE: 9, _FORGET_GATE: 10, _OUTPUT_GATE: 11}
+_LETTERS = "ifco"
 
 SQUASHES: dict[str, Callable[[Expr], Expr]] = {
     **{name: partial(fn.clip, low=low, high=high) for name, (low, high) in ACTIVATIONS.items()},
@@ -64,61 +65,56 @@ class _Operands:
         return dict(zip(self.gates, mv.split(sums, -1, [size] * len(self.gates)), strict=True))
 
 
-class _Cell(NamedTuple):
-    feed: Callable[[Node], Node]  # from inputs to their share of the gates
-    step: Callable[[Node, Node, Node], tuple[Node, Node]]  # from that share, output and cell to the next two
+def float_linear(w: Node, scales: Callable[[], Array], is_asymmetric: bool, bias: Node | None = None) -> rnn.Linear:
+    """Returns `x @ w + bias` as a function of float32 rows. Only int8 (dynamic-range) weights have `scales`."""
+    require("the type of weights for float32 data", w.dtype.name, "float32", "int8")
+    if w.dtype == FLOAT32:
+        return rnn.dense(w, bias)
+    product = partial(hybrid.matmul, w=w, scales=scales(), is_asymmetric=is_asymmetric)
+    return (lambda x: apply("add", product(x), bias)) if bias else product
 
 
 def _within(x: Expr, limit: float) -> Expr:
     return fn.clip(x, -limit, limit) if limit > 0 else x
 
 
-def _float_cell(given: _Operands, activation: str, cell_clip: float, proj_clip: float, is_asymmetric: bool) -> _Cell:
-    nodes, squash = given.nodes, choice("fused_activation_function", activation, SQUASHES)
-    is_normalised = _NORM + _FORGET_GATE in nodes
+def _float_cell(
+    given: _Operands, activation: str, cell_clip: float, proj_clip: float, is_asymmetric: bool
+) -> tuple[rnn.Linear, rnn.Cell]:
+    """Returns the input projection and the cell."""
+    nodes, squash = given.nodes, partial(apply, choice("fused_activation_function", activation, SQUASHES))
 
-    def product(positions: Sequence[int]) -> Callable[[Node], Node]:
-        w = given.joined(positions)
-        require("the type of weights for float32 data", w.dtype.name, "float32", "int8")
-        if w.dtype == FLOAT32:
-            return lambda x: linear.matmul(x, w)
-        return lambda x: hybrid.matmul(x, w, given.scales(positions), is_asymmetric)
+    def product(positions: Sequence[int], bias: Node | None = None) -> rnn.Linear:
+        return float_linear(given.joined(positions), lambda: given.scales(positions), is_asymmetric, bias)
 
-    feed, recur = product(given.per_gate(_FROM_INPUT)), product(given.per_gate(_FROM_OUTPUT))
-    project = product([_PROJECTION]) if _PROJECTION in nodes else None
+    def peephole(position: int) -> Node:
+        scale = float(given.encodings[position].scale) if nodes[position].dtype == INT8 else 1.0
+        return apply("multiply", cast(nodes[position], FLOAT32), scale)
 
-    def gate(n: int, sums: dict[int, Node], cell: Node) -> Node:
-        total = sums[n]
-        if (position := _PEEPHOLES.get(n, -1)) in nodes:
-            scale = float(given.encodings[position].scale) if nodes[position].dtype == INT8 else 1.0
-            total = apply(
-                lambda t, c, w: t + c * w, total, cell, apply("multiply", cast(nodes[position], FLOAT32), scale)
-            )
-        if is_normalised:
-            total = apply(lambda t, w, b: t * w + b, standardise(total, [-1], 1e-8), nodes[_NORM + n], nodes[_BIAS + n])
-        return apply(squash if n == _CELL_GATE else fn.sigmoid, total)
-
-    def step(fed: Node, output: Node, cell: Node) -> tuple[Node, Node]:
-        sums = given.split(apply("add", fed, recur(output)))
-        forget = gate(_FORGET_GATE, sums, cell)
-        admit = gate(_INPUT_GATE, sums, cell) if _INPUT_GATE in sums else apply("subtract", 1, forget)
-        cell = apply(
-            lambda f, c, i, g: _within(f * c + i * g, cell_clip), forget, cell, admit, gate(_CELL_GATE, sums, cell)
-        )
-        output = apply(lambda o, c: o * squash(c), gate(_OUTPUT_GATE, sums, cell), cell)
-        if project:
-            output = apply(lambda v, b: _within(v + b, proj_clip), project(output), nodes.get(_PROJECTION_BIAS, 0))
-        return output, cell
-
-    bias = given.joined(given.per_gate(_BIAS))
-    return _Cell(feed if is_normalised else lambda x: apply("add", feed(x), bias), step)
+    norms = {}
+    if _NORM + _FORGET_GATE in nodes:
+        norms = {_LETTERS[n]: rnn.LayerNorm(nodes[_NORM + n], nodes[_BIAS + n], 1e-8) for n in given.gates}
+    linear = product(given.per_gate(_FROM_INPUT), None if norms else given.joined(given.per_gate(_BIAS)))
+    return linear, rnn.lstm_cell(
+        product(given.per_gate(_FROM_OUTPUT)),
+        _LETTERS[given.gates.start :],
+        candidate_activation=squash,
+        output_activation=squash,
+        peepholes={_LETTERS[n]: peephole(position) for n, position in _PEEPHOLES.items() if position in nodes},
+        layer_norms=norms,
+        cell_clip=cell_clip if cell_clip > 0 else None,
+        projection=product([_PROJECTION], nodes.get(_PROJECTION_BIAS)) if _PROJECTION in nodes else None,
+        projection_clip=proj_clip if proj_clip > 0 else None,
+    )
 
 
 def _saturated(x: Expr) -> Expr:
     return fn.clip(x, -(2**15), 2**15 - 1)
 
 
-def _integer_cell(given: _Operands, hidden: Encoding, out: Encoding, cell_clip: float, proj_clip: float) -> _Cell:
+def _integer_cell(
+    given: _Operands, hidden: Encoding, out: Encoding, cell_clip: float, proj_clip: float
+) -> tuple[rnn.Linear, rnn.Cell]:
     """Gates are 16-bit Q3 before their activation and Q0 after it. The cell's scale is a power of two."""
     nodes, encodings = given.nodes, given.encodings
     if _NORM + _FORGET_GATE in nodes:
@@ -178,7 +174,7 @@ def _integer_cell(given: _Operands, hidden: Encoding, out: Encoding, cell_clip: 
             output = apply(lambda v: _within(state.code(v), output_limit), project(output))
         return output, apply(lambda c: expr.narrow(c, INT16), cell)
 
-    return _Cell(lambda x: apply(_saturated, feed(x)), step)
+    return lambda x: apply(_saturated, feed(x)), step
 
 
 def sequence_lstm(
@@ -193,6 +189,7 @@ def sequence_lstm(
     time_major: bool,
     asymmetric_quantize_inputs: bool,
     diagonal_recurrent_tensors: bool = False,
+    reverse: bool = False,
 ) -> tuple[Node, Node, Node]:
     """The outputs of all steps, and the two states after the last."""
     require("diagonal_recurrent_tensors", diagonal_recurrent_tensors, False)
@@ -210,12 +207,9 @@ def sequence_lstm(
     if first_cell.size != batch * size:
         raise InputError(f"its state is for a batch of {first_cell.size // size}, not {batch}")
     output, cell = reshape(first_output, (batch, -1)), reshape(first_cell, (batch, -1))
-    fed = reshape(feed(reshape(x, (-1, x.shape[2]))), (*x.shape[:2], -1))
-    outputs = []
-    for part in mv.split(fed, time, [1] * x.shape[time]):
-        output, cell = step(mv.squeeze(part, [time]), output, cell)
-        outputs.append(output)
-    return mv.stack(outputs, time), reshape(output, first_output.shape), reshape(cell, first_cell.shape)
+    projected = rnn.project_inputs(feed, x)
+    y, output, cell = rnn.scan(step, projected, [output, cell], time_axis=time, reverse=reverse, max_steps=math.inf)
+    return y, reshape(output, first_output.shape), reshape(cell, first_cell.shape)
 
 
 CONVERTERS: dict[str, Converter] = {"UNIDIRECTIONAL_SEQUENCE_LSTM": sequence_lstm}

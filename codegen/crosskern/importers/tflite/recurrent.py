@@ -1,5 +1,6 @@
 """TFLite's recurrent operators other than the plain sequence LSTM. Each gives its results, and then its new states."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -8,15 +9,15 @@ import numpy as np
 
 from crosskern.errors import InputError
 from crosskern.importers.model import Converter, choice, require
-from crosskern.importers.tflite import hybrid
 from crosskern.importers.tflite.codes import factor
 from crosskern.importers.tflite.encoding import Encoding, Encodings
-from crosskern.importers.tflite.lstm import SQUASHES, sequence_lstm
+from crosskern.importers.tflite.lstm import SQUASHES, float_linear, sequence_lstm
 from crosskern.ir import expr
 from crosskern.ir.dtypes import FLOAT32, INT8, INT16, INT32
 from crosskern.ir.graph import Node
-from crosskern.ops import linear, quantised
 from crosskern.ops import movement as mv
+from crosskern.ops import quantised
+from crosskern.ops import recurrent as rnn
 from crosskern.ops.basic import apply, cast, constant, known, reshape
 from crosskern.ops.functions import clip
 from crosskern.ops.reductions import reduce
@@ -27,10 +28,9 @@ def _transposed(w: Node) -> Node:
     return constant(known(w, "weights").T)
 
 
-def _product(x: Node, w: Node, own: Encoding, is_asymmetric: bool) -> Node:
+def _linear(x: Node, w: Node, own: Encoding, is_asymmetric: bool, bias: Node | None = None) -> rnn.Linear:
     require("the type of its input", x.dtype.name, "float32")
-    require("the type of weights for float32 data", w.dtype.name, "float32", "int8")
-    return linear.matmul(x, w) if w.dtype == FLOAT32 else hybrid.matmul(x, w, np.array([own.scale]), is_asymmetric)
+    return float_linear(_transposed(w), lambda: np.array([own.scale]), is_asymmetric, bias)
 
 
 def _sequence_rnn(
@@ -44,17 +44,15 @@ def _sequence_rnn(
     fused_activation_function: str,
     time_major: bool,
     asymmetric_quantize_inputs: bool,
+    reverse: bool = False,
 ) -> tuple[Node, Node]:
-    squash, time = choice("fused_activation_function", fused_activation_function, SQUASHES), int(not time_major)
+    squash, time = choice("fused_activation_function", fused_activation_function, SQUASHES), 0 if time_major else 1
     if state.shape[0] != x.shape[1 - time]:
         raise InputError(f"its state is for a batch of {state.shape[0]}, not {x.shape[1 - time]}")
-    fed = apply("add", _product(x, _transposed(w), ins[1], asymmetric_quantize_inputs), bias)
-    recurrent, outputs = _transposed(r), []
-    for part in mv.split(fed, time, [1] * x.shape[time]):
-        echo = _product(state, recurrent, ins[2], asymmetric_quantize_inputs)
-        state = apply(lambda a, b: squash(a + b), mv.squeeze(part, [time]), echo)
-        outputs.append(state)
-    return mv.stack(outputs, time), state
+    projected = rnn.project_inputs(_linear(x, w, ins[1], asymmetric_quantize_inputs, bias), x)
+    cell = rnn.rnn_cell(_linear(state, r, ins[2], asymmetric_quantize_inputs), partial(apply, squash))
+    y, state = rnn.scan(cell, projected, [state], time_axis=time, reverse=reverse, max_steps=math.inf)
+    return y, state
 
 
 def _rnn(
@@ -79,11 +77,10 @@ def _both_ways(
     if any(x and x.size for x in operands[ways[1][-1] + 1 :]):
         raise InputError("an auxiliary input is not supported")
     results, states = [], []
-    for positions, step in zip(ways, (1, -1), strict=True):
-        order = {int(not options["time_major"]): slice(None, None, step)}
+    for positions, reverse in zip(ways, (False, True), strict=True):
         own = [operands[n] for n in positions]
-        y, *last = one_way(mv.take(operands[0], order), *own, ins=[ins[n] for n in (0, *positions)], **options)
-        results.append(mv.take(y, order))
+        y, *last = one_way(operands[0], *own, ins=[ins[n] for n in (0, *positions)], reverse=reverse, **options)
+        results.append(y)
         states += last
     return [*([mv.concat(results, -1)] if merge else results), *states]
 
@@ -152,7 +149,7 @@ def _svdf(
         news = apply(lambda total: expr.narrow(clip(rescale(total, *gain), -(2**15), 2**15 - 1), INT16), sums)
         weights = cast(times, INT32)
     else:
-        news = _product(x, _transposed(features), ins[1], asymmetric_quantize_inputs)
+        news = _linear(x, features, ins[1], asymmetric_quantize_inputs)(x)
         weights = apply("multiply", cast(times, FLOAT32), float(ins[2].scale)) if ins[2].is_8_bit else times
     older = mv.take(reshape(state, (x.shape[0], *times.shape)), {2: slice(1, None)})
     memory = mv.concat([older, mv.unsqueeze(news, [2])], 2)
