@@ -81,7 +81,8 @@ def test_no_layer_is_blamed_for_inputs_that_the_reference_lacks(tmp_path):
 def test_a_wrong_expected_output_is_told_from_a_wrong_build(tmp_path):
     (found,) = diagnose(recorded(tmp_path / "s", [], w1=-WEIGHTS["w1"])[0])
     assert (found.verdict, found.culprit, found.exit_status) == ("expected differs", None, 1)
-    assert "Every layer agrees with the reference, but the suite's expected output 'y'" in explanation(found)[0]
+    assert explanation(found)[0] == "The suite's expected output 'y' differs from the reference."
+    assert "Every layer agrees with the reference." in explanation(found)
 
 
 def test_a_layer_that_drifts_is_not_said_to_agree(tmp_path):
@@ -102,7 +103,7 @@ def test_the_command_writes_tensors_and_a_table(tmp_path):
         return {name: np.load(folder / file) for file, name in names.items()}
 
     output = crosskern("debug", suite, "--csv", table, "--dump", dump, status=1)
-    assert "Wrong kernel in 'second' (Conv)" in output
+    assert output.splitlines()[-1] == "FAILED: Wrong kernel in 'second' (Conv)."
     rows = list(csv.DictReader(table.read_text().splitlines()))
     assert [row["layer"] for row in rows] == ["'=first()", "scaled", "relu", "second"]
     assert float(rows[-1]["cosine"]) == pytest.approx(-1) and rows[-1]["verdict"] == "wrong kernel"

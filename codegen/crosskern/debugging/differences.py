@@ -1,4 +1,7 @@
-"""How far one layer's values are from another's. Here a single value counts: one flipped code can change a verdict."""
+"""Measures how far a layer's values are from the reference's.
+
+A single wrong value counts here, since one flipped code can change a case's verdict.
+"""
 
 from dataclasses import dataclass
 
@@ -9,11 +12,14 @@ from crosskern.ir.dtypes import FLOAT64, UINT64, Array
 
 @dataclass(frozen=True)
 class Allowance:
+    """The tolerance of a layer."""
+
     rtol: float = 0.0
     atol: float = 0.0
     steps: float = 0.0  # for integers
 
     def exceeded(self, actual: Array, expected: Array, more: Array | float = 0.0) -> Array:
+        """Returns a mask of the values whose error is above this tolerance plus `more`."""
         with np.errstate(all="ignore"):
             is_float = expected.dtype.kind == "f"
             allowed = (
@@ -23,7 +29,7 @@ class Allowance:
 
 
 def errors(actual: Array, expected: Array) -> Array:
-    """NaN matches only NaN, and an infinity only itself."""
+    """Returns the absolute errors. NaN matches only NaN, and an infinity only itself."""
     with np.errstate(all="ignore"):
         if expected.dtype.kind != "f":
             high, low = np.maximum(actual, expected), np.minimum(actual, expected)
@@ -41,14 +47,15 @@ def cosine(actual: Array, expected: Array) -> float | None:
 
 
 def worst(actual: Array, expected: Array, is_wrong: Array, count: int = 1) -> list[tuple[int, ...]]:
-    """The indices of the largest errors."""
+    """Returns the indices of the largest errors among the wrong values."""
     order = np.argsort(-errors(actual, expected)[is_wrong], kind="stable")[:count]
     return [tuple(index) for index in np.argwhere(is_wrong)[order].tolist()]
 
 
 def describe(actual: Array, expected: Array, is_wrong: Array) -> str:
+    """Returns two sentences, each on its own line: how many values are wrong, and which is the worst."""
     (index,) = worst(actual, expected, is_wrong)
     return (
-        f"{np.count_nonzero(is_wrong)} of {is_wrong.size} values are wrong, "
-        f"such as {actual[index].item():.7g} for {expected[index].item():.7g} at {list(index)}"
+        f"It gets {np.count_nonzero(is_wrong)} of {is_wrong.size} values wrong.\n"
+        f"At {list(index)} it gives {actual[index].item():.7g} instead of {expected[index].item():.7g}."
     )

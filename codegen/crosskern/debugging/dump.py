@@ -17,7 +17,7 @@ _PARTS = ("actual", "recomputed", "reference")
 
 @dataclass(frozen=True)
 class Dump:
-    """Into `folder/CASE/`: `actual`, `reference`, and `recomputed` for the layers that the build never stores."""
+    """Writes `folder/CASE/actual` and `reference`, and `recomputed` for the layers that the build never stores."""
 
     folder: Path
     names: Sequence[str] = ()  # of layers or tensors; by default all
@@ -33,6 +33,7 @@ class Dump:
                 check_layers(folder)
 
     def named(self, layers: LayerMap) -> set[str]:
+        """Returns the tensors that `names` choose, and refuses a name that the model lacks."""
         tensors, chosen = layers.tensors.values(), set()
         for name in self.names:
             full = layers.selection.model.full_name(name)

@@ -1,4 +1,4 @@
-"""Tensors as files: `NNN_<name>.npy`, with a names.json that gives each file's exact tensor name."""
+"""Reads and writes layers as `NNN_<name>.npy`, with a names.json that gives each file's exact tensor name."""
 
 import json
 import re
@@ -21,7 +21,7 @@ _NUMBERED = re.compile(r"[0-9]{3,9}_(.*)\.npy", re.DOTALL | re.IGNORECASE)
 
 
 def read_layers(case: Case, names: Sequence[str]) -> dict[str, Array]:
-    """Those of these tensors that the case keeps."""
+    """Reads the named tensors, leaving out those that the case has no file for."""
     if isinstance(case, TarballCase):
         return case.layers(names)
     case.check("layers/")
@@ -41,7 +41,7 @@ def check_layers(folder: Path) -> None:
 
 
 def write_layers(folder: Path, names: Sequence[str], values: Mapping[str, Array]) -> None:
-    """The files are numbered by their place among all the `names`. Those of an earlier call go; no others do."""
+    """Writes the values, numbered by their place among `names`. It removes only the files of an earlier call."""
     check_layers(folder)
     remove_drafts(folder)
     for file in _written(folder):
@@ -53,7 +53,7 @@ def write_layers(folder: Path, names: Sequence[str], values: Mapping[str, Array]
 
 
 def _written(folder: Path) -> list[str]:
-    """The files of an earlier `write_layers`, with names.json last. It is known by its exact form."""
+    """Lists the files of an earlier `write_layers`, with names.json last, whose exact bytes show that it is ours."""
     with suppress(InputError, OSError):
         files = {file: name for name, file in _listed(folder).items()}
         is_named_by_us = all(file.partition("_")[2] == f"{file_stem(name)}.npy" for file, name in files.items())
@@ -80,7 +80,7 @@ def _listed(folder: Path) -> Mapping[str, str]:
 
 
 def _matched(folder: Path, names: Sequence[str]) -> Mapping[str, str]:
-    """Tensors whose names differ only in odd characters get no file, since either could be the wrong one."""
+    """Matches tensors to files by their letters and digits. If a match is ambiguous, the tensor gets no file."""
     found = [(_plain(match[1]), match[0]) for path in folder.iterdir() if (match := _NUMBERED.fullmatch(path.name))]
     files, file_count, name_count = dict(found), Counter(key for key, _ in found), Counter(map(_plain, names))
     return {name: files[key] for name in names if file_count[key := _plain(name)] == name_count[key] == 1}

@@ -1,4 +1,4 @@
-"""What `debug` finds, as plain data."""
+"""The findings of `debug`, as plain data."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -17,7 +17,7 @@ Verdict: TypeAlias = Literal[
     "inherited",  # it differs because an earlier layer does
     "undecided",  # it differs, and the reference lacks its inputs
     "reference differs",  # it is the reference that is wrong
-    "expected differs",  # of a case: the layers agree with the reference, and the suite's files do not
+    "expected differs",  # only for a case: no layer is at fault, and the suite's files differ from the reference
 ]
 FAULTS: tuple[Verdict, ...] = ("wrong kernel", "crashed")
 DIVERGENT: tuple[Verdict, ...] = (*FAULTS, "boundary flip", "drift", "inherited", "undecided", "reference differs")
@@ -40,7 +40,7 @@ class Flip:
 
 @dataclass(frozen=True)
 class LayerFinding:
-    """One result of one layer. The figures are None where there was nothing to compare."""
+    """The finding for one output of one layer. The figures are None where there was nothing to compare."""
 
     name: str
     operator: str
@@ -55,14 +55,14 @@ class LayerFinding:
     cosine: float | None = None
     non_finite: int = 0  # its NaNs and infinities
     rerun_max_error: float | None = None  # on the reference's inputs
-    detail: str = ""  # the evidence for the verdict
+    detail: str = ""  # the evidence for the verdict: whole sentences, one on each line
     flips: tuple[Flip, ...] = ()  # the first few
     flip_count: int = 0
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """One case on one target."""
+    """The findings for one case on one target."""
 
     suite: str
     case: str
@@ -76,7 +76,7 @@ class Diagnosis:
     layers: tuple[LayerFinding, ...]  # operands first
     outputs: tuple[Comparison, ...]  # against the suite's files, as `verify` judges them
     case_passed: bool
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # whole sentences
 
     @property
     def first_divergent(self) -> LayerFinding | None:
@@ -84,5 +84,5 @@ class Diagnosis:
 
     @property
     def exit_status(self) -> int:
-        """Drift and flips that leave the outputs within their tolerance are no failure."""
+        """It is 0 for drift and flips that leave the outputs within their tolerance."""
         return 0 if self.case_passed and self.verdict not in FAULTS else 1

@@ -1,4 +1,4 @@
-"""Holds each step against what it should compute from the very inputs that it had, so that no drift can hide in it."""
+"""Checks each step against what it should compute from the inputs that it really had, which rules out drift."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -17,9 +17,9 @@ from crosskern.ir.graph import Node
 from crosskern.lowering.plan import Store
 from crosskern.sensitivity.bounds import Bounds, exactly
 
-Start: TypeAlias = Callable[[], AbstractContextManager[Stepper]]  # gives a new process each time
+Start: TypeAlias = Callable[[], AbstractContextManager[Stepper]]  # starts a new process each time
 
-# Beyond the bounds, for what they leave out: a processor may flush tiny values, or round a division otherwise.
+# Added to the error bounds, since a processor may flush tiny values to zero or round a division differently.
 _MARGIN = Allowance(rtol=2e-6, atol=1e-30)
 
 
@@ -28,12 +28,12 @@ class Fault:
     store: Store
     step: int
     verdict: Verdict
-    evidence: str
+    evidence: str  # whole sentences, one on each line
 
 
 @dataclass
 class Trace:
-    """One run, step by step."""
+    """The values and faults of one step-by-step run."""
 
     stored: dict[Node, Array] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
@@ -53,7 +53,7 @@ class Tracer:
         return self._trace(None, {})
 
     def rerun(self, first: Trace, reference: Mapping[str, Array]) -> Trace:
-        """Each stored tensor is replaced with the reference's, so every layer runs on the reference's inputs."""
+        """Runs every layer on the reference's inputs, by replacing each stored tensor with the reference's."""
         return self._trace(first, reference)
 
     def _trace(self, first: Trace | None, reference: Mapping[str, Array]) -> Trace:
@@ -82,17 +82,19 @@ class Tracer:
                             trace.spoiled.add(name)
                         if name in layers.owners:
                             stepper.write(store, value := home.written(value, reference[name]))
-                            spoiled -= {node} if home.is_whole else set()
+                            if home.is_whole:
+                                spoiled.discard(node)
                     trace.stored.setdefault(node, value)
                     latest[node] = store
         except StepFailure as failure:
             trace.stop = failure.step
-            trace.faults.append(Fault(layers.store_of(failure.step), failure.step, "crashed", str(failure.error)))
+            evidence = f"The step ends with this error: {failure.error}"
+            trace.faults.append(Fault(layers.store_of(failure.step), failure.step, "crashed", evidence))
         trace.faults += [self._fault(*suspect) for suspect in suspects]
         return trace
 
     def _judge(self, store: Store, value: Array, trace: Trace) -> str:
-        """What is wrong with it, if anything."""
+        """Describes the values that are outside their error bounds. Returns an empty string if there are none."""
         known = {x: exactly(trace.stored[x]) for x in self._layers.reads[store]}
         if isinstance(store.node.kind, kinds.Input) and not known:
             known = {store.node: exactly(self._given[store.node])}
@@ -106,13 +108,14 @@ class Tracer:
         return describe(value, nearest, is_wrong) if is_wrong.any() else ""
 
     def _fault(self, store: Store, evidence: str, changed: list[Store]) -> Fault:
-        """A step whose input changed after it was stored is not to blame. The one that changed it is."""
+        """Blames the store's last step, unless another step has overwritten one of its inputs."""
         for victim in changed:
             with self._start() as stepper:
                 step = stepper.overwriter(victim, store.steps.stop)
             if step is not None:
                 whose = self._layers.main_layer(victim).layer
-                text = f"it writes outside its result, over that of {whose!r}"
+                text = f"It writes outside its own result, and overwrites the result of {whose!r}."
                 return Fault(self._layers.store_of(step), step, "wrong kernel", text)
-        text = f"on the inputs that it had, {evidence} in the step's own layout, which rounding cannot explain"
+        text = f"{evidence}\nThat index is in the step's own layout.\n"
+        text += "Rounding cannot explain this, given the inputs that the step had."
         return Fault(store, max(store.steps.stop - 1, 0), "wrong kernel", text)

@@ -1,4 +1,4 @@
-"""Gives each layer its verdict, from a run of the build, a run on the reference's inputs, and the reference."""
+"""Judges each layer, by comparing the reference with a normal run and with a run on the reference's inputs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -29,7 +29,10 @@ class _Blame:
 
 
 class Examination:
-    """`findings` are by tensor, operands first. `actual` and `expected` hold the values behind them."""
+    """Runs one case and judges its layers.
+
+    `findings` maps each tensor to its finding, operands first. `actual` and `expected` map it to its values.
+    """
 
     def __init__(
         self, layers: LayerMap, tracer: Tracer, inputs: list[Array], reference: Reference, allowance: Allowance
@@ -47,7 +50,7 @@ class Examination:
             self._blame_step(fault)
         self._start = {node: exactly(value) for node, value in layers.start(inputs).items()}
         self._earlier: dict[Node, str] = dict.fromkeys(self._start, "")  # the stored tensors that have been judged
-        # What a fault or a flip has reached.
+        # The nodes that a fault or a flip has reached.
         self._spoiled: set[Node] = set()
         self._after_fault = {store.node for store in run.wrong | run.postponed}
         self.flipped: list[str] = []
@@ -61,7 +64,7 @@ class Examination:
         self._blames.setdefault(layer, _Blame(fault.verdict, fault.evidence, fault.step, next(results, "")))
 
     def _judge(self, tensor: Tensor) -> Verdict:
-        """It blames the layer that is the cause, which may be one that is fused into the tensor's step."""
+        """Returns a tensor's verdict, and blames the layer that causes it, which may be fused into the same step."""
         name, actual, expected = tensor.name, self.stored[tensor.name], self.expected[tensor.name]
         nodes = between(tensor.node, self._earlier)
         given = {node: self._earlier[node] for node in nodes if node in self._earlier}
@@ -71,12 +74,13 @@ class Examination:
         if (is_wrong := self._allowance.exceeded(actual, expected)).any():
             is_spoiled = is_spoiled or self._judge_flips(tensor, given, is_wrong)
             verdict = "inherited" if is_spoiled else "drift"
-            self._spoiled |= {tensor.node} if is_spoiled else set()
+            if is_spoiled:
+                self._spoiled.add(tensor.node)
         self._earlier.setdefault(tensor.node, name)
         return verdict
 
     def _judge_rerun(self, tensor: Tensor, nodes: list[Node], given: Mapping[Node, str]) -> bool:
-        """Whether the layer, whose steps compute what the plan says, is wrong on the reference's inputs."""
+        """Returns whether a layer is wrong on the reference's inputs, though its steps compute what the plan says."""
         name, expected, has = tensor.name, self.expected[tensor.name], self._reference.values
         result = self._rerun.results.get(name)
         if result is None or name in self._rerun.spoiled or not self._allowance.exceeded(result, expected).any():
@@ -85,32 +89,31 @@ class Examination:
         is_wrong = self._allowance.exceeded(result, expected, Bounds(tensor.node, known, False).leeway(expected))
         if not is_wrong.any():
             return False
-        evidence = f"on the reference's inputs, {describe(result, expected, is_wrong)}"
+        evidence = ["It was run again on the reference's inputs.", describe(result, expected, is_wrong)]
         store = self._layers.first_store[self._layers.homes[name].stored]
         layer = self._layers.main_layer(store) if name in self._layers.owners else tensor.layer
         verdict: Verdict = "wrong kernel"
         if name in has and (lacked := [x for x in given.values() if x and x not in has]):
             layer, verdict = tensor.layer, "undecided"
-            evidence = (
-                f"{describe(result, expected, is_wrong)}. Every step computes what it should, and the reference lacks "
-                f"the input {lacked[0]!r}, so the cause may lie before it"
-            )
+            evidence = [
+                describe(result, expected, is_wrong),
+                "Every step computes what it should.",
+                f"The reference has no values for the input {lacked[0]!r}, so the cause may be earlier.",
+            ]
         elif not (misread := self._first_misread(nodes, known)):
-            evidence += ". NumPy agrees with the reference, so one of the generator's rewrites has changed the layer"
+            evidence.append("NumPy agrees with the reference, so one of the generator's rewrites changed the layer.")
         elif self._reference.is_doubted or any(_has_nan(x.low) for x in known.values()):  # runtimes differ on NaN
             layer, verdict = misread, "reference differs"
-            evidence += f". NumPy agrees with this build, and not with {self._reference.title}"
+            evidence.append(f"NumPy agrees with this build, and not with {self._reference.title}.")
         else:
             layer = misread
-            evidence += (
-                ". The code does what crosskern reads in the model, so the reference has other weights, "
-                "or another meaning for the operator"
-            )
-        self._blames.setdefault(layer, _Blame(verdict, evidence, shown_in=name))
+            evidence.append("The code computes the layer as crosskern reads it in the model.")
+            evidence.append("So the reference has other weights, or it gives the operator another meaning.")
+        self._blames.setdefault(layer, _Blame(verdict, "\n".join(evidence), shown_in=name))
         return True
 
     def _first_misread(self, nodes: list[Node], given: Mapping[Node, Range]) -> Source | None:
-        """The first of the layers among the nodes for which the imported graph does not give the reference's value."""
+        """Returns the first layer among the nodes for which the imported graph does not give the reference's value."""
         known, inside = dict(given), set(nodes)
         for name, tensor in self._layers.tensors.items():
             if tensor.node in inside and name in self._reference.values:
@@ -122,7 +125,7 @@ class Examination:
         return None
 
     def _judge_flips(self, tensor: Tensor, given: Mapping[Node, str], is_wrong: Array) -> bool:
-        """Whether every wrong value comes from one that lay across a boundary from the reference's."""
+        """Returns whether every wrong value comes from a flip at a rounding boundary."""
         actual, expected = self.stored[tensor.name], self.expected[tensor.name]
         known = {
             node: hull([self.stored[x], self.expected[x]], node.dtype) if x else self._start[node]

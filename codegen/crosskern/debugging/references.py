@@ -1,4 +1,4 @@
-"""What the layers are compared with: another runtime, files in the suite, another target, or the NumPy evaluator."""
+"""Gets the reference values of layers from a runtime, the suite's files, another target or the NumPy evaluator."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -25,13 +25,16 @@ NUMPY, FILES, RUNTIME = "numpy", "files", "runtime"
 @dataclass(frozen=True)
 class Reference:
     title: str
-    values: Mapping[str, Array]  # of the tensors that it has
+    values: Mapping[str, Array]  # by tensor; some may be missing
     is_doubted: bool = False  # it is no more to be trusted than the code under test
     note: str = ""
 
 
 class References:
-    """For the cases of one build. Without a name it takes the case's files, else the model's runtime, else NumPy."""
+    """Gives the reference for each case of one build.
+
+    Without a name, it uses the case's files, or else the model's runtime, or else NumPy.
+    """
 
     def __init__(
         self, name: str | None, layers: LayerMap, options: Options, settings: RunnerOptions, timeout: float
@@ -68,7 +71,10 @@ class References:
                 if self._name:
                     raise InputError(f"{error}; choose another reference, such as --against numpy", error.log) from None
                 self._other, self._note = None, str(error)
-        note = self._note and f"NumPy stands in for the model's runtime and cannot check the importer: {self._note}"
+        note = ""
+        if self._note:
+            note = "NumPy replaces the model's runtime, so the importer is not checked.\n"
+            note += f"The runtime could not be used: {self._note}"
         return Reference("the NumPy evaluator", self._layers.completed(inputs, {}), note=note)
 
     def close(self) -> None:
@@ -104,7 +110,7 @@ class References:
         return Reference(target.name, layers.observed(stored), is_doubted=True)
 
     def _fitted(self, values: Mapping[str, Array], origin: str) -> dict[str, Array]:
-        """Axes of extent 1 and the width of a type may differ."""
+        """Gives the values the model's shapes and types. Only axes of extent 1 and the width of a type may differ."""
         fitted = {}
         for name in filter(self._layers.tensors.__contains__, values):
             node, array = self._layers.tensors[name].node, values[name]

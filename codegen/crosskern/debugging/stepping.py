@@ -39,11 +39,11 @@ class Stepper:
             yield store
 
     def values(self) -> dict[Node, Array]:
-        """Of every stored node, in an undisturbed run."""
+        """Runs the model, and returns the value of every stored node."""
         return {s.node: self.read(s) for s in self.stores() if self._layers.first_store[s.node] is s}
 
     def outputs_with(self, changes: Mapping[str, Array]) -> list[Array]:
-        """Of a run in which some tensors are replaced as soon as they are computed."""
+        """Runs the model, replacing the given tensors as soon as they are computed, and returns its outputs."""
         homes = [(self._layers.homes[name], values) for name, values in changes.items()]
         for store in self.stores():
             for home, values in homes:
@@ -52,7 +52,7 @@ class Stepper:
         return self._runner.read_outputs()
 
     def overwriter(self, victim: Store, stop: int) -> int | None:
-        """The first step before `stop` that changes a value after it was stored."""
+        """Returns the first step before `stop` that changes a value after it was stored."""
         for store in self.stores():
             if store is victim:
                 break
@@ -71,7 +71,7 @@ class Stepper:
         return np.asarray(values.view(UINT8) != 0) if values.dtype == BOOL else values.copy()
 
     def write(self, store: Store, values: Array) -> None:
-        """What lies between its elements, such as a border, stays as it is."""
+        """Replaces a store's values. The bytes between its elements, such as a border, are kept."""
         number, offset, size = self._span(store.view)
         data = self._runner.read(number, offset, size)
         self._elements(store.view, data)[...] = values
@@ -87,7 +87,7 @@ class Stepper:
         return view.buffer.space in ("arena", "state") and view.buffer not in self._plan.offsets
 
     def _span(self, view: View) -> tuple[int, int, int]:
-        """The runner's number for the buffer, and the bytes from the view's first element to its last."""
+        """Returns the runner's number for the buffer, and the offset and size in bytes that the view covers."""
         count = 1 + sum((extent - 1) * stride for extent, stride in zip(view.shape, view.strides, strict=True))
         return *self._layers.address(view), count * view.buffer.dtype.itemsize
 

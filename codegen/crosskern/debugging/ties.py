@@ -1,4 +1,4 @@
-"""Looks for the one rounding that makes the difference between a build's outputs and a suite's."""
+"""Looks for a single rounding that explains why a build's outputs differ from a suite's."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -20,7 +20,7 @@ def deciding_flip(
     stored: Mapping[str, Array],
     passes: Callable[[Sequence[Array]], bool],
 ) -> tuple[str, Flip] | None:
-    """It takes each of the values that are nearest to a boundary to the other side, and runs the rest."""
+    """Flips each of the values nearest to a rounding boundary in turn. Returns the first that makes the case pass."""
     for name, flip in sorted(_near_ties(layers, inputs, stored), key=lambda tie: tie[1].distance)[:_TRIED]:
         changed = np.array(stored[name])
         changed[flip.index] = flip.expected

@@ -1,4 +1,4 @@
-"""From the layers' verdicts to the case's."""
+"""Draws the conclusion about a case from the verdicts of its layers."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -32,13 +32,17 @@ def conclude(
     failing: Sequence[str],
     passes: Callable[[Sequence[Array]], bool],
 ) -> Conclusion:
-    """`failing` are the outputs that differ from the suite's, and `passes` judges others by the same rule."""
+    """Finds the cause of a case's differences.
+
+    `failing` names the outputs that differ from the suite's. `passes` judges other outputs by the same rule.
+    """
     findings = list(seen.findings.values())
     if faults := [finding for finding in findings if finding.verdict in FAULTS]:
         first = min(faults, key=lambda finding: finding.step or 0)
         return Conclusion(first.verdict, first)
-    if seen.faults:  # in a step that stands for no layer
-        return Conclusion(seen.faults[0].verdict, notes=[f"Step {seen.faults[0].step}: {seen.faults[0].evidence}."])
+    if seen.faults:  # in a step that belongs to no layer
+        fault = seen.faults[0]
+        return Conclusion(fault.verdict, notes=[f"The fault is in step {fault.step}.", *fault.evidence.splitlines()])
     before = set(ancestry(port.node for port in layers.graph.outputs if port.name in failing or not failing))
     causes = [f for f in findings if f.verdict in _CAUSES and layers.tensors[f.tensor].node in before]
     cause = min(causes, key=lambda finding: finding.verdict == "drift", default=None)
@@ -55,15 +59,18 @@ def conclude(
         name, flip = found
         culprit = replace(seen.findings[name], verdict="boundary flip", flips=(flip,), flip_count=1)
         return Conclusion(
-            "boundary flip", culprit, [*notes, "With that one value rounded the other way, the case passes."]
+            "boundary flip", culprit, [*notes, "The case passes when that one value is rounded the other way."]
         )
     if not is_reproduced:
-        return Conclusion("expected differs", notes=notes if cause else [])
+        return Conclusion("expected differs", notes=notes)
     return Conclusion(cause.verdict if cause else "drift", cause or seen.findings.get(failing[0]))
 
 
 def first_non_finite(seen: Examination) -> LayerFinding | None:
-    """One where the reference is finite comes before one, such as a mask, where it is not."""
+    """Returns the first layer with a NaN or an infinity that the reference lacks, or else the first with any.
+
+    A mask, for example, is infinite in the reference too.
+    """
     found = [finding for finding in seen.findings.values() if finding.non_finite]
     own = (f for f in found if f.non_finite > np.count_nonzero(~np.isfinite(seen.expected[f.tensor])))
     return next(own, found[0] if found else None)
@@ -72,9 +79,10 @@ def first_non_finite(seen: Examination) -> LayerFinding | None:
 def _confirmation(
     layers: LayerMap, seen: Examination, start: Start, passes: Callable[[Sequence[Array]], bool]
 ) -> list[str]:
+    """Runs the case with the flipped values undone, and returns a note if it then passes."""
     flipped = {name: seen.expected[name] for name in seen.flipped if name in layers.owners}
     if flipped:
         with start() as stepper:
             if passes(stepper.outputs_with(flipped)):
-                return ["With the flipped values as the reference has them, the case passes."]
+                return ["The case passes when the flipped values are replaced with the reference's."]
     return []

@@ -1,18 +1,20 @@
-"""What `debug` found, on a terminal and as CSV."""
+"""Reports what `debug` found, on a terminal and as CSV. Every line of an explanation is a whole sentence."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rich.text import Text
 
-from crosskern.debugging.findings import DIVERGENT, FAULTS, Diagnosis, Flip, LayerFinding
+from crosskern.debugging.findings import DIVERGENT, FAULTS, Diagnosis, Flip, LayerFinding, Verdict
 from crosskern.reports.csv import write_csv
-from crosskern.reports.tables import show_table
-from crosskern.reports.terminal import show
-from crosskern.reports.text import figure, percent, some
+from crosskern.reports.names import NAME_WIDTH, short_names, shorten_quoted
+from crosskern.reports.tables import Row, show_table
+from crosskern.reports.terminal import show, show_wrapped, window_width
+from crosskern.reports.text import counted, figure, percent, some, target_title
 
 _ROWS_AROUND = 4  # on each side of a layer that matters
-_WHOLE = 40  # a table of no more rows is never cut
+_ROWS_ALWAYS_SHOWN = 40
+_AROUND_NAME = 48  # the columns that the rest of a conclusion needs
 _CSV_FIELDS = {
     "layer": "name",
     "operator": "operator",
@@ -27,6 +29,20 @@ _CSV_FIELDS = {
     "rerun_max_error": "rerun_max_error",
     "verdict": "verdict",
 }
+_STYLES = {"agrees": "green"} | dict.fromkeys(DIVERGENT, "yellow") | dict.fromkeys(FAULTS, "bold red")
+_CONCLUSIONS: dict[Verdict, str] = {
+    "wrong kernel": "Wrong kernel in {layer}.",
+    "crashed": "The run stops in {layer}.",
+    "boundary flip": "Boundary flip in {layer}.",
+    "drift": "Accumulated drift from {layer} on.",
+    "undecided": "The cause is in or before {layer}.",
+    "reference differs": "The reference is wrong in {layer}.",
+}
+_CONCLUSIONS_WITHOUT_LAYER: dict[Verdict, str] = {
+    "wrong kernel": "Wrong kernel in a step that belongs to no layer.",
+    "crashed": "The run stops in a step that belongs to no layer.",
+    "drift": "Rounding errors have accumulated, and no single layer is the cause.",
+}
 
 
 def write_layers_csv(path: Path, diagnoses: Iterable[Diagnosis]) -> None:
@@ -38,88 +54,122 @@ def write_layers_csv(path: Path, diagnoses: Iterable[Diagnosis]) -> None:
     write_csv(path, ["case", "target", *_CSV_FIELDS], rows)
 
 
-def show_diagnosis(diagnosis: Diagnosis, every_layer: bool = False) -> None:
-    show(title(diagnosis), "bold")
-    show_table(
-        ["step", "layer", "operator", "largest error", "incorrect", "cosine", "verdict"], _rows(diagnosis, every_layer)
-    )
-    headline, *rest = explanation(diagnosis)
-    show(headline, "bold red" if diagnosis.exit_status else "green")
-    show("".join(f"{line}\n" for line in rest))
+def show_diagnosis(diagnosis: Diagnosis, every_layer: bool = False, verbose: bool = False) -> None:
+    """Prints the table of layers, the evidence, and the conclusion as the last line."""
+    show_wrapped(title(diagnosis), "bold")
+    header = ["step", "layer", "operator", "max error", "incorrect", "cosine", "verdict"]
+    rows = _rows(diagnosis, every_layer or verbose)
+    show_table(header, rows, names=["layer", "operator"], optional=["cosine", "incorrect"], verbose=verbose)
+    short = {} if verbose else short_names(_names(diagnosis), min(NAME_WIDTH, max(window_width() - _AROUND_NAME, 24)))
+    conclusion, *evidence = (shorten_quoted(line, short) for line in explanation(diagnosis))
+    show("")
+    for line in evidence:
+        show_wrapped(line)
+    if diagnosis.exit_status:
+        show_wrapped(f"FAILED: {conclusion}", "bold red")
+    else:
+        show_wrapped(f"passed: {conclusion}", "green")
 
 
 def title(d: Diagnosis) -> str:
-    where = f" on {d.board}" * bool(d.board) + " (emulated)" * d.emulated
+    where = target_title(d.target, d.emulated, d.board)
     outcome = "passes" if d.case_passed else "fails"
-    return f"{d.suite}, {d.case}, {d.target}{where}: the case {outcome}. Its layers against {d.reference}:"
+    return f"{d.suite}, {d.case}, {where}: the case {outcome}. Its layers are compared with {d.reference}."
 
 
 def explanation(d: Diagnosis) -> list[str]:
-    """The conclusion in one line, and then the evidence."""
-    culprit, first, non_finite = d.culprit, d.first_divergent, d.first_non_finite
-    lines = [_headline(d)]
-    if culprit:
-        lines += [f"  {culprit.detail[0].upper()}{culprit.detail[1:]}."] if culprit.detail else []
-        lines += [f"  {_flip(flip)}" for flip in culprit.flips]
-        if culprit.verdict == "wrong kernel" and culprit.rerun_max_error is not None:
-            lines.append(
-                f"  Run again on the reference's inputs, its largest error is {figure(culprit.rerun_max_error)}."
-            )
-        if culprit.fused_with:
-            lines.append(f"  It shares step {culprit.step} with {some(map(repr, culprit.fused_with))}.")
-    if first:
-        lines.append(
-            f"The first layer that diverges is {_named(first)}{'' if first is culprit else f': {first.verdict}'}."
-        )
-    if others := [repr(layer.name) for layer in d.layers if layer.verdict in FAULTS and layer is not culprit]:
-        lines.append(f"Also at fault: {some(others)}.")
-    if non_finite:
-        count = f"{non_finite.non_finite} of them{', as the reference has' * (non_finite.percent_incorrect == 0)}"
-        lines.append(f"The first layer with NaN or infinite values is {_named(non_finite)}, with {count}.")
-    return [*lines, *d.notes]
-
-
-def _headline(d: Diagnosis) -> str:
-    layer = d.culprit
-    agreement = "No layer is at fault" if d.first_divergent else "Every layer agrees with the reference"
+    """Returns the conclusion, and then the evidence, with one sentence on each line."""
+    lines = [_conclusion(d), *_about_other_layers(d)]
+    if d.culprit:
+        lines += [f"In {_named(d.culprit)}:", *(f"  {line}" for line in _about_culprit(d, d.culprit))]
+    lines += d.notes
     if d.verdict == "expected differs":
-        outputs = some(repr(output.name) for output in d.outputs if not output.passed)
-        return f"{agreement}, but the suite's expected output {outputs} does not: check it and its tolerance."
-    if not layer:
-        return f"{agreement}." if d.verdict == "agrees" else f"{d.verdict.capitalize()}."
-    name, step = _named(layer), f"step {layer.step} ({layer.kernel})"
-    headlines = {
-        "wrong kernel": f"Wrong kernel in {name}{f', {step}' if layer.kernel else ''}.",
-        "crashed": f"The run ends in {name}, {step}.",
-        "boundary flip": f"Boundary flip in {name}: {layer.flip_count} value(s) rounded the other way.",
-        "drift": f"Accumulated drift, from {name} on: on the reference's inputs each layer is right but for rounding.",
-        "undecided": f"The difference first shows in {name}.",
-        "reference differs": f"The reference is wrong in {name}.",
-    }
-    return headlines.get(d.verdict, headlines["drift"])
+        lines += [_agreement(d), "Check the suite's expected values and its tolerance."]
+    return lines
+
+
+def _conclusion(d: Diagnosis) -> str:
+    if d.verdict == "agrees":
+        return _agreement(d)
+    if d.verdict == "expected differs":
+        outputs = [repr(output.name) for output in d.outputs if not output.passed]
+        if len(outputs) == 1:
+            return f"The suite's expected output {outputs[0]} differs from the reference."
+        return f"The suite's expected outputs {some(outputs)} differ from the reference."
+    if d.culprit:
+        return _CONCLUSIONS[d.verdict].format(layer=_named(d.culprit))
+    return _CONCLUSIONS_WITHOUT_LAYER[d.verdict]
+
+
+def _agreement(d: Diagnosis) -> str:
+    if d.first_divergent:
+        return "No layer is at fault."
+    if any(layer.verdict == "unchecked" for layer in d.layers):
+        return "Every layer that was compared agrees with the reference."
+    return "Every layer agrees with the reference."
+
+
+def _about_other_layers(d: Diagnosis) -> Iterator[str]:
+    if unchecked := sum(layer.verdict == "unchecked" for layer in d.layers):
+        yield f"The reference has no values for {counted(unchecked, 'layer')}, which could not be compared."
+    if d.first_divergent and d.first_divergent is not d.culprit:
+        yield f"The first layer that diverges is {_named(d.first_divergent)}."
+    if layer := d.first_non_finite:
+        yield f"The first layer with NaN or infinite values is {_named(layer)}, which has {layer.non_finite}."
+        if layer.percent_incorrect == 0:
+            yield "The reference has the same values there."
+    if others := [repr(layer.name) for layer in d.layers if layer.verdict in FAULTS and layer is not d.culprit]:
+        yield f"There is also a fault in {some(others)}."
+
+
+def _about_culprit(d: Diagnosis, culprit: LayerFinding) -> Iterator[str]:
+    if culprit is d.first_divergent:
+        yield "This is the first layer that diverges."
+    if culprit.kernel:
+        yield f"It is computed in step {culprit.step}, by the kernel {culprit.kernel!r}."
+    if culprit.fused_with:
+        yield f"It shares that step with {some(map(repr, culprit.fused_with))}."
+    yield from culprit.detail.splitlines()
+    if culprit.flip_count:
+        yield f"It rounds {counted(culprit.flip_count, 'value')} the other way."
+    yield from map(_flip, culprit.flips)
+    if culprit.verdict == "wrong kernel" and culprit.rerun_max_error is not None:
+        yield f"When it runs on the reference's inputs, its largest error is {figure(culprit.rerun_max_error)}."
+    if d.verdict == "drift":
+        yield "Each layer is right on the reference's inputs, apart from rounding, so the error builds up over several."
 
 
 def _named(layer: LayerFinding) -> str:
     return f"{layer.name!r} ({layer.operator})"
 
 
+def _names(d: Diagnosis) -> list[str]:
+    """Returns every name that an explanation may quote."""
+    names = [name for layer in d.layers for name in (layer.name, layer.tensor, *layer.fused_with)]
+    return names + [output.name for output in d.outputs]
+
+
 def _flip(flip: Flip) -> str:
     return (
         f"At {list(flip.index)}, {flip.value:.9g} is {flip.distance:.2g} from the boundary {flip.boundary:.9g}, "
-        f"and gives {flip.actual:.7g} for {flip.expected:.7g}."
+        f"and becomes {flip.actual:.7g} instead of {flip.expected:.7g}."
     )
 
 
-def _rows(d: Diagnosis, every_layer: bool) -> list[list[str | Text]]:
-    """Of a long model, the layers around those that matter, and the last ones."""
+def _rows(d: Diagnosis, every_layer: bool) -> list[Row]:
+    """For a long model, returns only the rows around the layers that matter and at the end."""
     marked = (d.culprit, d.first_divergent, d.first_non_finite, *d.layers[-1:])
     centres = [n for n, layer in enumerate(d.layers) if layer.verdict in FAULTS or any(layer is m for m in marked)]
-    rows: list[list[str | Text]] = []
+    rows: list[Row] = []
     left_out = 0
     for n, layer in enumerate(d.layers):
-        if every_layer or len(d.layers) <= _WHOLE or any(abs(n - centre) <= _ROWS_AROUND for centre in centres):
+        if (
+            every_layer
+            or len(d.layers) <= _ROWS_ALWAYS_SHOWN
+            or any(abs(n - centre) <= _ROWS_AROUND for centre in centres)
+        ):
             if left_out:
-                rows.append(["", Text(f"... {left_out} more", "dim")])
+                rows.append(["", Text(f"({left_out} more; -v lists all)", "dim")])
             rows.append(_row(layer))
             left_out = 0
         else:
@@ -127,8 +177,7 @@ def _rows(d: Diagnosis, every_layer: bool) -> list[list[str | Text]]:
     return rows
 
 
-def _row(layer: LayerFinding) -> list[str | Text]:
-    style = "bold red" if layer.verdict in FAULTS else "yellow" if layer.verdict in DIVERGENT else "dim"
+def _row(layer: LayerFinding) -> Row:
     return [
         "" if layer.step is None else str(layer.step),
         layer.name,
@@ -136,5 +185,5 @@ def _row(layer: LayerFinding) -> list[str | Text]:
         "" if layer.max_error is None else figure(layer.max_error),
         "" if layer.percent_incorrect is None else percent(layer.percent_incorrect),
         "" if layer.cosine is None else f"{layer.cosine:.6f}",
-        Text(layer.verdict, "green" if layer.verdict == "agrees" else style),
+        Text(layer.verdict, _STYLES.get(layer.verdict, "dim")),
     ]

@@ -1,58 +1,69 @@
-"""What `fuzz` and `reduce` found, for the terminal."""
+"""Prints what `fuzz` and `reduce` found."""
 
 import shlex
-import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import get_args
 
-from rich.text import Text
-
 from crosskern.fuzzing.tally import Finding, Tally, Verdict
+from crosskern.reports.results import show_failure
 from crosskern.reports.tables import show_table
-from crosskern.reports.terminal import show
-from crosskern.reports.text import describe_failure, shortened, some
+from crosskern.reports.terminal import show, show_wrapped
+from crosskern.reports.text import counted, some, target_title
 from crosskern.verification.results import Result
 
+_VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 
-def show_suite(folder: Path, operators: Sequence[str], result: Result, where: Sequence[str]) -> None:
-    """`where` has the options that choose the same board, runtime settings and plug-in again."""
-    layers = f"{len(operators)} layer{'s' * (len(operators) > 1)} ({', '.join(operators)})"
-    show(f"{folder}: {layers if operators else 'not reduced'}", "bold")
-    show("\n".join(filter(None, (shortened(result.log).rstrip(), describe_failure(result)))))
+
+def show_suite(
+    folder: Path, operators: Sequence[str], result: Result, where: Sequence[str], verbose: bool = False
+) -> None:
+    """Prints how a reduced suite fails, the command that shows it, and what is left of the model.
+
+    `where` has the options that choose the same board, runtime settings and plug-in again.
+    """
+    show_failure(result, verbose)
     path = f"./{folder}" if str(folder).startswith("-") else str(folder)
-    show(f"To see it fail: {shlex.join(['crosskern', 'verify', path, '-t', result.target, *where])}\n")
+    show(f"To see it fail: {shlex.join(['crosskern', 'verify', path, '-t', result.target, *where])}")
+    if operators:
+        show_wrapped(f"Reduced to {folder}: {counted(len(operators), 'layer')} ({', '.join(operators)})", "bold")
+    else:
+        show_wrapped(f"Wrote {folder}: not reduced", "bold")
 
 
-def show_finding(finding: Finding, where: Sequence[str]) -> None:
-    show(f"{finding.graphs[0]} on {finding.result.target}: {finding.symptom}", "bold red")
-    show_suite(finding.folder, finding.operators, finding.result, where)
+def show_finding(finding: Finding, where: Sequence[str], verbose: bool = False) -> None:
+    show_wrapped(f"FAILED {finding.graphs[0]} on {finding.result.target}: {finding.symptom}", "bold red")
+    show_suite(finding.folder, finding.operators, finding.result, where, verbose)
+    show("")
 
 
-def show_tallies(tallies: Mapping[str, Tally], has_kernels: bool) -> None:
-    titles = {target: target + " (emulated)" * tally.is_emulated for target, tally in tallies.items()}
+def show_tallies(tallies: Mapping[str, Tally], has_kernels: bool, verbose: bool = False) -> None:
+    """Prints the counts for each target and kind of graph, the distinct failures, and the totals as the last line."""
     for target, tally in tallies.items():
         if has_kernels and tally.kernels:
-            reached = sorted(tally.kernels.items())
-            rows = [(name, str(x.steps), str(x.divided), _wrapped(x.operators)) for name, x in reached]
-            show_table((f"kernel on {target}", "steps", "on threads", "operators computed in them"), rows)
-    verdicts = get_args(Verdict)
-    show_table(
-        ("target", "kind", *verdicts),
-        (
-            (titles[target], kind, *(str(tally.verdicts[kind, verdict]) for verdict in verdicts))
-            for target, tally in tallies.items()
-            for kind in dict.fromkeys(kind for kind, _ in tally.verdicts)
-        ),
+            _show_kernels(target, tally)
+    rows = (
+        (target_title(target, tally.is_emulated), kind, *(str(tally.verdicts[kind, verdict]) for verdict in _VERDICTS))
+        for target, tally in tallies.items()
+        for kind in dict.fromkeys(kind for kind, _ in tally.verdicts)
     )
+    show_table(("target", "kind", *_VERDICTS), rows)
     for target, tally in tallies.items():
-        if tally.kernels and not has_kernels:
-            show(f"{target} reached: {', '.join(sorted(tally.kernels))}")
+        if verbose and tally.kernels and not has_kernels:
+            show_wrapped(f"{target} reached: {', '.join(sorted(tally.kernels))}")
         if tally.refusal:
-            show(f"The first refusal: {tally.refusal}", "yellow")
+            show_wrapped(f"The first refusal on {target}: {tally.refusal}", "yellow")
         for finding in tally.findings:
-            show(f"{finding.folder}: {finding.symptom}, in {some(finding.graphs)}", "red")
+            show_wrapped(f"{finding.folder}: {finding.symptom}, in {some(finding.graphs)}", "red")
+    totals = {verdict: sum(tally.count(verdict) for tally in tallies.values()) for verdict in _VERDICTS}
+    counts = (f"{count} {verdict}" for verdict, count in totals.items() if count or verdict in ("passed", "failed"))
+    show(f"Graphs: {', '.join(counts)}", "green" if totals["passed"] and not totals["failed"] else "bold red")
 
 
-def _wrapped(names: Iterable[str]) -> Text:
-    return Text(textwrap.fill(", ".join(sorted(names))))
+def _show_kernels(target: str, tally: Tally) -> None:
+    rows = (
+        (name, str(reach.steps), str(reach.divided), ", ".join(sorted(reach.operators)))
+        for name, reach in sorted(tally.kernels.items())
+    )
+    show_table((f"kernel on {target}", "steps", "on threads", "operators"), rows, prose=["operators"])
+    show("")

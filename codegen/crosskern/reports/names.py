@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 
 NAME_WIDTH = 48
 _GAP = "..."
+_COUNT = re.compile(r" \+\d{1,4}$")  # of the further layers in a profile's row
 
 
 def short_names(names: Iterable[str], width: int = NAME_WIDTH) -> dict[str, str]:
@@ -50,6 +51,8 @@ def _abbreviate(name: str, width: int) -> str:
         return name[: width - len(_GAP)] + _GAP
     first, semicolon, _ = name.partition(";")
     more = f";{_GAP}" if semicolon else ""
+    if semicolon and (count := _COUNT.search(name)):
+        more += count[0]
     return _end_of(first, width - len(more)) + more
 
 

@@ -1,4 +1,4 @@
-"""A profile as a table, a CSV file and a Chrome trace. docs/profile.md describes them."""
+"""Reports a profile as a table, a CSV file or a Chrome trace."""
 
 import json
 from dataclasses import asdict
@@ -8,13 +8,14 @@ from typing import Any
 
 from crosskern.reports.csv import write_csv
 from crosskern.reports.tables import show_table
-from crosskern.reports.terminal import show
+from crosskern.reports.terminal import show, show_wrapped
+from crosskern.reports.text import target_title
 from crosskern.system.files import write_whole
 from crosskern.timing.profile import Profile, StepProfile
 from crosskern.version import __version__
 
 FORMAT_VERSION = 1
-_NAME_WIDTH = 48
+_OPTIONAL = ("bytes", "GB/s", "rounds", "MACs", "output", "unit", "inputs", "GMAC/s")  # dropped in this order
 _COLUMNS = (
     *("step", "layers", "ops", "kernel", "unit", "dtype", "shape"),
     *("emulated", "median_us", "fastest_us", "slowest_us", "percent"),
@@ -24,8 +25,8 @@ _COLUMNS = (
 
 
 def where(profile: Profile) -> str:
-    place = profile.target + f" on {profile.board}" * bool(profile.board) + " (emulated)" * profile.is_emulated
-    return place + f", rank {profile.rank}" * (profile.rank is not None)
+    place = target_title(profile.target, profile.is_emulated, profile.board)
+    return place if profile.rank is None else f"{place}, rank {profile.rank}"
 
 
 def time_unit(profile: Profile) -> str:
@@ -33,7 +34,7 @@ def time_unit(profile: Profile) -> str:
 
 
 def profile_table(profile: Profile) -> dict[str, list[str]]:
-    """By column, for the terminal and the page. A column for which the profiler gives nothing is left out."""
+    """Returns the table by column, for the terminal and the HTML page. Empty columns are left out."""
     rows = [_cells(profile, number) for number in range(len(profile.steps))]
     return {title: cells for title in next(iter(rows), ()) if any(cells := [row[title] for row in rows])}
 
@@ -42,11 +43,11 @@ def _cells(profile: Profile, number: int) -> dict[str, str]:
     step, row = profile.steps[number], _row(profile, number)
     cells = {
         "step": str(number),
-        "layers": _title(step),
-        "kernel": _start_of(step.kernel),
+        "layers": _layers(step),
+        "kernel": step.kernel,
         "unit": step.unit,
-        "inputs": _start_of(step.input_shapes),
-        "output": step.dtype + f"[{row['shape']}]" * (step.shape is not None),
+        "inputs": step.input_shapes,
+        "output": step.dtype if step.shape is None else f"{step.dtype}[{row['shape']}]",
         time_unit(profile): f"{step.time.median * 1e3:.4f}",
         "share": f"{row['percent']:.1f}%",
     }
@@ -57,25 +58,29 @@ def _cells(profile: Profile, number: int) -> dict[str, str]:
     return cells | {title: f"{rate:.2f}" if rate else "" for title, rate in rates.items()}
 
 
-def show_profile(profile: Profile) -> None:
-    show("\n  ".join([f"{profile.model} on {where(profile)}", *(f"input {text}" for text in profile.inputs)]))
-    table, unit = profile_table(profile), time_unit(profile)
-    show_table(list(table), zip(*table.values(), strict=True))
-    whole, rate = profile.whole, profile.rate(profile.multiply_accumulates, profile.whole)
-    show(
-        f"Whole run: {whole.median * 1e3:.4f} {unit} ({whole.fastest * 1e3:.4f} to {whole.slowest * 1e3:.4f}); "
-        f"sum of the steps: {profile.summed_seconds * 1e3:.4f} {unit}"
-    )
+def show_profile(profile: Profile, verbose: bool = False) -> None:
+    """Prints the table of steps, then sizes and warnings, and the time of a whole run as the last line."""
+    show_wrapped("\n  ".join([f"{profile.model} on {where(profile)}", *(f"input {text}" for text in profile.inputs)]))
+    table, unit, whole = profile_table(profile), time_unit(profile), profile.whole
+    if not verbose and len(set(table.get("unit", ()))) == 1:
+        del table["unit"]
+    rows = zip(*table.values(), strict=True)
+    show_table(list(table), rows, names=["layers", "kernel", "inputs"], optional=_OPTIONAL, verbose=verbose)
+    show("")
     if profile.sizes:
-        achieved = f", at {rate / 1e9:.2f} GMAC/s" if rate else ""
-        show(f"Multiply-accumulates: {profile.multiply_accumulates:,}{achieved}")
-        show(f"Bytes: {', '.join(f'{part} {size:,}' for part, size in asdict(profile.sizes).items())}")
-    warmup = f", after {profile.warmup} to warm up" * (profile.warmup is not None)
-    show(f"Medians of {profile.repeats} repeat(s){warmup}.", "dim")
+        work = f"Multiply-accumulates: {profile.multiply_accumulates:,}"
+        rate = profile.rate(profile.multiply_accumulates, whole)
+        show_wrapped(f"{work}, at {rate / 1e9:.2f} GMAC/s" if rate else work)
+        show_wrapped(f"Bytes: {', '.join(f'{part} {size:,}' for part, size in asdict(profile.sizes).items())}")
+    medians = f"Medians of {profile.repeats} repeat(s)"
+    show_wrapped(f"{medians}." if profile.warmup is None else f"{medians}, after {profile.warmup} to warm up.", "dim")
     if profile.is_emulated:
-        show("These times are the emulator's, and say nothing of the processor's speed. Use --board.", "yellow")
+        show_wrapped("These times are the emulator's, and say nothing of the processor's speed. Use --board.", "yellow")
     for note in profile.notes:
-        show(note, "yellow")
+        show_wrapped(note, "yellow")
+    show_wrapped(f"Sum of the steps: {profile.summed_seconds * 1e3:.4f} {unit}")
+    spread = f"{whole.fastest * 1e3:.4f} to {whole.slowest * 1e3:.4f}"
+    show(f"Whole run: {whole.median * 1e3:.4f} {unit} ({spread})", "bold")
 
 
 def profile_rows(profile: Profile) -> list[dict[str, Any]]:
@@ -87,8 +92,8 @@ def write_profile_csv(path: Path, profile: Profile) -> None:
 
 
 def write_trace(path: Path, profile: Profile) -> None:
-    """In the Trace Event Format, where times are microseconds. The medians are laid end to end."""
-    label = " (emulated)" * profile.is_emulated
+    """Writes the steps' medians end to end, in the Trace Event Format, whose times are microseconds."""
+    label = " (emulated)" if profile.is_emulated else ""
     lanes = ["whole run", *dict.fromkeys(step.unit for step in profile.steps)]
 
     def named(kind: str, lane: int, name: str) -> dict[str, Any]:
@@ -144,7 +149,7 @@ def _row(profile: Profile, number: int) -> dict[str, Any]:
 
 
 def _event_name(profile: Profile, step: StepProfile) -> str:
-    """In PyTorch's profiles, many rows share a layer."""
+    """Names a step by its layer. In PyTorch's profiles many steps share a layer, so the kernel is added."""
     names = step.layers[:1] if profile.sizes else dict.fromkeys(filter(None, (*step.layers, step.kernel)))
     return ": ".join(names) or step.kernel
 
@@ -153,13 +158,7 @@ def _microseconds(seconds: float) -> float:
     return round(seconds * 1e6, 3)
 
 
-def _title(step: StepProfile) -> str:
-    """The end of a long name is what tells it from its neighbours."""
+def _layers(step: StepProfile) -> str:
+    """Names a step's first layer, and counts the others that are fused into it."""
     first, *others = step.layers or ("",)
-    short = first if len(first) <= _NAME_WIDTH else f"...{first[3 - _NAME_WIDTH :]}"
-    return short + f" +{len(others)}" * bool(others)
-
-
-def _start_of(text: str) -> str:
-    """A GPU's kernel is named by its whole C++ signature."""
-    return text if len(text) <= _NAME_WIDTH else f"{text[: _NAME_WIDTH - 3]}..."
+    return f"{first} +{len(others)}" if others else first

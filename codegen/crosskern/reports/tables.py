@@ -11,7 +11,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from crosskern.reports.names import NAME_WIDTH, short_names
-from crosskern.reports.terminal import console, window_width
+from crosskern.reports.terminal import console, show_wrapped, window_width
 from crosskern.reports.text import printable
 
 Row: TypeAlias = Sequence[str | Text]
@@ -68,6 +68,8 @@ def show_table(
         parts = [_narrowed(part, () if verbose else names, prose, window) for part in _split(columns, names, prose)]
     for number, part in enumerate(parts):
         console().print(Text("\n").join([Text(), *_lines(part)] if number else _lines(part)))
+    if dropped := [title for title in header if title in optional and all(c.title != title for c in columns)]:
+        show_wrapped(f"-v also shows: {', '.join(dropped)}", "dim")
 
 
 def _columns(header: Sequence[str], rows: Iterable[Row]) -> list[_Column]:
