@@ -1,4 +1,4 @@
-"""The build cache. An entry is named by all that went into it, appears whole or not at all, and is checked on use."""
+"""The build cache. An entry is keyed by a hash of its inputs, written atomically, and checksummed on every use."""
 
 import fcntl
 import hashlib
@@ -29,9 +29,9 @@ _BUILD_VARIABLES = re.compile(
     r"CMAKE_.*|ASM|(CXX|ASM|LD)FLAGS|CPATH|.*_INCLUDE_PATH|(LIBRARY|COMPILER|LD_RUN)_PATH|GCC_.*|CCC_.*"
     r"|ZIG_LIB.*"
 )
-_LAYOUT = 2  # of an entry
-_MAX_LEASES = 256  # each takes a file descriptor, so the oldest gives way
-_LEASES: deque[Callable[[], object]] = deque()  # calling one ends it
+_ENTRY_FORMAT = 2  # raise it when the files of an entry change
+_MAX_LEASES = 256  # each holds a file descriptor, so beyond this the oldest is released
+_LEASES: deque[Callable[[], object]] = deque()  # each releases a lease when called
 
 
 def cache_folder() -> Path:
@@ -43,9 +43,9 @@ def builds_folder() -> Path:
 
 
 def cached_build(name: str, files: dict[str, bytes], target: Target) -> Products:
-    """Build a project's files, unless that has been done. If processes ask at once, only one builds.
+    """Builds a project, or finds it in the cache. If several processes ask at once, only one builds.
 
-    The entry stays in the cache for as long as the result is referred to.
+    The entry cannot be evicted while the returned object is alive.
     """
     builds, bound = builds_folder(), upkeep.bound()
     products = Products(builds / _key(files, target), name)
@@ -71,29 +71,29 @@ def _digest(data: bytes) -> str:
 
 
 def _key(files: dict[str, bytes], target: Target) -> str:
-    causes = [
+    inputs = [
         __version__,
-        _LAYOUT,
+        _ENTRY_FORMAT,
         target.name,
         {path: _digest(data) for path, data in files.items()},
         fingerprint(compiler(target).required(target)),
         version((CMAKE,)),
         {name: value for name, value in os.environ.items() if _BUILD_VARIABLES.fullmatch(name)},
     ]
-    return _digest(json.dumps(causes, sort_keys=True).encode())[:40]
+    return _digest(json.dumps(inputs, sort_keys=True).encode())[:40]
 
 
 def _checksums(products: Products) -> bytes:
-    return json.dumps({path.name: _digest(path.read_bytes()) for path in _kept(products)}).encode()
+    return json.dumps({path.name: _digest(path.read_bytes()) for path in _cached_files(products)}).encode()
 
 
-def _kept(products: Products) -> list[Path]:
-    """The loader's project has no library, and Hexagon has no shared one."""
+def _cached_files(products: Products) -> list[Path]:
+    """The products that an entry stores. The loader's project has no library, and Hexagon has no shared one."""
     return [path for path in (products.runner, products.shared_library, products.code_size) if path.exists()]
 
 
 def _lease(products: Products) -> bool:
-    """Whether the entry is whole. If so it is marked as used, and held."""
+    """Returns whether the entry is intact. If so, marks it as recently used and locks it against eviction."""
     path = products.folder / CHECKSUMS
     with suppress(FileNotFoundError), ExitStack() as stack:
         file = stack.enter_context(path.open("rb"))
@@ -109,7 +109,8 @@ def _lease(products: Products) -> bool:
 
 
 def _build(products: Products, files: dict[str, bytes], target: Target) -> None:
-    prefix = f"{products.folder.name}.work-"  # a new one, since the compilers of a killed build may still be writing
+    """Builds in a new work folder, since a killed build's compilers may still be writing to the last one."""
+    prefix = f"{products.folder.name}.work-"
     with tempfile.TemporaryDirectory(prefix=prefix, dir=products.folder.parent, ignore_cleanup_errors=True) as work:
         source, built, entry = Path(work, "source"), Products(Path(work, "build"), products.name), Path(work, "entry")
         for path, data in files.items():
@@ -125,7 +126,7 @@ def _build(products: Products, files: dict[str, bytes], target: Target) -> None:
             built.code_size.write_text(str(measure_code(built)))
         entry.mkdir()
         (entry / CHECKSUMS).write_bytes(_checksums(built))
-        for product in _kept(built):
+        for product in _cached_files(built):
             product.rename(entry / product.name)
         shutil.rmtree(products.folder, ignore_errors=True)
         entry.rename(products.folder)

@@ -24,11 +24,11 @@ CMAKE = str(Path(cmake.CMAKE_BIN_DIR) / "cmake")
 NINJA = str(Path(ninja.BIN_DIR) / "ninja")
 
 _TIMEOUT = 3600  # seconds
-_PATIENCE = 15  # seconds of configuring, before the user is told why
-_LEAST_SPACE = 1 << 20  # bytes
-_UNTRIED = {"CMAKE_CXX_ABI_COMPILED": "ON"}  # as if the trial had passed
+_SLOW_CONFIGURE = 15  # seconds, after which the user is told why it takes so long
+_MIN_FREE_SPACE = 1 << 20  # bytes
+_SKIP_COMPILER_CHECK = {"CMAKE_CXX_ABI_COMPILED": "ON"}  # CMake takes its test program to have compiled
 _SIGNALS = "(Killed|Terminated|Hangup|Interrupt|(File size|CPU time) limit exceeded)"  # no fault in code raises these
-_NOT_THE_CODE = re.compile(
+_ENVIRONMENT_ERROR = re.compile(
     "No space left|Disk quota|File too large|Read-only file system|Input/output error|Too many open files"
     "|out of memory|memory exhausted|Cannot allocate memory|Resource temporarily unavailable|cannot find -l"
     rf"|{_SIGNALS} signal|(^|execute command: ){_SIGNALS}|signal \d+ \[{_SIGNALS}\]"  # from GCC, sh, Clang and ld
@@ -39,6 +39,8 @@ _NOT_THE_CODE = re.compile(
 
 @dataclass(frozen=True)
 class Products:
+    """The paths of the files that a build makes."""
+
     folder: Path
     name: str
 
@@ -56,17 +58,17 @@ class Products:
 
     @property
     def code_size(self) -> Path:
-        """What the cache keeps of the static library, which would hold the weights once more."""
+        """A file with the static library's code size. The cache keeps it instead of another copy of the weights."""
         return self.folder / "code-size"
 
     @property
     def built(self) -> list[Path]:
-        """Those of the three that exist: not every toolchain gives them all."""
+        """The libraries and the runner, if they exist. Not every toolchain makes all three."""
         return [path for path in (self.static_library, self.shared_library, self.runner) if path.exists()]
 
 
 def build_in_place(source: Path, products: Products, target: Target) -> None:
-    """Builds into a folder of the user's, which must be new or an earlier build's. A failure leaves no product."""
+    """Builds in the user's folder, which must be new or hold an earlier build. A failure removes the products."""
     folder = products.folder
     is_build = any((folder / name).exists() for name in ("CMakeCache.txt", "CMakeFiles", ".ninja_log"))
     kind = Kind("is not from an earlier build", lambda _: is_build)
@@ -80,50 +82,54 @@ def build_in_place(source: Path, products: Products, target: Target) -> None:
 
 
 def build_project(source: Path, products: Products, target: Target) -> None:
-    """CMake's trial of the compiler is left out, unless it must tell the toolchain's failure from the code's."""
-    _configure(source, products, target, _UNTRIED)
+    """Configures and builds a project.
+
+    CMake's compiler check is slow, so it runs only after a failure, to tell a broken toolchain from broken code.
+    """
+    _configure(source, products, target, _SKIP_COMPILER_CHECK)
     status, log = _cmake("--build", str(products.folder.absolute()))
     if not status:
         return
-    _check_space(products, target, log)
+    _raise_if_disk_full(products, target, log)
     if status < 0:
         raise EnvironmentFailure(f"the build for {target.name} was stopped ({signal.strsignal(-status)})", log)
     _configure(source, products, target, {})
-    if cause := _NOT_THE_CODE.search(log):
+    if cause := _ENVIRONMENT_ERROR.search(log):
         raise EnvironmentFailure(f"this machine could not build for {target.name}: {cause[0]}", log)
     raise GeneratedCodeError(f"the generated code did not compile for {target.name}", log)
 
 
-def _configure(source: Path, products: Products, target: Target, more: dict[str, str]) -> None:
+def _configure(source: Path, products: Products, target: Target, overrides: dict[str, str]) -> None:
     settings = {
         "CMAKE_MAKE_PROGRAM": NINJA,
         "CMAKE_TOOLCHAIN_FILE": source.absolute() / "toolchains" / f"{target.name}.cmake",
         "CMAKE_CXX_COMPILER": ";".join(compiler(target).required(target)),
         "CROSSKERN_TARGET": target.name,
-        **more,
+        **overrides,
     }
     definitions = [f"-D{key}={value}" for key, value in settings.items()]
     folder = str(products.folder.absolute())
-    with _explaining_the_wait(target):
+    with _warn_if_slow(target):
         status, log = _cmake("--fresh", "-G", "Ninja", "-S", str(source.absolute()), "-B", folder, *definitions)
     if status:
-        _check_space(products, target, log)
-        if odd := re.search(r'[;"\\]', place := f"{source.absolute()} or {folder}"):
-            raise EnvironmentFailure(f"CMake cannot work in a path with {odd[0]} in it; rename or move {place}", log)
+        _raise_if_disk_full(products, target, log)
+        paths = f"{source.absolute()} or {folder}"
+        if bad := re.search(r'[;"\\]', paths):
+            raise EnvironmentFailure(f"CMake cannot work in a path with {bad[0]} in it; rename or move {paths}", log)
         raise EnvironmentFailure(f"the toolchain for {target.name} does not work; see `crosskern doctor`", log)
 
 
-def _check_space(products: Products, target: Target, log: str) -> None:
-    """After a failure. Not every tool says that the disk is full, or says it in English."""
-    if products.folder.exists() and shutil.disk_usage(products.folder).free < _LEAST_SPACE:
+def _raise_if_disk_full(products: Products, target: Target, log: str) -> None:
+    """Checks the free space after a failure, since not every tool reports a full disk, or does so in English."""
+    if products.folder.exists() and shutil.disk_usage(products.folder).free < _MIN_FREE_SPACE:
         raise EnvironmentFailure(f"cannot build for {target.name}: the disk of {products.folder} is full", log)
 
 
 @contextmanager
-def _explaining_the_wait(target: Target) -> Iterator[None]:
-    """Zig builds its C library when CMake first tries a link."""
-    words = "The first link for %s on a machine builds its C library, which takes over a minute."
-    timer = threading.Timer(_PATIENCE, logging.getLogger("crosskern").warning, [words, target.name])
+def _warn_if_slow(target: Target) -> Iterator[None]:
+    """Explains a long wait for Hexagon: Zig builds its C library the first time that CMake links a program."""
+    message = "The first link for %s on a machine builds its C library, which takes over a minute."
+    timer = threading.Timer(_SLOW_CONFIGURE, logging.getLogger("crosskern").warning, [message, target.name])
     if target.architecture == HEXAGON:
         timer.start()
     try:
@@ -133,7 +139,7 @@ def _explaining_the_wait(target: Target) -> Iterator[None]:
 
 
 def _cmake(*arguments: str) -> tuple[int, str]:
-    """The exit status and the output. A timeout or an interrupt ends the compilers too."""
+    """Runs CMake, and returns its exit status and output. A timeout or an interrupt also stops the compilers."""
     with subprocess.Popen(
         [CMAKE, *arguments],
         stdin=subprocess.DEVNULL,
