@@ -6,16 +6,18 @@ from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 
+import numpy as np
 import psutil
 import pytest
 
 import crosskern
 from crosskern.build import cache, upkeep
+from crosskern.build.cmake import NINJA
 from crosskern.build.host import compiler, fingerprint
 from crosskern.targets import TARGETS
 from tests.support import models
 from tests.support.compilers import wrap_compiler
-from tests.support.models import doubling_suite, missing, run
+from tests.support.models import doubling_model, doubling_suite, missing, run
 from tests.support.processes import end, until
 from tests.support.slow import slow
 
@@ -57,6 +59,23 @@ def test_another_zig_is_another_build(target, tmp_path):
     assert metadata.version("ziglang") in prints[0] and prints[1] != prints[2]
 
 
+@pytest.mark.parametrize("target", ["generic", "armv7-neon", "hexagon-hvx"], indirect=True)
+def test_a_reused_configuration_gives_the_same_commands(target, tmp_path, monkeypatch):
+    commands, build_project = [], cache.build_project
+
+    def recording(source, products, target, is_configured=False):
+        build_project(source, products, target, is_configured)
+        listed = run(NINJA, "-t", "commands", cwd=products.folder)
+        commands.append((is_configured, listed.replace(source.parent.name, "work")))
+
+    monkeypatch.setattr(cache, "build_project", recording)
+    monkeypatch.setenv("CROSSKERN_CACHE", str(tmp_path / "cache"))
+    for size in (2, 3):
+        with crosskern.compile(doubling_model(tmp_path / "m.onnx", [size]), target.name) as network:
+            assert network.run(np.ones(size, np.float32))[0].tolist() == [2] * size
+    assert commands == [(False, commands[0][1]), (True, commands[0][1])]
+
+
 def test_a_damaged_entry_is_built_again(builds, tmp_path):
     builds()
     (runner,) = (tmp_path / "cache").rglob("*_runner")
@@ -90,7 +109,7 @@ def entry(tmp_path, monkeypatch):
     """Gets an entry whose runner is 1,000 times a letter. Only the toolchain is left out."""
     monkeypatch.setenv("CROSSKERN_CACHE", str(tmp_path / "cache"))
 
-    def build_project(source, products, target):
+    def build_project(source, products, target, is_configured=False):
         products.folder.mkdir()
         products.runner.write_bytes((source / "letter").read_bytes() * 1000)
 

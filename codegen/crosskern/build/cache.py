@@ -16,7 +16,7 @@ from pathlib import Path
 import platformdirs
 
 from crosskern.build import upkeep
-from crosskern.build.cmake import CMAKE, Products, build_project
+from crosskern.build.cmake import CMAKE, Products, build_project, configuration_files
 from crosskern.build.host import compiler, compiler_variable, fingerprint, version
 from crosskern.build.sizes import measure_code
 from crosskern.build.upkeep import CHECKSUMS
@@ -32,6 +32,9 @@ _BUILD_VARIABLES = re.compile(
 _ENTRY_FORMAT = 2  # raise it when the files of an entry change
 _MAX_LEASES = 256  # each holds a file descriptor, so beyond this the oldest is released
 _LEASES: deque[Callable[[], object]] = deque()  # each releases a lease when called
+# Detecting the toolchain is a fifth of a small build, so a process does it once for each. This has the name of the
+# work folder that it was done in, and CMake's files from there.
+_CONFIGURATIONS: dict[str, tuple[str, dict[Path, bytes]]] = {}
 
 
 def cache_folder() -> Path:
@@ -48,14 +51,15 @@ def cached_build(name: str, files: dict[str, bytes], target: Target) -> Products
     The entry cannot be evicted while the returned object is alive.
     """
     builds, bound = builds_folder(), upkeep.bound()
-    products = Products(builds / _key(files, target), name)
+    toolchain = _toolchain_inputs(target)
+    products = Products(builds / _key(toolchain, files), name)
     try:
         if not _lease(products):
             builds.mkdir(parents=True, exist_ok=True)
             upkeep.sweep(builds)
             with upkeep.holding(products.folder):
                 if not _lease(products):
-                    _build(products, files, target)
+                    _build(products, files, target, toolchain)
                     if not _lease(products):
                         raise OSError(f"{products.folder} is not as it was written")
             upkeep.trim(builds, bound)
@@ -70,17 +74,21 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _key(files: dict[str, bytes], target: Target) -> str:
-    inputs = [
+def _toolchain_inputs(target: Target) -> list[object]:
+    """Everything that a build depends on, apart from the project's files."""
+    return [
         __version__,
         _ENTRY_FORMAT,
         target.name,
-        {path: _digest(data) for path, data in files.items()},
         fingerprint(compiler(target).required(target)),
         version((CMAKE,)),
         {name: value for name, value in os.environ.items() if _BUILD_VARIABLES.fullmatch(name)},
     ]
-    return _digest(json.dumps(inputs, sort_keys=True).encode())[:40]
+
+
+def _key(inputs: list[object], files: dict[str, bytes]) -> str:
+    digests = {path: _digest(data) for path, data in files.items()}
+    return _digest(json.dumps([inputs, digests], sort_keys=True).encode())[:40]
 
 
 def _checksums(products: Products) -> bytes:
@@ -108,15 +116,16 @@ def _lease(products: Products) -> bool:
     return False
 
 
-def _build(products: Products, files: dict[str, bytes], target: Target) -> None:
+def _build(products: Products, files: dict[str, bytes], target: Target, toolchain: list[object]) -> None:
     """Builds in a new work folder, since a killed build's compilers may still be writing to the last one."""
     prefix = f"{products.folder.name}.work-"
     with tempfile.TemporaryDirectory(prefix=prefix, dir=products.folder.parent, ignore_cleanup_errors=True) as work:
         source, built, entry = Path(work, "source"), Products(Path(work, "build"), products.name), Path(work, "entry")
         for path, data in files.items():
-            (source / path).parent.mkdir(parents=True, exist_ok=True)
-            (source / path).write_bytes(data)
-        build_project(source, built, target)
+            _write(source / path, data)
+        cmake_files = {path: data for path, data in files.items() if path.endswith((".cmake", "CMakeLists.txt"))}
+        key = _key([*toolchain, str(products.folder.parent), os.environ.get("PATH")], cmake_files)
+        _build_reusing_configuration(key, source, built, target)
         if not built.runner.exists():
             raise EnvironmentFailure(
                 f"{compiler(target).command[0]} builds a static library for {target.name}, but no program to run; "
@@ -130,3 +139,22 @@ def _build(products: Products, files: dict[str, bytes], target: Target) -> None:
             product.rename(entry / product.name)
         shutil.rmtree(products.folder, ignore_errors=True)
         entry.rename(products.folder)
+
+
+def _build_reusing_configuration(key: str, source: Path, built: Products, target: Target) -> None:
+    """Builds with the same key may differ only in their C++, their weights and the name of their work folder."""
+    work_name = source.parent.name
+    if key in _CONFIGURATIONS:
+        old_name, files = _CONFIGURATIONS[key]
+        for path, data in files.items():
+            _write(built.folder / path, data.replace(old_name.encode(), work_name.encode()))
+        build_project(source, built, target, is_configured=True)
+    else:
+        build_project(source, built, target)
+        files = {path.relative_to(built.folder): path.read_bytes() for path in configuration_files(built.folder)}
+        _CONFIGURATIONS[key] = work_name, files
+
+
+def _write(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data)

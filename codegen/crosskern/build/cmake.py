@@ -81,13 +81,20 @@ def build_in_place(source: Path, products: Products, target: Target) -> None:
         raise
 
 
-def build_project(source: Path, products: Products, target: Target) -> None:
-    """Configures and builds a project.
+def configuration_files(folder: Path) -> list[Path]:
+    """The files of a build folder in which CMake records its settings and what it detected about the toolchain."""
+    return [*folder.glob("CMakeCache.txt"), *folder.glob("CMakeFiles/[0-9]*/CMake*.cmake")]
+
+
+def build_project(source: Path, products: Products, target: Target, is_configured: bool = False) -> None:
+    """Configures and builds a project. With `is_configured`, the folder already has its `configuration_files`.
 
     CMake's compiler check is slow, so it runs only after a failure, to tell a broken toolchain from broken code.
     """
-    _configure(source, products, target, _SKIP_COMPILER_CHECK)
-    status, log = _cmake("--build", str(products.folder.absolute()))
+    folder = str(products.folder.absolute())
+    if not is_configured or _cmake(folder)[0] != 0:  # a fresh start mends the failure, or explains it
+        _configure(source, products, target, _SKIP_COMPILER_CHECK)
+    status, log = _cmake("--build", folder)
     if not status:
         return
     _raise_if_disk_full(products, target, log)
