@@ -1,4 +1,4 @@
-"""Users' arrays: reading and encoding them, and fitting them to a model's inputs."""
+"""Reads and encodes users' arrays, and converts them to a model's inputs."""
 
 import io
 import math
@@ -15,13 +15,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from crosskern.errors import CrosskernError, EnvironmentFailure, InputError
+from crosskern.system.files import LFS_POINTER, MACOS_FOLDER
 
 MAX_UNPACKED = 64 << 30  # bytes of a .npz file, which go to disk
-_NPY_MAGIC, _LFS_POINTER = b"\x93NUMPY", b"version https://git-lfs"
+_NPY_MAGIC = b"\x93NUMPY"
 # By leading bytes.
 _NO_ARRAYS = {
     b"": "empty, so it is not a .npy file; save or copy it again",
-    _LFS_POINTER: "a Git LFS pointer, not the array itself; fetch it with `git lfs pull`",
+    LFS_POINTER: "a Git LFS pointer, not the array itself; fetch it with `git lfs pull`",
     b"PK\3\4": "a zip archive, not a .npy file; write it with numpy.save, not with savez or torch.save",
 }
 _SMALL = 1 << 16  # bytes; a larger file is mapped
@@ -39,14 +40,14 @@ class TensorInfo(NamedTuple):
 
 
 def read_array(path: Path, as_stored: bool = False) -> NDArray[Any]:
-    """A .npy file or an ONNX TensorProto (.pb). Nothing in a file is ever run.
+    """Reads a .npy file or an ONNX TensorProto (.pb). Nothing in a file is ever executed.
 
-    It comes in this machine's byte order, unless `as_stored` spares a large file that copy.
+    The result has this machine's byte order, unless `as_stored` is set to save copying a large file.
     """
     try:
         with path.open("rb") as file:
             data = file.read(_SMALL)
-            if path.suffix.lower() == ".pb" and data and not data.startswith((_NPY_MAGIC, _LFS_POINTER)):
+            if path.suffix.lower() == ".pb" and data and not data.startswith((_NPY_MAGIC, LFS_POINTER)):
                 return _numbers(_tensor_proto(data + file.read(), path), path)
             return parse_array(data if len(data) < _SMALL else _mapped(file), path, as_stored)
     except OSError as error:
@@ -54,7 +55,7 @@ def read_array(path: Path, as_stored: bool = False) -> NDArray[Any]:
 
 
 def parse_array(data: bytes | mmap.mmap, origin: object, as_stored: bool = False) -> NDArray[Any]:
-    """The same, from the content of a .npy file. Most of np.load's time goes on the header, which cases share."""
+    """Parses the content of a .npy file. It caches headers, on which np.load spends most of its time."""
     if data[:6] != _NPY_MAGIC:
         what = next((what for start, what in _NO_ARRAYS.items() if data[: len(start) or 1] == start), None)
         raise InputError(f"{origin} is {what or 'not a .npy file; write it with numpy.save'}")
@@ -81,20 +82,19 @@ def parse_array(data: bytes | mmap.mmap, origin: object, as_stored: bool = False
 
 
 def encode_array(array: NDArray[Any]) -> bytes:
-    """The content of a .npy file. Write that: given a path, numpy.save may not notice that the disk is full."""
+    """Encodes an array as a .npy file. Given a path instead, numpy.save may not notice that the disk is full."""
     np.save(file := io.BytesIO(), array, allow_pickle=False)
     return file.getvalue()
 
 
-def read_archive(path: Path) -> dict[str, NDArray[Any]]:
-    """The arrays of a .npz file by name, as they are stored."""
+def read_archive(path: Path, in_memory: bool = False) -> dict[str, NDArray[Any]]:
+    """Reads a .npz file. Unless `in_memory`, large arrays are mapped from temporary files, and keep their byte order."""
     try:
         with zipfile.ZipFile(path) as archive:
-            members = [m for m in archive.infolist() if not (m.is_dir() or m.filename.startswith("__MACOSX/"))]
-            _check_room(sum(member.file_size for member in members if member.file_size >= _SMALL), path)
-            arrays = {
-                m.filename.removesuffix(".npy"): _read_member(archive, m, f"{m.filename} in {path}") for m in members
-            }
+            members = [m for m in archive.infolist() if not (m.is_dir() or m.filename.startswith(f"{MACOS_FOLDER}/"))]
+            mapped = set() if in_memory else {member for member in members if member.file_size >= _SMALL}
+            _check_room(sum(member.file_size for member in mapped), path)
+            arrays = {m.filename.removesuffix(".npy"): _read_member(archive, m, path, m in mapped) for m in members}
     except CrosskernError:
         raise
     except OSError as error:
@@ -113,10 +113,11 @@ def _check_room(size: int, path: Path) -> None:
         raise EnvironmentFailure(f"{path} unpacks to {size} bytes, and {folder} has less room; set TMPDIR")
 
 
-def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, origin: str) -> NDArray[Any]:
+def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path, is_mapped: bool) -> NDArray[Any]:
+    origin = f"{member.filename} in {path}"
     with archive.open(member) as packed:
-        if member.file_size < _SMALL:
-            return parse_array(packed.read(_SMALL), origin)
+        if not is_mapped:
+            return parse_array(packed.read(member.file_size), origin)
         with tempfile.TemporaryFile() as file:
             shutil.copyfileobj(packed, file)
             file.flush()
@@ -124,7 +125,7 @@ def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, origin: str)
 
 
 def _mapped(file: IO[bytes]) -> mmap.mmap:
-    """It outlives the file."""
+    """Maps a file read-only. The mapping stays valid after the file is closed."""
     return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
@@ -133,7 +134,7 @@ def holds_numbers(array: NDArray[Any]) -> bool:
 
 
 def storable(array: NDArray[Any]) -> NDArray[Any]:
-    """The .npy format cannot name ml_dtypes' one-byte types, so they are kept and compared as wider ones."""
+    """Widens ml_dtypes' one-byte types, which the .npy format cannot name. They are stored and compared so."""
     if array.itemsize > 1 or array.dtype.type.__module__ != "ml_dtypes":
         return array
     return array.astype({"f": np.float32, "i": np.int8, "u": np.uint8}[array.dtype.name[0]])
@@ -153,7 +154,7 @@ def _numbers(array: NDArray[Any], origin: object, as_stored: bool = False) -> ND
 
 @lru_cache(maxsize=256)
 def _header(width: int, data: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    """`width` is that of its length. Version 3 differs from 2 only for the names of fields."""
+    """Parses a .npy header whose length field has `width` bytes. Version 3 differs from 2 only in field names."""
     read = np.lib.format.read_array_header_1_0 if width == 2 else np.lib.format.read_array_header_2_0
     return read(io.BytesIO(data))
 
@@ -173,7 +174,7 @@ def check_count(role: str, names: Sequence[object], given: int) -> None:
 
 
 def with_bound(count: int, arrays: Sequence[Any], bound: Mapping[int, Any]) -> Sequence[Any]:
-    """The arrays of all `count` inputs, if just the bound ones were left out."""
+    """Inserts the bound arrays if exactly those were left out, so that there is one for each of `count` inputs."""
     if not bound or len(arrays) + len(bound) != count:
         return arrays
     free = iter(arrays)
@@ -183,7 +184,7 @@ def with_bound(count: int, arrays: Sequence[Any], bound: Mapping[int, Any]) -> S
 def as_inputs(
     inputs: Sequence[TensorInfo], arrays: Sequence[ArrayLike], bound: Mapping[int, NDArray[Any]] | None = None
 ) -> list[NDArray[Any]]:
-    """Dense, aligned arrays of the inputs' own types. Another type is converted only if no value changes."""
+    """Returns contiguous, aligned arrays of the inputs' types. Another type is converted only if no value changes."""
     if len(arrays) != len(inputs):
         arrays = with_bound(len(inputs), arrays, bound or {})
         check_count("input", inputs, len(arrays))

@@ -129,6 +129,15 @@ def test_settings_are_edited_in_place(tmp_path):
     assert b"# c\r\n" in path.read_bytes()
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_an_edit_keeps_every_other_byte(tmp_path, end):
+    rest = "tolerance.atol=1\n# about skips\n[skip.a]\nx = '''1\n2'''\n[other.b]\n\n[skip.c]  # again\n[skip]\ny={}"
+    (path := tmp_path / "suite.toml").write_text(f'# mine\n"model" = "old"  # why\n{rest}', newline=end)
+    expected = f'outputs = ["y"]\n# mine\n"model" = "new"  # why\n{rest}'.replace("\n", end)
+    assert with_keys(path, {"model": "new", "outputs": ["y"]}) == expected.encode()
+    assert with_keys(path, {"model": "old", "outputs": []}) == path.read_bytes()
+
+
 def test_a_failure_leaves_the_old_suite(suite):
     before = contents(suite)
     for n in range(5):

@@ -4,11 +4,11 @@ import os
 import pwd
 import re
 import subprocess
-import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from crosskern.errors import BoardFailure
+from crosskern.system.scratch import Scratch
 
 SYSTEM_CONFIG = Path("/etc/ssh/ssh_config")
 _TIMEOUT = 60  # seconds; the config may run commands, and look names up
@@ -47,14 +47,13 @@ def settings(arguments: Sequence[str]) -> dict[str, list[str]]:
     config = Path.home() / ".ssh/config"
     if _RELATIVE_INCLUDE.search(system := _read(SYSTEM_CONFIG)):  # it would look in ~/.ssh, and find nothing
         raise BoardFailure(f"with HOME changed, an Include in {SYSTEM_CONFIG} needs an absolute path; give it one")
-    with tempfile.NamedTemporaryFile(prefix="crosskern-") as copy:
-        own = _read(config)
-        copy.write(os.fsencode(f"{own}\nMatch all\nInclude {SYSTEM_CONFIG}\n"))
-        copy.flush()
+    with Scratch() as folder:
+        own, copy = _read(config), folder / "config"
+        copy.write_bytes(os.fsencode(f"{own}\nMatch all\nInclude {SYSTEM_CONFIG}\n"))
         try:
-            found = _ask(["-F", copy.name, *arguments])
+            found = _ask(["-F", str(copy), *arguments])
         except BoardFailure as error:
-            raise BoardFailure(str(error).replace(copy.name, str(config))) from None
+            raise BoardFailure(str(error).replace(str(copy), str(config))) from None
     usual = [str(account / ".ssh" / name) for name in ("known_hosts", "known_hosts2")]
     for keyword in found.keys() & _HOME_IS_EXPANDED:
         is_usual = found[keyword] == usual

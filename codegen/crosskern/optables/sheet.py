@@ -1,4 +1,4 @@
-"""A table's text, however a spreadsheet saved it. pytest imports this to recognise one, so it stays light."""
+"""Reads a CSV table, however a spreadsheet saved it. pytest imports this module at start-up, so it stays light."""
 
 import csv
 import io
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crosskern.errors import InputError
+from crosskern.system.files import read_file
 from crosskern.system.text import decode
 
 SUFFIXES = (".csv", ".tsv")
@@ -27,15 +28,12 @@ class Sheet:
 
 
 def key(name: str) -> str:
-    """Equal for names that differ only in case, spaces and punctuation."""
+    """Normalises a column's name by dropping case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", name.lower())
 
 
 def read_sheet(path: Path) -> Sheet:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    data = read_file(path)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path} is a workbook; save its sheet as CSV")
     lines = _lines(data)
@@ -67,7 +65,7 @@ def is_table(path: Path) -> bool:
 
 
 def find_tables(root: Path) -> Iterator[Path]:
-    """A file that is named counts whatever it holds, so that reading it says what is wrong."""
+    """Finds the tables in a folder. A file that is named directly always counts, so that its errors are reported."""
     if root.is_file() and root.suffix.lower() in SUFFIXES:
         yield root
     for folder, children, names in os.walk(root):
@@ -81,7 +79,7 @@ def _lines(data: bytes) -> list[str]:
 
 
 def _header(lines: list[str]) -> tuple[int, str] | None:
-    """Its position among the lines, and the delimiter."""
+    """Finds the header, and returns its line's index and the delimiter."""
     for position, line in enumerate(lines):
         delimiter = max(",;\t|", key=line.count)
         if delimiter in line and _OPERATORS.intersection(map(key, line.split(delimiter))):

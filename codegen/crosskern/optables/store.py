@@ -1,4 +1,4 @@
-"""Prepared data: a folder for each case, as ops-test-kit has it, with our checksums beside the folder."""
+"""Saves and loads prepared data: a folder for each case in ops-test-kit's layout, with our checksums beside it."""
 
 import hashlib
 import io
@@ -23,7 +23,8 @@ from crosskern.optables.data import Data
 from crosskern.optables.rows import Row, Tensor
 from crosskern.system.files import is_litter, write_whole
 from crosskern.system.outputs import Kind, by_checksum, by_signature, check_replaceable, is_replaceable
-from crosskern.system.scratch import Scratch
+from crosskern.system.scratch import drafted_folder
+from crosskern.system.validation import check_version
 
 FORMAT_VERSION = 1
 _FILE = re.compile(
@@ -32,7 +33,7 @@ _FILE = re.compile(
 _RECORD = by_signature(
     "a list of checksums from this crosskern", rb'\{\s*"format_version": %d,\s*"row":' % FORMAT_VERSION
 )
-_MEND = "copy the data again, or delete it and prepare the row again"
+_ADVICE = "copy the data again, or delete it and prepare the row again"
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ _READER = TypeAdapter(_Record)
 
 
 def folder_name(case: str) -> str:
-    """As ops-test-kit has it: a name that is not safe as it stands gets a digest of itself."""
+    """Names a case's folder as ops-test-kit does: an unsafe name is cleaned, and gets a digest of itself."""
     safe = re.sub(r"[^A-Za-z0-9_.-]+", "_", case).strip("._") or "case"
     return case if safe == case and len(case) <= 120 else f"{safe[:96]}-{_digest(case.encode())[:12]}"
 
@@ -64,8 +65,8 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _essence(row: Row) -> dict[str, str]:
-    """All that decides a row's data, however its cells are spelled. Tolerances are not part of it."""
+def _fingerprint(row: Row) -> dict[str, str]:
+    """Everything that determines a row's data, however its cells are spelled. Tolerances are not part of it."""
 
     def tensors(group: Sequence[Tensor | None], *names: str) -> list[Any]:
         return [x and [str(x.dtype) if name == "dtype" else getattr(x, name) for name in names] for x in group]
@@ -107,7 +108,7 @@ def discard(root: Path, case: str) -> None:
         if files or not folder.exists():
             folder.unlink()
     elif folder.is_dir():
-        for path in (*files, *filter(is_litter, folder.iterdir())):
+        for path in [*files, *(x for x in folder.iterdir() if is_litter(x) and not x.is_dir())]:
             path.unlink()
         if not any(folder.iterdir()):
             folder.rmdir()
@@ -115,21 +116,19 @@ def discard(root: Path, case: str) -> None:
 
 
 def save(root: Path, row: Row, data: Data, seed: int, suffix: str) -> None:
-    """The folder appears last, and whole."""
+    """Writes the checksums, and then the case's folder in one atomic step."""
     check(root, [row.name])
     discard(root, row.name)
     if (folder := root / folder_name(row.name)).exists():
         raise InputError(f"{folder} holds something other than prepared data; move it, or choose another folder")
     digests = {}
-    with Scratch(root) as scratch:
-        (draft := scratch / "case").mkdir()
+    with drafted_folder(folder) as draft:
         for name, content in _files(data, suffix):
             (draft / name).write_bytes(content)
             digests[name] = _digest(content)
         facts = data.reference, data.is_typed, data.warnings, data.read_only
-        record = _Record(FORMAT_VERSION, _essence(row), seed, *facts, digests)
+        record = _Record(FORMAT_VERSION, _fingerprint(row), seed, *facts, digests)
         write_whole(_record_path(folder), json.dumps(asdict(record), indent=1) + "\n")
-        draft.rename(folder)
 
 
 def _data_files(folder: Path) -> list[Path]:
@@ -149,16 +148,16 @@ def _files(data: Data, suffix: str) -> Iterator[tuple[str, bytes]]:
             if x is None:
                 yield f"{role}_{n}_none.{suffix}", b""
             elif suffix == "bin":
-                shape = f"__shape_{'x'.join(map(str, x.shape)) or 'scalar'}" * (role == "golden")
+                shape = f"__shape_{'x'.join(map(str, x.shape)) or 'scalar'}" if role == "golden" else ""
                 yield f"{role}_{n}_{x.dtype.name}{shape}.bin", x.tobytes()
             else:
-                is_nameless = x.dtype.type.__module__ == "ml_dtypes"  # in that format
+                is_nameless = x.dtype.type.__module__ == "ml_dtypes"  # the .npy format cannot name it
                 stored = np.array(x.view(f"V{x.itemsize}") if is_nameless else x, order="C")
                 yield f"{role}_{n}_{x.dtype.name}.npy", encode_array(stored)
 
 
 def load(roots: Sequence[Path], row: Row) -> Data:
-    """From the first of the roots that has the case, whatever state it is in there."""
+    """Loads a row's data from the first root that has its folder, even if that folder is damaged."""
     folders = [root / folder_name(row.name) for root in roots]
     if not (folder := next(filter(os.path.lexists, folders), None)):
         raise InputError(f"there is no prepared data for {row.name!r} in {', '.join(map(str, roots))}; prepare it")
@@ -170,7 +169,7 @@ def load(roots: Sequence[Path], row: Row) -> Data:
         record = _checked_record(folder, row, contents)
         storages, scalars, expected = _arrays(row, contents)
     except (ValueError, OSError) as error:
-        raise InputError(f"{folder} is damaged: {getattr(error, 'strerror', error)}; {_MEND}") from None
+        raise InputError(f"{folder} is damaged: {getattr(error, 'strerror', error)}; {_ADVICE}") from None
     if record:
         facts = f"{record.reference}, replayed", record.is_typed, record.warnings, record.read_only
         return Data(storages, scalars, expected, *facts)
@@ -179,19 +178,16 @@ def load(roots: Sequence[Path], row: Row) -> Data:
 
 
 def _checked_record(folder: Path, row: Row, contents: dict[str, bytes]) -> _Record | None:
-    """None for data that ops-test-kit prepared."""
+    """Verifies the row and the files against the stored record. Data from ops-test-kit has none."""
     if not os.path.lexists(path := _record_path(folder)):
         return None
     try:
         stored = json.loads(path.read_bytes())
-        if (version := stored["format_version"]) > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format_version {version}, but only {FORMAT_VERSION} is known; upgrade crosskern"
-            )
+        check_version(stored["format_version"], FORMAT_VERSION, path)
         record = _READER.validate_python(stored)
     except (ValueError, LookupError, TypeError, RecursionError):
-        raise InputError(f"{path} is damaged; {_MEND}") from None
-    if changed := [name for name, value in _essence(row).items() if record.row.get(name) != value]:
+        raise InputError(f"{path} is damaged; {_ADVICE}") from None
+    if changed := [name for name, value in _fingerprint(row).items() if record.row.get(name) != value]:
         raise InputError(f"the row has changed since {folder} was prepared, in its {changed[0]}; prepare it again")
     for name in sorted({*record.sha256, *contents}):
         if name not in contents or record.sha256.get(name) != _digest(contents[name]):
@@ -200,7 +196,7 @@ def _checked_record(folder: Path, row: Row, contents: dict[str, bytes]) -> _Reco
 
 
 def _arrays(row: Row, contents: dict[str, bytes]) -> tuple[list[Any], list[Any], tuple[Any, ...]]:
-    """One whole set: the raw one if there are two. A .pt file is a pickle, and is never opened."""
+    """Reads the .bin files, or the .npy files if there are none. A .pt file is a pickle, and is never opened."""
     suffix = ".bin" if any(name.endswith(".bin") for name in contents) else ".npy"
     roles: dict[str, dict[int, re.Match[str]]] = {"input": {}, "scalar": {}, "golden": {}}
     for match in filter(None, (_FILE.fullmatch(name) for name in contents if name.endswith(suffix))):
@@ -235,7 +231,7 @@ def _array(name: re.Match[str], content: bytes, tensor: Tensor | None) -> Array 
         return None
     dtype = cells.dtype(name[3])
     if name[5] == "npy":
-        return _parsed(name[0], content, dtype, tensor)
+        return _parse_npy(name[0], content, dtype, tensor)
     if not (tensor or name[4]):
         raise ValueError(f"{name[0]} has no shape in its name, or is not in the row")
     shape: Shape = tensor.storage if tensor else tuple(map(int, re.findall(r"\d+", name[4])))
@@ -244,7 +240,7 @@ def _array(name: re.Match[str], content: bytes, tensor: Tensor | None) -> Array 
     return np.frombuffer(content, dtype).reshape(shape).copy()
 
 
-def _parsed(name: str, content: bytes, dtype: DType, tensor: Tensor | None) -> Array:
+def _parse_npy(name: str, content: bytes, dtype: DType, tensor: Tensor | None) -> Array:
     try:
         array = np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
     except Exception as error:  # it raises many kinds on damaged bytes

@@ -1,4 +1,4 @@
-"""The folder that a suite is recorded into: what is there already, and where the model goes."""
+"""Checks the folder that a suite is recorded into, places the model there, and protects the user's files."""
 
 import os
 import re
@@ -30,7 +30,7 @@ class PlacedModel:
 
 
 def open_destination(folder: Path, model: Path) -> Suite:
-    """The suite that is there, without its cases. Refuses a folder that has another purpose."""
+    """Reads the existing suite, without its cases. Refuses a folder that has another purpose."""
     if file := next((path for path in (folder, *folder.parents) if path.exists() and not path.is_dir()), None):
         raise InputError(f"{file} is a file; give -o a folder")
     if not folder.exists():
@@ -40,17 +40,17 @@ def open_destination(folder: Path, model: Path) -> Suite:
         if has_cases(folder):
             raise InputError(f"{folder} holds cases that `crosskern record` did not make; give -o a new folder")
         others = [path for path in folder.iterdir() if not path.name.startswith(".") and path.name.lower() != SETTINGS]
-        if others and not _from(folder, model):
+        if others and not _relative_path(folder, model):
             raise InputError(f"{folder} holds {min(others).name}, and is no recorded suite; give -o a new folder")
     return Suite(folder, suite_settings(folder), (), record)
 
 
 def place_model(model: Path, old: Suite, draft: Path) -> PlacedModel:
-    """It is copied, unless it lies in the suite or where suite.toml says."""
+    """Copies the model into the draft, unless it already lies in the suite or where suite.toml says."""
     digests, before = _model_digests(model), old.record
     named = old.settings.model and old.folder / old.settings.model
     is_named = named and named.name == model.name and named.exists() and named.samefile(model)
-    if path := (old.settings.model if is_named else _from(old.folder, model)):
+    if path := (old.settings.model if is_named else _relative_path(old.folder, model)):
         is_ours = before and before.is_model_copied and before.model == digests and path == model.name
         return PlacedModel(path, digests, bool(is_ours))
     ours = before.files if before else set()
@@ -93,7 +93,7 @@ def check_inputs_are_kept(old: Suite, given: Collection[str], seeded: Collection
             )
 
 
-def rescue(old: Suite, new: Record, draft: Path) -> str:
+def back_up_user_files(old: Suite, new: Record, draft: Path) -> str:
     """Keeps a copy of what recording could not make again, and gives the folder of the copies if there are any.
 
     Those are the recorded files that have changed since, and the user's own inputs unless the new suite has them too.
@@ -112,7 +112,7 @@ def rescue(old: Suite, new: Record, draft: Path) -> str:
 
 
 def accept(folder: Path) -> list[str]:
-    """Takes the recorded files as they now are, and says which had changed or gone."""
+    """Stores new checksums for the recorded files, and returns the names of those that had changed or gone."""
     settle(folder)
     if not (folder.is_dir() and read_record(folder)):
         raise InputError(f"{folder} is no recorded suite, so it has no checksums to change")
@@ -160,7 +160,7 @@ def _model_digests(model: Path) -> dict[str, str]:
     return {str(path.relative_to(model.parent)): digest(path) for path in (model, *external_data(model))}
 
 
-def _from(folder: Path, model: Path) -> str | None:
+def _relative_path(folder: Path, model: Path) -> str | None:
     """The model's path from the folder, if it lies there."""
     path, root = model.parent.resolve() / model.name, folder.resolve()
     return str(path.relative_to(root)) if path.is_relative_to(root) else None

@@ -1,4 +1,4 @@
-"""From how far rounding moves an output in each case, to its tolerance."""
+"""Derives an output's tolerance from how far rounding moves it in each case."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,9 +8,9 @@ import numpy as np
 
 from crosskern.compare import Tolerance
 from crosskern.compare.defaults import scaled_atol
-from crosskern.compare.distances import is_float
 from crosskern.compare.methods import rounded_up
 from crosskern.ir.dtypes import FLOAT64, Array, DType
+from crosskern.suites.ties import is_label
 from crosskern.suites.tolerance_file import AfterFlips, RecordedOutput
 
 _RTOLS = (Tolerance.rtol, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1)  # the last is for bfloat16 alone
@@ -19,7 +19,7 @@ _ALIKE = 4  # cases share an `atol` that is at most so many times their own
 
 @dataclass(frozen=True)
 class Need:
-    """Of one float output in one case."""
+    """The tolerance that one float output needs in one case."""
 
     default: float
     atols: tuple[float, ...]  # what rounding needs beside each of the `_RTOLS`
@@ -27,7 +27,7 @@ class Need:
 
 
 def need(output: Array, errors: Array) -> Need:
-    """`errors` has what to allow each value."""
+    """Works out the `atol` that covers `errors`, the error to allow each value, beside each candidate `rtol`."""
     sizes = np.abs(output.astype(FLOAT64))
     is_counted = np.isfinite(sizes) & np.isfinite(errors)
     sizes, errors = sizes[is_counted], np.broadcast_to(errors, output.shape)[is_counted]
@@ -39,7 +39,7 @@ def need(output: Array, errors: Array) -> Need:
 
 
 def tolerance(name: str, needs: Mapping[str, Need]) -> tuple[RecordedOutput, list[str]]:
-    """With the cases that need more than they get."""
+    """Chooses an output's tolerance. Also returns the cases that need more than they get."""
     if not needs:
         return RecordedOutput(name=name), []
     # The lowest `rtol` that lets `atol` stay under its ceiling or, if none does, that is nearly as good as any.
@@ -55,11 +55,13 @@ def tolerance(name: str, needs: Mapping[str, Need]) -> tuple[RecordedOutput, lis
 
 
 def after_flips(spreads: Sequence[Array], dtype: DType) -> AfterFlips | None:
-    """Twice as far as 19 in 20 values moved; three times the share that moved further, and the largest move."""
+    """Derives the tolerance after flips from how far flipped ties moved the output.
+
+    `atol` is twice the 95th percentile. The share of values beyond it, and the largest error, get a factor of three.
+    """
     if not (moved := [spread for spread in spreads if spread.any()]):
         return None
-    is_label = not is_float(dtype) and (dtype.itemsize > 2 or dtype.kind == "b")  # no other label is near it
-    atol = 0.0 if is_label else rounded_up(2 * max(float(np.quantile(spread, 0.95)) for spread in moved))
+    atol = 0.0 if is_label(dtype) else rounded_up(2 * max(float(np.quantile(spread, 0.95)) for spread in moved))
     share = 300 * max(float(np.mean(spread > atol)) for spread in moved) + Tolerance.max_incorrect_percent
-    cap = None if is_label else rounded_up(3 * max(float(spread.max()) for spread in moved))
+    cap = None if is_label(dtype) else rounded_up(3 * max(float(spread.max()) for spread in moved))
     return AfterFlips(atol=atol, max_incorrect_percent=min(rounded_up(share), 100), max_error=cap)

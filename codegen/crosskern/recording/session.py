@@ -1,4 +1,4 @@
-"""Makes a suite from a model's own runtime."""
+"""Records a suite: runs a model on its own runtime, and stores the inputs, outputs and tolerances."""
 
 import shlex
 from collections import defaultdict
@@ -18,11 +18,11 @@ from crosskern.inputs.slots import slots_of
 from crosskern.ir.dtypes import Array, Shape
 from crosskern.recording.derivation import Derivation
 from crosskern.recording.destination import (
+    back_up_user_files,
     check_case_names,
     check_inputs_are_kept,
     open_destination,
     place_model,
-    rescue,
 )
 from crosskern.recording.reference import Drawn, Reference, choose_feed, draw_cases, infos, run_case
 from crosskern.recording.settings_edit import with_keys
@@ -38,8 +38,8 @@ from crosskern.verification.audit import audit_suite
 from crosskern.verification.subjects.generated import select_model
 from crosskern.version import __version__
 
-_SQUASHES = {"softmax", "sigmoid", "logistic", "argmax"}
-_AFTER_THEM = ranges.MOVES | {"quantize", "dequantize", "quantizelinear", "dequantizelinear"}
+_SATURATING = {"softmax", "sigmoid", "logistic", "argmax"}
+_PASS_THROUGH = ranges.MOVES | {"quantize", "dequantize", "quantizelinear", "dequantizelinear"}
 _UNSTABLE = (
     "rounding alone can move output {!r} further than a useful tolerance allows, so correct code may fail; "
     "choose other inputs, or set a tolerance in suite.toml"
@@ -73,7 +73,7 @@ class Recording:
 
 
 def record(request: Request) -> Recording:
-    """Without pins or outputs of its own, a request keeps those of the suite.toml that is there."""
+    """Records a suite. A request that names no inputs or outputs keeps those of the existing suite.toml."""
     model = read_model(request.model)
     old = open_destination(request.folder, model.path)
     chosen = {"inputs": [*request.pins] or old.settings.inputs, "outputs": [*request.outputs] or old.settings.outputs}
@@ -89,7 +89,7 @@ def record(request: Request) -> Recording:
         check_case_names(old, (f"case{n}" for n in range(feed.count)))
         placed, first = place_model(model.path, old, draft), feed.case(0)
         results = run_case(reference, feed, 0, first)
-        warnings = [*_doubts(selection, reference, first, results, refusal)]
+        warnings = [*_warnings(selection, reference, first, results, refusal)]
         with closing(Reference(target, selection, request.timeout)) as inner:
             derivation = Derivation(selection, inner)
             cases = _write_cases(draft, selection, draw_cases(reference, feed), derivation, warnings.append)
@@ -98,7 +98,7 @@ def record(request: Request) -> Recording:
         for n, (case, digests) in enumerate(cases.items() if layers else ()):
             inputs = [np.load(draft / case / f"input_{k}.npy") for k in range(len(first))]
             digests |= _write_layers(draft / case, layers, run_case(reference, feed, n, inputs, [*layers.values()]))
-        listed = {"inputs": [*selection.inputs] * bool(request.pins), "outputs": [*request.outputs]}
+        listed = {"inputs": [*selection.inputs] if request.pins else [], "outputs": [*request.outputs]}
         settings = with_keys(old.settings_file, {"model": placed.path, **{k: v for k, v in listed.items() if v}})
         if not (old.settings_file.exists() and old.settings_file.read_bytes() == settings):
             if old.settings_file.is_symlink():
@@ -118,7 +118,7 @@ def record(request: Request) -> Recording:
             cases=cases,
             tolerances=digest(draft / TOLERANCES),
         )
-        if kept := rescue(old, made, draft):
+        if kept := back_up_user_files(old, made, draft):
             warnings.append(f"some files that you had given or changed are now kept in {request.folder / kept}")
         (draft / RECORD).write_bytes(made.encoded())
     weak: Mapping[str, tuple[str, ...]] = {}
@@ -131,7 +131,7 @@ def record(request: Request) -> Recording:
 
 
 def _pins(request: Request, before: Record | None, selection: Selection) -> dict[str, Shape]:
-    """Those of the last recording stand, unless there are others, or files, or the model no longer takes them."""
+    """The input shapes: the last recording's, unless shapes or files are given, or the model no longer takes them."""
     if before and not (request.pins or request.values.files):
         with suppress(InputError):
             slots_of(selection, before.pins)
@@ -142,8 +142,8 @@ def _pins(request: Request, before: Record | None, selection: Selection) -> dict
 def _write_cases(
     draft: Path, selection: Selection, drawing: Iterable[Drawn], derivation: Derivation, warn: Callable[[str], None]
 ) -> dict[str, dict[str, str]]:
-    """Gives the checksums of each."""
-    cases, doubts = {}, defaultdict[str, list[str]](list)
+    """Writes the cases, and returns the checksums of each one's files."""
+    cases, problems = {}, defaultdict[str, list[str]](list)
     for n, drawn in enumerate(drawing):
         outputs, ties = derivation.add(case := f"case{n}", drawn)
         arrays = {f"input_{k}.npy": x for k, x in enumerate(drawn.inputs)}
@@ -154,9 +154,9 @@ def _write_cases(
             cases[case][TIES] = digest(draft / case / TIES)
         for name, y in zip(selection.outputs, outputs, strict=True):
             if not np.isfinite(y).all():
-                doubts[f"output {name!r} expects NaN or infinity, which tests little; check the inputs"].append(case)
-    for doubt, where in doubts.items():
-        warn(_in_cases(where, doubt))
+                problems[f"output {name!r} expects NaN or infinity, which tests little; check the inputs"].append(case)
+    for problem, where in problems.items():
+        warn(_in_cases(where, problem))
     return cases
 
 
@@ -169,8 +169,8 @@ def _write_tolerances(draft: Path, derivation: Derivation, warn: Callable[[str],
     return tables
 
 
-def _in_cases(cases: Sequence[str], doubt: str) -> str:
-    return f"in {len(cases)} case(s), first in {cases[0]}, {doubt}"
+def _in_cases(cases: Sequence[str], problem: str) -> str:
+    return f"in {len(cases)} case(s), first in {cases[0]}, {problem}"
 
 
 def _write_layers(folder: Path, names: dict[str, str], values: Sequence[Array]) -> dict[str, str]:
@@ -186,7 +186,7 @@ def _write(folder: Path, arrays: Mapping[str, Array]) -> dict[str, str]:
     return {name: digest(folder / name) for name in arrays}
 
 
-def _doubts(
+def _warnings(
     selection: Selection, reference: Reference, inputs: Sequence[Array], outputs: Sequence[Array], refusal: str
 ) -> Iterator[str]:
     if refusal:
@@ -215,17 +215,21 @@ def _origin(feed: Feed, name: str) -> str:
     if not (given := feed.given.get(name)):
         return feed.origin(name, 0)
     slot = next(slot for slot in feed.slots if slot.name == name)
-    how = f" ({pictures.describe(slot, feed.preparation)})" * any(value.is_picture for value in given)
-    return Path(given[0].origin).name + f" and {len(given) - 1} more" * (len(given) > 1) + how
+    origin = Path(given[0].origin).name
+    if len(given) > 1:
+        origin += f" and {len(given) - 1} more"
+    if any(value.is_picture for value in given):
+        origin += f" ({pictures.describe(slot, feed.preparation)})"
+    return origin
 
 
 def _advice(selection: Selection) -> str:
     model, logits = selection.model, []
     for name in selection.outputs:
         layer = model.producers.get(name)
-        while layer and layer.inputs and ranges.plain_op(layer) in _AFTER_THEM:
+        while layer and layer.inputs and ranges.plain_op(layer) in _PASS_THROUGH:
             layer = model.producers.get(layer.inputs[0])
-        if layer and ranges.plain_op(layer) in _SQUASHES and layer.inputs[0] not in selection.outputs:
+        if layer and ranges.plain_op(layer) in _SATURATING and layer.inputs[0] not in selection.outputs:
             logits.append(layer.inputs[0])
     if not logits:
         return "Give real inputs as files, change --range, or add an earlier tensor with --output."

@@ -1,26 +1,21 @@
 """Changes top-level keys of suite.toml, and keeps the user's other lines as they are."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
+import tomlkit
+
 from crosskern.system.text import decode
-from crosskern.system.validation import toml_lines, tomllib
+from crosskern.system.validation import encode_toml
 
 
 def with_keys(path: Path, values: Mapping[str, str | list[str]]) -> bytes:
-    """The new content of a file that is valid or absent."""
+    """Returns the new content of a file that is valid or absent. New keys go first, so that no comment is displaced."""
     data = path.read_bytes() if path.exists() else b""
-    text = decode(data)
-    old, end = tomllib.loads(text), "\r\n" if "\r\n" in text else "\n"
-    lines = {key: toml_lines({key: value})[0] + end for key, value in values.items() if value != old.get(key, [])}
-    if not lines:
+    document = tomlkit.parse(text := decode(data))
+    changed = {key: value for key, value in values.items() if value != document.get(key, [])}
+    if not changed:
         return data
-    kept, statement, rest = [], "", text
-    while rest and (statement or not rest.lstrip(" \t").startswith("[")):  # up to the first table
-        line, newline, rest = rest.partition("\n")
-        statement += line + newline
-        with suppress(tomllib.TOMLDecodeError):  # it goes on in the next line
-            kept.append(lines.pop(next(iter(tomllib.loads(statement)), ""), statement))
-            statement = ""
-    return "".join([*lines.values(), *kept, rest]).encode()
+    added = encode_toml({key: value for key, value in changed.items() if key not in document})
+    document.update({key: value for key, value in changed.items() if key in document})
+    return (added.replace(b"\n", b"\r\n") if "\r\n" in text else added) + encode_toml(document)

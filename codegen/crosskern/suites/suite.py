@@ -1,4 +1,4 @@
-"""Suites on disk: finding them, their model and their cases."""
+"""Finds suites on disk, and reads a suite's settings, model and cases."""
 
 import os
 import re
@@ -21,6 +21,8 @@ from crosskern.suites.settings import Settings, is_named, read_settings
 from crosskern.suites.staging import settle
 from crosskern.suites.ties import TIES
 from crosskern.suites.tolerance_file import RecordedOutput, read_tolerances
+from crosskern.system.files import MACOS_FOLDER
+from crosskern.system.text import natural_key
 
 SETTINGS = "suite.toml"
 # Wider than what can be imported, so that a suite in another format is reported and not passed over.
@@ -38,7 +40,7 @@ class FolderCase:
     digests: Mapping[str, str] = field(default_factory=dict, compare=False)  # of its files, if it was recorded
 
     def check(self, prefix: str) -> None:
-        """That the recorded files whose paths start so are as they were: such as `input` or `layers/`."""
+        """Verifies the checksums of the recorded files whose paths have this prefix, such as `input` or `layers/`."""
         check_files(self.path, (item for item in self.digests.items() if item[0].startswith(prefix)), self.path.parent)
 
     def count(self, role: str) -> int:
@@ -59,11 +61,11 @@ class FolderCase:
 
     @cached_property
     def names(self) -> list[str]:
-        """Of the files that are meant to be its arrays."""
+        """The names of the files that are meant as its arrays, even if they are misspelled."""
         return list(filter(_NEAR_MISS.fullmatch, _names(self.path)))
 
     def _files(self, role: str) -> list[Path]:
-        """Of the inputs or the outputs, in order."""
+        """The input or output files, in order."""
         meant = [name for name in self.names if name.lower().startswith(role)]
         numbered = sorted((int(match[2]), match[0]) for match in map(_ARRAY.fullmatch, meant) if match)
         if (meant and not numbered) or [number for number, _ in numbered] != list(range(len(numbered))):
@@ -76,7 +78,7 @@ Case: TypeAlias = FolderCase | tarball.TarballCase | tosa.TosaCase
 
 
 def ties_of(case: Case) -> Path | None:
-    """The file of its ties, if it has any."""
+    """The case's file of ties, if it has one."""
     if not isinstance(case, FolderCase):
         return None
     case.check(TIES)
@@ -96,7 +98,7 @@ class Suite:
 
     @cached_property
     def model(self) -> Path:
-        """Looked for only when asked for: a prebuilt library needs none."""
+        """The model's file. It is looked for on first use, since verifying a prebuilt library needs none."""
         if self.record:  # unless suite.toml names a model of another name, to hold it to the same outputs
             name = next(iter(self.record.model))
             if (path := model_file(self.folder / (self.settings.model or name))).name == name:
@@ -132,12 +134,12 @@ def read_suite(folder: Path) -> Suite:
         raise InputError(f"{folder} {reason}; give a suite, which `crosskern record MODEL -o SUITE` makes of a model")
     settle(folder)
     entries = _entries(folder)
-    if broken := [p for p in entries if _is_lost_folder(p) or (p.name.lower() == SETTINGS and not p.exists())]:
+    if broken := [p for p in entries if _is_broken_link(p) or (p.name.lower() == SETTINGS and not p.exists())]:
         raise InputError(f"{broken[0]} is a link to nothing; restore what it points to, or remove it")
     settings, record = suite_settings(folder), read_record(folder)
     cases = tuple(_cases(entries, record.cases if record else {}))
     if record and (lost := sorted(record.cases.keys() - {case.path.name for case in cases})):
-        others = f", like {len(lost) - 1} more" * (len(lost) > 1)
+        others = f", like {len(lost) - 1} more" if len(lost) > 1 else ""
         raise damage(f"the case {folder / lost[0]} was recorded, but is missing{others}", folder)
     if not cases and not settings.expected_refusal:
         raise InputError(f"{folder} has no cases; add a folder such as case0 with input_0.npy and output_0.npy")
@@ -154,7 +156,7 @@ def suite_settings(folder: Path) -> Settings:
 
 
 def _settings_file(folder: Path) -> Path:
-    """Its tolerances may be tighter than the default, so it is never passed over."""
+    """Finds suite.toml in any letter case. Missing it could loosen a tolerance, so a near miss is an error."""
     names = sorted(_names(folder))
     if len(found := [name for name in names if name.lower() == SETTINGS]) > 1:
         raise InputError(f"{folder} holds {' and '.join(found)}; keep one")
@@ -180,7 +182,7 @@ def _check_spelling(model: str, settings: Path) -> None:
 
 
 def find_suites(paths: Iterable[Path]) -> list[Path]:
-    """Whatever is meant to be a suite, valid or not. A path with none stays in, so that reading it says why."""
+    """Finds the suites under the paths, valid or not. A path with none is returned too, so that reading it says why."""
     found = [suite for path in paths for suite in (path.is_dir() and _search(path)) or [path]]
     return list({path.resolve(): path for path in found}.values())
 
@@ -209,19 +211,19 @@ def _candidates(folder: Path, seen: set[Path]) -> Iterator[Path]:
     if is_suite or _models(folder):
         yield folder
     for child in _entries(folder):
-        if _is_lost_folder(child) and not is_suite:
+        if _is_broken_link(child) and not is_suite:
             yield child
         elif child.is_dir() and not _case(child):
             yield from (inner for inner in _candidates(child, seen) if not is_suite or _is_suite(inner))
 
 
 def _is_suite(folder: Path) -> bool:
-    if _is_lost_folder(folder):
+    if _is_broken_link(folder):
         return True
     return any(name.lower() in (SETTINGS, RECORD) or _case(folder / name) for name in _names(folder))
 
 
-def _is_lost_folder(path: Path) -> bool:
+def _is_broken_link(path: Path) -> bool:
     """A broken link may have been a case or a suite, and passing over it would be a false pass."""
     return not _EXTENSION.fullmatch(path.suffix) and path.is_symlink() and not path.exists()
 
@@ -254,15 +256,13 @@ def _case(path: Path, digests: Mapping[str, str] | None = None) -> Case | None:
 
 
 def _entries(folder: Path) -> list[Path]:
-    """With case2 before case10."""
-    names = sorted(_names(folder), key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name))
-    return [folder / name for name in names]
+    return [folder / name for name in sorted(_names(folder), key=natural_key)]
 
 
 def _names(folder: Path) -> list[str]:
-    """Without hidden files, and in no order."""
+    """Lists a folder without its hidden files, in no order."""
     try:
         names = os.listdir(folder)  # noqa: PTH208 - making a Path of each costs more than the listing
     except OSError as error:
         raise InputError(f"cannot read {folder}: {error.strerror}") from None
-    return [name for name in names if not name.startswith(".") and name != "__MACOSX"]
+    return [name for name in names if not name.startswith(".") and name != MACOS_FOLDER]

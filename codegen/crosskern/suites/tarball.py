@@ -1,4 +1,4 @@
-"""Blueoil's sets of expected values: `<set>/NNN_<tensor>:<index>.npy` in a .tar.gz. Nothing is ever unpacked."""
+"""Reads Blueoil's expected values, `<set>/NNN_<tensor>:<index>.npy` in a .tar.gz, without unpacking to disk."""
 
 import gzip
 import re
@@ -14,6 +14,7 @@ from pathlib import Path, PurePosixPath
 from crosskern.arrays import parse_array
 from crosskern.errors import InputError
 from crosskern.ir.dtypes import Array
+from crosskern.system.files import LFS_POINTER, read_file
 
 SUFFIXES = (".tar.gz", ".tgz")
 MAX_UNPACKED = 4 << 30  # bytes
@@ -23,8 +24,8 @@ _CHUNK = 1 << 20  # tarfile reads a header in one piece, so this bounds headers 
 _NUMBERED = re.compile(r"([0-9]{3,9})_(.+)\.npy", re.DOTALL | re.IGNORECASE)
 
 
-class _Bounded(gzip.GzipFile):
-    """Trusts no size that the archive states."""
+class _BoundedGzip(gzip.GzipFile):
+    """A gzip stream that limits each read and the total size, whatever sizes the archive states."""
 
     def read(self, size: int | None = -1) -> bytes:
         if size is None or not 0 <= size <= _CHUNK:
@@ -44,14 +45,14 @@ class _Bounded(gzip.GzipFile):
 @contextmanager
 def _opened(path: Path) -> Iterator[tarfile.TarFile]:
     try:
-        with _Bounded(path) as stream, tarfile.TarFile(fileobj=stream) as archive:
+        with _BoundedGzip(path) as stream, tarfile.TarFile(fileobj=stream) as archive:
             yield archive
     except InputError:
         raise
     except Exception as error:  # gzip, zlib and tarfile raise many kinds of error on damaged bytes
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
-        if "b've'" in str(error):
+        if read_file(path, len(LFS_POINTER)) == LFS_POINTER:
             raise InputError(f"{path} is a Git LFS pointer, not the archive; fetch it with `git lfs pull`") from None
         raise InputError(f"{path} is truncated, damaged or not a .tar.gz ({error}); copy it again") from None
 
@@ -61,7 +62,7 @@ def _numbered(member: tarfile.TarInfo) -> re.Match[str] | None:
 
 
 def is_case(path: Path) -> bool:
-    """An archive that cannot be read counts, so that it is reported and not passed over."""
+    """Whether it is an archive of numbered arrays. An unreadable one counts, so that it is reported and not skipped."""
     if not path.name.lower().endswith(SUFFIXES) or path.is_dir():
         return False
     try:
@@ -109,10 +110,10 @@ class TarballCase:
                 for name, key in zip(names, map(_tensor_key, names), strict=True)
             ]
         with _opened(self.path) as archive:
-            return [parse_array(self._bytes(archive, member), f"{member.name} in {self.path}") for member in members]
+            return [self._array(archive, member) for member in members]
 
     def layers(self, names: Sequence[str]) -> dict[str, Array]:
-        """Those of these tensors that the set keeps. Names that would share a file's name get none."""
+        """Reads the named tensors that the set has. Tensors whose file names would be the same are left out."""
         keys = list(map(_tensor_key, names))
         uses, entries = Counter(keys), defaultdict(list)
         for entry in self._entries:
@@ -124,7 +125,7 @@ class TarballCase:
         }
         with _opened(self.path) as archive:  # in the archive's order, as going back means unpacking it again
             return {
-                name: parse_array(self._bytes(archive, member), f"{member.name} in {self.path}")
+                name: self._array(archive, member)
                 for name, member in sorted(members.items(), key=lambda item: item[1].offset_data)
             }
 
@@ -134,15 +135,16 @@ class TarballCase:
             raise InputError(f"{self.path} has {found} for {what}; pack it again with one, or name another tensor")
         return entries[0].member
 
-    def _bytes(self, archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
+    def _array(self, archive: tarfile.TarFile, member: tarfile.TarInfo) -> Array:
         if member.size > MAX_ARRAY:
             raise InputError(f"{member.name} in {self.path} has more than {MAX_ARRAY} bytes; put it in a case folder")
         archive.fileobj.seek(member.offset_data)
-        return b"".join(archive.fileobj.read(min(_CHUNK, rest)) for rest in range(member.size, 0, -_CHUNK))
+        data = b"".join(archive.fileobj.read(min(_CHUNK, rest)) for rest in range(member.size, 0, -_CHUNK))
+        return parse_array(data, f"{member.name} in {self.path}")
 
     @cached_property
     def _entries(self) -> list[_Entry]:
-        """The numbered arrays, once the whole archive has been found sound."""
+        """Checks the whole archive, and lists its numbered arrays."""
         entries = []
         with _opened(self.path) as archive:
             for position, member in enumerate(archive):

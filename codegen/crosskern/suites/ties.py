@@ -10,7 +10,7 @@ import numpy as np
 
 from crosskern.arrays import read_archive
 from crosskern.errors import InputError
-from crosskern.ir.dtypes import Array
+from crosskern.ir.dtypes import Array, DType
 from crosskern.system.validation import check_version
 
 TIES = "crosskern-ties.npz"
@@ -19,10 +19,18 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Ties:
-    """Of one tensor."""
+    """The ties of one tensor."""
 
     positions: Array  # in the flattened tensor
     values: Array  # three rows: the reference's values, and the lowest and the highest that are right too
+
+
+def is_label(dtype: DType) -> bool:
+    """Whether values of this type are indices, classes or truth values, so that a nearby value is not nearly right.
+
+    Integers of up to 16 bits are taken for quantised values.
+    """
+    return dtype.kind == "b" or (dtype.kind in "iu" and dtype.itemsize > 2)
 
 
 def encode_ties(tensors: Mapping[str, Ties]) -> bytes:

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from crosskern.compare import Tolerance
 from crosskern.compare.overrides import Amount
-from crosskern.system.validation import Table, check_version, parse, read_toml, toml_lines
+from crosskern.system.validation import Table, check_version, encode_toml, parse, read_toml
 
 TOLERANCES = "crosskern-tolerance.toml"
 FORMAT_VERSION = 1
@@ -20,14 +20,14 @@ _HEAD = """\
 
 
 class AfterFlips(Table):
-    """For a runtime or a library, in which nothing can put a flipped tie back."""
+    """The looser tolerance for a runtime or a prebuilt library, in which a flipped tie cannot be corrected."""
 
     atol: Amount
     max_incorrect_percent: Annotated[Amount, Field(le=100)]
     max_error: Amount | None = None
 
     def over(self, tolerance: Tolerance) -> Tolerance:
-        """A share or a cap that the user gave stays."""
+        """Loosens a tolerance. A share or a cap that the user gave is kept."""
         share = self.max_incorrect_percent if tolerance.has_default_share else tolerance.max_incorrect_percent
         cap = self.max_error if tolerance.max_error is None else tolerance.max_error
         loose = replace(tolerance, origin="recorded", scales_atol=False, has_default_share=False)
@@ -42,7 +42,7 @@ class RecordedOutput(Table):
     after_flips: AfterFlips | None = None
 
     def for_case(self, name: str) -> tuple[float, float] | None:
-        """Its `rtol` and its `atol`."""
+        """The case's `rtol` and `atol`, or None if neither was recorded."""
         if self.rtol is None and self.atol is None and name not in self.cases:
             return None
         atol = self.cases.get(name, Tolerance.atol if self.atol is None else self.atol)
@@ -55,14 +55,8 @@ class _File(Table):
 
 
 def encode_tolerances(outputs: Sequence[RecordedOutput]) -> bytes:
-    lines = toml_lines({"format_version": FORMAT_VERSION})
-    for output in outputs:
-        table = output.model_dump(exclude_defaults=True)
-        inner = {key: table.pop(key) for key in ("cases", "after_flips") if key in table}
-        lines += ["", "[[outputs]]", *toml_lines(table)]
-        for key, values in inner.items():
-            lines += ["", f"[outputs.{key}]", *toml_lines(values)]
-    return (_HEAD + "\n".join(lines) + "\n").encode()
+    tables = [output.model_dump(exclude_defaults=True) for output in outputs]
+    return _HEAD.encode() + encode_toml({"format_version": FORMAT_VERSION, "outputs": tables})
 
 
 def read_tolerances(folder: Path) -> list[RecordedOutput]:

@@ -1,4 +1,4 @@
-"""Writing files so that a full disk or a killed process never leaves a part of one."""
+"""Writes files atomically, so that a full disk or a killed process never leaves a part of one, and reads them."""
 
 import errno
 import hashlib
@@ -8,13 +8,24 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from crosskern.errors import EnvironmentFailure
+from crosskern.errors import EnvironmentFailure, InputError
 
+LFS_POINTER = b"version https://git-lfs"  # the start of a file that Git LFS has not fetched
+MACOS_FOLDER = "__MACOSX"  # macOS adds it to the zip archives that it makes
 _DRAFT = re.compile(r"\.crosskern-(draft|[0-9a-f]{16})")
-_LITTER = re.compile(r"\._.*|\.DS_Store|Thumbs\.db|desktop\.ini")
+_LITTER = re.compile(rf"\._.*|\.DS_Store|{MACOS_FOLDER}|Thumbs\.db|desktop\.ini")
 # Why renaming fails where writing would not: a mount point, a sticky folder, or a draft that another run removed.
 _NOT_REPLACEABLE = (errno.EBUSY, errno.EPERM, errno.EACCES, errno.ENOENT)
 _MAX_LINKS = 40  # as in Linux
+
+
+def read_file(path: Path, size: int = -1) -> bytes:
+    """Reads a user's file, or its first `size` bytes. A failure is an `InputError`."""
+    try:
+        with path.open("rb") as file:
+            return file.read(size)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
@@ -31,14 +42,14 @@ def write_all(files: Mapping[Path, bytes]) -> None:
     drafts: dict[Path, Path] = {}
     try:
         for path, data in files.items():
-            with _naming(path):
+            with _reporting_failure(path):
                 if _can_be_replaced(path):
                     drafts[path] = path.resolve().with_name(f".crosskern-{os.urandom(8).hex()}")
                     drafts[path].parent.mkdir(parents=True, exist_ok=True)
                     drafts[path].write_bytes(data)
         for path, data in files.items():
             if not (path in drafts and _replace(drafts[path], path.resolve())):
-                with _naming(path):
+                with _reporting_failure(path):
                     _write_directly(path, data)
     finally:
         for draft in drafts.values():
@@ -62,7 +73,7 @@ def remove_drafts(folder: Path) -> None:
 
 
 def is_litter(path: Path) -> bool:
-    """Whether it is one of the files that macOS and Windows leave in any folder."""
+    """Whether it is one of the files and folders that macOS and Windows leave anywhere."""
     return bool(_LITTER.fullmatch(path.name))
 
 
@@ -116,7 +127,7 @@ def _descriptor(path: Path) -> int | None:
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def _reporting_failure(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

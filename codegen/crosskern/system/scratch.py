@@ -1,4 +1,7 @@
-"""Temporary folders. A killed process cannot remove its own, so the next one that needs a folder does."""
+"""Makes temporary folders, and writes whole folders atomically.
+
+A killed process cannot remove its temporary folders, so the next process that needs one does.
+"""
 
 import fcntl
 import os
@@ -8,7 +11,8 @@ import tempfile
 import uuid
 import weakref
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -20,10 +24,10 @@ _OURS = re.compile(rf"\.?{_PREFIX}[0-9a-f]{{32}}")  # nothing else is ever remov
 
 
 class Scratch:
-    """It is locked while it is in use, and a lock ends with its process. As a context manager it gives its path."""
+    """A temporary folder, locked until it is closed or its process ends. As a context manager it gives its path."""
 
     def __init__(self, parent: Path | None = None) -> None:
-        """By default it lies in the system's folder. Among a user's files it is hidden."""
+        """It is made in the system's temporary folder, or as a hidden folder in `parent`."""
         root = Path(parent or tempfile.gettempdir()).absolute()
         _sweep(root)
         while True:
@@ -48,20 +52,34 @@ def is_empty(folder: Path) -> bool:
     return all(_OURS.fullmatch(path.name) for path in folder.glob("*"))
 
 
-def copy_whole(source: Path, folder: Path) -> None:
-    """Copies a folder to one that is empty or absent. An absent one appears in a single step, or not at all."""
-    is_new = not folder.exists()
+@contextmanager
+def drafted_folder(folder: Path, replace: bool = False) -> Iterator[Path]:
+    """Gives a hidden folder to fill, and renames it to `folder` if the block succeeds.
+
+    Unless it is to be replaced, an existing `folder` must be empty. It is then kept, since it may be a mount point or
+    the working folder, and the draft's contents are moved into it.
+    """
+    is_kept = folder.exists() and not replace
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with Scratch(folder.parent if is_new else folder) as work:
+    with Scratch(folder if is_kept else folder.parent) as work:
+        (draft := work / "new").mkdir()
+        yield draft
+        if is_kept:
+            for path in sorted(draft.iterdir(), key=Path.is_dir):  # a suite's settings come before its cases
+                path.rename(folder / path.name)
+        else:
+            if replace and folder.exists():
+                folder.rename(work / "old")
+            draft.rename(folder)
+
+
+def copy_whole(source: Path, folder: Path) -> None:
+    """Copies a folder to one that is empty or absent, as `drafted_folder` does."""
+    with drafted_folder(folder) as draft:
         try:
-            copy = Path(shutil.copytree(source, work / "copy"))
+            shutil.copytree(source, draft, dirs_exist_ok=True)
         except shutil.Error as error:
             raise EnvironmentFailure(f"cannot write {folder}: {error.args[0][0][2]}") from None
-        if is_new:
-            copy.rename(folder)
-        else:  # it may be a mount point or the working folder, so it stays
-            for path in sorted(copy.iterdir(), key=Path.is_dir):  # a suite's settings come before its cases
-                path.rename(folder / path.name)
 
 
 def _remove(path: Path, lock: int) -> None:

@@ -1,4 +1,4 @@
-"""Turns the bytes of a file that a person saved into text."""
+"""Decodes text files in whatever encoding a person saved them, and sorts names as a person would."""
 
 import re
 
@@ -16,3 +16,8 @@ def decode(data: bytes, errors: str = "strict") -> str:
     sample = b" ".join(dict.fromkeys(_FILLER.split(data)))
     found = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS, compat_names=False)
     return data.decode(found["encoding"] or "utf-8", errors).lstrip("\ufeff")
+
+
+def natural_key(name: str) -> tuple[str, str]:
+    """A sort key that puts case2 before case10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name

@@ -1,4 +1,4 @@
-"""Stored settings: their version, TOML, and the check against a table of what they may hold."""
+"""Reads and writes TOML, checks a stored file's format version, and validates settings against a pydantic model."""
 
 import difflib
 import json
@@ -13,10 +13,11 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from crosskern.errors import InputError
+from crosskern.system.files import read_file
 from crosskern.system.text import decode
 
 if sys.version_info >= (3, 11):
-    import tomllib as tomllib
+    import tomllib
 else:
     import tomli as tomllib
 
@@ -29,11 +30,21 @@ T = TypeVar("T", bound=Table)
 
 
 def check_version(version: object, latest: int, path: Path) -> None:
-    """It comes before all other checks, or what a later format adds would be told as damage or as a typing error."""
+    """Call it before any other check, or a later format's additions would be reported as damage or as typos."""
     if type(version) is not int or version < 1:
         raise InputError(f"{path}: format_version = {version!r} names no format; the latest is {latest}")
     if version > latest:
         raise InputError(f"{path} has format_version {version}, but only {latest} is known; upgrade crosskern")
+
+
+def encode_toml(table: Mapping[str, Any]) -> bytes:
+    """Writes a table, or a tomlkit document with its comments and layout, as UTF-8."""
+    import tomlkit  # few commands write TOML
+
+    text = tomlkit.dumps(table)
+    if name := re.search('[^"]*[\ud800-\udfff][^"]*', text):  # how Python reads a file name that is not UTF-8
+        raise InputError(f"the name {name[0]!a} is not UTF-8, which TOML needs; rename it")
+    return text.encode()
 
 
 def toml_lines(table: Mapping[str, Any]) -> list[str]:
@@ -53,9 +64,7 @@ def _toml(value: Any) -> str:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return dict(tomllib.loads(text := decode(path.read_bytes())))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+        return dict(tomllib.loads(text := decode(read_file(path))))
     except UnicodeDecodeError:
         raise InputError(f"{path} is damaged, or in an unknown encoding; save it as UTF-8") from None
     except RecursionError:
@@ -65,7 +74,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def _odd_character(text: str, message: str) -> str:
-    """One that looks like another, or like nothing, as in text from a web page. The line could hold a password."""
+    """Names a look-alike or invisible character at the error. The line is not quoted: it could hold a password."""
     if not (place := re.search(r"at line (\d+), column (\d+)", message)):
         return ""
     char = text.replace("\r\n", "\n").split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
@@ -83,7 +92,7 @@ def parse(table: type[T], values: Any, origin: object) -> T:
 
 
 def _explain(table: type[Table], fault: Any) -> str:
-    """The value of an unknown key is never shown: it could be a password."""
+    """Describes a validation error. The value of an unknown key is never shown, since it could be a password."""
     location = [str(part) for part in fault["loc"]]
     path = ".".join(location)
     if fault["type"] == "missing":
