@@ -1,4 +1,4 @@
-"""What one element of a node is, as an expression. The loop generator needs nothing else."""
+"""Defines one element of each kind of node as an expression, which is all that the loop generator needs."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias

@@ -102,7 +102,7 @@ def _widened(x: Array) -> Array:
 
 
 def _product(multiply: Callable[[Array, Array], Array], x: Array, w: Array) -> Array:
-    """NumPy multiplies integer matrices slowly. Float64 is exact for 2^29 products of 8 by 16 bits."""
+    """Multiplies matrices. NumPy is slow on integers, and float64 is exact for 2^29 products of 8 by 16 bits."""
     if x.dtype.kind in "iu" and w.dtype.kind in "iu" and x.itemsize + w.itemsize <= 3:
         return multiply(x.astype(FLOAT64), w.astype(FLOAT64)).astype(INT64)
     return multiply(_widened(x), _widened(w))

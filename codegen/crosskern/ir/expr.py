@@ -101,7 +101,7 @@ _interned: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
 
 def intern(cls: type[Any], op: str, dtype: DType, args: tuple[Expr, ...], value: Hashable, *extra: Any) -> Any:
-    """The one expression with this structure."""
+    """Returns the one expression object that has this structure."""
     key = (op, dtype, args, value)
     found = _interned.get(key)
     if found is None:
@@ -178,7 +178,7 @@ def call(name: str, *operands: Scalar) -> Expr:
 
 
 def _with_constant(name: str, x: Expr, constant: Expr) -> Expr | None:
-    """A cheaper expression for the very same bits, if there is one."""
+    """Simplifies an operation with a constant operand, if a cheaper expression gives the very same bits."""
     is_float, value = x.dtype.kind == "f", const_value(constant).item()
     if constant is const(0, x.dtype) and (name == "subtract" or (not is_float and name in ("add", "shift_left"))):
         return x
@@ -204,7 +204,7 @@ def fold(op: str, term: Expr, *axes: Expr) -> Expr:
 
 
 def walk(*roots: Expr) -> Iterator[Expr]:
-    """Each subexpression once, arguments first."""
+    """Visits each subexpression once, arguments first."""
     return postorder(roots, lambda expr: expr.args)
 
 

@@ -30,7 +30,7 @@ _sources: ContextVar[tuple[Source, ...]] = ContextVar("sources", default=())
 
 @contextmanager
 def standing_for(sources: Iterable[Source]) -> Iterator[None]:
-    """Nodes made inside remember these layers."""
+    """Records these layers as the sources of every node that is made inside the context."""
     token = _sources.set(tuple(dict.fromkeys(sources)))
     try:
         yield

@@ -64,7 +64,8 @@ class Index(Expr):
             return affine(zip(args, self.value[0], strict=True), self.offset)
         if self.op == "clamp":
             return clamp(args[0], self.value)
-        return _divmod(args[0], self.value)[self.op == "modulo"]
+        quotient, remainder = _divmod(args[0], self.value)
+        return remainder if self.op == "modulo" else quotient
 
 
 def _index(op: str, args: tuple[Expr, ...], value: Any, low: int, high: int) -> Index:

@@ -1,4 +1,4 @@
-"""Follows tensors through the passes, for whoever must find them in the generated code."""
+"""Tracks the model's tensors through the passes, so that they can be found in the generated code."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -33,7 +33,7 @@ _current: ContextVar[Lineage | None] = ContextVar("lineage", default=None)
 
 @contextmanager
 def following(tensors: Mapping[str, Node]) -> Iterator[Lineage]:
-    """Following changes nothing that the passes do."""
+    """Tracks these tensors through the passes that run inside the context, without changing what they do."""
     token = _current.set(lineage := Lineage(dict(tensors)))
     try:
         yield lineage
@@ -42,12 +42,12 @@ def following(tensors: Mapping[str, Node]) -> Iterator[Lineage]:
 
 
 def note_pass(replacements: Mapping[Node, Node]) -> None:
-    """Each replacement has the values of the node that it replaces, but for rounding."""
+    """Records a pass's replacements. Each has the values of the node that it replaces, but for rounding."""
     if lineage := _current.get():
         lineage._advance(replacements)
 
 
 def note_recoding(codes: Node, recoded: Node, shift: int) -> None:
-    """`recoded` is `codes + shift`, and may be all that is stored of them."""
+    """Records that `recoded` is `codes + shift`, and may be all that is stored of them."""
     if lineage := _current.get():
         lineage._fresh.append((codes, recoded, shift))

@@ -83,6 +83,6 @@ SCALAR_OPS: dict[str, ScalarOp] = {
 
 
 def identity(op: str, dtype: DType) -> float:
-    """What a reduction by `op` starts from."""
+    """Returns the identity element of `op`, from which a reduction starts."""
     lowest, highest = limits(dtype)
     return {"add": 0, "multiply": 1, "max": lowest, "min": highest}[op]

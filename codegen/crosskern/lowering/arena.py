@@ -1,4 +1,4 @@
-"""Gives each buffer its place: scratch buffers share the arena, and weights and states lie end to end."""
+"""The memory planner: scratch buffers share the arena, and weights and states lie end to end."""
 
 import hashlib
 import io
@@ -16,7 +16,7 @@ def aligned(size: int, alignment: int) -> int:
     return -(-size // alignment) * alignment
 
 
-def _lives(steps: Sequence[Step]) -> dict[Buffer, tuple[int, int]]:
+def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, tuple[int, int]]:
     """The first and the last step that touch each buffer of the arena."""
     lives: dict[Buffer, tuple[int, int]] = {}
     for time, step in enumerate(steps):
@@ -29,23 +29,23 @@ def _lives(steps: Sequence[Step]) -> dict[Buffer, tuple[int, int]]:
 def peaks(steps: Sequence[Step]) -> tuple[int, int]:
     """The most bytes that are alive at once: of tensors, and of the steps' own scratch."""
     changes = np.zeros((2, len(steps) + 1), np.int64)
-    for buffer, (born, dies) in _lives(steps).items():
-        changes[int(buffer.is_scratch), [born, dies + 1]] += buffer.nbytes, -buffer.nbytes
+    for buffer, (born, dies) in _lifetimes(steps).items():
+        changes[1 if buffer.is_scratch else 0, [born, dies + 1]] += buffer.nbytes, -buffer.nbytes
     tensors, scratch = changes.cumsum(1).max(1).tolist()
     return tensors, scratch
 
 
 def plan_arena(steps: Sequence[Step], alignment: int = ALIGNMENT) -> tuple[dict[Buffer, int], int]:
     """Offsets and the total size. The largest buffer goes first, into the tightest gap among those alive with it."""
-    lives = _lives(steps)
+    lives = _lifetimes(steps)
     buffers = sorted(lives, key=lambda buffer: -buffer.nbytes)
     first, last, start, end = placed = np.zeros((4, len(buffers)), np.int64)
     for n, buffer in enumerate(buffers):
         (born, dies), size = lives[buffer], aligned(buffer.nbytes, alignment)
-        rivals = np.flatnonzero((first[:n] <= dies) & (last[:n] >= born))
-        rivals = rivals[np.argsort(start[rivals], kind="stable")]
-        floors = np.maximum.accumulate(np.append(0, end[rivals]))
-        gaps = np.append(start[rivals], np.iinfo(np.int64).max) - floors
+        overlapping = np.flatnonzero((first[:n] <= dies) & (last[:n] >= born))
+        overlapping = overlapping[np.argsort(start[overlapping], kind="stable")]
+        floors = np.maximum.accumulate(np.append(0, end[overlapping]))
+        gaps = np.append(start[overlapping], np.iinfo(np.int64).max) - floors
         fitting = np.flatnonzero(gaps >= size)
         offset = floors[fitting[np.argmin(gaps[fitting])]]
         placed[:, n] = born, dies, offset, offset + size

@@ -16,13 +16,13 @@ from crosskern.lowering.filters import channel_importance
 from crosskern.lowering.memory import Buffer, View
 from crosskern.lowering.plan import Condition, Loop, Nest, Share, TileKernel
 from crosskern.lowering.products import float_product, integer_product
-from crosskern.lowering.threads import MIN_CYCLES, shared_out, whole_parts
+from crosskern.lowering.threads import MIN_CYCLES, divide_loops, whole_parts
 from crosskern.lowering.work import multiply_accumulates
 
 
 @dataclass(frozen=True)
 class Banded:
-    """As in a `Step`."""
+    """The nests of a Winograd convolution. The fields are those of `Step`."""
 
     name: str
     nests: tuple[Nest, ...]
@@ -43,7 +43,7 @@ def winograd_nests(site: Site) -> Banded:
     bands = [axis(-(-side.tiles // size)) for side, size in zip(plane, sizes, strict=True)]
     shared = tuple(Loop(a) for a in (*(a for a in pixel if a not in (y, x)), *bands) if a.extent > 1)
     part = whole_parts(shared, thread.extent) if thread.extent > blocks else axis(blocks)
-    shared = shared_out(shared, part, thread.extent) if part.extent > blocks else shared
+    shared = divide_loops(shared, part, thread.extent) if part.extent > blocks else shared
     tiles = [
         Loop(a, side.outputs, Share(band, size * side.outputs) if band.extent > 1 else None)
         for a, side, size, band in zip((y, x), plane, sizes, bands, strict=True)
@@ -75,7 +75,7 @@ def winograd_nests(site: Site) -> Banded:
     )
     multiply = (float_product if is_float else integer_product)(products, site.target)
     (channels,) = (loop for loop in multiply.loops if loop.axis is channel)
-    (share,) = shared_out((channels,), part, blocks) if blocks > 1 else (channels,)
+    (share,) = divide_loops((channels,), part, blocks) if blocks > 1 else (channels,)
     multiply = replace(multiply, loops=tuple(share if loop is channels else loop for loop in multiply.loops))
     first = after.at((thread, as_index(0), tile, channel))
     strides = [after.strides[1] * plane[1].points, after.strides[1]]

@@ -27,7 +27,7 @@ _forms: WeakKeyDictionary[Buffer, dict[Hashable, View]] = WeakKeyDictionary()
 
 
 def derived(view: View, form: Hashable, shape: Shape, dtype: DType, make: Callable[[Array], Array]) -> View:
-    """Constant weights in another form, which all the steps of an unrolled loop share."""
+    """Returns constant weights in another form, cached so that all the steps of an unrolled loop share it."""
     forms, key = _forms.setdefault(view.buffer, {}), (view.offset, view.shape, view.strides, form)
     source = replace(view, buffer=replace(view.buffer))  # an entry must not keep its own key alive
     return forms.setdefault(key, deferred(shape, dtype, lambda: make(source.values)))
@@ -42,7 +42,7 @@ class Site:
     view: Callable[[Node, int | None], View]  # an operand in memory, with at most this stride on its last axis
     epilogue: Callable[[Sequence[Index]], tuple[Expr, Expr]]  # an element's destination and final value
     threads: int
-    spares_weights: bool  # their size counts for more than speed
+    minimises_weights: bool  # their size counts for more than speed
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Contraction:
 
     @property
     def weights(self) -> Array | None:
-        """If they are constant: `[*outer, channels, *taps]`, where an axis that they ignore has extent 1."""
+        """The weights, if constant, as `[*outer, channels, *taps]`. An axis that they ignore has extent 1."""
         return view.values if (view := self._constant) else None
 
     @property
@@ -161,7 +161,7 @@ def product_of_groups(site: Site) -> Contraction:
 
 
 def contraction(site: Site, data_stride: int | None) -> Contraction:
-    """`data_stride` bounds the stride on the last axis of the data."""
+    """Describes a site's node as a `Contraction`. `data_stride` bounds the stride on the last axis of the data."""
     node = site.node
     groups = node.kind.groups if isinstance(node.kind, kinds.Conv) and not is_depthwise(node) else 1
     group, pixels, channels = axis(groups), axes(node.shape[:-1]), axis(node.shape[-1] // groups)

@@ -1,4 +1,4 @@
-"""What a float convolution's weights say of the rounding errors that its results can bear.
+"""Judges from a float convolution's weights which rounding errors its results can bear.
 
 Weights are `[*window, channels, outputs]`.
 """

@@ -20,7 +20,7 @@ _GROUP = 4  # taps that vrmpy sums in a lane
 
 
 def _offset(weights: Array) -> int:
-    """What makes them unsigned."""
+    """Returns the smallest offset that makes the weights unsigned."""
     return max(-int(weights.min()), 0)
 
 
@@ -45,7 +45,7 @@ def byte_dot(site: Site) -> Nest:
 
 
 def _shared_loads(site: Site) -> tuple[Contraction, tuple[int, int], int]:
-    """With the tile, and how many of its rows one load takes in."""
+    """Returns the contraction, its tile, and how many of the tile's rows one load takes in."""
     c = contraction(site, data_stride=1)
     channels, stride = c.channels.extent, address(c.operands[0]).terms.get(c.rows, 0)
     fitting = (HVX_BYTES - channels) // stride + 1 if channels <= min(stride, HVX_BYTES) else 1
@@ -70,10 +70,10 @@ def byte_pool(site: Site) -> Nest:
     return c.nest("byte_pool", "hvx_window.h", tile, totals, str(share))
 
 
-def before_widening(x: Node) -> Node | None:
+def unwidened_bytes(x: Node) -> Node | None:
     """The bytes of which `x` is the int32 copy, if it is one. The pooling kernel sums those."""
     if isinstance(x.kind, kinds.Pad) and expr.const_value(x.kind.fill) == 0:
-        codes = before_widening(x.operands[0])
+        codes = unwidened_bytes(x.operands[0])
         return codes and replace(
             x, kind=kinds.Pad(x.kind.starts, expr.const(0, codes.dtype)), operands=(codes,), dtype=codes.dtype
         )

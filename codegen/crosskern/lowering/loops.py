@@ -88,7 +88,7 @@ def _runs_along(lane: Index, parts: Sequence[Expr]) -> bool:
 
 
 def instructions(nest: Nest, lanes: int) -> float:
-    """Roughly, and without those of its kernel."""
+    """Estimates the instructions that a nest executes, without those of its kernel."""
     return _cost(list(walk(nest.destination, nest.value)), [loop.axis for loop in nest.loops], nest.lane, lanes)
 
 

@@ -30,7 +30,7 @@ class Buffer:
 
     @property
     def data(self) -> Array:
-        """Flat."""
+        """The contents, as a flat array."""
         assert self.make
         return np.ascontiguousarray(self.make()).ravel()
 
@@ -59,7 +59,7 @@ class View:
 
     @property
     def values(self) -> Array:
-        """Of constant weights."""
+        """The contents of a view of constant weights."""
         data = self.buffer.data
         steps = [stride * data.itemsize for stride in self.strides]
         return np.lib.stride_tricks.as_strided(data[self.offset :], self.shape, steps, writeable=False)

@@ -12,7 +12,7 @@ from crosskern.ir.lineage import note_recoding
 from crosskern.lowering import winograd
 from crosskern.lowering.binary import binary_conv
 from crosskern.lowering.contraction import is_depthwise
-from crosskern.lowering.hvx import before_widening
+from crosskern.lowering.hvx import unwidened_bytes
 from crosskern.lowering.products import FEW_ROWS
 from crosskern.ops.basic import apply, constant
 from crosskern.ops.quantised import weight_sums
@@ -26,19 +26,19 @@ DATA_TYPES = (INT8, UINT8, INT16)
 
 
 def fit_operands(graph: Graph, target: Target, options: Options) -> Graph:
-    spares_weights = options.optimize == "size"
-    chosen = winograd.choose(graph, target) if options.winograd and not (spares_weights or target.has_hvx) else {}
+    minimises_weights = options.optimize == "size"
+    chosen = winograd.choose(graph, target) if options.winograd and not (minimises_weights or target.has_hvx) else {}
 
     def rule(node: Node, original: Node) -> Node | None:
-        return replace(node, kind=chosen[original]) if original in chosen else _fitted(node, target, spares_weights)
+        return replace(node, kind=chosen[original]) if original in chosen else _fitted(node, target, minimises_weights)
 
     fitted = rewrite(graph, rule)
     return graph if fitted == graph else fuse_elementwise(merge_duplicates(fold_constants(fitted)))
 
 
-def _fitted(node: Node, target: Target, spares_weights: bool) -> Node | None:
+def _fitted(node: Node, target: Target, minimises_weights: bool) -> Node | None:
     if target.has_hvx and isinstance(node.kind, kinds.Pool) and node.kind.op == "add" and node.dtype == INT32:
-        codes = before_widening(node.operands[0])
+        codes = unwidened_bytes(node.operands[0])
         return codes and node.with_operands([codes])
     if not isinstance(node.kind, kinds.Conv | kinds.MatMul) or node.dtype != INT32:
         return None
@@ -48,8 +48,8 @@ def _fitted(node: Node, target: Target, spares_weights: bool) -> Node | None:
     if is_depthwise(node):
         if target.has_hvx:
             return node.with_operands([x, constant(weights, INT16)])
-        return _in_floats(node, weights, (INT8 if _fits(weights, INT8) else INT16) if spares_weights else FLOAT32)
-    if binary := binary_conv(node, weights, target.has_hvx or (target.has_byte_lookup and not spares_weights)):
+        return _in_floats(node, weights, (INT8 if _fits(weights, INT8) else INT16) if minimises_weights else FLOAT32)
+    if binary := binary_conv(node, weights, target.has_hvx or (target.has_byte_lookup and not minimises_weights)):
         return binary
     # For so few rows the time goes on fetching weights, so bytes are quicker even where they take more instructions.
     prefers_bytes = target.multiplies_pairs and node.size <= FEW_ROWS * node.shape[-1] and weights.min() > -128

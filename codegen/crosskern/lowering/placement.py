@@ -13,7 +13,7 @@ from crosskern.ir.graph import Graph, Node
 from crosskern.lowering.kernels import kernel_for
 from crosskern.lowering.loops import has_vector_form
 from crosskern.lowering.memory import View, scratch
-from crosskern.lowering.units import unit_for, why_not_of
+from crosskern.lowering.units import scalar_reason_for_types, unit_for
 from crosskern.targets import Target
 
 _MAX_INLINE_DEPTH = 16
@@ -33,7 +33,7 @@ def find_epilogues(graph: Graph, target: Target) -> dict[Node, Node]:
             continue
         body = list(walk(after.kind.body))
         # What a vector unit cannot finish, the scalar core does in a step of its own.
-        changes_unit = unit_for(node, target).scalar_core and why_not_of(e.dtype for e in body)
+        changes_unit = unit_for(node, target).scalar_core and scalar_reason_for_types(e.dtype for e in body)
         if all(map(has_vector_form, body)) and not changes_unit:
             epilogues[after] = node
     return epilogues
@@ -65,25 +65,25 @@ def find_inlined(graph: Graph, epilogues: dict[Node, Node], target: Target) -> s
     return set(depths)
 
 
-def find_homes(graph: Graph, results: Sequence[View], inlined: set[Node]) -> dict[Node, View]:
-    """Where to compute the nodes that have a place to be. Of two such places, the other gets a copy."""
-    homes: dict[Node, View] = {}
+def find_destinations(graph: Graph, results: Sequence[View], inlined: set[Node]) -> dict[Node, View]:
+    """Finds the nodes that can be computed in place, in a result or a larger tensor. A second place gets a copy."""
+    destinations: dict[Node, View] = {}
 
     def offer(node: Node, view: View | None) -> None:
         while view and node in inlined and isinstance(node.kind, kinds.Reshape):
             (node,) = node.operands
             view = view.reshaped(node.shape)
         if view and node not in inlined:
-            homes.setdefault(node, view)
+            destinations.setdefault(node, view)
 
     for node, view in zip(graph.results, results, strict=True):
         if node.size:
             offer(node, view)
     for node in reversed(graph.nodes):
         if isinstance(node.kind, kinds.Concat | kinds.Pad):
-            for operand, part in parts(node, homes.setdefault(node, scratch(node.shape, node.dtype))):
+            for operand, part in parts(node, destinations.setdefault(node, scratch(node.shape, node.dtype))):
                 offer(operand, part)
-    return homes
+    return destinations
 
 
 def parts(node: Node, whole: View) -> Iterator[tuple[Node, View]]:
@@ -95,7 +95,7 @@ def parts(node: Node, whole: View) -> Iterator[tuple[Node, View]]:
         for x, start in zip(
             node.operands, accumulate((x.shape[joined] for x in node.operands), initial=0), strict=False
         ):
-            yield x, whole.part(tuple(start * (a == joined) for a in range(node.rank)), x.shape)
+            yield x, whole.part(tuple(start if a == joined else 0 for a in range(node.rank)), x.shape)
 
 
 def border(node: Node, whole: View) -> Iterator[View]:

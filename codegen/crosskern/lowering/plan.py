@@ -1,4 +1,4 @@
-"""What lowering decides, and emission writes down."""
+"""The plan: the steps, loop nests and buffers that lowering decides on and `emit` writes as C++."""
 
 from dataclasses import dataclass
 from functools import cached_property

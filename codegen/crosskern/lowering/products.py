@@ -27,35 +27,35 @@ def float_product(c: Contraction, target: Target) -> Nest:
             return _inner(c, target)
     tile = dot_tile(rows, channels, c.depth, target)
     c = c.packed(tile[1]).biased()
-    return _fetching(c, c.nest("dot", "dot.h", tile, "Packed" if c.is_packed else "Exact"), tile)
+    return _with_prefetches(c, c.nest("dot", "dot.h", tile, "Packed" if c.is_packed else "Exact"), tile)
 
 
-def _fetching(c: Contraction, nest: Nest, tile: tuple[int, int]) -> Nest:
-    """The tiles that use a block of weights or of data in turn each bring a part of the next block into the cache.
+def _with_prefetches(c: Contraction, nest: Nest, tile: tuple[int, int]) -> Nest:
+    """Adds prefetches: each tile that uses a block of weights or data fetches a part of the next block.
 
-    Each also fetches what its epilogue will touch of tensors that are too large to be there.
+    Each also fetches what its epilogue will touch of tensors that are too large for the cache.
     """
     assert nest.kernel
     data, weights, *_ = nest.kernel.operands
     inner = nest.loops[[loop.axis for loop in nest.loops].index(c.channels) + 1 :]
     if inner:
-        source, block, skip = weights, c.depth * tile[1] * c.is_packed, 0
+        source, block, skip = weights, c.depth * tile[1] if c.is_packed else 0, 0
     else:  # of the rows that a window covers, only the last is new
         steps, source, inner = address(c.operands[0]).terms, data, nest.loops[-1:]
-        block = tile[0] * steps.get(c.rows, 0) * _is_far(data)
+        block = tile[0] * steps.get(c.rows, 0) if _is_too_large_for_cache(data) else 0
         skip = sum(steps.get(tap, 0) * (tap.extent - 1) for tap in c.taps[:-1])
     turn = as_index(0)
     for loop in inner:
         turn = turn * -(-loop.axis.extent // (loop.tile or 1)) + loop.axis // (loop.tile or 1)
     own = -(-block // turn.extent)
     first = load(source.value, source.dtype, [address(source) + turn * own + skip + block])
-    far = (e for e in walk(c.destination, c.value) if e.op == "load" and _is_far(e))
+    far = (e for e in walk(c.destination, c.value) if e.op == "load" and _is_too_large_for_cache(e))
     fetched = tuple(e for e in far if address(e).stride(c.channels) == 1 and address(e).stride(c.rows))
     ahead = (own, first) if 0 < own <= _MAX_FETCHED * c.depth else None
     return replace(nest, kernel=replace(nest.kernel, fetched=fetched, ahead=ahead))
 
 
-def _is_far(access: Expr) -> bool:
+def _is_too_large_for_cache(access: Expr) -> bool:
     return bool(access.value.nbytes > CACHE // 4)
 
 
@@ -65,7 +65,7 @@ def _has_dense_runs(c: Contraction, target: Target) -> bool:
 
 
 def _inner(c: Contraction, target: Target) -> Nest:
-    """Its vectors of results run along the pixels, so these and the channels change roles."""
+    """Builds the nest of the inner-product kernel. Its result vectors run along pixels, so rows and channels swap."""
     weights = c.weights
     assert weights is not None
     index = (*c.outer, c.channels, *c.taps)
@@ -78,22 +78,21 @@ def _inner(c: Contraction, target: Target) -> Nest:
     )
 
 
-def integer_product(c: Contraction, target: Target, spares_weights: bool = False) -> Nest:
-    """Words of weights that span at most 256 values may be stored as bytes, and widened as they are loaded."""
+def integer_product(c: Contraction, target: Target, minimises_weights: bool = False) -> Nest:
+    """Builds the nest of an integer product. Weights that span at most 256 values may be stored as bytes."""
     is_bytes = c.operands[1].dtype == INT8
     group = 4 if is_bytes else 2 if target.multiplies_pairs else 1
-    tile = dot_tile(
-        c.rows.extent, c.channels.extent, -(-c.depth // group), target, spare=target.multiplies_pairs * (group - 1)
-    )
+    spare = group - 1 if target.multiplies_pairs else 0
+    tile = dot_tile(c.rows.extent, c.channels.extent, -(-c.depth // group), target, spare)
     products = "ByteProducts" if is_bytes else "WordProducts"
     is_fetching = target.multiplies_pairs and c.rows.extent * math.prod(a.extent for a in c.outer) <= FEW_ROWS
-    offset = _byte_offset(c) if not is_bytes and (spares_weights or is_fetching) else None
+    offset = _byte_offset(c) if not is_bytes and (minimises_weights or is_fetching) else None
     products = products if offset is None else f"Widening<{products}, {offset}>"
     return c.packed(tile[1], group, offset=offset).biased().nest("integer_dot", "integer_dot.h", tile, products)
 
 
 def _byte_offset(c: Contraction) -> int | None:
-    """The least that brings the weights, and the zeros that fill their last block, into int8."""
+    """Finds the smallest offset that brings the weights, and the zeros that fill their last block, into int8."""
     weights = c.weights
     assert weights is not None
     low, high = min(int(weights.min()), 0), max(int(weights.max()), 0)

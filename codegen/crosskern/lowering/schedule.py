@@ -18,10 +18,10 @@ from crosskern.lowering.kernels import kernel_for
 from crosskern.lowering.loops import loop_nest
 from crosskern.lowering.memory import Buffer, View, as_view, dense, scratch, stored
 from crosskern.lowering.operands import fit_operands
-from crosskern.lowering.placement import border, find_epilogues, find_homes, find_inlined, parts
+from crosskern.lowering.placement import border, find_destinations, find_epilogues, find_inlined, parts
 from crosskern.lowering.plan import Nest, Plan, Step, Store
 from crosskern.lowering.threads import divided
-from crosskern.lowering.units import is_callers, reading, unit_for, why_not, why_not_of
+from crosskern.lowering.units import is_callers, redirect_loads, scalar_reason, scalar_reason_for_types, unit_for
 from crosskern.lowering.work import multiply_accumulates
 from crosskern.options.switches import DEFAULTS, Options
 from crosskern.targets import HVX_BYTES, Target
@@ -33,7 +33,7 @@ _Fill: TypeAlias = tuple[View, Callable[[Sequence[Index]], Expr]]  # a place, an
 
 
 def lower(graph: Graph, target: Target, options: Options = DEFAULTS) -> Plan:
-    """The graph must have been through `crosskern.passes.optimise`."""
+    """Lowers a graph to a plan for one target. The graph must have been through `crosskern.passes.optimise`."""
     schedule = _Schedule(fit_operands(graph, target, options), target, options)
     steps = tuple(divided(step, schedule.threads) for step in schedule.steps)
     scratch_offsets, arena_size = plan_arena(steps, target.alignment)
@@ -51,7 +51,7 @@ def _port_views(space: str, ports: Sequence[Port]) -> list[View]:
 
 class _Schedule:
     def __init__(self, graph: Graph, target: Target, options: Options) -> None:
-        self.target, self.spares_weights = target, options.optimize == "size"
+        self.target, self.minimises_weights = target, options.optimize == "size"
         self.threads = 1 if target.has_hvx else options.threads
         self.steps: list[Step] = []
         # Where the values that exist so far are.
@@ -65,7 +65,7 @@ class _Schedule:
         updates = [scratch(state.node.shape, state.node.dtype) for state in graph.states]
         results = [*_port_views("outputs", graph.outputs), *updates]
         inlined = find_inlined(graph, self.epilogues, target)
-        homes = find_homes(graph, results, inlined)
+        destinations = find_destinations(graph, results, inlined)
         computed_by_readers = {*inlined, *self.epilogues.values()}
         checks = defaultdict(list)
         for number, check in enumerate(graph.checks):
@@ -74,7 +74,7 @@ class _Schedule:
             if isinstance(node.kind, kinds.Const):
                 self.views[node] = stored(node.kind.value)
             elif node not in computed_by_readers and node not in self.views:
-                self.store(node, homes.get(node) or scratch(node.shape, node.dtype))
+                self.store(node, destinations.get(node) or scratch(node.shape, node.dtype))
             for number in checks.get(node, [])[:1]:  # the run would end before any other with that condition
                 self.add_check(node, number)
         for node, view in zip(graph.results, results, strict=True):
@@ -115,8 +115,8 @@ class _Schedule:
         if kernel := kernel_for(heavy, self.target):
             unit = unit_for(heavy, self.target)
             epilogue = partial(self.epilogue, node, heavy, view)
-            made = kernel(Site(heavy, unit, self.strided, epilogue, self.threads, self.spares_weights))
-            reason = "" if unit is self.target else why_not_of([heavy.dtype])
+            made = kernel(Site(heavy, unit, self.strided, epilogue, self.threads, self.minimises_weights))
+            reason = "" if unit is self.target else scalar_reason_for_types([heavy.dtype])
             if isinstance(made, Nest):
                 assert made.kernel
                 self.add_step(made.kernel.name, node, [made], multiply_accumulates(heavy), reason)
@@ -143,14 +143,14 @@ class _Schedule:
         return view.at(index), result if node is heavy else element(node, index, read)
 
     def add_loops(self, name: str, node: Node, fills: Sequence[_Fill], products: int = 0) -> None:
-        """One step; or two, if a vector unit can do only some of the fills."""
+        """Adds a step of plain loops, or two if a vector unit can do only some of the fills."""
         core = self.target.scalar_core
         kept: list[Nest] = []
         refused: list[tuple[Nest, str]] = []
         for fill in fills:
             if not (nest := loop_nest(*fill, self.target)):
                 continue
-            if core and (reason := why_not(nest)):
+            if core and (reason := scalar_reason(nest)):
                 refused.append((loop_nest(*fill, core) or nest, reason))
             else:
                 kept.append(nest)
@@ -160,22 +160,22 @@ class _Schedule:
             self.add_step(name, node, kept, products, "")
 
     def add_step(self, name: str, node: Node, nests: Sequence[Nest], products: int, reason: str) -> None:
-        """With a reason, it is on the scalar core."""
+        """Adds a step. `reason` is empty, or says why the step runs on the scalar core."""
         unit = self.target.scalar_core if reason and self.target.scalar_core else self.target
         if unit.scalar_core:
-            nests = [self.within_the_arena(nest) for nest in nests]
+            nests = [self.with_inputs_in_arena(nest) for nest in nests]
         fused = postorder([node], lambda x: (y for y in x.operands if y not in self.views))
         sources = tuple(dict.fromkeys(source for x in fused for source in x.sources))
         self.steps.append(Step(name, sources, node.dtype, node.shape, tuple(nests), unit, products, reason))
         for nest in nests:
             self.copies.pop(nest.destination.value, None)
 
-    def within_the_arena(self, nest: Nest) -> Nest:
-        """A vector load takes in whole aligned vectors, so what it needs of the caller's memory is copied first."""
+    def with_inputs_in_arena(self, nest: Nest) -> Nest:
+        """Copies what a nest reads of the caller's memory into the arena, since HVX loads whole vectors."""
         for e in walk(*(nest.kernel.operands if nest.kernel else ()), nest.value):
             if e.op == "load" and is_callers(buffer := e.value) and buffer not in self.copies:
                 whole = Node(kinds.Input(), (), (buffer.size,), buffer.dtype, ())
                 copy = scratch(whole.shape, whole.dtype)
                 self.add_loops("copy", whole, [(copy, dense(buffer, whole.shape).at)])
                 self.copies[buffer] = copy.buffer
-        return reading(nest, self.copies)
+        return redirect_loads(nest, self.copies)

@@ -1,4 +1,4 @@
-"""The size of a register tile, by a model of a core that issues two multiplies and two loads a cycle."""
+"""Chooses the size of a register tile, by a cost model of a core that issues two multiplies and two loads a cycle."""
 
 from collections.abc import Callable, Iterable
 from functools import lru_cache
@@ -16,18 +16,19 @@ _TILE_OVERHEAD = 12  # cycles to enter and leave a tile
 
 
 def dot_tile(rows: int, channels: int, depth: int, target: Target, spare: int = 0) -> tuple[int, int]:
-    """Rows and channels. `spare` registers hold products that are added by an instruction of their own."""
+    """Chooses a tile's rows and channels. `spare` registers hold products that a separate instruction adds."""
     return _best_dot(rows, channels, depth, target, spare)[0]
 
 
 def dot_cycles(rows: int, channels: int, depth: int, target: Target, is_integer: bool = False) -> float:
     is_paired = is_integer and target.multiplies_pairs
-    return _best_dot(rows, channels, depth, target, is_paired)[1] * (0.75 if is_paired else 1)
+    return _best_dot(rows, channels, depth, target, 1 if is_paired else 0)[1] * (0.75 if is_paired else 1)
 
 
 def inner_cycles(rows: int, channels: int, depth: int, run: int, target: Target) -> float:
-    """Of the kernel whose vectors lie along runs of the sum. It loads for each multiply, and not from a boundary."""
-    vectors = depth // run * -(-run // target.lanes) + depth // run * bool(run % target.lanes)
+    """Estimates the cycles of the inner-product kernel, which does an unaligned load for each multiply."""
+    whole, rest = divmod(run, target.lanes)
+    vectors = depth // run * (whole + 2 if rest else whole)  # a partial vector costs as much as two
     each = vectors * max(0.75 * (min(rows, target.lanes) + 1), _LATENCY) + 2 * target.lanes + _TILE_OVERHEAD
     return channels * -(-rows // target.lanes) * each
 
@@ -95,17 +96,17 @@ def byte_window_tile(rows: int, channels: int, fitting: int, target: Target) -> 
 def _cheapest(
     shapes: Iterable[tuple[int, int]], rows: int, channels: int, cycles: Callable[[int, int], float], lanes: int
 ) -> tuple[tuple[int, int], float]:
-    """With its cycles."""
+    """Returns the cheapest of the tile shapes, and its cycles."""
     vectors = -(-channels // lanes)
 
     def total(shape: tuple[int, int]) -> tuple[float, int]:
-        kinds = [(n * m, r, v) for n, r in _cut(rows, shape[0]) for m, v in _cut(vectors, shape[1])]
+        kinds = [(n * m, r, v) for n, r in _tile_counts(rows, shape[0]) for m, v in _tile_counts(vectors, shape[1])]
         return sum(count * (cycles(r, v) + _TILE_OVERHEAD) for count, r, v in kinds), len(kinds)
 
     r, v = min((s for s in shapes if s[0] <= rows and s[1] <= vectors), key=total)
     return (r, v * lanes), total((r, v))[0]
 
 
-def _cut(extent: int, tile: int) -> list[tuple[int, int]]:
+def _tile_counts(extent: int, tile: int) -> list[tuple[int, int]]:
     """How many tiles there are of each size."""
     return [(count, size) for count, size in ((extent // tile, tile), (1, extent % tile)) if size]

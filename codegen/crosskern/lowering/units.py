@@ -15,19 +15,19 @@ from crosskern.targets import Target
 
 def unit_for(node: Node, target: Target) -> Target:
     """The unit whose kernels may compute a node."""
-    return target.scalar_core if target.scalar_core and why_not_of([node.dtype]) else target
+    return target.scalar_core if target.scalar_core and scalar_reason_for_types([node.dtype]) else target
 
 
-def why_not_of(dtypes: Iterable[DType]) -> str:
-    """Why values of these types keep a step off the vector unit, if they do."""
+def scalar_reason_for_types(dtypes: Iterable[DType]) -> str:
+    """Says why values of these types keep a step off the vector unit, or returns "" if they do not."""
     misfits = sorted({dtype.name for dtype in dtypes if dtype.kind == "f" or dtype not in LANE_TYPES})
     return f"it works on {' and '.join(misfits)}, and the vector kernels take integers up to int32" if misfits else ""
 
 
-def why_not(nest: Nest) -> str:
-    """Why these loops would not be vector instructions throughout, or nothing if they would."""
+def scalar_reason(nest: Nest) -> str:
+    """Says why a nest cannot run wholly on the vector unit, or returns "" if it can."""
     parts = list(walk(nest.destination, nest.value))
-    if reason := why_not_of(e.dtype for e in parts):
+    if reason := scalar_reason_for_types(e.dtype for e in parts):
         return reason
     if nest.value.op == "load" and is_callers(nest.value.value):
         return "it only copies from the caller's memory, which vector loads would overrun"
@@ -42,12 +42,12 @@ def why_not(nest: Nest) -> str:
 
 
 def is_callers(buffer: Buffer) -> bool:
-    """Such a buffer may end anywhere, where the arena and the weights are whole aligned vectors."""
+    """Whether the caller owns the buffer. It may then end anywhere, unlike the arena and the weights."""
     return buffer.space not in ("arena", "weights")
 
 
-def reading(nest: Nest, copies: dict[Buffer, Buffer]) -> Nest:
-    """The same loops, with their loads from the copies."""
+def redirect_loads(nest: Nest, copies: dict[Buffer, Buffer]) -> Nest:
+    """Redirects a nest's loads from some buffers to their copies."""
 
     def moved(root: Expr) -> Expr:
         return transform(

@@ -70,27 +70,30 @@ def sides(node: Node, points: Sequence[int]) -> list[Side]:
 
 
 def choose(graph: Graph, target: Target) -> dict[Node, WinogradConv]:
-    """The layers that gain. The weights may grow only so much, so the offers that gain most by a byte come first."""
-    offers = [offer for node in graph.nodes if is_eligible(node) for offer in _offers(node, target)]
-    taken: dict[Node, _Offer] = {}
+    """Picks the layers that gain from Winograd. Weights may grow only so much, so the best gain per byte is first."""
+    candidates = [candidate for node in graph.nodes if is_eligible(node) for candidate in _candidates(node, target)]
+    taken: dict[Node, _Candidate] = {}
     users: Counter[tuple[Node, Shape]] = Counter()  # of each form of the weights
     room, is_trained = _MAX_GROWTH, cache(lambda weights: looks_trained(static_value(weights)))
-    for offer in sorted(offers, key=lambda offer: -offer.saving / offer.growth):
-        former = taken.get(offer.node)
+    for candidate in sorted(candidates, key=lambda candidate: -candidate.saving / candidate.growth):
+        former = taken.get(candidate.node)
         freed = former.growth if former and users[former.form] == 1 else 0
-        growth = offer.growth * (users[offer.form] == 0) - freed
-        is_better = growth <= room and (not former or offer.saving > former.saving)
+        growth = (0 if users[candidate.form] else candidate.growth) - freed
+        is_better = growth <= room and (not former or candidate.saving > former.saving)
         if is_better and (
-            is_trained(offer.form[0]) if offer.node.dtype == FLOAT32 else _is_exact(offer.node, offer.points)
+            is_trained(candidate.form[0])
+            if candidate.node.dtype == FLOAT32
+            else _is_exact(candidate.node, candidate.points)
         ):
-            taken[offer.node], room = offer, room - growth
-            users[offer.form] += 1
-            users.subtract([former.form] if former else [])
-    return {node: offer.kind for node, offer in taken.items()}
+            taken[candidate.node], room = candidate, room - growth
+            users[candidate.form] += 1
+            if former:
+                users[former.form] -= 1
+    return {node: candidate.kind for node, candidate in taken.items()}
 
 
 @dataclass(frozen=True)
-class _Offer:
+class _Candidate:
     node: Node
     points: Shape
     saving: float  # cycles
@@ -106,7 +109,7 @@ class _Offer:
         return WinogradConv(self.node.kind.window, 1, points=self.points)
 
 
-def _offers(node: Node, target: Target) -> Iterator[_Offer]:
+def _candidates(node: Node, target: Target) -> Iterator[_Candidate]:
     x, w = node.operands
     is_float = x.dtype == w.dtype == node.dtype == FLOAT32
     if not (is_float or (x.dtype in (INT8, UINT8) and node.dtype == INT32 and not target.has_byte_dot)):
@@ -118,11 +121,11 @@ def _offers(node: Node, target: Target) -> Iterator[_Offer]:
     counts = [[n for n in (4, 6) if n > s.window] if s.window > 1 else [1] for s in sides(node, (1, 1))]
     for points in product(*counts):
         if (cost := min(_bands(node, points, target))[0]) < _WORTHWHILE * plain:
-            yield _Offer(node, points, plain - cost, size // math.prod(w.shape[:-2]) * math.prod(points) - size)
+            yield _Candidate(node, points, plain - cost, size // math.prod(w.shape[:-2]) * math.prod(points) - size)
 
 
 def _is_exact(node: Node, points: Shape) -> bool:
-    """Integer data always fits int16. The weights must too, and the scaled sums must fit int32."""
+    """Whether integer results are exact: the transformed weights must fit int16, and the scaled sums int32."""
     weights = static_value(node.operands[1])
     largest = 255 * np.abs(weights.astype(FLOAT64)).reshape(-1, weights.shape[-1]).sum(0).max()
     if largest * 2 ** sum(max(count - 3, 0) for count in points) >= 2**31:
@@ -131,37 +134,40 @@ def _is_exact(node: Node, points: Shape) -> bool:
 
 
 def band(node: Node, points: Shape, target: Target, parts: int) -> tuple[int, int, int]:
-    """Tiles along each side, and into how many parts the channels are divided."""
+    """Chooses a band: its tiles along each side, and into how many parts the channels are divided."""
     return min(_bands(node, points, target, parts))[1]
 
 
 def _bands(node: Node, points: Shape, target: Target, parts: int = 1) -> Iterator[tuple[float, tuple[int, int, int]]]:
-    """With the cycles that each takes. Small bands stay in the cache, and large ones read the weights less often."""
+    """Yields the cycles and size of each possible band. Small ones stay in the cache; large ones read weights less."""
     (y, x), (depth, channels), is_integer = sides(node, points), node.operands[1].shape[-2:], node.dtype == INT32
     count, images, item = math.prod(points), node.size // (y.extent * x.extent * channels), 2 if is_integer else 4
-    for rows, columns in {*((n, x.tiles) for n in _shares(y.tiles)), *((1, n) for n in _shares(x.tiles))}:
-        for blocks in (1, parts)[:parts]:
+    for rows, columns in {*((n, x.tiles) for n in _even_sizes(y.tiles)), *((1, n) for n in _even_sizes(x.tiles))}:
+        for blocks in (1, parts) if parts > 1 else (1,):
             tiles, own = rows * columns, -(-channels // blocks)
             grid = images, -(-y.tiles // rows), -(-x.tiles // columns)
             bands = min(math.prod(grid) // n * -(-n * blocks // parts) for n in grid)
             weights, scratch = count * depth * own * item, count * tiles * (depth * item + own * 4)
             products = bands * count * dot_cycles(tiles, own, depth, target, is_integer)
-            fetches = weights / _FIRST_READ + (bands - 1) * weights / _REREAD * (weights > CACHE)
+            fetches = weights / _FIRST_READ
+            if weights > CACHE:
+                fetches += (bands - 1) * weights / _REREAD
             transforms = bands * count * tiles * (depth * _TRANSFORMS[0] + own * _TRANSFORMS[1]) / target.lanes
-            transforms *= 1 + is_integer / 2
+            if is_integer:
+                transforms *= 1.5
             transforms += bands * scratch / _REREAD * min(scratch / CACHE, 2)
             # Neighbouring steps divide rows, so dividing channels moves the data and the results between cores.
-            moves = (node.operands[0].size * item + node.size * 4) / _FIRST_READ * (blocks > 1)
+            moves = (node.operands[0].size * item + node.size * 4) / _FIRST_READ if blocks > 1 else 0
             yield max(products, fetches) + min(products, fetches) / 4 + transforms + moves, (rows, columns, blocks)
 
 
-def _shares(count: int) -> Iterable[int]:
-    """The sizes that divide it most evenly."""
+def _even_sizes(count: int) -> Iterable[int]:
+    """Returns the part sizes that divide `count` most evenly."""
     return {-(-count // -(-count // size)) for size in range(1, min(count, 96) + 1)}
 
 
 def transformed(plane: Sequence[Side], is_float: bool, weights: Array) -> Array:
-    """As `[points, channels, outputs]`."""
+    """Transforms the weights, into `[points, channels, outputs]`."""
     result = np.empty((math.prod(side.points for side in plane), *weights.shape[-2:]), FLOAT32 if is_float else INT16)
     for n, values in enumerate(_at_points(weights, plane, is_float)):
         result[n] = values

@@ -14,7 +14,7 @@ from crosskern.lowering.plan import Step
 
 
 def multiply_accumulates(node: Node) -> int:
-    """Of a convolution or a matrix product, by its shapes: whatever a kernel packs, pads or adds does not count."""
+    """Counts the products of a convolution or matrix product by its shapes, without a kernel's padding."""
     match node.kind:
         case BinaryConv(depth=depth):
             return node.size * depth
@@ -26,7 +26,7 @@ def multiply_accumulates(node: Node) -> int:
 
 
 def bytes_read(step: Step) -> int:
-    """Of data and weights. An element counts once, however often it is loaded."""
+    """Counts the bytes of data and weights that a step reads. An element counts once, however often it is loaded."""
     roots = (root for nest in step.usual_nests for root in (*(nest.kernel.reads if nest.kernel else ()), nest.value))
     return _footprint(e for e in walk(*roots) if e.op == "load" and not e.value.is_scratch)
 
@@ -36,7 +36,7 @@ def bytes_written(step: Step) -> int:
 
 
 def _footprint(accesses: Iterable[Expr]) -> int:
-    """An upper bound where accesses overlap or skip, and otherwise exact."""
+    """Counts the bytes that accesses touch: an upper bound where they overlap or skip, and otherwise exact."""
     elements: Counter[Buffer] = Counter()
     for access in accesses:
         positions = math.prod(a.extent for a in access.axes if isinstance(a, Index))

@@ -1,4 +1,4 @@
-"""Constants, and the two ways to define a tensor by its elements."""
+"""The primitives: constants, reshapes, and tensors defined elementwise (`apply`) or by index (`compute`)."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -51,7 +51,7 @@ def known_ints(x: Node, role: str) -> list[int]:
 
 
 def arange(start: Node, limit: Node, step: Node, counted_in: DType = FLOAT64) -> Node:
-    """The precision that the length is found in decides whether a value just at the limit is included."""
+    """Builds a constant range. Its length is found in `counted_in`, which decides about a value just at the limit."""
     first, last, delta = (known(x, "range").item() for x in (start, limit, step))
     count = math.ceil(counted_in.type(last - first) / counted_in.type(delta))
     return constant(first + delta * np.arange(max(count, 0)), start.dtype)
@@ -65,14 +65,14 @@ def as_shape(extents: Iterable[int]) -> Shape:
 
 
 def as_axis(axis: int, rank: int) -> int:
-    """An axis that may count from the end, counted from the start."""
+    """Normalises an axis that may be negative, and refuses one that is out of range."""
     if not -rank <= axis < rank:
         raise InputError(f"axis {axis} does not exist in a tensor of rank {rank}")
     return int(axis) % rank
 
 
 def reshape(x: Node, shape: Sequence[int]) -> Node:
-    """One extent may be -1."""
+    """Reshapes, as NumPy does. One extent may be -1."""
     fixed = math.prod(extent for extent in shape if extent != -1)
     resolved = as_shape(x.size // max(fixed, 1) if extent == -1 else extent for extent in shape)
     if math.prod(resolved) != x.size or list(shape).count(-1) > 1:
@@ -109,7 +109,7 @@ def cast(x: Node, dtype: DType) -> Node:
 
 
 def power(x: Node, exponent: Node) -> Node:
-    """In the type of `x`. Squares and cubes, which networks are full of, need no call into libm."""
+    """Raises `x` to a power, in the type of `x`. Squares and cubes, which are common, need no call into libm."""
     n = static_value(exponent).item() if exponent.is_static and exponent.size == 1 else None
     if n in (2, 3):
         return apply(lambda v: v * v if n == 2 else v * v * v, x, shape=exponent.shape)

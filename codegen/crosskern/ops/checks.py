@@ -72,7 +72,7 @@ def _both(a: Node | None, b: Node) -> Node:
 
 
 def reject(is_wrong: Node, reason: str) -> None:
-    """A run ends with an error if any element is true. If that is certain already, the model is refused."""
+    """Adds a check that ends the run if any element is true. If that is certain already, the model is refused."""
     scope = _scope.get() or _Scope([])
     if not is_wrong.size or (is_wrong.is_static and not static_value(is_wrong).any()):
         return
@@ -87,7 +87,7 @@ def reject(is_wrong: Node, reason: str) -> None:
 
 
 def reject_outside(x: Node, lowest: int, highest: int, role: str) -> None:
-    """For integers. `role` names one of them, as in "an index"."""
+    """Adds a check that integers lie in a range. `role` names one of them, as in "an index"."""
     least, most = limits(x.dtype)
     if lowest > least or highest < most:
         is_outside = apply(lambda v: (v < max(lowest, least)) | (v > min(highest, most)), x)
@@ -95,14 +95,14 @@ def reject_outside(x: Node, lowest: int, highest: int, role: str) -> None:
 
 
 def divisor(x: Node) -> Node:
-    """`x` itself. For the formats in which an integer over zero is an error."""
+    """Returns `x`, and checks that an integer divisor is not zero, for the formats that make that an error."""
     if x.dtype.kind in "iu":
         reject(apply("equal", x, 0), "an integer is divided by zero")
     return x
 
 
 def exponent(x: Node) -> Node:
-    """`x` itself, for the formats that raise an integer only to a power of 0 or more."""
+    """Returns `x`, and checks that an integer exponent is not negative, for the formats that make that an error."""
     if x.dtype.kind == "i":
         reject(apply("less", x, 0), "an integer is raised to a negative power")
     return x

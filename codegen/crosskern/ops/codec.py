@@ -91,7 +91,10 @@ def rounded(x: Expr, dtype: DType) -> Expr:
 
 
 def power_of_two(x: Expr, mode: str, saturate: bool) -> Expr:
-    """The magnitude, rounded up, down or to the nearest, ties up. It is at least 2^-127, and infinity gives NaN."""
+    """Rounds the magnitude to a power of two: up, down, or to the nearest with ties up.
+
+    The result is at least 2^-127, and infinity gives NaN.
+    """
     size, least = _float_bits(x) & _MAGNITUDE, 1 << 22
     carry = {"down": 0, "nearest": 1 << 22, "up": (1 << 23) - 1}[mode]
     near = select(size < 2 * least, call("max", size + carry // 2 & -least, least), size + carry & -2 * least)
@@ -114,7 +117,7 @@ def _wrapped(whole: Expr, dtype: DType) -> Expr:
 
 
 def encoded(value: Expr, dtype: DType) -> Expr:
-    """From the carrier, of a value that the type has. One of under 8 bits fills the low bits of a byte."""
+    """Encodes a carrier's value, which the narrow type must have. A type of under 8 bits fills a byte's low bits."""
     if CARRIERS[dtype] != FLOAT32:
         code = cast(value, INT32) & (1 << ml_dtypes.iinfo(dtype).bits) - 1
     elif dtype == E8M0:
@@ -139,7 +142,7 @@ def _float_code(bits: Expr, form: _Format) -> Expr:
 
 
 def decoded(stored: Expr) -> Expr:
-    """To the carrier."""
+    """Decodes a value of a narrow type into its carrier type."""
     dtype = stored.dtype
     code = cast(reinterpret(stored, _storage(dtype)), INT32)
     if CARRIERS[dtype] != FLOAT32:

@@ -41,13 +41,13 @@ def einsum(equation: str, operands: Sequence[Node]) -> Node:
 
 
 def _labels(term: str, unnamed: int) -> list[str]:
-    """The axes of an ellipsis are numbered from its end."""
+    """Lists the label of each axis. The axes of an ellipsis are numbered from its end."""
     before, dots, after = term.partition("...")
     return [*before, *map(str, range(unnamed, 0, -1) if dots else ()), *after]
 
 
 def _distinct(x: Node, labels: _Labels, extents: dict[str, int]) -> tuple[Node, list[str]]:
-    """At its full extents; a label that occurs twice takes the diagonal."""
+    """Brings an operand to its full extents, and takes the diagonal for a label that occurs twice."""
     full, own = broadcast(x, [extents[a] for a in labels]), list(dict.fromkeys(labels))
     if len(own) == len(labels):
         return full, own
@@ -55,7 +55,7 @@ def _distinct(x: Node, labels: _Labels, extents: dict[str, int]) -> tuple[Node, 
 
 
 def _grouped(x: Node, labels: _Labels, *groups: _Labels) -> Node:
-    """One axis for each group, and the sum over the labels that are in none."""
+    """Gives an operand one axis for each group of labels, and sums over the labels that are in no group."""
     kept = [labels.index(label) for group in groups for label in group]
     others = [axis for axis in range(x.rank) if axis not in kept]
     shape = [math.prod(x.shape[labels.index(label)] for label in group) for group in groups]

@@ -43,13 +43,13 @@ def one_over_one_plus(x: Expr, width: int = 32) -> Expr:
 
 
 def logistic(x: Expr, integer_bits: int, width: int) -> Expr:
-    """As Q0."""
+    """Computes the logistic function, as Q0."""
     upper = one_over_one_plus(exp(-call("abs", x), integer_bits, width), width)
     return select(x > 0, upper, select(x < 0, _one(width) - upper, _number(0.5, 0, width)))
 
 
 def tanh(x: Expr, integer_bits: int, width: int) -> Expr:
-    """As Q0."""
+    """Computes the hyperbolic tangent, as Q0."""
     doubled = _two_over_one_plus(exp(-call("abs", x), integer_bits + 1, width), width)
     upper = _saturating_shift(doubled - _number(1, 2, width), 2, width)
     return select(x > 0, upper, select(x < 0, -upper, 0))
@@ -91,7 +91,7 @@ def inverse_sqrt(x: Expr) -> tuple[Expr, Expr]:
 
 
 def _two_over_one_plus(x: Expr, width: int) -> Expr:
-    """As Q2, by three steps of Newton's method."""
+    """Computes 2 / (1 + x) as Q2, by three steps of Newton's method."""
     half = call("shift_right", x, 1) + _number(0.5, 0, width)
     inverse = multiply(half, _number(-32 / 17, 2, width), width) + _number(48 / 17, 2, width)
     for _ in range(3):
@@ -101,7 +101,7 @@ def _two_over_one_plus(x: Expr, width: int) -> Expr:
 
 
 def _saturating_shift(x: Expr, bits: int, width: int) -> Expr:
-    """Left, of a value that can only be too high."""
+    """Shifts left and saturates, for a value that can only be too high."""
     return select(x > _one(width) >> bits, _one(width), call("shift_left", x, bits))
 
 

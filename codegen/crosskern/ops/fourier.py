@@ -13,7 +13,7 @@ MAX_LENGTH = 4096  # the matrix grows with its square
 
 
 def dft(x: Node, length: int, onesided: bool = False, inverse: bool = False) -> Node:
-    """Of `[..., samples, parts]`, cut or filled with zeros to `length`. The parts are the real and any imaginary."""
+    """Transforms `[..., samples, parts]`, cut or padded with zeros to `length`. Parts are real and any imaginary."""
     x = take(x, {-2: slice(length)})
     *outer, samples, parts = x.shape
     bins = length // 2 + 1 if onesided else length

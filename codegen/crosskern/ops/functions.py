@@ -96,7 +96,7 @@ def ceil(x: Expr) -> Expr:
 
 
 def sign(x: Expr) -> Expr:
-    """Both zeros give 0."""
+    """Returns -1, 0 or 1. Both zeros give 0."""
     one = const(1, x.dtype)
     return select(x > 0, one, select(x < 0, -one, call("abs", x)))
 
@@ -106,7 +106,7 @@ def rsqrt(x: Expr) -> Expr:
 
 
 def integer_power(base: Expr, exponent: Expr | int) -> Expr:
-    """By squaring, so that it is exact, and wraps. A negative exponent gives 0, unless the base is 1 or -1."""
+    """Raises to a power by squaring, so it is exact and wraps. A negative exponent gives 0, unless |base| is 1."""
     result, square = const(1, base.dtype), base
     if isinstance(exponent, int) and exponent >= 0:
         for bit in range(exponent.bit_length()):

@@ -25,7 +25,7 @@ def positions(x: Node, along_axis: int) -> Node:
 
 
 def flat_positions(coordinates: list[Node], shape: tuple[int, ...], wraps: bool = True) -> Node:
-    """Each coordinate is checked as by `gather`."""
+    """Turns coordinates into positions in the flattened tensor. Each coordinate is checked as by `gather`."""
     total = constant(0, INT64)
     for index, extent, stride in zip(coordinates, shape, dense_strides(shape), strict=True):
         inside = apply("min", apply("max", from_the_start(index, extent, wraps), 0), extent - 1)
@@ -45,7 +45,7 @@ def gather_nd(x: Node, indices: Node, batch_axes: int = 0, wraps: bool = True) -
     return pick(rows, flat_positions(picks, x.shape[: len(picks)], wraps), 0)
 
 
-def _affordable(comparisons: int) -> None:
+def _check_comparison_count(comparisons: int) -> None:
     if comparisons > MAX_COMPARISONS:
         raise InputError(f"it would take {comparisons} comparisons, and at most {MAX_COMPARISONS} are supported")
 
@@ -56,7 +56,7 @@ def _last_writers(targets: Node, count: int) -> Node:
         writers = np.full(count, -1, INT32)
         np.maximum.at(writers, static_value(targets), np.arange(targets.size, dtype=INT32))
         return constant(writers)
-    _affordable(count * targets.size)
+    _check_comparison_count(count * targets.size)
     places, order = constant(np.arange(count), INT32), constant(np.arange(targets.size), INT32)
     narrow = apply(lambda t: cast(t, INT32), targets)
 
@@ -75,7 +75,7 @@ def scatter(x: Node, targets: Node, updates: Node, op: str | None = None) -> Nod
         writers = _last_writers(targets, x.shape[0])
         rows = pick(updates, writers, 0)
         return apply(lambda k, new, old: select(k < 0, old, new), reshape(writers, (-1, 1)), rows, x)
-    _affordable(x.size * targets.size)
+    _check_comparison_count(x.size * targets.size)
     places = constant(np.arange(x.shape[0]), INT64)
 
     def total(i: Index, j: Index) -> Expr:
@@ -86,12 +86,12 @@ def scatter(x: Node, targets: Node, updates: Node, op: str | None = None) -> Nod
 
 
 def top_k(x: Node, k: int, along_axis: int, largest: bool) -> tuple[Node, Node]:
-    """Values and positions, in order. Of equal values the first comes first, and a NaN is above all others."""
+    """Returns the top `k` values and their indices, sorted. Ties keep their order, and a NaN is above all others."""
     a = as_axis(along_axis, x.rank)
     extent, order = x.shape[a], (*range(a), *range(a + 1, x.rank), a)
     if not 0 <= k <= extent:
         raise InputError(f"an axis of {extent} has no top {k}")
-    _affordable(x.size * extent)
+    _check_comparison_count(x.size * extent)
     rows = reshape(transpose(x, order), (-1, extent))
     places = constant(np.arange(extent), INT32)
 
@@ -100,7 +100,8 @@ def top_k(x: Node, k: int, along_axis: int, largest: bool) -> tuple[Node, Node]:
 
     def rank(row: Index, i: Index) -> Expr:
         j = axis(extent)
-        p, q = (rows.at(row, j), rows.at(row, i))[:: 1 if largest else -1]
+        other, own = rows.at(row, j), rows.at(row, i)
+        p, q = (other, own) if largest else (own, other)
         return fold("add", cast(above(p, q) | ~above(q, p) & (places.at(j) < places.at(i)), INT32), j)
 
     ranks = compute(rows.shape, rank)
@@ -115,7 +116,7 @@ def top_k(x: Node, k: int, along_axis: int, largest: bool) -> tuple[Node, Node]:
 
 
 def running(op: str, x: Node, along_axis: int, exclusive: bool, reverse: bool) -> Node:
-    """Running sums or products, by doubling the distance in each pass."""
+    """Computes cumulative sums or products, by doubling the distance in each pass."""
     a = as_axis(along_axis, x.rank)
     direction = {a: slice(None, None, -1 if reverse else 1)}
     x = take(x, direction)

@@ -29,7 +29,8 @@ def same_pads(x: Node, window: Window, extra_first: bool = False) -> Pads:
     """The padding that gives one output per stride. An odd cell goes last, unless `extra_first`."""
     spans = zip(x.shape[1:-1], window.span, window.strides, strict=True)
     totals = [max((-(-extent // stride) - 1) * stride + span - extent, 0) for extent, span, stride in spans]
-    return [((total + extra_first) // 2, (total + 1 - extra_first) // 2) for total in totals]
+    halves = [(total // 2, total - total // 2) for total in totals]
+    return [(larger, smaller) for smaller, larger in halves] if extra_first else halves
 
 
 def _positions(x: Node, window: Window) -> Shape:
@@ -50,13 +51,14 @@ def _sum_type(x: Node, w: Node, dtype: DType | None) -> DType:
 
 def matmul(a: Node, b: Node, dtype: DType | None = None) -> Node:
     """`numpy.matmul`, summed in `dtype` if one is given."""
-    x, w = unsqueeze(a, [0] * (a.rank == 1)), unsqueeze(b, [1] * (b.rank == 1))
+    row_axis, column_axis = [-2] if a.rank == 1 else [], [-1] if b.rank == 1 else []  # added to a vector
+    x, w = unsqueeze(a, row_axis), unsqueeze(b, column_axis)
     if min(x.rank, w.rank) < 2 or x.shape[-1] != w.shape[-2]:
         raise InputError(f"cannot multiply matrices of shapes {list(a.shape)} and {list(b.shape)}")
     shape = (*broadcast_shapes(x.shape[:-2], w.shape[:-2]), x.shape[-2], w.shape[-1])
     operands = (with_rank(x, len(shape)), with_rank(w, len(shape)))
     product = Node(kinds.MatMul(), operands, shape, _sum_type(x, w, dtype))
-    return squeeze(product, [-2] * (a.rank == 1) + [-1] * (b.rank == 1))
+    return squeeze(product, row_axis + column_axis)
 
 
 def conv(x: Node, w: Node, window: Window, pads: Pads, groups: int = 1, dtype: DType | None = None) -> Node:
@@ -173,7 +175,7 @@ def window_counts(x: Node, window: Window, pads: Pads, counted: Pads | None = No
 
 
 def average_pool(x: Node, window: Window, pads: Pads, counted: Pads | None = None) -> Node:
-    """Padding stays out of the divisor, but for its `counted` part."""
+    """Averages each window. Padding stays out of the divisor, except for its `counted` part."""
     total = pool("add", x, window, pads)
     return apply("divide", total, constant(window_counts(x, window, pads, counted), x.dtype))
 

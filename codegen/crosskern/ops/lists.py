@@ -11,7 +11,7 @@ from crosskern.ir.graph import Node
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TensorList(Node):
-    """Its type is `object`, which is refused wherever a tensor is needed."""
+    """A list of tensors, as one node. Its type is `object`, which is refused wherever a tensor is needed."""
 
     items: tuple[Node | None, ...] = ()
 

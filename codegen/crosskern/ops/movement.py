@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crosskern.errors import InputError
+from crosskern.errors import InputError, NotSupported
 from crosskern.ir import expr, kinds
 from crosskern.ir.dtypes import INT32, INT64
 from crosskern.ir.evaluate import static_value
@@ -57,7 +57,7 @@ def unsqueeze(x: Node, axes: Sequence[int]) -> Node:
 
 
 def take(x: Node, slices: Mapping[int, slice]) -> Node:
-    """Python's slices, by axis."""
+    """Slices `x`, with a Python slice for each of some axes."""
     by_axis = {as_axis(axis, x.rank): part for axis, part in slices.items()}
     ranges = [range(extent)[by_axis.get(axis, slice(None))] for axis, extent in enumerate(x.shape)]
     if ranges == [range(extent) for extent in x.shape]:
@@ -100,7 +100,7 @@ def stack(parts: Sequence[Node], axis: int) -> Node:
 
 
 def pad(x: Node, pads: Pads, fill: Any = 0, mode: str = "constant") -> Node:
-    """`pads` has a (before, after) per axis, and a negative one crops. The modes are NumPy's."""
+    """Pads with a (before, after) for each axis, where a negative width crops. The modes are NumPy's."""
     if len(pads) != x.rank:
         raise InputError(f"{len(pads)} pairs of pads do not fit a tensor of rank {x.rank}")
     shape = as_shape(extent + sum(widths) for extent, widths in zip(x.shape, pads, strict=True))
@@ -127,7 +127,7 @@ def tile(x: Node, repeats: Sequence[int]) -> Node:
 
 
 def repeat(x: Node, axis: int, count: int) -> Node:
-    """Each element `count` times in a row."""
+    """Repeats each element `count` times along an axis, as `numpy.repeat` does."""
     shape = _replaced(x.shape, axis, [x.shape[axis] * count])
     return compute(shape, lambda *i: x.at(*_replaced(i, axis, [i[axis] // count])))
 
@@ -168,9 +168,9 @@ def pick_elements(x: Node, indices: Node, axis: int) -> Node:
 
 
 def from_the_start(indices: Node, extent: int, wraps: bool = True) -> Node:
-    """A negative index counts from the end if the format `wraps`. Any other that leaves the axis is an error."""
+    """Normalises indices: a negative one counts from the end if the format `wraps`. Out of range is an error."""
     if indices.dtype.kind not in "iu":
-        raise InputError(f"indices must be integers, not {indices.dtype}")
+        raise NotSupported(f"indices must be integers, not {indices.dtype}")
     lowest = -extent if wraps else 0
     if not indices.is_static:
         reject_outside(indices, lowest, extent - 1, "an index")
@@ -183,7 +183,7 @@ def from_the_start(indices: Node, extent: int, wraps: bool = True) -> Node:
 
 
 def space_to_depth(x: Node, block: int) -> Node:
-    """Channels last, in the order row, column, channel."""
+    """Moves blocks of pixels into the channels, which are last, in the order row, column, channel."""
     n, h, w, c = x.shape
     blocks = transpose(reshape(x, (n, h // block, block, w // block, block, c)), (0, 1, 3, 2, 4, 5))
     return reshape(blocks, (n, h // block, w // block, -1))

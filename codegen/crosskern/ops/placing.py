@@ -21,7 +21,7 @@ def place(x: Node, positions: Array, values: Node) -> Node:
     box = [slice(int(first), int(last) + 1) for first, last in corners]
     inside = np.arange(x.size, dtype=INT32).reshape(x.shape)[tuple(box)]
     if np.array_equal(inside.ravel(), positions):
-        return _framed(x, box, reshape(values, inside.shape), 0)
+        return _replace_box(x, box, reshape(values, inside.shape), 0)
     writers = np.full(x.size, -1, INT32)
     writers[positions] = np.arange(positions.size)
     if np.count_nonzero(writers >= 0) < positions.size:
@@ -31,9 +31,9 @@ def place(x: Node, positions: Array, values: Node) -> Node:
     return moved if positions.size == x.size else apply(select, constant(writers >= 0), moved, x)
 
 
-def _framed(x: Node, box: Sequence[slice], values: Node, axis: int) -> Node:
-    """A box needs no table: what lies around it is joined on."""
+def _replace_box(x: Node, box: Sequence[slice], values: Node, axis: int) -> Node:
+    """Replaces a box of `x` with `values` by concatenating what lies around it, which needs no index table."""
     if axis == x.rank:
         return values
-    middle = _framed(take(x, {axis: box[axis]}), box, values, axis + 1)
+    middle = _replace_box(take(x, {axis: box[axis]}), box, values, axis + 1)
     return concat([take(x, {axis: slice(box[axis].start)}), middle, take(x, {axis: slice(box[axis].stop, None)})], axis)

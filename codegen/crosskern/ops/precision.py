@@ -15,7 +15,7 @@ def widened(x: Node) -> Node:
 
 
 def narrowed(x: Node, like: DType) -> Node:
-    """Back to the type `like`, if that is a narrow float and `x` was computed in its place."""
+    """Rounds `x` to the type `like`, if that is a narrow float and `x` was computed in float32 in its place."""
     return cast(x, like) if x.dtype == carrier(like) == FLOAT32 else x
 
 
@@ -37,7 +37,7 @@ def _is_cast(x: Node) -> bool:
 
 
 def in_float32(operator: Callable[..., Node | Sequence[Node]], typed_by: int = 0) -> Callable[..., list[Node]]:
-    """For an operator whose float results have the type of one operand. They are rounded once, at its end."""
+    """Wraps an operator to compute narrow floats in float32, and round once to the type of operand `typed_by`."""
 
     @wraps(operator)
     def wrapped(*operands: Node | None, **attributes: Any) -> list[Node]:

@@ -26,7 +26,7 @@ def saturated(steps: Node, zero_point: Operand, dtype: DType) -> Node:
 
 
 def dequantize(codes: Node, scale: Node, zero_point: Node) -> Node:
-    """`scale` and `zero_point` broadcast to the codes. If they are constant, passes can keep the work in integers."""
+    """Computes `(codes - zero_point) * scale`. If these two are constant, passes can keep the work in integers."""
     value = apply(
         lambda q, s, z: expr.cast(expr.cast(q, INT32) - expr.cast(z, INT32), s.dtype) * s, codes, scale, zero_point
     )
@@ -54,17 +54,17 @@ def conv(x: Node, zero_point: int, w: Node, window: kinds.Window, pads: Pads, gr
     """The int32 sums of `(x - zero_point) * w`, laid out as for `linear.conv`. Padding adds nothing."""
     padded = pad(x, [(0, 0), *pads, (0, 0)], zero_point)
     sums = linear.conv(padded, w, window, [(0, 0)] * len(pads), groups, INT32)
-    return _less_zero_point(sums, zero_point, w, lambda wide: reduce("add", wide, range(w.rank - 1), keep=False))
+    return _subtract_zero_point(sums, zero_point, w, lambda wide: reduce("add", wide, range(w.rank - 1), keep=False))
 
 
 def matmul(x: Node, zero_point: Operand, w: Node) -> Node:
     """The int32 sums of `(x - zero_point) @ w`. The zero point may be computed at run time, and may vary by row."""
     sums = linear.matmul(x, w, INT32)
-    return _less_zero_point(sums, zero_point, w, lambda wide: reduce("add", wide, [max(w.rank - 2, 0)], w.rank > 2))
+    return _subtract_zero_point(sums, zero_point, w, lambda wide: reduce("add", wide, [max(w.rank - 2, 0)], w.rank > 2))
 
 
-def _less_zero_point(sums: Node, zero_point: Operand, w: Node, total: Callable[[Node], Node]) -> Node:
-    """The kernels multiply the codes as they are; the zero point comes off as a bias."""
+def _subtract_zero_point(sums: Node, zero_point: Operand, w: Node, total: Callable[[Node], Node]) -> Node:
+    """Subtracts the zero point's share of the sums as a bias, since kernels multiply the codes as they are."""
     if not isinstance(zero_point, Node):
         if zero_point == 0:
             return sums

@@ -18,7 +18,7 @@ from crosskern.ops.precision import narrowed, widened
 
 
 def reduce(op: str, x: Node, axes: Iterable[int], keep: bool = True) -> Node:
-    """By add, multiply, max, min or mean."""
+    """Reduces over the axes by add, multiply, max, min or mean."""
     reduced = sorted({as_axis(axis, x.rank) for axis in axes})
     if op == "mean":
         total = reduce("add", cast(x, INT64) if x.dtype.itemsize < 8 and x.dtype.kind in "iu" else x, reduced, keep)
@@ -35,7 +35,7 @@ def along(values: Node, axis: int, rank: int) -> Node:
 
 
 def arg_reduce(op: str, x: Node, axis: int, keep: bool, last: bool = False, skips_nan: bool = False) -> Node:
-    """Where the max or min first (or last) occurs. A NaN counts as both, or as neither if it is skipped."""
+    """Computes argmax or argmin: the first (or last) position. A NaN counts as both, or as neither if skipped."""
     extent = x.shape[as_axis(axis, x.rank)]
     skips_nan = skips_nan and x.dtype.kind == "f"
 
@@ -53,7 +53,7 @@ def arg_reduce(op: str, x: Node, axis: int, keep: bool, last: bool = False, skip
 
 
 def softmax(x: Node, axes: Iterable[int], log: bool = False, scale: float = 1) -> Node:
-    """Of `x * scale`. The largest value is taken off first, so that the product loses none of the differences."""
+    """Computes softmax of `x * scale`. The maximum is subtracted first, so that scaling loses no differences."""
     axes = list(axes)
     shifted = apply("multiply", apply("subtract", x, reduce("max", x, axes)), scale)
     if log:
@@ -76,26 +76,26 @@ def rounded_softmax(x: Node, axes: Sequence[int]) -> Node:
 
 
 def log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
-    """The terms that are exactly 1 are counted apart, or those far below them would be lost in the sum."""
+    """Computes log(sum(exp(x))). Terms of exactly 1 are counted apart, or far smaller ones would be lost."""
     ones = reduce("add", cast(apply("equal", x, 0), x.dtype), axes)
     rest = reduce("add", apply(lambda v: select(call("equal", v, 0), 0, call("exp", v)), x), axes)
     return apply(lambda n, r: select(n > 0, call("log1p", r + (n - 1)), call("log", r)), ones, rest)
 
 
 def shifted_log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
-    """For values of any size: the largest is taken out first, if it is finite."""
+    """Computes log(sum(exp(x))) for values of any size, by taking out the maximum first if it is finite."""
     peak = apply(lambda m: select(call("abs", m) < math.inf, m, 0), reduce("max", x, axes))
     total = reduce("add", apply(lambda v, m: call("exp", v - m), x, peak), axes)
     return apply(lambda t, m: call("log", t) + m, total, peak)
 
 
 def standardise(x: Node, axes: Iterable[int], epsilon: float) -> Node:
-    """Zero mean and unit variance over the axes."""
+    """Normalises to zero mean and unit variance over the axes."""
     return standardise_with_statistics(x, axes, epsilon)[0]
 
 
 def standardise_with_statistics(x: Node, axes: Iterable[int], epsilon: float) -> tuple[Node, Node, Node]:
-    """With the mean, and the inverse of the standard deviation."""
+    """Returns the result of `standardise`, the mean, and the inverse of the standard deviation."""
     axes = list(axes)
     mean = reduce("mean", x, axes)
     centred = apply("subtract", x, mean)
@@ -105,7 +105,7 @@ def standardise_with_statistics(x: Node, axes: Iterable[int], epsilon: float) ->
 
 
 def batch_norm(x: Node, axis: int, scale: Node, bias: Node, mean: Node, variance: Node, epsilon: float) -> Node:
-    """As a multiply and an add, which a pass folds into the convolution before them."""
+    """Batch normalisation as a multiply and an add, which a pass folds into the convolution before them."""
     if any(values.size != x.shape[as_axis(axis, x.rank)] for values in (scale, bias, mean, variance)):
         raise InputError(f"its statistics do not have one value for each of {x.shape[axis]} channels")
     factor = apply(lambda s, v: s / call("sqrt", v + epsilon), scale, variance)

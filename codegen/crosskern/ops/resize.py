@@ -58,19 +58,20 @@ def _keys(d: Array, a: float) -> Array:
 
 def image(x: Node, size: Sequence[int], bilinear: bool, align_corners: bool, half_pixel: bool) -> Node:
     """TensorFlow's resizing of axes 1 and 2. It finds positions in float32, and the last bit can decide a cell."""
+    centre, rounding = 0.5 if half_pixel else 0.0, 0.5 if align_corners else 0.0
     for axis, new in enumerate(size, 1):
-        corners = int(align_corners and new > 1)
+        corners = 1 if align_corners and new > 1 else 0
         scale = np.float32(x.shape[axis] - corners) / np.float32(new - corners)
-        positions = (np.arange(new, dtype=FLOAT32) + 0.5 * half_pixel) * scale
+        positions = (np.arange(new, dtype=FLOAT32) + centre) * scale
         if bilinear:
-            x = linear(x, axis, positions - 0.5 * half_pixel)
+            x = linear(x, axis, positions - centre)
         else:
-            x = nearest(x, axis, np.floor(positions.astype(FLOAT64) + 0.5 * align_corners))
+            x = nearest(x, axis, np.floor(positions.astype(FLOAT64) + rounding))
     return x
 
 
 def _blend(x: Node, axis: int, cells: Array, weights: Array, skips_zeros: bool = False) -> Node:
-    """With `skips_zeros`, a cell of weight 0 lies outside the window, so not even a NaN in it counts."""
+    """Sums weighted cells along an axis. With `skips_zeros`, not even a NaN counts in a cell of weight 0."""
     table, factors = constant(cells, INT32), constant(weights, x.dtype)
 
     def term(tap: int, i: Sequence[Index]) -> Expr:

@@ -12,7 +12,7 @@ from crosskern.ops.movement import pick
 
 
 def scale_in_64_bits(x: Node, multiplier: Node, shift: Node) -> Node:
-    """As int64, with ties up. The shift is from 0 to 63."""
+    """Scales in int64, and rounds ties up. The shift is from 0 to 63."""
 
     def scaled(value: Expr, factor: Expr, unit: Expr, half: Expr) -> Expr:
         total = expr.cast(value, INT64) * expr.cast(factor, INT64) + half
@@ -23,7 +23,7 @@ def scale_in_64_bits(x: Node, multiplier: Node, shift: Node) -> Node:
 
 
 def scale_in_floats(x: Node, multiplier: Node, shift: Node) -> Node:
-    """As a whole float32, with ties to even. Both factors and their product are rounded on the way."""
+    """Scales in float32 to a whole number, with ties to even. Both factors and their product are rounded."""
     factor = apply("multiply", cast(multiplier, FLOAT32), pick(constant(0.5 ** np.arange(63), FLOAT32), shift, 0))
     return apply("rint", apply("multiply", cast(x, FLOAT32), factor))
 

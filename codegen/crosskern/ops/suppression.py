@@ -20,7 +20,7 @@ GONE = -math.inf  # the score of a box that is out of the running
 
 
 class Picks(NamedTuple):
-    """Vectors, best first. Once no box is left, the score is `GONE` and the rest is 0."""
+    """The selected boxes as vectors, best first. Once no box is left, the score is `GONE` and the rest is 0."""
 
     boxes: Node
     classes: Node

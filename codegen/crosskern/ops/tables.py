@@ -20,7 +20,7 @@ def all_codes(dtype: DType) -> Array:
 
 
 def lookup(x: Node, table: Array) -> Node:
-    """`table` has an entry for each of `all_codes`."""
+    """Looks 8-bit values up in `table`, which has an entry for each of `all_codes`."""
     stored, lowest = constant(table), limits(x.dtype)[0]
 
     def element(*i: Index) -> Expr:
@@ -31,5 +31,5 @@ def lookup(x: Node, table: Array) -> Node:
 
 
 def tabulated(body: Callable[[Expr], Expr], x: Node) -> Node:
-    """`apply`, with all the arithmetic done when generating."""
+    """Does what `apply` does, through a lookup table that is computed when the code is generated."""
     return lookup(x, static_value(apply(body, constant(all_codes(x.dtype)))))

@@ -39,7 +39,7 @@ def counted_steps(limit: float) -> Iterator[Iterator[int]]:
 def unroll(
     goes_on: Callable[[Sequence[Node]], Node], step: Callable[[Sequence[Node]], Sequence[Node]], state: Sequence[Node]
 ) -> Sequence[Node]:
-    """The last state of a loop whose condition follows from constants and shapes."""
+    """Unrolls a while loop whose condition follows from constants and shapes, and returns its last state."""
     for _ in range(MAX_STEPS + 1):
         if not known(goes_on(state), "loop's condition").item():
             return state
@@ -48,5 +48,5 @@ def unroll(
 
 
 def _folded(x: Node) -> Node:
-    """Or each step would count again from the first."""
+    """Folds a constant state, such as a counter, which each step would otherwise compute again from the first."""
     return constant(static_value(x)) if x.is_static and x.operands else x

@@ -1,4 +1,4 @@
-"""Narrow types give way to their carriers, so that only the graph's own inputs, outputs and states have them."""
+"""Replaces narrow types with their wider carrier types, except in the graph's own inputs, outputs and states."""
 
 from dataclasses import replace
 from functools import partial

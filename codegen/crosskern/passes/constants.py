@@ -1,4 +1,4 @@
-"""Work that need not be done at run time: what no input reaches, and what is done twice."""
+"""Constant folding and common subexpression elimination."""
 
 from collections.abc import Hashable
 
@@ -12,7 +12,7 @@ from crosskern.passes.rewrite import rewrite
 
 
 def fold_constants(graph: Graph) -> Graph:
-    """Empty tensors become constants too, so no later stage meets one."""
+    """Evaluates what no input reaches. Empty tensors become constants too, so no later stage meets one."""
 
     def rule(node: Node, _: Node) -> Node | None:
         if isinstance(node.kind, kinds.Const):
@@ -25,6 +25,6 @@ def fold_constants(graph: Graph) -> Graph:
 
 
 def merge_duplicates(graph: Graph) -> Graph:
-    """Two convolutions of one tensor then share its padded form."""
+    """Merges equal nodes, so that two convolutions of one tensor share its padded form, for example."""
     seen: dict[Hashable, Node] = {}
     return rewrite(graph, lambda node, _: seen.setdefault((node.kind, node.operands, node.shape, node.dtype), node))

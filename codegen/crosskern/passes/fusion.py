@@ -8,7 +8,7 @@ MAX_GROUP = 64  # nodes: more would run out of registers, and be slow to compile
 
 
 def fuse_elementwise(graph: Graph) -> Graph:
-    """A node joins a group when nothing outside the group reads it, and the group would not compute it twice."""
+    """Fuses each node into its readers' group, if it has no other reader and would not be computed twice."""
     leaders: dict[Node | None, Node] = {}
     groups: dict[Node, list[Node]] = {}
     for node in reversed(graph.nodes):

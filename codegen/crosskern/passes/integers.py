@@ -20,7 +20,7 @@ from crosskern.passes.rewrite import rewrite
 
 def keep_integers(graph: Graph, options: Options) -> Graph:
     def coding(node: Node) -> kinds.Dequantize | None:
-        """If the node dequantises data with one positive scale."""
+        """Returns the node's kind, if it dequantises data with one positive scale."""
         kind = node.kind
         if not isinstance(kind, kinds.Dequantize) or node.is_static or node.operands[0].shape != node.shape:
             return None
@@ -46,12 +46,12 @@ def keep_integers(graph: Graph, options: Options) -> Graph:
             case kinds.Pad(_, fill) if expr.const_value(fill) == 0:
                 return _decoded(x, _padded(node, x.operands[0], kind.zero_point.item()))
             case kinds.Concat() if all(_same(kind, coding(part)) for part in node.operands):
-                return _decoded(x, _on(node, *(part.operands[0] for part in node.operands)))
+                return _decoded(x, _with_operands(node, *(part.operands[0] for part in node.operands)))
             case kinds.Reshape() | kinds.Transpose() | kinds.Slice():
-                return _decoded(x, _on(node, x.operands[0]))
+                return _decoded(x, _with_operands(node, x.operands[0]))
             case kinds.Compute(axes, body) if body.op == "load" and len(node.operands) == 1:
                 moved = kinds.Compute(axes, expr.load(0, x.operands[0].dtype, body.args))
-                return _decoded(x, replace(_on(node, x.operands[0]), kind=moved))
+                return _decoded(x, replace(_with_operands(node, x.operands[0]), kind=moved))
         return None
 
     return rewrite(graph, rule)
@@ -65,31 +65,31 @@ def _same(a: kinds.Dequantize, b: kinds.Dequantize | None) -> bool:
     )
 
 
-def _on(node: Node, *operands: Node) -> Node:
-    """The same move, of tensors of another type."""
+def _with_operands(node: Node, *operands: Node) -> Node:
+    """Applies the node's operation to other operands, and takes their type."""
     return replace(node, operands=operands, dtype=operands[0].dtype)
 
 
 def _padded(pad: Node, codes: Node, fill: int) -> Node:
     assert isinstance(pad.kind, kinds.Pad)
-    return replace(_on(pad, codes), kind=kinds.Pad(pad.kind.starts, expr.const(fill, codes.dtype)))
+    return replace(_with_operands(pad, codes), kind=kinds.Pad(pad.kind.starts, expr.const(fill, codes.dtype)))
 
 
 def _decoded(like: Node, codes: Node) -> Node:
-    """Other codes, dequantised as `like` does its own."""
+    """Dequantises `codes` with the scale and zero point of `like`."""
     parameters = (reshape(x, (1,) * codes.rank) for x in like.operands[1:])
     return replace(like, operands=(codes, *parameters), shape=codes.shape)
 
 
 def _max_pool(pool: Node, x: Node, kind: kinds.Dequantize) -> Node | None:
-    """The lowest code can stand for a border of -inf, unless a window sees nothing else."""
+    """Pools the codes instead. The lowest code stands for a border of -inf, unless a window sees nothing else."""
     (padded,), codes = pool.operands, x.operands[0]
     if isinstance(padded.kind, kinds.Pad):
         lowest = pool.with_operands([padded.with_operands([constant(np.zeros(x.shape, FLOAT32))])])
         if expr.const_value(padded.kind.fill) != -np.inf or static_value(lowest).any():
             return None
         codes = _padded(padded, codes, kind.span[0])
-    return _decoded(x, _on(pool, codes))
+    return _decoded(x, _with_operands(pool, codes))
 
 
 def _integer_weights(w: Node) -> tuple[Array, Array] | None:
@@ -103,7 +103,7 @@ def _integer_weights(w: Node) -> tuple[Array, Array] | None:
     arrays = static_value(w.operands[0]).astype(INT16) - w.kind.zero_point.astype(INT16), w.kind.scale
     nodes = [constant(np.broadcast_to(array, w.shape)) for array in arrays]
     for view in reversed(views):
-        nodes = [_on(view, node) for node in nodes]
+        nodes = [_with_operands(view, node) for node in nodes]
     codes, scales = map(static_value, nodes)
     scale = scales[(0,) * (scales.ndim - 1)]
     return (codes, scale) if (scales == scale).all() else None

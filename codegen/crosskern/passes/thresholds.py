@@ -21,7 +21,7 @@ _MAX_SUMS = 2**26  # over all channels
 
 
 def skip_to_thresholds(graph: Graph) -> Graph:
-    """Elementwise nodes must be fused already."""
+    """Runs this pass. Elementwise nodes must be fused already."""
     return rewrite(graph, _thresholded)
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from crosskern.errors import InputError
+from crosskern.errors import InputError, NotSupported
 from crosskern.importers.model import choice
 from crosskern.importers.onnx.values import element_type
 from crosskern.ir.dtypes import BOOL, CARRIERS, FLOAT32, INT64
@@ -38,11 +38,11 @@ def convert_attention(
     softmax_precision: int | None = None,
 ) -> list[Node]:
     if opset < 23:
-        raise InputError(f"ONNX does not define it in opset {opset}; export to opset 23 or later")
+        raise NotSupported(f"ONNX does not define it in opset {opset}; export to opset 23 or later")
     if (past_key is None) != (past_value is None) or (past_key and nonpad_kv_seqlen):
-        raise InputError("it takes past_key and past_value together, and then no nonpad_kv_seqlen")
+        raise NotSupported("it takes past_key and past_value together, and then no nonpad_kv_seqlen")
     if min(left_window_size, right_window_size) < -1 or softcap < 0 or (scale or 0) < 0:
-        raise InputError("its window sizes must be -1 or more, and its scale and softcap 0 or more")
+        raise NotSupported("its window sizes must be -1 or more, and its scale and softcap 0 or more")
     stage, has_merged_heads = choice("qk_matmul_output_mode", qk_matmul_output_mode, _STAGES), query.rank == 3
     query = _by_head(query, "q_num_heads", q_num_heads)
     key, value = (_by_head(x, "kv_num_heads", kv_num_heads) for x in (key, value))

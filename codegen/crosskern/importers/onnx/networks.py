@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from crosskern.errors import InputError
+from crosskern.errors import NotSupported
 from crosskern.importers.model import Converter, require
 from crosskern.importers.onnx.attention import convert_attention
 from crosskern.importers.onnx.resize import resize, upsample
@@ -87,7 +87,8 @@ def _conv_transpose(
         wanted = output_shape[-len(space) :] or [n * stride for n, stride in zip(space, window.strides, strict=True)]
         sides = zip(space, window.strides, window.span, extra, wanted, strict=True)
         totals = [(n - 1) * stride + span + more - size for n, stride, span, more, size in sides]
-        firsts = [max(total + (auto_pad != "SAME_UPPER"), 0) // 2 for total in totals]
+        odd_cell = 0 if auto_pad == "SAME_UPPER" else 1
+        firsts = [max(total + odd_cell, 0) // 2 for total in totals]
         crops = [(first, total - first) for first, total in zip(firsts, totals, strict=True)]
     crops = [(before, after - more) for (before, after), more in zip(crops, extra, strict=True)]
     by_group = transpose(reshape(w, (group, -1, *w.shape[1:])), (*range(3, w.rank + 1), 1, 0, 2))
@@ -100,7 +101,7 @@ def _gemm(
 ) -> Node:
     def scaled(x: Node, factor: float) -> Node:
         if factor != 1 and x.dtype.kind != "f":
-            raise InputError(f"scaling {x.dtype} by {factor} is not supported")
+            raise NotSupported(f"scaling {x.dtype} by {factor} is not supported")
         return x if factor == 1 else apply("multiply", x, factor)
 
     product = linear.matmul(matrix_transpose(a) if transA else a, matrix_transpose(b) if transB else b)
@@ -118,7 +119,7 @@ def _batch_normalization(
 ) -> list[Node]:
     require("spatial", spatial, 1)
     if output_count > 1 and not training_mode:
-        raise InputError("the training mode of opsets before 14 is not supported; export the model for inference")
+        raise NotSupported("the training mode of opsets before 14 is not supported; export the model for inference")
     wide = widened(x)
     scale, bias, *kept = (cast(values, wide.dtype) for values in statistics)
     used, axes = kept, [0, *range(2, x.rank)]

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from crosskern.errors import InputError
+from crosskern.errors import InputError, NotSupported
 from crosskern.importers.model import Converter, choice, require
 from crosskern.importers.onnx.bodies import MAX_STEPS
 from crosskern.ir.expr import Expr, call, select
@@ -46,12 +46,12 @@ def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[
         function, defaults = choice("activations", name.lower(), _ACTIVATIONS)
         parameters = [next(supply, default) for supply, default in zip(supplies, defaults, strict=False)]
         if None in parameters:
-            raise InputError(f"its activation {name} lacks a value in activation_alpha or activation_beta")
+            raise NotSupported(f"its activation {name} lacks a value in activation_alpha or activation_beta")
         return partial(apply, lambda x: function(x, *parameters))
 
     functions = [bound(name) for name in names]
     if any(value for supply in supplies for value in supply):
-        raise InputError("activation_alpha or activation_beta has more values than its activations take")
+        raise NotSupported("activation_alpha or activation_beta has more values than its activations take")
     return functions
 
 
@@ -105,7 +105,7 @@ def _recurrent(
         reject_outside(lengths, 0, steps, "a sequence length")
     functions = _activations(activations or usual * count, activation_alpha, activation_beta)
     if len(functions) not in (len(usual) * count, 2 if op == "RNN" else None):  # RNN's default lists two
-        raise InputError(f"it needs {len(usual) * count} activations, not {len(functions)}")
+        raise NotSupported(f"it needs {len(usual) * count} activations, not {len(functions)}")
     results = []
     for n, reverse in enumerate(reversals):
         input_weights, weights = matrix_transpose(_row(w, n)), matrix_transpose(_row(r, n))

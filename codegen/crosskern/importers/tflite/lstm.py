@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from crosskern.errors import InputError
+from crosskern.errors import InputError, NotSupported
 from crosskern.importers.model import Converter, choice, require
 from crosskern.importers.tflite import hybrid
 from crosskern.importers.tflite.codes import factor
@@ -115,10 +115,13 @@ def _saturated(x: Expr) -> Expr:
 def _integer_cell(
     given: _Operands, hidden: Encoding, out: Encoding, cell_clip: float, proj_clip: float
 ) -> tuple[rnn.Linear, rnn.Cell]:
-    """Gates are 16-bit Q3 before their activation and Q0 after it. The cell's scale is a power of two."""
+    """Returns the input projection and the cell for int8, with LiteRT's exact arithmetic.
+
+    Gates are 16-bit Q3 before their activation and Q0 after it. The cell's scale is a power of two.
+    """
     nodes, encodings = given.nodes, given.encodings
     if _NORM + _FORGET_GATE in nodes:
-        raise InputError("layer normalisation is not supported in int8")
+        raise NotSupported("layer normalisation is not supported in int8")
     exponent = round(float(np.log2(encodings[_CELL].scale)))
     require("the type of its cell state", nodes[_CELL].dtype.name, "int16")
     require("the base-2 logarithm of its cell state's scale", exponent, *range(-15, -8))

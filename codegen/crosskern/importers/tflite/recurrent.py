@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from crosskern.errors import InputError
+from crosskern.errors import InputError, NotSupported
 from crosskern.importers.model import Converter, choice, require
 from crosskern.importers.tflite.codes import factor
 from crosskern.importers.tflite.encoding import Encoding, Encodings
@@ -75,7 +75,7 @@ def _both_ways(
     """`ways` has the positions of each direction's operands."""
     require("the type of its input", operands[0].dtype.name, "float32")
     if any(x and x.size for x in operands[ways[1][-1] + 1 :]):
-        raise InputError("an auxiliary input is not supported")
+        raise NotSupported("an auxiliary input is not supported")
     results, states = [], []
     for positions, reverse in zip(ways, (False, True), strict=True):
         own = [operands[n] for n in positions]

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from crosskern.errors import InputError
+from crosskern.errors import NotSupported
 from crosskern.importers.model import Converter, choice
 from crosskern.importers.torch.arithmetic import power
 from crosskern.importers.torch.images import per_axis, spatially
@@ -25,7 +25,7 @@ Ints = Sequence[int]
 
 def refuse_training(is_training: object) -> None:
     if is_training:
-        raise InputError("it is in training mode; call eval() on the model before exporting it")
+        raise NotSupported("it is in training mode; call eval() on the model before exporting it")
 
 
 def _plus(x: Node, bias: Node | None) -> Node:
@@ -37,7 +37,7 @@ def linear(x: Node, weight: Node, bias: Node | None = None) -> Node:
 
 
 def _add_product(x: Node, a: Node, b: Node, beta: float, alpha: float) -> Node:
-    """With a `beta` of 0, not even a NaN in `x` counts."""
+    """Computes `beta * x + alpha * a @ b`. With a `beta` of 0, not even a NaN in `x` counts."""
     product = apply("multiply", la.matmul(a, b), alpha)
     return apply("add", product, apply("multiply", x, beta)) if beta else product
 
@@ -95,7 +95,7 @@ def _batch_norm(
     running_var: Node | None = None,
     training: bool = False,
 ) -> Node:
-    """A layer that keeps no statistics takes those of the batch in any mode."""
+    """Batch normalisation. A layer that keeps no statistics takes those of the batch in any mode."""
     if not (running_mean and running_var):
         return _by_channel(rd.standardise(x, (0, *range(2, x.rank)), eps), weight, bias)
     refuse_training(training)
@@ -139,7 +139,7 @@ def _rms_norm(x: Node, normalized_shape: Ints, weight: Node | None = None, eps: 
 
 
 def _weight_norm(v: Node, g: Node, dim: int = 0) -> Node:
-    """Here an axis of -1 means none."""
+    """Weight normalisation. Here an axis of -1 means none."""
     others = [axis for axis in range(v.rank) if dim == -1 or axis != as_axis(dim, v.rank)]
     return apply(lambda w, gain, total: w * (gain * fn.rsqrt(total)), v, g, rd.reduce("add", power(v, 2), others))
 
