@@ -8,7 +8,7 @@ import pytest
 from junitparser import JUnitXml
 
 from tests.support.compilers import before_each_run, wrap_compiler
-from tests.support.models import RAMP, ROOT, crosskern, doubling_model, doubling_suite, run, save_case
+from tests.support.models import RAMP, ROOT, crosskern, doubling_model, doubling_suite, node, run, save_case, save_onnx
 
 
 def test_verify_reports(tmp_path):
@@ -33,6 +33,27 @@ def test_verify_reports(tmp_path):
     failed = report["results"][1]
     assert (failed["suite"], failed["outcome"], failed["stage"]) == (odd, "failed", "compare")
     assert failed["outputs"][0]["worst"] == [{"index": [1, 2], "actual": 4, "expected": "nan", "error": "inf"}]
+
+
+def test_long_names_fit_the_window_and_the_verdict_is_last(tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.chdir(tmp_path)
+    first, second, output = (f"{'block/' * 33}{name}{'/part' * 40}" for name in ("first", "second", "output"))
+    layers = [node("Add", ["x", "x"], ["h"], first), node("Neg", ["h"], [output], second)]
+    save_onnx(tmp_path / "s/model.onnx", layers, {"x": RAMP}, [output])
+    save_case(tmp_path / "s/good", [RAMP], [-2 * RAMP])
+    save_case(tmp_path / "s/bad", [RAMP], [2 * RAMP])
+    for command, status, verdict in (
+        ("verify s", 1, "Cases: 1 passed, 1 failed"),
+        ("debug s --against numpy --csv layers.csv", 1, "FAILED: The suite's expected values"),
+        ("debug s --against numpy --case good", 0, "passed: Every layer agrees"),
+        ("profile s --repeats 1", 0, "Whole run: "),
+        ("compare s/good/output_0.npy s/bad/output_0.npy", 1, "Arrays: 0 passed, 1 failed"),
+    ):
+        lines = crosskern(*command.split(), status=status).splitlines()
+        assert all(len(line) <= 80 and line == line.rstrip() for line in lines), lines
+        assert lines[-1].startswith(verdict), lines
+    assert first in (tmp_path / "layers.csv").read_text()
 
 
 def test_a_run_that_does_not_start_leaves_no_earlier_verdict(tmp_path):
@@ -61,7 +82,7 @@ def test_a_missing_target_is_an_error_by_name_and_a_notice_under_all(tmp_path):
 
 
 def test_doctor_tries_the_toolchain(target):
-    assert "ready" in crosskern("doctor", "-t", target.name)
+    assert crosskern("doctor", "-t", target.name).splitlines()[-1] == "Targets: 1 ready"
 
 
 def test_run_then_compare(tmp_path, target):

@@ -81,7 +81,7 @@ def test_no_layer_is_blamed_for_inputs_that_the_reference_lacks(tmp_path):
 def test_a_wrong_expected_output_is_told_from_a_wrong_build(tmp_path):
     (found,) = diagnose(recorded(tmp_path / "s", [], w1=-WEIGHTS["w1"])[0])
     assert (found.verdict, found.culprit, found.exit_status) == ("expected differs", None, 1)
-    assert explanation(found)[0] == "The suite's expected output 'y' differs from the reference."
+    assert explanation(found)[0] == "The suite's expected values differ from the reference."
     assert "Every layer agrees with the reference." in explanation(found)
 
 

@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from crosskern import Result, Results
 from crosskern.compare import Tolerance, compare
+from crosskern.emit import Offload, StepOffload
 from crosskern.reports.junit import junit_report
-from crosskern.reports.results import show_results
+from crosskern.reports.results import progress, show_results
 from tests.support.junit import jenkins_schema, properties, read_junit
 
 ODD = 'a\x00\x1b[31m\x7f\ufffe\udc80<&>"]]>\r\n'
@@ -88,3 +90,52 @@ def test_many_failures_stay_readable(capsys):
     shown = capsys.readouterr().out
     assert len(shown) < 5000 and "and 987 more" in shown and "no such type" in shown
     assert junit_report(results).count(b"no such type") == 1000
+
+
+def shown(results, capsys, **options):
+    show_results(Results(results), **options)
+    return capsys.readouterr().out.splitlines()
+
+
+def test_a_pass_hides_the_legend_and_the_offload_unless_verbose(capsys):
+    offload = Offload("hvx", 10, 10, 100, (StepOffload("conv" * 100, (), "dot", 10, True, ""),))
+    passed = result("one", offload=offload, emulated=True)
+    header, _, row, note, verdict = shown([passed], capsys, notes=["Left out: z80"])
+    assert "generic (emulated)" in header and "passed 0% 0" in row
+    assert (note, verdict) == ("Left out: z80", "Cases: 1 passed, 0 failed")
+    *details, verdict = shown([passed], capsys, verbose=True)
+    assert "Each cell" in str(details) and "conv" * 100 in str(details) and verdict == "Cases: 1 passed, 0 failed"
+    assert "on hvx: ...v" in str(shown([replace(passed, exit_status=1, message="too little")], capsys))
+
+
+@pytest.mark.parametrize("columns", [80, 120])
+def test_passes_share_a_row_and_leave_every_doubt_visible(columns, monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    targets = [f"a-long-target-{n}" for n in range(7)]
+    results = [result("one", suite=f"net{n}", variant="", target=t, emulated=True) for n in range(40) for t in targets]
+    lines = shown(results, capsys)
+    assert len(lines) == 2 + 7 + 1 and "40 suites" in lines[0] and lines[-1] == "Cases: 280 passed, 0 failed"
+    results[0] = replace(results[0], warnings=("weak: all zeros would pass",))
+    results[7] = replace(results[7], unchecked=("scores",))
+    results[14] = replace(results[14], outputs=(), expectation="skip", reason="too slow")
+    results[21] = replace(results[21], outputs=result("one", 0.5, "y" * 400).outputs, exit_status=1)
+    lines = shown(results, capsys)
+    for words in ("weak: all zeros", "Not checked in net1: scores", "too slow", "FAILED net3", "37 other suites"):
+        assert words in str(lines)
+    assert all(f"{target} (emulated)" in str(lines) for target in targets)
+    assert max(map(len, lines[:-1])) <= columns and lines[-1].startswith("Cases: 278 passed, 1 failed, 1 skipped")
+
+
+def test_progress_names_only_the_jobs_that_did_not_pass(capsys):
+    for verbose, wanted in ((False, ["[2/2]"]), (True, ["[1/2]", "[2/2]"])):
+        with progress(2, verbose) as advance:
+            advance(Results([result("one")]))
+            advance(Results([result("one", 0.5)]))
+        assert [line.split()[0] for line in capsys.readouterr().err.splitlines()] == wanted
+
+
+def test_a_quiet_log_gets_a_line_now_and_then(monkeypatch, capsys):
+    monkeypatch.setattr("crosskern.reports.results._QUIET_SECONDS", -1)
+    with progress(2) as advance:
+        advance(Results([result("one")]))
+    assert capsys.readouterr().err.startswith("[1/2] net [fuse_qdq-on] on generic: passed")

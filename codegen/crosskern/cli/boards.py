@@ -14,7 +14,7 @@ def boards(
     ] = None,
     inventory: options.Boards = None,
 ) -> None:
-    """Show which boards are free, who holds the others, and which are out of reach.
+    """Show which boards are free, who holds the others, and which cannot be reached.
 
     The exit status is 3 if a BOARD was named and nothing of that name answers.
     """
@@ -43,7 +43,9 @@ def boards(
             space = "" if status.free_bytes is None else megabytes(status.free_bytes)
             state = "free" if status.holder is None else f"held by {status.holder or 'another job'}"
             rows.append([*row, status.machine, space, state])
-    show_table(["board", "host", "targets", "tags", "machine", "space", "state"], rows)
+    show_table(
+        ["board", "host", "targets", "tags", "machine", "space", "state"], rows, prose=["targets", "tags", "state"]
+    )
     for fault in faults:
         show(fault)
     raise Exit(BoardFailure.exit_status if choice and len(faults) == len(chosen) else 0)

@@ -8,9 +8,9 @@ from typer import Option
 def cache(
     clear: Annotated[bool, Option("--clear", help="Remove every build that no process is using.")] = False,
 ) -> None:
-    """Show where the build cache is and how full, or clear it.
+    """Show where the build cache is and how full it is, or clear it.
 
-    CROSSKERN_CACHE moves it, and CROSSKERN_CACHE_SIZE sets its bound, such as 500M or 20G.
+    CROSSKERN_CACHE moves it, and CROSSKERN_CACHE_SIZE sets its size limit, such as 500M or 20G.
     """
     from crosskern.build import upkeep
     from crosskern.build.cache import builds_folder, cache_folder

@@ -1,10 +1,14 @@
 """The doctor command."""
 
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 from typer import Exit
 
 from crosskern.cli import options
+from crosskern.cli.reporting import Verbose
 from crosskern.errors import CrosskernError, EnvironmentFailure
 from crosskern.targets import TARGETS, Target
 from crosskern.version import __version__
@@ -14,6 +18,7 @@ def doctor(
     targets: Annotated[
         list[str] | None, options.target_option("A target or a runtime to try. Repeatable.", "every target")
     ] = None,
+    verbose: Verbose = False,
 ) -> None:
     """Show what is installed, what is missing, and how to install it.
 
@@ -24,11 +29,8 @@ def doctor(
     from crosskern.build.cache import cache_folder
     from crosskern.build.cmake import CMAKE, NINJA
     from crosskern.network import choose_targets
-    from crosskern.reports.tables import show_table
-    from crosskern.reports.terminal import show
-    from crosskern.reports.text import shortened
-    from crosskern.runtimes.probe import probe
-    from crosskern.runtimes.registry import RuntimeTarget, runtimes
+    from crosskern.reports.terminal import show, show_wrapped
+    from crosskern.runtimes.registry import runtimes
 
     named = [name for name in targets or () if name in runtimes()]
     generated = [name for name in targets or ["native"] if name not in named]
@@ -36,35 +38,76 @@ def doctor(
         choose_targets(unknown, None, {})  # it refuses them, and lists the runtimes too
     required = host.resolve_targets(generated, to_run=False) if generated else []
     faults = {target: _try(target) for target in (required if targets else TARGETS.values())}
-    show(f"crosskern {__version__}, {host.version((CMAKE,))}, ninja {host.version((NINJA,))}")
+    cmake, ninja = host.version((CMAKE,)), f"ninja {host.version((NINJA,))}"
+    show_wrapped(", ".join([f"crosskern {__version__}", _brief(cmake, verbose), _brief(ninja, verbose)]))
     show(f"The build cache is {cache_folder()}")
-    rows = []
-    for target, fault in faults.items():
-        tools = [host.compiler(target), host.emulator(target)]
-        versions = ["natively" if not t else host.version(t.command) if t.is_found else "missing" for t in tools]
-        state = "ready" if not fault else "not installed" if "missing" in versions else "not working"
-        rows.append([target.name, state, *versions])
-    if rows:
-        show_table(["target", "state", "compiler", "runs"], rows)
-    for target, fault in faults.items():
-        missing = [t for t in (host.compiler(target), host.emulator(target)) if t and not t.is_found]
-        for tool in missing:
-            show(f"{target.name} needs {tool.command[0]}; {tool.mend}")
-        if fault and not missing:
-            show(f"{target.name}: {fault}\n{shortened(fault.log)}".rstrip())
-    is_broken = any(faults[target] for target in required)
-    for runtime in map(RuntimeTarget, dict.fromkeys([*(runtimes() if generated else ()), *named])):
-        # Installing torch_npu says nothing of CANN or the device, and whoever did wants to know.
-        if runtime.name in named or (runtime.name == "torch:npu" and not targets):
-            show((problem := probe(runtime)) or f"The runtime {runtime.name} is ready")
-            is_broken |= bool(problem) and runtime.name in named
-        else:
-            caveat = f"; `doctor -t {runtime.name}` tries its device" * (runtime.implied.get("device", "cpu") != "cpu")
-            show(runtime.lack or f"The runtime {runtime.name} is installed{caveat}")
+    states = _show_targets(faults, verbose)
+    # Having torch_npu says nothing about CANN or the device, and whoever installed it wants to know.
+    tried = named if targets else ["torch:npu"]
+    working = _show_runtimes([name for name in runtimes() if generated and name not in tried], tried)
+    states += ["ready" if name in working else "not working" for name in dict.fromkeys(named)]
+    is_broken = any(faults[target] for target in required) or any(name not in working for name in named)
+    counts = ", ".join(f"{count} {state}" for state, count in Counter(states).items())
+    show(f"Targets: {counts}", "bold red" if is_broken else "green")
     raise Exit(EnvironmentFailure.exit_status if is_broken else 0)
 
 
+def _show_targets(faults: Mapping[Target, CrosskernError | None], verbose: bool) -> list[str]:
+    """Prints the table of targets and how to mend each one that failed. Returns their states."""
+    from crosskern.build import host
+    from crosskern.reports.tables import show_table
+    from crosskern.reports.terminal import show
+    from crosskern.reports.text import shortened
+
+    rows, advice = [], []
+    for target, fault in faults.items():
+        compiler, emulator = host.compiler(target), host.emulator(target)
+        tools = [compiler, emulator] if emulator else [compiler]
+        versions = [_brief(host.version(tool.command), verbose) if tool.is_found else "missing" for tool in tools]
+        missing = [tool for tool in tools if not tool.is_found]
+        advice += [f"{target.name} needs {tool.command[0]}; {tool.mend}" for tool in missing]
+        if fault and not missing:
+            advice.append(f"{target.name}: {fault}\n{fault.log if verbose else shortened(fault.log)}".rstrip())
+        state = "ready" if not fault else "not installed" if missing else "not working"
+        rows.append([target.name, state, versions[0], versions[1] if emulator else "natively"])
+    if rows:
+        show_table(["target", "state", "compiler", "runs"], rows, prose=["compiler", "runs"])
+    for line in advice:
+        show(line)
+    return [row[1] for row in rows]
+
+
+def _show_runtimes(listed: Sequence[str], tried: Sequence[str]) -> set[str]:
+    """Says which of the `listed` runtimes are installed, and starts the `tried` ones. Returns those that work."""
+    from crosskern.reports.terminal import show, show_wrapped
+    from crosskern.runtimes.probe import probe
+    from crosskern.runtimes.registry import RuntimeTarget
+
+    runtimes = [RuntimeTarget(name) for name in listed]
+    if installed := [runtime.name for runtime in runtimes if not runtime.lack]:
+        show_wrapped(f"Installed runtimes: {', '.join(installed)}")
+    for runtime in runtimes:
+        if runtime.lack:
+            show(runtime.lack)
+        elif runtime.implied.get("device", "cpu") != "cpu":
+            show(f"To try the device of {runtime.name}: crosskern doctor -t {runtime.name}")
+    problems = {name: probe(RuntimeTarget(name)) for name in dict.fromkeys(tried)}
+    for name, problem in problems.items():
+        show(problem or f"The runtime {name} is ready")
+    return {name for name, problem in problems.items() if not problem}
+
+
+def _brief(version: str, verbose: bool) -> str:
+    """Cuts a tool's own line down to its name and number, as in "c++ 12.2.0"."""
+    number = re.search(r"\d+(\.\d+)+", re.sub(r"^\S+|\(.*?\)", "", version))
+    if verbose or not number:
+        return version
+    name = re.split(r" \(| version | \d", version)[0]
+    return f"{name} {number[0]}"
+
+
 def _try(target: Target) -> CrosskernError | None:
+    """Builds and runs a tiny model, and returns what went wrong."""
     from crosskern.ir.dtypes import FLOAT32
     from crosskern.ir.graph import Graph, Port
     from crosskern.network import build

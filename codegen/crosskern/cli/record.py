@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from crosskern.cli import options
+from crosskern.cli.reporting import Verbose
 from crosskern.errors import InputError
 from crosskern.targets import DEFAULT_TIMEOUT
 
@@ -64,6 +65,7 @@ def record(
         bool, Option("--accept", help="Give a suite in place of MODEL: take its changed files as they now are.")
     ] = False,
     timeout: options.Timeout = DEFAULT_TIMEOUT,
+    verbose: Verbose = False,
 ) -> None:
     """Make a suite from a model, with expected outputs from its own runtime."""
     from crosskern.inputs.feed import Values
@@ -94,7 +96,7 @@ def record(
     runtime, pins = _runtime(model, targets, runner_options), options.parse_inputs(inputs)
     bound = options.parse_bindings(bindings)
     request = session.Request(model, out, runtime, pins, outputs or (), bound, values, layers, timeout)
-    _show(session.record(request), out)
+    _show(session.record(request), out, verbose)
 
 
 def _choice(flag: str, given: str, *allowed: str) -> str:
@@ -136,26 +138,32 @@ def _accept(folder: Path) -> None:
     show(f"Accepted in {folder}: {some(changed)}" if changed else f"Nothing in {folder} has changed.")
 
 
-def _show(made: "Recording", folder: Path) -> None:
-    from crosskern.reports.terminal import show
+def _show(made: "Recording", folder: Path, verbose: bool) -> None:
+    from crosskern.reports.names import short_names, shorten_quoted
+    from crosskern.reports.terminal import show, show_wrapped
     from crosskern.reports.text import some
     from crosskern.suites.tolerance_file import TOLERANCES
 
-    show(f"Recorded {len(made.record.cases)} case(s) in {folder} with {made.record.runtime}, seed {made.record.seed}")
-    for position, tensor in enumerate(made.inputs):
-        show(f"  input {position}: {tensor}: {made.record.inputs[tensor.name]}")
-    for position, (tensor, tolerance) in enumerate(zip(made.outputs, made.tolerances, strict=True)):
-        show(
-            f"  output {position}: {tensor}"
-            + ("" if tolerance.atol is None else f": rtol {tolerance.rtol:g}, atol {tolerance.atol:g}")
-        )
-    show(f"  the tolerances are in {folder / TOLERANCES}")
-    for note in (*made.notes, *[f"{made.layer_count} layer(s) in each case"] * bool(made.layer_count)):
+    record = made.record
+    lines = [f"Recorded {len(record.cases)} case(s) in {folder} with {record.runtime}, seed {record.seed}"]
+    lines += [f"  input {n}: {tensor}: {record.inputs[tensor.name]}" for n, tensor in enumerate(made.inputs)]
+    for n, (tensor, tolerance) in enumerate(zip(made.outputs, made.tolerances, strict=True)):
+        line = f"  output {n}: {tensor}"
+        lines.append(line if tolerance.atol is None else f"{line}: rtol {tolerance.rtol:g}, atol {tolerance.atol:g}")
+    lines.append(f"  the tolerances are in {folder / TOLERANCES}")
+    if made.layer_count:
+        lines.append(f"  {made.layer_count} layer(s) in each case")
+    short = {} if verbose else short_names(tensor.name for tensor in (*made.inputs, *made.outputs))
+    show_wrapped(shorten_quoted("\n".join(lines), short))
+    # Notes, warnings and advice hold options to paste, so their names and lines stay whole.
+    for note in made.notes:
         show(f"  {note}")
     for warning in made.warnings:
         show(f"warning: {warning}", "yellow")
     if weak := {case: reasons for case, reasons in made.weak.items() if reasons}:
-        show(f"warning: {len(weak)} weak case(s), which wrong code could pass: {some(weak)}", "yellow")
-        first = next(iter(weak))
-        show("\n".join([*(f"  {first}: {reason}" for reason in weak[first]), f"  {made.advice}"]), "yellow")
+        show_wrapped(f"warning: {len(weak)} weak case(s), which wrong code could pass: {some(weak)}", "yellow")
+        for case in weak if verbose else list(weak)[:1]:
+            for reason in weak[case]:
+                show_wrapped(shorten_quoted(f"  {case}: {reason}", short), "yellow")
+        show(f"  {made.advice}", "yellow")
     show(f"Check it with: crosskern verify {shlex.quote(str(folder))}")

@@ -1,4 +1,4 @@
-"""The report files that several commands share. A new kind needs an option here, and a line in `Reports.write`."""
+"""The report options that commands share. A new kind of report needs an option and a line in `Reports.write`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,7 +24,7 @@ Verbose = Annotated[bool, Option("-v", "--verbose", help="Show every detail, and
 
 
 def named(option: str, path: Path | None, kind: Kind) -> list[Output]:
-    """The output of an option, if it was given."""
+    """Returns a list with the option's output file, or an empty one if the option was not given."""
     return [Output(option, path, kind)] if path else []
 
 

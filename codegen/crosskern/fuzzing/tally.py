@@ -1,4 +1,4 @@
-"""What a run found on one target."""
+"""Counts the verdicts, failures and kernels of a fuzzing run on one target."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -19,14 +19,16 @@ class Finding:
     symptom: str
     result: Result
     folder: Path
-    operators: tuple[str, ...]  # that are left; none if it could not be reduced
+    operators: tuple[str, ...]  # that remain after reducing; empty if it could not be reduced
     graphs: list[str]  # the first is the one that was kept
 
 
 @dataclass
-class Reach:
+class KernelUse:
+    """How often the random graphs used a kernel, and for which operators."""
+
     steps: int = 0
-    divided: int = 0  # among threads
+    divided: int = 0  # the steps that were divided among threads
     operators: set[str] = field(default_factory=set)  # of the model, which those steps compute
 
 
@@ -34,7 +36,7 @@ class Reach:
 class Tally:
     verdicts: Counter[tuple[str, Verdict]] = field(default_factory=Counter)  # by kind
     findings: list[Finding] = field(default_factory=list)
-    kernels: defaultdict[str, Reach] = field(default_factory=lambda: defaultdict(Reach))
+    kernels: defaultdict[str, KernelUse] = field(default_factory=lambda: defaultdict(KernelUse))
     refusal: str = ""  # the first
     is_emulated: bool = False
 
@@ -42,14 +44,17 @@ class Tally:
         return sum(count for (_, own), count in self.verdicts.items() if own == verdict)
 
     def note(self, steps: Iterable[Step]) -> None:
+        """Counts the kernels that a build's steps use."""
         for step in steps:
             for name in {_title(nest.kernel) if nest.kernel else "loops" for nest in step.nests}:
-                reach = self.kernels[name]
-                reach.steps, reach.divided = reach.steps + 1, reach.divided + (step.part is not None)
-                reach.operators.update(source.op for source in step.sources)
+                use = self.kernels[name]
+                use.steps += 1
+                if step.part is not None:
+                    use.divided += 1
+                use.operators.update(source.op for source in step.sources)
 
 
 def _title(kernel: TileKernel) -> str:
-    """With its first template argument, if that picks a method."""
+    """Returns the kernel's name, with its first template argument if that picks a method."""
     method = next(iter(kernel.parameters), "").partition("<")[0]
     return f"{kernel.name} {method}" if method.isalpha() else kernel.name

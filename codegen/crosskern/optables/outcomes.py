@@ -1,4 +1,4 @@
-"""What becomes of a row."""
+"""The outcome of one row of an operator table, and the status of a failure in each step."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
@@ -13,7 +13,7 @@ Step: TypeAlias = Literal["start", "wait", "table", "data", "inputs", "golden", 
 PASS, SKIPPED, PREPARED = "PASS", "SKIPPED", "MANUAL_DATA_PREPARED"
 # torch_npu's variable. If it is 1, an operator that has no kernel at all raises, and does not run on the CPU.
 NO_FALLBACK = "TORCH_NPU_FALLBACK_CPU_DISABLE"
-# For each step: its stage, the status of a fault in it, and what is at work.
+# For each step: its stage, the status if it fails, and what to call it in a message about a crash or a timeout.
 STEPS: dict[Step, tuple[Stage, str, str]] = {
     "start": ("deploy", "START_FAILURE", "the worker"),
     "wait": ("deploy", "START_FAILURE", "the worker"),
@@ -34,7 +34,7 @@ class Unsupported(InputError):
 
 @dataclass(frozen=True)
 class Verdict:
-    """A result, with what only a table's report has."""
+    """A row's result, with the extra columns of a table's report."""
 
     result: Result
     status: str
@@ -50,11 +50,12 @@ class Verdict:
 
 
 def result(row: Row, target: str, stage: Stage, exit_status: int, **details: Any) -> Result:
-    """An operator takes the place of a suite, so the reports say which operators are wrong."""
+    """Makes a row's result. Its operator takes the place of the suite, so that reports group rows by operator."""
     return Result(suite=row.operator, target=target, case=row.name, stage=stage, exit_status=exit_status, **details)
 
 
 def fault(row: Row, target: str, step: Step, caught: Exception, status: str = "") -> Verdict:
+    """Turns an exception in a step into the row's verdict."""
     error, (stage, usual, _) = classify(caught), STEPS[step]
     if isinstance(error, Unsupported):
         usual = "UNSUPPORTED"
@@ -64,7 +65,7 @@ def fault(row: Row, target: str, step: Step, caught: Exception, status: str = ""
 
 
 def settled(row: Row, target: str) -> Verdict | None:
-    """Its verdict, if that takes no work."""
+    """Returns the verdict of a row that is skipped or invalid, and None for one that has to run."""
     if row.skip:
         return Verdict(result(row, target, "import", 0, expectation="skip", reason=row.skip), SKIPPED)
     return fault(row, target, "table", InputError(row.fault)) if row.fault else None

@@ -1,1 +1,1 @@
-"""Results for people and for other programs."""
+"""Reports results on the terminal, and as JUnit, JSON, CSV, HTML and traces."""

@@ -20,7 +20,7 @@ def show_benchmarks(benchmarks: Sequence[Benchmark], verbose: bool = False, note
     """Prints the table of times, the caller's `notes`, and last any output that differs from the peer's."""
     header = ["model", "target", "crosskern"]
     if any(benchmark.peer for benchmark in benchmarks):
-        header += ["peer", "peer's time", "crosskern / peer"]
+        header += ["peer's time", "crosskern / peer", "peer"]
     rows = [_row(benchmark)[: len(header)] for benchmark in benchmarks]
     show_table(header, rows, names=["model"], prose=["peer"], verbose=verbose)
     if verbose:
@@ -41,11 +41,11 @@ def show_benchmarks(benchmarks: Sequence[Benchmark], verbose: bool = False, note
 
 
 def _row(benchmark: Benchmark) -> list[str]:
-    row = [benchmark.model, benchmark.target, _median(benchmark.seconds), benchmark.peer]
-    if benchmark.peer_seconds:
-        low, middle, high = np.percentile(np.divide(benchmark.seconds, benchmark.peer_seconds), [10, 50, 90])
-        row += [_median(benchmark.peer_seconds), f"{middle:#.3g} ({low:#.3g} to {high:#.3g})"]
-    return row
+    row = [benchmark.model, benchmark.target, _median(benchmark.seconds)]
+    if not benchmark.peer_seconds:
+        return [*row, "", "", benchmark.peer]
+    low, middle, high = np.percentile(np.divide(benchmark.seconds, benchmark.peer_seconds), [10, 50, 90])
+    return [*row, _median(benchmark.peer_seconds), f"{middle:#.3g} ({low:#.3g} to {high:#.3g})", benchmark.peer]
 
 
 def _median(seconds: Sequence[float]) -> str:

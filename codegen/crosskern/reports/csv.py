@@ -1,4 +1,4 @@
-"""Tables as CSV, safe to open in a spreadsheet."""
+"""Writes CSV files that are safe to open in a spreadsheet."""
 
 import csv
 import io
@@ -14,7 +14,7 @@ _NEGATIVE = re.compile(r"-(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """None is an empty cell. Text that could be taken for a formula gets an apostrophe before it."""
+    """Writes None as an empty cell. Text that could be taken for a formula gets an apostrophe before it."""
     writer = csv.writer(text := io.StringIO())
     writer.writerow(map(as_cell, header))
     writer.writerows(map(as_cell, row) for row in rows)

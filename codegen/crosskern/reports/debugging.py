@@ -14,7 +14,7 @@ from crosskern.reports.text import counted, figure, percent, some, target_title
 
 _ROWS_AROUND = 4  # on each side of a layer that matters
 _ROWS_ALWAYS_SHOWN = 40
-_AROUND_NAME = 48  # the columns that the rest of a conclusion needs
+_SHORTEST_NAME = 24
 _CSV_FIELDS = {
     "layer": "name",
     "operator": "operator",
@@ -42,6 +42,7 @@ _CONCLUSIONS_WITHOUT_LAYER: dict[Verdict, str] = {
     "wrong kernel": "Wrong kernel in a step that belongs to no layer.",
     "crashed": "The run stops in a step that belongs to no layer.",
     "drift": "Rounding errors have accumulated, and no single layer is the cause.",
+    "expected differs": "The suite's expected values differ from the reference.",
 }
 
 
@@ -60,15 +61,14 @@ def show_diagnosis(diagnosis: Diagnosis, every_layer: bool = False, verbose: boo
     header = ["step", "layer", "operator", "max error", "incorrect", "cosine", "verdict"]
     rows = _rows(diagnosis, every_layer or verbose)
     show_table(header, rows, names=["layer", "operator"], optional=["cosine", "incorrect"], verbose=verbose)
-    short = {} if verbose else short_names(_names(diagnosis), min(NAME_WIDTH, max(window_width() - _AROUND_NAME, 24)))
-    conclusion, *evidence = (shorten_quoted(line, short) for line in explanation(diagnosis))
+    conclusion, *evidence = explanation(diagnosis)
+    word, style = ("FAILED", "bold red") if diagnosis.exit_status else ("passed", "green")
+    last_line = f"{word}: {conclusion}"
+    short = {} if verbose else _short_names(diagnosis, last_line)
     show("")
     for line in evidence:
-        show_wrapped(line)
-    if diagnosis.exit_status:
-        show_wrapped(f"FAILED: {conclusion}", "bold red")
-    else:
-        show_wrapped(f"passed: {conclusion}", "green")
+        show_wrapped(shorten_quoted(line, short))
+    show(shorten_quoted(last_line, short), style)
 
 
 def title(d: Diagnosis) -> str:
@@ -84,18 +84,14 @@ def explanation(d: Diagnosis) -> list[str]:
         lines += [f"In {_named(d.culprit)}:", *(f"  {line}" for line in _about_culprit(d, d.culprit))]
     lines += d.notes
     if d.verdict == "expected differs":
-        lines += [_agreement(d), "Check the suite's expected values and its tolerance."]
+        outputs = some(repr(output.name) for output in d.outputs if not output.passed)
+        lines += [_agreement(d), f"Check the expected values and the tolerance of {outputs}."]
     return lines
 
 
 def _conclusion(d: Diagnosis) -> str:
     if d.verdict == "agrees":
         return _agreement(d)
-    if d.verdict == "expected differs":
-        outputs = [repr(output.name) for output in d.outputs if not output.passed]
-        if len(outputs) == 1:
-            return f"The suite's expected output {outputs[0]} differs from the reference."
-        return f"The suite's expected outputs {some(outputs)} differ from the reference."
     if d.culprit:
         return _CONCLUSIONS[d.verdict].format(layer=_named(d.culprit))
     return _CONCLUSIONS_WITHOUT_LAYER[d.verdict]
@@ -143,10 +139,11 @@ def _named(layer: LayerFinding) -> str:
     return f"{layer.name!r} ({layer.operator})"
 
 
-def _names(d: Diagnosis) -> list[str]:
-    """Returns every name that an explanation may quote."""
+def _short_names(d: Diagnosis, last_line: str) -> dict[str, str]:
+    """Shortens every name that an explanation may quote, far enough for the last line to fit the window."""
     names = [name for layer in d.layers for name in (layer.name, layer.tensor, *layer.fused_with)]
-    return names + [output.name for output in d.outputs]
+    room = window_width() - len(last_line) + len(d.culprit.name) if d.culprit else NAME_WIDTH
+    return short_names(names + [output.name for output in d.outputs], min(max(room, _SHORTEST_NAME), NAME_WIDTH))
 
 
 def _flip(flip: Flip) -> str:

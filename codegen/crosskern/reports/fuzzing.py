@@ -62,8 +62,8 @@ def show_tallies(tallies: Mapping[str, Tally], has_kernels: bool, verbose: bool 
 
 def _show_kernels(target: str, tally: Tally) -> None:
     rows = (
-        (name, str(reach.steps), str(reach.divided), ", ".join(sorted(reach.operators)))
-        for name, reach in sorted(tally.kernels.items())
+        (name, str(use.steps), str(use.divided), ", ".join(sorted(use.operators)))
+        for name, use in sorted(tally.kernels.items())
     )
     show_table((f"kernel on {target}", "steps", "on threads", "operators"), rows, prose=["operators"])
     show("")

@@ -1,4 +1,4 @@
-"""Results as JSON. docs/verify.md describes the format."""
+"""Writes results as a JSON report, and reads such a report back."""
 
 import json
 import math
@@ -21,7 +21,7 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Report:
-    """What is read back. The other keys follow from these, or are from a later release."""
+    """The part of a report that is read back. Its other keys follow from these, or come from a later release."""
 
     exit_status: int
     results: tuple[Result, ...]
@@ -38,7 +38,7 @@ def json_report(results: Results, shard: Shard | None = None) -> bytes:
         "shard": shard and asdict(shard),
         "results": [_result(result) for result in results],
     }
-    return f"{json.dumps(_strict(report), indent=1, allow_nan=False)}\n".encode()
+    return f"{json.dumps(_to_strict_json(report), indent=1, allow_nan=False)}\n".encode()
 
 
 def _result(result: Result) -> dict[str, Any]:
@@ -49,16 +49,16 @@ def _output(c: Comparison) -> dict[str, Any]:
     return vars(c) | {"tolerance": c.tolerance.in_force, "passed": c.passed, "percent_incorrect": c.percent_incorrect}
 
 
-def _strict(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they become the strings "nan", "inf" and "-inf"."""
+def _to_strict_json(value: Any) -> Any:
+    """Converts a value to strict JSON, in which NaN and infinity become the strings "nan", "inf" and "-inf"."""
     if value is None or isinstance(value, str | int):
         return value
     if is_dataclass(value):
-        return {field.name: _strict(getattr(value, field.name)) for field in fields(value)}
+        return {field.name: _to_strict_json(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
+        return {key: _to_strict_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
+        return [_to_strict_json(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
@@ -99,7 +99,7 @@ def _reader() -> TypeAdapter[Report]:
 
 
 def _with_integers(output: Comparison, stored: Any) -> Comparison:
-    """pydantic makes floats of the values of an integer tensor, which rounds large ones."""
+    """Restores the values of an integer tensor, which pydantic has made floats and so may have rounded."""
     worst = (
         replace(wrong, **{key: entry[key] for key in ("actual", "expected") if isinstance(entry[key], int)})
         for wrong, entry in zip(output.worst, stored.get("worst", ()), strict=True)

@@ -1,4 +1,4 @@
-"""Results as JUnit XML: a test suite per suite, variant and target, and a test per case.
+"""Writes results as JUnit XML, with a test suite per suite, variant and target, and a test per case.
 
 It follows junit-10.xsd of Jenkins's xUnit plugin, which allows properties only in a test suite.
 """
@@ -50,7 +50,7 @@ def job_label(target: str, variant: str) -> str:
 
 
 def setting_properties(result: Result) -> Iterator[tuple[str, str]]:
-    """Where and how it ran."""
+    """Yields the properties that say where and how a case ran."""
     named = {"target": result.target, "variant": result.variant, "toolchain": result.toolchain, "board": result.board}
     yield from ((name, value) for name, value in named.items() if value)
     yield "emulated", str(result.emulated).lower()
@@ -58,7 +58,7 @@ def setting_properties(result: Result) -> Iterator[tuple[str, str]]:
 
 
 def case_properties(result: Result) -> Iterator[tuple[str, str]]:
-    """What it found."""
+    """Yields the properties that hold a case's outcome and figures."""
     yield "outcome", result.outcome
     yield "stage", result.stage
     if result.offload_percent is not None:
@@ -78,7 +78,9 @@ def _suite(name: str, results: Sequence[Result]) -> xml.Element:
     pairs = list(dict.fromkeys(pair for result in checked for pair in setting_properties(result)))
     has_several_boards = len({result.board for result in checked}) > 1
     for result in results:
-        own = [*case_properties(result), *[("board", result.board)] * has_several_boards]
+        own = list(case_properties(result))
+        if has_several_boards:
+            own.append(("board", result.board))
         pairs += ((f"{result.case or WHOLE_SUITE}.{key}", value) for key, value in own)
     properties = xml.SubElement(suite, "properties")
     properties.extend(xml.Element("property", name=printable(key), value=printable(value)) for key, value in pairs)

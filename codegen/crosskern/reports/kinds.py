@@ -1,4 +1,4 @@
-"""How each kind of report starts, so that a command replaces only an earlier report of the same kind.
+"""Recognises each kind of report by its start, so that a command replaces only an earlier report of the same kind.
 
 When the start of a report changes, its signature must also go on matching what earlier releases wrote.
 """

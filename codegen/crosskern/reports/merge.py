@@ -1,4 +1,4 @@
-"""Several reports as one, provided that they make a whole."""
+"""Merges JSON reports, after checking that no shard is missing or repeated."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,11 +13,11 @@ from crosskern.reports.junit import junit_report
 from crosskern.targets import TARGETS
 from crosskern.verification.results import Results
 
-_NAMED = 20  # missing shards
+_MISSING_SHOWN = 20
 
 
 def merge_reports(paths: Sequence[Path]) -> Results:
-    """In the order of the suites' names, whatever the order of the files."""
+    """Returns all the results, sorted by suite and target, whatever the order of the files."""
     reports = [(path, read_report(path)) for path in paths]
     _check_shards([(path, report.shard) for path, report in reports if report.shard])
     _check_overlap(reports)
@@ -29,7 +29,7 @@ def merge_reports(paths: Sequence[Path]) -> Results:
 
 
 def shard_junit_report(results: Results) -> bytes:
-    """Without the error that a run gets for checking nothing, which is for the merged whole to get."""
+    """Returns a shard's JUnit report. A shard that checked nothing gets no error, since only the merged run can."""
     report = junit_report(results)
     if any(result.outcome != "skipped" for result in results):
         return report
@@ -40,7 +40,7 @@ def shard_junit_report(results: Results) -> bytes:
 
 
 def _check_shards(shards: Sequence[tuple[Path, Shard]]) -> None:
-    """They may be of several runs, such as one for each target, if every one of those is whole."""
+    """Refuses missing or repeated shards. They may come from several runs, if each of those is complete."""
     runs: dict[tuple[str, int], dict[int, tuple[Path, Shard]]] = defaultdict(dict)
     for path, shard in shards:
         run = runs[shard.plan, shard.count]
@@ -50,10 +50,10 @@ def _check_shards(shards: Sequence[tuple[Path, Shard]]) -> None:
     faults = []
     for (_, count), run in runs.items():
         if len(run) < count:
-            missing = islice((f"{index}/{count}" for index in range(1, count + 1) if index not in run), _NAMED)
+            missing = islice((f"{index}/{count}" for index in range(1, count + 1) if index not in run), _MISSING_SHOWN)
             files = ", ".join(f"{path} ({shard})" for path, shard in run.values())
             targets = ", ".join(next(iter(run.values()))[1].targets)
-            more = " and more" * (count - len(run) > _NAMED)
+            more = " and more" if count - len(run) > _MISSING_SHOWN else ""
             faults.append(f"shard {', '.join(missing)}{more} is missing from the run on {targets} that has {files}")
     if len(faults) > 1:
         mend = "the shards of a run need the same suites, targets, options and crosskern version"

@@ -11,7 +11,7 @@ _COUNT = re.compile(r" \+\d{1,4}$")  # of the further layers in a profile's row
 
 
 def short_names(names: Iterable[str], width: int = NAME_WIDTH) -> dict[str, str]:
-    """Maps each name to one of at most `width` characters, which must be 16 or more. Distinct names stay distinct."""
+    """Maps each name to one of at most `width` characters, which must be 12 or more. Distinct names stay distinct."""
     short = {name: _abbreviate(name, width) for name in names}
     for group in _collisions(short):
         position = _first_difference(min(group), max(group))

@@ -1,4 +1,4 @@
-"""A table's results as CSV: its own columns, and then what became of each row on each target."""
+"""Writes the results of `ops` as CSV: the table's own columns, and then each row's outcome on each target."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -20,24 +20,24 @@ def write_results(path: Path, table: Table, verdicts: Sequence[Verdict], seed: i
 
     def line(verdict: Verdict) -> list[object]:
         r = verdict.result
-        said = describe_failure(r) if r.exit_status else "; ".join(filter(None, (r.reason, r.message, *r.warnings)))
+        message = describe_failure(r) if r.exit_status else "; ".join(filter(None, (r.reason, r.message, *r.warnings)))
         error = f"{max(output.max_error for output in r.outputs):.6g}" if r.outputs else ""
-        found: list[object] = [
+        outcome: list[object] = [
             r.target,
             verdict.status,
             verdict.precision,
             error,
             verdict.reference,
-            " ".join(said.split()),
+            " ".join(message.split()),
         ]
-        found += [seed, r.board, r.emulated, FORMAT_VERSION]
-        return [r.case, *(rows[r.case].fields[column] for column in own), *found]
+        outcome += [seed, r.board, r.emulated, FORMAT_VERSION]
+        return [r.case, *(rows[r.case].fields[column] for column in own), *outcome]
 
     write_csv(path, [NAME, *own.values(), *_COLUMNS], map(line, verdicts))
 
 
 def _titles(table: Table) -> dict[str, str]:
-    """In the results, of the table's own columns. Those that an earlier run added to it are left out."""
+    """Maps the table's own columns to their titles in the results, leaving out those that an earlier run added."""
     ours, is_results = {*map(key, _COLUMNS)}, key(STATUS) in map(key, table.columns)
     return {
         column: f"table_{column}" if key(column) in ours else column

@@ -1,4 +1,4 @@
-"""A table's results, read again to find what did not pass."""
+"""Reads the results CSV of an earlier `ops` run, to find the rows that --rerun has to run again."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,20 +15,20 @@ from crosskern.reports.operators import FORMAT_VERSION, NAME, VERSION
 
 @dataclass(frozen=True)
 class Earlier:
-    """What a run left undone."""
+    """The rows that did not pass in an earlier run."""
 
     path: Path
-    failed: dict[str, set[str]]  # the names of rows, as its cells have them, by each target of that run
+    failed: dict[str, set[str]]  # for each target of that run, the rows' names as the CSV file has them
     seed: int
     board: str  # one that a row failed on, if any
 
     def has_failed(self, row: Row, target: str) -> bool:
-        """On a target that the run did not have, a row counts if it failed on any."""
+        """Returns whether the row failed on the target, or on any target if the run did not have this one."""
         sets = [self.failed[target]] if target in self.failed else self.failed.values()
         return any(as_cell(row.name) in names for names in sets)
 
     def check_all_are_in(self, planned: Mapping[str, Iterable[Row]]) -> None:
-        """Before its file is replaced, or a failure that is not run again would be forgotten."""
+        """Refuses to replace the file if a failure in it will not run again, since it would be forgotten."""
         for target, names in self.failed.items():
             if left := sorted(names - {as_cell(row.name) for row in planned.get(target, ())}):
                 raise InputError(
@@ -59,7 +59,7 @@ def read_results(path: Path, table: Table) -> Earlier:
 
 
 def _numbers(path: Path, lines: Sequence[Mapping[str, str]], column: str) -> set[int]:
-    """A spreadsheet may have given them decimals, or rounded a long one to 1.2E+15."""
+    """Reads a column of whole numbers. A spreadsheet may have added decimals, or rounded one to 1.2E+15."""
     texts = {text for line in lines if (text := line.get(key(column)))}
     if odd := sorted(text for text in texts if not re.fullmatch(r"\d{1,99}([.,]0{1,2})?", text)):
         raise InputError(f"{path} has the {column} {odd[0]!r}, which is not what -o wrote; give the file as it was")

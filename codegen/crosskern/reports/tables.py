@@ -32,6 +32,8 @@ class _Column:
 
     def shortened(self, width: int) -> "_Column":
         short = short_names(map(str, self.cells), width)
+        if any(cell_len(name) > width for name in short.values()):  # an East Asian character takes two columns
+            short = short_names(map(str, self.cells), width // 2)
         return replace(self, cells=[Text(short[cell.plain], cell.style) for cell in self.cells])
 
     def wrapped(self, width: int) -> "_Column":

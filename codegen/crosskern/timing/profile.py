@@ -1,4 +1,4 @@
-"""A profile. `profiling` makes one of generated code, and `traces` of PyTorch."""
+"""A profile, as plain data. `profiler` measures one for generated code, and `traces` reads one from PyTorch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ LONGEST_ID = 1024  # of a trace
 
 @dataclass(frozen=True)
 class Timing:
-    """In seconds, over the repeats."""
+    """The median and the range of a repeated measurement, in seconds."""
 
     median: float
     fastest: float
@@ -30,7 +30,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class StepProfile:
-    """What its profiler does not give is None or empty."""
+    """One row of a profile. A field that the profiler does not give is None or empty."""
 
     sources: tuple[Source, ...]  # the layers that it stands for
     kernel: str
@@ -76,7 +76,7 @@ class Profile:
     notes: tuple[str, ...] = ()  # what is missing from the figures
 
     def seconds(self, step: StepProfile) -> float:
-        """Its part of a round. One that ran in only some counts for less."""
+        """Returns a step's time per round. A step that ran in only some rounds counts in proportion."""
         return step.time.median * (step.rounds / self.repeats)
 
     @cached_property
@@ -91,5 +91,5 @@ class Profile:
         return 100 * self.seconds(step) / (self.summed_seconds or 1)
 
     def rate(self, amount: int | None, time: Timing) -> float | None:
-        """For each second. None under an emulator, and where there is nothing to count or the clock is too coarse."""
+        """Returns the amount per second. It is None under an emulator, or if the amount or the time is zero."""
         return amount / time.median if amount and time.median and not self.is_emulated else None

@@ -1,4 +1,4 @@
-"""One self-contained page.
+"""Writes results, diagnoses and profiles as one self-contained HTML page.
 
 Jenkins serves an artefact with scripts, style sheets and inline pictures all blocked. So the page is laid out with
 HTML's own attributes, and its charts are SVG elements.
@@ -41,7 +41,7 @@ def html_report(
     environment.globals |= {"text": text, "matrix": matrix, "charts": charts, "debugging": debugging, "where": where}
     environment.globals |= {"FAULTS": FAULTS, "DIVERGENT": DIVERGENT, "version": __version__}
     environment.globals |= {"profile_table": profile_table, "time_unit": time_unit}
-    detailed, others = _troubled(() if results is None else results)
+    detailed, others = _failures_and_warnings(() if results is None else results)
     anchors = {(text.suite_title(result), result.target): n for n, result in reversed([*enumerate(detailed)])}
     page = environment.get_template("page")
     return page.render(
@@ -55,8 +55,8 @@ def html_report(
     ).encode()
 
 
-def _troubled(results: Sequence[Result]) -> tuple[list[Result], list[Result]]:
-    """Those that are shown in full, failures first, and those that are only counted."""
+def _failures_and_warnings(results: Sequence[Result]) -> tuple[list[Result], list[Result]]:
+    """Splits the cases with a failure or a warning into those shown in full, failures first, and those counted."""
     seen = Counter[tuple[str, str]]()
     detailed: list[Result] = []
     others: list[Result] = []

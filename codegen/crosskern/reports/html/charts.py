@@ -1,4 +1,4 @@
-"""The geometry and the colours of the charts. charts.html.jinja draws them."""
+"""Computes the geometry and the colours of the charts. charts.html.jinja draws them."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -10,14 +10,14 @@ _INFINITE = "#5b21b6"
 
 
 def log_shares(values: Iterable[float | None]) -> list[float]:
-    """From 0 to 1, even in the logarithm over whole decades. Nothing and zero are 0, and infinity is 1."""
+    """Maps values to 0..1 on a log scale over whole decades. None and zero give 0, and infinity gives 1."""
     values = list(values)
     low, high = decades(values)
     return [0 if not v else 1 if not v < math.inf else (math.log10(v) - low) / (high - low) for v in values]
 
 
 def decades(values: Sequence[float | None]) -> tuple[int, int]:
-    """The exponents between which the values lie, with room for the least to show."""
+    """Returns the powers of ten between which the values lie, with room for the smallest to be visible."""
     exponents = [math.log10(value) for value in values if value and value < math.inf] or [0]
     return math.floor(min(exponents) - 0.3), math.ceil(max(exponents))
 

@@ -1,1 +1,1 @@
-"""What PyTorch's and torch_npu's profilers wrote, as profiles. Reading it needs neither."""
+"""Reads the traces of PyTorch's and torch_npu's profilers as profiles, without importing either package."""

@@ -1,4 +1,4 @@
-"""The kernels that torch_npu exports, as text or as a database."""
+"""Reads the kernel timings that torch_npu exports, as CSV or as a database."""
 
 import csv
 import io
@@ -14,7 +14,7 @@ from crosskern.system.text import decode
 from crosskern.timing.traces.calls import Call, Rounds, Work, nanoseconds, shapes_text
 
 _NAME, _DURATION = "Name", "Duration(us)"
-# Of a kernel: its column in kernel_details.csv, and in the database.
+# A kernel's columns in kernel_details.csv, and their names in the database.
 _FIELDS = {
     _NAME: "name",
     "Type": "opType",
@@ -27,13 +27,13 @@ _SERIAL = re.compile(r"(?<=^hcom_)(\w+?)_+\d+_\d+_\d+$")  # each collective has 
 
 
 def read_kernel_details(path: Path, rounds: Rounds, notes: list[str]) -> list[Call]:
-    """Its columns vary with the version and the profiler's level. Damaged rows are passed over, and noted."""
+    """Reads kernel_details.csv, whose columns vary with the version and the level. Damaged rows go into `notes`."""
     header, *rows = _rows(path) or [[]]
-    places = {_plain(title): place for place, title in enumerate(header)}
-    if lacking := [title for title in (_NAME, _DURATION) if _plain(title) not in places]:
+    places = {_normalized(title): place for place, title in enumerate(header)}
+    if lacking := [title for title in (_NAME, _DURATION) if _normalized(title) not in places]:
         raise InputError(f"{path} has no column {lacking[0]!r}; export it again with torch_npu")
     titles = (*_FIELDS, _DURATION, "Start Time(us)", "Step Id", "Device_id")
-    columns = {title: places[_plain(title)] for title in titles if _plain(title) in places}
+    columns = {title: places[_normalized(title)] for title in titles if _normalized(title) in places}
     records = [{title: row[n].strip() for title, n in columns.items()} for row in rows if len(row) == len(header)]
     has_steps = any(_number(record.get("Step Id")) is not None for record in records)
     has_devices = len({record.get("Device_id") for record in records}) > 1
@@ -90,7 +90,7 @@ def _from_tables(database: sqlite3.Connection, notes: list[str]) -> tuple[list[C
         start, end = int(task["startNs"]), int(task["endNs"])
         record = {title: strings.get(task.get(column), "") for title, column in _FIELDS.items()}
         if start <= end:
-            work = _work(record, str(task.get("deviceId", "")) * has_devices)
+            work = _work(record, str(task.get("deviceId", "")) if has_devices else "")
             calls.append(Call(work, rounds.at(launches.get(task["connectionId"], start)), start, end - start))
     if lost := len(tasks) - len(calls):
         notes.append(f"The database has {lost} task(s) without a valid time, which are left out.")
@@ -98,7 +98,7 @@ def _from_tables(database: sqlite3.Connection, notes: list[str]) -> tuple[list[C
 
 
 def _work(record: Mapping[str, str], device: str) -> Work:
-    """CANN puts quotes around shapes, and writes N/A for what the profiler's level leaves out."""
+    """Parses a kernel's row. CANN quotes shapes, and writes N/A for what the profiler's level leaves out."""
     cells = (record.get(title, "").strip('" ') for title in _FIELDS)
     name, kind, core, inputs, dtypes, outputs = ("" if cell == "N/A" else cell for cell in cells)
     name = _SERIAL.sub(r"\1", name)
@@ -107,11 +107,11 @@ def _work(record: Mapping[str, str], device: str) -> Work:
     return Work(name, kind, kind or name, unit, shapes_text(inputs), dtypes.partition(";")[0], shape)
 
 
-def _plain(title: str) -> str:
+def _normalized(title: str) -> str:
     return re.sub(r"[\s_]", "", title).lower()
 
 
 def _number(cell: str | None) -> int | None:
-    """pandas writes 1.0 for 1 in a column that has an empty cell."""
+    """Parses a whole number, which pandas writes as 1.0 if its column has an empty cell."""
     match = re.fullmatch(r"(\d{1,18})(\.0+)?", cell or "")
     return int(match[1]) if match else None

@@ -1,4 +1,4 @@
-"""Timed calls, and their summary over rounds. A round is one step of the profiler. Times are nanoseconds."""
+"""Summarises timed calls over rounds. A round is one step of the profiler, and times are in nanoseconds."""
 
 import re
 from bisect import bisect_right
@@ -15,7 +15,7 @@ _LATEST = 10**17  # microseconds; no clock reads more
 
 
 class Work(NamedTuple):
-    """Calls that agree in all of this share a row."""
+    """What a call computes. Calls with equal fields share a row of the profile."""
 
     layer: str
     op: str
@@ -34,7 +34,7 @@ class Call(NamedTuple):
 
 
 class Rounds:
-    """When each began and ended on the host, by its number. With none marked, everything is in round 0."""
+    """The start and end of each round on the host, by number. If none is marked, everything is in round 0."""
 
     def __init__(self, spans: Mapping[int, tuple[int, int]]) -> None:
         self._spans = spans
@@ -45,7 +45,7 @@ class Rounds:
         return self._order[max(bisect_right(self._starts, time or 0) - 1, 0)] if self._order else 0
 
     def length(self, number: int, calls: Sequence[Call]) -> int:
-        """A device works behind the host, so it is the longer of the host's span and that of the calls."""
+        """Returns the host's span or that of the calls, whichever is longer, since a device lags behind the host."""
         start, end = self._spans.get(number, (0, 0))
         spans = [(call.start, call.start + call.length) for call in calls if call.start is not None]
         if len(spans) < len(calls):
@@ -54,7 +54,7 @@ class Rounds:
 
 
 def summarise(calls: Iterable[Call], rounds: Rounds) -> tuple[tuple[StepProfile, ...], Timing, int]:
-    """The rows in the order of their first calls, a whole round, and the number of rounds in which anything ran."""
+    """Returns the rows in the order of their first calls, the time of a round, and how many rounds had calls."""
     by_round = defaultdict[int, list[Call]](list)
     totals, counts = defaultdict[Work, Counter[int]](Counter), Counter[Work]()
     for call in sorted(calls, key=lambda call: call.start or 0):
@@ -79,7 +79,7 @@ def summarise(calls: Iterable[Call], rounds: Rounds) -> tuple[tuple[StepProfile,
 
 
 def nanoseconds(microseconds: object) -> int | None:
-    """None for what is no time. torch_npu counts from 1970, where a float would lose the fraction."""
+    """Returns None for an invalid time. It uses Decimal, since torch_npu counts from 1970 and a float would round."""
     try:
         value = Decimal(str(microseconds).strip())
         return round(value * 1000) if 0 <= value < _LATEST else None
@@ -88,6 +88,6 @@ def nanoseconds(microseconds: object) -> int | None:
 
 
 def shapes_text(shapes: object) -> str:
-    """Both PyTorch's `[[4, 8], [8], []]` and CANN's `"4,8;8;"` are `4x8; 8`. What has no dimensions is left out."""
+    """Turns PyTorch's `[[4, 8], [8], []]` or CANN's `"4,8;8;"` into `4x8; 8`. Scalars are left out."""
     parts = re.findall(r"-?\d+(?:\s*,\s*-?\d+)*", str(shapes or ""))
     return "; ".join(re.sub(r"\s*,\s*", "x", part) for part in parts)

@@ -1,4 +1,4 @@
-"""The operators and kernels in a profiler's Chrome trace."""
+"""Reads the operators and kernels in a profiler's Chrome trace."""
 
 import json
 import re
@@ -38,7 +38,7 @@ class _Span:
 
 class Timeline:
     def __init__(self, path: Path, notes: list[str]) -> None:
-        """A file that is not there is an empty one. Damage is passed over, and added to `notes`."""
+        """Reads a trace. A missing file counts as empty, and damaged events are skipped and reported in `notes`."""
         self._spans = defaultdict[str, list[_Span]](list)
         steps, lost = {}, 0
         for event in _events(path, notes) if path.exists() else ():
@@ -59,19 +59,19 @@ class Timeline:
         return [span for category in categories for span in self._spans[category]]
 
     def operators(self) -> Iterator[Call]:
-        """Each has its own time, without that of the operators that it called."""
+        """Yields the host's operators, each with its self time, which excludes the operators that it called."""
         for span in self._host:
             if span.category != _PYTHON:
                 work = Work(span.layer, span.name, span.name, "cpu", span.shapes)
                 yield Call(work, self.rounds.at(span.start), span.start, max(span.end - span.start - span.inner, 0))
 
     def kernels(self) -> Iterator[Call]:
-        """A GPU's. Each belongs to the round that launched it, however late it ran."""
+        """Yields a GPU's kernels. Each belongs to the round that launched it, however late it ran."""
         callers = {span.link: span for span in self._host if span.link}
         launches = {span.launch: span for span in self._of(*_LAUNCHES) if span.launch is not None}
         first = min(launches, default=0)
         for span in self._of(*_KERNELS):
-            if span.launch is not None and span.launch < first:  # the warm-up's
+            if span.launch is not None and span.launch < first:  # launched during the warm-up
                 continue
             launch = None if span.launch is None else launches.get(span.launch)
             caller = callers.get(span.link) or (callers.get(launch.link) if launch else None)
@@ -81,7 +81,10 @@ class Timeline:
 
 
 def _events(path: Path, notes: list[str]) -> Iterator[dict[str, Any]]:
-    """One at a time: torch_npu leaves the array open when a later stage fails, and PyTorch may not escape a name."""
+    """Parses the events one at a time, since the file may not be valid JSON.
+
+    torch_npu leaves the array open when a later stage fails, and PyTorch may not escape a name.
+    """
     text = path.read_text("utf-8-sig", errors="replace")
     decoder, is_damaged = json.JSONDecoder(parse_float=str, strict=False), False
     position = start.end() if (start := _START.search(text)) else len(text)

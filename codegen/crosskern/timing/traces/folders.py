@@ -1,4 +1,4 @@
-"""A trace's folder, in torch_npu's layout. PyTorch's own profiler is given the same, without `OUTPUT`."""
+"""Finds and reads trace folders. They have torch_npu's layout, without `OUTPUT` for PyTorch's own profiler."""
 
 import json
 import re
@@ -34,7 +34,7 @@ def with_rank(path: Path, rank: int | None) -> Path:
 
 
 def names_for(path: Path, profiles: Sequence[Profile]) -> list[Path]:
-    """One each: the path itself for a single profile; or else with its rank, and a count among those of that rank."""
+    """Returns a file name for each profile. If there are several, each gets its rank, and a number if ranks repeat."""
     totals, seen, paths = Counter(profile.rank for profile in profiles), Counter[int | None](), []
     for rank in (profile.rank for profile in profiles):
         ranked = with_rank(path, rank if len(profiles) > 1 else None)
@@ -48,7 +48,7 @@ def is_trace_file(name: str) -> bool:
 
 
 def find_traces(folder: Path, depth: int = _DEPTH) -> Iterator[Path]:
-    """The folder if it is a trace's, or else those below it."""
+    """Yields the folder if it holds a trace, or else the trace folders below it."""
     try:
         entries = sorted(folder.iterdir())
     except OSError:
@@ -61,13 +61,13 @@ def find_traces(folder: Path, depth: int = _DEPTH) -> Iterator[Path]:
 
 
 def trace_files(folder: Path) -> list[Path]:
-    """The profiler's own files, of the traces in or below a folder."""
+    """Lists the files that the profiler wrote, for the traces in or below a folder."""
     places = (place for found in find_traces(folder) for place in (found, found / OUTPUT))
     return [path for place in places for path in place.glob("*") if is_trace_file(path.name)]
 
 
 def read_traces(folder: Path) -> tuple[list[Profile], list[str]]:
-    """By rank and then by name, with why any others cannot be read. It raises if none can."""
+    """Returns the profiles by rank and name, and the errors of unreadable traces. Raises if none can be read."""
     profiles, faults = [], []
     for found in find_traces(folder):
         try:
@@ -75,7 +75,7 @@ def read_traces(folder: Path) -> tuple[list[Profile], list[str]]:
         except InputError as error:
             faults.append(str(error))
     if not profiles:
-        raise InputError("\n".join(faults) or f"{folder} is no folder with a trace; give one that a profiler wrote")
+        raise InputError("\n".join(faults) or f"{folder} is not a folder with a trace; give one that a profiler wrote")
     return sorted(profiles, key=lambda profile: profile.rank or 0), faults
 
 
@@ -90,14 +90,14 @@ def _read(folder: Path) -> Profile:
     root = folder.resolve().parent if folder.resolve().name == OUTPUT else folder
     output = root / OUTPUT if (root / OUTPUT).is_dir() else root
     notes: list[str] = []
-    named, database = _named(root, _INFO), _named(output, _DATABASE)
-    info, metadata = _object(root / named[0], notes) if named else {}, _object(root / METADATA, notes)
-    if _within(info, "crosskern", "format_version") not in (None, FORMAT_VERSION):
+    named, database = _file_matching(root, _INFO), _file_matching(output, _DATABASE)
+    info, metadata = _read_object(root / named[0], notes) if named else {}, _read_object(root / METADATA, notes)
+    if _nested_value(info, "crosskern", "format_version") not in (None, FORMAT_VERSION):
         raise InputError(f"{folder} is in the format of a later crosskern; upgrade this one")
-    device = str(_within(info, "crosskern", "device") or "npu")
+    device = str(_nested_value(info, "crosskern", "device") or "npu")
     calls, rounds = _calls(output, database[0] if database else None, device, notes)
     steps, whole, repeats = summarise(calls, rounds)
-    warmup = _within(info, "config", "common_config", "schedule", "warmup")
+    warmup = _nested_value(info, "config", "common_config", "schedule", "warmup")
     return Profile(
         model=str(folder),
         target=f"torch:{device}",
@@ -117,7 +117,7 @@ def _read(folder: Path) -> Profile:
 
 
 def _calls(output: Path, database: str | None, device: str, notes: list[str]) -> tuple[list[Call], Rounds]:
-    """The device's kernels, or failing those the host's operators."""
+    """Returns the device's kernels, or the host's operators if there are none."""
     has_kernels, has_timeline = (output / _KERNELS).exists(), (output / TIMELINE).exists()
     if not (has_kernels or has_timeline or database):
         raise InputError(
@@ -141,12 +141,12 @@ def _calls(output: Path, database: str | None, device: str, notes: list[str]) ->
     return calls, timeline.rounds
 
 
-def _named(folder: Path, pattern: re.Pattern[str]) -> re.Match[str] | None:
+def _file_matching(folder: Path, pattern: re.Pattern[str]) -> re.Match[str] | None:
     return next(filter(None, (pattern.fullmatch(path.name) for path in sorted(folder.iterdir()))), None)
 
 
-def _object(path: Path, notes: list[str]) -> dict[str, Any]:
-    """The times do not depend on it, so it may be missing or damaged."""
+def _read_object(path: Path, notes: list[str]) -> dict[str, Any]:
+    """Reads a JSON object. The file may be missing or damaged, since the times do not depend on it."""
     try:
         if isinstance(found := json.loads(path.read_text("utf-8-sig", errors="replace")), dict):
             return found
@@ -158,7 +158,7 @@ def _object(path: Path, notes: list[str]) -> dict[str, Any]:
     return {}
 
 
-def _within(value: Any, *keys: str) -> Any:
+def _nested_value(value: Any, *keys: str) -> Any:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
