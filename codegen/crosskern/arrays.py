@@ -88,7 +88,7 @@ def encode_array(array: NDArray[Any]) -> bytes:
 
 
 def read_archive(path: Path, in_memory: bool = False) -> dict[str, NDArray[Any]]:
-    """Reads a .npz file. Unless `in_memory`, large arrays are mapped from temporary files, and keep their byte order."""
+    """Reads a .npz file. Unless `in_memory`, large arrays are mapped from temporary files in their own byte order."""
     try:
         with zipfile.ZipFile(path) as archive:
             members = [m for m in archive.infolist() if not (m.is_dir() or m.filename.startswith(f"{MACOS_FOLDER}/"))]

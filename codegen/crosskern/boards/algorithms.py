@@ -1,4 +1,4 @@
-"""Holds a connection to the algorithms, key sizes and limits that the SSH config allows."""
+"""Restricts a connection to the algorithms, key sizes and limits that the SSH config allows."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ _SYNONYMS = {"curve25519-sha256": "curve25519-sha256@libssh.org"}  # paramiko kn
 
 
 def restrict(transport: Transport, hop: Hop, is_known: Callable[[str], bool]) -> None:
-    """Among host keys, it asks first for a type that `is_known`."""
+    """Applies the config's algorithm lists. Host key types that are already known are preferred."""
     security = transport.get_security_options()
     security.kex = _common(hop, "KexAlgorithms", security.kex)
     security.ciphers = _common(hop, "Ciphers", security.ciphers)
@@ -26,7 +26,7 @@ def restrict(transport: Transport, hop: Hop, is_known: Callable[[str], bool]) ->
 
 
 def _common(hop: Hop, keyword: str, supported: Sequence[str]) -> list[str]:
-    """In the config's order."""
+    """The algorithms that both the config and paramiko allow, in the config's order."""
     allowed = dict.fromkeys(_SYNONYMS.get(name, name) for name in hop.setting(keyword).split(","))
     if not (common := [name for name in allowed if name in supported]):
         raise BoardFailure(
@@ -41,7 +41,7 @@ def is_too_small(key: PKey, hop: Hop) -> bool:
 
 
 def allow_signatures(transport: Transport, hop: Hop, key_type: str) -> bool:
-    """Holds the next login to the signatures that the config accepts of such a key, and tells if there are any."""
+    """Restricts the next login to the signatures that the config accepts for this key. False if there are none."""
     accepted = (hop.setting("PubkeyAcceptedAlgorithms") or hop.setting("PubkeyAcceptedKeyTypes")).split(",")
     if not key_type.startswith("ssh-rsa"):
         return key_type in accepted
@@ -51,7 +51,7 @@ def allow_signatures(transport: Transport, hop: Hop, key_type: str) -> bool:
 
 
 def renew_session_keys(transport: Transport, hop: Hop, stack: ExitStack) -> None:
-    """At the interval that RekeyLimit sets, if it sets one, until the stack is closed."""
+    """Renews the session keys at the interval that RekeyLimit sets, if any, until the stack is closed."""
     if not (seconds := int(hop.setting("RekeyLimit").split()[1])):
         return
     packetizer: Any = transport.packetizer

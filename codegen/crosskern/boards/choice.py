@@ -1,4 +1,4 @@
-"""The boards that --board chooses, and the place in which their programs run."""
+"""Resolves --board to a set of boards, and opens the place where programs run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from crosskern.targets import DEFAULT_BOARD_WAIT, TARGETS, Target
 
 @dataclass(eq=False)
 class BoardChoice:
-    """Boards, of which any free one will do."""
+    """A set of boards, any free one of which may run a job."""
 
     name: str
     boards: tuple[Board, ...]
@@ -22,7 +22,7 @@ class BoardChoice:
     failure: str = ""  # why the board could not say which targets it runs; every job on it ends with this
 
     def targets(self, names: Sequence[str] | None) -> list[Target]:
-        """`native`, the default, is the best that they run, and `all` is every one."""
+        """Resolves target names. `native`, the default, is the best that the boards run, and `all` is every one."""
         listed = [target.name for target in TARGETS.values() if any(target in board.targets for board in self.boards)]
         if not listed and {"native", "all"}.intersection(names or ["native"]):
             listed = self._detect()
@@ -59,7 +59,7 @@ def open_place(choice: BoardChoice | None) -> Place:
 def choose_board(
     name: str | None, inventory: Path | None = None, wait: float = DEFAULT_BOARD_WAIT
 ) -> BoardChoice | None:
-    """`name` is a board, a tag or an ssh:// address. None is this machine."""
+    """Resolves a board's name, a tag or an ssh:// address. None stands for this machine."""
     if name is None:
         return None
     if not wait >= 0:

@@ -17,7 +17,7 @@ from crosskern.boards.login import BROKEN, log_in
 from crosskern.errors import BoardFailure, ConnectionLost
 
 T = TypeVar("T")
-_STUCK = 5  # spans of patience
+_STUCK_FACTOR = 5  # times the board's `patience`
 _START = "crosskern starts here"  # what comes before is the noise of a login script
 _POLL = 0.1  # seconds between looks at stderr, which stalls the program when it fills
 _SESSION_TRIES = 20
@@ -47,7 +47,7 @@ class Done:
 
     @property
     def facts(self) -> dict[str, str]:
-        """Each line's first word, and the rest of it."""
+        """The output as a dictionary from each line's first word to the rest of that line."""
         lines = (line.partition(" ") for line in self.output.decode(errors="replace").splitlines())
         return {key: value.strip() for key, _, value in lines}
 
@@ -66,7 +66,7 @@ class Connection:
         return call.finish()
 
     def open_session(self) -> Channel:
-        """sshd may still count one that has just been closed."""
+        """Opens a session. It retries, because sshd may still count one that has just been closed."""
         for _ in range(_SESSION_TRIES):
             with suppress(ChannelException):
                 return self.transport.open_session(timeout=self.board.keys.patience)
@@ -82,14 +82,17 @@ class Connection:
 
 
 class Call:
-    """The script goes to `sh` on stdin, so neither the login shell nor a limit on a command's length matters."""
+    """A running function of board.sh.
+
+    The script goes to `sh` on stdin, so neither the login shell nor a limit on a command's length matters.
+    """
 
     def __init__(self, connection: Connection, *words: str) -> None:
         self._connection, self._log = connection, b""
         workdir = connection.board.keys.workdir
         workdir = OnBoard(workdir if workdir.startswith(("/", "~/")) or workdir == "~" else f"~/{workdir}")
         script = f"workdir={_quote(workdir)}\n{_functions()}\n{' '.join(map(_quote, words))}"
-        with self._watched():
+        with self._detecting_loss():
             self._channel = connection.open_session()
             self._channel.exec_command("exec sh")
         self.write_all(f"{{ echo; echo {_START}\n{script}\n}}; exit\n".encode(errors="surrogateescape"))
@@ -100,7 +103,7 @@ class Call:
             noise.append(f"{line}\n")
 
     def write(self, data: memoryview, seconds: float = _POLL) -> int | None:
-        """How much went out, or None if the program has ended."""
+        """Returns how many bytes were written, or None if the program has ended."""
         self._prepare(seconds)
         try:
             return self._channel.send(bytes(data[: 1 << 15])) or None
@@ -110,24 +113,24 @@ class Call:
             return None
 
     def read(self, size: int, seconds: float = _POLL) -> bytes | None:
-        """What came, or None at the end."""
+        """Returns the bytes that arrived in that time, or None at the end of the output."""
         self._prepare(seconds)
-        with self._watched():
+        with self._detecting_loss():
             try:
                 return self._channel.recv(size) or None
             except TimeoutError:
                 return b""
 
     def write_all(self, data: bytes) -> None:
-        """If the program ends first, its status says why."""
+        """Writes the data, or stops quietly if the program ends first. Its exit status then says why."""
         rest = memoryview(data)
-        while rest and (count := self._waited(partial(self.write, rest))):
+        while rest and (count := self._retry(partial(self.write, rest))):
             rest = rest[count:]
 
     def read_line(self) -> str | None:
         line = b""
         while not line.endswith(b"\n"):
-            if (byte := self._waited(partial(self.read, 1))) is None:
+            if (byte := self._retry(partial(self.read, 1))) is None:
                 return None
             line += byte
         return line[:-1].decode(errors="replace")
@@ -137,7 +140,7 @@ class Call:
         with suppress(*BROKEN):
             self._channel.shutdown_write()
         output = bytearray()
-        while data := self._waited(partial(self.read, 1 << 20)):
+        while data := self._retry(partial(self.read, 1 << 20)):
             output += data
         status = self._channel.recv_exit_status()
         self._prepare(0)
@@ -147,9 +150,9 @@ class Call:
             raise self._connection.lost()
         return Done(status, bytes(output), self._log.decode(errors="replace"))
 
-    def _waited(self, attempt: Callable[[], T | None]) -> T | None:
-        """A silent board ends the connection by itself. This is for one that answers while a command is stuck."""
-        limit = _STUCK * self._connection.board.keys.patience
+    def _retry(self, attempt: Callable[[], T | None]) -> T | None:
+        """Repeats an attempt until it makes progress. The limit is for a stuck command on a board that answers."""
+        limit = _STUCK_FACTOR * self._connection.board.keys.patience
         deadline = time.monotonic() + limit
         while (result := attempt()) is not None and not result:
             if time.monotonic() > deadline:
@@ -164,7 +167,7 @@ class Call:
                 self._log = (self._log + self._channel.recv_stderr(_MAX_LOG))[-_MAX_LOG:]
 
     @contextmanager
-    def _watched(self) -> Iterator[None]:
+    def _detecting_loss(self) -> Iterator[None]:
         try:
             yield
         except BROKEN:

@@ -1,4 +1,4 @@
-"""Puts a program on a board that is held, and makes sure that it can run there."""
+"""Uploads a program to a locked board, and checks that it can run there."""
 
 import re
 import shlex
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from crosskern.boards.connection import Done, OnBoard
 from crosskern.boards.hold import Hold
-from crosskern.boards.store import read_file, upload
+from crosskern.boards.store import describe_file, upload
 from crosskern.build.host import compiler_variable
 from crosskern.errors import BoardFailure
 from crosskern.runners.channel import Program
@@ -20,7 +20,7 @@ _MACHINES = {
     164: ("Hexagon", "hexagon"),
     183: ("aarch64", "aarch64|arm64"),
 }
-_OTHER = "choose another target"
+_CHOOSE_ANOTHER = "choose another target"
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Deployed:
 
 def deploy(hold: Hold, program: Program) -> Deployed:
     connection, launcher = hold.connection, shlex.split(hold.connection.board.keys.launcher)
-    files = {path: read_file(path) for path in (program.executable, *program.arguments) if isinstance(path, Path)}
+    files = {path: describe_file(path) for path in (program.executable, *program.arguments) if isinstance(path, Path)}
     survey = connection.run("survey", hold.id, *(file.name for file in files.values()))
     if "files" not in (facts := survey.facts):
         hold.confirm()
@@ -47,12 +47,14 @@ def deploy(hold: Hold, program: Program) -> Deployed:
     probe = connection.run(*command, "--probe")
     if probe.status or "probed" not in probe.facts:
         hold.confirm()
-        raise BoardFailure(_why_not(hold, program, probe, launcher, mismatch, facts["machine"]), probe.log)
+        raise BoardFailure(_explain_failure(hold, program, probe, launcher, mismatch, facts["machine"]), probe.log)
     if len(probe.output.splitlines()) > 1:
         raise BoardFailure("its launcher writes to stdout, which carries the results; send that to stderr")
     features = probe.facts["probed"].split()
     if lacking := [feature for feature in program.target.features if feature not in features]:
-        raise BoardFailure(f"its processor lacks {' and '.join(lacking)}, which {program.target.name} needs; {_OTHER}")
+        raise BoardFailure(
+            f"its processor lacks {' and '.join(lacking)}, which {program.target.name} needs; {_CHOOSE_ANOTHER}"
+        )
     arguments = (files[word].on_board(hold) if isinstance(word, Path) else word for word in program.arguments)
     return Deployed((*command, *arguments), bool(mismatch) or any("qemu" in Path(word).name for word in launcher))
 
@@ -63,10 +65,12 @@ def _other_architecture(program: Program, machine: str) -> str:
     if re.fullmatch(kernels, machine):
         return ""
     built = f"{program.target.name} is built for {name}"
-    return f"its architecture is {machine}, but {built}; {_OTHER}, or set launcher to an emulator of {name}"
+    return f"its architecture is {machine}, but {built}; {_CHOOSE_ANOTHER}, or set launcher to an emulator of {name}"
 
 
-def _why_not(hold: Hold, program: Program, probe: Done, launcher: list[str], mismatch: str, machine: str) -> str:
+def _explain_failure(
+    hold: Hold, program: Program, probe: Done, launcher: list[str], mismatch: str, machine: str
+) -> str:
     target = program.target
     if old := re.findall(r"(\S*/libc\.so\.6): version `GLIBC_([0-9.]+)' not found", probe.log):
         needed = max((version for _, version in old), key=lambda version: [*map(int, version.split("."))])
@@ -76,17 +80,17 @@ def _why_not(hold: Hold, program: Program, probe: Done, launcher: list[str], mis
         )
     if probe.status == 128 + signal.SIGILL:
         lacking = " or ".join(target.features) or "an instruction"
-        return f"its processor lacks {lacking}, which {target.name} needs; {_OTHER}"
+        return f"its processor lacks {lacking}, which {target.name} needs; {_CHOOSE_ANOTHER}"
     if program.is_dynamic and re.search(r"ld-linux|/files/\w+'?: (not found|No such file)", probe.log):
         return f"it has no glibc for {target.name}, which a shared library needs; with qemu, add -L to launcher"
     if probe.status == 127 and launcher:
         return f"its launcher, {launcher[0]}, was not found there; install it, or correct launcher"
-    through = " through its launcher" * bool(launcher)
+    through = " through its launcher" if launcher else ""
     return mismatch or f"a program for {target.name} did not start{through} on {machine} (exit status {probe.status})"
 
 
 def _glibc(hold: Hold, path: str, launcher: list[str]) -> str:
-    """From the banner in the file that the dynamic linker chose. qemu's -L goes before the paths of its guest."""
+    """Reads the glibc version from the file that the dynamic linker chose, under qemu's -L prefix if there is one."""
     root = launcher[launcher.index("-L") + 1] if "-L" in launcher[:-1] else ""
     for candidate in (OnBoard(root + path), path):
         if banner := re.search(rb"release version (\d+\.\d+)", hold.connection.run("cat", candidate).output):

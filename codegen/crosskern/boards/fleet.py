@@ -27,14 +27,14 @@ def _warn_once(message: str) -> None:
 
 
 @dataclass
-class _Try:
-    """How one board has fared. The connection to a busy one is kept for the next look."""
+class _Candidate:
+    """The state of the attempts on one board. The connection to a busy board is kept for the next attempt."""
 
     board: Board
     connection: Connection | None = None
     fault: BoardFailure | None = None
     drops: int = 0
-    has_hope: bool = True
+    is_viable: bool = True
 
     def disconnect(self) -> None:
         if self.connection:
@@ -49,48 +49,51 @@ class Fleet(Place):
         self._random = random.SystemRandom()
 
     def open(self, program: Program, timeout: float) -> Channel:
-        """A board that is broken or gone is passed over. One that was lost comes last, and gets time to return."""
+        """Starts the program on the first free board.
+
+        A board that is broken or unreachable is skipped. One that was lost is tried last, and gets time to return.
+        """
         if self._known_failure:
             raise BoardFailure(self._known_failure)
         boards = [board for board in self._boards if board.takes(program.target)]
         self._random.shuffle(boards)
         boards.sort(key=lambda board: self._lost.get(board, -math.inf))
-        tries = [_Try(board) for board in boards]
+        candidates = [_Candidate(board) for board in boards]
         deadline = time.monotonic() + self._wait
         try:
             while True:
-                for one in tries:
-                    if one.has_hope and (channel := self._attempt(one, program, timeout)):
-                        for other in tries:
-                            if not other.has_hope:
+                for candidate in candidates:
+                    if candidate.is_viable and (channel := self._attempt(candidate, program, timeout)):
+                        for other in candidates:
+                            if not other.is_viable:
                                 _warn_once(f"Passed over {other.board.name}: {other.fault}")
                         return channel
-                is_late = time.monotonic() >= deadline and any(isinstance(one.fault, Busy) for one in tries)
-                if is_late or not any(one.has_hope for one in tries):
-                    raise self._failure(tries, is_late)
+                is_late = time.monotonic() >= deadline and any(isinstance(x.fault, Busy) for x in candidates)
+                if is_late or not any(candidate.is_viable for candidate in candidates):
+                    raise self._failure(candidates, is_late)
                 time.sleep(self._random.uniform(*_PAUSES))
         finally:
-            for one in tries:
-                one.disconnect()
+            for candidate in candidates:
+                candidate.disconnect()
 
-    def _attempt(self, one: _Try, program: Program, timeout: float) -> Channel | None:
+    def _attempt(self, candidate: _Candidate, program: Program, timeout: float) -> Channel | None:
         try:
-            one.connection = one.connection or Connection(one.board)
-            channel = self._start(Hold(one.connection), program, timeout)
+            candidate.connection = candidate.connection or Connection(candidate.board)
+            channel = self._start(Hold(candidate.connection), program, timeout)
         except Busy as busy:
-            one.fault, one.drops = busy, 0
+            candidate.fault, candidate.drops = busy, 0
         except BoardFailure as fault:
-            one.fault = fault
-            one.disconnect()
+            candidate.fault = fault
+            candidate.disconnect()
             if isinstance(fault, ConnectionLost):
-                self._lose(one.board)
-                one.drops += 1
-                one.has_hope = one.drops < _LOGINS
+                self._lose(candidate.board)
+                candidate.drops += 1
+                candidate.is_viable = candidate.drops < _LOGINS
             else:
-                may_return = time.monotonic() < self._lost.get(one.board, -math.inf) + one.board.keys.patience
-                one.has_hope = isinstance(fault, Unreachable) and may_return
+                deadline = self._lost.get(candidate.board, -math.inf) + candidate.board.keys.patience
+                candidate.is_viable = isinstance(fault, Unreachable) and time.monotonic() < deadline
         else:
-            one.connection = None  # it is the channel's now
+            candidate.connection = None  # it is the channel's now
             return channel
         return None
 
@@ -107,9 +110,9 @@ class Fleet(Place):
     def _lose(self, board: Board) -> None:
         self._lost[board] = time.monotonic()
 
-    def _failure(self, tries: list[_Try], is_late: bool) -> BoardFailure:
-        """It is never a ConnectionLost: those have been tried again."""
-        lines = sorted(f"{one.board.name}: {one.fault}" for one in tries)
+    def _failure(self, candidates: list[_Candidate], is_late: bool) -> BoardFailure:
+        """Sums up why no board could be used. It is never a ConnectionLost, since those have been retried."""
+        lines = sorted(f"{candidate.board.name}: {candidate.fault}" for candidate in candidates)
         if is_late:
             lines.insert(0, f"no board came free in {self._wait:g} s; raise --board-wait to wait longer")
-        return BoardFailure("\n".join(lines), "".join(one.fault.log for one in tries if one.fault))
+        return BoardFailure("\n".join(lines), "".join(x.fault.log for x in candidates if x.fault))

@@ -1,4 +1,4 @@
-"""The right to use a board. It is a shell on the board, which lives for as long as it hears from us."""
+"""The lock on a board: a shell there that lives for as long as it gets our heartbeats."""
 
 import os
 import socket
@@ -33,12 +33,12 @@ class Hold:
                 raise Busy(f"it is held by {self.id or 'another job'}")
             cause = log.rpartition("\n")[2] or "it has no /proc"
             raise BoardFailure(f"cannot make crosskern's folder ({cause}); free some space or set another workdir")
-        self._turn, self._released = threading.Lock(), threading.Event()
-        threading.Thread(target=self._beat, daemon=True).start()
+        self._lock, self._released = threading.Lock(), threading.Event()
+        threading.Thread(target=self._send_heartbeats, daemon=True).start()
 
     def confirm(self) -> None:
-        """That the board answers and is still ours."""
-        with self._turn:
+        """Checks that the board answers and is still locked by us."""
+        with self._lock:
             self._call.write_all(b"\n")
             if self._call.read_line() is None:
                 raise self.connection.lost()
@@ -47,12 +47,12 @@ class Hold:
         """Returns once the board has ended every program that ran under the hold, or is lost."""
         self._released.set()
         try:
-            with suppress(BoardFailure), self._turn:
+            with suppress(BoardFailure), self._lock:
                 self._call.finish()
         finally:
             self.connection.close()
 
-    def _beat(self) -> None:
+    def _send_heartbeats(self) -> None:
         with suppress(BoardFailure):
             while not self._released.wait(self._patience / _BEATS):
                 self.confirm()

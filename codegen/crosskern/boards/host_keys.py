@@ -30,7 +30,7 @@ class _Entry:
 
 
 class KnownKeys:
-    """Of one host."""
+    """The keys that known_hosts and KnownHostsCommand list for one host."""
 
     def __init__(self, hop: Hop) -> None:
         self._hop = hop
@@ -44,7 +44,7 @@ class KnownKeys:
         return kind in self._kinds
 
     def check(self, key: PKey, address: str | None = None) -> None:
-        """`address` is the one that answered, if that is another machine and no proxy stands between."""
+        """Raises unless the key is trusted. `address` is the peer's, if it is remote and reached without a proxy."""
         hop = self._hop
         if is_too_small(key, hop):
             raise BoardFailure(

@@ -1,4 +1,4 @@
-"""The keys and certificates with which the user may log in to a host."""
+"""Finds the keys and certificates with which the user may log in to a host."""
 
 import copy
 import os
@@ -17,15 +17,15 @@ from crosskern.boards.host_keys import holds
 from crosskern.boards.ssh_config import Hop
 
 _AGENT_TIMEOUT = 20  # seconds
-_BESIDE = "-cert.pub"  # a key's certificate has its name and this
+_CERTIFICATE_SUFFIX = "-cert.pub"  # a key's certificate has its name and this
 
 
 def offers(hop: Hop, notes: list[str], stack: ExitStack) -> Iterator[tuple[str, str, PKey]]:
-    """The name, the type and the signer of each key, alone and then with each of its certificates.
+    """Yields the name, type and signer of each key, alone and then with each of its certificates.
 
-    It notes why any other is left out, and never what a file holds.
+    The reason for leaving a key out is added to `notes`. A file's content never is.
     """
-    paths = [Path(str(path).removesuffix(_BESIDE)) for path in hop.identities]
+    paths = [Path(str(path).removesuffix(_CERTIFICATE_SUFFIX)) for path in hop.identities]
     certificates = _certificates(hop, paths, notes)
     for name, key in _keys(hop, paths, notes, stack):
         if is_too_small(key, hop):
@@ -47,8 +47,8 @@ def _with_certificate(key: PKey, certificate: PublicBlob) -> PKey:
 
 
 def _certificates(hop: Hop, identities: list[Path], notes: list[str]) -> dict[Path, PublicBlob]:
-    """Those of CertificateFile, or else those that lie beside the keys."""
-    beside = (Path(f"{str(path).removesuffix('.pub')}{_BESIDE}") for path in identities)
+    """Loads the certificates that CertificateFile names, or else those that lie beside the keys."""
+    beside = (Path(f"{str(path).removesuffix('.pub')}{_CERTIFICATE_SUFFIX}") for path in identities)
     found = {}
     for path in hop.files("CertificateFile") or filter(os.path.exists, beside):
         try:

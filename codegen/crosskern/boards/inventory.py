@@ -1,4 +1,4 @@
-"""Boards as boards.toml or an ssh:// address describes them."""
+"""Reads boards from boards.toml or from an ssh:// address."""
 
 import os
 import re
@@ -22,7 +22,7 @@ _USER = re.compile(r"[\w.][\w.:%+=^@/#,-]*")
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
-class _Keys(Table):
+class _BoardSettings(Table):
     host: Annotated[str, Field(min_length=1)]
     targets: list[str]
     user: str | None = None
@@ -39,11 +39,11 @@ class _Keys(Table):
 @dataclass(frozen=True, eq=False)
 class Board:
     name: str
-    keys: _Keys
+    keys: _BoardSettings
 
     @property
     def targets(self) -> list[Target]:
-        """From least to most preferred. A board that is given by its address has none listed."""
+        """Its targets, from least to most preferred. A board that is given by its address lists none."""
         return [target for name, target in TARGETS.items() if name in self.keys.targets]
 
     def takes(self, target: Target) -> bool:
@@ -63,14 +63,14 @@ def read_inventory(path: Path | None) -> list[Board]:
 
 
 def split_address(text: str) -> tuple[str, str, int | None]:
-    """The parts of USER@HOST:PORT. `urlsplit` would put the host into lower case, and so miss an alias."""
+    """Splits USER@HOST:PORT. `urlsplit` would put the host into lower case, and so miss an alias."""
     user, _, place = text.rpartition("@")
     host, port = re.split(r":(?=\d*$)|$", place, maxsplit=1)
     return user, host.strip("[]"), int(port) if port else None
 
 
 def board_at(text: str) -> Board:
-    """No message repeats the text, since it could hold a password."""
+    """Parses an ssh:// address. No error message repeats it, since it could hold a password."""
     try:
         address = urlsplit(text)
         port = address.port
@@ -92,7 +92,7 @@ def board_at(text: str) -> Board:
 def _board(name: str, values: Any, origin: str, folder: Path) -> Board:
     if not isinstance(values, dict):
         raise InputError(f"{origin} is not a table; each board is a [name] with its keys below it")
-    keys = parse(_Keys, values, origin)
+    keys = parse(_BoardSettings, values, origin)
     if unknown := [target for target in keys.targets if target not in TARGETS]:
         raise InputError(f"{origin}: there is no target {unknown[0]!r}; choose from {', '.join(TARGETS)}")
     if not _HOST.fullmatch(keys.host):

@@ -29,7 +29,7 @@ class Unreachable(BoardFailure):
     """Nothing answers at the address."""
 
 
-class _Wire:
+class _TimedSocket:
     """A socket that ends after too long a silence, since several of paramiko's waits have no limit of their own."""
 
     def __init__(self, inner: socket.socket | Channel, patience: float) -> None:
@@ -53,11 +53,11 @@ class _Wire:
 
 
 def log_in(board: Board, stack: ExitStack) -> Transport:
-    """Closing the stack closes the connection."""
+    """Connects and logs in to the board. Closing the stack closes the connection."""
     transport, patience = None, board.keys.patience
     for hop in route(board):
         link = _dial(hop, transport, min(patience, _CONNECT_TIMEOUT), stack)
-        wire: Any = _Wire(link, patience)
+        wire: Any = _TimedSocket(link, patience)
         transport = stack.enter_context(Transport(wire))
         transport.banner_timeout = transport.handshake_timeout = transport.auth_timeout = patience
         try:
@@ -92,7 +92,7 @@ def _dial(hop: Hop, previous: Transport | None, seconds: float, stack: ExitStack
 
 
 def _connect(hop: Hop, seconds: float) -> socket.socket:
-    """To the first of the host's addresses that answers. `create_connection` cannot be held to one family."""
+    """Connects to the first address that answers. `create_connection` cannot be limited to one address family."""
     wanted = _FAMILIES.get(hop.setting("AddressFamily"), socket.AF_UNSPEC)
     failure = OSError("it has no address")
     for family, kind, _, _, address in socket.getaddrinfo(hop.host, hop.port, wanted, socket.SOCK_STREAM):

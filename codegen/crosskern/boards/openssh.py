@@ -1,4 +1,4 @@
-"""Questions to OpenSSH's own programs, which read its files as no imitation does. None of them opens a connection."""
+"""Asks ssh and ssh-keygen about the user's SSH files, which only they read exactly. It opens no connection."""
 
 import os
 import pwd
@@ -18,7 +18,7 @@ _RELATIVE_INCLUDE = re.compile(r'^\s*include[\s=]+("?/\S*[ \t]+)*"?[^\s"/#]', re
 
 
 def call(words: Sequence[str | Path], text: str = "", statuses: Collection[int] = (0,)) -> tuple[int, str]:
-    """The status and the output of a program that is given `text`. Any other status is a failure, in its own words."""
+    """Runs a program with `text` on stdin, and returns its status and output. A status not in `statuses` raises."""
     try:
         done = subprocess.run(words, input=text.encode(), capture_output=True, timeout=_TIMEOUT, check=False)
     except OSError as error:
@@ -74,7 +74,7 @@ def _ask(arguments: Sequence[str]) -> dict[str, list[str]]:
 
 
 def _paths(text: str) -> list[str]:
-    """ssh joins them with spaces and without quotes, though a path may hold a space itself."""
+    """Splits a list of paths. ssh joins them with spaces and without quotes, though a path may hold a space."""
     paths: list[str] = []
     for part in re.split(r" (?=[/~])", text):
         is_several = not _is_file(part) and any(map(_is_file, part.split()))
@@ -90,7 +90,7 @@ def _rehomed(path: Path, account: Path) -> str:
 
 
 def _is_file(path: str) -> bool:
-    """A socket counts. Unlike Path's methods, it does not raise for a folder that is closed to us."""
+    """Whether it exists and is no folder. Unlike Path's methods, it does not raise on an unreadable folder."""
     return os.access(path, os.F_OK) and not Path(path).is_dir()
 
 

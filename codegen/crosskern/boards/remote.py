@@ -1,4 +1,4 @@
-"""A program that runs on a board."""
+"""The channel to a program that runs on a board."""
 
 import signal
 import time
@@ -23,13 +23,13 @@ class Remote(Channel):
         self._call = Call(hold.connection, *command)
 
     def _write(self, data: memoryview, seconds: float) -> int:
-        with self._watched():
+        with self._reporting_loss():
             if (count := self._call.write(data, seconds)) is None:
                 raise self._ended()
         return count
 
     def _read(self, size: int, seconds: float) -> bytes:
-        with self._watched():
+        with self._reporting_loss():
             if (data := self._call.read(size, seconds)) is None:
                 raise self._ended()
         return data
@@ -38,7 +38,7 @@ class Remote(Channel):
         self._hold.release()
 
     def _hung(self) -> CrosskernError:
-        with self._watched():
+        with self._reporting_loss():
             asked = time.monotonic()
             self._hold.confirm()
             delay = time.monotonic() - asked
@@ -55,7 +55,7 @@ class Remote(Channel):
         return ended(128 - done.status if 128 < done.status < 128 + signal.NSIG else done.status, done.log)
 
     @contextmanager
-    def _watched(self) -> Iterator[None]:
+    def _reporting_loss(self) -> Iterator[None]:
         try:
             yield
         except ConnectionLost as error:

@@ -1,4 +1,4 @@
-"""What the user's SSH config says of a board and of the hosts on the way to it, as `ssh -G` tells it."""
+"""Reads the user's SSH config for a board and its jump hosts, through `ssh -G`."""
 
 import os
 import re
@@ -11,9 +11,8 @@ from crosskern.boards.inventory import Board, split_address
 from crosskern.errors import BoardFailure
 
 _MAX_JUMPS = 16
-_REKEY_BYTES = (
-    1 << 29
-)  # paramiko's own limit. With a lower one it soon deadlocks, as a channel closes during an exchange.
+# paramiko's own limit. With a lower one it soon deadlocks, as a channel closes during an exchange.
+_REKEY_BYTES = 1 << 29
 # ssh -G expands the tokens of ControlPath, so that setting is borrowed to learn the values that only ssh can tell.
 _ASKED_TOKENS = "CLilu"
 
@@ -118,7 +117,7 @@ def _route(
 
 
 def _refuse_unsupported(hop: Hop) -> None:
-    """The settings that bear on security or on the way taken, and that the login cannot honour."""
+    """Refuses the security and routing settings that our login cannot honour."""
     is_direct = not (hop.setting("ProxyJump") or hop.setting("ProxyCommand"))
     if is_direct and hop.setting("BindInterface"):
         setting, mend = "BindInterface", "give that interface's address as BindAddress instead"

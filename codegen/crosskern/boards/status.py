@@ -1,4 +1,4 @@
-"""What a board is and who holds it, learnt without changing anything on it."""
+"""Reads a board's processor, free space and lock holder, without changing anything on it."""
 
 import platform
 from contextlib import closing, suppress
@@ -32,7 +32,7 @@ def is_reachable(board: Board) -> bool:
 
 
 def detect_targets(board: Board) -> list[str]:
-    """Those that it runs with no emulator."""
+    """Names the targets that the board runs without an emulator."""
     status = read_status(board)
     names = [
         name

@@ -1,4 +1,4 @@
-"""The files on a board, which are named by their content."""
+"""Uploads files to a board, where they are cached under their checksums."""
 
 import hashlib
 import re
@@ -22,7 +22,7 @@ class File:
     fingerprints: tuple[str, ...]  # whichever of them the board's tools can take
 
     def on_board(self, hold: Hold) -> str:
-        """From the hold's folder. The detour marks the process as the hold's."""
+        """Its path from the hold's folder. The detour through the hold's id marks a process as the hold's."""
         return f"../../holds/{hold.id}/../../files/{self.name}"
 
 
@@ -31,7 +31,7 @@ def _blocks(path: Path) -> Iterator[bytes]:
         yield from iter(lambda: file.read(_MB), b"")
 
 
-def read_file(path: Path) -> File:
+def describe_file(path: Path) -> File:
     sha256, md5, size = hashlib.sha256(), hashlib.md5(usedforsecurity=False), 0
     for block in _blocks(path):
         sha256.update(block)
@@ -41,7 +41,7 @@ def read_file(path: Path) -> File:
 
 
 def free_bytes(facts: dict[str, str]) -> int | None:
-    """None where `df` cannot tell."""
+    """Parses the free space from the output of `df`. Returns None if that does not give it."""
     figures = re.search(r"\s([1-9]\d*)\s+\d+\s+(\d+)\s+\d+%", facts.get("space", ""))
     return int(figures[2]) << 10 if figures else None
 
@@ -51,7 +51,7 @@ def megabytes(size: float) -> str:
 
 
 def upload(hold: Hold, files: Sequence[File], facts: dict[str, str]) -> None:
-    """Those that are missing or damaged. `facts` are the board's survey."""
+    """Uploads the files that the board lacks or has damaged. `facts` is the output of board.sh's `survey`."""
     missing = [file for file in files if facts.get(file.name) not in file.fingerprints]
     if names := _to_remove(hold, files, missing, facts):
         hold.connection.run("remove", hold.id, *names)
@@ -64,7 +64,7 @@ def upload(hold: Hold, files: Sequence[File], facts: dict[str, str]) -> None:
 
 
 def _to_remove(hold: Hold, files: Sequence[File], missing: Sequence[File], facts: dict[str, str]) -> list[str]:
-    """The damaged, and as many of the least recently used as the limit and the disk call for."""
+    """Chooses files to delete: damaged ones, and the least recently used until the limit and the disk are met."""
     limit, needed = hold.connection.board.keys.max_size_mb * _MB, sum(file.size for file in files)
     if needed > limit:
         raise BoardFailure(f"the run needs {megabytes(needed)} there, over its limit; raise max_size_mb")

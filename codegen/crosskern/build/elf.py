@@ -1,4 +1,4 @@
-"""What a shared library says of itself without being loaded: its processor and its interface."""
+"""Reads a shared library's architecture and interface from its ELF file, without loading it."""
 
 import io
 import platform
@@ -38,7 +38,7 @@ class SharedLibrary:
         return platform.machine() in self.architecture.machines
 
     def targets(self, names: Sequence[str] | None) -> list[Target]:
-        """By default the one that it was built for, or else the least demanding of its architecture."""
+        """Resolves target names. The default is the one it was built for, or else its architecture's most basic."""
         suitable = [target for target in TARGETS.values() if self.suits(target)]
         if names is None:
             return [self.built_for or next(target for target in suitable if target.architecture)]

@@ -1,4 +1,4 @@
-"""What this machine has for each target."""
+"""Finds the compiler and the emulator of each target on this machine."""
 
 import hashlib
 import importlib.util
@@ -49,12 +49,12 @@ def cpu_features() -> frozenset[str]:
     return frozenset(word for key, _, words in lines if key.strip() in ("flags", "Features") for word in words.split())
 
 
-def _is_host_kind(target: Target) -> bool:
+def _has_host_architecture(target: Target) -> bool:
     return not target.architecture or platform.machine() in target.architecture.machines
 
 
 def runs_natively(target: Target) -> bool:
-    return _is_host_kind(target) and cpu_features().issuperset(target.features)
+    return _has_host_architecture(target) and cpu_features().issuperset(target.features)
 
 
 def compiler_variable(target: Target) -> str:
@@ -62,35 +62,35 @@ def compiler_variable(target: Target) -> str:
 
 
 def compiler(target: Target) -> Tool:
-    """The environment may name one: CROSSKERN_CXX_<TARGET>, or for this machine's own kind CXX."""
+    """Finds a target's compiler. CROSSKERN_CXX_<TARGET> overrides it, and so does CXX for the host's architecture."""
     own = compiler_variable(target)
-    for variable in (own, "CXX") if _is_host_kind(target) else (own,):
+    for variable in (own, "CXX") if _has_host_architecture(target) else (own,):
         if command := os.environ.get(variable, "").strip():
             return _tool(command, f"correct or unset {variable}")
     if target.architecture == HEXAGON:
         package = importlib.util.find_spec("ziglang")
         zig = Path(package.origin).with_name("zig") if package and package.origin else "zig"
         return _tool(shlex.join([str(zig), "cc"]), "install it with: pip install 'crosskern[hexagon]'")
-    if target.architecture and not _is_host_kind(target):
+    if target.architecture and not _has_host_architecture(target):
         triplet = target.architecture.triplet
         return _tool(f"{triplet}-g++", _install(f"g++-{triplet.replace('_', '-')}"))
     return _tool("c++", _install("g++"))
 
 
 def emulator(target: Target) -> Tool | None:
-    """None where the target runs natively."""
+    """Finds a target's emulator. Returns None if the target runs natively."""
     if runs_natively(target) or not target.architecture:
         return None
     return _tool(f"{target.architecture.emulator} -cpu {target.emulated_cpu}", _install("qemu-user"))
 
 
 def launcher(target: Target, is_dynamic: bool = False) -> tuple[str, ...]:
-    """What goes before a program's command. Under qemu, a dynamically linked one takes its toolchain's libraries."""
+    """The prefix of a program's command. Under qemu, a dynamically linked program uses its toolchain's libraries."""
     if not (tool := emulator(target)):
         return ()
     if not is_dynamic or os.environ.get("QEMU_LD_PREFIX"):
         return tool.required(target)
-    libc = Path(_ask(*compiler(target).required(target), "-print-file-name=libc.so.6")).resolve()
+    libc = Path(_output_of(*compiler(target).required(target), "-print-file-name=libc.so.6")).resolve()
     root = next((folder.parent for folder in libc.parents if folder.name.startswith("lib")), Path("/"))
     return (*tool.required(target), "-L", str(root))
 
@@ -100,7 +100,7 @@ def is_installed(target: Target) -> bool:
 
 
 def resolve_targets(names: Iterable[str], to_run: bool = True) -> list[Target]:
-    """In the order given, once each. `all` is every target that is installed, unless nothing is `to_run`."""
+    """Resolves target names, in order and once each. `all` is every installed target, or every one if not `to_run`."""
     targets: list[Target] = []
     for name in names:
         if name == "native":
@@ -119,18 +119,18 @@ def resolve_targets(names: Iterable[str], to_run: bool = True) -> list[Target]:
 
 def version(command: tuple[str, ...]) -> str:
     """The first line of a program's `--version`."""
-    return _ask(*command, "--version").partition("\n")[0]
+    return _output_of(*command, "--version").partition("\n")[0]
 
 
 def fingerprint(command: tuple[str, ...]) -> list[object]:
-    """Changes with the compiler, its assembler and linker, or the libraries that a static binary takes in."""
+    """A value that changes with the compiler, its assembler and linker, or the libraries of a static binary."""
     if zig := _zig(command):
         # It is its own assembler and linker, and builds its C library from sources that come with it. It is too
         # large to hash on every use.
         stat = Path(command[0]).stat()
-        return [command, _ask(*zig, "version"), stat.st_size, stat.st_mtime_ns]
-    parts = [shutil.which(_ask(*command, f"-print-prog-name={name}")) for name in ("cc1plus", "as", "ld")]
-    parts += [_ask(*command, f"-print-file-name={name}") for name in ("libc.a", "libm.a", "libgcc.a")]
+        return [command, _output_of(*zig, "version"), stat.st_size, stat.st_mtime_ns]
+    parts = [shutil.which(_output_of(*command, f"-print-prog-name={name}")) for name in ("cc1plus", "as", "ld")]
+    parts += [_output_of(*command, f"-print-file-name={name}") for name in ("libc.a", "libm.a", "libgcc.a")]
     stats = [Path(part).stat() for part in parts if part and Path(part).is_file()]
     driver = hashlib.sha256(Path(command[0]).read_bytes()).hexdigest()
     return [command, driver, version(command), parts, [(stat.st_size, stat.st_mtime_ns) for stat in stats]]
@@ -142,7 +142,7 @@ def _zig(command: tuple[str, ...]) -> tuple[str, ...]:
     return command[: next(ends, 0)]
 
 
-def _ask(*command: str) -> str:
+def _output_of(*command: str) -> str:
     try:
         done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=60, check=False)
     except (OSError, subprocess.TimeoutExpired) as error:

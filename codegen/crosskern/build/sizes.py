@@ -1,4 +1,4 @@
-"""The memory that a built network takes."""
+"""Measures the memory that a built network takes."""
 
 import io
 import json
@@ -24,14 +24,14 @@ class Sizes:
 
 
 def read_sizes(products: Products, manifest: bytes, target: str) -> Sizes:
-    """Of a build in the cache, and the manifest of its project."""
+    """Reads the sizes of a cached build. `manifest` is that of its project."""
     plan: Mapping[str, int] = json.loads(manifest)["targets"][target]
     code, state = int(products.code_size.read_bytes()), plan["state_bytes"]
     return Sizes(code, plan["weight_bytes"] + state, plan["arena_bytes"], state)
 
 
 def measure_code(products: Products) -> int:
-    """All that the static library loads but the weights: instructions, constants, and tables for unwinding."""
+    """Counts the bytes that the static library loads, except weights: instructions, constants and unwind tables."""
     members = list(_members(products.static_library))
     sections = [section for member in members if member.startswith(b"\x7fELF") for section in _sections(member)]
     weights = sum(size for name, size in sections if name == f".rodata.{products.name}_weights")

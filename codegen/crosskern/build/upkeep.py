@@ -34,7 +34,7 @@ class Entry:
 
 
 def bound() -> int:
-    """In bytes."""
+    """The cache's size limit in bytes."""
     text = os.environ.get("CROSSKERN_CACHE_SIZE") or _DEFAULT_BOUND
     if not (match := re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?(?:([KMGT])I?)?B?", text.strip().upper())):
         raise InputError(f"CROSSKERN_CACHE_SIZE is {text!r}, which is not a size; write it like 500M or 20G")
@@ -43,7 +43,7 @@ def bound() -> int:
 
 @contextmanager
 def holding(entry: Path, wait: bool = True) -> Iterator[None]:
-    """The sole right to change what belongs to a key. Unless it waits, it may raise BlockingIOError."""
+    """Locks a key, so that its files may be changed. Without `wait`, it may raise BlockingIOError."""
     path = entry.with_suffix(".lock")
     while True:
         with path.open("ab") as lock:
@@ -67,7 +67,7 @@ def is_still(path: Path, descriptor: int) -> bool:
 
 
 def entries(builds: Path) -> list[Entry]:
-    """The least recently used first."""
+    """Lists the cache's entries, the least recently used first."""
     found = []
     for folder in (builds / key for key, names in _listing(builds).items() if key in names):
         with suppress(OSError), os.scandir(folder) as files:
@@ -99,7 +99,7 @@ def trim(builds: Path, most: int) -> None:
 
 
 def _remove(folder: Path) -> None:
-    """It first becomes a work folder, so that `sweep` finishes a removal that is cut short."""
+    """Removes an entry. It is first renamed to a work folder, so that `sweep` finishes an interrupted removal."""
     with suppress(FileNotFoundError), (folder / CHECKSUMS).open("r+b") as checksums:
         fcntl.flock(checksums, fcntl.LOCK_EX | fcntl.LOCK_NB)
         folder.rename(work := folder.with_suffix(f".work-{os.urandom(4).hex()}"))

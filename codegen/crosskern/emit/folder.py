@@ -1,4 +1,4 @@
-"""Projects on disk. Writing one never destroys what somebody else wrote."""
+"""Writes generated projects to disk, and never destroys a file that somebody else wrote."""
 
 import hashlib
 import json
@@ -52,10 +52,10 @@ def check_destination(folder: Path) -> None:
 
 
 def write_project(project: Project, folder: Path) -> None:
-    """Into a new or empty folder, or over an earlier project. Files that the user added there stay.
+    """Writes a project into a new or empty folder, or over an earlier project. Files that the user added stay.
 
-    If it is cut short, the folder has no CMakeLists.txt, so a mix of old and new files cannot be built. A ledger then
-    lists the files of both, so that any project can be written over it.
+    If it is interrupted, the folder has no CMakeLists.txt, so a mix of old and new files cannot be built. A ledger
+    then lists the files of both, so that any project can be written over it.
     """
     new = {(name, hashlib.sha256(data).hexdigest()) for name, data in project.files.items() if name != MANIFEST}
     ours = _earlier_files(folder) | new

@@ -1,4 +1,4 @@
-"""The inputs of every case: the user's files where there are any, and seeded values elsewhere."""
+"""Supplies each case's inputs: the user's files where there are any, and seeded values elsewhere."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ _ATTEMPTS = 3  # shapes that the runtime is asked about, after one that crossker
 
 @dataclass(frozen=True)
 class Values:
-    """As the user wrote them. Each text may start with `NAME=`."""
+    """The options that choose input values, as the user wrote them. Each text may start with `NAME=`."""
 
     files: Sequence[str] = ()
     ranges: Sequence[str] = ()
@@ -44,7 +44,7 @@ class Feed:
     bound: Mapping[str, Array]
 
     def case(self, n: int, draw: int = 0) -> list[Array]:
-        """The last case has the special values, and every second one before it."""
+        """The inputs of case `n`. The last case has the special values, and so has every second one before it."""
         arrays = {name: values[n % len(values)].read() for name, values in self.given.items()} | dict(self.bound)
         candidates = candidate_shapes(self.slots, {name: array.shape for name, array in arrays.items()})
         shapes, has_special = candidates[min(self.choice, len(candidates) - 1)], (self.count - n) % 2 == 1
@@ -65,7 +65,10 @@ class Feed:
 
 
 def feeds(selection: Selection, slots: Sequence[Slot], values: Values) -> tuple[Iterator[list[Feed]], str]:
-    """For each choice of shapes, feeds from bold to cautious; and why no code can be generated, if none can."""
+    """Returns the feeds to try for each choice of shapes, widest ranges first, and why no code can be generated.
+
+    The reason is empty if code can be generated.
+    """
     given = gather(values.files, slots, selection.model, values.preparation)
     if values.preparation != Preparation() and not any(one.is_picture for each in given.values() for one in each):
         raise InputError("--resize, --scale, --mean, --std, --channels and --layout are for pictures; none was given")
@@ -85,7 +88,7 @@ def feeds(selection: Selection, slots: Sequence[Slot], values: Values) -> tuple[
         refusal = str(error)
 
     def alternatives(choice: int, shapes: Shapes) -> list[Feed]:
-        options = _with_users(suggest(selection, seeded, shapes), selection, slots, values)
+        options = _with_user_ranges(suggest(selection, seeded, shapes), selection, slots, values)
         levels = range(max(map(len, options.values()), default=1))
         recipes = [{name: each[min(level, len(each) - 1)] for name, each in options.items()} for level in levels]
         notes = tuple(describe_choice(seeded, shapes))
@@ -104,7 +107,7 @@ def _count(asked: int | None, given: Mapping[str, Sequence[Given]], slots: Seque
     return asked or held or DEFAULT_CASES
 
 
-def _with_users(
+def _with_user_ranges(
     options: dict[str, list[Recipe]], selection: Selection, slots: Sequence[Slot], values: Values
 ) -> dict[str, list[Recipe]]:
     for slot, text in _by_slot("--range", values.ranges, options, selection, slots):
@@ -121,7 +124,7 @@ def _with_users(
 def _by_slot(
     flag: str, arguments: Sequence[str], seeded: Mapping[str, object], selection: Selection, slots: Sequence[Slot]
 ) -> Iterator[tuple[Slot, str]]:
-    """Those without a name come first. They are for the seeded float inputs, or for all if there is none."""
+    """Pairs each argument with its inputs. Unnamed ones come first, and apply to the seeded floats, or else to all."""
     free = [slot for slot in slots if slot.name in seeded]
     for named, text in sorted((split_name(a, slots, selection.model) for a in arguments), key=lambda x: bool(x[0])):
         if "=" in text:

@@ -1,4 +1,4 @@
-"""A picture file as the value of an input."""
+"""Reads a picture file as the value of an input."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +31,7 @@ class Preparation:
 
 
 def layout_of(slot: Slot, preparation: Preparation) -> str | None:
-    """A letter for each axis, or None if the input does not look like a picture."""
+    """The input's layout, such as `nchw`, or None if it does not look like a picture."""
     if slot.shape is None:
         return preparation.layout
     if len(slot.shape) == 2:
@@ -72,7 +72,7 @@ def read_picture(path: Path, slot: Slot, preparation: Preparation) -> Array:
 
 
 def _decoded(path: Path) -> Array:
-    """Upright RGBA, from 0 to 255."""
+    """Decodes a picture as upright RGBA values from 0 to 255."""
     from PIL import Image, ImageOps, UnidentifiedImageError
 
     try:
@@ -106,12 +106,10 @@ def _with_channels(rgba: Array, count: int) -> Array:
 def _resized(pixels: Array, height: int, width: int, how: str) -> Array:
     from PIL import Image, ImageOps
 
+    size, method = (width, height), Image.Resampling.BILINEAR
+
     def plane(values: Array) -> Array:
-        picture, size, method = (
-            Image.fromarray(np.ascontiguousarray(values)),
-            (width, height),
-            Image.Resampling.BILINEAR,
-        )
+        picture = Image.fromarray(np.ascontiguousarray(values))
         if how == "stretch":
             return np.asarray(picture.resize(size, method))
         return np.asarray(ImageOps.fit(picture, size, method) if how == "crop" else ImageOps.pad(picture, size, method))
@@ -128,7 +126,7 @@ def _scale(slot: Slot, preparation: Preparation) -> tuple[float, float]:
 
 
 def _values(pixels: Array, slot: Slot, preparation: Preparation) -> Array:
-    """For a quantised input, a scaling that the user gives is in real values."""
+    """Scales pixels to the input's type. For a quantised input, the user's scaling is in real values."""
     if any(len(given) not in (0, 1, pixels.shape[2]) for given in (preparation.mean, preparation.std)):
         raise InputError(f"input {slot} has {pixels.shape[2]} channel(s); give --mean and --std that many values")
     black, white = _scale(slot, preparation)

@@ -1,4 +1,4 @@
-"""The values that suit an input, from its type, its name and the layers that read it."""
+"""Suggests a range of values for an input, from its type, its name and the layers that read it."""
 
 import re
 from collections import defaultdict
@@ -20,16 +20,16 @@ _SELECTIONS = {"slice", "stridedslice", "split", "expand", "tile", "concat", "co
 # The positions of the indices and of the table.
 _LOOKUPS = {"gather": (1, 0), "gatherv2": (1, 0), "gatherelements": (1, 0), "embeddinglookup": (0, 1)}
 _SAMPLE_RATE = re.compile(r"(^|[^a-z])(sr|fs|sampl(e|ing)_?rate)($|[^a-z])")
-_FAULTS = (InputError, LookupError, TypeError, ValueError)  # of a model that we cannot read that far
+_CONVERSION_ERRORS = (InputError, LookupError, TypeError, ValueError)  # of a model that we cannot read that far
 
 
 def plain_op(layer: Layer) -> str:
-    """The same in every format."""
+    """The layer's operator name, normalised so that it is the same in every format."""
     return layer.op.lower().replace("_", "")
 
 
 def suggest(selection: Selection, slots: Sequence[Slot], shapes: Mapping[str, Shape]) -> dict[str, list[Recipe]]:
-    """For each input the best recipe, and then more cautious ones if that is a guess."""
+    """Lists the best recipe for each input, followed by more cautious ones if that is a guess."""
     uses = _Uses(selection, shapes)
     return {slot.name: _recipes(slot, uses) for slot in slots}
 
@@ -52,7 +52,7 @@ def _recipes(slot: Slot, uses: "_Uses") -> list[Recipe]:
             return [Recipe(*span, "its quantiser's range")]
         return [Recipe(-1.0, 1.0, is_guess=True), Recipe(0.1, 1.0, "the model does not take -1 to 1")]
     cautious = [Recipe(low, 1, "the model does not take more") for low in (0, 1)]
-    if slot.dtype.itemsize == 1 and not is_float:
+    if slot.dtype.itemsize == 1:
         return [Recipe(lowest, highest), *cautious]
     if re.search(r"len(gth)?s?($|[^a-z])", name):
         sizes = [n for other, shape in uses.shapes.items() if other != slot.name for n in shape[:2] if n > 1]
@@ -69,9 +69,9 @@ class _Uses:
                 self._readers[name].append((layer, position))
 
     def extents(self, name: str) -> Iterator[int]:
-        """Of the axes that it indexes."""
-        for layer, position in self._ends(name):
-            with suppress(*_FAULTS):
+        """The sizes of the axes that the tensor indexes."""
+        for layer, position in self._consumers(name):
+            with suppress(*_CONVERSION_ERRORS):
                 if (op := plain_op(layer)) == "onehot" and position == 0:
                     yield int(self._value(layer.inputs[1]))
                 elif op in _LOOKUPS and position == _LOOKUPS[op][0]:
@@ -82,8 +82,8 @@ class _Uses:
                     yield min(self._node(layer.inputs[0]).shape[start : start + depth])
 
     def quantiser_ranges(self, name: str) -> Iterator[tuple[float, float]]:
-        for layer, position in self._ends(name):
-            with suppress(*_FAULTS):
+        for layer, position in self._consumers(name):
+            with suppress(*_CONVERSION_ERRORS):
                 if layer.op == "QUANTIZE":
                     codes = self._selection.model.declared[layer.outputs[0]]
                     dtype, scale, zero = codes.dtype, codes.scale, float(codes.zero_point)
@@ -95,8 +95,8 @@ class _Uses:
                 if dtype is not None and scale > 0:
                     yield (extremes(dtype)[0] - zero) * scale, (extremes(dtype)[1] - zero) * scale
 
-    def _ends(self, name: str) -> Iterator[tuple[Layer, int]]:
-        """The layers that get its values unchanged, and as which operand."""
+    def _consumers(self, name: str) -> Iterator[tuple[Layer, int]]:
+        """Yields each layer that gets the tensor's values unchanged, with the position of that operand."""
         waiting, seen = [name], {name}
         while waiting:
             for layer, position in self._readers[waiting.pop()]:

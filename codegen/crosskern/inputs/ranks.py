@@ -1,4 +1,4 @@
-"""A shape for an input of which the model gives not even the rank, as many a GraphDef does."""
+"""Guesses a shape for an input whose rank the model does not declare, as is common in a GraphDef."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +20,7 @@ Form = tuple[int | str, ...]
 
 
 def with_ranks(selection: Selection, slots: Sequence[Slot], given: Mapping[str, Shape]) -> Sequence[Slot]:
-    """With the first form that every layer takes, if just one input lacks it. Otherwise as they are."""
+    """If exactly one input lacks a rank, gives it the first shape that every layer accepts."""
     unranked = [slot for slot in slots if slot.shape is None and slot.name not in given]
     if len(unranked) != 1 or any(layer.converter is None for layer in selection.layers):
         return slots
@@ -34,7 +34,7 @@ def with_ranks(selection: Selection, slots: Sequence[Slot], given: Mapping[str, 
 
 
 def _forms(selection: Selection, name: str) -> Iterator[Form]:
-    """A reshaping tells the size, and weights tell the number of features or channels."""
+    """Yields candidate shapes: a reshape tells the size, and weights tell the number of features or channels."""
     for constant in islice(_constants(selection, name), _NEAREST):
         if constant.dtype.kind == "i" and constant.rank == 1 and constant.size > 1:
             extents = known(constant, "shape").tolist()

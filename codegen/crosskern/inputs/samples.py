@@ -1,4 +1,4 @@
-"""Seeded values for an input."""
+"""Draws seeded values for an input."""
 
 import math
 import zlib
@@ -26,9 +26,12 @@ class Recipe:
 
     def __str__(self) -> str:
         low, high = (f"{x:.6g}" if isinstance(x, float) else str(x) for x in (self.low, self.high))
-        special = f", with {', '.join(map(str, self.special))}" * bool(self.special)
-        span = f"always {low}" if self.low == self.high else f"seeded, {low} to {high}"
-        return span + f" ({self.reason})" * bool(self.reason) + special
+        text = f"always {low}" if self.low == self.high else f"seeded, {low} to {high}"
+        if self.reason:
+            text += f" ({self.reason})"
+        if self.special:
+            text += f", with {', '.join(map(str, self.special))}"
+        return text
 
 
 def extremes(dtype: DType) -> tuple[float, float]:
@@ -39,7 +42,7 @@ def extremes(dtype: DType) -> tuple[float, float]:
 
 
 def parse_value(text: str, slot: Slot) -> float:
-    """A number that the input can hold, or a word for one."""
+    """Parses a number that the input can hold, or a word for one, such as `max`."""
     (lowest, highest), word = extremes(slot.dtype), text.strip().lower()
     words = {"min": lowest, "max": highest, "false": 0, "true": 1}
     if slot.kind == "f":
@@ -57,7 +60,7 @@ def parse_value(text: str, slot: Slot) -> float:
 
 
 def sample(slot: Slot, shape: Shape, recipe: Recipe, seed: int, case: int, draw: int, has_special: bool) -> Array:
-    """It depends on no other input and no other case."""
+    """Draws one input's values for one case, independently of every other input and case."""
     random = np.random.default_rng([seed, case, draw, zlib.crc32(slot.name.encode(errors="replace"))])
     values: Array
     if recipe.is_mask and shape:
@@ -80,7 +83,7 @@ def sample(slot: Slot, shape: Shape, recipe: Recipe, seed: int, case: int, draw:
 
 
 def _patches(random: np.random.Generator, shape: Sequence[int]) -> Array:
-    """From 0 to 1. To a trained network all white noise looks alike, so this has coarse blocks under the noise."""
+    """Draws noise over coarse blocks, from 0 to 1. To a trained network, all plain white noise looks alike."""
     counts = [min(extent, int(random.integers(2, 9))) or 1 for extent in shape]
     blocks = random.random(counts) ** random.choice([0.5, 1, 2])
     for axis, (count, extent) in enumerate(zip(counts, shape, strict=True)):

@@ -1,4 +1,4 @@
-"""What a model's inputs take, and shapes for those that leave it open."""
+"""Describes a model's inputs, and chooses shapes for the dynamic ones."""
 
 import math
 import re
@@ -25,7 +25,7 @@ _SEQUENCE = re.compile(r"seq|len|time|frame", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Slot:
-    """An input. An extent that is not a number is open, and so is the rank where there is no shape."""
+    """A model's input. An extent that is not a number is dynamic, and a shape of None has an unknown rank."""
 
     name: str
     dtype: DType
@@ -35,7 +35,7 @@ class Slot:
 
     @property
     def kind(self) -> str:
-        """NumPy's letter, which NumPy does not give for the narrow types."""
+        """NumPy's kind code, also for the narrow types to which NumPy gives none."""
         return carrier(self.dtype).kind
 
     @property
@@ -53,7 +53,7 @@ class Slot:
 
 
 def slots_of(selection: Selection, pins: Inputs) -> list[Slot]:
-    """The model's layers need not be ones that we support."""
+    """Describes the selected inputs, with pinned shapes applied. The model's layers need not be supported."""
     model, slots = selection.model, []
     shapes = {model.full_name(name): tuple(shape) for name, shape in pins.items() if shape is not None}
     for name in selection.inputs:
@@ -75,14 +75,14 @@ def slots_of(selection: Selection, pins: Inputs) -> list[Slot]:
 
 
 def _cut_advice(selection: Selection) -> str:
-    """At the first tensor that goes from a layer that we do not support to one that we do."""
+    """Advises a cut at the first tensor that goes from an unsupported layer to a supported one."""
     foreign = {name for layer in selection.layers if layer.converter is None for name in layer.outputs}
     crossings = (name for layer in selection.layers if layer.converter for name in layer.inputs if name in foreign)
     return f"cut the graph further on, with --input {shlex.quote(next(crossings, 'NAME'))}"
 
 
 def candidate_shapes(slots: Sequence[Slot], given: Mapping[str, Shape]) -> list[Shapes]:
-    """For the inputs that are not `given`, the likeliest first: a batch of 1, and one size for all other open axes."""
+    """Lists shapes for the inputs not `given`, likeliest first: a batch of 1, and one size for other dynamic axes."""
     named = _named_extents(slots, given)
     slots = [_narrowed(slot, named) for slot in slots if slot.name not in given]
     if unranked := [slot.name for slot in slots if slot.shape is None]:
@@ -105,7 +105,7 @@ def candidate_shapes(slots: Sequence[Slot], given: Mapping[str, Shape]) -> list[
 
 
 def first_that_converts(selection: Selection, candidates: Sequence[Shapes]) -> Shapes:
-    """Raises the first one's error if none does. Shapes that leave an output empty come last."""
+    """Returns the first shapes that convert, preferring non-empty outputs. If none do, raises the first error."""
     errors, empty = [], []
     for shapes in candidates:
         try:
@@ -125,7 +125,7 @@ def describe_choice(slots: Sequence[Slot], shapes: Mapping[str, Shape]) -> list[
 
 
 def _named_extents(slots: Sequence[Slot], shapes: Mapping[str, Shape]) -> dict[str, int]:
-    """Axes of one name have one extent."""
+    """Maps the names of dynamic axes to the sizes that these shapes give them."""
     pairs = (pair for slot in slots for pair in zip(slot.shape or (), shapes.get(slot.name, ()), strict=False))
     return {name: extent for name, extent in pairs if isinstance(name, str) and name != "?"}
 

@@ -1,4 +1,4 @@
-"""Zero regions and outliers, which real data has and noise lacks. Kernels that mix neighbouring values fail on them."""
+"""Adds zero regions and outliers to seeded inputs, which expose kernels that mix neighbouring values."""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,7 +15,7 @@ _OUTLIERS = 9999.5, 999.5, 99.5, 9.5  # not whole, or they would be taken for co
 
 
 def uneven_cases(feed: Feed, n: int) -> Iterator[list[Array]]:
-    """Inputs to try for a case, boldest first. Of four cases, the third has zero regions and the last outliers."""
+    """Yields inputs to try, most extreme first. Of four cases, the third has zero regions and the last outliers."""
     if n % 4 < 2:
         return
     arrays = feed.case(n)
@@ -37,7 +37,7 @@ def _takes_zeros(slot: Slot, recipe: Recipe) -> bool:
 
 
 def _with_zeros(x: Array, slot: Slot, random: np.random.Generator) -> Array:
-    """A third of each long axis, at one of its ends, as letterboxing or silence would leave it."""
+    """Zeroes a third of each long axis at one of its ends, as letterboxing or silence would."""
     x = x.copy()
     for axis, extent in enumerate(x.shape):
         if extent >= min(_MIN_EXTENT, max(x.shape)):
@@ -46,7 +46,7 @@ def _with_zeros(x: Array, slot: Slot, random: np.random.Generator) -> Array:
 
 
 def _with_outliers(x: Array, outlier: float, seed: Sequence[int]) -> Array:
-    """One of each sign."""
+    """Plants one outlier of each sign."""
     x = x.copy()
     x.flat[np.random.default_rng(seed).choice(x.size, 2, replace=False)] = outlier, -outlier
     return x

@@ -25,7 +25,7 @@ _NUDGE_MARGIN = 12  # times how far the runtime moved, which leaves many of its 
 
 @dataclass
 class _Output:
-    """What is known of it so far."""
+    """The measurements of one output over the cases so far."""
 
     dtype: DType = FLOAT32
     by_case: dict[str, needs.Need] = field(default_factory=dict)
@@ -53,7 +53,7 @@ class _Output:
 
 
 class Derivation:
-    """`inner` is a second instance of the runtime, which is asked for the tensors that may flip."""
+    """Derives tolerances and ties. `inner` is a second instance of the runtime, for the tensors that may flip."""
 
     def __init__(self, selection: Selection, inner: Reference) -> None:
         self._selection, self._inner, self._binder = selection, inner, Binder(selection)
@@ -62,24 +62,24 @@ class Derivation:
         self._cases = self._cases_with_ties = 0
 
     def add(self, case: str, drawn: Drawn) -> tuple[list[Array], dict[str, Ties]]:
-        """The case's outputs and its ties. They come from one run, since a runtime may round otherwise in another."""
+        """Measures a case. Returns its outputs and ties from one run, since another run may round differently."""
         (probe, names), found = self._probe(drawn.inputs), None
         values = dict(zip(names, self._inner.run(drawn.inputs, names), strict=True)) if names else {}
         outputs = [values.get(name, y) for name, y in zip(self._selection.outputs, drawn.outputs, strict=True)]
-        nudged = drawn.nudged if _is_telling(drawn, probe) else None
+        nudged = drawn.nudged if _nudge_shows_rounding(drawn, probe) else None
         with np.errstate(all="ignore"):
-            if probe and self._has_cause(probe, drawn, values, is_nudged=nudged is not None):
+            if probe and self._needs_probing(probe, drawn, values, is_nudged=nudged is not None):
                 found = probe.measure(drawn.inputs, values, with_spreads=self._cases_with_ties < _PROBED)
-            self._note(case, outputs, found, nudged or outputs)
+            self._add_measurements(case, outputs, found, nudged or outputs)
         return outputs, found.ties if found else {}
 
     def tolerances(self) -> Iterator[tuple[RecordedOutput, list[str]]]:
-        """For each output, with the cases in which rounding can move it further."""
+        """Yields each output's tolerance, with the cases in which rounding can exceed it."""
         for name, output in zip(self._selection.outputs, self._outputs, strict=True):
             table, short = needs.tolerance(name, output.by_case)
             yield table.model_copy(update={"after_flips": needs.after_flips(output.spreads, output.dtype)}), short
 
-    def _has_cause(self, probe: Probe, drawn: Drawn, values: dict[str, Array], is_nudged: bool) -> bool:
+    def _needs_probing(self, probe: Probe, drawn: Drawn, values: dict[str, Array], is_nudged: bool) -> bool:
         if self._cases < _PROBED or drawn.is_unstable:
             return True
         if not is_nudged and any(
@@ -89,7 +89,7 @@ class Derivation:
         return probe.may_have_ties(dict(zip(self._selection.inputs, drawn.inputs, strict=True)) | values)
 
     def _probe(self, inputs: Sequence[Array]) -> tuple[Probe | None, list[str]]:
-        """With the tensors to ask the runtime for. There is no probe for a model that cannot be evaluated."""
+        """Returns the probe, or None if the model cannot be evaluated, and the tensors to ask the runtime for."""
         if not self._current or self._current[0] != self._binder.key(inputs):
             probe, names = None, list[str]()
             pins = self._binder.shapes(inputs)
@@ -109,16 +109,19 @@ class Derivation:
             return [*outputs, *obtainable(inner, lambda part: self._inner.run(inputs, [*outputs, *part]))]
         return outputs
 
-    def _note(self, case: str, outputs: list[Array], found: Sensitivity | None, nudged: list[Array]) -> None:
+    def _add_measurements(
+        self, case: str, outputs: list[Array], found: Sensitivity | None, nudged: list[Array]
+    ) -> None:
         self._cases += 1
-        self._cases_with_ties += bool(found and found.ties)
+        if found and found.ties:
+            self._cases_with_ties += 1
         for n, output in enumerate(self._outputs):
             output.add(case, storable(outputs[n]), found.drift[n] if found else np.zeros(()), nudged[n])
             if found and found.ties:
                 output.spreads += [spreads[n] for spreads in found.spreads]
 
 
-def _is_telling(drawn: Drawn, probe: Probe | None) -> bool:
+def _nudge_shows_rounding(drawn: Drawn, probe: Probe | None) -> bool:
     """Whether the inputs' last bits moved the outputs as rounding would: at all, with no flip, and in float32."""
     if not drawn.nudged or all(a.tobytes() == b.tobytes() for a, b in zip(drawn.nudged, drawn.outputs, strict=True)):
         return False

@@ -1,7 +1,6 @@
 """Checks the folder that a suite is recorded into, places the model there, and protects the user's files."""
 
 import os
-import re
 import shlex
 import shutil
 from collections.abc import Collection, Iterable
@@ -14,12 +13,10 @@ from crosskern.importers.external import external_data
 from crosskern.suites.record_file import RECORD, Record, read_record
 from crosskern.suites.settings import Settings
 from crosskern.suites.staging import settle, staged
-from crosskern.suites.suite import SETTINGS, Suite, has_cases, suite_settings
+from crosskern.suites.suite import ARRAY_FILE, SETTINGS, Suite, has_cases, suite_settings
 from crosskern.suites.ties import TIES
 from crosskern.suites.tolerance_file import TOLERANCES
 from crosskern.system.files import digest
-
-_ARRAY = re.compile(r"(input|output)_\d+\.(npy|pb)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -71,7 +68,7 @@ def check_case_names(old: Suite, names: Iterable[str]) -> None:
         if not is_ours and (old.folder / name).exists() and any((old.folder / name).glob("*put_*")):
             raise _in_the_way(old.folder / name)
         ours = old.record.cases.get(name, {}) if old.record else {}
-        arrays = (path for path in (old.folder / name).glob("*") if _ARRAY.fullmatch(path.name))
+        arrays = (path for path in (old.folder / name).glob("*") if ARRAY_FILE.fullmatch(path.name))
         if other := next((path for path in arrays if path.name not in ours), None):
             raise _in_the_way(other)
         if other := next((p for p in (old.folder / name).glob("layers/[!.]*") if f"layers/{p.name}" not in ours), None):
@@ -126,7 +123,7 @@ def accept(folder: Path) -> list[str]:
             case: {name: digest(path) for name in files if (path := folder / case / name).is_file()}
             for case, files in old.cases.items()
         }
-        cases = {case: files for case, files in present.items() if any(map(_ARRAY.fullmatch, files))}
+        cases = {case: files for case, files in present.items() if any(map(ARRAY_FILE.fullmatch, files))}
         digests = _model_digests(model)
         cases = {case: _without_stale_layers(old.cases[case], now, digests != old.model) for case, now in cases.items()}
         new = replace(old, model=digests, cases=cases)

@@ -1,4 +1,4 @@
-"""The runtime that gives expected values, and the choice of inputs on which those make a fair test."""
+"""Runs the reference runtime, and chooses inputs on which its outputs make a fair test."""
 
 import hashlib
 import re
@@ -37,7 +37,7 @@ class Drawn:
 
 
 class Reference:
-    """The runtime, started again whenever the shapes change."""
+    """The reference runtime. It is restarted whenever the input shapes or the wanted outputs change."""
 
     def __init__(self, target: RuntimeTarget, selection: Selection, timeout: float) -> None:
         self._target, self._selection, self._timeout = target, selection, timeout
@@ -74,7 +74,7 @@ def infos(names: Sequence[str], arrays: Sequence[Array]) -> tuple[TensorInfo, ..
 def run_case(
     reference: Reference, feed: Feed, case: int, inputs: Sequence[Array], outputs: Sequence[str] = ()
 ) -> list[Array]:
-    """A runtime's failure here blames the inputs: there is no generated code to blame."""
+    """Runs one case. If the runtime fails, the inputs are blamed, since no generated code is involved."""
     try:
         return reference.run(inputs, outputs)
     except GeneratedCodeError as error:
@@ -89,7 +89,7 @@ def run_case(
 
 
 def choose_feed(candidates: Iterator[list[Feed]], reference: Reference) -> Feed:
-    """The first shapes that run, and the first values for them that give finite outputs, or else any outputs."""
+    """Picks the first shapes that run, and for them the first values that give finite outputs, or else any outputs."""
     errors, fallback = [], None
     for alternatives in candidates:
         running = []
@@ -116,9 +116,9 @@ def choose_feed(candidates: Iterator[list[Feed]], reference: Reference) -> Feed:
 
 
 def draw_cases(reference: Reference, feed: Feed) -> Iterator[Drawn]:
-    """Seeded values are drawn again if they make a case unstable, or give the outputs of an earlier one.
+    """Yields each case. Seeded values are drawn again if they are unstable or repeat an earlier case's outputs.
 
-    Only the runtime is asked. Generated code has no say, so no fault in it can be steered round.
+    Only the runtime is consulted, so the choice of inputs cannot avoid a fault in the generated code.
     """
     seen: set[bytes] = set()
 
@@ -135,25 +135,25 @@ def draw_cases(reference: Reference, feed: Feed) -> Iterator[Drawn]:
             if attempts and not any(flaws(attempts[-1])):
                 break
             outputs = run_case(reference, feed, n, inputs := feed.case(n, draw))
-            attempts.append(_drawn(reference, feed, inputs, outputs))
+            attempts.append(_check_stability(reference, feed, inputs, outputs))
         yield (best := min(attempts, key=flaws))
         can_vary = can_vary and not any(flaws(best))  # or the model is like that, and more runs are wasted
         seen = seen | {content(best)} if n + 1 < _DISTINCT else set()
 
 
 def _fair_uneven_cases(reference: Reference, feed: Feed, n: int) -> Iterator[Drawn]:
-    """Those that the model takes. Plain inputs can stand in for them, so they must be stable by a wider margin."""
+    """Yields the uneven cases that give finite outputs. Being optional, they must be stable by a wider margin."""
     for inputs in uneven_cases(feed, n):
         with suppress(GeneratedCodeError):
             outputs = reference.run(inputs)
             if all(np.isfinite(y).all() for y in outputs):
-                yield _drawn(reference, feed, inputs, outputs, is_uneven=True)
+                yield _check_stability(reference, feed, inputs, outputs, is_uneven=True)
 
 
-def _drawn(
+def _check_stability(
     reference: Reference, feed: Feed, inputs: list[Array], outputs: list[Array], is_uneven: bool = False
 ) -> Drawn:
-    """Moving the inputs by their last bit changes every rounding after them, much as other correct code would."""
+    """Tests a case's stability. Changing the inputs' last bits changes later roundings, as other correct code would."""
     random = np.random.default_rng(0)
     margin, share = (_UNEVEN_MARGIN, 0) if is_uneven else (_MARGIN, _SHARE)
 

@@ -1,4 +1,4 @@
-"""What every way of running a network has in common."""
+"""Defines `Runner`, the interface of every way to run a network."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -21,11 +21,11 @@ class Runner(ABC):
 
     @abstractmethod
     def run(self, *arrays: ArrayLike) -> list[Array]:
-        """The outputs, as new arrays, for one array per input."""
+        """Runs the network on one array for each input, and returns the outputs as new arrays."""
 
     @abstractmethod
     def reset(self) -> None:
-        """Put a stateful model back to its start."""
+        """Resets a stateful model to its initial state."""
 
     @abstractmethod
     def close(self) -> None: ...

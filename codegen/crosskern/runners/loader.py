@@ -1,4 +1,4 @@
-"""A prebuilt shared library in a child process, behind templates/runner/loader.cpp."""
+"""Runs a prebuilt shared library in a child process, through templates/runner/loader.cpp."""
 
 import re
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def start_library(loader: Path, library: SharedLibrary, target: Target, timeout:
     interface = ["blueoil"] if library.is_blueoils else ["crosskern", library.prefix]
     channel = place.open(Program(target, loader, (library.path, *interface), is_dynamic=True), timeout)
     try:
-        libc = _greeting(channel)
+        libc = _libc_version(channel)
         is_refused, answer = receive_reply(channel, is_model=True)  # from here on, the library's own code runs
         if is_refused:
             raise _refusal(library, answer.decode(errors="replace"), libc)
@@ -43,8 +43,8 @@ def start_library(loader: Path, library: SharedLibrary, target: Target, timeout:
     return ProcessRunner(channel, inputs, outputs)
 
 
-def _greeting(channel: Channel) -> str:
-    """The version of the C library that the loader runs on."""
+def _libc_version(channel: Channel) -> str:
+    """Waits for the loader to start, and returns the version of the C library that it runs on."""
     try:
         return receive_reply(channel)[1].decode(errors="replace")
     except GeneratedCodeError as error:
@@ -70,7 +70,7 @@ def _refusal(library: SharedLibrary, reason: str, libc: str) -> CrosskernError:
 
 
 def _tensors(library: SharedLibrary, description: bytearray) -> list[list[TensorInfo]]:
-    """The inputs and the outputs. loader.cpp defines the format."""
+    """Parses the loader's description of the inputs and the outputs. loader.cpp defines the format."""
     fields = iter(description.decode(errors="replace").split("\0"))
     groups = [[_tensor(library, fields) for _ in range(int(next(fields)))] for _ in ("inputs", "outputs")]
     if not groups[1]:

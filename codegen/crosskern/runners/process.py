@@ -1,4 +1,4 @@
-"""Generated code in a child process, spoken to in the frames that templates/runner/serve.h defines."""
+"""Drives generated code in another process, with the protocol that templates/runner/serve.h defines."""
 
 import math
 import struct
@@ -35,7 +35,10 @@ def _frame(command: Command, arguments: tuple[int, ...], data: bytes) -> bytes:
 
 
 def receive_reply(channel: Channel, is_model: bool = False, size: int | None = None) -> tuple[int, bytearray]:
-    """Its status, 0 unless it is a refusal, and its content: `size` bytes if given. `is_model` if the model runs."""
+    """Reads a reply: its status, which is 0 unless the request was refused, and its content.
+
+    The content must have `size` bytes, if that is given. With `is_model`, the user's timeout applies.
+    """
     channel.start_clock(is_model)
     length, status = struct.unpack("<2Q", channel.receive(16))
     if status > _REJECTED or not (8 <= length <= _MAX_TEXT if status or size is None else length == 8 + size):
@@ -60,7 +63,7 @@ class ProcessRunner(Runner):
         bound: Mapping[int, Array] | None = None,
     ) -> None:
         self._channel, self.inputs, self.outputs = channel, tuple(inputs), tuple(outputs)
-        self._bound, self._turn = bound, threading.Lock()
+        self._bound, self._lock = bound, threading.Lock()
         self._sizes = [math.prod(t.shape) * t.dtype.itemsize for t in (*inputs, *outputs)]
         try:
             protocol, self.step_count, *layout = self._describe()
@@ -100,7 +103,7 @@ class ProcessRunner(Runner):
 
     def run(self, *arrays: ArrayLike) -> list[Array]:
         requests = [*self._preparation(arrays), (Command.RUN, (0, self.step_count), b"")]
-        with self._turn:
+        with self._lock:
             return self._outputs_after(requests)
 
     def begin(self, *arrays: ArrayLike) -> None:
@@ -133,12 +136,12 @@ class ProcessRunner(Runner):
         return [np.frombuffer(a, info.dtype).reshape(info.shape) for a, info in zip(answers, self.outputs, strict=True)]
 
     def time(self, repeats: int) -> Array:
-        """Seconds for each of so many runs on the last inputs, by the clock of the place where it runs."""
-        with self._turn:
+        """Repeats the run on the last inputs, and returns each one's seconds by the runner's own clock."""
+        with self._lock:
             return np.asarray(np.frombuffer(self.request(Command.TIME, 0, self.step_count, repeats), "<u8") * 1e-9)
 
     def reset(self) -> None:
-        with self._turn:
+        with self._lock:
             self.request(Command.RESET)
 
     def close(self) -> None:

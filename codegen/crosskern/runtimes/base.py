@@ -1,4 +1,4 @@
-"""What a runtime is asked, and what it must do. docs/runtimes.md describes it for those who add one."""
+"""Defines the interface of a runtime. docs/runtimes.md describes it for those who add one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from crosskern.errors import InputError
 
 @dataclass(frozen=True, kw_only=True)
 class RuntimeRequest:
-    """The tensors are named as in the model, and may lie inside it."""
+    """The model for a runtime to load. Tensors are named as in the model, and may be intermediate ones."""
 
     model: Path
     inputs: tuple[TensorInfo, ...]
@@ -23,14 +23,14 @@ class RuntimeRequest:
 
 
 def chosen_option(request: RuntimeRequest, option: str, values: Mapping[str, Any]) -> Any:
-    """What `values` has for an option; any other is refused."""
+    """Looks an option's text up in `values`, and refuses any other text."""
     if (text := request.options[option]) not in values:
         raise InputError(f"its option {option} cannot be {text!r}; choose from {', '.join(values)}")
     return values[text]
 
 
 def counted_option(request: RuntimeRequest, option: str) -> int:
-    """An option that is a whole number, from 1 up."""
+    """Parses an option that is a positive whole number."""
     if not (text := request.options[option]).isdecimal() or not int(text):
         raise InputError(f"its option {option} cannot be {text!r}; give a whole number, from 1 up")
     return int(text)
@@ -49,4 +49,4 @@ class Runtime(ABC):
 
     @abstractmethod
     def run(self, *arrays: NDArray[Any]) -> Sequence[ArrayLike]:
-        """One array for each of the request's outputs."""
+        """Runs the model, and returns one array for each of the request's outputs."""

@@ -29,7 +29,7 @@ def keras_function(request: RuntimeRequest) -> Callable[..., Any]:
         raise InputError("it is not a Keras model")
     package = "tf_keras" if saved.major == 2 else "keras"
     if not find_spec(package):
-        version = f"~={tensorflow.__version__.rpartition('.')[0]}.0" * (saved.major == 2)
+        version = f"~={tensorflow.__version__.rpartition('.')[0]}.0" if saved.major == 2 else ""
         raise EnvironmentFailure(f"it needs the package {package}; run: pip install --no-deps '{package}{version}'")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     keras = importlib.import_module(package)
@@ -45,7 +45,7 @@ def keras_function(request: RuntimeRequest) -> Callable[..., Any]:
 
 
 def _copy(source: Path, config: Any, is_archive: bool, folder: Path) -> Path:
-    """The model with the configuration that has been checked, so that Keras cannot find another in the file."""
+    """Copies the model with the checked configuration, so that Keras cannot find another in the file."""
     if not is_archive:
         with h5py.File(path := shutil.copyfile(source, folder / "model.h5"), "r+", locking=False) as file:
             file.attrs["model_config"] = json.dumps(config)
@@ -59,7 +59,7 @@ def _copy(source: Path, config: Any, is_archive: bool, folder: Path) -> Path:
 
 
 def _tensors(model: Any) -> dict[str, Any]:
-    """By the importer's names. Keras has no public way to the calls of a layer."""
+    """The model's tensors by the importer's names. Keras has no public access to a layer's calls."""
 
     def call_of(tensor: Any) -> Any:
         layer, number, _ = tensor._keras_history

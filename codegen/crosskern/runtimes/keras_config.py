@@ -40,7 +40,7 @@ _OTHER_COMPUTING = {
 
 
 def checked_config(config: Any, keras: Any) -> Any:
-    """A copy without the settings for training, which nested models have too. It refuses any other object."""
+    """Copies a configuration without its training settings, at any depth. Refuses objects that are not Keras's own."""
     return _checked(config, _classes(keras))
 
 
@@ -57,7 +57,7 @@ def _checked(value: Any, classes: Collection[str]) -> Any:
 
 
 def _fault(described: Any, classes: Collection[str]) -> str:
-    """What to call the object, if it may not be built."""
+    """Names the object if it may not be built, and is otherwise empty."""
     name, config = str(described["class_name"]), described.get("config")
     if name in _PLAIN_VALUES:
         return ""
@@ -75,7 +75,7 @@ def _fault(described: Any, classes: Collection[str]) -> str:
 
 
 def _classes(keras: Any) -> set[str]:
-    """By their own names, and by the other names that Keras has for them."""
+    """The names and aliases of the classes that may be built."""
     prefix, allowed = f"{keras.__name__}.src.", set[type]()
     for name, module in list(sys.modules.items()):
         parts = name.removeprefix(prefix).split(".")
@@ -95,5 +95,5 @@ def _only_computes(name: str) -> bool:
 
 
 def _is_plain_node(described: Any) -> bool:
-    """Its attributes are not looked at, so it may not be one whose attributes name a file."""
+    """Whether a raw operator is safe without reading its attributes, which rules out those that may name a file."""
     return described["op"] != "PrintV2" and is_contained(tensorflow.compat.v1.NodeDef(op=described["op"]))

@@ -22,7 +22,7 @@ def make_products_unsigned(model: onnx.ModelProto) -> None:
     nodes: list[onnx.NodeProto] = []
 
     def unsigned(name: str) -> str:
-        """An absent zero point is 0."""
+        """Adds nodes that shift int8 codes to uint8, and names the result. An absent zero point is 0."""
         offset, wide, moved, result = (f"crosskern/{len(nodes)}/{part}" for part in ("offset", "wide", "sum", "codes"))
         nodes.append(
             helper.make_node("Constant", [], [offset], value=helper.make_tensor("", TensorProto.INT32, [], [128]))

@@ -31,7 +31,7 @@ class OnnxRuntime(Runtime):
         self._session = onnxruntime.InferenceSession(_cut(request), settings, providers, enable_fallback=False)
 
     def _configure(self, settings: Any) -> list[str] | None:
-        """Gives the providers, unless it has added them to the settings."""
+        """Applies the options. Returns the providers, or None if it has added them to the settings."""
         settings.intra_op_num_threads = counted_option(self.request, "threads")
         settings.add_session_config_entry("session.force_spinning_stop", "1")  # between runs
         level = chosen_option(self.request, "optimization", _LEVELS)
@@ -44,7 +44,7 @@ class OnnxRuntime(Runtime):
 
 
 def _cut(request: RuntimeRequest) -> bytes:
-    """Cut and pinned as ours is. Weights leave the list of inputs, where they would keep it from optimising."""
+    """Cuts and pins the model as requested. Weights are dropped from its inputs, where they prevent optimisation."""
     model, given = onnx.load(request.model), {x.name for x in request.inputs}
     graph, needed, nodes = model.graph, set(request.outputs), []
     for node in reversed(graph.node):
@@ -75,7 +75,7 @@ def _holds_code(node: onnx.NodeProto) -> bool:
 
 
 def _reads(node: onnx.NodeProto) -> Iterator[str]:
-    """A branch or a loop's body may read any tensor around it."""
+    """Yields the tensors that a node reads, including those that its branches or loop body read."""
     yield from node.input
     for body in (attribute.g for attribute in node.attribute):
         yield from (output.name for output in body.output)

@@ -33,7 +33,7 @@ def _devices() -> list[Any]:
 class QnnHtp(OnnxRuntime):
     options: ClassVar[Mapping[str, str] | None] = dict.fromkeys(_VALUES, "")
     is_emulated = platform.machine() == "x86_64"
-    title = f"onnxruntime-qnn {onnxruntime_qnn.__version__}, HTP back end" + ", host build" * is_emulated
+    title = f"onnxruntime-qnn {onnxruntime_qnn.__version__}, HTP back end" + (", host build" if is_emulated else "")
 
     def _configure(self, settings: Any) -> None:
         chosen = {key: value for key, value in self.request.options.items() if value}

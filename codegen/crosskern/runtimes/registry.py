@@ -1,4 +1,4 @@
-"""The runtimes that -t can name, known without importing any."""
+"""Lists the runtimes that -t can name, without importing any."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,42 +18,42 @@ RunnerOptions: TypeAlias = Mapping[str, Mapping[str, str]]  # by runtime
 
 
 @dataclass(frozen=True)
-class _Own:
+class _BuiltIn:
     place: str  # of the class, in this package
     package: str
     extra: str
     formats: tuple[str, ...]
 
 
-_OWN = {
-    "onnxruntime": _Own("onnxruntime:OnnxRuntime", "onnxruntime", "references", (".onnx",)),
-    "litert": _Own("litert:LiteRt", "ai_edge_litert", "references", (".tflite",)),
-    "tensorflow": _Own("tensorflow:TensorFlow", "tensorflow", "tensorflow", (".pb", ".h5", ".keras")),
-    "qnn-htp": _Own("qnn:QnnHtp", "onnxruntime_qnn", "qnn", (".onnx",)),
-    "tosa-ref": _Own("tosa:TosaReference", "tosa_tools", "tosa", (".tosa",)),
-    **dict.fromkeys(("torch:cpu", "torch:cuda", "torch:npu"), _Own("torch:PyTorch", "torch", "torch", (".pt2",))),
+_BUILT_IN = {
+    "onnxruntime": _BuiltIn("onnxruntime:OnnxRuntime", "onnxruntime", "references", (".onnx",)),
+    "litert": _BuiltIn("litert:LiteRt", "ai_edge_litert", "references", (".tflite",)),
+    "tensorflow": _BuiltIn("tensorflow:TensorFlow", "tensorflow", "tensorflow", (".pb", ".h5", ".keras")),
+    "qnn-htp": _BuiltIn("qnn:QnnHtp", "onnxruntime_qnn", "qnn", (".onnx",)),
+    "tosa-ref": _BuiltIn("tosa:TosaReference", "tosa_tools", "tosa", (".tosa",)),
+    **dict.fromkeys(("torch:cpu", "torch:cuda", "torch:npu"), _BuiltIn("torch:PyTorch", "torch", "torch", (".pt2",))),
 }
 _TORCH = re.compile(r"torch:([a-z][a-z_]*(:\d+)?)")
 
 
-def _listed(name: str) -> str:
-    """One entry serves every PyTorch device."""
+def _registered_name(name: str) -> str:
+    """The name under which a runtime is registered. One entry serves every PyTorch device."""
     return "torch:cpu" if _TORCH.fullmatch(name) else name
 
 
 class _Runtimes(dict[str, EntryPoint]):
-    """It lists the usual PyTorch devices, and has any."""
+    """Lists only the usual PyTorch devices, but contains the name of any."""
 
     def __contains__(self, name: object) -> bool:
-        return super().__contains__(_listed(str(name)))
+        return super().__contains__(_registered_name(str(name)))
 
 
 @cache
 def runtimes() -> dict[str, EntryPoint]:
-    """Another package cannot take a name of ours."""
-    own = {name: EntryPoint(name, f"{__package__}.{entry.place}", GROUP) for name, entry in _OWN.items()}
+    """The built-in and plug-in runtimes by name. A plug-in cannot take a built-in name."""
+    own = {name: EntryPoint(name, f"{__package__}.{entry.place}", GROUP) for name, entry in _BUILT_IN.items()}
     taken = {*own, *TARGETS, "all", "native"}
-    return _Runtimes(own | {p.name: p for p in entry_points(group=GROUP) if _listed(p.name) not in taken})
+    return _Runtimes(own | {p.name: p for p in entry_points(group=GROUP) if _registered_name(p.name) not in taken})
 
 
 @dataclass(frozen=True)
@@ -68,25 +68,25 @@ class RuntimeTarget:
 
     @property
     def lack(self) -> str:
-        """What to install, if anything."""
+        """Says what is missing and how to install it. It is empty if nothing is."""
         if self.name not in runtimes():
             return f"no installed package provides {self.name}"
         if self.name.split(":")[:2] == ["torch", "npu"] and not find_spec("torch_npu"):
             return f"{self.name} needs the package torch_npu; install CANN, then run: pip install 'crosskern[ascend]'"
-        if (own := _OWN.get(_listed(self.name))) and not find_spec(own.package):
+        if (own := _BUILT_IN.get(_registered_name(self.name))) and not find_spec(own.package):
             return f"{self.name} needs the package {own.package}; run: pip install 'crosskern[{own.extra}]'"
         return ""
 
     def check_format(self, model: Path, formats: Sequence[str] = ()) -> None:
-        """`formats` are a plug-in's. Ours are known before the slow import."""
-        formats = own.formats if (own := _OWN.get(_listed(self.name))) else formats
+        """Refuses a model in another format. `formats` are a plug-in's; built-in ones are known without an import."""
+        formats = own.formats if (own := _BUILT_IN.get(_registered_name(self.name))) else formats
         if formats and model.suffix.lower() not in formats:
             raise InputError(f"{self.name} takes {' and '.join(formats)} models, not {model}; choose another target")
 
     def load(self) -> type[Runtime]:
         if self.lack:
             raise EnvironmentFailure(self.lack)
-        point = runtimes()[_listed(self.name)]
+        point = runtimes()[_registered_name(self.name)]
         try:
             found = point.load()
         except Exception as error:
@@ -107,12 +107,12 @@ _FAST_SETTINGS = {"onnxruntime": [("optimization", "all")], "litert": [("kernels
 
 
 def reference_for(model: Path) -> RuntimeTarget:
-    """What its expected values come from."""
+    """The runtime that gives a model's expected values."""
     return RuntimeTarget(_REFERENCES[model.suffix.lower()])
 
 
 def fastest_for(model: Path, threads: int) -> list[RuntimeTarget]:
-    """Its runtime, with each setting that may be the fastest."""
+    """The model's reference runtime, once for each setting that may be the fastest."""
     own = reference_for(model)
     settings = _FAST_SETTINGS.get(own.name, ())
     return [RuntimeTarget(own.name, (setting, ("threads", str(threads)))) for setting in settings] or [own]
@@ -130,7 +130,7 @@ def parse_options(arguments: Iterable[str] | None) -> RunnerOptions:
 
 
 def choose_runtimes(names: Iterable[str], options: RunnerOptions) -> dict[str, RuntimeTarget]:
-    """Those of the names that are runtimes."""
+    """Picks the runtimes among the target names, each with its options."""
     chosen = [name for name in names if name in runtimes()]
     if idle := [name for name in options if name not in chosen]:
         raise InputError(f"there is a runner option for {idle[0]}, which is no runtime of this run; name it with -t")

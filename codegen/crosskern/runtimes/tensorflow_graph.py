@@ -63,7 +63,7 @@ def _initialiser(meta: Any) -> str:
 
 
 def _paths(meta: Any) -> Iterator[tuple[str, str]]:
-    """What its loader feeds. The folders are put in by the nodes that `_confine` adds."""
+    """The file names that a SavedModel's loader feeds. The nodes that `_confine` adds put the folders in."""
     yield meta.saver_def.filename_tensor_name, ""
     packed = meta.collection_def["saved_model_assets"].any_list.value
     for asset in meta.asset_file_def or [AssetFileDef.FromString(item.value) for item in packed]:
@@ -75,7 +75,7 @@ def _owner(tensor: str) -> str:
 
 
 def _needed_part(graph: Any, wanted: Sequence[str], fed: Mapping[str, str], folder: Path | None) -> Any:
-    """`fed` has the tensors that take the place of the inputs. Only a SavedModel has a `folder`."""
+    """Copies what the wanted tensors need. `fed` maps inputs to placeholders. Only a SavedModel has a `folder`."""
     nodes = {node.name: node for node in graph.node}
     functions = {function.signature.name: function for function in graph.library.function}
 

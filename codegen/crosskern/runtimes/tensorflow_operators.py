@@ -28,7 +28,7 @@ _LOGS = (b"stdout", b"stderr", b"log(info)", b"log(warning)", b"log(error)")
 
 
 def is_contained(node: Any) -> bool:
-    """`node` is a NodeDef. An operator that TensorFlow does not have is not contained."""
+    """Whether a NodeDef touches only this process's memory. An operator that TensorFlow lacks does not count."""
     if node.op == "PrintV2":
         return "output_stream" not in node.attr or node.attr["output_stream"].s in _LOGS
     module = getattr(getattr(tensorflow.raw_ops, node.op, None), "__module__", "")

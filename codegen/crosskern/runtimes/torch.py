@@ -112,13 +112,13 @@ def open_device(name: str) -> Any:
     count = backend.device_count() if backend.is_available() else 0
     if (device.index or 0) >= count:
         mend = "; torch_npu and CANN are installed, so check `npu-smi info` and ASCEND_RT_VISIBLE_DEVICES"
-        found = f"PyTorch {torch.__version__} finds {count} of type {kind}{mend * (kind == 'npu')}"
-        raise EnvironmentFailure(f"there is no device {name}: {found}")
+        found = f"PyTorch {torch.__version__} finds {count} of type {kind}"
+        raise EnvironmentFailure(f"there is no device {name}: {found}{mend if kind == 'npu' else ''}")
     return device
 
 
 def use_full_precision(device: Any) -> None:
-    """For the whole process. By default, convolutions keep about 11 bits of each float32 on a GPU and on Ascend."""
+    """Turns TF32 and HF32 off for the whole process. With them, convolutions keep about 11 bits of a float32."""
     if device.type == "cuda":
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     elif device.type == "npu":
@@ -128,7 +128,7 @@ def use_full_precision(device: Any) -> None:
 
 
 def to_tensor(array: Array) -> Any:
-    """A copy, since a program may overwrite its input. PyTorch takes the types that NumPy lacks only as bits."""
+    """Copies an array to a tensor, which a program may overwrite. Types that NumPy lacks are passed as bits."""
     if array.dtype.kind == "c":
         return torch.from_numpy(np.array(array, order="C"))
     bits = np.array(array, order="C").view(f"int{8 * array.itemsize}")

@@ -53,7 +53,7 @@ class _Thread(threading.local):
 
 
 class _Registration:
-    """The kernels are the whole process's, and stay for as long as any thread needs them."""
+    """Registers the watching kernels for the whole process, for as long as any thread needs them."""
 
     def __init__(self) -> None:
         self._lock, self._users, self._kernels = threading.Lock(), 0, ExitStack()

@@ -56,7 +56,7 @@ class _Step:
 
 
 class ExportedGraph:
-    """It is called with a value for each of its inputs, as the graph modules of PyTorch are."""
+    """A graph that is called with a value for each input, like one of PyTorch's graph modules."""
 
     def __init__(self, graph: Json, device: Any) -> None:
         self._device = device
@@ -188,7 +188,7 @@ def _leaves(value: Any) -> list[Any]:
 
 
 def _names(values: list[Any]) -> list[str | None]:
-    """None for a value that is a constant."""
+    """The names of the leaves, with None for each constant."""
     return [x.text if isinstance(x, _Name) else None for x in _leaves(values)]
 
 

@@ -46,7 +46,7 @@ _TEXT_PARAMETERS = {
 
 
 def operator_named(target: str) -> Callable[..., Any]:
-    """`target` is how the file spells it, such as `torch.ops.aten.add.Tensor`."""
+    """Resolves a node's target, such as `torch.ops.aten.add.Tensor`, and refuses one that is not allowed."""
     if target in _FUNCTIONS:
         return _FUNCTIONS[target]
     match target.split("."):

@@ -1,1 +1,1 @@
-"""How far rounding alone can move a model's results. It works on the imported graph, and never on generated code."""
+"""Measures how far rounding alone can move a model's results, on the imported graph and never on generated code."""

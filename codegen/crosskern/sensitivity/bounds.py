@@ -35,7 +35,7 @@ _COMPARISONS = ("less", "less_equal", "equal")
 
 @dataclass(frozen=True)
 class Range:
-    """A bound that is NaN allows anything."""
+    """An interval for each element. A bound that is NaN allows anything."""
 
     low: Array
     high: Array  # the same object, if the value is exact
@@ -104,7 +104,7 @@ class Bounds:
                     ranges[x] = known.get(x) or exactly(static_value(x) if x.size else np.empty(x.shape, x.dtype))
                 else:
                     found = self._node(x, [ranges[operand] for operand in x.operands])
-                    ranges[x] = _moved(found, lambda array, x=x: np.broadcast_to(array, x.shape))  # type: ignore[misc]
+                    ranges[x] = _rearranged(found, lambda array, x=x: np.broadcast_to(array, x.shape))  # type: ignore[misc]
         self.range = ranges[node]
 
     def leeway(self, expected: Array) -> Array:
@@ -117,7 +117,7 @@ class Bounds:
         return np.asarray(np.where(np.isfinite(self.range.middle), np.minimum(self.range.width, most), most))
 
     def crossing(self, index: tuple[int, ...]) -> Crossing | None:
-        """The one behind an element. Where a sum has mixed many elements, it is the nearest to its boundary."""
+        """Finds the crossing that makes an element uncertain. After a sum, it is the one nearest to its boundary."""
         if self.range.origin is None:
             nearest = [
                 Crossing(node, float(values[n]), float(boundaries[n]), True)
@@ -140,7 +140,7 @@ class Bounds:
         if isinstance(kind, kinds.Conv | kinds.MatMul):
             return _product(node, *operands)
         if isinstance(kind, kinds.View):
-            return _moved(operands[0], lambda array: node_value(node, [array]))
+            return _rearranged(operands[0], lambda array: node_value(node, [array]))
         sides = range(max(len(x.ends) for x in operands))
         result = hull([node_value(node, [x.ends[-side] for x in operands]) for side in sides], node.dtype)
         if isinstance(kind, kinds.Pool | kinds.Reduce) and kind.op in ("add", "multiply") and node.dtype.kind == "f":
@@ -171,7 +171,7 @@ class Bounds:
                 ranges[e] = self._operation(node, e, args)
         if not dimensions:
             return ranges[body]
-        return _moved(ranges[body], lambda array: np.reshape(array, np.shape(array)[: len(axes)]))
+        return _rearranged(ranges[body], lambda array: np.reshape(array, np.shape(array)[: len(axes)]))
 
     def _operation(self, node: Node, e: Expr, args: list[Range]) -> Range:
         result = hull([scalar_value(e, list(corner), []) for corner in product(*(x.ends for x in args))], e.dtype)
@@ -211,7 +211,7 @@ class Bounds:
         return numbers
 
 
-def _moved(x: Range, move: Callable[[Array], Array]) -> Range:
+def _rearranged(x: Range, move: Callable[[Array], Array]) -> Range:
     low, *others = map(move, x.ends)
     shape = np.broadcast_shapes(np.shape(x.low), () if x.origin is None else np.shape(x.origin))
     return Range(
@@ -230,7 +230,7 @@ def _widened(x: Range, error: Any) -> Range:
 
 
 def _with_inner_extremes(op: str, corners: Range, args: list[Range]) -> Range:
-    """Most operations are monotonic, so the corners bound them. These are not."""
+    """Corrects the range of an operation that is not monotonic, and so is not bounded by its corners."""
     if op == "equal":
         return Range(corners.low, np.asarray((args[0].low <= args[1].high) & (args[1].low <= args[0].high)))
     if op == "abs":
@@ -242,7 +242,7 @@ def _with_inner_extremes(op: str, corners: Range, args: list[Range]) -> Range:
 
 
 def _sum_error(terms: int) -> float:
-    """Relative to the sum of magnitudes. It is the worst case up to 256 terms; longer sums go in blocks or lanes."""
+    """A sum's error relative to the sum of magnitudes. Up to 256 terms it is the worst case; longer sums use blocks."""
     return _FEW + _UNIT * min(terms, 16 * math.sqrt(terms))
 
 
@@ -273,7 +273,7 @@ def _largest_nearby(conv: Node, magnitudes: Array) -> Array:
 
 
 def _product(node: Node, x: Range, w: Range) -> Range:
-    """In float64 wherever that is exact, because NumPy multiplies integer matrices slowly."""
+    """Bounds a convolution or matrix product, in float64 where that is exact: NumPy's integer products are slow."""
     error, is_exact = _product_error(node), len(x.ends) == len(w.ends) == 1
     if isinstance(node.kind, BinaryConv):
         codes, signs, excess = unpacked(node.kind, x.low, w.low)

@@ -1,4 +1,4 @@
-"""Random errors of the size that a correct implementation's roundings have."""
+"""Adds random errors of the size that rounding causes in a correct implementation."""
 
 import math
 
@@ -25,7 +25,7 @@ def operations(node: Node) -> list[Expr]:
 
 
 def _terms(node: Node) -> int:
-    """Of its sum, if it has one."""
+    """The number of terms in the node's sum, or 0 if it has none."""
     match node.kind:
         case kinds.Conv():
             return math.prod(node.operands[1].shape[:-1])
@@ -56,7 +56,7 @@ def has_rounding_error(node: Node) -> bool:
 
 
 class Noise:
-    """It works out each node's error once, from the first operands that it sees."""
+    """A source of rounding errors. It sizes each node's error once, from the first operands that it sees."""
 
     def __init__(self) -> None:
         self._first: dict[Node, tuple[Array, Array]] = {}  # a value, and its standard deviation
@@ -80,7 +80,7 @@ class Noise:
 
 
 def scrambled(values: Array, random: np.random.Generator) -> Array:
-    """From -1 to 1: the same for equal values, and 0 for zeros."""
+    """Hashes values to the range -1 to 1. Equal values get equal results, and zeros get 0."""
     bits = np.asarray(values.astype(FLOAT32) + FLOAT32.type(0)).view(INT32)
     factor = random.integers(1 << 29, 1 << 31, dtype=INT32) | 1
     return np.asarray((bits ^ (bits >> 15)) * factor / 2**31, FLOAT32)

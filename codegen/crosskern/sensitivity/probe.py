@@ -41,7 +41,7 @@ _WAYS = 4  # in which the operands of a layer that rounds are pushed, if they ar
 
 @dataclass(frozen=True)
 class Sensitivity:
-    """The first two have an array for each output, of absolute distances."""
+    """What probing one case found. `drift` and `spreads` hold absolute distances, an array for each output."""
 
     drift: list[Array]  # under rounding errors, with no flip
     spreads: list[list[Array]]  # between two evaluations in which the ties fell opposite ways, for each such pair
@@ -49,7 +49,7 @@ class Sensitivity:
 
 
 class Probe:
-    """For the cases of one set of shapes."""
+    """Measures the sensitivity of cases that share their input shapes."""
 
     def __init__(self, selection: Selection, pins: Inputs) -> None:
         self._graph, tensors = convert_with_tensors(selection, pins)
@@ -81,7 +81,7 @@ class Probe:
         return False
 
     def measure(self, inputs: Sequence[Array], reference: Mapping[str, Array], with_spreads: bool) -> Sensitivity:
-        """`reference` has the runtime's values of the `flipping` tensors, as far as it gives them."""
+        """Probes one case. `reference` has the runtime's values of the `flipping` tensors, as far as it gives them."""
         graph, outputs = self._graph, [port.node for port in self._graph.outputs]
         if self.is_exact:
             return Sensitivity([np.zeros(()) for _ in outputs], [], {})
@@ -127,7 +127,7 @@ class _Run:
             return evaluate_from(known | {x: changed[x] for x in stretch.sources if x in changed}, [node], disturb)[0]
 
         def pushed(lane: Mapping[Node, Array], sign: int, way: int) -> Array:
-            """As far off as rounding could take it. Way 0 moves all operands alike; the others are at random."""
+            """Evaluates with operands as far off as rounding allows: all alike for way 0, and otherwise at random."""
             random, moved = np.random.default_rng((number, way)), {}
             for x, reach in reaches.items():
                 direction = scrambled(self._noisy[0][x], random) if way else 1
@@ -198,7 +198,7 @@ def _moved(values: Array, by: Array | float) -> Array:
 
 
 def _distance(a: Array | None, b: Array | None) -> Array:
-    """0 where one is missing or not finite."""
+    """The absolute difference, or 0 where a value is missing or not finite."""
     if a is None or b is None:
         return np.zeros(())
     return np.asarray(np.nan_to_num(np.abs(a.astype(FLOAT64) - b.astype(FLOAT64)), posinf=0))

@@ -1,4 +1,4 @@
-"""A model as the tensors that its layers give, each with the nodes that compute it from earlier ones."""
+"""Splits a graph into stretches: for each tensor of the model, the nodes that compute it from earlier tensors."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -37,7 +37,7 @@ class Stretch:
 
 
 def stretches(graph: Graph, tensors: Mapping[str, Node]) -> Iterator[Stretch]:
-    """Operands first. What only the next state or a check needs is left out."""
+    """Yields the stretches in dependency order, without those that only the next state or a check needs."""
     names: dict[Node, list[str]] = {}
     for name, node in tensors.items():
         names.setdefault(node, []).append(name)

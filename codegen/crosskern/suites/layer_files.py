@@ -1,4 +1,4 @@
-"""Every layer's values, as the files of a case."""
+"""Chooses and names the files in which a case keeps each layer's values."""
 
 import json
 import re
@@ -12,7 +12,7 @@ _LONGEST = 200  # characters of a tensor's name, in a file's
 
 
 def layer_tensors(selection: Selection) -> list[str]:
-    """What the layers compute from the inputs and something uses, in the model's order."""
+    """Lists the tensors that depend on the inputs and are used, in the model's order."""
     model = selection.model
     used = {*selection.outputs, *(name for layer in selection.layers for name in layer.inputs)}
     varying = {*selection.inputs, *model.states}
@@ -25,7 +25,7 @@ def layer_tensors(selection: Selection) -> list[str]:
 
 
 def obtainable(names: Sequence[str], fetch: Callable[[Sequence[str]], object]) -> list[str]:
-    """Those that the runtime gives as arrays: not a string, a sequence or a branch that is not taken."""
+    """Finds by bisection the tensors that the runtime returns: not strings, sequences or branches not taken."""
     try:
         if names:
             fetch(names)
@@ -36,7 +36,7 @@ def obtainable(names: Sequence[str], fetch: Callable[[Sequence[str]], object]) -
 
 
 def file_names(tensors: Sequence[str]) -> dict[str, str]:
-    """The tensors' names, by those of their files."""
+    """Maps a file name for each tensor to the tensor's name."""
     width = max(3, len(str(len(tensors) - 1)))
     return {f"{n:0{width}}_{file_stem(name)}.npy": name for n, name in enumerate(tensors)}
 

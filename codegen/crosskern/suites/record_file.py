@@ -1,4 +1,4 @@
-"""What a recorded suite says of itself, and the check of its files. docs/record.md describes the format."""
+"""Reads and writes a recorded suite's manifest, and verifies its checksums. docs/record.md has the format."""
 
 import json
 import re
@@ -39,7 +39,7 @@ class Record:
 
     @property
     def files(self) -> set[str]:
-        """Those that recording wrote, and may replace."""
+        """The files that recording wrote, and so may replace."""
         arrays = {f"{case}/{name}" for case, files in self.cases.items() for name in files}
         return arrays.union(self.model if self.is_model_copied else (), [TOLERANCES] if self.tolerances else ())
 
@@ -62,7 +62,7 @@ def _adapter() -> TypeAdapter[Record]:
 
 
 def read_record(folder: Path) -> Record | None:
-    """None if the suite was not recorded."""
+    """Reads a suite's record. Returns None if the suite was not recorded."""
     if not ((path := folder / RECORD).exists() or path.is_symlink()):
         return None
     try:

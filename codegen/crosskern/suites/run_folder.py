@@ -5,7 +5,6 @@ them keeps the checksums of those that `run` wrote.
 """
 
 import hashlib
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +13,7 @@ from crosskern.arrays import encode_array, storable
 from crosskern.errors import InputError
 from crosskern.ir.dtypes import Array
 from crosskern.suites.settings import Settings
-from crosskern.suites.suite import Suite
+from crosskern.suites.suite import ARRAY_FILE, Suite
 from crosskern.system.files import remove_drafts, write_all
 from crosskern.system.outputs import (
     by_checksum,
@@ -45,7 +44,7 @@ def clear_outputs(folder: Path, inputs: Sequence[Path]) -> None:
 
 
 def write_outputs(folder: Path, arrays: Sequence[Array]) -> list[Path]:
-    """Call it after `clear_outputs`. On a full disk it writes none of them."""
+    """Writes the outputs, or on a full disk none of them. Call `clear_outputs` first."""
     files = {folder / f"output_{n}.npy": encode_array(storable(array)) for n, array in enumerate(arrays)}
     _check_are_ours(folder, earlier := _arrays(folder, "output"))
     new = {(path.name, hashlib.sha256(data).hexdigest()) for path, data in files.items()}
@@ -62,7 +61,9 @@ def _check_are_ours(folder: Path, paths: Sequence[Path]) -> None:
 
 
 def _arrays(folder: Path, role: str) -> list[Path]:
-    return sorted(path for path in folder.glob("*") if re.fullmatch(rf"{role}_\d+\.(npy|pb)", path.name, re.IGNORECASE))
+    return sorted(
+        path for path in folder.glob("*") if (match := ARRAY_FILE.fullmatch(path.name)) and match[1].lower() == role
+    )
 
 
 def _is_case(folder: Path, inputs: Sequence[Path]) -> bool:

@@ -29,7 +29,7 @@ def staged(folder: Path) -> Iterator[Path]:
         try:
             draft.mkdir()
             yield draft
-            _check_way(folder, [*_files(draft), *_stale(folder, draft)])
+            _check_destinations(folder, [*_files(draft), *_stale(folder, draft)])
             draft.rename(folder / _COMMITTED)
         except BaseException:
             shutil.rmtree(draft, ignore_errors=True)
@@ -39,7 +39,7 @@ def staged(folder: Path) -> Iterator[Path]:
 
 
 def settle(folder: Path) -> None:
-    """Finishes a recording that was stopped after its commitment."""
+    """Finishes a recording that was interrupted after it was committed."""
     if (folder / _COMMITTED).exists():
         try:
             with _locked(folder, waits=True):
@@ -64,14 +64,14 @@ def _locked(folder: Path, waits: bool) -> Iterator[None]:
 
 
 def _finish(folder: Path) -> None:
-    """Each part can be done again. The old record says what to remove, so it is replaced last."""
+    """Moves a committed draft into place. It is safe to repeat, since the old record is replaced last."""
     if not (new := folder / _COMMITTED).exists():
         return
     if new.is_symlink():
         raise InputError(f"{new} is a link, which no recording makes; remove it")
     if (new / RECORD).exists():
         stale, names = _stale(folder, new), sorted(_files(new), key=lambda name: name == RECORD)
-        _check_way(folder, [*stale, *names])
+        _check_destinations(folder, [*stale, *names])
         for name in stale:
             (folder / name).unlink(missing_ok=True)
         _prune(folder / parent for parent in sorted(_parents(stale), reverse=True))
@@ -87,8 +87,8 @@ def _stale(folder: Path, new: Path) -> set[str]:
     return before.files - after.files - after.model.keys() if before else set()
 
 
-def _check_way(folder: Path, names: list[str]) -> None:
-    """What would stop the move half-way, or lead it out of the suite."""
+def _check_destinations(folder: Path, names: list[str]) -> None:
+    """Refuses anything that would stop the move half-way, or lead it out of the suite."""
     for path in (folder / parent for parent in _parents(names)):
         if path.is_symlink() or (path.exists() and not (path.is_dir() and os.access(path, os.W_OK))):
             raise InputError(f"{path} is a link, a file or read-only, where recording needs a folder; move it away")

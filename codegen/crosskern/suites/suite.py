@@ -28,7 +28,7 @@ SETTINGS = "suite.toml"
 # Wider than what can be imported, so that a suite in another format is reported and not passed over.
 _MODEL_SUFFIXES = (".onnx", ".pb", ".tflite", ".h5", ".keras", ".pt2", ".tosa")
 _SAVED_MODEL_EXTRAS = ("fingerprint.pb", "keras_metadata.pb")
-_ARRAY = re.compile(r"(input|output)_(\d+)\.(npy|pb)", re.IGNORECASE)
+ARRAY_FILE = re.compile(r"(input|output)_(\d+)\.(npy|pb)", re.IGNORECASE)
 _EXTENSION = re.compile(r"\.(?!v\d)[a-z][a-z0-9]*", re.IGNORECASE)  # of a file, unlike those of net_0.25 and net.v2
 # With what savez, a browser, a file manager or a hidden extension makes of a name. Such a case must not be passed over.
 _NEAR_MISS = re.compile(r"(input|output)[-_ ]?(\d*\.(npy|pb)|\d+( ?\(\d+\)|( -)? copy)?(\.np[yz]){1,2})", re.IGNORECASE)
@@ -67,7 +67,7 @@ class FolderCase:
     def _files(self, role: str) -> list[Path]:
         """The input or output files, in order."""
         meant = [name for name in self.names if name.lower().startswith(role)]
-        numbered = sorted((int(match[2]), match[0]) for match in map(_ARRAY.fullmatch, meant) if match)
+        numbered = sorted((int(match[2]), match[0]) for match in map(ARRAY_FILE.fullmatch, meant) if match)
         if (meant and not numbered) or [number for number, _ in numbered] != list(range(len(numbered))):
             names = ", ".join([name for _, name in numbered] or sorted(meant))
             raise InputError(f"{self.path} has {names}; number them from {role}_0 up, once each, as .npy files")
@@ -229,7 +229,9 @@ def _is_broken_link(path: Path) -> bool:
 
 
 def _models(folder: Path) -> list[Path]:
-    names = [name for name in _names(folder) if name.lower().endswith(_MODEL_SUFFIXES) and not _ARRAY.fullmatch(name)]
+    names = [
+        name for name in _names(folder) if name.lower().endswith(_MODEL_SUFFIXES) and not ARRAY_FILE.fullmatch(name)
+    ]
     if SAVED_MODEL in names:
         names = [name for name in names if name not in _SAVED_MODEL_EXTRAS]
     return [folder / name for name in sorted(names)]

@@ -1,4 +1,4 @@
-"""A TOSA test's folder as a suite. Its desc.json names the model and the arrays, and is its one case."""
+"""Reads a TOSA test's folder as a suite with one case. Its desc.json names the model and the arrays."""
 
 import json
 import shlex
@@ -33,7 +33,7 @@ class _Description(Table):
 
 
 def is_test(folder: Path) -> bool:
-    """Whether it is meant to be one, valid or not."""
+    """Whether the folder is meant as a TOSA test, valid or not."""
     path = folder / DESCRIPTION
     try:
         return b'"tosa_file"' in path.read_bytes() or any(folder.glob("[!.]*.[Tt][Oo][Ss][Aa]"))
@@ -65,7 +65,7 @@ class TosaCase:
         return path
 
     def settings(self, own: Settings) -> Settings:
-        """What a suite.toml beside it says, with what the description says."""
+        """Merges desc.json into the settings of a suite.toml beside it."""
         changes: dict[str, object] = {"outputs": own.outputs or self._test.ofm_name}
         if self._test.expected_failure:
             changes["expected_refusal"] = Refusal(invalid=True)
@@ -91,7 +91,7 @@ class TosaCase:
 
     @property
     def files(self) -> list[Path]:
-        """All that must travel with it, but for the model."""
+        """The files to copy with the case, apart from the model."""
         arrays = [path for role in ("input", "output") for path in self._arrays(role).values() if path.exists()]
         if outside := [path for path in (self.model, *arrays) if path.parent != self.path.parent]:
             raise InputError(f"{outside[0]} does not lie beside {DESCRIPTION}, so it cannot travel; move it there")

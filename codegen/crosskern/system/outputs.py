@@ -36,7 +36,7 @@ class Output:
 
 
 def by_signature(title: str, pattern: bytes) -> Kind:
-    """The kind whose files start with a match of this regular expression."""
+    """A kind of file that starts with a match of this regular expression."""
 
     def recognises(path: Path) -> bool:
         with path.open("rb") as file:
@@ -46,7 +46,7 @@ def by_signature(title: str, pattern: bytes) -> Kind:
 
 
 def by_checksum(objection: str, folder: Path, checksums: Collection[tuple[str, str]]) -> Kind:
-    """The kind whose files are in this folder and still have a stored checksum. A link is never one of them."""
+    """A kind of file that lies in this folder and still has a stored checksum. A link never counts."""
     return Kind(objection, lambda path: not path.is_symlink() and checksum(folder, path) in checksums)
 
 
@@ -62,7 +62,7 @@ def read_ledger(path: Path) -> Checksums:
 
 
 def write_ledger(path: Path, checksums: Checksums) -> None:
-    """Write it before the files, with both their old and their new checksums, so that an interruption disowns none."""
+    """Call it before writing the files, with their old and new checksums, so that an interruption disowns none."""
     write_whole(path, json.dumps(sorted(checksums), indent=1) + "\n")
 
 
@@ -82,7 +82,7 @@ def check_replaceable(option: str, paths: Iterable[Path], kind: Kind) -> None:
 
 
 def check_outputs(outputs: Sequence[Output], inputs: Inputs = ()) -> None:
-    """Each must be a stream, or a file of its own that can be written and holds nothing but an earlier product."""
+    """Checks that each output is a stream, or a distinct, writable file that holds only an earlier product."""
     read = {_identity(path): title for title, path in inputs if path}
     written: dict[object, str] = {}
     for output in outputs:
@@ -96,7 +96,7 @@ def check_outputs(outputs: Sequence[Output], inputs: Inputs = ()) -> None:
 
 
 def claim_outputs(outputs: Sequence[Output], inputs: Inputs = ()) -> None:
-    """Checks them all, and then empties the earlier products so that a run which fails leaves no stale one."""
+    """Checks the outputs, and then empties the earlier products so that a run which fails leaves no stale one."""
     check_outputs(outputs, inputs)
     for path in (output.path for output in outputs):
         if path.is_file() and not is_stream(path):

@@ -118,8 +118,9 @@ class Worker:
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
         self._last_log = self.log()
-        for file in filter(None, (self._socket, self._process.stdin, self._log)):
-            file.close()
+        for file in (self._socket, self._process.stdin, self._log):
+            if file:
+                file.close()
 
 
 def ready(workers: Collection[Worker]) -> list[Worker]:
@@ -190,8 +191,12 @@ def serve(grace: float, scratch: str) -> None:
     os.dup2(2, 1)  # what a library prints must not be taken for a result
     sys.stdout = sys.stderr
     with unwinding_on_signals() if grace else nullcontext():
-        while requests.peek(1):
-            result = pickle.dumps(pickle.load(requests)())
+        while True:
+            try:
+                work = pickle.load(requests)
+            except (EOFError, ConnectionError):
+                return
+            result = pickle.dumps(work())
             with suppress(ConnectionError):
                 connection.sendall(result)
 

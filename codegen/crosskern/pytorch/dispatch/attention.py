@@ -35,7 +35,7 @@ class _Problem:
 
 
 def _outside_band(query: Tensor, key: Tensor, from_end: bool, before: float = math.inf, after: float = 0) -> Tensor:
-    """By default the causal mask. Its diagonal starts at the first query and key, or ends at the last."""
+    """Masks the keys outside a band, by default causally. The diagonal starts at the first key, or ends at the last."""
     rows, columns = (torch.arange(x.shape[-2], device="cpu") for x in (query, key))
     distance = columns - rows[:, None]
     if from_end:
@@ -96,7 +96,7 @@ def _of_npu(given: _Arguments) -> _Problem:
 
 
 def _hidden_by_npu(given: _Arguments, query: Tensor, key: Tensor) -> Tensor | None:
-    """In modes 2 to 4 the mask is a fixed triangle, and only its presence counts."""
+    """The mask that torch_npu applies. In modes 2 to 4 it is a fixed triangle, and only its presence counts."""
     mask, mode, band = given["atten_mask"], given["sparse_mode"], (given["pre_tockens"], given["next_tockens"])
     if mask is None:
         return None
@@ -132,7 +132,7 @@ def has_formula(op: Any) -> bool:
 
 
 def unspecified_positions(op: Any, given: _Arguments) -> set[int]:
-    """Each kernel saves its row statistics in a layout of its own. A fault in them shows in the gradients."""
+    """The outputs that hold row statistics, in each kernel's own layout. A fault in them shows in the gradients."""
     if "grad_input_mask" in given:
         return set()
     is_backward = any(name in given for name in GRADIENTS)
@@ -140,7 +140,7 @@ def unspecified_positions(op: Any, given: _Arguments) -> set[int]:
 
 
 def by_formula(op: Any, given: _Arguments) -> Any:
-    """The specified outputs. It computes in float32 or wider, and a head at a time, since the scores are large."""
+    """Computes the specified outputs in float32 or wider, a head at a time since the scores are large."""
     problem = _FORMS[str(op)](given)
     if problem.gradient is None:
         heads = [weights @ head(problem.value) for head, weights in _heads(problem)]
@@ -170,7 +170,7 @@ def _heads(problem: _Problem) -> Iterator[tuple[Callable[[Tensor], Tensor], Tens
 
 
 def _gradients(problem: _Problem, wants_bias: bool) -> list[Tensor]:
-    """Written out, since autograd is off inside a dispatch mode. Like the kernels, it uses the saved output."""
+    """Computes gradients by hand, as autograd is off in a dispatch mode. Like the kernels, it uses the saved output."""
     operands = [problem.query, problem.key, problem.value]
     if wants_bias:
         operands.append(problem.bias)
@@ -185,7 +185,7 @@ def _gradients(problem: _Problem, wants_bias: bool) -> list[Tensor]:
 
 
 def _summed(gradient: Tensor, operand: Tensor) -> Tensor:
-    """Over the heads that share the operand, and the axes that it was broadcast along."""
+    """Sums a gradient over the heads that share the operand, and over the axes that it was broadcast along."""
     if operand.dim() > 2:
         gradient = gradient.unflatten(-3, (operand.shape[-3], -1)).sum(-3)
     return gradient.sum_to_size(operand.shape)

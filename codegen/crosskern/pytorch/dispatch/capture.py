@@ -1,4 +1,4 @@
-"""Copies of what goes into a call on the device, and of what comes out."""
+"""Copies a device call's arguments and results to the CPU."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,7 +18,7 @@ def before(op: Any, arguments: Arguments, device: Any) -> Call:
 
 
 def after(call: Call, op: Any, arguments: Arguments, result: Any) -> Call:
-    """It reads every tensor argument again, since a kernel may write one that it should not."""
+    """Adds the result. Every tensor argument is read again, since a kernel may write to one that it should not."""
     given, old, targets = tensors(arguments), tensors(call.arguments), written(op)
     declared = {key: x for key, x in given.items() if key.partition(".")[0] in targets}
     memories = {_memory(x) for x in declared.values()}
@@ -33,7 +33,7 @@ def _memory(tensor: Tensor) -> int:
 
 
 def _on_cpu(value: Any) -> Any:
-    """Values are read through the device's own copy, which alone knows its private layouts."""
+    """Copies a value to the CPU with the device's own copy operator, which alone knows its private layouts."""
     if isinstance(value, torch.device):
         return torch.device("cpu")
     if isinstance(value, torch.Generator):  # only a call that draws nothing comes here

@@ -1,4 +1,4 @@
-"""The tensors of chosen calls as files: .npy, and if asked also what `msprobe compare` reads."""
+"""Dumps the tensors of chosen calls as .npy files, and optionally in the form that `msprobe compare` reads."""
 
 import io
 import json
@@ -35,7 +35,7 @@ class Dumps:
     for_msprobe: bool
 
     def write(self, finding: Finding, call: Call, actual: Outputs, expected: Outputs) -> dict[str, str]:
-        """Returns what `Listing` takes, by side."""
+        """Dumps a call if it is chosen. Returns each side's entry for its `Listing`."""
         place = finding.place
         if isinstance(self.which, frozenset):
             is_chosen = place.operator in self.which

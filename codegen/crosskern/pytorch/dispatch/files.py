@@ -1,4 +1,4 @@
-"""The folder of a run. Rows reach the disk as they come, so that they survive a crash."""
+"""Writes a run's report folder. Rows reach the disk as they come, so that they survive a crash."""
 
 import csv
 import json

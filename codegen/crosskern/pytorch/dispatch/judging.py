@@ -1,4 +1,4 @@
-"""The verdict on a call, output by output."""
+"""Compares a device's call with the CPU's, output by output."""
 
 import re
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from crosskern.pytorch.dispatch.operators import unspecified, with_defaults
 from crosskern.pytorch.dispatch.records import USUAL_RULE, Call, Finding, Output, Place, Tensor, Verdict
 from crosskern.pytorch.dispatch.reference import Outputs, Reference, brief
 from crosskern.pytorch.dispatch.rounding import Rounding
-from crosskern.pytorch.dispatch.tensors import as_reals, statistics
+from crosskern.pytorch.dispatch.tensors import as_reals, dtype_name, statistics
 from crosskern.pytorch.dispatch.ties import in_order, is_tie
 
 _NOISE_MARGIN = 8
@@ -66,15 +66,14 @@ class _Judge:
         self.actual, self.first = self._ordered(reference.actual), self._ordered(reference.same or reference.wider)
 
     def output(self, name: str) -> tuple[Output, Tensor | None]:
-        """With the values that it was held against. It passes if it agrees with the CPU in its own type or a wider."""
+        """Judges an output, and also returns its expected values. It may match the CPU in its own or a wider type."""
         actual, expected = self.actual.get(name), self.first.get(name)
         if name in self._unspecified or (actual is None and expected is None):
             return Output(name, "unspecified", "", _statistics(actual), _statistics(expected)), None
         if actual is None or expected is None:
             message = f"only the {'CPU' if actual is None else 'device'} gives it"
-            return Output(
-                name, "failed", message, _statistics(actual), _statistics(expected), rule=USUAL_RULE
-            ), expected
+            sides = _statistics(actual), _statistics(expected)
+            return Output(name, "failed", message, *sides, rule=USUAL_RULE), expected
         if not self._reference.same:
             return self._against_wider(name, actual, expected)
         output = self._against(name, actual, expected)
@@ -89,14 +88,12 @@ class _Judge:
         return output, expected
 
     def _in_short_format(self, output: Output, actual: Tensor, expected: Tensor) -> Output:
-        """The last word on a result that has failed, if the call was allowed to round its factors."""
+        """Judges a failed output again, if the call was allowed to round its factors."""
         if not (self._rounding and (expected.is_floating_point() or expected.is_complex())):
             return output
         rule = self._rounding.short.name
         if fault := self._rounding.fault(output.name, actual, expected):
-            return replace(
-                output, message=f"{fault}; as {str(expected.dtype).removeprefix('torch.')}, {output.message}", rule=rule
-            )
+            return replace(output, message=f"{fault}; as {dtype_name(expected.dtype)}, {output.message}", rule=rule)
         return replace(output, verdict="passed", message=f"the rounding of {rule} explains its errors", rule=rule)
 
     def _against_wider(self, name: str, actual: Tensor, wide: Tensor) -> tuple[Output, Tensor]:
@@ -104,9 +101,8 @@ class _Judge:
         expected = wide.to(actual.dtype) if is_alike else wide
         output = self._against(name, actual, expected)
         message = "; ".join(filter(None, [output.message, "the CPU used a wider type"]))
-        return replace(
-            output, message=message, rule="wider type" if output.rule == USUAL_RULE else output.rule
-        ), expected
+        rule = "wider type" if output.rule == USUAL_RULE else output.rule
+        return replace(output, message=message, rule=rule), expected
 
     def _against(self, name: str, actual: Tensor, expected: Tensor) -> Output:
         sides = statistics(actual), statistics(expected)
@@ -118,7 +114,7 @@ class _Judge:
         comparison = compare(_comparable(actual), _comparable(expected), tolerance, name)
         verdict: Verdict = "passed"
         if comparison.passed:
-            if message := self._faint_error(name, expected, comparison):
+            if message := self._small_values_error(name, expected, comparison):
                 verdict, rule = "failed", "small values"
             if comparison.expected_nans == comparison.size > 0:
                 message = "every value is NaN on both sides"
@@ -128,9 +124,11 @@ class _Judge:
             verdict, message = "failed", _explanation(comparison)
         return Output(name, verdict, message, *sides, replace(comparison, histogram=None, heat_map=None), rule)
 
-    def _faint_error(self, name: str, expected: Tensor, comparison: Comparison) -> str:
-        """Below 1 the limit is absolute, and zeros would pass for most gradients. So it is also held against the
-        largest value, unless that is itself rounding noise, as in a sum that cancels."""
+    def _small_values_error(self, name: str, expected: Tensor, comparison: Comparison) -> str:
+        """Describes an error that is large beside the largest value, since below 1 the usual limit is absolute.
+
+        Without this, zeros would pass for most gradients. Rounding noise, as in a sum that cancels, is allowed for.
+        """
         if not (comparison.max_error and comparison.error_limit):
             return ""
         values, limits = as_reals(expected), torch.finfo(expected.dtype)

@@ -1,4 +1,4 @@
-"""What is known of ATen's operators: which to skip, and which of their outputs a device may fill as it likes."""
+"""Says which ATen operators to skip, and which of their outputs a device may fill as it likes."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -54,7 +54,7 @@ def resolve(overload: str) -> Any:
 
 
 def chosen(option: str, given: Iterable[object]) -> frozenset[str]:
-    """A user's list of operators, as `name_of` has them."""
+    """Validates a user's list of operators, and returns their names as `name_of` gives them."""
     names = set()
     for item in [given] if isinstance(given, str) or not isinstance(given, Iterable) or callable(given) else given:
         text = str(item).replace("::", ".").removeprefix("torch.ops.")
@@ -110,7 +110,7 @@ def _converts(name: str, arguments: Arguments) -> bool:
 
 
 def unspecified(op: Any, arguments: Arguments) -> set[str]:
-    """The names of those outputs."""
+    """Names the outputs whose values the operator does not specify."""
     given, name = with_defaults(op, arguments), name_of(op)
     wanted = given.get("output_mask") or given.get("grad_input_mask") or ()
     positions = {n for n, is_wanted in enumerate(wanted) if not is_wanted}

@@ -1,4 +1,4 @@
-"""A call as the device made it, and what was found of it. Both can be sent to another process."""
+"""Defines a captured call and the result of comparing it. Both can be sent to another process."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ class NotComparable(Exception):
 
 @dataclass(frozen=True)
 class Place:
-    """Which call it is."""
+    """Identifies a call within a run."""
 
     index: int  # among all that are reported, from 1
     operator: str  # such as mm
@@ -44,7 +44,7 @@ class ShortFormat:
 
 @dataclass(frozen=True)
 class Call:
-    """All of its tensors are copies on the CPU. A tensor argument is known by a key, such as `self` or `tensors.2`."""
+    """A call with its tensors copied to the CPU. A tensor argument has a key such as `self` or `tensors.2`."""
 
     overload: str
     arguments: Mapping[str, Any]  # by name, as they were before the call; those left to their defaults are absent

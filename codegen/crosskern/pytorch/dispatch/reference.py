@@ -1,4 +1,4 @@
-"""A call, repeated on the CPU."""
+"""Repeats a device's call on the CPU."""
 
 import math
 from collections.abc import Callable, Collection, Mapping
@@ -10,7 +10,7 @@ import torch
 from crosskern.pytorch.dispatch import attention
 from crosskern.pytorch.dispatch.operators import Arguments, name_of, resolve, with_defaults
 from crosskern.pytorch.dispatch.records import Call, NotComparable, Tensor
-from crosskern.pytorch.dispatch.tensors import is_same, leaves, mapped, tensors
+from crosskern.pytorch.dispatch.tensors import is_same, leaves, mapped, random_signs, tensors
 
 Outputs = Mapping[str, Tensor | None]  # by name: output, output.1, output.running_mean
 
@@ -23,7 +23,7 @@ _NUDGES = 3
 
 
 class Reference:
-    """Each way of running it is tried when first asked for. One that raises gives no outputs, and a `refusal`."""
+    """The CPU's results for a call, computed on first use. A run that raises has no outputs, and sets `refusal`."""
 
     def __init__(self, call: Call) -> None:
         self._call, self.op, self.refusal = call, resolve(call.overload), ""
@@ -42,13 +42,13 @@ class Reference:
 
     @cached_property
     def wider(self) -> Outputs:
-        """In the next wider type, and not rounded back. Devices often sum in one, and the CPU may lack the narrow."""
+        """The outputs in the next wider type. Devices often sum in it, and the CPU may lack the narrow one."""
         arguments = self._widened()
         return self._run(arguments, is_first=not self.same) if arguments else {}
 
     @cached_property
     def nudged(self) -> list[Outputs]:
-        """With its floats moved by about their rounding, which shows how much of a result is noise."""
+        """Outputs for inputs moved by about their rounding error, which show how much of a result is noise."""
         generator = torch.Generator().manual_seed(0)  # the user's is left alone
         given = tensors(self._call.arguments).values()
         step = max([_LEAST_NUDGE, *(torch.finfo(x.dtype).eps for x in given if _is_inexact(x))])
@@ -56,14 +56,13 @@ class Reference:
         def moved(leaf: Any) -> Any:
             if not _is_inexact(leaf):
                 return _cloned(leaf)
-            signs = 2 * torch.randint(2, leaf.shape, generator=generator, dtype=torch.float32, device="cpu") - 1
-            return leaf.clone().mul_(1 + step * signs)
+            return leaf.clone().mul_(1 + step * random_signs(leaf.shape, generator))
 
         arguments = self._call.arguments if self.same else self._widened()
         return [self._run(mapped(moved, arguments)) for _ in range(_NUDGES)]
 
     def with_changed(self, names: Collection[str], change: Callable[[Tensor], Tensor]) -> Outputs:
-        """With `change` applied to the floats of these arguments. Floats of 16 bits become float32 first."""
+        """Runs with `change` applied to the floats of these arguments. Floats of 16 bits become float32 first."""
 
         def prepared(is_chosen: bool, leaf: Any) -> Any:
             if not _is_inexact(leaf):
@@ -76,7 +75,7 @@ class Reference:
         )
 
     def _widened(self) -> Arguments:
-        """Empty if there is no wider type."""
+        """The arguments in the next wider type, or none if there is no such type."""
         types = {_dtype(leaf) for _, leaf in leaves(self._call.arguments)}
         table = _FROM_HALF if types & _FROM_HALF.keys() else _FROM_SINGLE
         if not types & table.keys() or name_of(self.op) in _BOUND_TO_TYPE:
@@ -136,7 +135,7 @@ def _repeat(op: Any, arguments: Arguments) -> Any:
 
 
 def _check_indices(arguments: Arguments, rank: int) -> None:
-    """The CPU's kernel writes where they say, unchecked, and a faulty device may have made them."""
+    """Checks indices that a faulty device may have made, since the CPU's kernel writes through them unchecked."""
     indices, size = arguments["indices"], math.prod(arguments["self"].shape[-rank:])
     if ((indices < 0) | (indices >= size)).any():
         raise IndexError("the indices lie outside the input")

@@ -10,7 +10,7 @@ import torch
 from crosskern.compare.blocks import Array
 from crosskern.pytorch.dispatch.records import ShortFormat, Tensor
 from crosskern.pytorch.dispatch.reference import Reference
-from crosskern.pytorch.dispatch.tensors import as_reals
+from crosskern.pytorch.dispatch.tensors import as_reals, random_signs
 
 _TRIALS = 16  # with fewer, some among millions of values get too small a spread by chance
 _MARGIN = 6  # spreads. A trial moves each factor by the most that rounding can, so this is about 14 standard errors
@@ -62,8 +62,7 @@ class Rounding:
         generator = torch.Generator().manual_seed(0)  # the user's is left alone
 
         def moved(x: Tensor) -> Tensor:
-            signs = 2 * torch.randint(2, x.shape, generator=generator, dtype=torch.float32, device="cpu") - 1
-            return x * (1 + self.short.error * signs)
+            return x * (1 + self.short.error * random_signs(x.shape, generator))
 
         squares = {name: np.zeros_like(x) for name, x in self._exact.items()}
         for _ in range(_TRIALS):

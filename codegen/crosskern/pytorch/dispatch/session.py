@@ -1,4 +1,4 @@
-"""The context manager, and the mode that sees each operator."""
+"""Defines `compare_dispatch`, and the dispatch mode through which it sees each operator."""
 
 import sys
 import threading
@@ -97,7 +97,7 @@ def _attempt(read: Callable[[], Call]) -> Call | Exception:
 
 
 class _Mode(TorchDispatchMode):  # type: ignore[misc]
-    """Autograd carries it to its own threads, so calls may come from several at once."""
+    """Captures each call on the device. Autograd carries it to its own threads, so calls may be concurrent."""
 
     supports_higher_order_operators = True
 
@@ -150,7 +150,7 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
             count(self._summary, name, "skipped")
 
     def _report(self, op: Any, device: Any, seen: Call | Exception | None) -> None:
-        """With None, the call is only counted."""
+        """Queues a call for comparison, or reports why it cannot be compared. With None, it is counted as skipped."""
         name = operators.name_of(op)
         if seen is None:
             self._skip(name)

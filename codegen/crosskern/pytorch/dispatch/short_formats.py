@@ -7,7 +7,7 @@ import torch
 from crosskern.pytorch.dispatch import attention
 from crosskern.pytorch.dispatch.operators import Arguments, name_of
 from crosskern.pytorch.dispatch.records import ShortFormat
-from crosskern.pytorch.dispatch.tensors import tensors
+from crosskern.pytorch.dispatch.tensors import dtype_name, tensors
 
 _SUMS = ("addmm", "addbmm", "baddbmm", "addmv", "_addmm_activation")  # their `self` is added, and not multiplied
 # By the switch that affects them. Composite operators are seen whole in inference mode, or where a device has them.
@@ -28,12 +28,12 @@ _USE_HF32 = 3  # of torch_npu's CubeMathType
 
 
 def short_format(op: Any, arguments: Arguments, device: Any) -> ShortFormat | None:
-    """What the device is allowed for this call, by its switches as they are now."""
+    """The reduced precision that the device's current switches allow for this call, if any."""
     name = name_of(op).removesuffix("_")
     if attention.has_formula(op) and (dtype := arguments["query"].dtype) in (torch.float16, torch.bfloat16):
         # The kernels round the weights and their gradient. That costs as much as rounding what those multiply.
-        title, factors = str(dtype).removeprefix("torch."), frozenset({"value", *attention.GRADIENTS})
-        return ShortFormat(f"{title} attention", torch.finfo(dtype).eps / 2, factors)
+        factors = frozenset({"value", *attention.GRADIENTS})
+        return ShortFormat(f"{dtype_name(dtype)} attention", torch.finfo(dtype).eps / 2, factors)
     unit = next((unit for unit, names in _OPERATORS.items() if name in names), None)
     types = {x.dtype for x in tensors(arguments).values() if x.is_floating_point() or x.is_complex()}
     if not (unit and types and types <= {torch.float32, torch.complex64}):

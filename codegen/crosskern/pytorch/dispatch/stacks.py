@@ -1,4 +1,4 @@
-"""Where in the user's code a call comes from."""
+"""Finds the stack trace in the user's code that led to a call."""
 
 import sys
 import threading
@@ -24,7 +24,7 @@ class Stacks:
         self._lock = threading.Lock()
 
     def note(self) -> None:
-        """To be called for every operator. Autograd has made its node by then, if it gets one."""
+        """Remembers a forward call's stack. Call it for every operator; autograd has made its node by then."""
         thread, number = threading.get_ident(), torch.autograd._get_sequence_nr()
         with self._lock:
             if self._next.get(thread, 0) != number:
@@ -41,7 +41,7 @@ class Stacks:
         if (node := torch._C._current_autograd_node()) is None:
             return stack
         _, origin = self._origins.get(node._sequence_nr(), (0, ()))
-        return (*stack, f"in {node.name()}" + ", the backward pass of" * bool(origin), *origin)
+        return (*stack, f"in {node.name()}, the backward pass of" if origin else f"in {node.name()}", *origin)
 
 
 def _frames(frame: FrameType | None) -> Stack:

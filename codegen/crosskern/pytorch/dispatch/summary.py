@@ -1,4 +1,4 @@
-"""What a run found, in a size that does not grow with its length."""
+"""Summarises a run, in a size that does not grow with its length."""
 
 from collections import Counter
 from dataclasses import asdict, dataclass, field
@@ -22,7 +22,7 @@ class BadCall:
 
 @dataclass
 class Summary:
-    """True if it `passed`. It is complete once the `with` block has ended."""
+    """The result of `compare_dispatch`. It is true if it `passed`, and complete once the `with` block has ended."""
 
     folder: Path
     operators: dict[str, Counter[str]] = field(default_factory=dict)  # the count of each verdict, and of `skipped`

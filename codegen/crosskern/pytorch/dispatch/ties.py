@@ -1,4 +1,4 @@
-"""Operators that have several right answers where values tie, or where no order is asked for."""
+"""Handles operators that have several right answers, where values tie or no order is asked for."""
 
 import math
 import re
@@ -16,7 +16,7 @@ _POOLING = re.compile(r"max_pool(\d)d_with_indices|adaptive_max_pool(\d)d")
 
 
 def in_order(op: Any, arguments: Arguments, outputs: Outputs) -> Outputs:
-    """Those of an unsorted top-k, sorted."""
+    """Sorts the outputs of an unsorted top-k. Any other operator's are returned unchanged."""
     values, indices = outputs.get("output.0"), outputs.get("output.1")
     if name_of(op) != "topk" or arguments["sorted"] or values is None or indices is None:
         return outputs
@@ -53,7 +53,10 @@ def _picks_alike(axis: int, source: Tensor, actual: Tensor, expected: Tensor) ->
 
 
 def _is_in_windows(op: Any, arguments: Arguments, rank: int, indices: Tensor) -> bool:
-    """After a ReLU a zero is easily found elsewhere. Pooling the coordinates themselves gives each window's ends."""
+    """Whether each index lies in its pooling window, since after a ReLU an equal zero is easily found elsewhere.
+
+    Pooling the coordinates themselves gives each window's ends.
+    """
     extents = arguments["self"].shape[-rank:]
     settings = [arguments[x.name] for x in op._schema.arguments[1:] if not x.kwarg_only]
     positions = torch.arange(math.prod(extents), device="cpu").view(1, *extents)

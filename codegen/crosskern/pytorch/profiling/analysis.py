@@ -1,4 +1,4 @@
-"""A trace as its user sees it."""
+"""Defines `Trace` and `analyse`, the public view of a profiler's output."""
 
 import os
 import warnings
@@ -32,7 +32,7 @@ class Trace:
 
     @property
     def rank(self) -> int | None:
-        """None outside a distributed job."""
+        """The process's rank, or None outside a distributed job."""
         return self._profile.rank
 
     @property
@@ -46,7 +46,7 @@ class Trace:
 
     @property
     def rows(self) -> list[dict[str, Any]]:
-        """Those of the CSV file."""
+        """The rows of the CSV report."""
         return profile_rows(self._profile)
 
     def show(self) -> None:
@@ -56,7 +56,7 @@ class Trace:
     def write(
         self, *, csv: PathLike | None = None, trace: PathLike | None = None, html: PathLike | None = None
     ) -> None:
-        """As the options of `crosskern profile` do."""
+        """Writes the reports that the options of `crosskern profile` with these names write."""
         reports = [
             (Output(option, Path(path), kind), write)
             for option, path, kind, write in (

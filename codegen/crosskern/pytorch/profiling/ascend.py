@@ -1,4 +1,4 @@
-"""torch_npu's profiler. It only prints its faults, and swaps a setting that it dislikes for its default."""
+"""Drives torch_npu's profiler, which only prints its errors, and silently replaces a setting that it dislikes."""
 
 import inspect
 import json
@@ -51,7 +51,7 @@ class AscendRecorder(Recorder):
             self._unwrap_events()
 
     def save(self, native: Any, metadata: Mapping[str, str]) -> Path:
-        """Its own `add_metadata` drops long values, and forgets all after the first trace."""
+        """Writes the metadata itself, because torch_npu drops long values and forgets them after the first trace."""
         if not (native.prof_if.prof_path and (path := Path(native.prof_if.prof_path, METADATA)).exists()):
             raise EnvironmentFailure("torch_npu's profiler wrote no trace; it has printed why")
         write_whole(path, json.dumps(json.loads(path.read_text(errors="replace")) | dict(metadata)))
@@ -63,7 +63,7 @@ class AscendRecorder(Recorder):
         return path.parent
 
     def restore(self, native: Any) -> None:
-        """It does so itself only after it has waited for the device, which fails when the device has."""
+        """Removes torch_npu's patches. It does so itself only after a wait for the device, which may have failed."""
         self._unwrap_events()
         if native and self._flags.get("with_flops") and (flops := sys.modules.get(_FLOPS)):
             flops.FlopsHookManager.uninstall()
@@ -80,7 +80,7 @@ class AscendRecorder(Recorder):
 
 
 def _config(module: Any, settings: Mapping[str, Any]) -> Any:
-    """torch_npu is the judge: a setting that it does not keep as given is refused."""
+    """Builds torch_npu's configuration, and refuses any setting that it does not keep as given."""
     known = list(inspect.signature(module._ExperimentalConfig).parameters)
     if unknown := [name for name in settings if name not in known]:
         choices = ", ".join((*FLAGS, "event_records", *known))
@@ -103,5 +103,5 @@ def _config(module: Any, settings: Mapping[str, Any]) -> Any:
 
 
 def _members(value: object) -> set[str]:
-    """It makes a list of one export type, and reorders lists."""
+    """Normalises a setting for comparison: torch_npu wraps a single export type in a list, and reorders lists."""
     return set(map(repr, value if isinstance(value, list) else [value]))

@@ -1,4 +1,4 @@
-"""What the two profilers have in common, and PyTorch's own."""
+"""Drives PyTorch's profiler. `AscendRecorder` extends this for torch_npu's."""
 
 import json
 import os
@@ -61,7 +61,7 @@ class Recorder:
 
     @contextmanager
     def driving(self) -> Iterator[None]:
-        """Around each call of the native profiler, which waits only for the current device."""
+        """Wraps each call of the native profiler, which waits only for the current device."""
         with ExitStack() as stack:
             stack.enter_context(warnings.catch_warnings())
             warnings.filterwarnings("ignore", ".*Profiler clears events")  # we save each cycle's
@@ -93,11 +93,11 @@ class Recorder:
         """Undoes what the native profiler has patched, however it ended. It is None if it could not be made."""
 
     def _worker(self) -> str:
-        """Ranks in containers may share a host's name and a process id."""
-        return socket.gethostname() + f"-rank{self._rank}" * (self._rank is not None)
+        """Names this worker. It includes the rank, since containers may share a host name and a process id."""
+        return socket.gethostname() if self._rank is None else f"{socket.gethostname()}-rank{self._rank}"
 
     def _find_rank(self) -> int | None:
-        """By torch_npu's rule."""
+        """Finds the process's rank as torch_npu does."""
         if (rank := os.environ.get("RANK", "")).isdecimal():
             return int(rank)
         distributed = self._torch.distributed

@@ -1,4 +1,4 @@
-"""Which steps are recorded."""
+"""Defines the schedule that says which steps are recorded."""
 
 import operator
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from crosskern.errors import InputError
 
 @dataclass(frozen=True)
 class Schedule:
-    """Both profilers take these by name."""
+    """Its fields are keyword arguments of both profilers' `schedule`."""
 
     wait: int
     active: int
@@ -24,7 +24,7 @@ def schedule(wait: int, active: int, warmup: int = 0, repeat: int = 0, skip_firs
     """
     given = {"wait": wait, "active": active, "warmup": warmup, "repeat": repeat, "skip_first": skip_first}
     for name, value in given.items():
-        least = int(name == "active")
+        least = 1 if name == "active" else 0
         if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
             raise InputError(f"a schedule's {name} cannot be {value!r}; give a whole number of at least {least}")
     return Schedule(**{name: operator.index(value) for name, value in given.items()})

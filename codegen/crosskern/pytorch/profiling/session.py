@@ -1,4 +1,4 @@
-"""A run of a profiler: its steps, and the traces that come of them."""
+"""Defines `profile`, which runs a profiler step by step and analyses each trace."""
 
 import os
 import shutil
@@ -64,7 +64,7 @@ def _find_device(name: str) -> Any:
 
 
 class Profiler:
-    """Runs once. `traces` are those that have ended."""
+    """A profiler that can be started once. `traces` holds the traces that have ended."""
 
     _running: ClassVar["Profiler | None"] = None
 
@@ -78,7 +78,7 @@ class Profiler:
         self._is_driving = self._is_stopping = False
 
     def add_metadata(self, key: str, value: object) -> None:
-        """It is kept as text, in the trace that is being recorded and all later ones."""
+        """Stores a value as text, in the current trace and all later ones."""
         if not (isinstance(key, str) and key) or key in RESERVED_KEYS:
             raise InputError(f"{key!r} cannot be a key of metadata; use any text but {', '.join(RESERVED_KEYS)}")
         self._metadata[key] = str(value)
@@ -134,8 +134,8 @@ class Profiler:
         self._recorder.restore(self._native)
 
     def _drive(self, call: Callable[[], None], *endings: str) -> None:
-        """`endings` are the native states in which the call ends a trace."""
-        due = self._endings + (self._native.current_action.name in endings)
+        """Calls the native profiler, and raises any error. `endings` are the states in which the call ends a trace."""
+        due = self._endings + 1 if self._native.current_action.name in endings else self._endings
         self._is_driving = True
         try:
             with self._recorder.driving():
@@ -148,7 +148,7 @@ class Profiler:
             raise EnvironmentFailure("the profiler failed to end its trace; it has printed why")
 
     def _trace_ended(self, native: Any) -> None:
-        """Between two recordings. A fault is kept for later: torch_npu would swallow it, and PyTorch lose its place."""
+        """Saves and reports a trace. Errors are deferred: torch_npu would swallow them, and PyTorch lose its place."""
         self._endings += 1
         try:
             if trace := self._analyse(native):
@@ -181,7 +181,7 @@ class Profiler:
 
 
 def _trace_id(callback: Any) -> str:
-    """By torch_npu's rules: a callback that does not give a short string costs a warning, and never the trace."""
+    """Gets a trace's id. As in torch_npu, a callback that gives no short string causes a warning and a random id."""
     if callback is not None:
         try:
             if isinstance(name := callback(), str) and len(name) <= LONGEST_ID:
