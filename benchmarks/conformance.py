@@ -1,4 +1,4 @@
-"""Runs ONNX's tests through compiled C++ on three targets, and writes the tables of docs/onnx.md."""
+"""Runs ONNX's tests through compiled C++ on three targets, and writes the tables of docs/supported-operators.md."""
 
 import re
 import sys
@@ -12,7 +12,7 @@ from crosskern.targets import TARGETS
 from tests.support.conformance import PYTORCH_SETS, is_wrong, node_tests, outcomes, stored_tests
 from tests.support.models import ROOT
 
-PAGE = ROOT / "docs/onnx.md"
+PAGE = ROOT / "docs/supported-operators.md"
 NAMES = "x86-avx2", "aarch64-neon", "armv7-neon"
 SETS = "node", "pytorch-converted", "pytorch-operator"
 
@@ -56,8 +56,8 @@ def tables(results):
         grouped[operator].append(results[NAMES[0]]["node"][test])
     rows = [[operator, *counts(words)] for operator, words in sorted(grouped.items())]
     return {
-        "summary": f"With onnx {onnx.__version__}:\n\n{summary}",
-        "operators": table(["Operator", "Tests", "Pass unbound", "Pass with binding"], rows),
+        "conformance": f"With onnx {onnx.__version__}:\n\n{summary}",
+        "conformance_by_operator": table(["Operator", "Tests", "Pass unbound", "Pass with binding"], rows),
     }
 
 
@@ -65,7 +65,7 @@ def main():
     with ProcessPoolExecutor(2) as pool:
         results = dict(zip(NAMES, pool.map(verdicts, NAMES), strict=True))
     fill(PAGE, tables(results))
-    print(tables(results)["summary"])
+    print(tables(results)["conformance"])
     wrong = [f"{name}: {t}" for name, s in results.items() for kind in SETS for t, v in s[kind].items() if v == "wrong"]
     sys.exit("\n".join(wrong) or 0)
 

@@ -212,7 +212,7 @@ def main():
     counted = [x for x in faulty if not x.is_slight]
     alarms, missed = ([x for x in group if x.is_misjudged] for group in (right, counted))
     print(text := report(right, faulty))
-    fill(ROOT / "docs/verdicts.md", {"rates": text})
+    fill(ROOT / "docs/tolerances.md", {"rates": text})
     return int(bool(alarms) or 100 * len(missed) > (100 - REQUIRED) * len(counted))
 
 

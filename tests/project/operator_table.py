@@ -8,19 +8,19 @@ from crosskern.importers import keras, onnx, tensorflow, tflite, torch, tosa
 
 PAGE = Path(__file__).parents[2] / "docs/supported-operators.md"
 FORMATS = {
-    "[ONNX](onnx.md)": onnx.CONVERTERS,
-    "[TFLite](tflite.md)": tflite.CONVERTERS,
-    "[TensorFlow](tensorflow.md)": tensorflow.OPERATORS,
-    "[Keras](tensorflow.md#keras)": keras.CONVERTERS,
-    "[PyTorch](pytorch.md)": [name for name in torch.CONVERTERS if not name.startswith("__")],
-    "[TOSA](tosa.md)": tosa.CONVERTERS,
+    "[ONNX](models.md#onnx)": onnx.CONVERTERS,
+    "[TFLite](models.md#tflite)": tflite.CONVERTERS,
+    "[TensorFlow](models.md#tensorflow)": tensorflow.OPERATORS,
+    "[Keras](models.md#keras)": keras.CONVERTERS,
+    "[PyTorch](models.md#pytorch)": [name for name in torch.CONVERTERS if not name.startswith("__")],
+    "[TOSA](models.md#tosa)": tosa.CONVERTERS,
 }
 
 
 def with_table(page):
     lists = {title: ", ".join(f"`{name}`" for name in sorted(names)) for title, names in FORMATS.items()}
     sections = "".join(f"## {title}\n\n{fill(text, 120)}\n\n" for title, text in lists.items())
-    return re.sub(r"(?<=<!-- operators -->\n).*?(?=<!-- end -->)", sections, page, flags=re.DOTALL)
+    return re.sub(r"(?<=<!-- operators -->\n).*?(?=<!-- end -->)", sections, page, count=1, flags=re.DOTALL)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
-"""The manual's examples run, its commands exist, its links lead somewhere, and its tables match the code.
+"""Checks the manual against the code: its examples and their output, its commands and flags, and its links.
 
-A page's fenced blocks run in order, in a folder that has only examples/. One whose first line is a comment with a
-file's name is saved as that file. A command that is meant to fail ends in `# exits with N`. An indented block is a
-synopsis, or needs hardware or the reader's own files, and is only held against the tree of commands.
+A page's fenced blocks run in order, in a folder that has only examples/. A block whose first line is a comment with a
+file name is saved as that file. A command that is meant to fail ends in `# exits with N`. A `text` block shows what the
+block before it prints, with a line of `...` where something is left out. An indented block is not run, because it is a
+synopsis or needs hardware or the reader's own files; only its commands and flags are checked.
 """
 
 import os
@@ -16,7 +17,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from crosskern.boards.inventory import read_inventory
-from crosskern.build.host import runs_natively
+from crosskern.build.host import resolve_targets, runs_natively
 from crosskern.suites.settings import read_settings
 from crosskern.suites.tolerance_file import TOLERANCES, read_tolerances
 from crosskern.targets import TARGETS
@@ -50,20 +51,50 @@ def run_shell(text, folder, monkeypatch):
         monkeypatch.setenv("CROSSKERN_CACHE", str(folder / "cache"))
     lines = text.replace("\\\n", "").splitlines()
     if not all(re.fullmatch(r"crosskern [^|&;<>$*`]+", line) for line in lines):
-        run("sh", "-ec", text, cwd=folder)
-        return
+        return run("sh", "-ec", text, cwd=folder)
+    printed = ""
     for line in lines:  # each as a fork, which saves the imports
         status = re.search(r"# exits with (\d)$", line)
-        crosskern(*shlex.split(line, comments=True)[1:], cwd=folder, status=int(status[1]) if status else 0)
+        printed += crosskern(*shlex.split(line, comments=True)[1:], cwd=folder, status=int(status[1]) if status else 0)
+    return printed
+
+
+def wording(text):
+    """The text without what differs between machines: numbers, the native target's name, spacing and table rules."""
+    text = text.replace(resolve_targets(["native"])[0].name, "x86-avx2")
+    text = re.sub(r"(?<![\w.])-?\d+(\.\d+)*(e[-+]\d+)?", "0", text)
+    return " ".join(re.sub(r"─+|==+", " ", text).split())
+
+
+def is_excerpt(shown, printed):
+    parts = re.split(r"^ *\.\.\.\n", shown, flags=re.MULTILINE)
+    pattern = ".*".join(re.escape(wording(part)) for part in parts)
+    return bool(wording(shown)) and re.fullmatch(pattern, wording(printed)) is not None
+
+
+@pytest.mark.parametrize(
+    ("shown", "matches"),
+    [
+        ("a  0.5\nb\nc\n", True),
+        ("...\nc\n", True),
+        ("a 2\n  ...\n", True),
+        ("a 2\nc\n", False),
+        ("a 2\nb\n", False),
+        ("...\nd\n", False),
+    ],
+)
+def test_shown_output_may_differ_only_in_numbers_spacing_and_marked_gaps(shown, matches):
+    assert is_excerpt(shown, "a -1.5e-06\nb\nc\n") == matches
 
 
 @each_page
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_run(page, tmp_path, monkeypatch, capfd):
     if page.stem == "blueoil" and not runs_natively(TARGETS["x86-avx2"]):
         pytest.skip("its recipes build and run programs for an x86-64 host with AVX2")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    printed = ""
     for block in (token for token in tokens(page) if token.type == "fence"):
         if named := re.match(r"(?:#|//) ([\w-]+\.\w+)\n", block.content):
             Path(named[1]).write_text(block.content)
@@ -72,9 +103,14 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
             if named[1] == TOLERANCES:
                 assert read_tolerances(Path())
         elif block.info == "sh" and not block.content.startswith(_NOT_RUN):
-            run_shell(block.content, tmp_path, monkeypatch)
+            printed = run_shell(block.content, tmp_path, monkeypatch)
         elif block.info == "python":
+            capfd.readouterr()
             exec(compile(block.content, page.name, "exec"), {})
+            printed = "".join(capfd.readouterr())
+        elif block.info == "text":
+            printed = printed.replace(f"{tmp_path}/", "")
+            assert is_excerpt(block.content, printed), f"line {block.map[0] + 1} should show:\n{printed}"
         elif block.info == "toml":
             Path("suite.toml").write_text(block.content)
             assert read_settings(Path("suite.toml")).model_fields_set
