@@ -28,7 +28,7 @@ def test_wide_characters_count_twice(monkeypatch, capsys):
     assert max(map(cell_len, capsys.readouterr().out.splitlines())) <= 40
 
 
-def test_optional_columns_are_dropped_in_order_and_named(monkeypatch, capsys):
+def test_the_least_useful_columns_are_dropped_and_named(monkeypatch, capsys):
     monkeypatch.setenv("COLUMNS", "50")
     table = HEADER[:5], [row[:5] for row in ROWS]
     options = {"names": ["name"], "optional": ["figure 3", "figure 0", "figure 1"]}

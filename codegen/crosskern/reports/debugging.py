@@ -14,7 +14,7 @@ from crosskern.reports.text import counted, figure, percent, some, target_title
 
 _ROWS_AROUND = 4  # on each side of a layer that matters
 _ROWS_ALWAYS_SHOWN = 40
-_SHORTEST_NAME = 24
+_AROUND_NAME = 40  # the columns that the last line needs beside a layer's name
 _CSV_FIELDS = {
     "layer": "name",
     "operator": "operator",
@@ -60,15 +60,17 @@ def show_diagnosis(diagnosis: Diagnosis, every_layer: bool = False, verbose: boo
     show_wrapped(title(diagnosis), "bold")
     header = ["step", "layer", "operator", "max error", "incorrect", "cosine", "verdict"]
     rows = _rows(diagnosis, every_layer or verbose)
-    show_table(header, rows, names=["layer", "operator"], optional=["cosine", "incorrect"], verbose=verbose)
-    conclusion, *evidence = explanation(diagnosis)
-    word, style = ("FAILED", "bold red") if diagnosis.exit_status else ("passed", "green")
-    last_line = f"{word}: {conclusion}"
-    short = {} if verbose else _short_names(diagnosis, last_line)
+    show_table(header, rows, names=["layer"], optional=["cosine", "incorrect", "operator"], verbose=verbose)
+    short = {} if verbose else _short_names(diagnosis)
+    conclusion, *evidence = (shorten_quoted(line, short) for line in explanation(diagnosis))
     show("")
     for line in evidence:
-        show_wrapped(shorten_quoted(line, short))
-    show(shorten_quoted(last_line, short), style)
+        show_wrapped(line)
+    word, style = ("FAILED", "bold red") if diagnosis.exit_status else ("passed", "green")
+    last_line = f"{word}: {conclusion}"
+    if diagnosis.culprit and len(last_line) > window_width():  # the evidence names the operator too
+        last_line = last_line.replace(f" ({diagnosis.culprit.operator})", "")
+    show(last_line, style)
 
 
 def title(d: Diagnosis) -> str:
@@ -139,11 +141,11 @@ def _named(layer: LayerFinding) -> str:
     return f"{layer.name!r} ({layer.operator})"
 
 
-def _short_names(d: Diagnosis, last_line: str) -> dict[str, str]:
+def _short_names(d: Diagnosis) -> dict[str, str]:
     """Shortens every name that an explanation may quote, far enough for the last line to fit the window."""
     names = [name for layer in d.layers for name in (layer.name, layer.tensor, *layer.fused_with)]
-    room = window_width() - len(last_line) + len(d.culprit.name) if d.culprit else NAME_WIDTH
-    return short_names(names + [output.name for output in d.outputs], min(max(room, _SHORTEST_NAME), NAME_WIDTH))
+    width = min(max(window_width(), 2 * _AROUND_NAME) - _AROUND_NAME, NAME_WIDTH)
+    return short_names(names + [output.name for output in d.outputs], width)
 
 
 def _flip(flip: Flip) -> str:

@@ -15,7 +15,7 @@ from crosskern.timing.profile import Profile, StepProfile
 from crosskern.version import __version__
 
 FORMAT_VERSION = 1
-_OPTIONAL = ("bytes", "GB/s", "rounds", "MACs", "output", "unit", "inputs", "GMAC/s")  # dropped in this order
+_OPTIONAL = ("bytes", "GB/s", "rounds", "MACs", "output", "unit", "inputs", "GMAC/s")  # least useful first
 _COLUMNS = (
     *("step", "layers", "ops", "kernel", "unit", "dtype", "shape"),
     *("emulated", "median_us", "fastest_us", "slowest_us", "percent"),

@@ -96,7 +96,10 @@ def _show_some(lines: Sequence[str], limit: int) -> None:
 
 
 def _show_matrix(results: Results, heading: str, verbose: bool) -> None:
-    """Prints a row for each suite. If that is too long or too wide, the suites that simply passed share a row."""
+    """Prints a row for each suite and a column for each target.
+
+    If that is too long or too wide, the suites that simply passed share a row, and the targets may become the rows.
+    """
     titles, suites = matrix.target_titles(results), matrix.cells(results)
 
     def rows() -> list[Row]:
@@ -105,11 +108,13 @@ def _show_matrix(results: Results, heading: str, verbose: bool) -> None:
     header = [heading, *titles.values()]
     if not verbose and (len(suites) > _SUITES_SHOWN or not fits(header, rows())):
         suites = _with_passes_joined(suites, heading)
-    turned = ["target", *suites], [[titles[t], *(_cell(row.get(t)) for row in suites.values())] for t in titles]
-    if not fits(header, rows()) and len(suites) < len(titles) and fits(*turned):
-        show_table(*turned)
+    by_target: list[Row] = [[title, *(_cell(row.get(t)) for row in suites.values())] for t, title in titles.items()]
+    if fits(header, rows()):
+        show_table(header, rows())
+    elif len(suites) < len(titles) and fits(["target", *suites], by_target):
+        show_table(["target", *suites], by_target)
     else:
-        show_table(header, rows(), names=() if verbose or fits(header, rows()) else [heading])
+        show_table(header, rows(), names=() if verbose else [heading])
 
 
 def _with_passes_joined(suites: dict[str, dict[str, Results]], noun: str) -> dict[str, dict[str, Results]]:

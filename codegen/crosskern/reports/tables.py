@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from itertools import chain, repeat, zip_longest
 from typing import TypeAlias
 
 from rich.cells import cell_len
@@ -18,6 +18,7 @@ Row: TypeAlias = Sequence[str | Text]
 
 _GAP = 2
 _SHORTEST = 24  # a column of names or sentences is never made narrower
+_MODEST = 36
 _NUMBER = re.compile(r"[->]?[\d,.]+(e[-+]\d+)?%?|inf|nan|")
 
 
@@ -57,8 +58,8 @@ def show_table(
 ) -> None:
     """Prints a table. The keyword arguments hold the titles of the columns that may give way.
 
-    To fit the window, `names` are shortened, `prose` is wrapped, and then `optional` columns are dropped in the
-    order given. A table that is still too wide is printed in parts, each of which repeats the first column.
+    To fit the window, `names` are shortened, `prose` is wrapped, and `optional` columns are dropped, the least
+    useful being listed first. A table that is still too wide is printed in parts, which repeat its first column.
     With `verbose` nothing is shortened or dropped, and names that do not fit go last, where they move no figure.
     """
     columns, window = _columns(header, rows), window_width()
@@ -77,26 +78,28 @@ def show_table(
 def _columns(header: Sequence[str], rows: Iterable[Row]) -> list[_Column]:
     columns = [_Column(printable(title), []) for title in header]
     for row in rows:
-        for column, cell in zip_longest(columns, row, fillvalue=None):
-            assert column is not None
-            plain = re.sub(r"[\n\t]", " ", printable(str(cell or "")))
+        for column, cell in zip(columns, chain(row, repeat("")), strict=False):
+            plain = re.sub(r"[\n\t]", " ", printable(str(cell)))
             column.cells.append(Text(plain, cell.style if isinstance(cell, Text) else ""))
     return columns
 
 
-def _width(columns: Sequence[_Column], flexible: Sequence[str] = (), cap: int = _SHORTEST) -> int:
-    """Returns the width of a table whose `flexible` columns are no wider than `cap`."""
-    widths = (min(column.width, cap) if column.title in flexible else column.width for column in columns)
+def _width(columns: Sequence[_Column], flexible: Sequence[str] = ()) -> int:
+    """Returns the width of a table whose `flexible` columns are as narrow as they may be."""
+    widths = (min(column.width, _SHORTEST) if column.title in flexible else column.width for column in columns)
     return sum(widths) + _GAP * (len(columns) - 1)
 
 
 def _without_optional(
     columns: list[_Column], flexible: Sequence[str], optional: Sequence[str], window: int
 ) -> list[_Column]:
-    for title in optional:
-        if _width(columns, flexible) > window:
-            columns = [column for column in columns if column.title != title]
-    return columns
+    """Keeps each optional column that fits, starting with the last. None is kept by cutting a name of modest length."""
+    long = [column.title for column in columns if column.title in flexible and column.width > _MODEST]
+    kept = {column.title for column in columns} - set(optional)
+    for title in reversed(optional):
+        if _width([column for column in columns if column.title in (*kept, title)], long) <= window:
+            kept.add(title)
+    return [column for column in columns if column.title in kept]
 
 
 def _split(columns: list[_Column], names: Sequence[str], prose: Sequence[str]) -> list[list[_Column]]:

@@ -75,7 +75,7 @@ def read_traces(folder: Path) -> tuple[list[Profile], list[str]]:
         except InputError as error:
             faults.append(str(error))
     if not profiles:
-        raise InputError("\n".join(faults) or f"{folder} is not a folder with a trace; give one that a profiler wrote")
+        raise InputError("\n".join(faults) or f"there is no folder with a trace at {folder}; give a profiler's folder")
     return sorted(profiles, key=lambda profile: profile.rank or 0), faults
 
 
