@@ -129,7 +129,9 @@ def test_an_if_that_the_input_decides(tmp_path):
         check(path, {"x": X, "c": np.array(truth)})
     assert [port.name for port in load_graph(path, {"a": None}).inputs] == ["x", "c", "a"]
     assert "is [2, 3] or [3, 2]" in refusal(branching(path, node("Transpose", ["a"], ["e"])))
-    assert "\n  Frobnicate: 'f' in 'choose'\n" in refusal(branching(path, node("Frobnicate", ["a"], ["e"], "f")))
+    assert "\n  Frobnicate: 'f' in 'choose' (1 layer)\n" in refusal(
+        branching(path, node("Frobnicate", ["a"], ["e"], "f"))
+    )
 
 
 def looping(path, trips, stop, outputs=("y", "all"), condition="true"):

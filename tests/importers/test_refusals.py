@@ -74,9 +74,9 @@ def test_a_refusal_gives_the_cuts_that_work(tmp_path):
         node("Abs", ["x"], ["z"]),
     ]
     path = save_onnx(tmp_path / "m.onnx", nodes, {"x": [3]}, ["y", "z"], {"w": np.float32(1)})
-    assert refusal(path).splitlines()[-2:] == [
+    assert refusal(path).splitlines()[-3:-1] == [
         "  To keep what comes before them: --output 'a b' --output skip --output z",
-        "  To keep what comes after them: --input d",
+        "  To keep what comes after them: --input d=SHAPE",
     ]
     load_graph(path, {}, ["a b", "skip", "z"])
     load_graph(path, {"d": [3]})
@@ -92,7 +92,7 @@ def test_all_unsupported_operators_are_named_at_once(tmp_path):
         node("Frobnicate", ["c"], ["y"], "third"),
     ]
     path = save_onnx(tmp_path / "m.onnx", nodes, {"x": [2]}, ["y"])
-    assert "\n  Frobnicate: 'first', 'third'\n  com.example.Relu: 'second'\n" in refusal(path)
+    assert "\n  Frobnicate: 'first', 'third' (2 layers)\n  com.example.Relu: 'second' (1 layer)\n" in refusal(path)
     assert load_graph(path, {}, ["a"]).outputs[0].node.shape == (2,)
 
 

@@ -134,7 +134,7 @@ def test_dynamic_shapes_keep_their_constraints(tmp_path):
         for actual, expected in zip(outputs, (first, second), strict=True):
             assert_matches(actual, expected.numpy())
     for pins, message in [
-        ({}, "dynamic; pin it"),
+        ({}, "Pin them, for example with --input x=3x4 --input more_y=6$"),
         ({"x": (9, 4), "more_y": (18,)}, "from 0 to 8"),
         ({"x": (2, 4), "more_y": (6,)}, "pin it to 4"),
         ({"x": (2, 6), "more_y": (4,)}, "% 3"),

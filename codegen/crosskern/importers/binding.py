@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from crosskern.arrays import TensorInfo, as_inputs, check_count, with_bound
 from crosskern.errors import InputError
-from crosskern.importers.convert import Unbound, convert
+from crosskern.importers.convert import convert
+from crosskern.importers.refusals import NeedsBinding
 from crosskern.importers.selection import Inputs, Selection
 from crosskern.ir.dtypes import Array
 from crosskern.ir.graph import Graph
@@ -69,7 +70,7 @@ class Binder:
         while True:
             try:
                 return conversion(self.bound(arrays))
-            except Unbound as error:
+            except NeedsBinding as error:
                 self.deciding.update(error.inputs)
 
     def _values(self, arrays: Sequence[Array]) -> dict[str, Array]:

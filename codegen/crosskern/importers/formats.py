@@ -64,15 +64,14 @@ def read_model(path: Path) -> Model:
 
 
 def _read(suffix: str, path: Path) -> Model | None:
-    """None if the file is not in that format."""
+    """None if the file is not in that format. A reader's errors leave the path out, and get it here."""
     read: Callable[[Path], Model | None] = importlib.import_module(_FORMATS[suffix][1]).read
     try:
         with counting_layers():
             return read(path)
     except InputError as error:
-        if str(path) in str(error):
-            raise
-        raise InputError(f"{path}: {error}") from None
+        error.args = (f"{path}: {error}",)  # in place, which keeps its class and its cause
+        raise
     except RecursionError:
         raise InputError(f"{path}: {TOO_DEEP}") from None
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:

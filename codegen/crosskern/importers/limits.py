@@ -24,6 +24,10 @@ _counted: ContextVar[Iterator[int] | None] = ContextVar("counted", default=None)
 _depth = ContextVar("depth", default=0)
 
 
+class TooManyLayers(InputError):
+    """The model has more than MAX_LAYERS layers, so no further one is read or converted."""
+
+
 def check_size(shape: Sequence[int]) -> None:
     if math.prod(shape) > MAX_ELEMENTS:
         raise InputError(f"a tensor of shape {list(shape)} has more than {MAX_ELEMENTS} elements")
@@ -48,7 +52,7 @@ def counting_layers() -> Iterator[None]:
 
 def count_layer() -> None:
     if (counted := _counted.get()) and next(counted) > MAX_LAYERS:
-        raise InputError(
+        raise TooManyLayers(
             f"the model has more than {MAX_LAYERS} layers, with each call and each step of a loop written out; split it"
         )
 

@@ -81,31 +81,6 @@ def _surviving(model: Model, kept: Sequence[Layer], given: Container[str]) -> li
     return [layer for layer in model.assertions if layer in intact]
 
 
-def cut_before_unsupported(selection: Selection) -> list[str]:
-    """The outputs that keep all that is computed from the inputs without an unsupported layer."""
-    computed, lost, ends = set(selection.inputs), set[str](), list[str]()
-    for layer in selection.layers:
-        if layer.unsupported or not lost.isdisjoint(layer.inputs):
-            lost.update(filter(None, layer.outputs))
-            ends += layer.inputs
-        elif not computed.isdisjoint(layer.inputs):
-            computed.update(filter(None, layer.outputs))
-    computed -= set(selection.inputs)
-    return [name for name in dict.fromkeys([*ends, *selection.outputs]) if name in computed]
-
-
-def cut_after_unsupported(selection: Selection) -> list[str]:
-    """The inputs that stand for the unsupported layers' results; none if such a result is an output."""
-    needed, starts = set(selection.outputs), list[str]()
-    for layer in reversed(selection.layers):
-        results = [name for name in layer.outputs if name and name in needed and name not in selection.inputs]
-        if layer.unsupported:
-            starts = results + starts
-        elif results:
-            needed.update(layer.inputs)
-    return starts if set(starts).isdisjoint(selection.outputs) else []
-
-
 def _tensor(model: Model, name: str) -> str:
     full = model.full_name(name)
     if full in model.inputs or full in model.producers:

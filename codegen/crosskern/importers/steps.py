@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from crosskern.errors import InputError
-from crosskern.importers.convert import convert
+from crosskern.importers.convert import try_convert
 from crosskern.importers.model import Model
 from crosskern.importers.selection import select
 from crosskern.ir.dtypes import carrier
@@ -31,7 +31,7 @@ def quantisation_step(model: Model, name: str) -> float:
         return model.declared[layer.inputs[0]].scale
     if layer and layer.op == "DequantizeLinear":
         with suppress(InputError):
-            (scale,) = convert(select(model, outputs=layer.inputs[1:2]), {}).outputs
-            if len(scales := np.unique(known(scale.node, "scale"))) == 1:
+            graph = try_convert(select(model, outputs=layer.inputs[1:2]), {})
+            if graph and len(scales := np.unique(known(graph.outputs[0].node, "scale"))) == 1:
                 return abs(float(scales[0]))
     return 0.0

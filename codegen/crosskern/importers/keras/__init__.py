@@ -16,8 +16,14 @@ def read(path: Path) -> Model | None:
         if not (saved := load(path)):
             return None
         wiring = Wiring(saved)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-        raise InputError(f"{path} does not describe a valid Keras model ({error!r}); save it again") from error
-    return Model(path, wiring.layers, wiring.inputs, wiring.outputs, wiring.declared, positions=wiring.outermost)
+        raise InputError(f"it does not describe a valid Keras model ({error!r}); save it again") from error
+    return Model(
+        path,
+        wiring.layers,
+        wiring.inputs,
+        wiring.outputs,
+        wiring.declared,
+        positions=wiring.outermost,
+        infer_results=wiring.infer_results,
+    )

@@ -1,7 +1,7 @@
 """The arguments of a call of a layer, from either Keras' way to write them down."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,9 @@ class Reference:
     layer: str
     call: int
     output: int
+    # What the file records of it, unchecked. Only Keras 3 has the type.
+    shape: Any = field(default=None, compare=False)
+    dtype: Any = field(default=None, compare=False)
 
 
 def arguments(node: Any) -> tuple[list[Any], dict[str, Any]]:
@@ -42,8 +45,8 @@ def references(value: Any) -> Any:
 def decoded(value: Any) -> Any:
     """JSON, with the tuples, arrays and tensors that Keras has wrapped in it."""
     match value:
-        case {"class_name": "__keras_tensor__", "config": {"keras_history": history}}:
-            return Reference(*history)
+        case {"class_name": "__keras_tensor__", "config": {"keras_history": [layer, call, output]} as config}:
+            return Reference(layer, call, output, config.get("shape"), config.get("dtype"))
         case {"class_name": "__tuple__", "config": {"value": items}} | {"class_name": "__tuple__", "items": items}:
             return decoded(items)
         case {"class_name": "__numpy__" | "__tensor__", "config": {"value": items, "dtype": dtype}}:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from crosskern.errors import InputError
+from crosskern.errors import NotSupported
 from crosskern.importers.keras import activations, images, layers, operations, sequences
 from crosskern.importers.keras.calls import decoded
 from crosskern.importers.keras.promotion import autocast
-from crosskern.importers.model import Converter, choice, require
+from crosskern.importers.model import Converter, as_results, choice, refuse_setting, require
 from crosskern.ir.dtypes import FLOAT32, Array
 from crosskern.ir.graph import Node
 from crosskern.ops import movement as mv
@@ -80,7 +80,8 @@ class Entry:
     def __call__(self, *operands: Any, **keywords: Any) -> Sequence[Node]:
         """A setting that the converter does not name is refused unless it is off, as Keras' later additions are."""
         if not self.converter:
-            raise InputError(f"{self.op} is not supported")
+            refuse_setting(f"{self.op} is not supported")  # as the setting of a layer that wraps it
+            return operands
         config, accepted = decoded(self.described["config"]), inspect.signature(self.converter).parameters
         if not self.op.startswith(("ops.", "tf.")):
             policy = config.get("dtype") or "float32"
@@ -91,7 +92,7 @@ class Entry:
         settings = {key: value for key, value in (settings | keywords).items() if key not in ("function", "name")}
         for key, value in settings.items():
             if key not in accepted and value is not None and value is not False:
-                raise InputError(f"its setting {key}={value!r} is not supported")
+                refuse_setting(f"its setting {key}={value!r} is not supported")
         settings["major"] = self.major
         if "weights" in accepted:
             settings["weights"] = self._weights
@@ -100,9 +101,10 @@ class Entry:
         for key in {"activation", "recurrent_activation"} & settings.keys():
             settings[key] = self._activation(settings[key])
         if lacking := [key for key in _required(self.converter) if key not in settings]:
-            raise InputError(f"it lacks the setting {lacking[0]} of Keras' own {self.op}, so it may be a custom layer")
-        result = self.converter(*operands, **{key: value for key, value in settings.items() if key in accepted})
-        return [result] if isinstance(result, Node) else result
+            raise NotSupported(
+                f"it lacks the setting {lacking[0]} of Keras' own {self.op}, so it may be a custom layer"
+            )
+        return as_results(self.converter(*operands, **{key: x for key, x in settings.items() if key in accepted}))
 
     def _wrapped(self, described: Any, part: int = 0, parts: int = 1) -> "Entry":
         arrays = self.arrays()
@@ -112,7 +114,7 @@ class Entry:
         if not isinstance(described, dict):
             return activations.named(described or "linear", self.major)
         if described["class_name"] == "function":
-            raise InputError(f"its activation {described['config']!r} is a custom object, whose code is never run")
+            refuse_setting(f"its activation {described['config']!r} is a custom object, whose code is never run")
         return lambda x: Entry(described, self.major, list)(x)[0]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from crosskern.errors import InputError
+from crosskern.errors import NotSupported
 from crosskern.importers.keras.activations import Activation, listed
 from crosskern.importers.keras.weights import Weights, biased, expect
 from crosskern.importers.model import Converter, choice
@@ -42,7 +42,7 @@ def _spread(values: Node, x: Node, axes: Sequence[int]) -> Node:
 
 def _batch_norm(x: Node, *, weights: Weights, axis: Axes, epsilon: float, center: bool, scale: bool) -> Node:
     if len(axes := _axes(x, axis)) != 1:
-        raise InputError(f"axis={axis!r} is not supported, only one axis")
+        raise NotSupported(f"axis={axis!r} is not supported, only one axis")
     depth = x.shape[axes[0]]
     *learnt, mean, variance = expect(weights, *[[depth]] * (2 + center + scale))
     gamma = learnt[0] if scale else constant([1] * depth, FLOAT32)
@@ -85,7 +85,7 @@ def _normalization(
 def _rescaling(x: Node, *, scale: Any, offset: Any = 0.0) -> Node:
     factor, shift = constant(scale, FLOAT32), constant(offset, FLOAT32)
     if factor.rank and x.rank == 4 and x.shape[1] == factor.size > 1 and x.shape[-1] != factor.size:
-        raise InputError("a scale for each channel is only supported with channels last")
+        raise NotSupported("a scale for each channel is only supported with channels last")
     return apply(lambda v, a, b: v * a + b, cast(x, FLOAT32), factor, shift)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from crosskern.errors import InputError
+from crosskern.errors import NotSupported
 from crosskern.importers.keras.activations import listed, named
 from crosskern.importers.model import Converter
 from crosskern.ir.dtypes import FLOAT32
@@ -17,7 +17,7 @@ from crosskern.ops.reductions import reduce
 def _arithmetic(op: str, *operands: Any) -> Node:
     """Only in float32, where no rule of promotion matters."""
     if other := next((x for x in operands if isinstance(x, Node) and x.dtype != FLOAT32), None):
-        raise InputError(f"it is supported for float32, not {other.dtype}")
+        raise NotSupported(f"it is supported for float32, not {other.dtype}")
     return apply(op, *(x if isinstance(x, Node) else constant(x, FLOAT32) for x in operands))
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from crosskern.importers.keras.calls import Reference, arguments, decoded, refer
 from crosskern.importers.keras.catalogue import Entry, is_built_in
 from crosskern.importers.keras.files import Saved, Step
 from crosskern.importers.model import Declared, Layer
-from crosskern.ir.dtypes import DType
+from crosskern.ir.dtypes import C_TYPES, FLOAT32, DType
 from crosskern.ir.graph import Node
 from crosskern.ops.basic import cast
 
@@ -46,8 +47,8 @@ class _Network:
         self.calls, self.outputs = substituted([self.calls, self.outputs], renumbered)
 
     @staticmethod
-    def _earlier(x: Reference, by: int) -> Reference:
-        return Reference(x.layer, max(x.call - by, 0), x.output)
+    def _earlier(x: Reference, is_counted_from_one: bool) -> Reference:
+        return replace(x, call=max(x.call - 1, 0)) if is_counted_from_one else x
 
     def _chain(self, listed: list[Any], config: Any) -> None:
         first = listed[0]["config"]
@@ -61,7 +62,7 @@ class _Network:
         self.inputs = [last]
         for layer in listed[1:]:
             calls = self.calls[name := layer["config"]["name"]]
-            calls.append(([last], {}))
+            calls.append(([replace(last, shape=(layer.get("build_config") or {}).get("input_shape"))], {}))
             last = Reference(name, len(calls) - 1, 0)
         self.outputs = [last]
 
@@ -77,6 +78,7 @@ class Wiring:
         self._entries: dict[tuple[Step, ...], Entry] = {}
         self.layers: list[Layer] = []
         self.outermost: dict[str, int] = {}  # the tensors that Keras itself can be asked for
+        self._recorded: dict[str, Reference] = {}  # by tensor
         network = _Network(saved.config, saved.major)
         self.inputs = [x.layer for x in network.inputs]
         self.declared = {name: _declared(network.layers[name]["config"]) for name in self.inputs}
@@ -84,6 +86,11 @@ class Wiring:
         made = Counter([*self.inputs, *(name for layer in self.layers for name in layer.outputs)])
         if twice := [name for name, count in made.items() if count > 1]:
             raise InputError(f"two of its tensors would be called {twice[0]!r}; rename a layer")
+
+    def infer_results(self, layer: Layer, operands: Sequence[Node | None]) -> dict[str, Declared]:
+        """The types that the file records for a layer's results, with the batch of its first operand."""
+        first = next(iter(operands), None)
+        return {name: _recorded_type(self._recorded[name], first) for name in layer.outputs if name in self._recorded}
 
     def _add(self, network: _Network, place: tuple[Step, ...], prefix: str, given: Sequence[str]) -> list[str]:
         """Gives the names of its outputs."""
@@ -95,6 +102,7 @@ class Wiring:
         widths = Counter[str]()
         for x in tensors([network.calls, network.outputs]):
             widths[x.layer] = min(max(widths[x.layer], x.output), 10_000)
+            self._recorded.setdefault(name_of(x), x)
         kinds, totals = Counter[str](), Counter(layer["class_name"] for layer in network.layers.values())
         for name, described in network.layers.items():
             kind = described["class_name"]
@@ -129,6 +137,18 @@ class Wiring:
             self._entries[place] = Entry(described, self._saved.major, partial(self._saved.weights, place))
         entry = self._entries[place]
         self.layers.append(Layer(name, entry.op, inputs, outputs, entry.converter and partial(_convert, entry, call)))
+
+
+def _recorded_type(x: Reference, operand: Node | None) -> Declared:
+    dtype = next((dtype for dtype in C_TYPES if dtype.name == x.dtype), None)
+    if x.dtype is None and operand and operand.dtype == FLOAT32:
+        dtype = FLOAT32
+    if not isinstance(x.shape, list) or not all(n is None or isinstance(n, int) for n in x.shape):
+        return Declared(dtype, None)
+    shape: list[int | str] = ["?" if n is None else n for n in x.shape]
+    if shape[:1] == ["?"] and operand and operand.rank:
+        shape[0] = operand.shape[0]
+    return Declared(dtype, tuple(shape))
 
 
 def _is_set(value: Any) -> bool:

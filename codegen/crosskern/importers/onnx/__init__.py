@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from crosskern.errors import InputError
-from crosskern.importers.model import Converter, Declared, Layer, Model
+from crosskern.importers.bodies import Body, all_supported, layers_of
+from crosskern.importers.model import Converter, Layer, Model
 from crosskern.importers.onnx import (
     arithmetic,
     casts,
@@ -23,9 +24,9 @@ from crosskern.importers.onnx import (
     signals,
     tensors,
 )
-from crosskern.importers.onnx.bodies import Body
+from crosskern.importers.onnx.inference import infer_results
 from crosskern.importers.onnx.schema import ModelProto
-from crosskern.importers.onnx.values import array, attribute, check_digests, element_type
+from crosskern.importers.onnx.values import array, attribute, check_digests, declared_type
 from crosskern.importers.protobuf import parse
 from crosskern.ir.dtypes import Array
 from crosskern.ops.basic import constant
@@ -65,13 +66,14 @@ def read(path: Path) -> Model | None:
     scope = _Scope(path.parent, _opsets(proto), {(f.domain, f.name, f.overload): f for f in proto.functions})
     graph, inputs = proto.graph, _inputs(proto.graph)
     if others := [value.name for value in inputs if not value.type.HasField("tensor_type")]:
-        raise InputError(f"{path}: the input {others[0]!r} is not a tensor, which is not supported")
+        raise InputError(f"the input {others[0]!r} is not a tensor, which is not supported")
     return Model(
         path,
         layers=scope.layers(graph),
         inputs=[value.name for value in inputs],
         outputs=[value.name for value in graph.output],
-        declared={value.name: _declared(value.type) for value in (*graph.value_info, *graph.output, *inputs)},
+        declared={value.name: declared_type(value.type) for value in (*graph.value_info, *graph.output, *inputs)},
+        infer_results=partial(infer_results, {y: node for node in graph.node for y in node.output if y}, scope.opsets),
     )
 
 
@@ -92,7 +94,7 @@ class _Scope:
 
     def layer(self, node: Any) -> Layer:
         domain = node.domain or "ai.onnx"
-        op, opset = node.op_type if domain == "ai.onnx" else f"{domain}.{node.op_type}", self.opsets.get(domain)
+        op, opset = str(node.op_type) if domain == "ai.onnx" else f"{domain}.{node.op_type}", self.opsets.get(domain)
         converter, key = CONVERTERS.get(op), (node.domain, node.op_type, node.overload)
         for changed, older in _BEFORE.items():
             if (opset or 0) < changed and op in older:
@@ -108,16 +110,15 @@ class _Scope:
             others = replace(self, local={other: f for other, f in self.local.items() if other != key})
             bodies = {"body": others.function_body(self.local[key], node)}
             converter, entries, facts = functions.inline, (), {"node": node, **bodies}
-        lacking = tuple(inner for body in bodies.values() for layer in body.layers for inner in layer.unsupported)
         return Layer(
             node.name or next(filter(None, node.output), ""),
             op,
             (*node.input, *captured),
             tuple(node.output),
-            None if lacking else converter,
+            converter if all_supported(*bodies.values()) else None,
             lambda: {entry.name: bodies.get(entry.name) or attribute(entry, self.folder) for entry in entries},
             facts,
-            lacking=lacking if converter else (),
+            inner=partial(layers_of, *bodies.values()) if converter else tuple,
         )
 
     def graph_body(self, graph: Any) -> Body:
@@ -153,13 +154,3 @@ def _inputs(graph: Any) -> list[Any]:
 
 def _stored(tensor: Any, folder: Path) -> dict[str, Array]:
     return {"value": array(tensor, folder)}
-
-
-def _declared(proto: Any) -> Declared:
-    tensor = proto.tensor_type
-    shape = tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?"
-        for dim in tensor.shape.dim
-    )
-    dtype = element_type(tensor.elem_type) if tensor.elem_type else None
-    return Declared(dtype, shape if tensor.HasField("shape") else None)

@@ -2,7 +2,7 @@
 
 import ml_dtypes
 
-from crosskern.errors import InputError
+from crosskern.errors import NotSupported
 from crosskern.importers.model import Converter, require
 from crosskern.importers.onnx.values import element_type
 from crosskern.ir import expr
@@ -17,7 +17,7 @@ from crosskern.ops.precision import widened
 def converted(x: Node, dtype: DType, saturate: int = 1, round_mode: str = "up") -> Node:
     """`saturate` concerns the 8-bit floats, and `round_mode` the one that has only an exponent."""
     if carrier(x.dtype).kind == "f" and dtype in CARRIERS and carrier(dtype).kind != "f":
-        raise InputError(
+        raise NotSupported(
             f"ONNX leaves a float outside the range of {dtype} undefined, and its releases disagree; "
             "use QuantizeLinear, or cast to int8 first"
         )
@@ -40,7 +40,7 @@ def _width(dtype: DType) -> int:
 def _bit_cast(x: Node, *, to: int) -> Node:
     dtype = element_type(to)
     if _width(dtype) != _width(x.dtype) or dtype == BOOL != x.dtype:
-        raise InputError(f"the bits of {x.dtype} cannot be read as {dtype}")
+        raise NotSupported(f"the bits of {x.dtype} cannot be read as {dtype}")
     source = cast(x, UINT8) if x.dtype == BOOL != dtype else x
     return apply(lambda v: expr.reinterpret(v, dtype), source)
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from crosskern.errors import InputError
+from crosskern.errors import InputError, NotSupported
+from crosskern.importers.bodies import Body, Tensors, check_same_shape
 from crosskern.importers.model import Converter, choice
-from crosskern.importers.onnx.bodies import MAX_STEPS, Body, Tensors, unrolling
+from crosskern.importers.onnx.bodies import MAX_STEPS, unrolling
 from crosskern.ir.dtypes import BOOL, INT64
 from crosskern.ir.evaluate import static_value
 from crosskern.ir.expr import select
@@ -32,9 +33,7 @@ def _truth(condition: Node) -> bool | None:
 def _either(condition: Node, if_true: Sequence[Node], if_false: Sequence[Node]) -> list[Node]:
     pairs = list(zip(if_true, if_false, strict=True))
     for a, b in pairs:
-        if a.shape != b.shape:
-            shapes = f"{list(a.shape)} or {list(b.shape)}"
-            raise not_known(condition, f"the model's input decides whether a result is {shapes}")
+        check_same_shape(condition, a, b)
     return [a if a is b else apply(select, reshape(condition, ()), a, b) for a, b in pairs]
 
 
@@ -46,8 +45,9 @@ def _folded(values: Sequence[Node]) -> list[Node]:
 def _if(*operands: Node, captured: Sequence[str], then_branch: Body, else_branch: Body) -> list[Node]:
     (condition,), outer = _separate(operands, captured)
     if (truth := _truth(condition)) is None:  # no operation traps, so both branches can run
-        return _either(condition, *both_branches(condition, lambda: then_branch(outer), lambda: else_branch(outer)))
-    return (then_branch if truth else else_branch)(outer)
+        results = both_branches(condition, lambda: then_branch((), outer), lambda: else_branch((), outer))
+        return _either(condition, *results)
+    return then_branch((), outer) if truth else else_branch((), outer)
 
 
 def _loop(*operands: Node | None, captured: Sequence[str], body: Body) -> list[Node]:
@@ -66,15 +66,17 @@ def _loop(*operands: Node | None, captured: Sequence[str], body: Body) -> list[N
                     f"and with a trip count of at most {MAX_STEPS}",
                 )
             with nullcontext() if truth else only_if(going):
-                again, *results = _folded(body(outer, constant(step, INT64), going, *carried))
+                again, *results = _folded(body([constant(step, INT64), going, *carried], outer))
             if not condition and step + 1 < trips and not _truth(again):
-                raise InputError("ONNX and ONNX Runtime disagree on whether it stops early; give it a condition input")
+                raise NotSupported(
+                    "ONNX and ONNX Runtime disagree on whether it stops early; give it a condition input"
+                )
             carried = results[:count] if truth else _either(going, results[:count], carried)
             going = again if truth else apply("bit_and", going, again)
             rows.append(results[count:])
     if not rows and len(body.outputs) > count + 1:
         with only_if(constant(False)):  # only their shapes are needed
-            samples = body(outer, constant(0, INT64), going, *carried)[count + 1 :]
+            samples = body([constant(0, INT64), going, *carried], outer)[count + 1 :]
         return [*carried, *(take(stack([x], 0), {0: slice(0)}) for x in samples)]
     return [*carried, *(_stacked(column, 0) for column in zip(*rows, strict=True))]
 
@@ -105,7 +107,7 @@ def _scan(
     with unrolling() as steps:
         for step, _ in zip(steps, range(*lengths), strict=False):
             items = [gather(x, constant(step if way > 0 else -1 - step), axis) for x, axis, way in scanned]
-            results = _folded(body(outer, *carried, *items))
+            results = _folded(body([*carried, *items], outer))
             carried = results[:count]
             rows.append(results[count:])
     columns = _ways(list(zip(*rows, strict=True)), scan_output_axes, scan_output_directions)

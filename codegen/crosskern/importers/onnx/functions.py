@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from crosskern.errors import InputError
-from crosskern.importers.model import Converter, require
-from crosskern.importers.onnx.bodies import Body
+from crosskern.errors import InputError, NotSupported
+from crosskern.importers.bodies import Body
+from crosskern.importers.model import Converter, refuse_setting, require
 from crosskern.importers.onnx.schema import ModelProto
 from crosskern.ir.graph import Node
 from crosskern.ops.basic import constant
@@ -65,14 +65,14 @@ def _bind(nodes: Iterable[Any], values: Mapping[str, Any]) -> None:
 
 def inline(*operands: Node | None, node: Any, body: Body) -> list[Node]:
     """`body` gives only the outputs that the node names."""
-    results = iter(body({}, *operands, *[None] * (len(body.inputs) - len(operands))))
+    results = iter(body([*operands, *[None] * (len(body.inputs) - len(operands))]))
     return [next(results) if name else constant(()) for name in node.output]
 
 
 def _defined(*operands: Node | None, node: Any, opset: int, body_of: Callable[[Any, Any], Body]) -> list[Node]:
     body = body_of(_definition(node, opset, operands), node)
     if lacking := sorted({layer.op for outer in body.layers for layer in outer.unsupported}):
-        raise InputError(f"ONNX defines it by {', '.join(lacking)}, which is not supported")
+        raise NotSupported(f"ONNX defines it by {', '.join(lacking)}, which is not supported")
     return inline(*operands, node=node, body=body)
 
 
@@ -80,15 +80,15 @@ def _definition(node: Any, opset: int, operands: Sequence[Node | None]) -> Any:
     import onnx
 
     if opset > onnx.defs.onnx_opset_version() or not onnx.defs.has(node.op_type, opset):
-        raise InputError(f"onnx {onnx.__version__} does not define it in opset {opset}; upgrade the onnx package")
+        raise NotSupported(f"onnx {onnx.__version__} does not define it in opset {opset}; upgrade the onnx package")
     schema: Any = onnx.defs.get_schema(node.op_type, opset)
     for entry in node.attribute:
         if entry.name not in schema.attributes or entry.type != int(schema.attributes[entry.name].type):
-            raise InputError(f"its attribute {entry.name!r} is not supported")
+            refuse_setting(f"its attribute {entry.name!r} is not supported")
         if entry.name in _CHOICES:
             require(entry.name, entry.s.decode(), *_CHOICES[entry.name])
     if not (versions := [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]):
-        raise InputError(f"onnx {onnx.__version__} has no function for it in opset {opset}; export to a later opset")
+        raise NotSupported(f"onnx {onnx.__version__} has no function for it in opset {opset}; export to a later opset")
     version = max((v for v in versions if v <= opset), default=min(versions))
     if version in schema.function_opset_versions:
         encoded = schema.get_function_with_opset_version(version)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from crosskern.errors import InputError
+from crosskern.errors import InputError, NotSupported
 from crosskern.importers.model import Converter, choice, require
 from crosskern.ir.dtypes import INT64
 from crosskern.ir.expr import select
@@ -23,7 +23,7 @@ def _scatter(x: Node, targets: Node, updates: Node, reduction: str) -> Node:
     if (op := choice("reduction", reduction, _REDUCTIONS)) != "mean":
         return ix.scatter(x, targets, updates, op)
     if x.dtype.kind != "f":
-        raise InputError(f"reduction='mean' is not supported for {x.dtype}")
+        raise NotSupported(f"reduction='mean' is not supported for {x.dtype}")
     ones = (broadcast(constant(1, x.dtype), (rows.shape[0], 1)) for rows in (x, updates))
     return apply("divide", ix.scatter(x, targets, updates, "add"), ix.scatter(next(ones), targets, next(ones), "add"))
 

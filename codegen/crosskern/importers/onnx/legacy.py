@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from crosskern.errors import InputError
-from crosskern.importers.model import Converter
+from crosskern.importers.model import Converter, refuse_setting
 from crosskern.ir.graph import Node
 from crosskern.ops.basic import as_axis, reshape
 
@@ -39,7 +38,7 @@ def _gemm(
 
 def _for_inference(is_test: int) -> None:
     if not is_test:
-        raise InputError("training mode is not supported; export the model for inference")
+        refuse_setting("training mode is not supported; export the model for inference")
 
 
 def _batch_normalization(

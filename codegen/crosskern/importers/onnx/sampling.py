@@ -3,7 +3,7 @@
 from functools import partial, reduce
 from itertools import product
 
-from crosskern.errors import InputError
+from crosskern.errors import InputError, NotSupported
 from crosskern.importers.model import choice, require
 from crosskern.ir import expr
 from crosskern.ir.dtypes import INT32
@@ -23,7 +23,7 @@ def grid_sample(
     taps = choice("mode", mode, _TAPS)
     require("padding_mode", padding_mode, "zeros", "border", "reflection")
     if x.dtype.kind != "f":
-        raise InputError(f"sampling {x.dtype} is not supported")
+        raise NotSupported(f"sampling {x.dtype} is not supported")
     if (grid.rank, grid.shape[0], grid.shape[-1]) != (x.rank, x.shape[0], x.rank - 2):
         raise InputError(f"a grid of {list(grid.shape)} does not fit a tensor of {list(x.shape)}")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from crosskern.errors import InputError
+from crosskern.errors import NotSupported
 from crosskern.importers.limits import bounded_range
 from crosskern.importers.model import Converter, choice, require
 from crosskern.importers.onnx.values import element_type
@@ -102,7 +102,7 @@ def _dropout(
     x: Node, share: Node | None = None, training: Node | None = None, *, opset: int, ratio: float = 0, seed: int = 0
 ) -> Any:
     if training and known(training, "training_mode").any() and (not share or known(share, "ratio").any()):
-        raise InputError("training mode is not supported; export the model for inference")
+        raise NotSupported("training mode is not supported; export the model for inference")
     return x, broadcast(constant(True, BOOL if opset >= 10 else x.dtype), x.shape)
 
 

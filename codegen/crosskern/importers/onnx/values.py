@@ -9,6 +9,7 @@ import numpy as np
 
 from crosskern.errors import InputError
 from crosskern.importers.external import is_inside
+from crosskern.importers.model import Declared, refuse_setting
 from crosskern.ir.dtypes import Array, DType
 
 # By ONNX's DataType: NumPy's type, and the field that lists such values.
@@ -77,7 +78,8 @@ def check_digests(tensors: Iterable[Any], folder: Path) -> None:
 def attribute(proto: Any, folder: Path) -> Any:
     match _ATTRIBUTE_FIELDS.get(proto.type):
         case None:
-            raise InputError(f"its attribute {proto.name!r} is of a kind that is not supported")
+            refuse_setting(f"its attribute {proto.name!r} is of a kind that is not supported")
+            return None
         case "s":
             return proto.s.decode()
         case "strings":
@@ -88,3 +90,13 @@ def attribute(proto: Any, folder: Path) -> Any:
             return list(getattr(proto, field))
         case field:
             return getattr(proto, field)
+
+
+def declared_type(proto: Any) -> Declared:
+    tensor = proto.tensor_type
+    shape = tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else str(dim.dim_param) or "?"
+        for dim in tensor.shape.dim
+    )
+    dtype = element_type(tensor.elem_type) if tensor.elem_type else None
+    return Declared(dtype, shape if tensor.HasField("shape") else None)

@@ -9,7 +9,7 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
-from crosskern.errors import InputError
+from crosskern.errors import InputError, NotSupported
 from crosskern.importers.protobuf import parse
 from crosskern.importers.tensorflow.schema import BundleEntry, BundleHeader
 from crosskern.importers.tensorflow.values import element_type
@@ -42,7 +42,7 @@ class Checkpoint:
     @cached_property
     def _entries(self) -> dict[bytes, Any]:
         if self._header.endianness:
-            raise InputError("variables that are big-endian are not supported")
+            raise NotSupported("variables that are big-endian are not supported")
         entries = {key: parse(BundleEntry, value) for key, value in self._table.items() if key}
         for key, entry in entries.items():
             # The data of a partitioned variable are in the entries of its parts.
@@ -55,7 +55,7 @@ class Checkpoint:
             entry = self._entries[key]
             dtype, shape = element_type(entry.dtype), [dim.size for dim in entry.shape.dim]
             if entry.slices or dtype.hasobject:
-                raise InputError("variables that are partitioned or not numbers are not supported")
+                raise NotSupported("variables that are partitioned or not numbers are not supported")
             return np.frombuffer(self._data(entry), dtype).reshape(shape)
         except (AttributeError, LookupError, OSError, ValueError) as error:
             raise InputError(f"{self._index.parent} is missing or damaged ({error}); copy the whole folder") from None

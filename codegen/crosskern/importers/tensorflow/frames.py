@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from crosskern.importers.model import Layer
-from crosskern.importers.tensorflow.layers import compute
+from crosskern.importers.tensorflow.layers import compute, needed_for
 from crosskern.ir.graph import Node
 from crosskern.ops.unrolling import unroll
 
@@ -38,6 +38,13 @@ class _Frame:
         )
         return [given(last)[self._source(leaving.inputs[0])] for leaving in self.exits]
 
+    def inner(self) -> list[Layer]:
+        """The layers of its condition and its body."""
+        entered = {enter.outputs[0] for enter in self.enters}
+        given = {*entered, *(merge.outputs[0] for merge in self.merges), *(f"{x.name}:1" for x in self.switches)}
+        later = [name for merge in self.merges for name in merge.inputs if name not in entered]
+        return needed_for(self.layers, given, list(map(self._source, [self.switches[0].inputs[1], *later])))
+
     def _source(self, tensor: str) -> str:
         """The first input of its producer."""
         return self.layers[tensor.rpartition(":")[0]].inputs[0]
@@ -63,6 +70,7 @@ def with_loops(layers: Sequence[Layer]) -> list[Layer]:
         frame_of = found
     for name, frame in frames.items():
         inputs = tuple(x for enter in frame.enters for x in enter.inputs[:1])
-        loop = Layer(name, "While", inputs, tuple(leaving.outputs[0] for leaving in frame.exits), frame)
+        outputs = tuple(leaving.outputs[0] for leaving in frame.exits)
+        loop = Layer(name, "While", inputs, outputs, frame, inner=frame.inner)
         by_node |= dict.fromkeys((leaving.name for leaving in frame.exits), loop)
     return list(dict.fromkeys(by_node.values()))

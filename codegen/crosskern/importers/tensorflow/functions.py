@@ -1,14 +1,14 @@
 """A graph's library of functions, and the operators that call them. Every call is inlined."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from crosskern.errors import InputError
-from crosskern.importers.model import Converter, require
+from crosskern.errors import InputError, NotSupported
+from crosskern.importers.model import Converter, Layer, require
 from crosskern.importers.tensorflow import lists
-from crosskern.importers.tensorflow.layers import CONVERTERS, compute, layer
+from crosskern.importers.tensorflow.layers import CONVERTERS, attributes, compute, full_name, layer, needed_for
 from crosskern.importers.tensorflow.quantisers import recognised
 from crosskern.ir.expr import select
 from crosskern.ir.graph import Node
@@ -25,6 +25,7 @@ class Library:
     def __init__(self, proto: Any) -> None:
         self.functions = {str(function.signature.name): function for function in proto.function}
         self._open: list[str] = []
+        self._layers: dict[str, list[Layer]] = {}  # by function, for a refusal to look through
         self.converters: dict[str, Converter] = {
             **CONVERTERS,
             **lists.CONVERTERS,
@@ -35,6 +36,29 @@ class Library:
             "ResourceGather": _resource_gather,
             **{name: recognised(name, partial(self._inline, name)) for name in self.functions},
         }
+
+    def layer(self, node: Any, outputs_read: int = 1, tensor: Callable[[str], str] = full_name) -> Layer:
+        converter = self.converters.get(node.op)
+        return layer(node, outputs_read, converter, partial(self._inner, node) if converter else tuple, tensor)
+
+    def _inner(self, node: Any) -> list[Layer]:
+        """The layers that the results of the functions that a node calls depend on."""
+        called = [node.op, *attributes(node, "f", "cond", "body", "then_branch", "else_branch").values()]
+        names = [name for name in called if isinstance(name, str) and name in self.functions]
+        for name in names:
+            if name not in self._layers:
+                self._layers[name] = needed_for(*self._opened(self.functions[name]))
+        return [inner for name in names for inner in self._layers[name]]
+
+    def _opened(self, function: Any) -> tuple[dict[str, Layer], list[str], list[str]]:
+        """A function's layers by the names of their nodes, and the tensors that it takes and returns."""
+        flat = partial(_flat, {node.name: node.op for node in function.node_def})
+        returned = {entry.key: flat(entry.value) for entry in function.ret}
+        return (
+            {node.name: self.layer(node, tensor=flat) for node in function.node_def},
+            [f"{x.name}:0" for x in function.signature.input_arg],
+            [returned[y.name] for y in function.signature.output_arg],
+        )
 
     def _call(self, *operands: Node, f: str, config: str = "", config_proto: str = "", executor_type: str = "") -> Any:
         return self.converters[f](*operands)
@@ -52,7 +76,7 @@ class Library:
             raise InputError("its condition must be a scalar")
         if condition.is_static:
             return self._inline(then_branch if known(condition, "condition") else else_branch, *operands)
-        refusal = InputError("its condition depends on the input, so must be a bool that picks tensors of one shape")
+        refusal = NotSupported("its condition depends on the input, so must be a bool that picks tensors of one shape")
         if condition.dtype.kind != "b":
             raise refusal
         branches = (partial(self._inline, name, *operands) for name in (then_branch, else_branch))
@@ -63,17 +87,14 @@ class Library:
 
     def _inline(self, name: str, /, *operands: Node) -> Sequence[Node]:
         if name in self._open:
-            raise InputError(f"the function {name!r} calls itself, which is not supported")
+            raise NotSupported(f"the function {name!r} calls itself, which is not supported")
         function = self.functions[name]
         self.refuse_writes(function.node_def)
-        ops = {node.name: node.op for node in function.node_def}
-        layers = {node.name: layer(node, 1, self.converters, partial(_flat, ops)) for node in function.node_def}
+        layers, inputs, outputs = self._opened(function)
         assertions = [layers[node.name] for node in function.node_def if self.asserts(node)]
-        given = {f"{arg.name}:0": x for arg, x in zip(function.signature.input_arg, operands, strict=True)}
-        returned = {entry.key: _flat(ops, entry.value) for entry in function.ret}
         self._open.append(name)
         try:
-            return compute(layers, given, [returned[y.name] for y in function.signature.output_arg], assertions)
+            return compute(layers, dict(zip(inputs, operands, strict=True)), outputs, assertions)
         finally:
             self._open.pop()
 
@@ -81,7 +102,7 @@ class Library:
         """Among these nodes and in the functions that they call, even if no result depends on the write."""
         for node in self._with_callees(nodes):
             if _WRITERS.fullmatch(node.op):
-                raise InputError(f"node {node.name!r} ({node.op}) changes a variable, which is not supported")
+                raise NotSupported(f"node {node.name!r} ({node.op}) changes a variable, which is not supported")
 
     def asserts(self, node: Any) -> bool:
         """Whether the node, or a function that it calls, has a check that runs even if no result depends on it."""
@@ -101,7 +122,10 @@ def _flat(ops: dict[str, str], tensor: str) -> str:
     owner, *output = tensor.split(":")
     if ops.get(owner, "").startswith("FusedBatchNorm") and output[0] != "y":
         raise InputError(f"{tensor!r}, in its function, is not available")
-    return f"{owner}:{int(output[-1]) + (output[0] == 'flow') if output else 0}"
+    if not output:
+        return f"{owner}:0"
+    first = 1 if output[0] == "flow" else 0  # a TensorArray's flow comes after its handle
+    return f"{owner}:{first + int(output[-1])}"
 
 
 def _resource_gather(x: Node, indices: Node, *, batch_dims: int = 0, validate_indices: bool = True) -> Node:

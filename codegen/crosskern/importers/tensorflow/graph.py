@@ -9,7 +9,7 @@ from typing import Any
 from crosskern.importers.model import Declared, Layer, Model
 from crosskern.importers.tensorflow.frames import with_loops
 from crosskern.importers.tensorflow.functions import Library
-from crosskern.importers.tensorflow.layers import attributes, computable, full_name, layer
+from crosskern.importers.tensorflow.layers import attributes, computable, full_name
 from crosskern.ir.traversal import postorder
 
 
@@ -26,9 +26,7 @@ def read_graph(path: Path, proto: Any, fetched: Iterable[str] = ()) -> Model | N
         consumed[producer] = max(consumed[producer], int(output))
     nodes = [node for node in nodes if node.name in consumed or not _is_left_over(node)]
     ends = [node for node in nodes if node.name not in consumed and node.op not in ("Assert", "Const", "NoOp")]
-    layers = with_loops(
-        [layer(node, consumed[node.name] + 1, library.converters) for node in nodes if node.op != "Placeholder"]
-    )
+    layers = with_loops([library.layer(node, consumed[node.name] + 1) for node in nodes if node.op != "Placeholder"])
     inputs = [f"{node.name}:0" for node in nodes if node.op == "Placeholder"]
     run = needed({node.name: node for node in nodes}, (node.name for node in ends))
     return Model(

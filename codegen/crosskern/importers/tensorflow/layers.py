@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from crosskern.errors import InputError
+from crosskern.importers.bodies import convert_inner
 from crosskern.importers.model import Converter, Layer
 from crosskern.importers.tensorflow import arithmetic, networks, tensors
 from crosskern.importers.tensorflow.values import attribute
@@ -35,15 +36,19 @@ def attributes(node: Any, *names: str) -> dict[str, Any]:
 
 
 def layer(
-    node: Any, outputs_read: int, converters: Mapping[str, Converter], tensor: Callable[[str], str] = full_name
+    node: Any,
+    outputs_read: int,
+    converter: Converter | None,
+    inner: Callable[[], Sequence[Layer]],
+    tensor: Callable[[str], str] = full_name,
 ) -> Layer:
     inputs = tuple(tensor(name) for name in node.input if not name.startswith("^"))
     if node.op == "Assert":
         inputs = inputs[:1]  # the others are only printed
     counts = [count for count in attributes(node, "num_split", "num").values() if isinstance(count, int)]
-    count = max(outputs_read, *counts, len(inputs) * (node.op == "IdentityN"))
+    count = max(outputs_read, *counts, len(inputs) if node.op == "IdentityN" else 0)
     outputs = tuple(f"{node.name}:{output}" for output in range(min(count, 10_000)))
-    return Layer(node.name, node.op, inputs, outputs, converters.get(node.op), partial(attributes, node))
+    return Layer(node.name, node.op, inputs, outputs, converter, partial(attributes, node), inner=inner)
 
 
 def computable(assertions: Iterable[Layer], layers: Mapping[str, Layer], given: Container[str]) -> list[Layer]:
@@ -58,30 +63,31 @@ def computable(assertions: Iterable[Layer], layers: Mapping[str, Layer], given: 
     return list(filter(is_computable, assertions))
 
 
-def compute(
-    layers: Mapping[str, Layer], given: Mapping[str, Node], wanted: Sequence[str], assertions: Iterable[Layer] = ()
-) -> list[Node]:
-    """`layers` are by the names of their nodes, and `given` and `wanted` have names of tensors."""
-    values = dict(given)
+def needed_for(
+    layers: Mapping[str, Layer], given: Container[str], wanted: Sequence[str], assertions: Iterable[Layer] = ()
+) -> list[Layer]:
+    """Operands first. `layers` are keyed by the names of their nodes; `given` and `wanted` have names of tensors."""
 
     def producers(names: Sequence[str]) -> list[Layer]:
         return [layers[name.rpartition(":")[0]] for name in names if name not in given]
+
+    ends = [*producers(wanted), *computable(assertions, layers, given)]
+    return list(postorder(ends, lambda inner: producers(inner.inputs)))
+
+
+def compute(
+    layers: Mapping[str, Layer], given: Mapping[str, Node], wanted: Sequence[str], assertions: Iterable[Layer] = ()
+) -> list[Node]:
+    """Converts the layers that `needed_for` finds, and gives the wanted tensors."""
+    values = dict(given)
 
     def value(name: str) -> Node:
         if name not in values:
             raise InputError(f"{name!r}, inside it, is not available")
         return values[name]
 
-    needed = list(
-        postorder([*producers(wanted), *computable(assertions, layers, given)], lambda inner: producers(inner.inputs))
-    )
-    if unsupported := sorted({inner.op for inner in needed if inner.converter is None}):
-        raise InputError(f"its body uses unsupported operators: {', '.join(unsupported)}")
-    for inner in needed:
-        try:
-            results = inner.convert([value(name) for name in inner.inputs])
-        except InputError as error:
-            raise InputError(f"node {inner.name!r} ({inner.op}): {error}") from None
+    for inner in needed_for(layers, given, wanted, assertions):
+        results = convert_inner(inner, [value(name) for name in inner.inputs])
         # Nobody has counted the outputs of a node in a function.
         names = [*inner.outputs, *(f"{inner.name}:{n}" for n in range(len(inner.outputs), len(results)))]
         values.update(zip(names, results, strict=False))

@@ -29,14 +29,14 @@ def served_graph(path: Path) -> Any:
         return None
     served = [meta for meta in graphs if list(meta.meta_info_def.tags) == ["serve"]] or graphs
     if len(served) > 1:
-        raise InputError(f"{path} has several graphs, and not one with just the tag 'serve'; export it again")
+        raise InputError("it has several graphs, and not one with just the tag 'serve'; export it again")
     return served[0]
 
 
 def read_saved_model(path: Path) -> Model | None:
     if not (meta := served_graph(path)):
         return None
-    inputs, outputs = _signature(path, meta)
+    inputs, outputs = _signature(meta)
     fetched = [full_name(info.name) for info in outputs.values()]
     if not (model := read_graph(path, meta.graph_def, fetched)):
         return None
@@ -44,8 +44,6 @@ def read_saved_model(path: Path) -> Model | None:
     try:
         library.refuse_writes(needed(nodes, fetched))
         keys = dict(_restored(needed(nodes, [meta.saver_def.restore_op_name]), library))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     except (LookupError, RecursionError, ValueError):
         return None
     checkpoint = Checkpoint(path.parent)
@@ -70,14 +68,14 @@ def read_saved_model(path: Path) -> Model | None:
     )
 
 
-def _signature(path: Path, meta: Any) -> list[dict[str, Any]]:
+def _signature(meta: Any) -> list[dict[str, Any]]:
     """Its inputs and its outputs, in the order of their keys."""
     signatures = {entry.key: entry.value for entry in meta.signature_def if not entry.key.startswith("__")}
     if "serving_default" not in signatures and len(signatures) != 1:
-        raise InputError(f"{path} has the signatures {sorted(signatures)}; export it with one called serving_default")
+        raise InputError(f"it has the signatures {sorted(signatures)}; export it with one called serving_default")
     chosen = signatures.get("serving_default") or next(iter(signatures.values()))
     if composite := [entry.key for entry in (*chosen.inputs, *chosen.outputs) if not entry.value.name]:
-        raise InputError(f"{path}: {composite[0]!r} is sparse or ragged, which is not supported")
+        raise InputError(f"{composite[0]!r} is sparse or ragged, which is not supported")
     return [{x.key: x.value for x in sorted(side, key=lambda x: x.key)} for side in (chosen.inputs, chosen.outputs)]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from crosskern.errors import InputError
+from crosskern.errors import NotSupported
 from crosskern.importers.limits import check_size
 from crosskern.ir.dtypes import Array, DType
 
@@ -56,7 +56,7 @@ def attribute(value: Any) -> Any:
 
 def _array(tensor: Any) -> Array:
     if tensor.dtype not in _TYPES:
-        raise InputError(f"constants of TensorFlow's type {tensor.dtype} are not supported")
+        raise NotSupported(f"constants of TensorFlow's type {tensor.dtype} are not supported")
     name, field = _TYPES[tensor.dtype]
     shape = [dim.size for dim in tensor.tensor_shape.dim]
     if tensor.tensor_content:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from crosskern.errors import InputError
+from crosskern.errors import InputError, NotSupported
+from crosskern.importers.bodies import Body, all_supported, layers_of
 from crosskern.importers.model import Declared, Layer, Model
 from crosskern.importers.tflite import control, operators
 from crosskern.importers.tflite.schema import Operator, Subgraph, Tensor, parse
@@ -37,7 +38,7 @@ class _TypedLayer(Layer):
             results = super().convert(operands)
         if tuple(x.dtype for x in results) != self.dtypes:
             given = ", ".join(x.dtype.name for x in operands if x)
-            raise InputError(f"it is not supported from {given} to {', '.join(map(str, self.dtypes))}")
+            raise NotSupported(f"it is not supported from {given} to {', '.join(map(str, self.dtypes))}")
         return results
 
 
@@ -47,7 +48,7 @@ def read(path: Path) -> Model | None:
         return None
     main, variables = subgraphs[0], Variables(subgraphs)
     if odd := [tensor for tensor in main.inputs if tensor.obstacle]:
-        raise InputError(f"{path}: {odd[0].obstacle} inputs, such as {odd[0].name!r}, are not supported")
+        raise InputError(f"{odd[0].obstacle} inputs, such as {odd[0].name!r}, are not supported")
     layers = [
         layer
         for op in main.operators
@@ -109,10 +110,12 @@ def _control(op: Operator, variables: Variables, subgraphs: Sequence[Subgraph], 
             layer for inner in graph.operators if (layer := _layer(inner, variables, subgraphs, (*within, number)))
         ]
         ends = ([tensor.name for tensor in end] for end in (graph.inputs, graph.outputs))
-        bodies.append(control.Body([*_stored(graph), *layers], *ends))
-    lacking = tuple(inner for body in bodies for layer in body.layers for inner in layer.unsupported)
-    converter, dtypes = None if lacking else partial(run, *bodies), tuple(x.encoding.dtype for x in op.outputs)
-    return _TypedLayer(outputs[0], op.name, inputs, outputs, converter, dtypes=dtypes, lacking=lacking)
+        bodies.append(Body([*_stored(graph), *layers], *ends))
+    converter = partial(run, *bodies) if all_supported(*bodies) else None
+    dtypes = tuple(x.encoding.dtype for x in op.outputs)
+    return _TypedLayer(
+        outputs[0], op.name, inputs, outputs, converter, dtypes=dtypes, inner=partial(layers_of, *bodies)
+    )
 
 
 def _stored(graph: Subgraph) -> list[Layer]:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from crosskern.errors import InputError
+from crosskern.errors import NotSupported
 from crosskern.importers.model import Converter, require
 from crosskern.importers.tflite.arithmetic import COMPARISONS, RELUS
 from crosskern.importers.tflite.encoding import Bounds, Encoding, Encodings, activation_bounds
@@ -28,7 +28,7 @@ from crosskern.ops.tables import all_codes, lookup, tabulated
 def factor(real: float | np.float32) -> tuple[int, int]:
     """One `fixed_point` value."""
     if not abs(float(real)) < 2**30:
-        raise InputError(f"its scales differ by a factor of {real:g}, which is too much")
+        raise NotSupported(f"its scales differ by a factor of {real:g}, which is too much")
     multiplier, shift = fixed_point(real)
     return int(multiplier), int(shift)
 
@@ -139,7 +139,7 @@ def _hard_swish(x: Node, *, ins: Encodings, out: Encoding) -> Node:
     fine = ins[0].scale / 128
     (gain, gain_shift), (slope, slope_shift) = short_factor(fine / out.scale), short_factor(fine / (3 / 2**15))
     if gain_shift > 0:
-        raise InputError("its output's scale must be more than 1/128 of its input's")
+        raise NotSupported("its output's scale must be more than 1/128 of its input's")
 
     def code(stored: Expr) -> Expr:
         value = ins[0].centred(stored) * 128

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from crosskern.errors import InputError
+from crosskern.errors import NotSupported
 from crosskern.importers.model import Converter, require
 from crosskern.importers.tflite.codes import dequantize
 from crosskern.importers.tflite.encoding import Encodings
@@ -34,7 +34,7 @@ def _suppression(boxes: Node, scores: Node, *settings: Node) -> list[Node]:
     count, limit, threshold, *soft = (known(x, "size and thresholds").item() for x in settings)
     sigma = soft[0] if soft else 0
     if sigma > 0 and threshold < 0:
-        raise InputError("a soft suppression would raise negative scores; give it a score threshold of 0 or more")
+        raise NotSupported("a soft suppression would raise negative scores; give it a score threshold of 0 or more")
 
     def kept(score: Expr) -> Expr:
         return select(score > threshold, score, GONE)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from crosskern.errors import InputError
+from crosskern.errors import InputError, NotSupported
 from crosskern.importers.model import choice
 from crosskern.ir import expr
 from crosskern.ir.dtypes import INT16, INT32, Array, DType, limits
@@ -75,13 +75,13 @@ class Encoding:
     def _per_tensor(self) -> tuple[float, int]:
         self._check()
         if self.scales.size > 1 or self.scales[0] == 0:
-            raise InputError(f"it needs one positive scale for a whole {self.dtype} tensor, not {self.scales[:4]}")
+            raise NotSupported(f"it needs one positive scale for a whole {self.dtype} tensor, not {self.scales[:4]}")
         return self.scales[0], self.zero_points[0]
 
     def _check(self) -> None:
         low, high = limits(self.dtype)
         if not self.scales.size:
-            raise InputError(f"it is not supported for a {self.dtype} tensor that has no scale")
+            raise NotSupported(f"it is not supported for a {self.dtype} tensor that has no scale")
         if not (np.isfinite(self.scales) & (self.scales >= 0)).all():
             raise InputError("a scale is negative or not finite")
         if (

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from crosskern.errors import InputError
+from crosskern.errors import InputError, NotSupported
 from crosskern.importers.model import Converter, require
 from crosskern.importers.tflite import hybrid
 from crosskern.importers.tflite.clamps import activate
@@ -62,7 +62,7 @@ def _weights(x: Node, w: Node, bias: Node | None, own: Encoding, order: tuple[in
     scales, zero_points = own.per_channel(w.shape, order[-1])
     if zero_points.any():
         if x.dtype != w.dtype or scales.size > 1:
-            raise InputError("per-channel weights, and those for float32 or int16 data, must have a zero point of 0")
+            raise NotSupported("per-channel weights, and those for float32 or int16 data, must have a zero point of 0")
         moved = quantised.centred(moved, int(zero_points[0]))
     if moved.is_static:
         values = static_value(moved).astype(INT16)
@@ -224,7 +224,7 @@ def _batch_matmul(
     require("the number of scales of its second operand", ins[1].scales.size, 0, 1)
     weights = _weights(x, w, None, ins[1], tuple(range(w.rank)))
     if x.dtype != w.dtype and sum(extent > 1 for extent in x.shape[:-2]) > 1:
-        raise InputError("dynamic-range weights take one batch axis: with more, LiteRT mixes up the rows' scales")
+        raise NotSupported("dynamic-range weights take one batch axis: with more, LiteRT mixes up the rows' scales")
     if not ins[0].is_8_bit:
         return _product(x, weights, asymmetric_quantize_inputs)
     sums, factor = (

@@ -2,7 +2,7 @@
 
 import math
 
-from crosskern.errors import InputError
+from crosskern.errors import InputError, NotSupported
 from crosskern.importers.model import Converter
 from crosskern.importers.tflite.codes import factor, reject_negative
 from crosskern.importers.tflite.encoding import Encoding, Encodings, activation_bounds
@@ -24,7 +24,7 @@ def _div(a: Node, b: Node, *, ins: Encodings, out: Encoding, fused_activation_fu
     reject(apply(lambda code: call("equal", ins[1].centred(code), 0), b), "a divisor is zero")
     multiplier, shift = factor(float(ins[0].scale) / (float(ins[1].scale) * float(out.scale)))
     if shift > 22:
-        raise InputError("its output's scale is too small for those of its operands")
+        raise NotSupported("its output's scale is too small for those of its operands")
 
     def size(code: Expr) -> Expr:
         return call("max", call("abs", ins[1].centred(code)), 1)

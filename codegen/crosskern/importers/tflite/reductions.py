@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crosskern.errors import InputError
+from crosskern.errors import NotSupported
 from crosskern.importers.model import Converter, require
 from crosskern.importers.tflite.clamps import LARGEST
 from crosskern.importers.tflite.codes import factor
@@ -75,7 +75,7 @@ class _Powers(NamedTuple):
 def _powers(x: Node, own: Encoding, beta: float) -> _Powers:
     real = min(beta * float(own.scale) * 2**26, 2**30 - 1)
     if not real > 1:
-        raise InputError(f"beta={beta} times its input's scale of {own.scale:g} must be above 2^-26")
+        raise NotSupported(f"beta={beta} times its input's scale of {own.scale:g} must be above 2^-26")
     gain, wide = factor(real), cast(x, INT32)
     reach = 31 << 26 >> gain[1]
     distances = apply(lambda v, top: expr.narrow(top - v, UINT8), wide, reduce("max", wide, [-1]))

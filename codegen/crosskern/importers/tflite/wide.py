@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from crosskern.errors import InputError
+from crosskern.errors import NotSupported
 from crosskern.importers.model import Converter
 from crosskern.importers.tflite import codes, images, networks, reductions, tensors
 from crosskern.importers.tflite.encoding import Encoding, Encodings, activation_bounds
@@ -28,7 +28,7 @@ def _add(
 ) -> Node:
     exponents = np.log2([own.scale for own in (*ins, out)])
     if (abs(exponents - np.rint(exponents)) < 1e-3).all():
-        raise InputError("int16 scales that are all powers of two are not supported")
+        raise NotSupported("int16 scales that are all powers of two are not supported")
     gain = codes.factor(2 * float(max(ins[0].scale, ins[1].scale)) / 2**15 / float(out.scale))
 
     def code(first: Expr, second: Expr) -> Expr:

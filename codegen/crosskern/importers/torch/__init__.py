@@ -2,14 +2,16 @@
 
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from crosskern.errors import InputError
 from crosskern.importers.model import Declared, Layer, Model
 from crosskern.importers.torch.archive import Stored, load
 from crosskern.importers.torch.calls import CONVERTERS
-from crosskern.importers.torch.program import Program, parse
+from crosskern.importers.torch.program import Meta, Program, parse
 from crosskern.importers.torch.sizes import Constraints, readable
 from crosskern.importers.torch.writes import Versions
 from crosskern.ir.graph import Node
@@ -28,8 +30,6 @@ _DAMAGE = (
 def read(path: Path) -> Model | None:
     try:
         return as_model(path, program) if (program := read_program(path)) else None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     except _DAMAGE:
         return None
 
@@ -55,7 +55,7 @@ def as_model(path: Path, program: Program) -> Model:
     _refuse_shared_state(program, states)
     declared = {name: Declared(meta.dtype, None) for name, meta in program.metas.items()}
     for name in program.inputs:
-        declared[name] = Declared(program.metas[name].dtype, tuple(map(readable, program.metas[name].sizes)))
+        declared[name] = replace(_traced_type(program.metas[name]), example_shape=program.example_shapes.get(name))
     # PyTorch can give the tensors of the outermost graph.
     visible = [*(name for name in program.metas if "/" not in name), *outputs]
     positions = {name: position for position, name in enumerate(visible)}
@@ -68,7 +68,18 @@ def as_model(path: Path, program: Program) -> Model:
         states=states,
         positions=positions,
         assertions=versions.assertions,
+        infer_results=partial(_infer_results, program.metas),
     )
+
+
+def _traced_type(meta: Meta) -> Declared:
+    return Declared(meta.dtype, tuple(map(readable, meta.sizes)))
+
+
+def _infer_results(metas: Mapping[str, Meta], layer: Layer, operands: Sequence[Node | None]) -> dict[str, Declared]:
+    """A later version of a tensor has a suffix on its name, and the same type."""
+    found = {name: metas.get(name) or metas.get(name.rpartition(".")[0]) for name in layer.outputs}
+    return {name: _traced_type(meta) for name, meta in found.items() if meta}
 
 
 def _weight(*, stored: Stored) -> Node:

@@ -3,15 +3,13 @@
 A converter has the parameter names of its operator's schema, with `x` for `self` and `input`, and serves all overloads.
 """
 
-import inspect
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from functools import cache
 from typing import Any
 
 from crosskern.errors import InputError
-from crosskern.importers.model import Converter
+from crosskern.importers.model import Converter, as_results, parameter_names
 from crosskern.importers.torch import arithmetic, assertions, images, indexing, networks, reductions, sequences, tensors
 from crosskern.importers.torch.program import Call, Meta, Ref
 from crosskern.importers.torch.promotion import rounded_operands
@@ -90,11 +88,6 @@ def _converter(op: str) -> Converter | None:
     return CONVERTERS.get(function_name(op)) if op.startswith("aten.") else _OWN.get(op)
 
 
-@cache
-def _parameters(converter: Converter) -> frozenset[str]:
-    return frozenset(inspect.signature(converter).parameters)
-
-
 def refusal(call: Call) -> str:
     """The operator and what is wrong with it, or nothing if it has a converter."""
     if _on_numbers(call.op):
@@ -102,7 +95,7 @@ def refusal(call: Call) -> str:
     if not (converter := _converter(call.op)):
         reason = next((why for pattern, why in _REASONS.items() if re.fullmatch(pattern, call.op)), ADVICE)
         return f"{call.op} ({reason})"
-    if unknown := [name for name in call.arguments if name not in _parameters(converter) | _IMMATERIAL]:
+    if unknown := [name for name in call.arguments if name not in parameter_names(converter) | _IMMATERIAL]:
         return f"{call.op} with the argument {unknown[0]!r} ({ADVICE})"
     if any(isinstance(value, complex) for value in call.arguments.values()):
         return f"{call.op} (it needs complex numbers)"
@@ -118,7 +111,7 @@ def run(call: Call, operands: Sequence[Node], metas: Mapping[str, Meta]) -> Sequ
     remaining, takes_any = iter(operands), bool(at_run_time) or function_name(call.op) in _TAKE_ANY_NUMBER
     arguments = {name: _filled(value, remaining, name, takes_any) for name, value in call.arguments.items()}
     if at_run_time:
-        return _listed(at_run_time(*map(assertions.as_number, arguments.values())))
+        return as_results(at_run_time(*map(assertions.as_number, arguments.values())))
     if function := _on_numbers(call.op):
         return [constant(function(*arguments.values()))]
     if is_widened:
@@ -128,16 +121,12 @@ def run(call: Call, operands: Sequence[Node], metas: Mapping[str, Meta]) -> Sequ
     assert converter
     subjects = (next(iter(call.outputs), ""), call.refs[0].name if call.refs else "")
     facts = {fact: metas.get(name) for fact, name in zip(_FACTS, subjects, strict=True)}
-    given = {name: value for name, value in (facts | arguments).items() if name in _parameters(converter)}
-    results = _listed(converter(**given))
+    given = {name: value for name, value in (facts | arguments).items() if name in parameter_names(converter)}
+    results = as_results(converter(**given))
     if is_in_place(call.op):
         return [cast(results[0], operands[0].dtype)]
     rounded = [x if dtype is None else narrowed(x, dtype) for x, dtype in zip(results, types, strict=False)]
     return [*rounded, *results[len(rounded) :]]
-
-
-def _listed(result: Node | Sequence[Node]) -> Sequence[Node]:
-    return [result] if isinstance(result, Node) else result
 
 
 def _at_run_time(call: Call, operands: Sequence[Node]) -> Converter | None:

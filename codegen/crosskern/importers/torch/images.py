@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from crosskern.errors import InputError
+from crosskern.errors import NotSupported
 from crosskern.importers.model import Converter, choice, require
 from crosskern.importers.onnx.sampling import grid_sample
 from crosskern.importers.torch.promotion import is_float
@@ -151,7 +151,7 @@ def _upsample(
     """Positions are found in the tensor's own precision, as in PyTorch, since the last bit can decide a cell."""
     n, real = x.rank - 2, (FLOAT64 if x.dtype == FLOAT64 else FLOAT32).type
     if not (is_float(x.dtype) or mode.startswith("nearest")):
-        raise InputError(f"interpolating {x.dtype} is not supported")
+        raise NotSupported(f"interpolating {x.dtype} is not supported")
     require("align_corners", align_corners, False, *[True] * (not mode.endswith("aa")))
     named = [scales] if n == 1 else [scales_d, scales_h, scales_w][-n:]
     factors = scale_factors or named

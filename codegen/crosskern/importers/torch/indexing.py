@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from crosskern.errors import InputError
+from crosskern.errors import NotSupported
 from crosskern.importers.model import Converter, choice
 from crosskern.importers.torch.promotion import pointwise, tensor
 from crosskern.importers.torch.views import move_axes
@@ -171,7 +171,7 @@ def _embedding_bag(
 ) -> Node:
     """Only its first result. The others serve the gradient. Unless it `wraps`, a negative `padding_idx` is none."""
     if indices.rank != 1:
-        raise InputError(f"indices of rank {indices.rank} are not supported")
+        raise NotSupported(f"indices of rank {indices.rank} are not supported")
     rows, count = mv.gather(weight, indices, 0, wraps=False), offsets.size - include_last_offset
     reject_outside(offsets, 0, indices.size, "an offset")
     reject_outside(mv.take(offsets, {0: slice(1)}), 0, 0, "the first offset")

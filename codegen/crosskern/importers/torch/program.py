@@ -8,7 +8,7 @@ from typing import Any
 from crosskern.errors import InputError
 from crosskern.importers.torch.archive import Archive, Json, Stored, element_type
 from crosskern.importers.torch.sizes import Constraints, Size, symbols_of, value_of
-from crosskern.ir.dtypes import DType
+from crosskern.ir.dtypes import DType, Shape
 
 RENAMED = {"self": "x", "input": "x"}
 
@@ -85,9 +85,9 @@ class Program:
     inputs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
     weights: dict[str, Stored] = field(default_factory=dict)
-    updates: dict[str, str] = field(
-        default_factory=dict
-    )  # what a functional graph returns for a weight that it changes
+    # What a functional graph returns for a weight that it changes.
+    updates: dict[str, str] = field(default_factory=dict)
+    example_shapes: dict[str, Shape] = field(default_factory=dict)  # of the inputs that it was traced with
     calls: list[Call] = field(default_factory=list)
     metas: dict[str, Meta] = field(default_factory=dict)
     conditions: list[str] = field(default_factory=list)
@@ -108,6 +108,8 @@ def parse(archive: Archive) -> Program:
             if not ref.is_tensor:
                 raise InputError(f"its input {ref.name!r} is a dynamic number; export it as a constant or a tensor")
             program.inputs.append(ref.name)
+            if (shape := _traced_shape(module["graph"]["tensor_values"][ref.name]["sizes"])) is not None:
+                program.example_shapes[ref.name] = shape
         elif kind != "token":
             holders[spec[f"{kind}_name"]] = spec["arg"]["name"]
             program.weights[spec["arg"]["name"]] = archive.tensors[spec[f"{kind}_name"]]
@@ -137,6 +139,11 @@ def _variant(union: Json) -> tuple[str, Json]:
 def _size(union: Json) -> Size:
     kind, value = _variant(union)
     return str(value["expr_str"]) if kind == "as_expr" else int(value)
+
+
+def _traced_shape(sizes: Sequence[Json]) -> Shape | None:
+    hints = [size["as_expr"].get("hint") or {} if "as_expr" in size else size for size in sizes]
+    return tuple(int(hint["as_int"]) for hint in hints) if all("as_int" in hint for hint in hints) else None
 
 
 def _argument(union: Json, scope: str, given: Mapping[str, Any]) -> Any:

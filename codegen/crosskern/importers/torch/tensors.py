@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from crosskern.errors import InputError
+from crosskern.errors import NotSupported
 from crosskern.importers.limits import check_size
 from crosskern.importers.model import Converter, choice, require
 from crosskern.importers.torch.program import Meta
@@ -157,7 +157,7 @@ def _arange(end: float, start: float = 0, step: float = 1, dtype: DType | None =
 
 def _linspace(start: Operand, end: Operand, steps: int, dtype: DType | None = None, *, traced: Meta) -> Node:
     if not is_float(traced.dtype):
-        raise InputError(f"dtype={traced.dtype} is not supported, only floats")
+        raise NotSupported(f"dtype={traced.dtype} is not supported, only floats")
     first, last = (known(n, "range").item() if isinstance(n, Node) else n for n in (start, end))
     check_size([steps])
     return constant(np.linspace(first, last, steps), traced.dtype)

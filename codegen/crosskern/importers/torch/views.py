@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from crosskern.errors import InputError
+from crosskern.errors import NotSupported
 from crosskern.importers.model import Converter
 from crosskern.importers.torch.program import Meta
 from crosskern.ir.dtypes import INT64
@@ -116,11 +116,11 @@ def _as_strided(x: Node, size: Ints, stride: Ints, storage_offset: int | None = 
     """It addresses the operand's memory, so it needs the layout that was traced."""
     strides: Any = dense_strides(x.shape) if source.is_contiguous else source.strides
     if not all(isinstance(n, int) for n in (*strides, source.offset)):
-        raise InputError("the layout of its operand depends on a dynamic size; export it with static shapes")
+        raise NotSupported("the layout of its operand depends on a dynamic size; export it with static shapes")
     start, flat = 0 if storage_offset is None else storage_offset - int(source.offset), reshape(x, [-1])
     own, wanted = _addresses(x.shape, strides).ravel(), _addresses(size, stride) + start
     if not np.isin(wanted, own).all():
-        raise InputError("it reads memory outside its operand, which is not supported")
+        raise NotSupported("it reads memory outside its operand, which is not supported")
     if source.is_contiguous and wanted.size:
         return compute(size, lambda *i: flat.at(affine(zip(i, stride, strict=True), start)))
     order = np.argsort(own)

@@ -73,7 +73,8 @@ class Versions:
             layer = Layer(call.name, refusal or call.op, inputs, call.outputs or ("",), converter, facts=facts)
             (self.layers if any(call.outputs) else self.assertions).append(layer)
         for ref in _hidden_writes(call, bool(refusal)):
-            self._written(self._tensor(ref), self._spoilt(self._tensor(ref), refusal or f"{call.op} in training mode"))
+            tensor, reason = self._tensor(ref), refusal or f"{call.op} in training mode"
+            self._written(tensor, self._spoilt(tensor, call, reason))
         if writes and not refusal:
             self._same[call.outputs[0]] = target
             self._written(target, call.outputs[0])
@@ -125,8 +126,11 @@ class Versions:
             family += self._children[member]
         self._stale |= set(family).difference(changed)
 
-    def _spoilt(self, name: str, reason: str) -> str:
-        return self._version(name, reason, [self.read(name)], None, {})
+    def _spoilt(self, name: str, call: Call, reason: str) -> str:
+        """An unsupported version of a tensor. Its layer is named after the call, so a refusal counts the call once."""
+        version = self._version(name, reason, [self.read(name)], None, {})
+        self.layers[-1] = replace(self.layers[-1], name=call.name)
+        return version
 
     def _advance(self, name: str, operands: Sequence[str], converter: Converter, view: _View) -> str:
         if not view.call:

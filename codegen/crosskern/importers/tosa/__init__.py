@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from crosskern.errors import InputError
+from crosskern.importers.bodies import Body, all_supported, layers_of
 from crosskern.importers.model import Converter, Declared, Layer, Model
 from crosskern.importers.tosa import arithmetic, control, networks, tensors
 from crosskern.importers.tosa.schema import DTYPES, SUPPORTED, Block, File, InvalidGraph, Operator, Tensor, parse
@@ -42,17 +43,17 @@ def read(path: Path) -> Model | None:
         return None
     if file.version[:2] != (1, 0):
         version = ".".join(map(str, file.version))
-        raise InputError(f"{path} is TOSA {version}, and only 1.0 is supported; export it for that version")
+        raise InputError(f"it is TOSA {version}, and only 1.0 is supported; export it for that version")
     main = file.main
     for x in main.tensors.values():
         if x.is_unranked or (x.name in main.inputs and -1 in x.shape):
-            raise InputError(f"{path}: dynamic shapes, as of {x.name!r}, are not supported; export it with fixed ones")
+            raise InputError(f"dynamic shapes, as of {x.name!r}, are not supported; export it with fixed ones")
         if x.name in main.inputs and x.type not in DTYPES:
-            raise InputError(f"{path}: inputs of {x.type}, such as {x.name!r}, are not supported")
+            raise InputError(f"inputs of {x.type}, such as {x.name!r}, are not supported")
     try:
         check(file)
     except InvalidGraph as error:
-        raise InvalidGraph(f"{path} is not valid TOSA: {error}; mend what wrote it") from None
+        raise InvalidGraph(f"it is not valid TOSA: {error}; mend what wrote it") from None
     layers, states = _with_variables(file)
     return Model(
         path,
@@ -99,18 +100,17 @@ def _layer(op: Operator, block: Block, file: File) -> Layer:
     if obstacle := _obstacle(op, used, is_inner=block is not file.main):
         return Layer(name, obstacle, op.inputs, op.outputs, None)
     bodies = {key: _body(file.blocks[value], file) for key, value in op.attributes.items() if key.endswith("_graph")}
-    lacking = tuple(inner for body in bodies.values() for layer in body.layers for inner in layer.unsupported)
     results = used[len(op.inputs) :]
     return _TypedLayer(
         name,
         op.name,
         op.inputs,
         op.outputs,
-        None if lacking else CONVERTERS.get(op.name),
+        CONVERTERS.get(op.name) if all_supported(*bodies.values()) else None,
         lambda: {**op.attributes, **bodies},
         {"out": next(iter(results), None)},
         results,
-        lacking=lacking,
+        inner=partial(layers_of, *bodies.values()),
     )
 
 
@@ -123,5 +123,5 @@ def _obstacle(op: Operator, used: Sequence[Tensor], is_inner: bool) -> str:
     return f"{op.name} of a variable in a branch or a loop" if is_inner and any(x.is_variable for x in used) else ""
 
 
-def _body(block: Block, file: File) -> control.Body:
-    return control.Body(block.inputs, block.outputs, [_layer(op, block, file) for op in block.operators])
+def _body(block: Block, file: File) -> Body:
+    return Body([_layer(op, block, file) for op in block.operators], block.inputs, block.outputs)

@@ -1,0 +1,108 @@
+"""Subgraphs: branches, the bodies of loops, and functions. Each use converts them again, in place."""
+
+from collections.abc import Container, Mapping, Sequence
+
+from crosskern.errors import InputError
+from crosskern.importers.model import Layer
+from crosskern.ir.expr import select
+from crosskern.ir.graph import Node
+from crosskern.ir.traversal import postorder
+from crosskern.ops.basic import apply, known, not_known, reshape
+from crosskern.ops.checks import both_branches, reached
+
+Tensors = Mapping[str, Node | None]
+
+
+class InnerLayerError(InputError):
+    """A layer of a subgraph cannot be converted. `layers` lead to it, outermost first."""
+
+    def __init__(self, layer: Layer, error: InputError) -> None:
+        super().__init__(str(error))
+        self.layers: tuple[Layer, ...] = (layer,)
+        self.error: InputError = error
+        if isinstance(error, InnerLayerError):
+            self.layers, self.error = (layer, *error.layers), error.error
+
+
+class MissingConverter(InputError):
+    """A layer's operator is not supported."""
+
+
+def convert_inner(layer: Layer, operands: Sequence[Node | None]) -> Sequence[Node]:
+    """Converts a layer of a subgraph, and lets an error say which layer it was."""
+    try:
+        if not layer.converter:
+            raise MissingConverter(f"{layer.op} is not supported")
+        return layer.convert(operands)
+    except InputError as error:
+        raise InnerLayerError(layer, error) from None
+
+
+def needed_layers(layers: Sequence[Layer], given: Container[str], wanted: Sequence[str]) -> tuple[Layer, ...]:
+    """The layers that compute the wanted tensors from the given ones, operands first."""
+    producers = {name: layer for layer in layers for name in layer.outputs if name and name not in given}
+
+    def producing(names: Sequence[str]) -> list[Layer]:
+        return [producers[name] for name in names if name in producers]
+
+    return tuple(postorder(producing(wanted), lambda layer: producing(layer.inputs)))
+
+
+class Body:
+    """A subgraph. A layer whose operands are the same as last time, such as a weight, is not converted again."""
+
+    def __init__(self, layers: Sequence[Layer], inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        self.inputs, self.outputs = tuple(inputs), tuple(outputs)
+        self.layers = needed_layers(layers, inputs, outputs)
+        own = {"", *inputs, *(name for layer in self.layers for name in layer.outputs)}
+        read = dict.fromkeys([*(name for layer in self.layers for name in layer.inputs), *outputs])
+        self.captured = tuple(name for name in read if name not in own)  # tensors of the graphs around it
+        self._latest: dict[Layer, tuple[list[Node | None], Sequence[Node]]] = {}
+
+    def __call__(self, arguments: Sequence[Node | None], outer: Tensors | None = None) -> list[Node]:
+        tensors = {**(outer or {}), **dict(zip(self.inputs, arguments, strict=True)), "": None}
+        for layer in self.layers:
+            converted = self._results(layer, [_available(tensors, name) for name in layer.inputs])
+            tensors.update((name, x) for name, x in zip(layer.outputs, converted, strict=False) if name)
+        results = [_available(tensors, name) for name in self.outputs]
+        if None in results:
+            raise InputError(f"its result {self.outputs[results.index(None)]!r} is absent")
+        return [x for x in results if x]
+
+    def _results(self, layer: Layer, operands: Sequence[Node | None]) -> Sequence[Node]:
+        # A layer's checks hold only under the condition that it was converted for.
+        key = [*operands, reached() if any(x and not x.is_static for x in operands) else None]
+        if layer not in self._latest or self._latest[layer][0] != key:
+            self._latest[layer] = key, convert_inner(layer, operands)
+        return self._latest[layer][1]
+
+
+def _available(tensors: Tensors, name: str) -> Node | None:
+    if name not in tensors:
+        raise InputError(f"the tensor {name!r} is not available")
+    return tensors[name]
+
+
+def layers_of(*bodies: Body) -> list[Layer]:
+    return [layer for body in bodies for layer in body.layers]
+
+
+def all_supported(*bodies: Body) -> bool:
+    return all(layer.converter for layer in layers_of(*bodies))
+
+
+def check_same_shape(condition: Node, if_true: Node, if_false: Node) -> None:
+    """Refuses branches that give different shapes, when only a run can tell which is taken."""
+    if if_true.shape != if_false.shape:
+        shapes = f"{list(if_true.shape)} or {list(if_false.shape)}"
+        raise not_known(condition, f"the model's input decides whether a result is {shapes}")
+
+
+def branch(then: Body, otherwise: Body, condition: Node, *operands: Node) -> list[Node]:
+    """Converts an `if`. Unless the condition is constant, both branches run, which is safe as no operation traps."""
+    if condition.is_static:
+        return then(operands) if known(condition, "condition").item() else otherwise(operands)
+    pairs = list(zip(*both_branches(condition, lambda: then(operands), lambda: otherwise(operands)), strict=True))
+    for if_true, if_false in pairs:
+        check_same_shape(condition, if_true, if_false)
+    return [apply(select, reshape(condition, ()), if_true, if_false) for if_true, if_false in pairs]
