@@ -95,7 +95,7 @@ def test_record_debug_and_a_runtime(model, tmp_path):
     models.crosskern("record", model, "--bind", "shape=3,2", "-o", suite := tmp_path / "recorded")
     assert np.array_equal(np.load(suite / "case1/input_0.npy"), TALL)
     assert crosskern.verify(suite)
-    assert "the case passes. Its layers against ONNX Runtime" in models.crosskern("debug", suite)
+    assert "the case passes. Its layers are compared with ONNX Runtime" in models.crosskern("debug", suite)
     with crosskern.compile(model, "onnxruntime", bind={"shape": TALL}) as net:
         assert np.array_equal(*net.run(RAMP), 2 * RAMP.reshape(3, 2))
 
