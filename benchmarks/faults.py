@@ -8,7 +8,8 @@ from unittest.mock import patch
 
 import numpy as np
 
-from crosskern import network, passes
+from crosskern import passes
+from crosskern.compiler import pipeline
 from crosskern.ir import expr, kinds
 from crosskern.ir.evaluate import static_value
 from crosskern.ops.basic import constant
@@ -117,13 +118,13 @@ def planted(fault, files, target, step):
             return fault.rule(node) if node.sources and node.sources[0].layer == layer else None
 
         return patch.object(passes, "merge_duplicates", lambda graph: sound(rewrite(graph, rule)))
-    generate, faulty = network.generate, fault.plant(files, target, step)
+    emit_project, faulty = pipeline.emit_project, fault.plant(files, target, step)
 
     def generated(*arguments):
-        project = generate(*arguments)
+        project = emit_project(*arguments)
         return replace(project, files=faulty) if project.files == files else project
 
-    return patch.object(network, "generate", generated)
+    return patch.object(pipeline, "emit_project", generated)
 
 
 def _put(where, value):

@@ -19,18 +19,18 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.faults import FAULTS, InKernel, InPass, planted, product_layer, sites
-from crosskern import network, passes
-from crosskern.compare.overrides import Overrides
+from crosskern import network
+from crosskern.compiler import compile_graph
 from crosskern.debugging.dump import Dump
 from crosskern.debugging.findings import FAULTS as BLAMES
 from crosskern.debugging.session import Request, debug
 from crosskern.errors import GeneratedCodeError
 from crosskern.importers import convert
-from crosskern.options.switches import NO_SWITCHES
 from crosskern.runners.process import Command
+from crosskern.suites.model import select_model
 from crosskern.suites.suite import read_suite
-from crosskern.verification.job import Job
-from crosskern.verification.subjects.generated import select_model
+from crosskern.verification.run_options import RunOptions
+from crosskern.verification.subjects.generated import GeneratedJob
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 MODELS = ("digits_cnn", "digits_int8", "digits_qdq", "digits_binary")
@@ -56,14 +56,14 @@ class Subject:
         selection = select_model(suite)
         self.case, self.inputs = case.path.name, suite.inputs(case, selection.inputs)
         self.graph = convert(selection, {name: x.shape for name, x in zip(selection.inputs, self.inputs, strict=True)})
-        self.files = network.project_files(self.graph, target, passes.DEFAULTS)
+        self.files = compile_graph(self.graph, [target]).files
         self.steps = json.loads(self.files["manifest.json"])["targets"][target.name]["steps"]
         self.sound = self.diagnose("runtime", Dump(folder / "dump"), timeout=120)
         (folder / "dump" / self.case / "reference").rename(case.path / "layers")
         self.memory = list(self._memory())
 
     def diagnose(self, against="files", dump=None, timeout=TIMEOUT):
-        job = Job(self.name, self.folder, self.target, Overrides(), NO_SWITCHES, timeout, None)
+        job = GeneratedJob(self.name, self.folder, self.target, RunOptions(timeout=timeout))
         (diagnosis,) = debug(job, Request(against, [self.case], dump=dump))
         return diagnosis
 

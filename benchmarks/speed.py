@@ -21,7 +21,8 @@ import numpy as np
 from benchmarks.networks import NETWORKS
 from benchmarks.pages import fill, table
 from crosskern.build.host import cpu_features, resolve_targets
-from crosskern.network import build, build_files, project_files
+from crosskern.compiler import compile_graph
+from crosskern.network import build, build_project
 from crosskern.timing.bench import agreement, load_peers, load_subject, take_turns
 from crosskern.verification.job import toolchain
 from tests.support.models import ROOT, save_case
@@ -79,8 +80,11 @@ def stripped_size(built):
 def measure(name, path, target, seconds, processor):
     start = time.perf_counter()
     subject = load_subject(path, {}, {})
-    built = build_files(subject.graph, target, files := project_files(subject.graph, target, subject.options))
-    build_seconds, plan = time.perf_counter() - start, json.loads(files["manifest.json"])["targets"][target.name]
+    built = build_project(subject.graph, project := compile_graph(subject.graph, [target], subject.options))
+    build_seconds, plan = (
+        time.perf_counter() - start,
+        json.loads(project.files["manifest.json"])["targets"][target.name],
+    )
     ours, peers = built.load(), load_peers(subject, 1)
     outputs = ours.run(*subject.arrays)
     is_right = all(output.passed for output in agreement(outputs, subject))

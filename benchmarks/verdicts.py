@@ -23,12 +23,13 @@ from benchmarks.output_faults import OUTPUT_FAULTS
 from benchmarks.pages import fill, table
 from crosskern import network
 from crosskern.build.host import resolve_targets
-from crosskern.compare.overrides import Overrides, ToleranceTable
-from crosskern.options.switches import NO_SWITCHES
+from crosskern.compare.overrides import ToleranceTable
+from crosskern.compiler import compile_graph
 from crosskern.runners.process import ProcessRunner
 from crosskern.suites.suite import find_suites, read_suite
-from crosskern.verification.job import Job, Trial
-from crosskern.verification.subjects.generated import ModelChecker
+from crosskern.verification.job import Trial
+from crosskern.verification.run_options import RunOptions
+from crosskern.verification.subjects.generated import GeneratedJob, ModelChecker
 from tests.support.models import ROOT
 from tests.support.sensitive_models import long_product, quantise, small_outputs, token_ids
 
@@ -93,7 +94,7 @@ def with_defaults(folder):
 
 def open_checker(suite, target, timeout=600):
     return ModelChecker(
-        Job(suite.folder.name, suite.folder, target, Overrides(), NO_SWITCHES, timeout, None), suite, target
+        GeneratedJob(suite.folder.name, suite.folder, target, RunOptions(timeout=timeout)), suite, target
     )
 
 
@@ -132,7 +133,7 @@ def faulty_code(folder, count, seed):
     checker = open_checker(suite, target)
     sound = [outputs for _, outputs in verified(checker, suite)]
     graph = checker.prepare(suite.cases[0])[0].graph
-    files = network.project_files(graph, target, suite.settings.options())
+    files = compile_graph(graph, [target], suite.settings.options()).files
 
     def tried(group, what, planting, checker):
         try:

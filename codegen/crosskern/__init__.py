@@ -7,8 +7,8 @@ from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeEr
 from crosskern.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from crosskern.distribution.run import verify
-    from crosskern.network import Network, compile
+    from crosskern.api import compile, verify
+    from crosskern.network import Network
     from crosskern.runtimes.base import Runtime, RuntimeRequest
     from crosskern.verification.results import Result, Results
 
@@ -29,10 +29,10 @@ __all__ = [
 # Imported on first use, which keeps `import crosskern` and `crosskern --help` quick.
 _MODULES = {
     "Network": "network",
-    "compile": "network",
+    "compile": "api",
     "Runtime": "runtimes.base",
     "RuntimeRequest": "runtimes.base",
-    "verify": "distribution.run",
+    "verify": "api",
     "Result": "verification.results",
     "Results": "verification.results",
 }

@@ -12,7 +12,7 @@ from crosskern.arrays import check_count
 from crosskern.errors import InputError
 from crosskern.importers import Binder, Selection, read_model, select
 from crosskern.importers.convert import refuse_unsupported
-from crosskern.network import Network, build, one_target
+from crosskern.network import Network, build, one_generated_target
 from crosskern.system.scratch import Scratch
 from crosskern.targets import Target
 
@@ -77,8 +77,7 @@ class Backend(base.Backend):
     ) -> _Prepared:
         if not cls.supports_device(device):
             raise InputError(f"there is no device {device!r}; use CPU, and choose a processor with target=")
-        if not isinstance(chosen := one_target(target), Target):
-            raise InputError(f"{target} is another runtime; choose a generated target")
+        chosen = one_generated_target(target)
         refuse_unsupported(selection := _selection(model))
         return _Prepared(selection, chosen)
 

@@ -1,10 +1,10 @@
 import numpy as np
 
 from crosskern.build.cmake import Products, build_project
+from crosskern.compiler import compile_graph
 from crosskern.emit import Project, write_project
 from crosskern.importers import load_graph
-from crosskern.network import build, project_files
-from crosskern.options.switches import DEFAULTS
+from crosskern.network import build
 from crosskern.targets import TARGETS
 from tests.support.models import node, run, save_onnx
 
@@ -25,7 +25,7 @@ def test_code_is_told_from_weights_on_every_target_and_from_the_cache(tmp_path, 
 
 def test_agrees_with_binutils(tmp_path):
     graph, target, products = dense(tmp_path), TARGETS["generic"], Products(tmp_path / "build", "model")
-    write_project(Project("model", project_files(graph, target, DEFAULTS)), tmp_path / "project")
+    write_project(Project("model", compile_graph(graph, [target]).files), tmp_path / "project")
     build_project(tmp_path / "project", products, target)
     total = int(run("size", "--totals", products.static_library).splitlines()[-1].split()[3])
     sizes = build(graph, target).sizes

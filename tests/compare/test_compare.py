@@ -76,10 +76,6 @@ def test_names_the_worst_values_of_a_large_array_in_any_order():
     assert [(wrong.index, wrong.actual) for wrong in comparison.worst[:3]] == [((2, 5), 9), ((0, 7), -8), ((1, 0), 1)]
 
 
-def normal(*shape, dtype=np.float32, seed=0):
-    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
-
-
 def judged(actual, expected, **given):
     return compare(actual, expected, *tolerances([expected.dtype], [], [None], overrides(**given)))
 

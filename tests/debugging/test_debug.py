@@ -10,15 +10,14 @@ import pytest
 from benchmarks.faults import FAULTS, InStep, sites
 from benchmarks.mutations import Subject
 from crosskern import InputError
-from crosskern.compare.overrides import Overrides
 from crosskern.debugging.findings import FAULTS as BLAMES
 from crosskern.debugging.session import Request, debug
-from crosskern.emit import generate
+from crosskern.emit import emit_project
 from crosskern.importers import read_model
 from crosskern.network import one_target
-from crosskern.options.switches import NO_SWITCHES
 from crosskern.reports.debugging import explanation
-from crosskern.verification.job import Job
+from crosskern.verification.run_options import RunOptions
+from crosskern.verification.subjects.generated import GeneratedJob
 from tests.support.models import ROOT, crosskern, node, run_onnxruntime, save_case, save_onnx
 from tests.support.tflite_cases import CASES, Draw
 from tests.support.tflite_models import inputs_of, run_reference, serialise
@@ -37,7 +36,7 @@ TENSORS = ["a/1:0", "b", "c", "y"]
 
 
 def diagnose(folder, target="native", **request):
-    job = Job(folder.name, folder, one_target(target), Overrides(), NO_SWITCHES, 60, None)
+    job = GeneratedJob(folder.name, folder, one_target(target), RunOptions(timeout=60))
     return list(debug(job, Request(**request)))
 
 
@@ -171,11 +170,11 @@ def test_a_flip_is_found_though_the_reference_rounds_as_the_build_does(tmp_path)
 
 def test_a_stale_halo_makes_its_convolution_the_first_with_nan(tmp_path, monkeypatch):
     def without_a_border(*arguments):
-        project, fault = generate(*arguments), FAULTS["a stale halo"]
+        project, fault = emit_project(*arguments), FAULTS["a stale halo"]
         return replace(project, files=fault.plant(project.files, one_target("native").name, 0))
 
     monkeypatch.setenv("CXXFLAGS", "")
-    monkeypatch.setattr("crosskern.network.generate", without_a_border)
+    monkeypatch.setattr("crosskern.compiler.pipeline.emit_project", without_a_border)
     (found,) = diagnose(recorded(tmp_path / "s")[0])
     assert (found.verdict, found.culprit.name, found.culprit.kernel) == ("wrong kernel", "=first()", "pad")
     assert found.first_non_finite is found.culprit and found.culprit.percent_incorrect > 0
@@ -226,11 +225,11 @@ def test_a_long_recurrence_hides_neither_other_weights_nor_a_lost_state(tmp_path
     assert found.verdict == "wrong kernel" and "other weights" in found.culprit.detail
 
     def without_keeping(*arguments):
-        project = generate(*arguments)
+        project = emit_project(*arguments)
         last = len(json.loads(project.files["manifest.json"])["targets"][target]["steps"]) - 1
         return replace(project, files=InStep("keep", r"\{\n", "{ return;\n").plant(project.files, target, last))
 
-    monkeypatch.setattr("crosskern.network.generate", without_keeping)
+    monkeypatch.setattr("crosskern.compiler.pipeline.emit_project", without_keeping)
     (found,) = diagnose(tmp_path, against="numpy")
     assert (found.verdict, found.culprit.kernel) == ("wrong kernel", "keep")
 

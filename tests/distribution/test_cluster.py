@@ -17,14 +17,13 @@ import pytest
 
 from crosskern import EnvironmentFailure, InputError, verify
 from crosskern.build.host import is_installed
-from crosskern.compare.overrides import Overrides
-from crosskern.distribution.job_archive import CHUNK, Parcel, unpack
-from crosskern.distribution.worker import Abilities
+from crosskern.distribution.job_archive import CHUNK, JobArchive, unpack
 from crosskern.importers import load_graph
 from crosskern.network import build
-from crosskern.options.switches import NO_SWITCHES
 from crosskern.targets import TARGETS
+from crosskern.verification.abilities import Abilities
 from crosskern.verification.plan import plan_jobs
+from crosskern.verification.run_options import RunOptions
 from tests.support.cluster import DaskCluster
 from tests.support.lab import USER, make_key
 from tests.support.models import RAMP, ROOT, crosskern, doubling_model, doubling_suite, node, run, save_case, save_onnx
@@ -213,10 +212,10 @@ def test_jobs_go_where_their_board_is_reached(lab, tmp_path, monkeypatch):
 
 
 def test_native_is_preferred_to_emulated():
-    (job,) = plan_jobs([Path("suite")], ["aarch64-neon"], Overrides(), NO_SWITCHES, 1)
+    (job,) = plan_jobs([Path("suite")], ["aarch64-neon"], RunOptions(timeout=1))
     arm = ["aarch64-neon"]
     kinds = [("x86_64", arm, [], []), ("x86_64", arm, arm, []), ("aarch64", arm, arm, arm)]
-    assert [Abilities(*kind, runtimes=[], boards={}).fitness(job) for kind in kinds] == [0, 1, 2]
+    assert [job.fitness(Abilities(*kind, runtimes=[], boards={})) for kind in kinds] == [0, 1, 2]
 
 
 def test_the_job_of_a_killed_worker_runs_again(cluster, gate):
@@ -323,10 +322,10 @@ def test_a_large_suite_is_sent_in_pieces_and_alone():
     (suite / "case0/input_0.npy").write_bytes(large)
     (suite / "notes.txt").write_text("private")
     doubling_suite(suite / "inner")
-    job = plan_jobs([suite], None, Overrides(), NO_SWITCHES, 1)[0]
+    job = plan_jobs([suite], None, RunOptions(timeout=1))[0]
     tracemalloc.start()
     try:
-        copy = unpack(job, Parcel(job).chunks(), Path("there")).folder
+        copy = unpack(job, JobArchive(job).chunks(), Path("there")).folder
         assert tracemalloc.get_traced_memory()[1] < len(large)
     finally:
         tracemalloc.stop()

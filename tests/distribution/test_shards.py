@@ -14,18 +14,17 @@ from junitparser import JUnitXml
 from crosskern import InputError, Result, Results
 from crosskern.build.host import is_installed
 from crosskern.compare import Comparison, Mismatch, Tolerance
-from crosskern.compare.overrides import Overrides
 from crosskern.distribution.shards import parse_shard, take_shard
-from crosskern.options.switches import NO_SWITCHES
 from crosskern.reports.json import json_report, read_report
 from crosskern.reports.merge import merge_reports
 from crosskern.targets import TARGETS
 from crosskern.verification.plan import plan_jobs
+from crosskern.verification.run_options import RunOptions
 from tests.support.models import ROOT, crosskern, doubling_suite, run
 
 
 def dealt(paths, names, count, planned_for=None):
-    jobs = plan_jobs(paths, planned_for or names, Overrides(), NO_SWITCHES, 1)
+    jobs = plan_jobs(paths, planned_for or names, RunOptions(timeout=1))
     shards = [take_shard(jobs, names, index, count) for index in range(1, count + 1)]
     return [({(job.folder.parts[-2:], job.variant, job.target.name) for job in own}, part) for own, part in shards]
 

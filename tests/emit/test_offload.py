@@ -9,14 +9,14 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from crosskern.build.host import compiler
+from crosskern.compiler import compile_graph
 from crosskern.emit import offload
 from crosskern.importers import load_graph
 from crosskern.ir.dtypes import FLOAT32, INT8, INT32
 from crosskern.ir.graph import Source, standing_for
-from crosskern.network import build_files, project_files
+from crosskern.network import build_project
 from crosskern.ops import linear, quantised
 from crosskern.ops.basic import apply, cast
-from crosskern.options.switches import DEFAULTS
 from crosskern.targets import TARGETS
 from tests.support.graphs import Batch
 from tests.support.models import ROOT, crosskern, run
@@ -49,7 +49,8 @@ def plan(files, target):
 
 @pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 def test_every_target_counts_the_work_of_each_step(target):
-    files = project_files(mixed_graph(), target, DEFAULTS)
+    project = compile_graph(mixed_graph(), [target])
+    files = project.files
     steps = plan(files, target)["steps"]
     first, second = (step for step in steps if step["multiply_accumulates"])
     assert (first["multiply_accumulates"], second["multiply_accumulates"]) == (6 * 16 * 24, 6 * 5 * 16)
@@ -57,11 +58,11 @@ def test_every_target_counts_the_work_of_each_step(target):
     assert first["written_bytes"] == 4 * 6 * 16
     assert (second["read_bytes"], second["written_bytes"]) == (4 * (6 * 16 + 16 * 5), 4 * 6 * 5)
     if target.name != "hexagon-hvx":
-        assert {step["unit"] for step in steps} == {"cpu"} and offload(files, target.name) is None
+        assert {step["unit"] for step in steps} == {"cpu"} and offload(*project.plans) is None
 
 
 def test_the_share_and_the_reasons():
-    share = offload(project_files(mixed_graph(), TARGETS["hexagon-hvx"], DEFAULTS), "hexagon-hvx")
+    share = offload(compile_graph(mixed_graph(), [TARGETS["hexagon-hvx"]]).plans[0])
     assert (share.unit, share.offloaded_multiply_accumulates, share.multiply_accumulates) == ("hvx", 2304, 2784)
     assert share.percent == pytest.approx(82.759, abs=1e-3)
     first, second = (step for step in share.steps if step.multiply_accumulates)
@@ -72,7 +73,7 @@ def test_the_share_and_the_reasons():
 def test_nothing_to_multiply_is_nothing_offloaded():
     b = Batch()
     b.output(apply("divide", b.input([64], INT32), b.input([64], INT32)), "y")
-    share = offload(project_files(b.graph, TARGETS["hexagon-hvx"], DEFAULTS), "hexagon-hvx")
+    share = offload(compile_graph(b.graph, [TARGETS["hexagon-hvx"]]).plans[0])
     assert share.percent == 0 and [step.reason for step in share.steps] == ["divide of int32 has no vector form"]
 
 
@@ -94,9 +95,9 @@ def holds(words, *patterns):
 
 def check_the_machine_code(graph, target):
     """Each step's function has HVX instructions if and only if the manifest says so, and nothing else has any."""
-    files = project_files(graph, target, DEFAULTS)
-    share, seen = offload(files, target.name), set()
-    for name, words in functions(build_files(graph, target, files).products.runner):
+    project = compile_graph(graph, [target])
+    share, seen = offload(*project.plans), set()
+    for name, words in functions(build_project(graph, project).products.runner):
         found = re.match(r"_ZN12_GLOBAL__N_12ck\d+([a-z_]+)_(\d+)E", name)
         step = share.steps[int(found[2])] if found else None
         assert holds(words, *HVX) == bool(step and step.is_offloaded), name

@@ -12,7 +12,8 @@ import pytest
 
 from crosskern.build import host
 from crosskern.emit import default_name, write_project
-from crosskern.emit.project import MANIFEST_FORMAT, Project
+from crosskern.emit.manifest import MANIFEST_FORMAT
+from crosskern.emit.project import Project
 from tests.support.models import ROOT, crosskern, doubling_model, node, run, save_onnx
 
 CNN, MLP = ROOT / "examples/digits_cnn", ROOT / "examples/digits_mlp"

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import crosskern
+from crosskern.compiler import compile_graph
 from crosskern.emit import project
 from crosskern.lowering import bands, threads, winograd
-from crosskern.network import build, one_target, project_files
+from crosskern.network import build, one_target
 from crosskern.options.switches import Options
 from tests.kernels.cases import FAMILIES, dense_window, integer_dense_window
 from tests.support import models
@@ -64,7 +65,7 @@ def test_every_kind_of_step_gives_the_same_bits(target, monkeypatch):
         b.output(family(b), family.__name__)
     expected = b.run(target)
     for count in counts:
-        manifest = json.loads(project_files(b.graph, target, Options(threads=count))["manifest.json"])
+        manifest = json.loads(compile_graph(b.graph, [target], Options(threads=count)).files["manifest.json"])
         parts = [step["parts"] for step in manifest["targets"][target.name]["steps"]]
         assert max(parts) == 1 if target.has_hvx else np.median(parts) > 1
         with build(b.graph, target, Options(threads=count)).start() as runner:

@@ -13,8 +13,8 @@ from crosskern.fuzzing.reducing.parts import Whole
 from crosskern.fuzzing.reducing.session import fewest
 from crosskern.fuzzing.reducing.specimens import Runtimes
 from crosskern.importers import read_model, select
+from crosskern.suites.model import select_model
 from crosskern.suites.suite import read_suite
-from crosskern.verification.subjects.generated import select_model
 from tests.support.models import ROOT, crosskern, doubling_suite, node, run_onnxruntime, save_case, save_onnx
 from tests.support.planted import plant
 from tests.support.slow import slow

@@ -11,13 +11,13 @@ import pytest
 from onnx import helper
 
 from crosskern import InputError
+from crosskern.compiler import compile_graph
 from crosskern.importers import limits, load_graph
 from crosskern.importers.isolation import isolated
 from crosskern.importers.onnx import bodies
 from crosskern.importers.tensorflow.schema import GraphDef
-from crosskern.network import one_target, project_files
+from crosskern.network import one_target
 from crosskern.ops import fourier, indexing, unrolling
-from crosskern.options.switches import DEFAULTS
 from tests.support.models import RAMP, ROOT, node, run, save_onnx
 from tests.support.slow import slow
 
@@ -164,12 +164,12 @@ def test_a_long_chain_needs_no_stack_and_work_in_proportion(length, tmp_path):
 
         sys.setprofile(counter)
         try:
-            project_files(load_graph(path, {}), one_target("generic"), DEFAULTS)
+            compile_graph(load_graph(path, {}), [one_target("generic")])
         finally:
             sys.setprofile(None)
         return count
 
-    project_files(load_graph(chain(tmp_path / "warm.onnx", 4), {}), one_target("generic"), DEFAULTS)
+    compile_graph(load_graph(chain(tmp_path / "warm.onnx", 4), {}), [one_target("generic")])
     assert calls(chain(tmp_path / "long.onnx", 2 * length)) < 8.5 * calls(chain(tmp_path / "short.onnx", length // 4))
 
 

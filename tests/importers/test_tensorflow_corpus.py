@@ -5,13 +5,12 @@ import shutil
 import pytest
 
 from crosskern import verify
-from crosskern.compare.overrides import Overrides
-from crosskern.distribution.job_archive import Parcel, unpack
+from crosskern.distribution.job_archive import JobArchive, unpack
 from crosskern.importers import load_graph
-from crosskern.options.switches import NO_SWITCHES
 from crosskern.suites.suite import read_suite
 from crosskern.targets import TARGETS
-from crosskern.verification.job import Job
+from crosskern.verification.run_options import RunOptions
+from crosskern.verification.subjects.generated import GeneratedJob
 
 SUITES = ("h5_resnet8", "h5_vww", "pb_hey_snips", "pb_kws_gru", "savedmodel_kws")
 
@@ -37,7 +36,7 @@ def test_a_saved_model_travels_whole(settings, corpus, tmp_path):
     suite = shutil.copytree(corpus / "savedmodel_kws", tmp_path / "here")
     suite.chmod(0o755)
     (suite / "suite.toml").write_text(settings)
-    job = Job("kws", suite, TARGETS["x86-avx2"], Overrides(), NO_SWITCHES, 60, None)
-    job = unpack(job, Parcel(job).chunks(), tmp_path / "there")
+    job = GeneratedJob("kws", suite, TARGETS["x86-avx2"], RunOptions(timeout=60))
+    job = unpack(job, JobArchive(job).chunks(), tmp_path / "there")
     shutil.rmtree(suite)
     assert load_graph(read_suite(job.folder).model, {}).outputs[0].node.shape == (1, 12)

@@ -8,11 +8,10 @@ import pytest
 
 import crosskern
 from crosskern import InputError
+from crosskern.compiler import compile_graph
 from crosskern.importers import load_graph
 from crosskern.importers.tosa import InvalidGraph
 from crosskern.ir.evaluate import evaluate_from
-from crosskern.network import project_files
-from crosskern.options.switches import DEFAULTS
 from crosskern.targets import TARGETS
 from tests.support.graphs import Batch
 from tests.support.slow import slow_when_emulated
@@ -130,7 +129,7 @@ def test_generated_code_agrees_with_the_reference_model(batch, target):
 def test_int8_layers_reach_the_integer_kernels(tmp_path, make):
     graph = load_graph(save_tosa(tmp_path / "model.tosa", make()[1]), {})
     for name, header in {"x86-avx2": "integer_dot.h", "hexagon-hvx": "hvx_dot.h"}.items():
-        assert any(file.endswith(header) for file in project_files(graph, TARGETS[name], DEFAULTS))
+        assert any(file.endswith(header) for file in compile_graph(graph, [TARGETS[name]]).files)
 
 
 def test_variables_keep_their_values_between_runs(tmp_path):

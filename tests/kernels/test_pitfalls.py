@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from crosskern.build.host import launcher
+from crosskern.compiler import compile_graph
 from crosskern.importers import load_graph
 from crosskern.ir.evaluate import evaluate
-from crosskern.network import build, build_files, project_files
-from crosskern.options.switches import DEFAULTS
+from crosskern.network import build, build_project
 from tests.support.graphs import assert_matches
 from tests.support.models import node, save_onnx
 
@@ -287,10 +287,10 @@ def large(tmp_path_factory):
 
 def test_large_tensors_are_neither_source_text_nor_on_the_stack(large, target, monkeypatch):
     m, within, beside = large
-    files = project_files(beside, target, DEFAULTS)
-    assert files == project_files(within, target, DEFAULTS)
+    project = compile_graph(beside, [target])
+    assert project.files == compile_graph(within, [target]).files
     assert sum(len(data) for path, data in files.items() if not path.endswith(".bin")) < 100_000
-    built = build_files(beside, target, files)
+    built = build_project(beside, project)
     assert built.sizes.arena >= 16 * 2**20
     limit = ("-s", str(256 * 1024)) if launcher(target) else ("prlimit", f"--stack={256 * 1024}")
     monkeypatch.setattr("crosskern.build.host.launcher", lambda *given: (*launcher(*given), *limit))

@@ -11,9 +11,9 @@ import pytest
 from crosskern import InputError, verify
 from crosskern.cli import making
 from crosskern.compat.dlk import generate_project
-from crosskern.emit import generate, write_project
+from crosskern.compiler import compile_graph
+from crosskern.emit import write_project
 from crosskern.importers import convert, read_model, select
-from crosskern.options.switches import DEFAULTS
 from crosskern.targets import TARGETS
 from tests.support.disks import on_a_full_disk
 from tests.support.models import RAMP, crosskern, doubling_model, doubling_suite, node, run, save_case, save_onnx
@@ -57,7 +57,7 @@ def test_an_export_is_the_old_one_the_new_one_or_none(tmp_path):
 
 def check_generated_again(copies, whole, tmp_path):
     """Each copy is one of the whole projects, or else is refused by `build`. Any project can be written over it."""
-    third = generate(convert(select(read_model(tmp_path / "model.onnx")), {}), "third", [TARGETS["generic"]], DEFAULTS)
+    third = compile_graph(convert(select(read_model(tmp_path / "model.onnx")), {}), [TARGETS["generic"]], name="third")
     for copy in (path / "net" for path in copies):
         if contents(copy) not in whole:
             assert not (copy / "CMakeLists.txt").exists()

@@ -1,10 +1,11 @@
 """Programs that were written against the Python interface must keep working.
 
-python-1 has all of it. A line there may gain an optional keyword, and lines may be added; none may go.
+python-1 has all of it, and is frozen. A function may gain an optional keyword, and a class a member; nothing may go.
 """
 
 import dataclasses
 import inspect
+import re
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -58,8 +59,28 @@ def interface():
         yield from (f"{record.__name__}.{field.name}" for field in dataclasses.fields(record))
 
 
-def test_the_interface_is_the_one_that_was_published():
-    assert list(interface()) == (PUBLISHED / "interface.txt").read_text().splitlines()
+def promises(line):
+    """What a caller can rely on. A keyword with a default is a promise of its own, so that more may be added."""
+    if not (call := re.fullmatch(r"(.*\(.*), \*, (.*)\)", line)):
+        return {line}
+    keywords = call[2].split(", ")
+    required = [keyword for keyword in keywords if "=" not in keyword]
+    return {(call[1], *required), *((call[1], keyword) for keyword in keywords)}
+
+
+def broken(published, current):
+    return set().union(*map(promises, published)) - set().union(*map(promises, current))
+
+
+def test_the_interface_keeps_what_was_published():
+    assert not broken((PUBLISHED / "interface.txt").read_text().splitlines(), interface())
+
+
+def test_only_an_optional_keyword_may_be_added():
+    published = ["f(x, y=1, *, a=2, b=3)"]
+    assert not broken(published, ["f(x, y=1, *, b=3, c=4, a=2)", "g()"])
+    for changed in ("x, y=1, *, a=2", "x, y=1, *, a=2, b=4", "x, y=1, *, a=2, b=3, c", "y, x=1, *, a=2, b=3"):
+        assert broken(published, [f"f({changed})"])
 
 
 def test_the_interface_for_pytorch_devices():

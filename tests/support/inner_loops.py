@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from crosskern.build.host import compiler
-from crosskern.emit import generate, write_project
+from crosskern.compiler import compile_graph
+from crosskern.emit import write_project
 from crosskern.ir.dtypes import INT8, INT32
 from crosskern.ops import linear
 from crosskern.ops.basic import constant
-from crosskern.options.switches import DEFAULTS
 from tests.support.graphs import Batch
 
 # The data's extent and channels, the window and its stride, the outputs, the groups, and the type.
@@ -45,7 +45,7 @@ def inner_loops(target, folder):
     b = Batch()
     for name, sizes in LAYERS.items():
         b.output(_layer(b, *sizes), name)
-    write_project(generate(b.graph, "model", [target], DEFAULTS), folder)
+    write_project(compile_graph(b.graph, [target]), folder)
     flags = "-O2", "-std=c++17", "-fPIC", "-fno-strict-aliasing", "-ffp-contract=off", *target.flags
     command = *compiler(target).required(target), *flags, "-S", "-o", "-", folder / f"src/{target.name}/model.cpp"
     assembly = subprocess.run(command, check=True, capture_output=True, text=True).stdout

@@ -2,16 +2,14 @@
 
 import os
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from pydantic import TypeAdapter
 
 from crosskern import Result, verify
-from crosskern.compare.overrides import Overrides
-from crosskern.options.switches import Switches
-from crosskern.verification.plan import plan_jobs, run_job
+from crosskern.verification.plan import plan_jobs
+from crosskern.verification.run_options import RunOptions
 from tests.support.compilers import before_each_run, wrap_compiler
 from tests.support.models import RAMP, crosskern, doubling_suite, node, save_case, save_onnx
 
@@ -31,17 +29,18 @@ def unsupported_suite(folder, settings="[expected_refusal]", shape=("n", 3)):
 
 
 def test_each_variant_is_a_job_and_a_given_switch_pins_its_axis(tmp_path):
-    def planned(*switches):
-        jobs = plan_jobs([doubling_suite(tmp_path, MATRIX)], ["generic"], Overrides(), Switches(*switches), 10)
-        return {job.variant: job.switches[:3] for job in jobs}
+    def planned(**switches):
+        jobs = plan_jobs([doubling_suite(tmp_path, MATRIX)], ["generic"], RunOptions(switches=switches))
+        return {job.variant: job.options.switches for job in jobs}
 
-    assert planned(None, None, None) == {
-        "hard_quantize-on+fuse_qdq-off": (True, None, False),
-        "hard_quantize-on+fuse_qdq-on": (True, None, True),
-        "hard_quantize-off+fuse_qdq-off": (False, None, False),
-        "hard_quantize-off+fuse_qdq-on": (False, None, True),
+    assert planned() == {
+        "hard_quantize-on+fuse_qdq-off": {"hard_quantize": True, "fuse_qdq": False},
+        "hard_quantize-on+fuse_qdq-on": {"hard_quantize": True, "fuse_qdq": True},
+        "hard_quantize-off+fuse_qdq-off": {"hard_quantize": False, "fuse_qdq": False},
+        "hard_quantize-off+fuse_qdq-on": {"hard_quantize": False, "fuse_qdq": True},
     }
-    assert planned(False, False, True) == {"hard_quantize-off+fuse_qdq-on": (False, False, True)}
+    pinned = {"hard_quantize": False, "threshold_skipping": False, "fuse_qdq": True}
+    assert planned(**pinned) == {"hard_quantize-off+fuse_qdq-on": pinned}
 
 
 def test_variants_reach_the_generator(tmp_path, monkeypatch):
@@ -62,8 +61,8 @@ def test_variants_reach_the_generator(tmp_path, monkeypatch):
 
 def test_jobs_and_results_travel(tmp_path):
     suite = doubling_suite(tmp_path / "here", MATRIX + KNOWN, error=1)
-    job = pickle.loads(pickle.dumps(plan_jobs([suite], ["generic"], Overrides(), Switches(), 10)[-1]))
-    (result,) = run_job(replace(job, folder=suite.rename(tmp_path / "there")))
+    job = pickle.loads(pickle.dumps(plan_jobs([suite], ["generic"], RunOptions(timeout=10))[-1]))
+    (result,) = job.moved_to(suite.rename(tmp_path / "there")).run()
     assert (result.variant, result.outcome, result.reason) == (job.variant, "expected failure", "it drifts")
     adapter = TypeAdapter(Result)
     assert result.toolchain and adapter.validate_json(adapter.dump_json(result)) == result

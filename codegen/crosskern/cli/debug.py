@@ -1,17 +1,24 @@
 """The debug command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Exit, Option
 
 from crosskern.cli import options
+from crosskern.cli.declared import takes
 from crosskern.cli.reporting import Html, named
 from crosskern.errors import InputError
+from crosskern.options import (
+    JUDGING,
+    RUNNING,
+    SWITCHES,
+    TOLERANCE,
+    only,
+)
 from crosskern.reports import kinds
 from crosskern.system.files import write_whole
 from crosskern.system.outputs import claim_outputs
-from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT
 
 _Against = Annotated[
     str | None,
@@ -26,6 +33,7 @@ _DumpLayers = Annotated[
 ]
 
 
+@takes(*TOLERANCE, *only(JUDGING, "plugin"), *SWITCHES, *RUNNING)
 def debug(
     suite: options.Suite,
     targets: options.OneTarget = None,
@@ -37,60 +45,31 @@ def debug(
     dump_layers: _DumpLayers = None,
     dump_failures: Annotated[bool, Option("--dump-failures", help="Dump only the layers that diverge.")] = False,
     every_layer: Annotated[bool, Option("--all-layers", help="Show the whole table of a long model.")] = False,
-    rtol: options.Rtol = None,
-    atol: options.Atol = None,
-    max_incorrect: options.MaxIncorrect = None,
-    max_steps: options.MaxSteps = None,
-    method: options.Method = None,
-    max_ulps: options.MaxUlps = None,
-    min_cosine: options.MinCosine = None,
-    max_norm_error: options.MaxNormError = None,
-    precision: options.Precision = None,
-    top_k: options.TopK = None,
-    max_error: options.MaxError = None,
-    plugin: options.Plugin = None,
-    hard_quantize: options.HardQuantize = None,
-    threshold_skipping: options.ThresholdSkipping = None,
-    fuse_qdq: options.FuseQdq = None,
-    winograd: options.Winograd = None,
-    optimize: options.Optimize = None,
-    threads: options.Threads = None,
-    runner_options: options.RunnerOptions = None,
-    board: options.Board = None,
-    boards: options.Boards = None,
-    board_wait: options.BoardWait = DEFAULT_BOARD_WAIT,
-    timeout: options.Timeout = DEFAULT_TIMEOUT,
+    **values: Any,
 ) -> None:
     """Step a suite's build, and name the layer that goes wrong.
 
     It says whether the cause is a wrong kernel, accumulated drift, or a value that flipped at a rounding boundary.
     """
-    from crosskern.boards.choice import choose_board
-    from crosskern.compare.overrides import overrides_among
-    from crosskern.compare.plugin import read_plugin
     from crosskern.debugging import session
     from crosskern.debugging.dump import Dump
     from crosskern.network import one_target
-    from crosskern.options.switches import switches_among
     from crosskern.reports.debugging import show_diagnosis, write_layers_csv
     from crosskern.reports.html import html_report
-    from crosskern.runners.channel import check_timeout
-    from crosskern.runtimes.registry import parse_options
-    from crosskern.verification.job import Demands, Job
+    from crosskern.verification.plan import model_job
+    from crosskern.verification.run_options import run_options
 
     if (dump_layers or dump_failures) and not dump:
         raise InputError("--dump-layer and --dump-failures choose what --dump writes; add --dump DIR")
     wanted = Dump(dump, dump_layers or (), dump_failures) if dump else None
     if wanted:
         wanted.check(suite)
-    read = [("the plug-in", plugin), ("the inventory", boards), ("the folder of --dump", dump)]
+    read = [("the plug-in", values["plugin"]), ("the inventory", values["boards"]), ("the folder of --dump", dump)]
     claim_outputs([*named("--csv", csv, kinds.LAYERS_CSV), *named("--html", html, kinds.LAYERS_PAGE)], read)
-    choice, flags = choose_board(board, boards, board_wait), overrides_among(locals())
-    target, switches = one_target(options.one_name(targets), choice), switches_among(locals())
-    demands = Demands(plugin=read_plugin(plugin))
-    job = Job(suite.resolve().name, suite, target, flags, switches, check_timeout(timeout), choice, demands=demands)
+    asked = run_options(**values)
+    job = model_job(suite, one_target(options.one_name(targets), asked.board_choice), asked)
     diagnoses = []
-    for diagnosis in session.debug(job, session.Request(against, cases or (), parse_options(runner_options), wanted)):
+    for diagnosis in session.debug(job, session.Request(against, cases or (), wanted)):
         show_diagnosis(diagnosis, every_layer)
         diagnoses.append(diagnosis)
     if csv:

@@ -15,7 +15,7 @@ from crosskern.verification.results import Result, Results
 
 
 def diagnoses(jobs: Sequence[Job], results: Results, on_fault: Callable[[str], None]) -> Iterator[Diagnosis]:
-    """Of the first case of each job that its code gets wrong."""
+    """Debugs the first case that each job gets wrong."""
     for job, _, result in _firsts(jobs, [r for r in results if r.exit_status and r.debug_command]):
         try:
             yield from session.debug(job, session.Request(cases=[glob.escape(result.case)]))
@@ -24,11 +24,9 @@ def diagnoses(jobs: Sequence[Job], results: Results, on_fault: Callable[[str], N
 
 
 def profiles(jobs: Sequence[Job], results: Results, on_fault: Callable[[str], None]) -> Iterator[Profile]:
-    """Of the first case of each job that ran."""
+    """Profiles the first case that each job ran."""
     for job, target, result in _firsts(jobs, [result for result in results if result.outputs]):
-        request = profiler.Request(
-            job.folder, target, job.board, case=result.case, switches=job.switches, timeout=job.timeout
-        )
+        request = profiler.Request(job.folder, target, job.options, case=result.case)
         try:
             yield replace(profiler.profile(request), model=" ".join(filter(None, (job.name, job.variant))))
         except Exception as error:
@@ -36,9 +34,9 @@ def profiles(jobs: Sequence[Job], results: Results, on_fault: Callable[[str], No
 
 
 def _firsts(jobs: Sequence[Job], results: Sequence[Result]) -> Iterator[tuple[Job, Target, Result]]:
-    """Only of code that is generated here."""
+    """Gives the first result of each job that compiles its model."""
     firsts = {(result.suite, result.target, result.variant): result for result in reversed(results)}
     for job in jobs:
         result = firsts.get((job.name, job.target.name, job.variant))
-        if result and type(job) is Job and isinstance(job.target, Target):
-            yield job, job.target, result
+        if result and job.compiles_for:
+            yield job, job.compiles_for, result

@@ -4,13 +4,14 @@ from typing import Any
 
 from typer.core import TyperCommand
 
+from crosskern.options.declaration import spelled
+
 _HEADINGS = {
     "Reports": "--junit --json --html --csv --trace",
-    "Comparison": "--method --rtol --atol --max-incorrect --max-steps --max-ulps --min-cosine --max-norm-error "
-    "--precision --top-k --max-error --strict",
-    "Budgets": "--max-time-ms --max-arena --max-size --require-offload",
+    "Comparison": "--method --rtol --atol --max-incorrect --strict",
+    "Budgets": "",
     "Pictures": "--resize --scale --mean --std --channels --layout",
-    "The generator's switches": "--hard-quantize --threshold-skipping --fuse-qdq --winograd --optimize --threads",
+    "The generator's switches": "",
     "Running": "--runner-option --board --boards --board-wait --timeout",
 }
 _HEADING_OF = {flag: heading for heading, flags in _HEADINGS.items() for flag in flags.split()}
@@ -24,8 +25,11 @@ class Command(TyperCommand):
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = {title: [] for title in ("Arguments", "Options", *_HEADINGS)}
-        for one in self.get_params(ctx):
-            heading = "Arguments" if is_argument(one) else _HEADING_OF.get(one.opts[-1], "Options")
+        parameters: list[Any] = self.get_params(ctx)
+        for one in parameters:
+            heading = (
+                "Arguments" if is_argument(one) else one.rich_help_panel or _HEADING_OF.get(one.opts[-1], "Options")
+            )
             sections[heading].append((_spelling(one), _description(one)))
         for heading, rows in sections.items():
             if rows:
@@ -42,7 +46,8 @@ def _spelling(parameter: Any) -> str:
         return str(parameter.metavar)
     if parameter.secondary_opts:
         return str(parameter.secondary_opts[0].replace("--no-", "--[no-]"))
-    return f"{', '.join(sorted(parameter.opts, key=len))} {parameter.metavar or 'NUMBER' * (not parameter.is_flag)}"
+    flags = ", ".join(sorted(parameter.opts, key=len))
+    return flags if parameter.is_flag else f"{flags} {parameter.metavar or 'NUMBER'}"
 
 
 def _description(parameter: Any) -> str:
@@ -52,4 +57,4 @@ def _description(parameter: Any) -> str:
         return f"{parameter.help}  [required]"
     if default is None or default is False:
         return str(parameter.help)
-    return f"{parameter.help}  [default: {default:{'g' * isinstance(default, float)}}]"
+    return f"{parameter.help}  [default: {spelled(default)}]"

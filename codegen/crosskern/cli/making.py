@@ -4,18 +4,25 @@ import shlex
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from crosskern.cli import options
+from crosskern.cli.declared import takes
 from crosskern.errors import InputError
-from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT
+from crosskern.options import (
+    RUNNING,
+    SWITCHES,
+    Options,
+    given,
+)
 
 if TYPE_CHECKING:
     from crosskern.ir.dtypes import Array
 
 
+@takes(*SWITCHES)
 def generate(
     model: options.Model,
     out: options.Folder,
@@ -26,27 +33,20 @@ def generate(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     bindings: options.Bind = None,
-    hard_quantize: options.HardQuantize = None,
-    threshold_skipping: options.ThresholdSkipping = None,
-    fuse_qdq: options.FuseQdq = None,
-    winograd: options.Winograd = None,
-    optimize: options.Optimize = None,
-    threads: options.Threads = None,
+    **values: Any,
 ) -> None:
     """Write a self-contained C++ project for a model."""
     from crosskern import emit
-    from crosskern.build.host import resolve_targets
-    from crosskern.importers import bind, convert, read_model, select
-    from crosskern.options.switches import switches_among
+    from crosskern.compiler import compile_model
+    from crosskern.network import generated_targets
     from crosskern.reports.terminal import show
     from crosskern.runners.base import tensor_infos
 
     emit.check_destination(out)
-    chosen = resolve_targets(options.generated(targets), to_run=False)
-    pins = options.parse_inputs(inputs)
-    graph = convert(bind(select(read_model(model), pins, outputs or ()), options.parse_bindings(bindings)), pins)
-    switches = switches_among(locals()).over()
-    project = emit.generate(graph, emit.default_name(model) if name is None else name, chosen, switches)
+    chosen, switches = generated_targets(targets, to_run=False), Options(**given(SWITCHES, values))
+    name = emit.default_name(model) if name is None else name
+    pins, bound = options.parse_inputs(inputs), options.parse_bindings(bindings)
+    graph, project = compile_model(model, chosen, switches, name, pins, outputs or (), bound)
     emit.write_project(project, out)
     show(f"Generated {project.name} for {', '.join(target.name for target in chosen)} in {out}")
     for role, ports in (("input", graph.inputs), ("output", graph.outputs)):
@@ -66,6 +66,7 @@ def build(
     from crosskern.build.cmake import Products, build_in_place
     from crosskern.build.host import compiler, resolve_targets
     from crosskern.emit import check_whole, read_manifest
+    from crosskern.network import generated_targets
     from crosskern.reports.terminal import show
 
     manifest = read_manifest(folder)
@@ -76,7 +77,7 @@ def build(
     generated = resolve_targets(manifest["targets"])
     installed = [target for target in generated if compiler(target).is_found] or generated
     names = [n for name in targets or () for n in ([t.name for t in installed] if name == "all" else [name])]
-    chosen = resolve_targets(options.generated(names)) if names else generated
+    chosen = generated_targets(names) if names else generated
     if missing := [target.name for target in chosen if target not in generated]:
         raise InputError(
             f"{folder} has code for {', '.join(manifest['targets'])}; generate it again with -t {missing[0]}"
@@ -88,6 +89,7 @@ def build(
         show("\n  ".join([f"Built {target.name}:", *map(str, products.built)]))
 
 
+@takes(*SWITCHES, *RUNNING)
 def run(
     model: options.Model,
     out: options.Folder,
@@ -96,53 +98,42 @@ def run(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     bindings: options.Bind = None,
-    hard_quantize: options.HardQuantize = None,
-    threshold_skipping: options.ThresholdSkipping = None,
-    fuse_qdq: options.FuseQdq = None,
-    winograd: options.Winograd = None,
-    optimize: options.Optimize = None,
-    threads: options.Threads = None,
-    runner_options: options.RunnerOptions = None,
-    board: options.Board = None,
-    boards: options.Boards = None,
-    board_wait: options.BoardWait = DEFAULT_BOARD_WAIT,
-    timeout: options.Timeout = DEFAULT_TIMEOUT,
+    **values: Any,
 ) -> None:
     """Run a model on arrays, and write DIR/output_<i>.npy."""
     from crosskern import network
     from crosskern.arrays import as_inputs, read_array, with_bound
-    from crosskern.boards.choice import choose_board, open_place
+    from crosskern.boards.choice import open_place
     from crosskern.importers import Binder, bind, read_model, select
     from crosskern.importers.binding import completed
-    from crosskern.options.switches import switches_among
     from crosskern.reports.terminal import show
     from crosskern.runners.base import Runner, tensor_infos
     from crosskern.runners.channel import retried
     from crosskern.runtimes.child import RuntimeRunner, input_infos
-    from crosskern.runtimes.registry import RuntimeTarget, parse_options
+    from crosskern.runtimes.registry import RuntimeTarget
     from crosskern.suites.fitting import fit_aloud
     from crosskern.suites.run_folder import clear_outputs, write_outputs
+    from crosskern.verification.run_options import run_options
 
     clear_outputs(out, [*(arrays or ()), *(Path(binding.partition("=")[2]) for binding in bindings or ())])
-    values = [read_array(path) for path in arrays or ()]
-    choice = choose_board(board, boards, board_wait)
-    target = network.one_target(options.one_name(targets), choice, parse_options(runner_options))
+    data, asked = [read_array(path) for path in arrays or ()], run_options(**values)
+    target = network.one_target(options.one_name(targets), asked.board_choice, asked.runner_options)
     pins = options.parse_inputs(inputs)
     selection = bind(select(read_model(model), pins, outputs or ()), options.parse_bindings(bindings))
     origins = with_bound(len(selection.inputs), arrays or (), dict.fromkeys(selection.bound_positions, "--bind"))
-    values = fit_aloud(selection, completed(selection, values, pins), pins)
+    data = fit_aloud(selection, completed(selection, data, pins), pins)
     start: Callable[[], Runner]
     if isinstance(target, RuntimeTarget):
-        start = partial(RuntimeRunner, target, selection, input_infos(selection, values), timeout)
+        start = partial(RuntimeRunner, target, selection, input_infos(selection, data), asked.timeout)
     else:
-        graph = Binder(selection).convert(values, pins)
-        values = as_inputs(tensor_infos(graph.inputs), values, graph.bound)
-        built = network.build(graph, target, switches_among(locals()).over())
-        start = partial(built.start, timeout, open_place(choice))
+        graph = Binder(selection).convert(data, pins)
+        data = as_inputs(tensor_infos(graph.inputs), data, graph.bound)
+        built = network.build(graph, target, Options(**asked.switches))
+        start = partial(built.start, asked.timeout, open_place(asked.board_choice))
 
     def attempt() -> tuple[Runner, list["Array"]]:
         with start() as runner:
-            return runner, runner.run(*values)
+            return runner, runner.run(*data)
 
     runner, results = retried(attempt)
     written = write_outputs(out, results)

@@ -46,52 +46,17 @@ Bind = Annotated[
     list[str] | None,
     Option("--bind", metavar="NAME=VALUE", help="Fix an input that decides a shape: 3, 1,3,224 or a file. Repeatable."),
 ]
-RunnerOptions = Annotated[
-    list[str] | None,
-    Option("--runner-option", metavar="NAME:KEY=VALUE", help="A setting of the runtime NAME. Repeatable."),
-]
+Verbose = Annotated[bool, Option("-v", "--verbose", help="Show more detail, and long names whole.")]
 Board = Annotated[
     str | None, Option("--board", metavar="BOARD", help="Run on a board: its name, a tag, or ssh://USER@HOST:PORT.")
 ]
 Boards = Annotated[Path | None, Option("--boards", metavar="FILE", help="The inventory.  [default: boards.toml]")]
 BoardWait = Annotated[float, Option(metavar="SECONDS", help="How long to wait for a board that is in use.")]
+RunnerOptions = Annotated[
+    list[str] | None,
+    Option("--runner-option", metavar="NAME:KEY=VALUE", help="A setting of the runtime NAME. Repeatable."),
+]
 Timeout = Annotated[float, Option(metavar="SECONDS", help="How long one run of the model may take.")]
-Rtol = Annotated[float | None, Option(metavar="NUMBER", help="Relative tolerance.  [default: 1e-4]")]
-Atol = Annotated[float | None, Option(metavar="NUMBER", help="Absolute tolerance.  [default: 1e-4]")]
-MaxIncorrect = Annotated[
-    float | None, Option(metavar="PERCENT", help="The share of incorrect values must be below this.  [default: 0.1]")
-]
-MaxSteps = Annotated[int | None, Option(metavar="N", help="For quantised outputs: how many steps a value may be off.")]
-Method = Annotated[
-    str | None,
-    Option(
-        metavar="NAME", help="close, exact, ulp, cosine, single-benchmark, top-k or plugin:FUNCTION.  [default: close]"
-    ),
-]
-MaxUlps = Annotated[int | None, Option(metavar="N", help="For ulp: units in the last place.  [default: 4]")]
-MinCosine = Annotated[float | None, Option(metavar="NUMBER", help="For cosine: the least similarity.  [default: 0.99]")]
-MaxNormError = Annotated[
-    float | None,
-    Option(metavar="NUMBER", help="For cosine: how far the ratio of the norms may be from 1.  [default: 0.05]"),
-]
-Precision = Annotated[str | None, Option(metavar="normal|high", help="For single-benchmark.  [default: normal]")]
-TopK = Annotated[int | None, Option(metavar="N", help="For top-k: how many ranks must agree.  [default: 1]")]
-MaxError = Annotated[
-    float | None, Option(metavar="NUMBER", help="A cap on the largest absolute error, under any method.")
-]
-Plugin = Annotated[Path | None, Option(metavar="FILE", help="A Python file with your own methods. It is run.")]
-Strict = Annotated[bool, Option("--strict", help="Fail a weak case, and one whose errors have a pattern.")]
-HardQuantize = Annotated[bool | None, Option(help="Run layers with binary weights in packed integers.  [default: on]")]
-ThresholdSkipping = Annotated[bool | None, Option(help="Follow such layers with integer thresholds.  [default: on]")]
-FuseQdq = Annotated[bool | None, Option(help="Run the layers of an ONNX QDQ graph in integers.  [default: on]")]
-Winograd = Annotated[
-    bool | None,
-    Option(help="Convolve with fewer products and larger weights.  [default: on]"),
-]
-Optimize = Annotated[
-    str | None, Option(metavar="speed|size", help="With size, nothing enlarges the weights.  [default: speed]")
-]
-Threads = Annotated[int | None, Option(metavar="N", help="Divide the larger steps among N threads.  [default: 1]")]
 
 
 def parse_inputs(arguments: list[str] | None) -> dict[str, tuple[int, ...] | None]:
@@ -135,14 +100,3 @@ def one_name(targets: list[str] | None) -> str:
     if targets and len(targets) > 1:
         raise InputError(f"this command takes one target, but got {', '.join(targets)}")
     return targets[0] if targets else "native"
-
-
-def generated(targets: list[str] | None) -> list[str]:
-    """For a command that takes no runtime."""
-    from crosskern.runtimes.registry import runtimes
-
-    if foreign := [name for name in targets or () if name in runtimes()]:
-        raise InputError(
-            f"{foreign[0]} is a runtime, which this command does not take; choose from native, {_GENERATED}"
-        )
-    return targets or ["native"]

@@ -3,17 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Option
 
 from crosskern.cli import options
+from crosskern.cli.declared import takes
 from crosskern.cli.reporting import Html, named
 from crosskern.errors import InputError
+from crosskern.options import (
+    BOARD,
+    RUNNING,
+    SWITCHES,
+    only,
+)
 from crosskern.reports import kinds
 from crosskern.system.files import is_stream, write_whole
 from crosskern.system.outputs import Output, claim_outputs
-from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT, Target
 
 if TYPE_CHECKING:
     from crosskern.timing.profile import Profile
@@ -21,6 +27,7 @@ if TYPE_CHECKING:
 _FOR_TRACES = ("path", "csv", "trace", "html", "trace_id", "metadata")
 
 
+@takes(*SWITCHES, *BOARD, *only(RUNNING, "timeout"))
 def profile(
     context: Context,
     path: Annotated[
@@ -45,27 +52,17 @@ def profile(
     html: Html = None,
     trace_id: Annotated[str | None, Option(metavar="ID", help="Its id.  [default: 32 random hex digits]")] = None,
     metadata: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Kept in the trace. Repeatable.")] = None,
-    hard_quantize: options.HardQuantize = None,
-    threshold_skipping: options.ThresholdSkipping = None,
-    fuse_qdq: options.FuseQdq = None,
-    winograd: options.Winograd = None,
-    optimize: options.Optimize = None,
-    threads: options.Threads = None,
-    board: options.Board = None,
-    boards: options.Boards = None,
-    board_wait: options.BoardWait = DEFAULT_BOARD_WAIT,
-    timeout: options.Timeout = DEFAULT_TIMEOUT,
+    **values: Any,
 ) -> None:
     """Time each layer of a model's generated code, here or on a board.
 
     Given a folder that torch_npu's profiler or crosskern.pytorch.profile wrote, report the traces in it.
     """
-    from crosskern.boards.choice import choose_board
-    from crosskern.network import one_target
-    from crosskern.options.switches import switches_among
+    from crosskern.network import one_generated_target
     from crosskern.timing.profile import LONGEST_ID
     from crosskern.timing.profiler import Request
     from crosskern.timing.profiler import profile as measure
+    from crosskern.verification.run_options import run_options
 
     if trace_id is not None and not (0 < len(trace_id) <= LONGEST_ID and trace_id.isprintable()):
         raise InputError(f"--trace-id takes 1 to {LONGEST_ID} printable characters")
@@ -78,23 +75,20 @@ def profile(
         _refuse_measuring(context, path)
         _report_traces(path, trace_id, _pairs(metadata or []), reports)
         return
-    claim_outputs(reports, [("the model", path), ("the inventory", boards)])
-    choice = choose_board(board, boards, board_wait)
-    if not isinstance(target := one_target(options.one_name(targets), choice), Target):
-        raise InputError(f"{target.name} is a runtime, and only generated code has steps to time; choose another -t")
+    claim_outputs(reports, [("the model", path), ("the inventory", values["boards"])])
+    asked = run_options(**values)
+    target = one_generated_target(options.one_name(targets), asked.board_choice)
     result = measure(
         Request(
             path,
             target,
-            choice,
+            asked,
             pins=options.parse_inputs(inputs),
             outputs=outputs or (),
             bound=options.parse_bindings(bindings),
             case=case,
-            switches=switches_among(locals()),
             warmup=warmup,
             repeats=repeats,
-            timeout=timeout,
             trace_id=trace_id,
             metadata=_pairs(metadata or []),
         )

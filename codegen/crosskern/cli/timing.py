@@ -1,15 +1,20 @@
 """The bench command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from crosskern.cli import options
+from crosskern.cli.declared import takes
 from crosskern.errors import InputError
-from crosskern.targets import DEFAULT_BOARD_WAIT
+from crosskern.options import (
+    BOARD,
+    SWITCHES,
+)
 
 
+@takes(*SWITCHES, *BOARD)
 def bench(
     paths: Annotated[
         list[Path],
@@ -21,33 +26,25 @@ def bench(
     seconds: Annotated[
         float, Option("--seconds", metavar="SECONDS", min=0, help="How long to measure each model.")
     ] = 3.0,
-    hard_quantize: options.HardQuantize = None,
-    threshold_skipping: options.ThresholdSkipping = None,
-    fuse_qdq: options.FuseQdq = None,
-    winograd: options.Winograd = None,
-    optimize: options.Optimize = None,
-    threads: options.Threads = None,
-    board: options.Board = None,
-    boards: options.Boards = None,
-    board_wait: options.BoardWait = DEFAULT_BOARD_WAIT,
+    **values: Any,
 ) -> None:
     """Time models beside their own runtimes, on the same pinned cores; or alone, on a board."""
-    from crosskern.boards.choice import choose_board
-    from crosskern.build.host import cpu_features, resolve_targets
-    from crosskern.options.switches import switches_among
+    from crosskern.build.host import cpu_features
+    from crosskern.network import generated_targets
     from crosskern.reports.terminal import show, show_benchmarks
     from crosskern.suites.suite import has_cases
     from crosskern.timing.bench import bench as measure
     from crosskern.timing.bench import load_subject, refuse_emulated
+    from crosskern.verification.run_options import run_options
 
-    choice = choose_board(board, boards, board_wait)
-    chosen = (choice.targets if choice else resolve_targets)(options.generated(targets))
+    asked = run_options(**values)
+    chosen = generated_targets(targets, choice := asked.board_choice)
     pins = options.parse_inputs(inputs)
     if pins and all(path.is_dir() and has_cases(path) for path in paths):
         raise InputError("--input is for a model; a suite has its shapes in its cases")
     refuse_emulated(() if choice else chosen)
-    bound, switches = options.parse_bindings(bindings), switches_among(locals())
-    subjects = ((path, load_subject(path, pins, bound, switches)) for path in paths)
+    bound = options.parse_bindings(bindings)
+    subjects = ((path, load_subject(path, pins, bound, asked.switches)) for path in paths)
     benchmarks = [measure(*subject, target, seconds, choice) for subject in subjects for target in chosen]
     show_benchmarks(benchmarks)
     if "avx512f" in cpu_features() and any(benchmark.peer_seconds for benchmark in benchmarks):

@@ -4,6 +4,7 @@ from crosskern.compare.check import Check, compare, illustrated, passing_constan
 from crosskern.compare.impostors import sketch
 from crosskern.compare.records import Comparison, HeatMap, Histogram, Mismatch, Pattern
 from crosskern.compare.tolerance import Tolerance
+from crosskern.compare.verdict import Verdict
 
 __all__ = [
     "Check",
@@ -13,6 +14,7 @@ __all__ = [
     "Mismatch",
     "Pattern",
     "Tolerance",
+    "Verdict",
     "compare",
     "illustrated",
     "passing_constant",

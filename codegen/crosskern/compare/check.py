@@ -20,8 +20,9 @@ from crosskern.compare.pictures import pictures
 from crosskern.compare.ranking import as_rows, wrong_rows
 from crosskern.compare.records import Comparison, Index, Mismatch, Pattern
 from crosskern.compare.regions import Regions
-from crosskern.compare.tolerance import PLUGIN, ROUNDING, Tolerance
+from crosskern.compare.tolerance import ROUNDING, Tolerance
 from crosskern.errors import InputError
+from crosskern.options.tolerance import PLUGIN
 
 _WORST = 5  # how many incorrect values are named
 _SUSPECTS = 64  # how many are kept to try a pattern on

@@ -6,7 +6,8 @@ import numpy as np
 
 from crosskern.compare.blocks import Array, boxes
 from crosskern.compare.records import Comparison
-from crosskern.compare.tolerance import PARAMETERS, Tolerance
+from crosskern.compare.tolerance import Tolerance
+from crosskern.options.tolerance import PARAMETERS
 
 NEAR_MISS = 10  # times the tolerance
 _OF_SCALE = 1e-3  # of the largest expected magnitude

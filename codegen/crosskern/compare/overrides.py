@@ -1,56 +1,37 @@
 """The tolerance that suite.toml and the command line give each output."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import AfterValidator, Field, JsonValue
-from pydantic_core import PydanticCustomError
+from pydantic import Field, JsonValue
 
 from crosskern.compare import Tolerance
 from crosskern.compare.distances import is_float
-from crosskern.compare.tolerance import PARAMETERS, PLUGIN, ROUNDING
+from crosskern.compare.tolerance import ROUNDING
 from crosskern.errors import InputError
-from crosskern.system.validation import Table, parse
+from crosskern.options import TOLERANCE, given
+from crosskern.options.tables import table_of
+from crosskern.options.tolerance import PARAMETERS, PLUGIN
 
 _EQUAL = {"rtol": 0.0, "atol": 0.0, "max_ulps": 0}
 _EQUAL_INTEGERS = ("exact", "single-benchmark")  # methods that are for integers whatever the other outputs are
 _FOR_ALL = ("max_error", "max_incorrect_percent")  # integers too, whatever the other outputs are
+
+
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Count = Annotated[int, Field(ge=0)]
-
-
-def _known_method(name: str) -> str:
-    kind, _, function = name.partition(":")
-    if name in PARAMETERS or (kind == PLUGIN and function.isidentifier()):
-        return name
-    raise PydanticCustomError("method", f"it should be {', '.join(PARAMETERS)} or {PLUGIN}:FUNCTION")
 
 
 def _parameters(method: str) -> set[str]:
     return {"method", "max_error", *PARAMETERS[method.partition(":")[0]]}
 
 
-class Overrides(Table):
-    """The parts of a tolerance that were given."""
+class Overrides(table_of(TOLERANCE)):  # type: ignore[misc]
+    """The parts of a tolerance that the user gave."""
 
-    rtol: Amount | None = None
-    atol: Amount | None = None
-    max_incorrect_percent: Annotated[Amount, Field(le=100)] | None = None
-    method: Annotated[str, AfterValidator(_known_method)] | None = None
-    max_steps: Count | None = None
-    max_ulps: Count | None = None
-    min_cosine: Annotated[float, Field(ge=-1, le=1)] | None = None
-    max_norm_error: Amount | None = None
-    precision: Literal["normal", "high"] | None = None
-    top_k: Annotated[int, Field(ge=1)] | None = None
-    arguments: dict[str, JsonValue] | None = None
-    max_error: Amount | None = None
-
-    @property
-    def given(self) -> dict[str, Any]:
-        return self.model_dump(include=set(Overrides.model_fields), exclude_none=True)
+    option_names = frozenset({"arguments", *(option.name for option in TOLERANCE)})
+    arguments: dict[str, JsonValue] | None = None  # for a user's function; only suite.toml has them
 
     @property
     def names_plugin(self) -> bool:
@@ -77,19 +58,12 @@ class ToleranceTable(TargetTable):
         return [self, *self.targets.values()]
 
 
-def overrides(**given: object) -> Overrides:
-    flags = parse(Overrides, given, "the tolerance")
+def overrides(**values: object) -> Overrides:
+    """Checks the parts of a tolerance among the values of some options."""
+    flags = Overrides(**given(TOLERANCE, values))
     if flags.method:
         _check_read(flags.model_copy(update={"max_incorrect_percent": None}), [flags.method])  # integers may read it
     return flags
-
-
-def overrides_among(arguments: Mapping[str, Any]) -> Overrides:
-    """Of a function that takes each part of a tolerance under its own name. Commands say `max_incorrect`."""
-    named = {"max_incorrect_percent": arguments.get("max_incorrect")} | dict(arguments)
-    return overrides(
-        **{key: named[key] for key in Overrides.model_fields if key != "arguments"}, arguments=named.get("arguments")
-    )
 
 
 def tolerances(
@@ -117,30 +91,30 @@ def tolerances(
         values, is_given = dict(start), False
         is_loosened = bool(table and table.given.keys() - _FOR_ALL)
         layers = list(filter(None, (*general, table, flags)))
-        for n, given in enumerate(layers):
-            is_meant = is_float(dtype) or given is table or not has_floats or (given is flags and is_loosened)
-            changes = {key: value for key, value in given.given.items() if is_meant or key in _FOR_ALL}
-            changes |= {"method": given.method} if given.method in _EQUAL_INTEGERS else {}
+        for n, layer in enumerate(layers):
+            is_meant = is_float(dtype) or layer is table or not has_floats or (layer is flags and is_loosened)
+            changes = {key: value for key, value in layer.given.items() if is_meant or key in _FOR_ALL}
+            changes |= {"method": layer.method} if layer.method in _EQUAL_INTEGERS else {}
             changes.pop("max_steps", None)
             if "max_steps" in values and changes.keys() & {"rtol", "atol"}:
                 values = start | {key: x for key, x in values.items() if key not in ("max_steps", "rtol", "atol")}
             if values["method"] == "top-k" != changes.get("method", "top-k"):
                 values.pop("max_incorrect_percent", None)  # a share of rows is no share of values
             values |= changes
-            is_given |= bool(given.given.keys() & {"rtol", "atol"})
-            if given.max_steps is not None and step:
-                if changes.keys() & {"rtol", "atol"} and (given is table or all(units)):
+            is_given |= bool(layer.given.keys() & {"rtol", "atol"})
+            if layer.max_steps is not None and step:
+                if changes.keys() & {"rtol", "atol"} and (layer is table or all(units)):
                     raise InputError("max_steps takes the place of rtol and atol; give one or the other")
-                values |= {"rtol": 0.0, "atol": (given.max_steps + ROUNDING) * step, "max_steps": given.max_steps}
-            elif given.max_steps is not None and (given is table or not any(units)):
+                values |= {"rtol": 0.0, "atol": (layer.max_steps + ROUNDING) * step, "max_steps": layer.max_steps}
+            elif layer.max_steps is not None and (layer is table or not any(units)):
                 raise InputError("max_steps is for outputs that are quantised with one scale; give these an atol")
             for earlier in layers[: n + 1]:
                 if is_meant or earlier.given.keys().isdisjoint({"rtol", "atol"}):
                     readers[id(earlier)].append(values["method"])
         is_stepped = known != 0 or "max_steps" in values
         result.append(_tolerance(values, is_given, is_float(dtype), step if is_stepped else 0.0))
-    for given in filter(None, (*general, *own, flags)):
-        _check_read(given, readers[id(given)])
+    for layer in filter(None, (*general, *own, flags)):
+        _check_read(layer, readers[id(layer)])
     return result
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from crosskern.arrays import holds_numbers, read_archive, read_array
-from crosskern.compare import Check, Comparison
+from crosskern.compare import Check, Verdict
 from crosskern.compare.blocks import Array
 from crosskern.compare.distances import is_float
 from crosskern.compare.overrides import Overrides, tolerances
@@ -19,21 +19,6 @@ from crosskern.errors import InputError
 _Number = bool | int | float
 
 
-@dataclass(frozen=True)
-class Verdict:
-    comparisons: tuple[Comparison, ...] = ()  # each named by its place, such as 0 or ['boxes'][1]
-    weaknesses: tuple[str, ...] = ()
-    problem: str = ""  # a difference of structure
-
-    @property
-    def passed(self) -> bool:
-        return not self.problem and all(comparison.passed for comparison in self.comparisons)
-
-    @property
-    def warnings(self) -> tuple[str, ...]:
-        return (*(warning for comparison in self.comparisons for warning in comparison.warnings), *self.weaknesses)
-
-
 class _Differs(Exception):
     pass
 
@@ -41,7 +26,7 @@ class _Differs(Exception):
 def compare_nested(
     actual: object, expected: object, flags: Overrides, plugin: Plugin | Callable[..., object] | None
 ) -> Verdict:
-    """`plugin` is the user's file, or the function itself."""
+    """Names each comparison by its place, such as 0 or ['boxes'][1]. `plugin` is the user's file, or a function."""
     if plugin and not flags.names_plugin:
         raise InputError("nothing uses the plug-in; choose its function with --method plugin:FUNCTION")
     got, wanted = _opened(actual, "actual"), _opened(expected, "expected")
@@ -101,7 +86,7 @@ def _opened(given: object, side: str) -> object:
 
 
 def _pairs(got: object, wanted: object, place: str) -> Iterator[tuple[str, Array, Array]]:
-    where = f" at {place}" * bool(place)
+    where = f" at {place}" if place else ""
     got = got.like(wanted) if isinstance(got, _Untyped) else got
     wanted = wanted.like(got) if isinstance(wanted, _Untyped) else wanted
     if isinstance(got, np.ndarray) and isinstance(wanted, np.ndarray):

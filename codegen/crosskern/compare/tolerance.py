@@ -1,35 +1,17 @@
-"""The methods of comparison, and their parameters."""
+"""The tolerance that one output is held to."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-PLUGIN = "plugin"  # or plugin:FUNCTION
+from crosskern.options.tolerance import PARAMETERS, PLUGIN, ToleranceOptions
+
 ROUNDING = 1 / 64  # of a quantisation step: a dequantised value is not exactly a multiple of it
-# What each method reads, beside `max_error`.
-PARAMETERS = {
-    "close": ("rtol", "atol", "max_steps", "max_incorrect_percent"),
-    "exact": (),
-    "ulp": ("max_ulps", "max_incorrect_percent"),
-    "cosine": ("min_cosine", "max_norm_error"),
-    "single-benchmark": ("precision",),
-    "top-k": ("top_k", "max_incorrect_percent"),
-    PLUGIN: ("arguments",),
-}
 
 
 @dataclass(frozen=True)
-class Tolerance:
-    rtol: float = 1e-4
-    atol: float = 1e-4
-    max_incorrect_percent: float = 0.1
-    method: str = "close"
-    max_steps: int | None = None  # in quantisation steps; `rtol` and `atol` then follow from it
-    max_error: float | None = None  # a cap on the largest absolute error, under any method
-    max_ulps: int = 4
-    min_cosine: float = 0.99
-    max_norm_error: float = 0.05  # of the ratio of the norms from 1
-    precision: Literal["normal", "high"] = "normal"
-    top_k: int = 1
+class Tolerance(ToleranceOptions):
+    """If `max_steps` is set, `rtol` and `atol` follow from it."""
+
     arguments: dict[str, Any] = field(default_factory=dict, hash=False)  # keywords for a user's function
     # These tell the defaults from what a user gave. Reports do not keep them.
     origin: Literal["given", "default", "recorded"] = field(default="given", compare=False)  # of `rtol` and `atol`

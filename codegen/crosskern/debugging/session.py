@@ -23,14 +23,13 @@ from crosskern.ir.dtypes import Array
 from crosskern.network import Built
 from crosskern.runners.base import tensor_infos
 from crosskern.runners.channel import retried
-from crosskern.runtimes.registry import RunnerOptions
+from crosskern.suites.model import select_model
 from crosskern.suites.rules import Rules
 from crosskern.suites.settings import is_named
 from crosskern.suites.suite import Case, read_suite
-from crosskern.targets import Target
 from crosskern.verification.job import Job
 from crosskern.verification.results import Result
-from crosskern.verification.subjects.generated import ModelChecker, select_model
+from crosskern.verification.subjects.generated import ModelChecker
 
 _ERRORS: dict[int, type[CrosskernError]] = {1: GeneratedCodeError, 2: InputError, 3: EnvironmentFailure}
 
@@ -39,7 +38,6 @@ _ERRORS: dict[int, type[CrosskernError]] = {1: GeneratedCodeError, 2: InputError
 class Request:
     against: str | None = None
     cases: Sequence[str] = ()  # names or patterns; by default every failing case, or else the first
-    runner_options: RunnerOptions | None = None
     dump: Dump | None = None
 
 
@@ -53,15 +51,17 @@ def debug(job: Job, request: Request) -> Iterator[Diagnosis]:
 
 class _Session:
     def __init__(self, job: Job, request: Request, resources: ExitStack) -> None:
-        if not isinstance(job.target, Target):
+        if not (target := job.compiles_for):
             raise InputError(
                 f"only generated code can be stepped; to compare with it, give --against {job.target.name}"
             )
-        self._job, self._target, self._request, self._resources = job, job.target, request, resources
+        self._job, self._target, self._request, self._resources = job, target, request, resources
         self._suite = suite = read_suite(job.folder)
-        self._selection, self._options = select_model(suite), suite.settings.options(job.switches)
-        self._checker, self._place = ModelChecker(job, suite, job.target), job.place()
-        self._rules = Rules(suite, self._checker.tensors, job.target.name, job.flags, job.demands.plugin)
+        self._selection, self._options = select_model(suite), suite.settings.options(job.options.switches)
+        self._checker, self._place = ModelChecker(job, suite, target), job.place()
+        self._rules = Rules(
+            suite, self._checker.tensors, job.target.name, job.options.tolerance, job.options.plugin_source
+        )
         self._binder = Binder(self._selection)
         self._current: tuple[Hashable, LayerMap, References] | None = None
 
@@ -69,7 +69,7 @@ class _Session:
         """Each with its result from `verify`."""
         cases, patterns = self._suite.cases, self._request.cases
         if unknown := [p for p in patterns if not any(is_named(case.path.name, p) for case in cases)]:
-            names = ", ".join(case.path.name for case in cases[:10]) + ", ..." * (len(cases) > 10)
+            names = ", ".join(case.path.name for case in cases[:10]) + (", ..." if len(cases) > 10 else "")
             raise InputError(f"{self._suite.folder} has no case {unknown[0]!r}; it has {names}")
         if not cases:
             raise InputError(f"{self._suite.folder} has no cases to debug")
@@ -96,7 +96,7 @@ class _Session:
         theirs = [reference.values[name] for name in self._selection.outputs if name in reference.values]
         if _passed(result) and len(theirs) == len(expected) and not passes(theirs):
             reference = replace(reference, is_doubted=True, note="The reference itself fails this case.")
-        flags = Allowance(self._job.flags.rtol or 0.0, self._job.flags.atol or 0.0)
+        flags = Allowance(self._job.options.tolerance.rtol or 0.0, self._job.options.tolerance.atol or 0.0)
         seen = Examination(layers, Tracer(layers, start, inputs, flags), inputs, reference, self._allowance(layers))
         if result.stage == "run" and not seen.faults:
             raise GeneratedCodeError(f"{case.path}: {result.message}, but not when it ran step by step", result.log)
@@ -130,14 +130,12 @@ class _Session:
         return result
 
     def _mapped(self, inputs: Sequence[Array]) -> tuple[LayerMap, References]:
-        request = self._request
+        request, run = self._request, self._job.options
         if not self._current or self._current[0] != self._binder.key(inputs):
             self._resources.close()
             pins = self._binder.shapes(inputs)
             layers = self._binder.attempt(inputs, lambda bound: LayerMap(bound, pins, self._target, self._options))
-            references = References(
-                request.against, layers, self._options, request.runner_options or {}, self._job.timeout
-            )
+            references = References(request.against, layers, self._options, run.runner_options or {}, run.timeout)
             self._current = self._binder.key(inputs), layers, self._resources.enter_context(closing(references))
             if request.dump:
                 request.dump.named(layers)
@@ -145,13 +143,15 @@ class _Session:
 
     @contextmanager
     def _start(self, built: Built, layers: LayerMap, inputs: list[Array]) -> Iterator[Stepper]:
-        with built.start(self._job.timeout, self._place) as runner:
+        with built.start(self._job.options.timeout, self._place) as runner:
             yield Stepper(runner, layers, inputs)
 
     def _allowance(self, layers: LayerMap) -> Allowance:
         """As for outputs, an `atol` is meant for integers only where no output is a float."""
         table, default = self._suite.settings.tolerance, Tolerance()
-        given = table.given | table.targets.get(self._target.name, Overrides()).given | self._job.flags.given
+        given = (
+            table.given | table.targets.get(self._target.name, Overrides()).given | self._job.options.tolerance.given
+        )
         has_floats = any(port.node.dtype.kind == "f" for port in layers.graph.outputs)
         steps = given.get("max_steps", 0 if has_floats else given.get("atol", 0))
         return Allowance(given.get("rtol", default.rtol), given.get("atol", default.atol), steps)

@@ -4,6 +4,7 @@ Each job is pinned to a worker from here. Left to Dask, one whose only suitable 
 """
 
 import asyncio
+import pkgutil
 import sys
 import time
 import uuid
@@ -18,13 +19,13 @@ from typing import Any
 
 from crosskern.boards.choice import BoardChoice
 from crosskern.build.elf import read_library
-from crosskern.distribution import worker as remote
-from crosskern.distribution.job_archive import Parcel
+from crosskern.distribution.job_archive import JobArchive
 from crosskern.distribution.processes import Finished
+from crosskern.distribution.worker import abilities, run_archived
 from crosskern.errors import CrosskernError, EnvironmentFailure, InputError
 from crosskern.targets import TARGETS
+from crosskern.verification.abilities import Abilities
 from crosskern.verification.job import Job
-from crosskern.verification.plan import run_job
 from crosskern.verification.results import Result
 from crosskern.version import __version__
 
@@ -35,7 +36,7 @@ _SLOW = 4  # times the patience: for a transfer, or a worker that tries its boar
 
 @dataclass
 class _Worker:
-    abilities: remote.Abilities
+    abilities: Abilities
     threads: int
     seen: float
 
@@ -103,10 +104,10 @@ class Cluster:
         """With `native` spelled out as each worker's best, and `all` as whatever any of them has."""
         if (names is None and library) or (self._board and any(board.targets for board in self._board.boards)):
             return names  # the library or the inventory says
-        names, abilities = ["native"] if names is None else names, [w.abilities for w in self.workers.values()]
-        best, every = [a.native for a in abilities], [a.installed for a in abilities]
+        names, machines = ["native"] if names is None else names, [w.abilities for w in self.workers.values()]
+        best, every = [a.native for a in machines], [a.installed for a in machines]
         if self._board:
-            best = every = [targets for a in abilities for targets in a.boards.values()]
+            best = every = [targets for a in machines for targets in a.boards.values()]
             if not any(every) and {"native", "all"}.intersection(names):
                 raise EnvironmentFailure(f"no worker can use {self._board.name}; try `crosskern boards` on one")
         shared = library and read_library(library, prefix)
@@ -133,7 +134,7 @@ class Cluster:
         self._connected, threads = self.ask(self.client.nthreads), self.ask(self.client.scheduler.ncores_running)
         new = [address for address in threads if address not in self.workers and address not in self._refused]
 
-        async def interview_all() -> list[remote.Abilities | str | None]:
+        async def interview_all() -> list[Abilities | str | None]:
             return await asyncio.gather(*map(self._interview, new))
 
         for address, answer in zip(new, self.ask(interview_all, 2 * _SLOW + 1), strict=True):
@@ -149,21 +150,21 @@ class Cluster:
     def has_lost(self, address: str) -> bool:
         return address not in self._connected or address not in self.workers
 
-    async def _interview(self, address: str) -> remote.Abilities | str | None:
-        """Or else why it cannot be used, or None if it has gone."""
+    async def _interview(self, address: str) -> Abilities | str | None:
+        """Asks a worker what it has. Returns a reason if it cannot be used, and None if it has gone."""
 
         async def call(*request: Any) -> Any:
             answers = await asyncio.wait_for(self.client.run(*request, workers=[address]), self.patience * _SLOW)
             return answers[address]
 
         try:
-            if (theirs := await call(remote.version)) != __version__:
+            if (theirs := await call(pkgutil.resolve_name, "crosskern:__version__")) != __version__:  # of any release
                 return f"has crosskern {theirs}"
-            abilities: remote.Abilities = await call(remote.abilities, self._board)
+            found: Abilities = await call(abilities, self._board)
         except Exception as error:
             await asyncio.sleep(_TICK)  # for the scheduler to notice a death
             return f"cannot run crosskern ({error!r})" if address in await self.client.nthreads() else None
-        return abilities
+        return found
 
     def _await_workers(self) -> None:
         deadline = time.monotonic() + self.patience
@@ -178,6 +179,13 @@ class Cluster:
             raise EnvironmentFailure(
                 f"no worker joined {self._address} in {self.patience:g} s; start one with: dask worker {self._address}"
             )
+
+
+def _narrowed(job: Job, machine: Abilities) -> Job:
+    """The job with only those of its boards that the machine reaches."""
+    if not (job.board and (reached := machine.reached(job.board, job.target.name))):
+        return job
+    return replace(job, options=replace(job.options, board_choice=replace(job.board, boards=reached)))
 
 
 class _Dispatch:
@@ -206,7 +214,7 @@ class _Dispatch:
                 yield job, [job.fault("", "import", error)]
 
     def _pause(self) -> None:
-        deadline = time.monotonic() + _TICK * bool(self._waiting or self._running)
+        deadline = time.monotonic() + (_TICK if self._waiting or self._running else 0)
         while time.monotonic() < deadline and not any(attempt.future.done() for attempt in self._running):
             time.sleep(0.02)
 
@@ -217,7 +225,7 @@ class _Dispatch:
             try:
                 origins, chunks = self._send(job, worker)
             except InputError:  # this machine can say what is wrong, in the words of a local run
-                yield self._finish(job, run_job(job))
+                yield self._finish(job, job.run())
             except OSError as error:
                 yield self._finish(job, [job.fault("", "import", error)])
             except CrosskernError as error:
@@ -225,7 +233,7 @@ class _Dispatch:
                 yield from self._lose(job, str(error))
             else:
                 # In a partial, Dask does not look for keys and tasks among the job's fields.
-                task = partial(remote.run_parcel, self._cluster.workers[worker].abilities.narrowed(job), origins)
+                task = partial(run_archived, _narrowed(job, self._cluster.workers[worker].abilities), origins)
                 future = self._client.submit(task, *chunks, key=f"crosskern-{uuid.uuid4().hex}", workers=[worker])
                 self._running.append(_Attempt(job, worker, future))
             self._waiting.remove(job)
@@ -241,18 +249,18 @@ class _Dispatch:
             load[attempt.worker] += sys.maxsize if self._losses[attempt.job] else 1
         room = {a: 1 if self._losses[job] else workers[a].threads for a in self._cluster.present}
         free = [address for address in room if load[address] < room[address]]
-        best = max((worker.abilities.fitness(job) for worker in workers.values()), default=0) if free else 0
-        return min((a for a in free if workers[a].abilities.fitness(job) == best), key=load.__getitem__, default=None)
+        best = max((job.fitness(worker.abilities) for worker in workers.values()), default=0) if free else 0
+        return min((a for a in free if job.fitness(workers[a].abilities) == best), key=load.__getitem__, default=None)
 
     def _send(self, job: Job, worker: str) -> tuple[dict[str, str], list[Any]]:
-        """Again only if the workers that held the suite have gone. The others fetch it from those."""
+        """Sends a suite once, and again only if the workers that held it have gone. The others fetch it from them."""
         if job.folder not in self._sent or any(chunk.status != "finished" for chunk in self._sent[job.folder][1]):
-            parcel = Parcel(job)
+            archive = JobArchive(job)
             scatter = partial(
                 self._client.scatter, workers=[worker], hash=False, direct=False, timeout=self._cluster.patience
             )
-            chunks = [self._cluster.ask(partial(scatter, chunk), _SLOW) for chunk in parcel.chunks()]
-            self._sent[job.folder] = parcel.origins, chunks
+            chunks = [self._cluster.ask(partial(scatter, chunk), _SLOW) for chunk in archive.chunks()]
+            self._sent[job.folder] = archive.origins, chunks
         return self._sent[job.folder]
 
     def _collect(self) -> Finished:
@@ -290,7 +298,7 @@ class _Dispatch:
 
     def _explained(self, attempt: _Attempt, results: list[Result]) -> list[Result]:
         job = attempt.job
-        if self._cluster.workers[attempt.worker].abilities.fitness(job):
+        if job.fitness(self._cluster.workers[attempt.worker].abilities):
             return results
         reach = f" and reaches {job.board.name}" if job.board else ""
         lack = f"no worker has the toolchain of {job.target.name}{reach}; on {attempt.worker}: "

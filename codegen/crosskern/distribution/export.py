@@ -11,6 +11,7 @@ from crosskern.compare.overrides import Overrides
 from crosskern.errors import InputError
 from crosskern.ir.graph import Port
 from crosskern.network import Built
+from crosskern.options import SWITCHES
 from crosskern.suites import export_manifest
 from crosskern.suites.export_manifest import Build, ExportedSuite, Manifest, Part, Settled
 from crosskern.suites.suite import Case, Suite, read_suite
@@ -19,10 +20,8 @@ from crosskern.system.files import digest, is_litter, write_whole
 from crosskern.system.outputs import by_checksum, check_folder, check_replaceable
 from crosskern.system.scratch import Scratch
 from crosskern.targets import Target
-from crosskern.verification.expectations import as_expected, skipped
-from crosskern.verification.job import Demands, Job
+from crosskern.verification.job import Job
 from crosskern.verification.pinning import encode_pins
-from crosskern.verification.plan import check_whole, is_whole
 from crosskern.verification.results import Result, Results
 from crosskern.verification.subjects.generated import ModelChecker
 from crosskern.version import __version__
@@ -30,11 +29,11 @@ from crosskern.version import __version__
 
 def export(jobs: Sequence[Job], flags: Overrides, out: Path, on_done: Callable[[Results], None]) -> Results:
     """It appears whole or not at all. A case that was built is `skipped`; a fault stays a fault in the export."""
-    if odd := next((job for job in jobs if type(job) is not Job or not isinstance(job.target, Target)), None):
+    if odd := next((job for job in jobs if not job.compiles_for), None):
         raise InputError(f"--export is for generated code, which {odd.name} on {odd.target.name} is not")
-    if any(job.require_offload is not None for job in jobs):
+    if any(job.options.require_offload is not None for job in jobs):
         raise InputError("give --require-offload to the run of the export")
-    if any(job.demands != Demands() for job in jobs):
+    if any(job.options.strict or job.options.plugin or job.options.budget for job in jobs):
         raise InputError("give --strict, --plugin and the budgets to the run of the export, which keeps none of them")
     out = out.resolve()
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -84,7 +83,7 @@ def _new_folder(root: Path, name: str) -> Path:
 
 @dataclass
 class _Writer:
-    """Of one suite."""
+    """Writes one suite into an export."""
 
     folder: Path
     record: ExportedSuite
@@ -93,7 +92,7 @@ class _Writer:
         builds: dict[Path, Build] = {}
         try:
             suite = read_suite(job.folder)
-            results = [check_whole(job, suite)] if is_whole(job, suite) else self._build(job, suite, builds)
+            results = [job.check_whole(suite)] if job.is_whole(suite) else self._build(job, suite, builds)
         except Exception as error:
             suite, results = None, [job.fault("", "import", error)]
         if suite and not self.record.parts:
@@ -104,17 +103,16 @@ class _Writer:
             if r.expectation != "skip"
         }
         toolchain = max(result.toolchain for result in results)
-        self.record.parts.append(
-            Part(job.target.name, job.variant, job.switches, toolchain, (*builds.values(),), settled)
-        )
-        return [as_expected(job, suite, r) if suite and r.case and r.exit_status else r for r in results]
+        switches = tuple(job.options.switches.get(switch.name) for switch in SWITCHES)
+        self.record.parts.append(Part(job.target.name, job.variant, switches, toolchain, (*builds.values(),), settled))
+        return [job.as_expected(suite, r) if suite and r.case and r.exit_status else r for r in results]
 
     def _build(self, job: Job, suite: Suite, builds: dict[Path, Build]) -> list[Result]:
-        assert isinstance(job.target, Target)
+        assert job.compiles_for
         results, checker = [], None
         for case in suite.cases:
-            if not (result := skipped(job, suite, case.path.name)):
-                checker = checker or self._open(job, suite, job.target)
+            if not (result := job.skipped(suite, case.path.name)):
+                checker = checker or self._open(job, suite, job.compiles_for)
                 result = self._add_case(job, checker, case, builds)
             results.append(result)
         return results

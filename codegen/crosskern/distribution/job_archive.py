@@ -8,8 +8,6 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from crosskern.errors import InputError
-from crosskern.importers.external import external_data
 from crosskern.suites.record_file import RECORD
 from crosskern.suites.suite import read_suite
 from crosskern.suites.ties import TIES
@@ -17,16 +15,13 @@ from crosskern.suites.tolerance_file import TOLERANCES
 from crosskern.system.validation import read_toml, toml_lines
 from crosskern.verification.job import Job
 from crosskern.verification.results import Result
-from crosskern.verification.subjects.export import ExportJob
-from crosskern.verification.subjects.library import LibraryJob
 
 CHUNK = 8 << 20  # bytes: about as much as the sender holds at once
-_SUITE, _LIBRARY = "suite", "library"
-_MODEL = "../model"  # from the suite, for one that suite.toml names
+_SUITE = "suite"
 
 
-class Parcel:
-    """Only what verifying reads: not the notes, the data sets or the other suites that the folder may hold."""
+class JobArchive:
+    """It holds only what verifying reads: not the notes, the data sets or the other suites that the folder may hold."""
 
     def __init__(self, job: Job) -> None:
         """Raises InputError for a suite that no machine could get as far as building."""
@@ -42,20 +37,10 @@ class Parcel:
             self._add(_SUITE, job.folder, [settings])
         if suite.record:
             self._add(_SUITE, job.folder, [job.folder / RECORD])
-        if isinstance(job, ExportJob):
-            self._add(_SUITE, job.folder, [job.folder / name for name in job.record.files])
-            return
-        if isinstance(job, LibraryJob):
-            self._add(_LIBRARY, job.library.path.parent, [job.library.path])
-            return
-        model = suite.model
-        if not (model.is_file() and os.access(model, os.R_OK)):
-            raise InputError(f"cannot read the model {model}")
-        folder = _SUITE if suite.settings.model is None else f"{_SUITE}/{_MODEL}"
-        origin = job.folder if suite.settings.model is None else model.parent  # a SavedModel lies a folder deeper
-        self._add(folder, origin, [model, *external_data(model)])
-        if settings and suite.settings.model is not None:  # its path, absolute or not, means nothing over there
-            table = read_toml(settings) | {"model": f"{_MODEL}/{model.name}"}
+        needed = job.dependencies(suite)
+        self._add(str(Path(_SUITE, needed.destination)), needed.folder, needed.paths)
+        if settings and needed.settings:
+            table = {**read_toml(settings), **needed.settings}
             self._files[f"{_SUITE}/{settings.name}"] = "\n".join(toml_lines(table)).encode()
 
     def _add(self, folder: str, origin: Path, paths: Iterable[Path]) -> None:
@@ -97,13 +82,11 @@ def unpack(job: Job, chunks: Iterable[bytes], root: Path) -> Job:
             else:
                 with path.open("ab") as file:
                     file.write(piece)
-    if isinstance(job, LibraryJob):
-        job = replace(job, library=replace(job.library, path=root / _LIBRARY / job.library.path.name))
-    return replace(job, folder=root / _SUITE)
+    return job.moved_to(root / _SUITE)
 
 
 def with_users_paths(result: Result, root: Path, origins: dict[str, str]) -> Result:
-    """`origins` are those of the parcel that was unpacked in `root`."""
+    """Puts the user's paths into a result's texts. `origins` are those of the archive unpacked in `root`."""
     renames: dict[str, str] = {}
     for folder, origin in origins.items():
         for spelling in (f"{root}/{folder}", os.path.normpath(f"{root}/{folder}")):

@@ -7,11 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from crosskern.errors import InputError
-from crosskern.runtimes.registry import RuntimeTarget
 from crosskern.targets import TARGETS
 from crosskern.verification.job import Job
 from crosskern.verification.results import Results
-from crosskern.verification.subjects.library import LibraryJob
 from crosskern.version import __version__
 
 
@@ -56,17 +54,9 @@ def take_shard(jobs: Sequence[Job], names: Sequence[str], index: int, count: int
         # After whole rounds, every target of a slow suite would go to the same shard.
         first = turn * len(own) if len(own) % count else turn
         taken |= {n for position, n in enumerate(own, first) if position % count == index - 1}
-    asked = sorted(repr((_place(job)[0], job.target.name, *_terms(job), type(job).__name__)) for job in jobs)
+    asked = sorted(repr((_place(job)[0], job.target.name, *job.identity)) for job in jobs)
     plan = hashlib.sha256(repr((__version__, named, asked)).encode()).hexdigest()[:16]
     return [job for n, job in enumerate(jobs) if n in taken], Shard(index, count, plan, tuple(targets))
-
-
-def _terms(job: Job) -> tuple[object, ...]:
-    demands = job.demands
-    plugin = demands.plugin and demands.plugin.digest
-    options = sorted(job.target.options) if isinstance(job.target, RuntimeTarget) else None
-    library = (job.library.path.name, job.library.prefix, job.returned) if isinstance(job, LibraryJob) else None
-    return job.flags, job.switches, job.require_offload, demands.strict, demands.budget, plugin, options, library
 
 
 def _place(job: Job) -> list[str]:

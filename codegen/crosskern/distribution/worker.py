@@ -3,9 +3,7 @@
 import asyncio
 import platform
 import tempfile
-from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,47 +15,9 @@ from crosskern.distribution.processes import Child, answered
 from crosskern.errors import CrosskernError, EnvironmentFailure
 from crosskern.runtimes.registry import RuntimeTarget, runtimes
 from crosskern.targets import TARGETS
+from crosskern.verification.abilities import Abilities
 from crosskern.verification.job import Job
 from crosskern.verification.results import Result
-from crosskern.verification.subjects.export import ExportJob
-from crosskern.verification.subjects.library import LibraryJob
-from crosskern.version import __version__
-
-
-@dataclass(frozen=True)
-class Abilities:
-    """Targets by name, from least to most preferred."""
-
-    machine: str
-    compiled: Sequence[str]
-    installed: Sequence[str]  # with an emulator too, where one is needed
-    native: Sequence[str]
-    runtimes: Sequence[str]
-    boards: dict[str, Sequence[str]]  # those that it can log in to, each with its targets
-
-    def fitness(self, job: Job) -> int:
-        """0 if it cannot do the job; the higher the better."""
-        target = job.target.name
-        if isinstance(job.target, RuntimeTarget):
-            return int(target in self.runtimes)
-        if job.board:
-            return int((target in self.compiled or isinstance(job, ExportJob)) and bool(self._reached(job)))
-        if isinstance(job, LibraryJob) and job.target.is_portable:  # which is the worker's own kind
-            return int(target in self.installed and self.machine in job.library.architecture.machines)
-        return (target in self.installed) + (target in self.native)
-
-    def narrowed(self, job: Job) -> Job:
-        """With only those of its boards that are reached from here."""
-        return replace(job, board=replace(job.board, boards=own)) if job.board and (own := self._reached(job)) else job
-
-    def _reached(self, job: Job) -> tuple[Board, ...]:
-        boards = job.board.boards if job.board else ()
-        return tuple(board for board in boards if board.name in self.boards and board.takes(TARGETS[job.target.name]))
-
-
-def version() -> str:
-    """Asked first, and of any release, so it must keep its name and place."""
-    return __version__
 
 
 async def abilities(choice: BoardChoice | None) -> Abilities:
@@ -76,10 +36,7 @@ async def abilities(choice: BoardChoice | None) -> Abilities:
 
 
 def _targets_if_reached(board: Board) -> list[str] | None:
-    from crosskern.boards.status import (
-        detect_targets,  # paramiko is slow to import
-        is_reachable,  # paramiko is slow to import
-    )
+    from crosskern.boards.status import detect_targets, is_reachable  # paramiko is slow to import
 
     if not is_reachable(board):
         return None
@@ -89,8 +46,8 @@ def _targets_if_reached(board: Board) -> list[str] | None:
         return []
 
 
-def run_parcel(job: Job, origins: dict[str, str], *chunks: bytes) -> list[Result] | None:
-    """None if it came to no end. The job gets a process of its own, so that nothing it does can hurt the worker."""
+def run_archived(job: Job, origins: dict[str, str], *chunks: bytes) -> list[Result] | None:
+    """Runs the job in a child process, where it cannot hurt the worker. Returns None if it did not finish."""
     from distributed import get_worker
 
     worker: Any = get_worker()

@@ -1,18 +1,19 @@
 """Plans to the files of a self-contained CMake project."""
 
 from crosskern.emit.folder import check_destination, check_whole, read_manifest, write_project
-from crosskern.emit.names import default_name
+from crosskern.emit.names import check_name, default_name
 from crosskern.emit.offload import Offload, StepOffload, offload
-from crosskern.emit.project import Project, generate
+from crosskern.emit.project import Project, emit_project
 
 __all__ = [
     "Offload",
     "Project",
     "StepOffload",
     "check_destination",
+    "check_name",
     "check_whole",
     "default_name",
-    "generate",
+    "emit_project",
     "offload",
     "read_manifest",
     "write_project",

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from crosskern.emit.manifest import MANIFEST, MANIFEST_FORMAT
 from crosskern.emit.names import check_name
-from crosskern.emit.project import MANIFEST, MANIFEST_FORMAT, Project
+from crosskern.emit.project import Project
 from crosskern.errors import InputError
 from crosskern.system.files import is_draft, is_litter, remove_drafts, write_whole
 from crosskern.system.outputs import Checksums, by_checksum, check_folder, check_replaceable, read_ledger, write_ledger

@@ -1,11 +1,8 @@
-"""How much of a network runs on a target's vector unit, as its manifest says."""
+"""How much of a network runs on a target's vector unit."""
 
-import json
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from crosskern.emit.project import MANIFEST
+from crosskern.lowering.plan import Plan, Step
 
 
 @dataclass(frozen=True)
@@ -27,18 +24,17 @@ class Offload:
     steps: tuple[StepOffload, ...]
 
 
-def offload(files: Mapping[str, bytes], target: str) -> Offload | None:
-    """Of a generated project's files. A CPU has no unit to offload to, and gives None."""
-    plan = json.loads(files[MANIFEST])["targets"][target]
-    if not (totals := plan.get("offload")):
+def offload(plan: Plan) -> Offload | None:
+    """Returns None for a CPU, which has no unit to offload to."""
+    if not plan.target.scalar_core:
         return None
 
-    def step(entry: dict[str, Any]) -> StepOffload:
-        layers = tuple(dict.fromkeys(source["layer"] for source in entry["sources"]))
-        name, is_offloaded = layers[0] if layers else entry["kernel"], entry["unit"] == totals["unit"]
-        return StepOffload(
-            name, layers, entry["kernel"], entry["multiply_accumulates"], is_offloaded, entry.get("reason", "")
-        )
+    def described(step: Step) -> StepOffload:
+        layers = tuple(dict.fromkeys(source.layer for source in step.sources))
+        name = layers[0] if layers else step.name
+        return StepOffload(name, layers, step.name, step.multiply_accumulates, step.unit == plan.target, step.reason)
 
-    counts = plan["multiply_accumulates"], totals["multiply_accumulates"]
-    return Offload(totals["unit"], *counts, totals["percent"], tuple(map(step, plan["steps"])))
+    steps = tuple(map(described, plan.steps))
+    total = sum(step.multiply_accumulates for step in steps)
+    offloaded = sum(step.multiply_accumulates for step in steps if step.is_offloaded)
+    return Offload(plan.target.unit, total, offloaded, 100 * offloaded / max(total, 1), steps)

@@ -1,10 +1,9 @@
-"""The files of a generated project."""
+"""Renders plans as the files of a generated project."""
 
 import hashlib
-import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -12,27 +11,21 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from crosskern.arrays import storable
 from crosskern.emit import literals
 from crosskern.emit.functions import Function, function, indices, origins, pointer_type
-from crosskern.emit.names import check_name
+from crosskern.emit.manifest import MANIFEST, encode_manifest
 from crosskern.ir.dtypes import FLOAT32, describe
-from crosskern.ir.graph import Graph, Port
+from crosskern.ir.graph import Graph
 from crosskern.ir.traversal import postorder
-from crosskern.lowering import Plan, lower
+from crosskern.lowering import Plan
 from crosskern.lowering.arena import ALIGNMENT, aligned
 from crosskern.lowering.memory import Buffer
 from crosskern.lowering.plan import Step
 from crosskern.lowering.threads import cycles
-from crosskern.lowering.work import bytes_read, bytes_written
 from crosskern.options.switches import Options
-from crosskern.passes import optimise
 from crosskern.targets import Target
-from crosskern.version import __version__
 
 LOADER = "loader"
-MANIFEST = "manifest.json"
-MANIFEST_FORMAT = {"generator": "crosskern", "format_version": 1}
 _POOL_CYCLES = 500_000
 
 
@@ -43,11 +36,9 @@ class Project:
     plans: Sequence[Plan] = ()  # what they were written from
 
 
-def generate(graph: Graph, name: str, targets: Sequence[Target], options: Options) -> Project:
-    """The same graph, name, targets and options always give the same bytes."""
-    check_name(name)
-    graph = optimise(graph, options)
-    plans = [lower(graph, target, options) for target in targets]
+def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Options) -> Project:
+    """Renders the plans of an optimised graph, one for each target, as the files of a CMake project."""
+    targets = [plan.target for plan in plans]
     alignment = max(target.alignment for target in targets)
     state_size = aligned(len(plans[0].initial_state), alignment)
     common = {
@@ -87,7 +78,7 @@ def generate(graph: Graph, name: str, targets: Sequence[Target], options: Option
             f"src/{target.name}/{name}_weights.bin": weights,
             f"toolchains/{target.name}.cmake": (files("crosskern.toolchains") / f"{target.name}.cmake").read_bytes(),
         }
-    content[MANIFEST] = _manifest(name, graph, options, plans, content)
+    content[MANIFEST] = encode_manifest(name, graph, options, plans, content)
     return Project(name, content, plans)
 
 
@@ -128,8 +119,9 @@ def _render(template: str, **values: Any) -> bytes:
 def _headers(plan: Plan, unit: Target) -> list[str]:
     nests = (nest for step in plan.steps if step.unit == unit for nest in step.nests)
     kernels = sorted({call.header for nest in nests for call in nest.calls})
-    shared = ["loops.h"] if unit.scalar_core else ["loops.h", "functions.h"]  # those are of floats
-    shared += ["parts.h"] * bool(_divided(plan))
+    shared = ["loops.h"] if unit.scalar_core else ["loops.h", "functions.h"]  # a vector unit has no float functions
+    if _divided(plan):
+        shared.append("parts.h")
     return [f"simd/{unit.simd}", *(f"kernels/{header}" for header in (*shared, *kernels))]
 
 
@@ -167,56 +159,3 @@ def _code(plan: Plan, unit: Target) -> dict[str, Any]:
 def _argument(plan: Plan, step: Step, buffer: Buffer, origin: int) -> str:
     base = buffer.space if buffer in plan.offsets else f"{buffer.space}[{buffer.port}]"
     return f"at<{pointer_type(step, buffer)}>({base}, {plan.offsets.get(buffer, 0) + origin * buffer.dtype.itemsize})"
-
-
-def _manifest(name: str, graph: Graph, options: Options, plans: Sequence[Plan], content: dict[str, bytes]) -> bytes:
-    def tensor(port: Port) -> dict[str, Any]:
-        quantisation = {"scale": port.scale, "zero_point": port.zero_point} if port.scale else {}
-        bound = {} if port.bound is None else {"bound": storable(port.bound).tolist()}
-        return {"name": port.name, "dtype": port.node.dtype.name, "shape": port.node.shape, **quantisation} | bound
-
-    def step(step: Step) -> dict[str, Any]:
-        return {
-            "kernel": step.name,
-            "dtype": step.dtype.name,
-            "shape": step.shape,
-            "sources": [*map(asdict, step.sources)],
-            "multiply_accumulates": step.multiply_accumulates,
-            "read_bytes": bytes_read(step),
-            "written_bytes": bytes_written(step),
-            "unit": step.unit.unit,
-            "parts": 1 if step.part is None else step.part.extent,
-            **({"reason": step.reason} if step.reason else {}),
-        }
-
-    def totals(plan: Plan) -> dict[str, Any]:
-        every = sum(step.multiply_accumulates for step in plan.steps)
-        if not plan.target.scalar_core:
-            return {"multiply_accumulates": every}
-        offloaded = sum(step.multiply_accumulates for step in plan.steps if step.unit == plan.target)
-        share = {"multiply_accumulates": offloaded, "percent": 100 * offloaded / max(every, 1)}
-        return {"multiply_accumulates": every, "offload": {"unit": plan.target.unit, **share}}
-
-    manifest = {
-        **MANIFEST_FORMAT,
-        "crosskern_version": __version__,
-        "name": name,
-        "options": asdict(options),
-        "inputs": [*map(tensor, graph.inputs)],
-        "outputs": [*map(tensor, graph.outputs)],
-        "checks": [check.message for check in graph.checks],
-        "targets": {
-            plan.target.name: {
-                "arena_bytes": plan.arena_size,
-                "live_bytes": plan.live_size,
-                "scratch_bytes": plan.scratch_size,
-                "state_bytes": len(plan.initial_state),
-                "weight_bytes": len(plan.weights),
-                **totals(plan),
-                "steps": [*map(step, plan.steps)],
-            }
-            for plan in plans
-        },
-        "files": {path: hashlib.sha256(data).hexdigest() for path, data in sorted(content.items())},
-    }
-    return f"{json.dumps(manifest, indent=1)}\n".encode()

@@ -1,4 +1,4 @@
-"""A run: graphs are made in batches of one kind, tried on each target, and reduced where they fail."""
+"""Runs a fuzzing campaign: makes graphs in batches of one kind, tries them on each target, and reduces failures."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from crosskern.boards.choice import BoardChoice, open_place
+from crosskern.boards.choice import open_place
 from crosskern.compare.overrides import Overrides
 from crosskern.errors import EnvironmentFailure, GeneratedCodeError, InputError
 from crosskern.fuzzing.draw import OUTLIER, Draw
@@ -20,13 +20,15 @@ from crosskern.fuzzing.tally import Finding, Tally, Verdict
 from crosskern.importers import convert
 from crosskern.ir.dtypes import Array
 from crosskern.network.batch_build import Member, attempts
-from crosskern.options.switches import DEFAULTS, NO_SWITCHES, Options, Switches
+from crosskern.options import DEFAULTS, SWITCHES, Options
 from crosskern.runtimes.registry import RuntimeTarget
 from crosskern.suites.suite import read_suite
 from crosskern.system.scratch import Scratch, copy_whole
 from crosskern.targets import Target
 from crosskern.verification.job import Job
+from crosskern.verification.plan import model_job
 from crosskern.verification.results import Result
+from crosskern.verification.run_options import RunOptions
 
 _BATCH = 16  # graphs in a build
 _LEAST_SHARED_TIMEOUT = 60.0  # seconds for them together; running out of it counts as a hang
@@ -40,11 +42,8 @@ class Campaign:
     seed: int
     count: int
     out: Path
-    allowed: Overrides
-    switches: Switches
+    options: RunOptions
     varies_switches: bool
-    timeout: float
-    board: BoardChoice | None
 
     def batches(self) -> Iterator[tuple[Kind, range, Options]]:
         """The kinds take turns, and each numbers its own graphs."""
@@ -56,13 +55,13 @@ class Campaign:
 
     def _options(self, kind: Kind, start: int) -> Options:
         d = Draw(self.seed, start, *kind.name.encode(), 0)
-        flags = {name: d.chance(0.8) for name in ("hard_quantize", "threshold_skipping", "fuse_qdq", "winograd")}
+        flags = {switch.name: d.chance(0.8) == switch.default for switch in SWITCHES if switch.kind is bool}
         drawn = Options(**flags, optimize=d.pick("speed", "speed", "size"), threads=d.pick(1, 1, 2, 3, 4, 7))
-        return self.switches.over(drawn if self.varies_switches else DEFAULTS)
+        return replace(drawn if self.varies_switches else DEFAULTS, **self.options.switches)
 
 
 def choose_kinds(names: Sequence[str], targets: Sequence[Target | RuntimeTarget]) -> tuple[list[Kind], list[str]]:
-    """And why others are left out. One that was named and cannot be made is an error."""
+    """Returns the kinds to make, and why others are left out. One that was named and cannot be made is an error."""
     if unknown := [name for name in names if name not in KINDS]:
         raise InputError(f"there is no kind {unknown[0]!r}; choose from {', '.join(KINDS)}")
     wanted = [KINDS[name] for name in dict.fromkeys(names or KINDS)]
@@ -81,7 +80,8 @@ def choose_kinds(names: Sequence[str], targets: Sequence[Target | RuntimeTarget]
 def fuzz(campaign: Campaign, advance: Callable[[object], None], found: Callable[[Finding], None]) -> dict[str, Tally]:
     """By target. `advance` is called for each graph, and `found` as soon as a distinct failure is written."""
     tallies = {target.name: Tally() for target in campaign.targets}
-    with closing(Runtimes(campaign.timeout)) as references, closing(Runtimes(campaign.timeout)) as subjects:
+    timeout = campaign.options.timeout
+    with closing(Runtimes(timeout)) as references, closing(Runtimes(timeout)) as subjects:
         for kind, numbers, options in campaign.batches():
             with Scratch() as work:
                 made = [_made(campaign, kind, number, work, references) for number in numbers]
@@ -101,12 +101,12 @@ def fuzz(campaign: Campaign, advance: Callable[[object], None], found: Callable[
 
 
 def _made(campaign: Campaign, kind: Kind, number: int, work: Path, references: Runtimes) -> Specimen | str:
-    """Or why the reference gives no outputs, which is no reason to end a long run."""
+    """Makes one graph. If its reference gives no outputs it returns the reason, since that must not end a long run."""
     drawn, folder = kind.make(campaign.seed, number), work / f"{kind.name}-{campaign.seed}-{number}"
     folder.mkdir()
     (folder / kind.file).write_bytes(drawn.content)
     try:
-        return specimen(folder / kind.file, drawn.inputs, references, campaign.allowed, drawn.outputs)
+        return specimen(folder / kind.file, drawn.inputs, references, campaign.options.tolerance, drawn.outputs)
     except (GeneratedCodeError, InputError) as error:
         return f"{folder.name} has no reference: {error}"
 
@@ -139,7 +139,7 @@ class _Bench:
                 yield self._judged(x, outputs)
 
     def generated(self, target: Target, specimens: Sequence[Specimen]) -> Iterator[Verdict]:
-        members, own, place = list[Member](), list[Specimen](), open_place(self.campaign.board)
+        members, own, place = list[Member](), list[Specimen](), open_place(self.campaign.options.board_choice)
         for x in specimens:
             try:
                 members.append((convert(x.selection, {}), x.inputs))
@@ -147,7 +147,7 @@ class _Bench:
             except Exception as error:
                 yield self._failed(x, self._job(x).fault("case0", "import", error))
         verdicts, parted = dict[int, Verdict](), []
-        timeout = self.campaign.timeout
+        timeout = self.campaign.options.timeout
         for attempt in attempts(members, target, place, timeout, max(timeout, _LEAST_SHARED_TIMEOUT), self.options):
             self.tally.note(attempt.steps)
             self.tally.is_emulated |= place.is_emulated
@@ -167,9 +167,7 @@ class _Bench:
         yield from verdicts.values()
 
     def _job(self, x: Specimen) -> Job:
-        return Job(
-            x.folder.name, x.folder, self.target, Overrides(), NO_SWITCHES, self.campaign.timeout, self.campaign.board
-        )
+        return model_job(x.folder, self.target, replace(self.campaign.options, tolerance=Overrides(), switches={}))
 
     def _judged(self, x: Specimen, outputs: Sequence[Array]) -> Verdict:
         comparisons = x.judge(outputs)
@@ -198,7 +196,7 @@ class _Bench:
         x.save(self.options)
         job, suite = self._job(x), read_suite(x.folder)
         stem = self.campaign.out / f"{self.target.name.replace(':', '-')}-{x.folder.name}"
-        folder = next(path for n in count() if not (path := Path(f"{stem}{f'.{n}' * bool(n)}")).exists())
+        folder = next(path for n in count() if not (path := Path(f"{stem}.{n}") if n else stem).exists())
         finding = Finding(_IN_COMPANY, result, folder, (), [x.folder.name])
         try:
             if alone := first_failure(job, suite, suite.cases):

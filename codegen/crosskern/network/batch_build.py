@@ -6,12 +6,12 @@ from functools import partial
 from itertools import islice
 from typing import Literal, TypeAlias
 
-from crosskern.emit import generate
+from crosskern.compiler import compile_graph
 from crosskern.errors import EnvironmentFailure
 from crosskern.ir.dtypes import Array
 from crosskern.ir.graph import Graph, side_by_side
 from crosskern.lowering.plan import Step
-from crosskern.network import BUILD_NAME, Built, build_files
+from crosskern.network.built import Built, build_project
 from crosskern.options.switches import DEFAULTS, Options
 from crosskern.runners.channel import Place, retried
 from crosskern.targets import Target
@@ -47,8 +47,8 @@ def attempts(
         graphs, inputs = [members[n][0] for n in span], [array for n in span for array in members[n][1]]
         joined = side_by_side(graphs)
         try:
-            project = generate(joined, BUILD_NAME, [target], options)
-            built = build_files(joined, target, project.files)
+            project = compile_graph(joined, [target], options)
+            built = build_project(joined, project)
         except Exception as error:
             return Attempt(span, "build", error)
         try:

@@ -10,7 +10,6 @@ import numpy as np
 from crosskern.arrays import storable
 from crosskern.compare import Check, Comparison, Tolerance, passing_constant
 from crosskern.compare.overrides import Overrides, overrides
-from crosskern.compare.tolerance import PLUGIN
 from crosskern.errors import InputError
 from crosskern.ir.dtypes import Array, DType
 from crosskern.optables.cells import flattened, grouped, is_sequence
@@ -19,7 +18,9 @@ from crosskern.optables.hooks import CompareContext, Hook, Hooks, call
 from crosskern.optables.outcomes import PASS, Verdict, result
 from crosskern.optables.reference import as_array
 from crosskern.optables.rows import Row
+from crosskern.options.tolerance import PLUGIN
 
+FOR_TABLES = ("method", "rtol", "atol", "max_incorrect_percent")  # the parts of a tolerance that a table takes
 _METHODS = ("close", "cosine", "binary", "exact", "ulp", "single-benchmark")
 _ATOL = 1e-8
 _AT_MOST = 1 + 2**-50  # a table allows its fraction itself, and a `Tolerance` only what is below

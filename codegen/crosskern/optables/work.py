@@ -30,7 +30,8 @@ from crosskern.optables.rows import Row
 from crosskern.runners.channel import Place
 from crosskern.runtimes.registry import RuntimeTarget
 from crosskern.targets import DEFAULT_TIMEOUT, Target
-from crosskern.verification.job import toolchain
+from crosskern.verification.results import strictly
+from crosskern.verification.trial import toolchain
 
 PREPARE = "prepare"  # in place of a target's name
 _SHARED_TIMEOUT = 20.0  # for the rows of one build together; running out of it only parts them
@@ -154,8 +155,8 @@ class _Worker:
 
     def _done(self, verdict: Verdict) -> Verdict:
         started, self._clock = self._clock, time.monotonic()
-        if self._settings.strict and verdict.result.passed and verdict.result.warnings:
-            verdict = replace(verdict.where(exit_status=1, message="a warning fails a strict run"), status="FAIL")
+        if self._settings.strict and (strict := strictly(verdict.result)) is not verdict.result:
+            verdict = replace(verdict, result=strict, status="FAIL")
         return verdict.where(seconds=self._clock - started, **self._where)
 
     def _fault(self, row: Row, error: Exception, status: str = "") -> Verdict:

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 import pytest
 
 from crosskern.errors import EnvironmentFailure, InputError
+from crosskern.options import JUDGING, only
 from crosskern.pytest_plugin import options
 from crosskern.pytest_plugin.properties import SchemaKeeper
+from crosskern.pytest_plugin.selection import take_request
 
 if TYPE_CHECKING:
     from crosskern.network import Network
@@ -22,13 +24,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "crosskern: a case of a crosskern suite, or a row of a table")
     config.pluginmanager.register(SchemaKeeper(config))
-    if options.is_strict(config):  # for assert_matches
-        config.addinivalue_line("filterwarnings", "error::crosskern.testing.ComparisonWarning")
+    with options.usage():
+        if options.values_of(config, only(JUDGING, "strict")).get("strict"):  # for assert_matches
+            config.addinivalue_line("filterwarnings", "error::crosskern.testing.ComparisonWarning")
 
 
 @pytest.hookimpl(tryfirst=True)  # before xdist starts its workers, so that bad usage is told once
 def pytest_sessionstart(session: pytest.Session) -> None:
-    if request := options.take_request(session.config):
+    if request := take_request(session.config):
         from crosskern.pytest_plugin.items import SkipWatcher
         from crosskern.pytest_plugin.suites import Suites
 
@@ -39,6 +42,11 @@ def pytest_sessionstart(session: pytest.Session) -> None:
                 from crosskern.pytest_plugin.tables import Tables
 
                 session.config.pluginmanager.register(Tables(session.config, request))
+    with options.usage():
+        if page := options.values_of(session.config, options.PLUGIN).get("html"):
+            from crosskern.pytest_plugin.html import report_to
+
+            report_to(page, session.config)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

@@ -44,6 +44,7 @@ class ResultItem(pytest.Item):
         """`known` is its result, if that takes no work."""
         super().__init__(**keywords)
         self.known, self.origin = known, self.path  # warnings name the origin
+        self.result = known
         if known and known.outcome == "skipped":
             self.add_marker(pytest.mark.skip(reason=printable(known.reason)))
             self._record(known)
@@ -54,27 +55,32 @@ class ResultItem(pytest.Item):
     def setup(self) -> None:
         """The work is done here, since pytest knows an error from a failure only by its phase."""
         if not self.config.getoption("setuponly", False):
-            self._result = self.known or self.check()
-            self._record(self._result)
-            if self._result.outcome == "error":
-                pytest.fail(self._description(), pytrace=False)
+            self.result = self.known or self.check()
+            self._record(self.result)
+            if self.result.outcome == "error":
+                pytest.fail(_description(self.result), pytrace=False)
 
     def runtest(self) -> None:
-        if self._result.outcome == "expected failure":
-            pytest.xfail(printable(self._result.reason))  # which returns under --runxfail
-        if not self._result.passed:
-            pytest.fail(self._description(), pytrace=False)
-        for text in cautions(self._result):
+        assert self.result
+        if self.result.outcome == "expected failure":
+            pytest.xfail(printable(self.result.reason))  # which returns under --runxfail
+        if not self.result.passed:
+            pytest.fail(_description(self.result), pytrace=False)
+        for text in cautions(self.result):
             # --crosskern-strict makes an error of the one kind, and a budget that was not judged is no failure.
-            kind = ComparisonWarning if text in self._result.warnings else UserWarning
+            kind = ComparisonWarning if text in self.result.warnings else UserWarning
             warnings.warn_explicit(printable(text), kind, str(self.origin), 0)
 
     def _record(self, result: Result) -> None:
         pairs = (*setting_properties(result), *case_properties(result))
         record(self, ((printable(name), printable(value)) for name, value in pairs))
 
-    def _description(self) -> str:
-        result = self._result
-        where = f"stage: {result.stage}" + f"; board: {result.board}" * bool(result.board)
-        parts = describe_failure(result), shortened(result.log), f"({where}{'; emulated' * result.emulated})"
-        return printable("\n".join(filter(None, (*parts, result.debug_command))))
+
+def _description(result: Result) -> str:
+    where = [f"stage: {result.stage}"]
+    if result.board:
+        where.append(f"board: {result.board}")
+    if result.emulated:
+        where.append("emulated")
+    parts = describe_failure(result), shortened(result.log), f"({'; '.join(where)})", result.debug_command
+    return printable("\n".join(filter(None, parts)))

@@ -9,18 +9,15 @@ from typing import Any
 
 import pytest
 
-from crosskern.compare.overrides import Overrides
 from crosskern.errors import InputError
-from crosskern.options.switches import NO_SWITCHES
 from crosskern.pytest_plugin.items import ResultItem, one_line
 from crosskern.pytest_plugin.lab import Lab, lab
-from crosskern.pytest_plugin.options import Request
+from crosskern.pytest_plugin.selection import Request
 from crosskern.reports.junit import job_label
 from crosskern.reports.text import WHOLE_SUITE, some
 from crosskern.suites.suite import Case, Suite, has_suites, read_suite
-from crosskern.verification.expectations import as_expected, skipped
 from crosskern.verification.job import Checker, Job
-from crosskern.verification.plan import check_whole, is_whole, open_checker, plan_jobs
+from crosskern.verification.plan import plan_jobs
 from crosskern.verification.results import Result
 
 Wanted = dict[Job, set[str] | None]  # with the names of the cases, unless all are
@@ -50,18 +47,7 @@ class Suites:
 
 def _wanted(where: Lab, request: Request) -> dict[Path, Wanted]:
     def plan(paths: Sequence[Path], targets: Sequence[str] | None) -> list[Job]:
-        options = where.options_for(targets)
-        return plan_jobs(
-            paths,
-            targets,
-            Overrides(),
-            NO_SWITCHES,
-            where.timeout,
-            board=where.board,
-            runner_options=options,
-            demands=where.demands,
-            where=where.board_options,
-        )
+        return plan_jobs(paths, targets, where.options_for(targets))
 
     if missing := [path for path in request.paths if not path.exists()]:
         raise InputError(f"{missing[0]} does not exist; give the folder of a suite, or a folder of suites")
@@ -119,25 +105,25 @@ class JobNode(pytest.Collector):
             yield CaseItem.from_parent(self, name=WHOLE_SUITE, case=None, known=job.fault("", "import", suite))
             return
         cases: dict[str, Case | None] = {one_line(case.path.name): case for case in suite.cases}
-        cases = {WHOLE_SUITE: None} if is_whole(job, suite) else cases
+        cases = {WHOLE_SUITE: None} if job.is_whole(suite) else cases
         if unknown := sorted((self._names or set()) - cases.keys()):
             raise self.CollectError(f"{job.folder} has no case {unknown[0]!r}; it has {some(cases)}")
         for name, case in cases.items():
             if self._names is None or name in self._names:
-                known = skipped(job, suite, case.path.name if case else "")
+                known = job.skipped(suite, case.path.name if case else "")
                 yield CaseItem.from_parent(self, name=name, case=case, known=known)
 
     def check(self, case: Case | None) -> Result:
         assert isinstance(self.suite, Suite)
         if case is None:
             try:
-                return check_whole(self.job, self.suite)
+                return self.job.check_whole(self.suite)
             except Exception as error:
                 return self.job.fault("", "import", error)
         if isinstance(checker := _checker(self), Exception):
             return self.job.fault(case.path.name, "import", checker)
         self._open = checker
-        return as_expected(self.job, self.suite, checker.check(case))
+        return self.job.as_expected(self.suite, checker.check(case))
 
     def teardown(self) -> None:
         """pytest calls this before it turns to any other test, so a board is never held meanwhile."""
@@ -150,7 +136,7 @@ class JobNode(pytest.Collector):
 def _checker(node: JobNode) -> Checker | Exception:
     assert isinstance(node.suite, Suite)
     try:
-        return open_checker(node.job, node.suite)
+        return node.job.open(node.suite)
     except Exception as error:
         return error
 

@@ -10,14 +10,15 @@ import pytest
 
 from crosskern.errors import InputError
 from crosskern.optables import plan
+from crosskern.optables.judging import FOR_TABLES, flags
 from crosskern.optables.outcomes import result, settled
 from crosskern.optables.pool import Pool
 from crosskern.optables.rows import Row
 from crosskern.optables.table import read_table
 from crosskern.optables.work import Batch, Settings
 from crosskern.pytest_plugin.items import ResultItem, one_line
-from crosskern.pytest_plugin.lab import lab
-from crosskern.pytest_plugin.options import Request
+from crosskern.pytest_plugin.lab import Lab, lab
+from crosskern.pytest_plugin.selection import Request
 from crosskern.reports.text import some
 from crosskern.runtimes.registry import RuntimeTarget
 from crosskern.targets import Target
@@ -37,15 +38,7 @@ class Tables:
             for target in where.resolve(names[:1]) if names else where.targets:
                 known = wanted.get(target, set())
                 wanted[target] = {*known, names[1]} if names[1:] and known is not None else None
-        settings = Settings(
-            seed=where.seed,
-            timeout=where.timeout,
-            strict=where.demands.strict,
-            plugin=where.demands.plugin,
-            board=where.board,
-            replay=where.replay,
-        )
-        self._pool = Pool(settings, 1)
+        self._pool = Pool(_settings(where, has_suites=bool(request.paths or request.ids)), 1)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
@@ -61,6 +54,23 @@ class Tables:
 
     def pytest_sessionfinish(self) -> None:
         self._pool.close()
+
+
+def _settings(where: Lab, has_suites: bool) -> Settings:
+    options, tolerance = where.options, where.options.tolerance.given
+    given = {**tolerance, **options.switches, **options.budget, "require_offload": options.require_offload}
+    ignored = [name for name, value in given.items() if name not in FOR_TABLES and value is not None]
+    if ignored and not has_suites:
+        raise InputError(f"{ignored[0]} is for suites, and a table would ignore it; leave it out")
+    return Settings(
+        seed=where.own.seed,
+        timeout=options.timeout,
+        flags=flags(*map(tolerance.get, FOR_TABLES)),
+        strict=options.strict,
+        plugin=options.plugin_source,
+        board=options.board_choice,
+        replay=where.replay,
+    )
 
 
 class TableNode(pytest.File):

@@ -28,6 +28,7 @@ from crosskern.recording.reference import Drawn, Reference, choose_feed, draw_ca
 from crosskern.recording.settings_edit import with_keys
 from crosskern.runtimes.registry import RuntimeTarget, reference_for
 from crosskern.suites import layer_files
+from crosskern.suites.model import select_model
 from crosskern.suites.record_file import FORMAT_VERSION, RECORD, Record
 from crosskern.suites.staging import staged
 from crosskern.suites.suite import read_suite
@@ -35,7 +36,6 @@ from crosskern.suites.ties import TIES, encode_ties
 from crosskern.suites.tolerance_file import TOLERANCES, RecordedOutput, encode_tolerances
 from crosskern.system.files import digest
 from crosskern.verification.audit import audit_suite
-from crosskern.verification.subjects.generated import select_model
 from crosskern.version import __version__
 
 _SATURATING = {"softmax", "sigmoid", "logistic", "argmax"}

@@ -11,7 +11,7 @@ from crosskern.build.sizes import Sizes
 from crosskern.compare.overrides import Overrides
 from crosskern.emit import Offload
 from crosskern.errors import InputError
-from crosskern.options.switches import Switches
+from crosskern.options import SWITCHES, Given
 from crosskern.system.validation import check_version
 
 Stage: TypeAlias = Literal["import", "generate", "build", "deploy", "run", "compare"]
@@ -49,10 +49,15 @@ class Part:
 
     target: str
     variant: str
-    switches: Switches
+    switches: tuple[bool | int | str | None, ...]  # in the order of their declaration; None for one that was not given
     toolchain: str
     builds: tuple[Build, ...]
     settled: dict[str, Settled]  # by case; under "" for the whole suite
+
+    @property
+    def given_switches(self) -> Given:
+        pairs = zip(SWITCHES, self.switches, strict=False)  # another release may have more of them, or fewer
+        return {switch.name: value for switch, value in pairs if value is not None}
 
 
 @dataclass(eq=False)

@@ -1,16 +1,18 @@
-"""suite.toml."""
+"""Reads and checks suite.toml."""
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field, StringConstraints, model_validator
 
-from crosskern.compare.overrides import Amount, Count, ToleranceTable
+from crosskern.compare.overrides import ToleranceTable
 from crosskern.errors import InputError
-from crosskern.options.switches import MAX_THREADS, NO_SWITCHES, Options, Switches
+from crosskern.options import BUDGET, SWITCHES, Budget, Given, Options
+from crosskern.options.declaration import spelled
+from crosskern.options.tables import table_of
 from crosskern.runtimes.registry import runtimes
 from crosskern.system.validation import Table, check_version, parse, read_toml
 from crosskern.targets import TARGETS
@@ -23,44 +25,27 @@ _EXAMPLES = {
     "expected_failure": 'armv7-neon = "the reason"',
     "expected_refusal": 'no keys, or message = "words that it must hold"',
 }
-_Axis = Annotated[list[bool], Field(min_length=1)]
-_Goal = Literal["speed", "size"]
-_Threads = Annotated[int, Field(ge=1, le=MAX_THREADS)]
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
-class Budget(Table):
-    max_time_ms: Annotated[Amount, Field(gt=0)] | None = None
-    max_arena: Count | None = None  # bytes
-    max_size: Count | None = None  # bytes of code and weights
+class BudgetLimits(table_of(BUDGET)):  # type: ignore[misc]
+    pass
 
 
-class BudgetTable(Budget):
-    targets: dict[str, Budget] = {}
+class BudgetTable(BudgetLimits):
+    targets: dict[str, BudgetLimits] = {}
 
-    def on(self, target: str, flags: Budget) -> Budget:
-        tables, names = (self, self.targets.get(target, Budget()), flags), set(Budget.model_fields)
-        return Budget(
-            **{k: v for table in tables for k, v in table.model_dump(include=names, exclude_none=True).items()}
-        )
+    def on(self, target: str, flags: Given) -> Budget:
+        """The limits for all targets, overridden by the target's own and then by the flags."""
+        return Budget(**{**self.given, **self.targets.get(target, BudgetLimits()).given, **flags})
 
 
-class Matrix(Table):
-    hard_quantize: _Axis | None = None
-    threshold_skipping: _Axis | None = None
-    fuse_qdq: _Axis | None = None
-    winograd: _Axis | None = None
-    optimize: Annotated[list[_Goal], Field(min_length=1)] | None = None
-    threads: Annotated[list[_Threads], Field(min_length=1)] | None = None
+class Switches(table_of(SWITCHES)):  # type: ignore[misc]
+    pass
 
 
-class Condition(Table):
-    hard_quantize: bool | None = None
-    threshold_skipping: bool | None = None
-    fuse_qdq: bool | None = None
-    winograd: bool | None = None
-    optimize: _Goal | None = None
-    threads: _Threads | None = None
+class Matrix(table_of(SWITCHES, as_lists=True)):  # type: ignore[misc]
+    pass
 
 
 class Mark(Table):
@@ -68,7 +53,7 @@ class Mark(Table):
 
     reason: _Text
     cases: Annotated[list[str], Field(min_length=1)] = ["*"]  # names or patterns
-    when: Condition = Condition()
+    when: Switches = Switches()
 
     @model_validator(mode="before")
     @classmethod
@@ -77,9 +62,8 @@ class Mark(Table):
 
     def covers(self, case: str, options: Options | None) -> bool:
         """Without `options`, as for a prebuilt library, no condition on them holds."""
-        wanted = self.when.model_dump(exclude_none=True)
         return any(is_named(case, pattern) for pattern in self.cases) and all(
-            options and getattr(options, switch) == value for switch, value in wanted.items()
+            options and getattr(options, switch) == value for switch, value in self.when.given.items()
         )
 
 
@@ -92,17 +76,11 @@ class Refusal(Table):
     invalid: bool = False  # the model must break its format's rules; that crosskern lacks something does not count
 
 
-class Settings(Table):
+class Settings(Switches):
     format_version: int = 1
     model: str | None = None
     inputs: list[str] = []
     outputs: list[str] = []
-    hard_quantize: bool = True
-    threshold_skipping: bool = True
-    fuse_qdq: bool = True
-    winograd: bool = True
-    optimize: _Goal = "speed"
-    threads: _Threads = 1
     tolerance: ToleranceTable = ToleranceTable()
     budget: BudgetTable = BudgetTable()
     matrix: Matrix = Matrix()
@@ -110,29 +88,20 @@ class Settings(Table):
     expected_failure: dict[str, Mark] = {}
     expected_refusal: Refusal | None = None
 
-    def variants(self, switches: Switches) -> dict[str, Switches]:
-        """Each combination in the matrix, by its label. A switch that was given pins its axis."""
-        given, listed = switches.given, self.matrix.model_dump(exclude_none=True)
-        axes = {name: [given[name]] if name in given else values for name, values in listed.items()}
-        variants = {}
+    def variants(self, switches: Given) -> dict[str, Given]:
+        """Gives the switches of each combination in the matrix, by its label. A switch that was given pins its axis."""
+        axes = {name: [switches[name]] if name in switches else values for name, values in self.matrix.given.items()}
+        variants: dict[str, Given] = {}
         for values in product(*axes.values()):
             chosen = dict(zip(axes, values, strict=True))
             # pytest's -k takes neither `=` nor `,`.
-            label = "+".join(f"{name}-{_word(value)}" for name, value in chosen.items())
-            variants[label] = switches._replace(**chosen)
+            label = "+".join(f"{name}-{spelled(value)}" for name, value in chosen.items())
+            variants[label] = {**switches, **chosen}
         return variants
 
-    def options(self, switches: Switches = NO_SWITCHES) -> Options:
-        """The suite's own, but for the switches that were given."""
-        return switches.over(Options(**self.model_dump(include=set(Switches._fields))))
-
-
-def _word(value: object) -> str:
-    return ("on" if value else "off") if isinstance(value, bool) else str(value)
-
-
-def budget(**given: object) -> Budget:
-    return parse(Budget, given, "the budget")
+    def options(self, switches: Given | None = None) -> Options:
+        """The suite's own switches, overridden by those that were given."""
+        return Options(**{**self.given, **(switches or {})})
 
 
 def read_settings(path: Path) -> Settings:

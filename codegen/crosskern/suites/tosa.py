@@ -70,7 +70,8 @@ class TosaCase:
         if self._test.expected_failure:
             changes["expected_refusal"] = Refusal(invalid=True)
             changes["skip"] = {"tosa-ref": Mark(reason="a negative test checks only the generator")} | own.skip
-        return own.model_copy(update=changes)
+        changed: Settings = own.model_copy(update=changes)
+        return changed
 
     def check(self, prefix: str) -> None:
         """A test keeps no digests of its files."""

@@ -22,16 +22,16 @@ from crosskern.importers import Binder, Inputs, bind, convert, read_model, selec
 from crosskern.ir.dtypes import Array
 from crosskern.ir.graph import Graph
 from crosskern.network import Built, build
-from crosskern.options.switches import NO_SWITCHES, Options, Switches
+from crosskern.options import Given, Options
 from crosskern.runners.base import Runner, tensor_infos
 from crosskern.runners.channel import Place, retried
 from crosskern.runtimes.base import Runtime, RuntimeRequest
 from crosskern.runtimes.host import load_runtime
 from crosskern.runtimes.registry import fastest_for, reference_for
 from crosskern.suites.fitting import fit_aloud
+from crosskern.suites.model import select_model
 from crosskern.suites.suite import read_suite
 from crosskern.targets import Target
-from crosskern.verification.subjects.generated import select_model
 
 _TURN = 0.02  # seconds: long enough to warm the caches, short enough that both sides see the same machine
 _MIN_TURNS = 5
@@ -55,9 +55,9 @@ class Subject:
     request: RuntimeRequest  # for a peer
 
 
-def load_subject(path: Path, pins: Inputs, bound: Mapping[str, Any], switches: Switches = NO_SWITCHES) -> Subject:
+def load_subject(path: Path, pins: Inputs, bound: Mapping[str, Any], switches: Given | None = None) -> Subject:
     """`path` is a model, which gets seeded random inputs, or a suite, whose first case is used."""
-    arrays, options = None, switches.over()
+    arrays, options = None, Options(**switches or {})
     if path.is_dir():
         suite = read_suite(path)
         selection, options = select_model(suite), suite.settings.options(switches)
@@ -95,8 +95,8 @@ def bench(path: Path, subject: Subject, target: Target, duration: float, board: 
             return Benchmark(str(path), name, take_turns([(ours, threads)], arrays, duration)[0], f"none: {error}")
         seconds, *theirs = take_turns([(ours, threads), *((peer, threads) for peer in peers)], arrays, duration)
     peer_seconds, peer = min(zip(theirs, peers, strict=True), key=lambda pair: np.median(pair[0]))
-    is_alone = threads > 1 and "threads" not in peer.request.options
-    return Benchmark(str(path), name, seconds, peer.title + ", one thread" * is_alone, peer_seconds, checks)
+    title = f"{peer.title}, one thread" if threads > 1 and "threads" not in peer.request.options else peer.title
+    return Benchmark(str(path), name, seconds, title, peer_seconds, checks)
 
 
 def load_peers(subject: Subject, threads: int) -> list[Runtime]:

@@ -1,6 +1,5 @@
-"""The time of each step of a build, wherever it runs."""
+"""Times each step of a build, here or on a board."""
 
-import json
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,26 +10,27 @@ from typing import Any
 import numpy as np
 
 from crosskern.arrays import as_inputs
-from crosskern.boards.choice import BoardChoice, open_place
-from crosskern.emit.project import MANIFEST
+from crosskern.boards.choice import open_place
+from crosskern.compiler import compile_graph
 from crosskern.errors import InputError, RejectedInput
 from crosskern.importers import Binder, Inputs, Selection, bind, read_model, select
 from crosskern.inputs.feed import Values, feeds
 from crosskern.inputs.slots import slots_of
 from crosskern.ir.dtypes import Array
 from crosskern.ir.evaluate import evaluate
-from crosskern.ir.graph import Source
-from crosskern.network import Built, build_files, project_files
-from crosskern.options.switches import NO_SWITCHES, Switches
+from crosskern.lowering.plan import Step
+from crosskern.lowering.work import bytes_read, bytes_written
+from crosskern.network import Built, build_project
 from crosskern.runners.base import tensor_infos
 from crosskern.runners.channel import Place, retried
 from crosskern.runners.process import Command, ProcessRunner
 from crosskern.suites.fitting import fit_aloud
+from crosskern.suites.model import select_model
 from crosskern.suites.settings import Settings
 from crosskern.suites.suite import read_suite
-from crosskern.targets import DEFAULT_TIMEOUT, Target
+from crosskern.targets import Target
 from crosskern.timing.profile import Profile, StepProfile, Timing
-from crosskern.verification.subjects.generated import select_model
+from crosskern.verification.run_options import RunOptions
 
 _ROUNDS = {False: (3, 20), True: (1, 3)}  # to warm up and to measure, by whether it is emulated
 
@@ -39,15 +39,13 @@ _ROUNDS = {False: (3, 20), True: (1, 3)}  # to warm up and to measure, by whethe
 class Request:
     path: Path  # a model, which gets seeded inputs, or a suite
     target: Target
-    board: BoardChoice | None = None
+    options: RunOptions
     pins: Inputs = field(default_factory=dict)
     outputs: Sequence[str] = ()
     bound: Mapping[str, Any] = field(default_factory=dict)
     case: str | None = None  # None is the first
-    switches: Switches = NO_SWITCHES
     warmup: int | None = None
     repeats: int | None = None
-    timeout: float = DEFAULT_TIMEOUT
     trace_id: str | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
 
@@ -57,11 +55,10 @@ def profile(request: Request) -> Profile:
     graph = Binder(selection).convert(arrays)
     inputs = tensor_infos(graph.inputs)
     arrays = as_inputs(inputs, arrays, graph.bound)
-    files = project_files(graph, request.target, settings.options(request.switches))
-    built, place = build_files(graph, request.target, files), open_place(request.board)
+    project = compile_graph(graph, [request.target], settings.options(request.options.switches))
+    built, place = build_project(graph, project), open_place(request.options.board_choice)
     warmup, seconds = retried(partial(_measure, built, place, arrays, request))
     *steps, whole = map(Timing.of, seconds.T)
-    entries = json.loads(files[MANIFEST])["targets"][request.target.name]["steps"]
     return Profile(
         model=str(request.path),
         target=request.target.name,
@@ -70,7 +67,7 @@ def profile(request: Request) -> Profile:
         inputs=tuple(f"{tensor}: {origin}" for tensor, origin in zip(inputs, origins, strict=True)),
         warmup=warmup,
         repeats=len(seconds),
-        steps=tuple(_step(entry, time, len(seconds)) for entry, time in zip(entries, steps, strict=True)),
+        steps=tuple(_step(step, time, len(seconds)) for step, time in zip(project.plans[0].steps, steps, strict=True)),
         whole=whole,
         sizes=built.sizes,
         trace_id=request.trace_id or uuid.uuid4().hex,
@@ -90,7 +87,8 @@ def _from_model(request: Request) -> _Subject:
         raise InputError(refusal)
     alternatives = next(candidates)
     feed = next((feed for feed in alternatives[:-1] if _passes_checks(selection, feed.case(0))), alternatives[-1])
-    origins = [feed.origin(x.name, 0) + "; the shape is dynamic, and --input pins it" * x.is_open for x in feed.slots]
+    hint = "; the shape is dynamic, and --input pins it"
+    origins = [feed.origin(x.name, 0) + (hint if x.is_open else "") for x in feed.slots]
     return selection, feed.case(0), origins, Settings()
 
 
@@ -118,7 +116,7 @@ def _from_suite(request: Request) -> _Subject:
 
 def _measure(built: Built, place: Place, arrays: Sequence[Array], request: Request) -> tuple[int, Array]:
     """The rounds of warm-up, and a row of seconds for each repeat: the steps, and then the whole run."""
-    with built.start(request.timeout, place) as runner:
+    with built.start(request.options.timeout, place) as runner:
         warmup, repeats = _ROUNDS[place.is_emulated]
         warmup = warmup if request.warmup is None else request.warmup
         runner.begin(*arrays)
@@ -137,8 +135,17 @@ def time_round(runner: ProcessRunner) -> list[float]:
     return [*(time(step, step + 1) for step in range(runner.step_count)), whole]
 
 
-def _step(entry: dict[str, Any], time: Timing, rounds: int) -> StepProfile:
-    same = ("kernel", "unit", "dtype", "multiply_accumulates", "read_bytes", "written_bytes")
-    sources = tuple(Source(source["layer"], source["op"], source["tensor"]) for source in entry["sources"])
-    counts = {key: entry[key] for key in same}
-    return StepProfile(sources=sources, shape=tuple(entry["shape"]), time=time, calls=rounds, rounds=rounds, **counts)
+def _step(step: Step, time: Timing, rounds: int) -> StepProfile:
+    return StepProfile(
+        sources=step.sources,
+        kernel=step.name,
+        unit=step.unit.unit,
+        dtype=step.dtype.name,
+        shape=step.shape,
+        multiply_accumulates=step.multiply_accumulates,
+        read_bytes=bytes_read(step),
+        written_bytes=bytes_written(step),
+        time=time,
+        calls=rounds,
+        rounds=rounds,
+    )

@@ -1,9 +1,9 @@
 """The weak cases of a suite, found without building or running anything."""
 
 from crosskern.compare.overrides import Overrides
+from crosskern.suites.model import select_model, tensors_of
 from crosskern.suites.rules import Rules
 from crosskern.suites.suite import Suite
-from crosskern.verification.subjects.generated import select_model, tensors_of
 
 
 def audit_suite(suite: Suite) -> dict[str, tuple[str, ...]]:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from crosskern.build.sizes import Sizes
+from crosskern.options import Budget
 from crosskern.runners.base import Runner
 from crosskern.runners.process import ProcessRunner
-from crosskern.suites.settings import Budget
 
 _DURATION = 0.25  # seconds to spend on timing, where the bounds on the runs allow
 _FEWEST_RUNS, _MOST_RUNS = 5, 1001

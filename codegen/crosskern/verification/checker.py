@@ -1,4 +1,4 @@
-"""A job's cases, for anything that has to be made ready for the shapes of their inputs."""
+"""The checker for any subject that must be prepared, such as by a build, for each shape of its inputs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
@@ -11,9 +11,10 @@ from crosskern.ir.dtypes import Array, Shape
 from crosskern.suites.export_manifest import Stage
 from crosskern.suites.rules import Tensors
 from crosskern.suites.suite import Case, Suite
-from crosskern.verification.job import Arrays, Job, Startable, Trial
+from crosskern.verification.job import Job
 from crosskern.verification.pinning import Pin
 from crosskern.verification.results import Result
+from crosskern.verification.trial import Arrays, Startable, Trial
 
 
 class Prepared(Startable, Protocol):
@@ -76,7 +77,7 @@ class ShapedChecker(ABC, Generic[Ready]):
 
     def _with_offload(self, result: Result, offload: Offload) -> Result:
         result = replace(result, offload_percent=offload.percent, offload=None if offload is self._told else offload)
-        self._told, required = offload, self._job.require_offload
+        self._told, required = offload, self._job.options.require_offload
         if required is None or offload.percent >= required or result.exit_status:
             return result
         share = f"{offload.offloaded_multiply_accumulates} of {offload.multiply_accumulates} multiply-accumulates"

@@ -1,11 +1,12 @@
-"""What verifying finds."""
+"""The results of a run."""
 
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
 
 from crosskern.build.sizes import Sizes
 from crosskern.compare import Comparison
 from crosskern.emit import Offload
+from crosskern.errors import CrosskernError, Refusal
 from crosskern.suites.export_manifest import Stage
 from crosskern.verification.budget import Spending
 
@@ -37,6 +38,8 @@ class Result:
     reason: str = ""  # for a skip or an expected failure
     message: str = ""
     log: str = ""
+    error: str = ""  # the class of the error that ended it, such as Refusal or BoardFailure
+    unsupported: tuple[str, ...] = ()  # why its model was refused, each as "operator: kind of reason"
     outputs: tuple[Comparison, ...] = ()
     warnings: tuple[str, ...] = ()  # why a pass would not be worth much: a weak case, patterned errors, rounded files
     flips: int = 0  # ties that were put back as the reference has them, before the outputs were judged
@@ -59,6 +62,20 @@ class Result:
     def outcome(self) -> Outcome:
         """`failed` blames the generated code, and `error` the input or the environment."""
         return _OUTCOMES.get((self.expectation, self.exit_status), "error")
+
+
+def described(error: CrosskernError) -> dict[str, Any]:
+    """The fields of a result that tell of an error."""
+    causes = sorted(error.causes) if isinstance(error, Refusal) else []
+    unsupported = tuple(f"{cause.operator}: {cause.kind}" for cause in causes)
+    return {"message": str(error), "log": error.log, "error": type(error).__name__, "unsupported": unsupported}
+
+
+def strictly(result: Result) -> Result:
+    """Turns a pass that has warnings into a failure, as --strict asks."""
+    if result.passed and result.warnings:
+        return replace(result, exit_status=1, message="a warning fails a strict run")
+    return result
 
 
 class Results(tuple[Result, ...]):

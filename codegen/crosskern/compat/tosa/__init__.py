@@ -4,22 +4,23 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from pathlib import Path
 
 from crosskern.arrays import as_inputs, encode_array, read_array
-from crosskern.boards.choice import BoardChoice, choose_board, open_place
+from crosskern.boards.choice import open_place
+from crosskern.compiler import compile_graph
 from crosskern.errors import EnvironmentFailure, InputError, classify
 from crosskern.importers import Model, convert, read_model, select
 from crosskern.importers.model import Layer
 from crosskern.importers.tosa import InvalidGraph
 from crosskern.ir.dtypes import Array
-from crosskern.network import build_files, one_target, project_files
+from crosskern.network import build_project, one_generated_target
 from crosskern.ops.basic import constant
-from crosskern.options.switches import DEFAULTS
+from crosskern.options import RUNNING, only, parsed
 from crosskern.runners.base import tensor_infos
-from crosskern.runners.channel import check_timeout, retried
+from crosskern.runners.channel import retried
 from crosskern.system.files import write_whole
-from crosskern.targets import DEFAULT_TIMEOUT, Target
+from crosskern.targets import Target
+from crosskern.verification.run_options import RunOptions, run_options
 
 try:
     from tosa_tools.runner.tosa_test_runner import TosaTestRunner
@@ -35,8 +36,7 @@ _GENERATING = threading.Lock()  # Arm's jobs are threads, and expressions are in
 @dataclass(frozen=True)
 class _Where:
     target: Target
-    board: BoardChoice | None
-    timeout: float
+    options: RunOptions
 
 
 @cache
@@ -48,14 +48,9 @@ def _where(*arguments: str) -> _Where:
         if key not in _KEYS or key in given:
             raise InputError(f"{__name__} takes one each of {', '.join(_KEYS)}, as KEY=VALUE; check --sut-module-args")
         given[key] = value
-    try:
-        check_timeout(timeout := float(given.get("timeout", DEFAULT_TIMEOUT)))
-    except ValueError:
-        raise InputError(f"timeout={given['timeout']} is not a number of seconds") from None
-    board = choose_board(given.get("board"), Path(given["boards"]) if "boards" in given else None)
-    if not isinstance(target := one_target(given.get("target", "native"), board), Target):
-        raise InputError(f"{__name__} runs generated code, not {target.name}; choose another target")
-    return _Where(target, board, timeout)
+    values = parsed(only(RUNNING, *_KEYS), given)
+    options = run_options(**values)
+    return _Where(one_generated_target(given.get("target", "native"), options.board_choice), options)
 
 
 class TosaSUTRunner(TosaTestRunner):  # type: ignore[misc]
@@ -80,12 +75,12 @@ def _run(model: Model, arrays: Mapping[str, Array], outputs: Sequence[str], wher
         raise InputError(f"the test has no file for the input {missing[0]!r}")
     with _GENERATING:
         graph = convert(select(_bound(model, arrays), outputs=outputs), {})
-        files = project_files(graph, where.target, DEFAULTS)
+        project = compile_graph(graph, [where.target])
     inputs = as_inputs(tensor_infos(graph.inputs), [arrays[port.name] for port in graph.inputs])
-    built = build_files(graph, where.target, files)
+    built = build_project(graph, project)
 
     def attempt() -> list[Array]:
-        with built.start(where.timeout, open_place(where.board)) as runner:
+        with built.start(where.options.timeout, open_place(where.options.board_choice)) as runner:
             return runner.run(*inputs)
 
     return retried(attempt)

@@ -1,4 +1,4 @@
-"""The search. Each candidate is written as a suite and verified as one, so what is kept fails for anyone."""
+"""Searches for the fewest layers that fail. Each candidate is verified as a suite, so the result fails for anyone."""
 
 import re
 import shutil
@@ -11,23 +11,20 @@ from typing import TypeVar
 
 from crosskern.compare import Tolerance
 from crosskern.compare.overrides import Overrides
-from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeError, InputError
+from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeError, InputError, InternalError
 from crosskern.fuzzing.reducing.formats import check_format, take_apart
 from crosskern.fuzzing.reducing.parts import Part, Whole
 from crosskern.fuzzing.reducing.specimens import Runtimes, specimen
-from crosskern.options.switches import NO_SWITCHES
+from crosskern.suites.model import select_model
 from crosskern.suites.settings import is_named
 from crosskern.suites.suite import Case, Suite, read_suite
 from crosskern.system.outputs import check_folder
 from crosskern.system.scratch import Scratch, copy_whole, is_empty
 from crosskern.verification.job import Job
-from crosskern.verification.plan import open_checker
 from crosskern.verification.results import Result
-from crosskern.verification.subjects.generated import select_model
 
 T = TypeVar("T")
 
-_OUR_FAULT = "crosskern itself failed"
 _CAUSE = re.compile(r"error: .*|Sanitizer: [\w-]+")
 _PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\u2018.*?\u2019|\[[^]]*]|\S*/\S*|0x[0-9a-f]+|\d+""")
 
@@ -41,14 +38,23 @@ class Reduced:
 
 def symptom(result: Result, model: Path) -> str:
     """How it fails, without names and numbers; empty if it does not. A failure of the environment is raised."""
-    if result.exit_status == 3 and not result.message.startswith(_OUR_FAULT):
+    if result.exit_status == 3 and result.error != InternalError.__name__:
         raise EnvironmentFailure(result.message, result.log)
     if wrong := [output for output in result.outputs if not output.passed]:
         return "a wrong shape or type" if any(output.problem for output in wrong) else "wrong values"
     if result.outputs or not result.exit_status:  # a budget is no property of a layer
         return ""
+    if result.unsupported:
+        return f"refused: {', '.join(result.unsupported)}"
     cause, headline = _CAUSE.search(result.log), result.message.replace(str(model), "the model").partition("\n")[0]
     return _PARTICULARS.sub("_", headline + (f": {cause[0]}" if cause else ""))
+
+
+def _fails_alike(small: Result, small_model: Path, whole: Result, whole_model: Path) -> bool:
+    """A model may be refused for several reasons, and a part of it need keep only one."""
+    if whole.unsupported:
+        return bool(small.unsupported) and set(small.unsupported) <= set(whole.unsupported)
+    return symptom(small, small_model) == symptom(whole, whole_model)
 
 
 def fewest(items: Sequence[T], fails: Callable[[list[T]], bool]) -> list[T]:
@@ -74,16 +80,17 @@ def reduce(job: Job, out: Path, cases: Sequence[str] = (), tell: Callable[[int],
     chosen = [case for case in suite.cases if not cases or any(is_named(case.path.name, name) for name in cases)]
     if not chosen:
         raise InputError(f"{job.folder} has no such case; it has {', '.join(c.path.name for c in suite.cases)}")
-    for switches in suite.settings.variants(job.switches).values():
-        if found := first_failure(variant := replace(job, switches=switches), suite, chosen):
-            with closing(Runtimes(job.timeout)) as runtimes:
+    for switches in suite.settings.variants(job.options.switches).values():
+        variant = replace(job, options=replace(job.options, switches=switches))
+        if found := first_failure(variant, suite, chosen):
+            with closing(Runtimes(job.options.timeout)) as runtimes:
                 return shrink(variant, suite, *found, runtimes, out, tell)
     raise InputError(f"{job.folder} does not fail on {job.target.name}, so there is nothing to reduce")
 
 
 def first_failure(job: Job, suite: Suite, cases: Sequence[Case]) -> tuple[Case, Result] | None:
-    """Whatever suite.toml expects of it."""
-    checker = open_checker(job, suite)
+    """Finds the first case that fails, even if suite.toml expects it to."""
+    checker = job.open(suite)
     try:
         return next(((case, result) for case in cases if symptom(result := checker.check(case), suite.model)), None)
     finally:
@@ -99,11 +106,11 @@ def shrink(
     out: Path,
     tell: Callable[[int], None] = lambda _: None,
 ) -> Reduced:
-    selection, options = select_model(suite), suite.settings.options(job.switches)
+    selection, options = select_model(suite), suite.settings.options(job.options.switches)
     parts, write = take_apart(selection.model)
     whole, given = Whole(parts, selection.inputs, selection.outputs), suite.inputs(case, selection.inputs)
     own = {output.name: _table(output.tolerance) for output in failure.outputs}
-    allowed, suffix = _for_inner_tensors(failure, job.flags), suite.model.suffix.lower()
+    allowed, suffix = _for_inner_tensors(failure, job.options.tolerance), suite.model.suffix.lower()
     numbers, best = count(), list[Reduced]()
 
     def verified(kept: Sequence[Part], folder: Path) -> tuple[Result | None, bool]:
@@ -117,8 +124,9 @@ def shrink(
         named = cut.outputs if suffix == ".pb" else ()  # a GraphDef does not list its outputs
         (made := specimen(model, [*inputs.values()], runtimes, allowed, named, own)).save(options)
         small = read_suite(folder)
-        found = first_failure(replace(job, folder=folder, flags=Overrides(), switches=NO_SWITCHES), small, small.cases)
-        if not found or symptom(result := found[1], model) != symptom(failure, suite.model):
+        plain = replace(job.options, tolerance=Overrides(), switches={})  # suite.toml has them now
+        found = first_failure(replace(job, folder=folder, options=plain), small, small.cases)
+        if not found or not _fails_alike(result := found[1], model, failure, suite.model):
             return None, False
         return result, bool(result.outputs) and made.is_rounding(result.outputs, runtimes)
 
@@ -173,7 +181,7 @@ def _for_inner_tensors(failure: Result, flags: Overrides) -> Overrides:
     # Zeros are for integers, and a tolerance that nobody gave is for that output's scale.
     floats = {"rtol": rule.rtol, "atol": rule.atol} if rule.origin == "given" and (rule.rtol or rule.atol) else {}
     share = None if rule.has_default_share else rule.max_incorrect_percent
-    return Overrides(**floats, max_steps=rule.max_steps, max_incorrect_percent=share)  # type: ignore[arg-type]
+    return Overrides(**floats, max_steps=rule.max_steps, max_incorrect_percent=share)
 
 
 def _unrepeatable(job: Job, case: Case, failure: Result) -> CrosskernError:

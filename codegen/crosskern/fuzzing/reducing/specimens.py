@@ -106,7 +106,8 @@ class Specimen:
         settings |= {key: value for key, value in asdict(options).items() if value != getattr(DEFAULTS, key)}
         lines = toml_lines(settings)
         for n, table in enumerate(self.tables):
-            lines += ["", f"[tolerance.outputs.{n}]", *toml_lines(table.given)] * bool(table.given)
+            if table.given:
+                lines += ["", f"[tolerance.outputs.{n}]", *toml_lines(table.given)]
         (self.folder / SETTINGS).write_text("\n".join(lines).lstrip() + "\n", encoding="utf-8")
 
 
@@ -125,7 +126,7 @@ def specimen(
     def table(name: str, y: Array) -> Overrides:
         is_code = y.dtype.kind in "iu" and y.dtype.itemsize <= 2
         has_steps = allowed.max_steps is not None and (is_code or quantisation_step(selection.model, name))
-        keys = ["max_steps"] if has_steps else ["rtol", "atol"] * is_float(y.dtype)
+        keys = ["max_steps"] if has_steps else ["rtol", "atol"] if is_float(y.dtype) else []
         # A random graph's small outputs may be nothing but rounding, so the default does not follow their scale.
         given: dict[str, Any] = {"atol": Tolerance.atol} | allowed.given
         return Overrides(**{key: given.get(key) for key in (*keys, "max_incorrect_percent")})

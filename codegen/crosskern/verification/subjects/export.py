@@ -3,19 +3,16 @@
 import shutil
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from crosskern.arrays import TensorInfo
-from crosskern.boards.choice import BoardChoice
 from crosskern.build.host import resolve_targets
-from crosskern.compare.overrides import Overrides
 from crosskern.errors import InputError
 from crosskern.importers.model import Declared
 from crosskern.ir.dtypes import Array
-from crosskern.options.switches import NO_SWITCHES
 from crosskern.runners.channel import Place, Program
 from crosskern.runners.process import ProcessRunner
 from crosskern.suites.export_manifest import Build, ExportedSuite, Manifest, Part, Settled, pins_file
@@ -25,19 +22,43 @@ from crosskern.suites.tolerance_file import TOLERANCES
 from crosskern.system.files import digest
 from crosskern.system.scratch import Scratch
 from crosskern.targets import Target
+from crosskern.verification.abilities import Abilities
 from crosskern.verification.checker import ShapedChecker
-from crosskern.verification.job import Job
+from crosskern.verification.expected_refusal import check_refusal
+from crosskern.verification.job import CodeJob, Dependencies
 from crosskern.verification.pinning import Pin, read_pins
 from crosskern.verification.results import Result
+from crosskern.verification.run_options import RunOptions
 
 
-@dataclass(frozen=True)
-class ExportJob(Job):
-    target: Target
-    record: ExportedSuite
-    part: Part
+@dataclass(frozen=True, eq=False)
+class ExportJob(CodeJob):
+    record: ExportedSuite = field(kw_only=True)
+    part: Part = field(kw_only=True)
+
+    checks_generator = True
+
+    def open(self, suite: Suite) -> "_ExportChecker":
+        return _ExportChecker(self, suite)
+
+    def fitness(self, machine: Abilities) -> int:
+        """On a board it needs no compiler."""
+        return int(bool(machine.reached(self.board, self.target.name))) if self.board else super().fitness(machine)
+
+    def dependencies(self, suite: Suite) -> Dependencies:
+        return Dependencies(self.folder, [self.folder / name for name in self.record.files])
+
+    def run(self) -> list[Result]:
+        return [settled] if (settled := self.settled("")) else super().run()
+
+    def is_whole(self, suite: Suite) -> bool:
+        return bool(self.settled("")) or super().is_whole(suite)
+
+    def check_whole(self, suite: Suite) -> Result:
+        return self.settled("") or self.skipped(suite, "") or check_refusal(self, suite)
 
     def settled(self, case: str) -> Result | None:
+        """The result that the export holds for a case, if it needs no run. The empty name is the whole suite."""
         if not (known := self.part.settled.get(case)):
             return None
         result = self.result(case, known.stage, known.exit_status, message=known.message, log=known.log)
@@ -45,37 +66,31 @@ class ExportJob(Job):
 
 
 def export_jobs(
-    name: str,
-    folder: Path,
-    manifest: Manifest,
-    names: Sequence[str] | None,
-    flags: Overrides,
-    timeout: float,
-    board: BoardChoice | None,
+    name: str, folder: Path, manifest: Manifest, names: Sequence[str] | None, options: RunOptions
 ) -> Iterator[ExportJob]:
-    """By default, and for `all`, on every target that it holds and that the board takes."""
+    """By default, and for `all`, there is a job for each target that the export holds and the board takes."""
+    board = options.board_choice
     record = manifest.suites[folder.resolve().name]
     held = list(dict.fromkeys(part.target for part in record.parts))
     every = [target.name for target in resolve_targets(held) if not board or any(b.takes(target) for b in board.boards)]
     if board and not any(b.targets for b in board.boards) and len(held) > 1 and names in (None, ["all"]):
         every = [target.name for target in board.targets(["all"]) if target.name in held]
     wanted = [one for given in names or ["all"] for one in ((every or held) if given == "all" else [given])]
-    flags, damage = manifest.tolerance.under(flags), _damage(folder, record)
+    tolerance, damage = manifest.tolerance.under(options.tolerance), _damage(folder, record)
     for target in (board.targets if board else resolve_targets)(wanted):
         lack = f"{folder} was exported for {', '.join(held)}; export it again with -t {target.name}"
         parts = [part for part in record.parts if part.target == target.name and not damage]
         for part in parts or [_refused(target, damage or lack)]:
-            yield ExportJob(
-                name, folder, target, flags, part.switches, timeout, board, record, part, variant=part.variant
-            )
+            own = replace(options, tolerance=tolerance, switches=part.given_switches)
+            yield ExportJob(name, folder, target, own, variant=part.variant, record=record, part=part)
 
 
 def _refused(target: Target, message: str) -> Part:
-    return Part(target.name, "", NO_SWITCHES, "", (), {"": Settled("import", 2, message, "", False)})
+    return Part(target.name, "", (), "", (), {"": Settled("import", 2, message, "", False)})
 
 
 def _damage(folder: Path, record: ExportedSuite) -> str:
-    """What was lost on the way must not go unnoticed, nor a damaged file be taken for wrong code."""
+    """Says which file is missing or changed, if any, so that damage is neither missed nor taken for wrong code."""
     added = [path.name for path in folder.glob("*") if path.name.lower() in (SETTINGS, TOLERANCES)]
     for name in (*record.files, *added):
         with suppress(OSError):
@@ -107,7 +122,7 @@ def _takes(build: Build, inputs: Sequence[Array]) -> bool:
     )
 
 
-class ExportChecker(ShapedChecker[_Runnable]):
+class _ExportChecker(ShapedChecker[_Runnable]):
     def __init__(self, job: ExportJob, suite: Suite) -> None:
         record, self._export = job.record, job
         names = record.inputs, record.outputs, range(len(record.outputs))

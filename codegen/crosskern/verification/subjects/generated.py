@@ -1,45 +1,58 @@
 """Verifies the code that is generated from a suite's model."""
 
+import shlex
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field
 
+from crosskern.compiler import compile_graph
 from crosskern.compiler.layer_map import LayerMap
-from crosskern.importers import Binder, Model, Selection, read_model, select
-from crosskern.importers.steps import quantisation_step
+from crosskern.importers import Binder
 from crosskern.ir.dtypes import Array
-from crosskern.network import Built, build_files, project_files
-from crosskern.suites.fitting import declarations
-from crosskern.suites.rules import Tensors
+from crosskern.network import Built, build_project
+from crosskern.options import JUDGING, RUNNING, SWITCHES, TOLERANCE, Running, command_line
+from crosskern.suites.model import select_model, tensors_of
 from crosskern.suites.suite import Case, Suite, ties_of
 from crosskern.suites.ties import read_ties
 from crosskern.targets import Target
 from crosskern.verification.checker import ShapedChecker
-from crosskern.verification.job import Job, toolchain
+from crosskern.verification.expected_refusal import check_refusal
+from crosskern.verification.job import CodeJob, Job
 from crosskern.verification.pinning import Pin, locate
+from crosskern.verification.results import Result
+from crosskern.verification.trial import toolchain
 
 
-def select_model(suite: Suite, model: Model | None = None) -> Selection:
-    """If suite.toml lists every input, the files follow its order."""
-    selection = select(model or read_model(suite.model), suite.settings.inputs, suite.settings.outputs)
-    listed = tuple(map(selection.model.full_name, suite.settings.inputs))
-    return replace(selection, inputs=listed) if len(listed) == len(selection.inputs) else selection
+@dataclass(frozen=True, eq=False)
+class GeneratedJob(CodeJob):
+    origin: str = field(default="", kw_only=True)  # its folder as the user named it, since it may run in a copy
 
+    checks_generator = True
 
-def tensors_of(selection: Selection) -> Tensors:
-    model, outputs = selection.model, selection.outputs
-    steps = {name: quantisation_step(model, name) for name in outputs}
-    declared = [model.declared.get(name) for name in selection.inputs]
-    is_static = all(d and d.shape is not None and all(isinstance(extent, int) for extent in d.shape) for d in declared)
-    return Tensors(
-        selection.inputs, outputs, range(len(outputs)), model.full_name, steps, is_static, declarations(selection)
-    )
+    def open(self, suite: Suite) -> "ModelChecker":
+        return ModelChecker(self, suite, self.target)
+
+    @property
+    def compiles_for(self) -> Target:
+        return self.target
+
+    def check_whole(self, suite: Suite) -> Result:
+        return self.skipped(suite, "") or check_refusal(self, suite)
+
+    def debug_command(self, case: str) -> str:
+        if not self.origin:
+            return ""
+        options, suite = self.options, f"./{self.origin}" if self.origin.startswith("-") else self.origin
+        timeout = None if options.timeout == Running.timeout else options.timeout
+        values = {**options.switches, **options.tolerance.given, "timeout": timeout, "plugin": options.plugin}
+        words = command_line((*SWITCHES, *TOLERANCE, *RUNNING, *JUDGING), values) + options.board_arguments
+        return shlex.join(("crosskern", "debug", suite, "-t", self.target.name, "--case", case, *words))
 
 
 class ModelChecker(ShapedChecker[Built]):
     def __init__(self, job: Job, suite: Suite, target: Target) -> None:
         self._target, self._selection = target, select_model(suite)
         super().__init__(job, suite, tensors_of(self._selection))
-        self._binder, self._options = Binder(self._selection), suite.settings.options(job.switches)
+        self._binder, self._options = Binder(self._selection), suite.settings.options(job.options.switches)
         self._mapped: tuple[Built, LayerMap] | None = None
 
     def pins(self, ready: Built, case: Case, inputs: Sequence[Array]) -> list[Pin]:
@@ -57,7 +70,7 @@ class ModelChecker(ShapedChecker[Built]):
     def _prepare(self, inputs: Sequence[Array]) -> Built:
         graph = self._binder.convert(inputs)
         self._stage = "generate"
-        files = project_files(graph, self._target, self._options)
+        project = compile_graph(graph, [self._target], self._options)
         self._stage = "build"
         self.trial.toolchain = self.trial.toolchain or toolchain(self._target)
-        return build_files(graph, self._target, files)
+        return build_project(graph, project)

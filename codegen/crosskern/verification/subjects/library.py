@@ -1,8 +1,9 @@
 """Verifies a shared library that somebody else built. The suite's model is never opened."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 
 from crosskern.arrays import TensorInfo
 from crosskern.build.elf import SharedLibrary
@@ -14,19 +15,39 @@ from crosskern.runners.loader import build_loader, start_library
 from crosskern.suites.export_manifest import Stage
 from crosskern.suites.rules import Tensors
 from crosskern.suites.suite import SETTINGS, Case, Suite
-from crosskern.targets import Target
-from crosskern.verification.job import Job, Trial
+from crosskern.verification.abilities import Abilities
+from crosskern.verification.job import CodeJob, Dependencies
 from crosskern.verification.results import Result
+from crosskern.verification.trial import Trial
+
+_DESTINATION = "../library"  # on another machine, from the suite's copy
 
 
-@dataclass(frozen=True)
-class LibraryJob(Job):
-    target: Target
-    library: SharedLibrary
-    returned: tuple[str, ...]  # the suite's outputs that the library returns, by name or position; by default all
+@dataclass(frozen=True, eq=False)
+class LibraryJob(CodeJob):
+    library: SharedLibrary = field(kw_only=True)
+
+    def open(self, suite: Suite) -> "_LibraryChecker":
+        return _LibraryChecker(self, suite)
+
+    def fitness(self, machine: Abilities) -> int:
+        if self.target.is_portable and not self.board:  # which means the worker's own kind of processor
+            return int(self.target.name in machine.installed and machine.machine in self.library.architecture.machines)
+        return super().fitness(machine)
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return *super().identity, self.library.path.name, self.library.prefix, tuple(self.options.outputs)
+
+    def dependencies(self, suite: Suite) -> Dependencies:
+        return Dependencies(self.library.path.parent, [self.library.path], _DESTINATION)
+
+    def moved_to(self, folder: Path) -> "LibraryJob":
+        path = folder / _DESTINATION / self.library.path.name
+        return replace(self, folder=folder, library=replace(self.library, path=path))
 
 
-class LibraryChecker:
+class _LibraryChecker:
     """Its results name no toolchain: this machine's built only the loader."""
 
     def __init__(self, job: LibraryJob, suite: Suite) -> None:
@@ -36,7 +57,7 @@ class LibraryChecker:
         try:
             self._loader = build_loader(job.target)
             self._stage = "run"
-            runner = retried(partial(self.start, job.timeout, job.place()))
+            runner = retried(partial(self.start, job.options.timeout, job.place()))
             runner.close()  # it has told its tensors
         except Exception as error:
             self._error = error
@@ -66,8 +87,8 @@ def _match(job: LibraryJob, suite: Suite, runner: Runner) -> Tensors:
     taken = zip(inputs, runner.inputs, strict=False)  # a library is not trusted about its outputs
     declared = {name: Declared(own.dtype, own.shape) for name, own in taken if name not in outputs}
     tensors = Tensors(inputs, outputs, range(len(outputs)), partial(_spelling, outputs), declared=declared)
-    if job.returned:
-        tensors = replace(tensors, returned=[_position(tensors, key, suite) for key in job.returned])
+    if job.options.outputs:
+        tensors = replace(tensors, returned=[_position(tensors, key, suite) for key in job.options.outputs])
 
     def differs(role: str, own: Sequence[TensorInfo], names: Sequence[str], mend: str) -> InputError:
         return InputError(

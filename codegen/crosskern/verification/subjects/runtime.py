@@ -1,6 +1,6 @@
 """Verifies another runtime on a suite's model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from crosskern.arrays import TensorInfo
@@ -10,11 +10,32 @@ from crosskern.ir.dtypes import Array
 from crosskern.runners.channel import Place
 from crosskern.runtimes.child import RuntimeRunner, input_infos
 from crosskern.runtimes.registry import RuntimeTarget
+from crosskern.suites.model import select_model, tensors_of
+from crosskern.suites.settings import Mark
 from crosskern.suites.suite import Case, Suite
+from crosskern.verification.abilities import Abilities
 from crosskern.verification.checker import ShapedChecker
 from crosskern.verification.job import Job
 from crosskern.verification.results import Result
-from crosskern.verification.subjects.generated import select_model, tensors_of
+
+
+@dataclass(frozen=True, eq=False)
+class RuntimeJob(Job):
+    target: RuntimeTarget
+
+    def open(self, suite: Suite) -> "_RuntimeChecker":
+        return _RuntimeChecker(self, suite)
+
+    def fitness(self, machine: Abilities) -> int:
+        return int(self.target.name in machine.runtimes)
+
+    def expected_failures(self, suite: Suite) -> Mapping[str, Mark]:
+        """Those under `all` are the generator's known faults, which excuse no runtime."""
+        return {name: mark for name, mark in suite.settings.expected_failure.items() if name != "all"}
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return *super().identity, sorted(self.target.options)
 
 
 @dataclass
@@ -24,7 +45,7 @@ class _Session:
     inputs: Sequence[TensorInfo]
     offload = sizes = None
     title: str = ""
-    failure: CrosskernError | None = None  # to load the model, which is not tried for each case again
+    failure: CrosskernError | None = None  # from loading the model, which is not tried again for each case
 
     def start(self, timeout: float, place: Place) -> RuntimeRunner:
         if self.failure:
@@ -38,9 +59,9 @@ class _Session:
         return runner
 
 
-class RuntimeChecker(ShapedChecker[_Session]):
-    def __init__(self, job: Job, suite: Suite, target: RuntimeTarget) -> None:
-        self._target, self._selection = target, select_model(suite)
+class _RuntimeChecker(ShapedChecker[_Session]):
+    def __init__(self, job: RuntimeJob, suite: Suite) -> None:
+        self._target, self._selection = job.target, select_model(suite)
         super().__init__(job, suite, tensors_of(self._selection))
 
     def _prepare(self, inputs: Sequence[Array]) -> _Session:

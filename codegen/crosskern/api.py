@@ -1,0 +1,74 @@
+"""`crosskern.compile` and `crosskern.verify`."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from crosskern.distribution.run import planned_run
+from crosskern.network import Network, load_network, one_target
+from crosskern.options import BUDGET, JUDGING, LIBRARY, RUNNING, SWITCHES, TOLERANCE, WORKERS, Options, given, keywords
+from crosskern.options.running import RunnerOptions
+from crosskern.verification.results import Results
+from crosskern.verification.run_options import run_options
+
+
+@keywords(*SWITCHES)
+def compile(
+    model: str | os.PathLike[str] | Any,
+    target: str = "native",
+    *,
+    inputs: Mapping[str, Sequence[int] | None] | None = None,
+    outputs: Iterable[str] | None = None,
+    bind: Mapping[str, ArrayLike] | None = None,
+    runner_options: RunnerOptions | None = None,
+    **switches: Any,
+) -> Network:
+    """Build a model and load it into this process; a target of another kind runs under qemu instead.
+
+    The model is a path or a `torch.export.ExportedProgram`. The target may be another runtime, such as
+    `onnxruntime`, which gets a child process. The other keywords are the generator's switches.
+
+    `inputs` pins dynamic shapes. It and `outputs` may name tensors inside the graph, which cuts it there. `run`
+    takes the model's own inputs in the model's order, and then the cut ones in the order given.
+
+    `bind` fixes inputs that decide a shape. `run` then takes them with those values, or does without them all.
+    """
+    options = Options(**given(SWITCHES, switches))
+    return load_network(model, one_target(target, None, runner_options), options, inputs or {}, outputs, bind)
+
+
+@keywords(*TOLERANCE, *JUDGING, *BUDGET, *SWITCHES, *LIBRARY, *RUNNING, *WORKERS, overrides=True)
+def verify(
+    paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    targets: str | Iterable[str] | None = None,
+    *,
+    outputs: str | Iterable[str] = (),
+    **values: Any,
+) -> Results:
+    """Run suites, or folders of suites, on targets. Only a bad argument raises; all else becomes a result.
+
+    The keywords are the options of `crosskern verify`. A tolerance, a budget or a switch given here overrides the
+    suites' own. `timeout` is in seconds for each case. `plugin` is the file that has the user's own methods, and
+    `strict` makes a failure of each warning.
+
+    `library` is a shared library to check in place of the suites' models. `name` is its prefix if it has several, and
+    `outputs` the suites' outputs that it returns if not all. The default target is the library's, or else `native`.
+
+    `runner_options` has a table of settings for each runtime among the targets, by its name.
+
+    `board` is a name or a tag from the inventory `boards`, or an ssh:// address.
+
+    `jobs` is the number of local processes. With `scheduler`, the address of a Dask cluster, its workers do the jobs
+    instead; a cluster that cannot be used at all raises.
+    """
+    folders = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    options = run_options(outputs=_listed(outputs), **values)
+    with planned_run(folders, None if targets is None else _listed(targets), options) as run:
+        return run.results()
+
+
+def _listed(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else [str(name) for name in names]

@@ -1,0 +1,75 @@
+"""manifest.json, which describes a generated project: its interface, its steps, its memory and its checksums."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from crosskern.arrays import storable
+from crosskern.emit.offload import offload
+from crosskern.ir.graph import Graph, Port
+from crosskern.lowering.plan import Plan, Step
+from crosskern.lowering.work import bytes_read, bytes_written
+from crosskern.options.switches import Options
+from crosskern.version import __version__
+
+MANIFEST = "manifest.json"
+MANIFEST_FORMAT = {"generator": "crosskern", "format_version": 1}
+
+
+def encode_manifest(
+    name: str, graph: Graph, options: Options, plans: Sequence[Plan], files: Mapping[str, bytes]
+) -> bytes:
+    description = {
+        "crosskern_version": __version__,
+        "name": name,
+        "options": asdict(options),
+        "inputs": [*map(_tensor, graph.inputs)],
+        "outputs": [*map(_tensor, graph.outputs)],
+        "checks": [check.message for check in graph.checks],
+        "targets": {plan.target.name: _plan(plan) for plan in plans},
+    }
+    return with_checksums(description, files)
+
+
+def with_checksums(description: Mapping[str, Any], files: Mapping[str, bytes]) -> bytes:
+    """Encodes a manifest: the format's version, then the description, then the checksum of each file."""
+    checksums = {path: hashlib.sha256(data).hexdigest() for path, data in sorted(files.items())}
+    return f"{json.dumps({**MANIFEST_FORMAT, **description, 'files': checksums}, indent=1)}\n".encode()
+
+
+def _tensor(port: Port) -> dict[str, Any]:
+    quantisation = {"scale": port.scale, "zero_point": port.zero_point} if port.scale else {}
+    bound = {} if port.bound is None else {"bound": storable(port.bound).tolist()}
+    return {"name": port.name, "dtype": port.node.dtype.name, "shape": port.node.shape, **quantisation} | bound
+
+
+def _plan(plan: Plan) -> dict[str, Any]:
+    entry: dict[str, Any] = {
+        "arena_bytes": plan.arena_size,
+        "live_bytes": plan.live_size,
+        "scratch_bytes": plan.scratch_size,
+        "state_bytes": len(plan.initial_state),
+        "weight_bytes": len(plan.weights),
+        "multiply_accumulates": sum(step.multiply_accumulates for step in plan.steps),
+    }
+    if share := offload(plan):
+        offloaded = share.offloaded_multiply_accumulates
+        entry["offload"] = {"unit": share.unit, "multiply_accumulates": offloaded, "percent": share.percent}
+    return entry | {"steps": [*map(_step, plan.steps)]}
+
+
+def _step(step: Step) -> dict[str, Any]:
+    return {
+        "kernel": step.name,
+        "dtype": step.dtype.name,
+        "shape": step.shape,
+        "sources": [*map(asdict, step.sources)],
+        "multiply_accumulates": step.multiply_accumulates,
+        "read_bytes": bytes_read(step),
+        "written_bytes": bytes_written(step),
+        "unit": step.unit.unit,
+        "parts": 1 if step.part is None else step.part.extent,
+        **({"reason": step.reason} if step.reason else {}),
+    }

@@ -1,0 +1,47 @@
+"""Resolves the names that -t takes into generated targets and runtimes."""
+
+from collections.abc import Sequence
+
+from crosskern.boards.choice import BoardChoice
+from crosskern.build import host
+from crosskern.errors import InputError
+from crosskern.runtimes.registry import RunnerOptions, RuntimeTarget, choose_runtimes, runtimes
+from crosskern.targets import TARGETS, Target
+
+
+def choose_targets(
+    names: Sequence[str] | None, board: BoardChoice | None, options: RunnerOptions
+) -> list[Target | RuntimeTarget]:
+    """Keeps the order of the names. The default is `native`, and `all` means every generated target."""
+    names = ["native"] if names is None else names
+    foreign = choose_runtimes(names, options)
+    if board and foreign:
+        raise InputError(f"{next(iter(foreign))} runs on this machine, not on a board; leave --board out")
+    if unknown := [name for name in names if name not in (*foreign, *TARGETS, "native", "all")]:
+        choices = ", ".join(("native", "all", *TARGETS, *runtimes()))
+        raise InputError(f"there is no target {unknown[0]!r}; choose from {choices}")
+    resolve = board.targets if board else host.resolve_targets
+    chosen = [one for name in names for one in ([foreign[name]] if name in foreign else resolve([name]))]
+    return list(dict.fromkeys(chosen or resolve([])))
+
+
+def one_target(
+    name: str, board: BoardChoice | None = None, options: RunnerOptions | None = None
+) -> Target | RuntimeTarget:
+    if name == "all":
+        raise InputError("this takes one target, not all")
+    return choose_targets([name], board, options or {})[0]
+
+
+def generated_targets(
+    names: Sequence[str] | None, board: BoardChoice | None = None, to_run: bool = True
+) -> list[Target]:
+    """Like `choose_targets`, for a command that takes no runtime. Unless `to_run`, `all` needs no toolchains."""
+    if foreign := [name for name in names or () if name in runtimes()]:
+        choices = ", ".join(("native", *TARGETS))
+        raise InputError(f"{foreign[0]} is a runtime, but only generated code will do here; choose from {choices}")
+    return board.targets(names or None) if board else host.resolve_targets(names or ["native"], to_run=to_run)
+
+
+def one_generated_target(name: str, board: BoardChoice | None = None) -> Target:
+    return generated_targets([one_target(name, board).name], board)[0]

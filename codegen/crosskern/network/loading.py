@@ -1,0 +1,56 @@
+"""Makes a network that is ready to run from a model, for `crosskern.compile` and the pytest fixture."""
+
+import os
+import weakref
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from crosskern import importers
+from crosskern.errors import Refusal
+from crosskern.importers import Inputs, convert, read_model, select
+from crosskern.network.built import build
+from crosskern.options.switches import Options
+from crosskern.runners.base import Runner, tensor_infos
+from crosskern.runners.channel import Place
+from crosskern.runtimes.child import RuntimeRunner
+from crosskern.runtimes.registry import RuntimeTarget
+from crosskern.targets import DEFAULT_TIMEOUT, Target
+
+Network = Runner  # its public name
+
+
+def load_network(
+    model: str | os.PathLike[str] | Any,
+    target: Target | RuntimeTarget,
+    options: Options,
+    inputs: Inputs,
+    outputs: Iterable[str] | None,
+    bind: Mapping[str, ArrayLike] | None,
+    timeout: float = DEFAULT_TIMEOUT,
+    place: Place | None = None,
+) -> Network:
+    """`model` is a path or a PyTorch program. Without a `place`, native code is loaded into this process."""
+    with ExitStack() as files:
+        if not isinstance(model, str | os.PathLike):
+            from crosskern.importers.torch.saving import saved
+
+            model = files.enter_context(saved(model))
+        selection = select(read_model(Path(model)), inputs, [outputs] if isinstance(outputs, str) else outputs or ())
+        selection = importers.bind(selection, bind or {})
+        try:
+            if isinstance(target, RuntimeTarget):
+                interface = convert(replace(selection, layers=(), outputs=()), inputs)  # the layers may be any
+                runtime = RuntimeRunner(target, selection, tensor_infos(interface.inputs), timeout, interface.bound)
+                weakref.finalize(runtime, files.pop_all().close)  # it reads the file again at each reset
+                return runtime
+            graph = convert(selection, inputs)
+        except Refusal as error:
+            error.reword("python")
+            raise
+    built = build(graph, target, options)
+    return built.start(timeout, place) if place else built.open()

@@ -1,0 +1,69 @@
+"""The options of a run that no suite can set: where it runs, what it checks, and how strictly."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+from crosskern.errors import InputError
+from crosskern.options.declaration import declared, only, option
+
+RunnerOptions: TypeAlias = Mapping[str, Mapping[str, str]]  # the settings of each runtime, by its name
+
+
+def parse_runner_options(arguments: Iterable[str]) -> RunnerOptions:
+    options: dict[str, dict[str, str]] = {}
+    for argument in arguments:
+        head, equals, value = argument.partition("=")
+        name, _, key = head.rpartition(":")
+        if not (name and key and equals):
+            raise InputError(f"the runner option {head!r} is not NAME:KEY=VALUE; write it like litert:kernels=xnnpack")
+        options.setdefault(name, {})[key] = value
+    return options
+
+
+@dataclass(frozen=True)
+class Running:
+    runner_options: RunnerOptions | None = option(
+        None,
+        "A setting of the runtime NAME.",
+        flags=("--runner-option",),
+        metavar="NAME:KEY=VALUE",
+        gather=parse_runner_options,
+    )
+    board: str | None = option(None, "Run on a board: its name, a tag, or ssh://USER@HOST:PORT.", metavar="BOARD")
+    boards: Path | None = option(None, "The inventory.  [default: boards.toml]")
+    board_wait: float = option(600.0, "How long to wait for a board that is in use.", metavar="SECONDS", most=math.inf)
+    timeout: float = option(
+        300.0, "How long one run of the model may take.", metavar="SECONDS", is_positive=True, most=math.inf
+    )
+
+
+@dataclass(frozen=True)
+class Judging:
+    plugin: Path | None = option(None, "A Python file with your own methods. It is run.")
+    strict: bool = option(False, "Fail a weak case, and one whose errors have a pattern.")
+    require_offload: float | None = option(
+        None, "Fail if less of the work runs on a target's vector unit.", heading="Budgets", metavar="PERCENT", most=100
+    )
+
+
+@dataclass(frozen=True)
+class Library:
+    library: Path | None = option(None, "Check this shared library in place of the suites' models.", metavar="LIB.so")
+    name: str | None = option(None, "For --library: its prefix, if it holds several networks.", metavar="NAME")
+    outputs: Sequence[str] = option(
+        (), "For --library: an output that it returns, if not all.", flags=("--output",), metavar="NAME", gather=tuple
+    )
+
+
+@dataclass(frozen=True)
+class Workers:
+    jobs: int = option(1, "Suites and targets to work on at once.", flags=("-j", "--jobs"), least=1)
+    scheduler: str | None = option(None, "Give the jobs to a Dask cluster, in place of -j.", metavar="ADDRESS")
+
+
+RUNNING, JUDGING = declared(Running, "Running"), declared(Judging, "Comparison")
+LIBRARY, WORKERS = declared(Library), declared(Workers)
+BOARD = only(RUNNING, "board", "boards", "board_wait")

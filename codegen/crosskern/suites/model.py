@@ -1,0 +1,26 @@
+"""The part of a suite's model that its cases are for."""
+
+from dataclasses import replace
+
+from crosskern.importers import Model, Selection, read_model, select
+from crosskern.importers.steps import quantisation_step
+from crosskern.suites.fitting import declarations
+from crosskern.suites.rules import Tensors
+from crosskern.suites.suite import Suite
+
+
+def select_model(suite: Suite, model: Model | None = None) -> Selection:
+    """If suite.toml lists every input, the files follow its order."""
+    selection = select(model or read_model(suite.model), suite.settings.inputs, suite.settings.outputs)
+    listed = tuple(map(selection.model.full_name, suite.settings.inputs))
+    return replace(selection, inputs=listed) if len(listed) == len(selection.inputs) else selection
+
+
+def tensors_of(selection: Selection) -> Tensors:
+    model, outputs = selection.model, selection.outputs
+    steps = {name: quantisation_step(model, name) for name in outputs}
+    declared = [model.declared.get(name) for name in selection.inputs]
+    is_static = all(d and d.shape is not None and all(isinstance(extent, int) for extent in d.shape) for d in declared)
+    return Tensors(
+        selection.inputs, outputs, range(len(outputs)), model.full_name, steps, is_static, declarations(selection)
+    )

@@ -1,0 +1,53 @@
+"""The options of one run, checked and with their files read."""
+
+from dataclasses import dataclass, field
+
+from crosskern.boards.choice import BoardChoice, choose_board
+from crosskern.compare.overrides import Overrides, overrides
+from crosskern.compare.plugin import Plugin, read_plugin
+from crosskern.options import (
+    BUDGET,
+    JUDGING,
+    LIBRARY,
+    RUNNING,
+    SWITCHES,
+    WORKERS,
+    Given,
+    Judging,
+    Library,
+    Running,
+    Workers,
+    command_line,
+    given,
+    only,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(Running, Judging, Library, Workers):
+    """Of the tolerance, the switches and the budget it has only what the user gave, which overrides a suite's own."""
+
+    tolerance: Overrides = field(default_factory=Overrides)
+    switches: Given = field(default_factory=dict)
+    budget: Given = field(default_factory=dict)
+    board_choice: BoardChoice | None = None  # None is this machine
+    plugin_source: Plugin | None = None
+
+    @property
+    def board_arguments(self) -> list[str]:
+        """The arguments that choose the same boards in another command."""
+        return command_line(only(RUNNING, "board", "boards"), vars(self)) if self.board else []
+
+
+def run_options(**values: object) -> RunOptions:
+    """Takes the options by their names, from any interface. A bad value is refused here, before any work is done."""
+    plain = given((*RUNNING, *JUDGING, *LIBRARY, *WORKERS), values)
+    wanted = RunOptions(**plain)
+    return RunOptions(
+        **plain,
+        tolerance=overrides(**values),
+        switches=given(SWITCHES, values),
+        budget=given(BUDGET, values),
+        plugin_source=read_plugin(wanted.plugin),
+        board_choice=choose_board(wanted.board, wanted.boards, wanted.board_wait),
+    )

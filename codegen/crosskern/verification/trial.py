@@ -1,0 +1,146 @@
+"""Runs the cases of a job on a runner, and turns what happens into results."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any, Protocol, TypeAlias
+
+from crosskern.build.host import compiler, version
+from crosskern.build.sizes import Sizes
+from crosskern.errors import BoardFailure, EnvironmentFailure, GeneratedCodeError, RejectedInput
+from crosskern.ir.dtypes import Array
+from crosskern.runners.base import Runner
+from crosskern.runners.channel import Place, retried
+from crosskern.runners.process import ProcessRunner
+from crosskern.suites.export_manifest import Stage
+from crosskern.suites.fitting import Fitted
+from crosskern.suites.rules import Rules, Tensors
+from crosskern.suites.suite import Case, Suite, ties_of
+from crosskern.targets import Target
+from crosskern.verification.budget import Spending, spending
+from crosskern.verification.job import Job
+from crosskern.verification.judgement import allowing_for_flips, judge, may_be_flips, with_ties_put_back
+from crosskern.verification.pinning import Pin, run_pinned
+from crosskern.verification.results import Result
+
+Arrays: TypeAlias = tuple[Fitted, list[Array]]  # a case's inputs and expected outputs
+
+
+def toolchain(target: Target) -> str:
+    """The compiler's name and version. It is empty if the compiler does not answer; building then says why."""
+    try:
+        return version(compiler(target).required(target))
+    except EnvironmentFailure:
+        return ""
+
+
+class Startable(Protocol):
+    def start(self, timeout: float, place: Place) -> Runner: ...
+
+
+class Trial:
+    """Turns the cases of a job's suite into results. A runner, and so a board, is held from `check` to `stop`."""
+
+    def __init__(self, job: Job, suite: Suite, tensors: Tensors) -> None:
+        self.toolchain = ""  # for whoever builds to set
+        self._job, self._suite, self._tensors = job, suite, tensors
+        self._rules = Rules(suite, tensors, job.target.name, job.options.tolerance, job.options.plugin_source)
+        self._budget = suite.settings.budget.on(job.target.name, job.options.budget)
+        self._spent: dict[int, tuple[Spending, ...]] = {}  # by the id of a subject, which its checker keeps
+        self._clock = time.monotonic()
+        self._place = job.place()
+        self._running: tuple[Startable, Runner] | None = None
+        self._board_failure: BoardFailure | None = None  # which the remaining cases need not each wait for
+
+    def fault(self, case: Case, stage: Stage, error: Exception, **details: Any) -> Result:
+        details = {"seconds": self._lap(), "toolchain": self.toolchain} | details
+        return self._job.fault(case.path.name, stage, error, **details)
+
+    def read(self, case: Case) -> Arrays:
+        return self._rules.inputs(case), self._suite.outputs(case, self._tensors.outputs)
+
+    def check(
+        self,
+        subject: Startable,
+        case: Case,
+        arrays: Arrays | None = None,
+        sizes: Sizes | None = None,
+        pins: Callable[[], Sequence[Pin] | None] = lambda: None,
+    ) -> Result:
+        """`arrays` are the case's, if they have been read. `pins` gives its ties, if the subject can be stepped."""
+        try:
+            inputs, expected = arrays or self.read(case)
+            self._rules.expectations(case, expected)  # rules that do not apply are not worth a run
+            weaknesses = self._rules.weak_cases.get(case.path.name, ())  # found before a board is held
+        except Exception as error:
+            return self.fault(case, "import", error)
+        if self._board_failure:
+            return self.fault(case, "run", self._board_failure, **self._where())
+        try:
+            actual = retried(partial(self._attempt, subject, inputs.arrays, sizes))
+        except Exception as error:
+            self._board_failure = error if isinstance(error, BoardFailure) else None
+            return self.fault(case, "run", error, **self._where())
+        try:
+            wanted, conversions = self._rules.fitted(case, inputs, expected, actual)
+            found = judge(actual, wanted, bool(weaknesses))
+            if may_be_flips(found) and (located := pins()):
+                pinned, flips = retried(partial(self._attempt_pinned, subject, inputs.arrays, located, actual))
+                found = with_ties_put_back(found, judge(pinned, wanted, bool(weaknesses)), flips)
+            elif may_be_flips(found) and located is None and ties_of(case):
+                found = allowing_for_flips(found, judge(actual, self._rules.after_flips(wanted), bool(weaknesses)))
+        except Exception as error:
+            return self.fault(case, "compare", error, **self._where())
+        warnings, status = (*found.warnings, *weaknesses, *conversions), 0 if found.passed else 1
+        findings: dict[str, Any] = {"outputs": found.comparisons, "flips": found.flips, "warnings": warnings}
+        details = {"unchecked": self._tensors.unchecked, "toolchain": self.toolchain, "seconds": self._lap()}
+        result = self._job.result(case.path.name, "compare", status, **findings, **details, **self._where())
+        spent = self._spent[id(subject)]
+        return replace(result, exit_status=status or int(any(s.is_over for s in spent)), budget=spent, sizes=sizes)
+
+    def stop(self) -> None:
+        running, self._running = self._running, None
+        if running:
+            running[1].close()
+
+    def _where(self) -> dict[str, Any]:
+        return {"board": self._place.board, "emulated": self._place.is_emulated}
+
+    def _attempt(self, subject: Startable, inputs: list[Array], sizes: Sizes | None) -> list[Array]:
+        try:
+            with self._started(subject) as runner:
+                runner.reset()
+                actual = runner.run(*inputs)
+                if id(subject) not in self._spent:
+                    is_emulated, timeout = self._place.is_emulated, self._job.options.timeout
+                    self._spent[id(subject)] = spending(self._budget, runner, sizes, is_emulated, timeout)
+        except RejectedInput as error:  # the case has expected outputs, so its reference took these inputs
+            raise GeneratedCodeError(f"the code rejected the case's inputs: {error}") from None
+        return actual
+
+    def _attempt_pinned(
+        self, subject: Startable, inputs: list[Array], pins: Sequence[Pin], whole: list[Array]
+    ) -> tuple[list[Array], int]:
+        with self._started(subject) as runner:
+            assert isinstance(runner, ProcessRunner)
+            return run_pinned(runner, inputs, pins, whole)
+
+    @contextmanager
+    def _started(self, subject: Startable) -> Iterator[Runner]:
+        """Gives the subject's runner. After an error it is stopped, so that the next attempt gets a new process."""
+        if not self._running or self._running[0] is not subject:
+            self.stop()  # first, or it could hold the board that the next one waits for
+            self._running = subject, subject.start(self._job.options.timeout, self._place)
+        try:
+            yield self._running[1]
+        except RejectedInput:
+            raise  # which leaves the runner sound
+        except BaseException:
+            self.stop()
+            raise
+
+    def _lap(self) -> float:
+        started, self._clock = self._clock, time.monotonic()
+        return self._clock - started
