@@ -49,7 +49,7 @@ def test_a_shared_flag_is_the_same_everywhere(flag):
 
 def test_the_short_flags():
     short = {tuple(option.opts) for uses in USES.values() for option in uses.values() if len(option.opts) > 1}
-    assert short == {("-t", "--target"), ("-o", "--out"), ("-j", "--jobs")}
+    assert short == {("-t", "--target"), ("-o", "--out"), ("-j", "--jobs"), ("-v", "--verbose")}
 
 
 @pytest.mark.parametrize("family", _FAMILIES)

@@ -10,6 +10,7 @@ from crosskern import InputError
 from crosskern.compare import Tolerance, compare
 from crosskern.compare.overrides import Overrides, overrides, tolerances
 from crosskern.compare.standalone import compare_nested
+from tests.support.models import normal
 
 NAN, INF = math.nan, math.inf
 METHODS = ["close", "exact", "ulp", "cosine", "single-benchmark", "top-k"]

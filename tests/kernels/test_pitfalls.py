@@ -289,7 +289,7 @@ def test_large_tensors_are_neither_source_text_nor_on_the_stack(large, target, m
     m, within, beside = large
     project = compile_graph(beside, [target])
     assert project.files == compile_graph(within, [target]).files
-    assert sum(len(data) for path, data in files.items() if not path.endswith(".bin")) < 100_000
+    assert sum(len(data) for path, data in project.files.items() if not path.endswith(".bin")) < 100_000
     built = build_project(beside, project)
     assert built.sizes.arena >= 16 * 2**20
     limit = ("-s", str(256 * 1024)) if launcher(target) else ("prlimit", f"--stack={256 * 1024}")

@@ -190,3 +190,36 @@ def test_assert_matches(tmp_path):
     for useless in ([], {}, [None], [object()], np.array(["text"])):
         with pytest.raises(InputError):
             assert_matches(useless, useless)
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_the_html_report_has_every_case(workers, project):
+    doubling_suite(project / "suites/good")
+    doubling_suite(project / "suites/bad <b>", error=1)
+    doubling_suite(project / "suites/slow", 'skip.generic = "too slow"')
+    output = run_pytest(project, "--crosskern=suites", GENERIC, "--crosskern-html=page.html", "-n", workers, status=1)
+    page = (project / "page.html").read_text()
+    assert "1 passed, 1 failed, 1 skipped" in page and "bad &lt;b&gt;" in page and "page.html" in output
+
+
+def test_the_html_report_replaces_nothing_of_the_users(project):
+    (doubling_suite(project) / "notes.html").write_text("<p>mine</p>")
+    assert "--crosskern-html" in run_pytest(project, "--crosskern=.", "--crosskern-html=notes.html", status=4)
+    assert (project / "notes.html").read_text() == "<p>mine</p>"
+
+
+def test_switches_and_tolerances_come_from_flags_over_the_ini_file(project):
+    doubling_suite(project / "suite", "matrix.fuse_qdq = [true, false]", error=1)
+    (project / "pytest.ini").write_text("[pytest]\ncrosskern_atol = 2\ncrosskern_fuse_qdq = true\n")
+    output = run_pytest(project, "--crosskern=suite", GENERIC)
+    assert verdicts(output) == {"suite::generic+fuse_qdq-on::case0": "PASSED"}
+    output = run_pytest(
+        project, "--crosskern=suite", GENERIC, "--crosskern-no-fuse-qdq", "--crosskern-atol=0.5", status=1
+    )
+    assert verdicts(output) == {"suite::generic+fuse_qdq-off::case0": "FAILED"}
+    assert "--case case0 --no-fuse-qdq --atol 0.5" in output
+
+
+def test_a_table_does_not_ignore_a_check_that_was_asked_for(project):
+    (project / "cases.csv").write_text('testcase_name,op_name,input_shapes,input_dtypes\na,Relu,"((2,),)",float32\n')
+    assert "max_arena is for suites" in run_pytest(project, "cases.csv", "--crosskern-max-arena=1", status=4)

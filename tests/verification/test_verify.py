@@ -186,7 +186,7 @@ def test_a_broken_toolchain_is_not_the_codes_fault(compiler, words, tmp_path, mo
 @pytest.mark.parametrize("target", ["hexagon-hvx"], indirect=True)
 def test_offload_is_reported_and_can_be_required(tmp_path, target):
     suites = ROOT / "examples/digits_int8", ROOT / "examples/digits_mlp"
-    output = crosskern("verify", *suites, "-t", target.name, "--require-offload", 90, status=1)
+    output = crosskern("verify", "-v", *suites, "-t", target.name, "--require-offload", 90, status=1)
     assert "digits_int8 on hexagon-hvx: 100% of" in output and "digits_mlp on hexagon-hvx: 0% of" in output
     assert "not on it (" in output and "below the required 90%" in output and "2 passed, 2 failed" in output
     crosskern("verify", *suites, "-t", target.name, "--export", tmp_path)

@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 
 from crosskern.cli import options
 from crosskern.cli.declared import takes
-from crosskern.cli.reporting import Html, Json, Junit, Reports, result_reports
+from crosskern.cli.reporting import Html, Json, Junit, Reports, Verbose, result_reports
 from crosskern.errors import InputError
 from crosskern.options import (
     BUDGET,
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from crosskern.verification.results import Results
 
 
-@takes(*WORKERS, *LIBRARY, *TOLERANCE, *JUDGING, *BUDGET, *SWITCHES, *RUNNING)
+@takes(*WORKERS, *LIBRARY, *TOLERANCE, *BUDGET, *JUDGING, *SWITCHES, *RUNNING)
 def verify(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="A suite, or a folder of suites.")],
     targets: options.TargetsOrRuntimes = None,
@@ -45,6 +45,7 @@ def verify(
     export: Annotated[
         Path | None, Option(metavar="DIR", help="Build, and write the runners and cases for a later `verify DIR`.")
     ] = None,
+    verbose: Verbose = False,
     **values: Any,
 ) -> None:
     """Run suites on targets, and compare with their expected outputs.
@@ -53,7 +54,8 @@ def verify(
     """
     from crosskern.distribution.run import planned_run
     from crosskern.distribution.shards import exit_status, parse_shard, take_shard
-    from crosskern.reports.terminal import progress, show, show_results
+    from crosskern.reports.results import progress, show_results
+    from crosskern.reports.terminal import show
     from crosskern.verification.run_options import run_options
 
     if export:
@@ -68,25 +70,29 @@ def verify(
     with planned_run(paths, targets or None, asked) as run:
         planned = run.jobs
         if export:
-            raise Exit(_export(planned, asked.tolerance, export, reports))
+            raise Exit(_export(planned, asked.tolerance, export, reports, verbose))
         own, part = take_shard(planned, targets or (), *position) if position else (planned, None)
-        with progress(len(own)) as advance:
+        with progress(len(own), verbose) as advance:
             results = replace(run, jobs=own).results(advance)
     reports.write(results, part)
     if debug or profile:
-        reports.write(results, part, *_follow_up(own, results, debug, profile))
-    if own:
-        show_results(results)
-    if part:
-        show(f"Shard {part} had {len(own)} of the {len(planned)} jobs. `crosskern merge` judges the whole.")
-    left_out = [known for known in TARGETS if all(job.target.name != known for job in planned)]
+        reports.write(results, part, *_follow_up(own, results, debug, profile, verbose))
+    notes, left_out = [], [known for known in TARGETS if all(job.target.name != known for job in planned)]
     if "all" in (targets or ()) and left_out and not asked.board and all(job.compiles_for for job in planned):
-        show(f"Left out, because not installed: {', '.join(left_out)}. `crosskern doctor` says how to add them.")
+        notes.append(
+            f"Left out, because not installed: {', '.join(left_out)}. `crosskern doctor` says how to add them."
+        )
+    if part:
+        notes.append(f"Shard {part} had {len(own)} of the {len(planned)} jobs. `crosskern merge` judges the whole.")
+    if own:
+        show_results(results, verbose, notes)
+    else:
+        show("\n".join(notes))
     raise Exit(exit_status(results, part))
 
 
 def _follow_up(
-    jobs: "list[Job]", results: "Results", debug: bool, profile: bool
+    jobs: "list[Job]", results: "Results", debug: bool, profile: bool, verbose: bool
 ) -> "tuple[list[Diagnosis], list[Profile]]":
     from crosskern.cli import follow_up
     from crosskern.reports.debugging import show_diagnosis
@@ -96,20 +102,21 @@ def _follow_up(
     diagnoses = list(follow_up.diagnoses(jobs if debug else [], results, show))
     profiles = list(follow_up.profiles(jobs if profile else [], results, show))
     for diagnosis in diagnoses:
-        show_diagnosis(diagnosis)
+        show_diagnosis(diagnosis, verbose=verbose)
     for measured in profiles:
-        show_profile(measured)
+        show_profile(measured, verbose)
     return diagnoses, profiles
 
 
-def _export(jobs: "list[Job]", flags: "Overrides", out: Path, reports: Reports) -> int:
+def _export(jobs: "list[Job]", flags: "Overrides", out: Path, reports: Reports, verbose: bool) -> int:
     from crosskern.distribution.export import export
-    from crosskern.reports.terminal import progress, show, show_failures
+    from crosskern.reports.results import progress, show_failures
+    from crosskern.reports.terminal import show
 
-    with progress(len(jobs)) as advance:
+    with progress(len(jobs), verbose) as advance:
         results = export(jobs, flags, out, advance)
     reports.write(results)
-    show_failures(results)
+    show_failures(results, verbose)
     show(f"Exported {len(results)} cases and ran none. Run them with: crosskern verify {shlex.quote(str(out))}")
     return min((result.exit_status for result in results if result.exit_status), default=0)
 
@@ -119,19 +126,20 @@ def merge(
     junit: Junit = None,
     json: Json = None,
     html: Html = None,
+    verbose: Verbose = False,
 ) -> None:
     """Join the reports of shards, or of separate runs, and judge the whole.
 
     A shard that is missing, repeated, unfinished or from another run is an error.
     """
     from crosskern.reports.merge import merge_reports
-    from crosskern.reports.terminal import show_results
+    from crosskern.reports.results import show_results
 
     read = [("a report that is to be merged", path) for path in paths]
     reports = Reports(result_reports(junit, json, html, kinds.MERGED_JSON), read)
     results = merge_reports(paths)
     reports.write(results)
-    show_results(results)
+    show_results(results, verbose)
     raise Exit(results.exit_status)
 
 
@@ -139,17 +147,18 @@ def merge(
 def compare(
     actual: Annotated[Path, Argument(metavar="ACTUAL.npy", help="The array to judge.")],
     expected: Annotated[Path, Argument(metavar="EXPECTED.npy", help="What it should be.")],
+    verbose: Verbose = False,
     **values: Any,
 ) -> None:
     """Compare an array with the expected one, as verify does. Two .npz files are compared name by name."""
     from crosskern.compare.overrides import overrides
     from crosskern.compare.plugin import read_plugin
     from crosskern.compare.standalone import compare_nested
-    from crosskern.reports.terminal import show_verdict
+    from crosskern.reports.comparison import show_verdict
 
     verdict, strict = (
         compare_nested(actual, expected, overrides(**values), read_plugin(values["plugin"])),
         bool(values["strict"]),
     )
-    show_verdict(verdict, strict)
+    show_verdict(verdict, strict, verbose)
     raise Exit(0 if verdict.passed and not (strict and verdict.warnings) else 1)

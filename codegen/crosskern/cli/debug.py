@@ -7,7 +7,7 @@ from typer import Exit, Option
 
 from crosskern.cli import options
 from crosskern.cli.declared import takes
-from crosskern.cli.reporting import Html, named
+from crosskern.cli.reporting import Html, Verbose, named
 from crosskern.errors import InputError
 from crosskern.options import (
     JUDGING,
@@ -45,6 +45,7 @@ def debug(
     dump_layers: _DumpLayers = None,
     dump_failures: Annotated[bool, Option("--dump-failures", help="Dump only the layers that diverge.")] = False,
     every_layer: Annotated[bool, Option("--all-layers", help="Show the whole table of a long model.")] = False,
+    verbose: Verbose = False,
     **values: Any,
 ) -> None:
     """Step a suite's build, and name the layer that goes wrong.
@@ -53,9 +54,11 @@ def debug(
     """
     from crosskern.debugging import session
     from crosskern.debugging.dump import Dump
+    from crosskern.debugging.findings import Diagnosis
     from crosskern.network import one_target
     from crosskern.reports.debugging import show_diagnosis, write_layers_csv
     from crosskern.reports.html import html_report
+    from crosskern.reports.terminal import show
     from crosskern.verification.plan import model_job
     from crosskern.verification.run_options import run_options
 
@@ -68,9 +71,11 @@ def debug(
     claim_outputs([*named("--csv", csv, kinds.LAYERS_CSV), *named("--html", html, kinds.LAYERS_PAGE)], read)
     asked = run_options(**values)
     job = model_job(suite, one_target(options.one_name(targets), asked.board_choice), asked)
-    diagnoses = []
+    diagnoses: list[Diagnosis] = []
     for diagnosis in session.debug(job, session.Request(against, cases or (), wanted)):
-        show_diagnosis(diagnosis, every_layer)
+        if diagnoses:
+            show("")
+        show_diagnosis(diagnosis, every_layer, verbose)
         diagnoses.append(diagnosis)
     if csv:
         write_layers_csv(csv, diagnoses)

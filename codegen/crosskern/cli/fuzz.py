@@ -8,6 +8,7 @@ from typer import Exit, Option
 
 from crosskern.cli import options
 from crosskern.cli.declared import takes
+from crosskern.cli.reporting import Verbose
 from crosskern.errors import InputError
 from crosskern.options import (
     JUDGING,
@@ -42,6 +43,7 @@ def fuzz(
         bool, Option("--vary-switches", help="Draw the generator's switches that are not given, for each build.")
     ] = False,
     kernels: Annotated[bool, Option("--kernels", help="Show what each kernel computed, and how often.")] = False,
+    verbose: Verbose = False,
     **values: Any,
 ) -> None:
     """Compare targets with an independent runtime on random graphs.
@@ -64,8 +66,10 @@ def fuzz(
         targets=chosen, kinds=made, seed=seed, count=count, out=out, options=asked, varies_switches=vary_switches
     )
     with counting("fuzzing", count) as advance:
-        tallies = session.fuzz(campaign, advance, lambda found: show_finding(found, _where(found.result.target, asked)))
-    show_tallies(tallies, kernels)
+        tallies = session.fuzz(
+            campaign, advance, lambda found: show_finding(found, _where(found.result.target, asked), verbose)
+        )
+    show_tallies(tallies, kernels, verbose)
     if any(tally.findings for tally in tallies.values()):
         raise Exit(1)
     if idle := [target for target, tally in tallies.items() if not tally.count("passed")]:
@@ -80,6 +84,7 @@ def reduce(
         Path | None, Option("-o", "--out", metavar="SUITE", help="A new folder to write into.  [default: NAME-reduced]")
     ] = None,
     cases: Annotated[list[str] | None, options.cases_option("the first that fails")] = None,
+    verbose: Verbose = False,
     **values: Any,
 ) -> None:
     """Shrink a failing suite to the fewest layers that fail in the same way.
@@ -96,11 +101,16 @@ def reduce(
     asked = run_options(**values)
     job = model_job(suite, one_target(options.one_name(targets), asked.board_choice, asked.runner_options), asked)
     out = out or Path(f"{job.name}-reduced")
-    reduced = session.reduce(job, out, cases or (), lambda count: show(f"layers that fail: {count}", stderr=True))
+
+    def tell(count: int) -> None:
+        if verbose:
+            show(f"layers that fail: {count}", stderr=True)
+
+    reduced = session.reduce(job, out, cases or (), tell)
     where = _where(job.target.name, asked)
     if asked.plugin and any(output.tolerance.function for output in reduced.result.outputs):
         where += "--plugin", str(asked.plugin)
-    show_suite(reduced.folder, reduced.operators, reduced.result, where)
+    show_suite(reduced.folder, reduced.operators, reduced.result, where, verbose)
 
 
 def _where(target: str, asked: "RunOptions") -> list[str]:

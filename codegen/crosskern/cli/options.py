@@ -46,7 +46,6 @@ Bind = Annotated[
     list[str] | None,
     Option("--bind", metavar="NAME=VALUE", help="Fix an input that decides a shape: 3, 1,3,224 or a file. Repeatable."),
 ]
-Verbose = Annotated[bool, Option("-v", "--verbose", help="Show more detail, and long names whole.")]
 Board = Annotated[
     str | None, Option("--board", metavar="BOARD", help="Run on a board: its name, a tag, or ssh://USER@HOST:PORT.")
 ]

@@ -9,7 +9,7 @@ from typer import Argument, Context, Option
 
 from crosskern.cli import options
 from crosskern.cli.declared import takes
-from crosskern.cli.reporting import Html, named
+from crosskern.cli.reporting import Html, Verbose, named
 from crosskern.errors import InputError
 from crosskern.options import (
     BOARD,
@@ -24,7 +24,7 @@ from crosskern.system.outputs import Output, claim_outputs
 if TYPE_CHECKING:
     from crosskern.timing.profile import Profile
 
-_FOR_TRACES = ("path", "csv", "trace", "html", "trace_id", "metadata")
+_FOR_TRACES = ("path", "csv", "trace", "html", "trace_id", "metadata", "verbose")
 
 
 @takes(*SWITCHES, *BOARD, *only(RUNNING, "timeout"))
@@ -52,6 +52,7 @@ def profile(
     html: Html = None,
     trace_id: Annotated[str | None, Option(metavar="ID", help="Its id.  [default: 32 random hex digits]")] = None,
     metadata: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Kept in the trace. Repeatable.")] = None,
+    verbose: Verbose = False,
     **values: Any,
 ) -> None:
     """Time each layer of a model's generated code, here or on a board.
@@ -73,7 +74,7 @@ def profile(
     ]
     if _has_traces(path):
         _refuse_measuring(context, path)
-        _report_traces(path, trace_id, _pairs(metadata or []), reports)
+        _report_traces(path, trace_id, _pairs(metadata or []), reports, verbose)
         return
     claim_outputs(reports, [("the model", path), ("the inventory", values["boards"])])
     asked = run_options(**values)
@@ -93,7 +94,7 @@ def profile(
             metadata=_pairs(metadata or []),
         )
     )
-    _report([result], reports)
+    _report([result], reports, verbose)
 
 
 def _has_traces(path: Path) -> bool:
@@ -111,7 +112,9 @@ def _refuse_measuring(context: Context, path: Path) -> None:
             raise InputError(f"{option.opts[-1]} is for a model or a suite, but {path} has traces; leave it out")
 
 
-def _report_traces(path: Path, trace_id: str | None, metadata: dict[str, str], reports: Sequence[Output]) -> None:
+def _report_traces(
+    path: Path, trace_id: str | None, metadata: dict[str, str], reports: Sequence[Output], verbose: bool
+) -> None:
     from crosskern.timing.traces.folders import read_traces, trace_files
 
     read = [("the profiler's own file", file) for file in trace_files(path)]
@@ -122,7 +125,7 @@ def _report_traces(path: Path, trace_id: str | None, metadata: dict[str, str], r
         raise
     claim_outputs([replace(report, path=file) for report in reports for file in _files(report, found)], read)
     profiles = [replace(x, trace_id=trace_id or x.trace_id, metadata={**x.metadata, **metadata}) for x in found]
-    _report(profiles, reports)
+    _report(profiles, reports, verbose)
     if faults:
         raise InputError("\n".join([f"{len(faults)} more trace(s) cannot be read:", *faults]))
 
@@ -136,13 +139,15 @@ def _files(report: Output, profiles: "Sequence[Profile]") -> list[Path]:
     return names_for(report.path, profiles)
 
 
-def _report(profiles: "Sequence[Profile]", reports: Sequence[Output]) -> None:
+def _report(profiles: "Sequence[Profile]", reports: Sequence[Output], verbose: bool) -> None:
     from crosskern.reports.html import html_report
     from crosskern.reports.profile import show_profile, write_profile_csv, write_trace
     from crosskern.reports.terminal import show
 
-    for result in profiles:
-        show_profile(result)
+    for n, result in enumerate(profiles):
+        if n:
+            show("")
+        show_profile(result, verbose)
     for report in reports:
         if report.option == "--html":
             write_whole(report.path, html_report(profiles=profiles))

@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option
 
 from crosskern.cli import options
 from crosskern.cli.declared import takes
+from crosskern.cli.reporting import Verbose
 from crosskern.errors import InputError
 from crosskern.options import (
     BOARD,
@@ -26,12 +27,13 @@ def bench(
     seconds: Annotated[
         float, Option("--seconds", metavar="SECONDS", min=0, help="How long to measure each model.")
     ] = 3.0,
+    verbose: Verbose = False,
     **values: Any,
 ) -> None:
     """Time models beside their own runtimes, on the same pinned cores; or alone, on a board."""
     from crosskern.build.host import cpu_features
     from crosskern.network import generated_targets
-    from crosskern.reports.terminal import show, show_benchmarks
+    from crosskern.reports.bench import show_benchmarks
     from crosskern.suites.suite import has_cases
     from crosskern.timing.bench import bench as measure
     from crosskern.timing.bench import load_subject, refuse_emulated
@@ -46,7 +48,8 @@ def bench(
     bound = options.parse_bindings(bindings)
     subjects = ((path, load_subject(path, pins, bound, asked.switches)) for path in paths)
     benchmarks = [measure(*subject, target, seconds, choice) for subject in subjects for target in chosen]
-    show_benchmarks(benchmarks)
+    notes = []
     if "avx512f" in cpu_features() and any(benchmark.peer_seconds for benchmark in benchmarks):
-        show("This processor has AVX-512, which a peer uses unless it is hidden, and crosskern does not.", "dim")
+        notes.append("This processor has AVX-512, which a peer uses unless it is hidden, and crosskern does not.")
+    show_benchmarks(benchmarks, verbose, notes)
     raise Exit(0 if all(output.passed for benchmark in benchmarks for output in benchmark.agreement) else 1)

@@ -106,6 +106,7 @@ class _Session:
         findings = seen.findings | ({culprit.tensor: culprit} if culprit else {})
         if self._request.dump:
             self._request.dump.write(case.path.name, layers, findings, seen.actual, reference.values)
+        warnings = (f"Warning: {warning}" for warning in given.warnings)
         return Diagnosis(
             suite=self._job.name,
             case=case.path.name,
@@ -119,7 +120,7 @@ class _Session:
             layers=tuple(findings.values()),
             outputs=result.outputs,
             case_passed=_passed(result),
-            notes=tuple(filter(None, (*conclusion.notes, reference.note, *given.warnings))),
+            notes=tuple(filter(None, (*conclusion.notes, reference.note, *warnings))),
         )
 
     def _checked(self, case: Case) -> Result:

@@ -7,10 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from crosskern.errors import EnvironmentFailure
-from crosskern.system.signals import unwinding_on_signals as unwinding_on_signals
 from crosskern.system.workers import GRACE, Pool, Worker, WorkerLost, ready
 from crosskern.verification.job import Job
-from crosskern.verification.plan import run_job
 from crosskern.verification.results import Result
 
 Finished = Generator[tuple[Job, list[Result]], None, None]  # jobs with their results, as they end
@@ -23,7 +21,7 @@ def in_processes(jobs: Sequence[Job], workers: int) -> Finished:
         while waiting or pool.busy:
             while waiting and len(pool.busy) < workers:
                 job = waiting.popleft()
-                pool.acquire(job).submit(partial(run_job, job))
+                pool.acquire(job).submit(job.run)
             for worker in ready(pool.busy):
                 try:
                     results = worker.result()
@@ -42,27 +40,10 @@ def in_processes(jobs: Sequence[Job], workers: int) -> Finished:
 def in_own_process(job: Job, scratch: Path, is_wanted: Callable[[], bool]) -> list[Result] | None:
     """Returns None if the process dies or the job is no longer wanted. `scratch` is removed if we are killed."""
     with closing(Worker(GRACE, scratch=scratch)) as worker, suppress(WorkerLost):
-        worker.submit(partial(run_job, job))
+        worker.submit(job.run)
         while not ready([worker]):
             if not is_wanted():
                 return None
         results: list[Result] = worker.result()
         return results
     return None
-
-
-class Child(Worker):
-    def __init__(self, scratch: Path) -> None:
-        super().__init__(GRACE, scratch=scratch)
-
-    def start(self, job: Job) -> None:
-        self.submit(partial(run_job, job))
-
-    def results(self) -> list[Result] | None:
-        with suppress(WorkerLost):
-            return list(self.result())
-        return None
-
-
-def answered(children: Sequence[Child], _: float) -> list[Worker]:
-    return ready(children)

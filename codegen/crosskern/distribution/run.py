@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from crosskern.distribution.processes import in_processes, unwinding_on_signals
+from crosskern.distribution.processes import in_processes
+from crosskern.system.signals import unwinding_on_signals
 from crosskern.verification.job import Job
 from crosskern.verification.plan import check_plugin_is_used, plan_jobs
 from crosskern.verification.results import Result, Results

@@ -3,7 +3,6 @@
 import asyncio
 import platform
 import tempfile
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from crosskern.boards.choice import BoardChoice
 from crosskern.boards.inventory import Board
 from crosskern.build import host
 from crosskern.distribution.job_archive import unpack, with_users_paths
-from crosskern.distribution.processes import Child, answered
+from crosskern.distribution.processes import in_own_process
 from crosskern.errors import CrosskernError, EnvironmentFailure
 from crosskern.runtimes.registry import RuntimeTarget, runtimes
 from crosskern.targets import TARGETS
@@ -61,12 +60,7 @@ def run_archived(job: Job, origins: dict[str, str], *chunks: bytes) -> list[Resu
     try:
         with tempfile.TemporaryDirectory(prefix="crosskern-", dir=worker.local_directory) as folder:
             root = Path(folder).absolute()
-            with closing(Child(scratch=root)) as child:
-                child.start(unpack(job, chunks, root))
-                while not answered([child], 0.5):
-                    if not is_wanted():
-                        return None
-                results = child.results()
+            results = in_own_process(unpack(job, chunks, root), root, is_wanted)
     except OSError as error:
         return [job.fault("", "import", EnvironmentFailure(f"the worker {worker.address} failed: {error}"))]
     return results and [with_users_paths(result, root, origins) for result in results]

@@ -1,6 +1,6 @@
 """Prints the result of `compare`."""
 
-from crosskern.compare.standalone import Verdict
+from crosskern.compare import Verdict
 from crosskern.reports.terminal import show, show_wrapped
 from crosskern.reports.text import describe_comparison, summarize_comparison
 

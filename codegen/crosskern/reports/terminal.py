@@ -8,8 +8,7 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.text import Text
@@ -23,14 +22,6 @@ LOG_WIDTH = 120
 _NARROWEST = 40
 _COMMAND = re.compile(r"`|\bcrosskern [a-z]+ \S|\binstall \S")
 _bars: list["Progress"] = []  # on the screen now; text that is printed over one would be garbled
-_MOVED = {"show_benchmarks": "bench", "show_verdict": "comparison"}
-_MOVED |= dict.fromkeys(("progress", "show_results", "show_failures"), "results")
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MOVED:
-        raise AttributeError(name)
-    return getattr(import_module(f"crosskern.reports.{_MOVED[name]}"), name)
 
 
 def console(stderr: bool = False) -> Console:

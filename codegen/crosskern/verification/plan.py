@@ -17,7 +17,6 @@ from crosskern.suites.export_manifest import read_manifest
 from crosskern.suites.suite import find_suites, suite_settings
 from crosskern.targets import Target
 from crosskern.verification.job import Job
-from crosskern.verification.results import Result
 from crosskern.verification.run_options import RunOptions
 from crosskern.verification.subjects.export import export_jobs
 from crosskern.verification.subjects.generated import GeneratedJob
@@ -105,7 +104,3 @@ def check_plugin_is_used(jobs: Sequence[Job]) -> None:
         raise InputError(
             "nothing uses the plug-in; choose its function with --method plugin:FUNCTION, or in suite.toml"
         )
-
-
-def run_job(job: Job) -> list[Result]:
-    return job.run()
