@@ -5,6 +5,7 @@ import sys
 import psutil
 import pytest
 
+from crosskern.distribution import processes
 from tests.support.compilers import before_each_run, wrap_compiler
 from tests.support.models import doubling_suite
 from tests.support.processes import end, is_alive, runners, until
@@ -62,3 +63,10 @@ def test_a_process_that_dies_costs_only_its_job(hanging, tmp_path):
         end(killed)
         parent.kill()
     assert "the worker process died" in output and "not an ONNX model" in output
+
+
+def test_a_job_in_its_own_process_ends_once_it_is_not_wanted(tmp_path, monkeypatch):
+    monkeypatch.setattr(processes, "run_job", eval)  # so a job is an expression
+    assert processes.in_own_process("[1 + 1]", tmp_path, lambda: True) == [2]
+    assert processes.in_own_process("__import__('os')._exit(1)", tmp_path, lambda: True) is None
+    assert processes.in_own_process("__import__('time').sleep(999)", tmp_path, lambda: False) is None

@@ -4,7 +4,9 @@ import os
 import signal
 import sys
 
-from crosskern.system.scratch import Scratch
+import pytest
+
+from crosskern.system.scratch import Scratch, drafted_folder
 from tests.support.models import run
 
 
@@ -25,3 +27,24 @@ def test_what_a_killed_process_left_goes_and_nothing_else_does(tmp_path):
         another_process()
         assert set(tmp_path.iterdir()) == {theirs, link, of_another_machine, in_use}
     assert not in_use.exists() and (theirs / "kept").exists()
+
+
+@pytest.mark.parametrize(("before", "replace"), [(None, False), ([], False), (["old"], True)])
+def test_a_drafted_folder_appears_whole_or_not_at_all(tmp_path, before, replace):
+    def listing():
+        return sorted(str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*"))
+
+    folder = tmp_path / "out"
+    if before is not None:
+        folder.mkdir()
+        for name in before:
+            (folder / name).touch()
+    start, inode = listing(), folder.exists() and folder.stat().st_ino
+    with pytest.raises(KeyError), drafted_folder(folder, replace) as draft:
+        (draft / "new").touch()
+        raise KeyError
+    assert listing() == start
+    with drafted_folder(folder, replace) as draft:
+        (draft / "new").touch()
+    assert listing() == ["out", "out/new"]
+    assert (folder.stat().st_ino == inode) == (before == [])
