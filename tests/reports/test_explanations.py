@@ -55,3 +55,12 @@ def test_layers_that_were_not_compared_are_not_said_to_agree():
         "Every layer that was compared agrees with the reference.",
         "The reference has no values for 1 layer, which could not be compared.",
     ]
+
+
+def test_the_middle_of_a_wide_bound_is_not_given_as_the_value():
+    flips = Flip((0,), 14, 13, 13.7132621, 14), Flip((1,), 2, 1, 1.499999, 1.5)
+    culprit = layer("b", "boundary flip", flips=flips, flip_count=2)
+    assert explanation(diagnosis("boundary flip", culprit, layer("a", "agrees")))[-2:] == [
+        "  At [0] it gives 14 instead of 13. The error bound there is wide, and allows both.",
+        "  At [1], 1.499999 is 1e-06 from the boundary 1.5, and becomes 2 instead of 1.",
+    ]

@@ -14,6 +14,7 @@ from crosskern.reports.text import counted, figure, percent, some, target_title
 
 _ROWS_AROUND = 4  # on each side of a layer that matters
 _ROWS_ALWAYS_SHOWN = 40
+_NEAR = 1e-4  # a flip's relative distance from its boundary
 _AROUND_NAME = 40  # the columns that the last line needs beside a layer's name
 _CSV_FIELDS = {
     "layer": "name",
@@ -149,6 +150,12 @@ def _short_names(d: Diagnosis) -> dict[str, str]:
 
 
 def _flip(flip: Flip) -> str:
+    """Describes a flip. Its value is the middle of an error bound, which says little if that bound is wide."""
+    if flip.distance > _NEAR * max(abs(flip.value), 1):
+        return (
+            f"At {list(flip.index)} it gives {flip.actual:.7g} instead of {flip.expected:.7g}. "
+            "The error bound there is wide, and allows both."
+        )
     return (
         f"At {list(flip.index)}, {flip.value:.9g} is {flip.distance:.2g} from the boundary {flip.boundary:.9g}, "
         f"and becomes {flip.actual:.7g} instead of {flip.expected:.7g}."
