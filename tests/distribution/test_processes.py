@@ -1,11 +1,13 @@
 import signal
 import subprocess
 import sys
+from functools import partial
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from crosskern.distribution import processes
+from crosskern.distribution.processes import in_own_process
 from tests.support.compilers import before_each_run, wrap_compiler
 from tests.support.models import doubling_suite
 from tests.support.processes import end, is_alive, runners, until
@@ -65,8 +67,10 @@ def test_a_process_that_dies_costs_only_its_job(hanging, tmp_path):
     assert "the worker process died" in output and "not an ONNX model" in output
 
 
-def test_a_job_in_its_own_process_ends_once_it_is_not_wanted(tmp_path, monkeypatch):
-    monkeypatch.setattr(processes, "run_job", eval)  # so a job is an expression
-    assert processes.in_own_process("[1 + 1]", tmp_path, lambda: True) == [2]
-    assert processes.in_own_process("__import__('os')._exit(1)", tmp_path, lambda: True) is None
-    assert processes.in_own_process("__import__('time').sleep(999)", tmp_path, lambda: False) is None
+def test_a_job_in_its_own_process_ends_once_it_is_not_wanted(tmp_path):
+    def results(expression, is_wanted=True):
+        return in_own_process(SimpleNamespace(run=partial(eval, expression)), tmp_path, lambda: is_wanted)
+
+    assert results("[1 + 1]") == [2]
+    assert results("__import__('os')._exit(1)") is None
+    assert results("__import__('time').sleep(999)", is_wanted=False) is None
