@@ -107,7 +107,7 @@ def worker_of(cluster, process):
 
 
 def leftovers(cluster):
-    return [path for pattern in ("*/crosskern-*", "*/local/*/*/crosskern-*") for path in cluster.folder.glob(pattern)]
+    return [path for pattern in ("*/crosskern-*", "*/local/*/*/.crosskern-*") for path in cluster.folder.glob(pattern)]
 
 
 def test_it_listens_on_loopback_only(cluster):

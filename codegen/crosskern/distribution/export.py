@@ -18,7 +18,7 @@ from crosskern.suites.suite import Case, Suite, read_suite
 from crosskern.suites.tolerance_file import TOLERANCES
 from crosskern.system.files import digest, is_litter, write_whole
 from crosskern.system.outputs import by_checksum, check_folder, check_replaceable
-from crosskern.system.scratch import Scratch
+from crosskern.system.scratch import drafted_folder
 from crosskern.targets import Target
 from crosskern.verification.job import Job
 from crosskern.verification.pinning import encode_pins
@@ -36,9 +36,7 @@ def export(jobs: Sequence[Job], flags: Overrides, out: Path, on_done: Callable[[
     if any(job.options.strict or job.options.plugin or job.options.budget for job in jobs):
         raise InputError("give --strict, --plugin and the budgets to the run of the export, which keeps none of them")
     out = out.resolve()
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with Scratch(out.parent) as work:
-        (root := work / "new").mkdir()
+    with drafted_folder(out, replace=True) as root:
         writers: dict[Path, _Writer] = {}
         results: list[Result] = []
         for job in jobs:
@@ -49,9 +47,6 @@ def export(jobs: Sequence[Job], flags: Overrides, out: Path, on_done: Callable[[
         suites = {writer.folder.name: writer.record for writer in writers.values()}
         export_manifest.write_manifest(root, Manifest(export_manifest.FORMAT_VERSION, __version__, flags, suites))
         check_destination(out)
-        if out.exists():
-            out.rename(work / "old")
-        root.rename(out)
     return Results(results)
 
 

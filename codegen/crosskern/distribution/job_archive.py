@@ -12,7 +12,7 @@ from crosskern.suites.record_file import RECORD
 from crosskern.suites.suite import read_suite
 from crosskern.suites.ties import TIES
 from crosskern.suites.tolerance_file import TOLERANCES
-from crosskern.system.validation import read_toml, toml_lines
+from crosskern.system.validation import encode_toml, read_toml
 from crosskern.verification.job import Job
 from crosskern.verification.results import Result
 
@@ -41,7 +41,7 @@ class JobArchive:
         self._add(str(Path(_SUITE, needed.destination)), needed.folder, needed.paths)
         if settings and needed.settings:
             table = {**read_toml(settings), **needed.settings}
-            self._files[f"{_SUITE}/{settings.name}"] = "\n".join(toml_lines(table)).encode()
+            self._files[f"{_SUITE}/{settings.name}"] = encode_toml(table)
 
     def _add(self, folder: str, origin: Path, paths: Iterable[Path]) -> None:
         self.origins[folder] = str(origin)

@@ -2,7 +2,6 @@
 
 import asyncio
 import platform
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from crosskern.distribution.job_archive import unpack, with_users_paths
 from crosskern.distribution.processes import in_own_process
 from crosskern.errors import CrosskernError, EnvironmentFailure
 from crosskern.runtimes.registry import RuntimeTarget, runtimes
+from crosskern.system.scratch import Scratch
 from crosskern.targets import TARGETS
 from crosskern.verification.abilities import Abilities
 from crosskern.verification.job import Job
@@ -58,8 +58,7 @@ def run_archived(job: Job, origins: dict[str, str], *chunks: bytes) -> list[Resu
         return state == "executing" and worker.status.name not in ("closing", "closed")
 
     try:
-        with tempfile.TemporaryDirectory(prefix="crosskern-", dir=worker.local_directory) as folder:
-            root = Path(folder).absolute()
+        with Scratch(Path(worker.local_directory).absolute()) as root:
             results = in_own_process(unpack(job, chunks, root), root, is_wanted)
     except OSError as error:
         return [job.fault("", "import", EnvironmentFailure(f"the worker {worker.address} failed: {error}"))]

@@ -1,6 +1,5 @@
 """A row with an `op_name`, as a model of one ONNX node. Its reference is onnx's own evaluator."""
 
-import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +20,7 @@ from crosskern.optables.data import is_inexact, rounded, wide
 from crosskern.optables.outcomes import Unsupported
 from crosskern.optables.rows import Row
 from crosskern.optables.sheet import key
+from crosskern.system.scratch import Scratch
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 _BY_THEIR_TYPES = ("Cast", "BitCast", "QuantizeLinear", "DynamicQuantizeLinear", "QLinear")  # which must not widen
@@ -175,8 +175,8 @@ def evaluate(node: Node, tensors: Sequence[Any]) -> tuple[list[Any], str]:
 def graph_of(node: Node, tensors: Sequence[Any]) -> tuple[Graph, list[Array]]:
     """With its inputs. An ONNX tensor has no strides, so views are made dense."""
     feeds = {name: np.array(x, order="C") for name, x in node.feeds(tensors).items()}
-    with tempfile.TemporaryDirectory(prefix="crosskern-") as folder:
-        (path := Path(folder, "model.onnx")).write_bytes(node.model(feeds).SerializeToString())
+    with Scratch() as folder:
+        (path := folder / "model.onnx").write_bytes(node.model(feeds).SerializeToString())
         model = replace(read_model(path), path=Path(node.schema.name))
     if any(layer.unsupported for layer in model.layers):
         raise Unsupported(f"no code can be generated for the ONNX operator {node.schema.name}")

@@ -27,7 +27,7 @@ from crosskern.optables.judging import Outputs, judge
 from crosskern.optables.outcomes import NO_FALLBACK, PREPARED, Step, Unsupported, Verdict, fault, result
 from crosskern.optables.reference import make_inputs, with_expected
 from crosskern.optables.rows import Row
-from crosskern.runners.channel import Place
+from crosskern.runners.channel import Place, RunTimeout
 from crosskern.runtimes.registry import RuntimeTarget
 from crosskern.targets import DEFAULT_TIMEOUT, Target
 from crosskern.verification.results import strictly
@@ -255,11 +255,10 @@ class _Worker:
     def _attempted(self, group: Sequence[_Traced], attempt: Attempt, place: Place) -> Messages:
         self._step = attempt.stage
         if error := attempt.error:
-            is_fatal = attempt.stage == "run" and isinstance(error, GeneratedCodeError)
-            status = ("TIMEOUT" if str(error).startswith("no answer") else "CRASH") * is_fatal
-            yield from (
-                self._fault(x.row, error, "UNSUPPORTED" if isinstance(error, InputError) else status) for x in group
-            )
+            status = "UNSUPPORTED" if isinstance(error, InputError) else ""
+            if attempt.stage == "run" and isinstance(error, GeneratedCodeError):
+                status = "TIMEOUT" if isinstance(error, RunTimeout) else "CRASH"
+            yield from (self._fault(x.row, error, status) for x in group)
             return
         self._where |= {"board": place.board, "emulated": place.is_emulated}
         for x, arrays in zip(group, map(iter, attempt.outputs), strict=True):

@@ -1,4 +1,4 @@
-"""An export: suites with their runners in place of their models. docs/scale.md describes the format."""
+"""An export: suites with their runners in place of their models. docs/automation.md describes the format."""
 
 import json
 from dataclasses import dataclass, field

@@ -14,7 +14,7 @@ from crosskern.ir.evaluate import node_value
 from crosskern.ir.graph import Node
 from crosskern.lowering.plan import Store
 from crosskern.runners.process import ProcessRunner
-from crosskern.suites.ties import Ties, encode_ties, read_ties
+from crosskern.suites.ties import Ties, encode_ties, is_label, read_ties
 
 
 @dataclass(frozen=True)
@@ -111,8 +111,7 @@ def _put_back(runner: ProcessRunner, pin: Pin) -> int:
     data = runner.read(pin.buffer, first * size, (int(positions.max()) + 1 - first) * size)
     stored = np.frombuffer(data, wanted.dtype)
     found = stored[positions - first]
-    is_label = wanted.dtype.kind in "iu" and size > 2  # those between two candidates are no candidates
-    is_tied = (found == low) | (found == high) if is_label else (low <= found) & (found <= high)
+    is_tied = (found == low) | (found == high) if is_label(wanted.dtype) else (low <= found) & (found <= high)
     if len(flipped := np.flatnonzero(is_tied & (found != wanted))):
         stored[positions[flipped] - first] = wanted[flipped]
         runner.write(pin.buffer, first * size, bytes(data))

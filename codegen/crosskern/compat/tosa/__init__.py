@@ -1,4 +1,4 @@
-"""Generated code as a system under test for Arm's `tosa_verif_run_tests`. docs/tosa.md has the command."""
+"""Generated code as a system under test for Arm's `tosa_verif_run_tests`. See docs/supported-operators.md."""
 
 import threading
 from collections.abc import Mapping, Sequence

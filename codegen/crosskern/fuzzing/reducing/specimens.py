@@ -20,7 +20,7 @@ from crosskern.recording.reference import infos
 from crosskern.runtimes.child import RuntimeRunner
 from crosskern.runtimes.registry import RuntimeTarget, reference_for
 from crosskern.suites.suite import SETTINGS
-from crosskern.system.validation import toml_lines
+from crosskern.system.validation import encode_toml
 
 _NUDGE, _NUDGES = 2.0**-20, 4  # a share of each input, and how many times it is tried
 _REACH = 8  # an error of up to so many times what the nudges do is rounding
@@ -100,15 +100,13 @@ class Specimen:
         for role, arrays in (("input", self.inputs), ("output", self.expected)):
             for n, array in enumerate(arrays):
                 (case / f"{role}_{n}.npy").write_bytes(encode_array(array))
-        settings = (
+        settings: dict[str, Any] = (
             {"outputs": self.selection.outputs} if [*self.selection.outputs] != self.selection.model.outputs else {}
         )
         settings |= {key: value for key, value in asdict(options).items() if value != getattr(DEFAULTS, key)}
-        lines = toml_lines(settings)
-        for n, table in enumerate(self.tables):
-            if table.given:
-                lines += ["", f"[tolerance.outputs.{n}]", *toml_lines(table.given)]
-        (self.folder / SETTINGS).write_text("\n".join(lines).lstrip() + "\n", encoding="utf-8")
+        if tables := {str(n): table.given for n, table in enumerate(self.tables) if table.given}:
+            settings["tolerance"] = {"outputs": tables}
+        (self.folder / SETTINGS).write_bytes(encode_toml(settings))
 
 
 def specimen(
