@@ -5,6 +5,7 @@ import io
 import os
 import platform
 import re
+import shutil
 import sys
 import tarfile
 
@@ -39,6 +40,17 @@ int main(void) {
   return y[3] != 3;  /* its bias */
 }
 """
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _compiler_cache(tmp_path_factory):
+    """Every recipe has a build folder of its own, and most compile the same files with the same flags."""
+    with pytest.MonkeyPatch.context() as patch:
+        if ccache := shutil.which("ccache"):
+            patch.setenv("CMAKE_CXX_COMPILER_LAUNCHER", ccache)
+            patch.setenv("CCACHE_DIR", str(tmp_path_factory.mktemp("ccache")))
+            patch.setenv("CCACHE_BASEDIR", str(tmp_path_factory.getbasetemp()))
+        yield
 
 
 def shell(command, folder, **options):
