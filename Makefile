@@ -4,8 +4,11 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 CPP := $(wildcard benchmarks/*.cpp templates/*/*.h templates/*/*.cpp)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# One worker more than there are cores, since tests also wait: for servers, time-outs and each other's builds.
+# The builds that tests start must not take their jobs from this make.
+PYTEST = MAKEFLAGS= $(BIN)/pytest -n $$(($$(nproc) + 1)) --dist worksteal
 
-.PHONY: demo test setup toolchains lint format sweep test-all bench bench-large bench-neon bench-cases bench-ops
+.PHONY: demo check test pytest setup bytecode toolchains lint format sweep test-all bench bench-large bench-neon bench-cases bench-ops
 .PHONY: conformance conformance-list tosa mutations verdicts fuzz examples clean
 
 # Verifies the examples on every target that can be installed here. The first link for Hexagon takes over a minute.
@@ -13,15 +16,28 @@ demo: .venv/installed
 	@toolchains/install.sh || echo "Going on with the targets that this machine has."
 	$(BIN)/crosskern verify examples -t all -j 2
 
-test: setup lint
-	$(BIN)/python -m compileall -q codegen
-	$(BIN)/pytest -n auto
+# The linters, and the tests that are marked `quick`. Collecting the other files would import TensorFlow for nothing.
+check: lint bytecode
+	$(BIN)/pytest -n auto --dist worksteal -m quick $$(grep -rlF --include='test_*.py' mark.quick tests)
 
-setup: toolchains .venv/installed-dev .venv/junit-10.xsd .venv/onnx-tests
+test: setup
+	@$(MAKE) --no-print-directory -j2 --keep-going lint pytest
 
-# The tests also need git, a browser and SSH servers. Outside CI, a test of what is missing is skipped.
+pytest: bytecode
+	$(PYTEST)
+
+setup: toolchains
+	@$(MAKE) --no-print-directory -j2 .venv/installed-dev .venv/hexagon-libc
+	@$(MAKE) --no-print-directory -j2 .venv/junit-10.xsd .venv/onnx-tests
+
+# The tests start hundreds of interpreters, which may not be allowed to save it. pytest saves its own for each plugin.
+bytecode: .venv/installed-dev
+	$(BIN)/python -m compileall -q codegen tests/support
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --markers >/dev/null
+
+# The tests also need git, a browser, SSH servers and ccache. Outside CI, a test of what is missing is skipped.
 toolchains:
-	@toolchains/install.sh git openssh-server dropbear-bin busybox chromium || [ -z "$$CI" ]
+	@toolchains/install.sh git openssh-server dropbear-bin busybox chromium ccache || [ -z "$$CI" ]
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -42,7 +58,7 @@ sweep: setup
 
 # With the tests that are too slow under qemu for `make test`.
 test-all: setup
-	CROSSKERN_SLOW_TESTS=1 $(BIN)/pytest -n auto
+	@CROSSKERN_SLOW_TESTS=1 $(MAKE) --no-print-directory pytest
 
 # These three write their figures into docs/performance.md.
 bench: setup
@@ -122,8 +138,13 @@ $(BIN)/pip:
 	$(PIP) --editable '.[hexagon,references]'
 	@touch $@
 
+# Zig builds its C library at the first link, which can happen while pip installs the rest.
+.venv/hexagon-libc: | .venv/installed
+	-$(BIN)/crosskern doctor -t hexagon-hvx >/dev/null 2>&1
+	@touch $@
+
 # tests/importers/onnx_passing.txt holds for one release of onnx.
-.venv/installed-dev: setup.cfg | $(BIN)/pip
+.venv/installed-dev: setup.cfg | .venv/installed
 	$(PIP) --editable '.[cluster,dev,hexagon,qnn,references,tensorflow]' torch==2.13.0 onnx==1.24.0 jsonschema semver
 	$(PIP) --no-deps tosa-tools  # its pins would hold onnx and TensorFlow back
 	$(PIP) --no-deps tf_keras  # the reference for Keras 2; it would pull in a second TensorFlow
