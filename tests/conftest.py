@@ -1,4 +1,6 @@
+import gc
 import os
+import shutil
 import subprocess
 from contextlib import closing
 from pathlib import Path
@@ -12,12 +14,30 @@ from crosskern.targets import TARGETS
 pytest.register_assert_rewrite("tests.support")
 from tests.support.models import missing  # noqa: E402
 
-# OpenBLAS's idle threads spin, in every process that the tests start.
+# The idle threads of OpenBLAS and OpenMP spin, in every process that the tests start.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # Tests that move the home folder would have Zig build its C library again.
 os.environ.setdefault("ZIG_GLOBAL_CACHE_DIR", platformdirs.user_cache_dir("zig"))
 _CORPUS = os.environ.get("CROSSKERN_CORPUS") and Path(os.environ["CROSSKERN_CORPUS"]).resolve()
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "quick: `make check` runs it. Each folder of tests has a few seconds of these.")
+    gc.set_threshold(50_000)  # as in the command: imports and graphs make many objects and little garbage
+
+
+def pytest_sessionstart(session):
+    """Output is wrapped to the window, which must not split a phrase that a test looks for."""
+    if session.config.pluginmanager.has_plugin("terminalreporter"):
+        writer = session.config.get_terminal_writer()
+        writer.fullwidth = shutil.get_terminal_size().columns  # pytest's own stays as it is
+    os.environ["COLUMNS"] = "500"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would visit all of TensorFlow and PyTorch
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -23,8 +23,8 @@ def draw(name, kind, seed, folder):
     """A graph, its inputs, and what the reference makes of them."""
     op = CASES[name][0](name, Draw([seed, zlib.crc32(f"{name} {kind}".encode())], kind))
     content, arrays = serialise([op]), [tensor.data for tensor in inputs_of([op])]
-    (folder / "model.tflite").write_bytes(content)
-    return load_graph(folder / "model.tflite", {}), arrays, run_reference(content, arrays)[0]
+    (path := folder / f"{name}-{seed}.tflite").write_bytes(content)
+    return load_graph(path, {}), arrays, run_reference(content, arrays)[0]
 
 
 def test_every_operator_has_a_case():

@@ -74,7 +74,7 @@ def stored_tests(folder):
 def imported(cases):
     with tempfile.TemporaryDirectory() as folder:
         for case in cases:
-            (path := Path(folder, "model.onnx")).write_bytes(case.model.SerializeToString())
+            (path := Path(folder, f"{case.name}.onnx")).write_bytes(case.model.SerializeToString())
             try:
                 yield Outcome(case, Binder(select(read_model(path))).convert(case.inputs))
             except InputError as error:

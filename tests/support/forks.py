@@ -1,4 +1,4 @@
-"""Runs `python -m crosskern` as a fork of an interpreter that has done the imports, most of a short command."""
+"""Runs `python -m crosskern` or `-m pytest` as a fork of a warm interpreter. Starting up is most of a short command."""
 
 import atexit
 import gc
@@ -12,7 +12,16 @@ import tempfile
 import threading
 from pathlib import Path
 
-_IMPORTED = ("cli", "network", "importers.onnx", "reports.terminal", "distribution.run")
+import platformdirs
+
+from crosskern.ir.dtypes import FLOAT32
+from crosskern.ir.graph import Graph, Port
+from crosskern.network import project_files
+from crosskern.ops.basic import placeholder
+from crosskern.options.switches import DEFAULTS
+from crosskern.targets import TARGETS
+
+_IMPORTED = ("cli", "importers.onnx", "reports.results", "reports.junit", "distribution.run")
 
 
 def _interpreter_settings():
@@ -20,7 +29,8 @@ def _interpreter_settings():
 
 
 class Forks:
-    def __init__(self):
+    def __init__(self, module):
+        self._command = [sys.executable, __file__, module]
         self._settings, self._lock, self._server = _interpreter_settings(), threading.Lock(), None
         atexit.register(self._stop)
 
@@ -38,7 +48,7 @@ class Forks:
 
     def _ask(self, arguments, cwd):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self._server = self._server or subprocess.Popen([sys.executable, __file__], text=True, **pipes)
+        self._server = self._server or subprocess.Popen(self._command, text=True, **pipes)
         with tempfile.NamedTemporaryFile("r") as output:
             print(json.dumps([arguments, cwd, dict(os.environ), output.name]), file=self._server.stdin, flush=True)
             return int(self._server.stdout.readline()), output.read()
@@ -59,9 +69,17 @@ def _next_request():
     sys.exit()
 
 
-def _serve():
-    for name in _IMPORTED:
-        importlib.import_module(f"crosskern.{name}")
+def _warm_up(module):
+    for name in (module, *(f"crosskern.{name}" for name in _IMPORTED)):
+        importlib.import_module(name)
+    port = Port("x", placeholder((1,), FLOAT32))
+    project_files(Graph((port,), (port,)), TARGETS["generic"], DEFAULTS)  # which compiles the Jinja templates
+    # It has a pytest plugin, and pytest would warn that it is too late to rewrite that one's assertions.
+    platformdirs.__doc__ = "PYTEST_DONT_REWRITE"
+
+
+def _serve(module):
+    _warm_up(module)
     gc.freeze()  # a collection would copy every page
     sys.argv[1:], sys.path[0], environment, output = _next_request()
     os.chdir(sys.path[0])
@@ -70,8 +88,8 @@ def _serve():
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(os.open(output, os.O_WRONLY | os.O_APPEND), 1)
     os.dup2(1, 2)
-    runpy.run_module("crosskern", run_name="__main__", alter_sys=True)
+    runpy.run_module(module, run_name="__main__", alter_sys=True)
 
 
 if __name__ == "__main__":
-    _serve()
+    _serve(sys.argv[1])

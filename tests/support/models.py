@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 from tests.support.forks import Forks
 
 ROOT = Path(__file__).parents[2]
-_FORKS = Forks()
+_FORKS = {module: Forks(module) for module in ("crosskern", "pytest")}
 node = helper.make_node
 
 
@@ -38,6 +38,7 @@ def save_onnx(path, nodes, inputs, outputs, constants=None, opset=19, **options)
         [numpy_helper.from_array(np.asarray(value), name) for name, value in (constants or {}).items()],
     )
     path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)  # ext4 waits for the disk when a file is overwritten
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10), path, **options)
     return path
 
@@ -48,6 +49,7 @@ def run_onnxruntime(path, feeds):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 3
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return onnxruntime.InferenceSession(path, options).run(None, feeds)
 
 
@@ -87,12 +89,15 @@ def run(*command, status=0, **options):
     return done.stdout
 
 
-def crosskern(*arguments, status=0, cwd=None, **options):
-    """Any further option of `subprocess.run`, such as `env`, gets an interpreter of its own."""
-    if not options and (done := _FORKS.run(arguments, cwd)):
+def run_module(module, *arguments, status=0, cwd=None, **options):
+    """Runs `python -m` as a fork. Any further option of `subprocess.run`, such as `env`, gets a new interpreter."""
+    if not options and (done := _FORKS[module].run(arguments, cwd)):
         assert done[0] == status, done[1]
-        output = done[1]
-    else:
-        output = run(sys.executable, "-m", "crosskern", *arguments, status=status, cwd=cwd, **options)
+        return done[1]
+    return run(sys.executable, "-m", module, *arguments, status=status, cwd=cwd, **options)
+
+
+def crosskern(*arguments, **options):
+    output = run_module("crosskern", *arguments, **options)
     assert "Traceback" not in output
     return output
