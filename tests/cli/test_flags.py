@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from crosskern.cli.help import _HEADING_OF, is_argument
+from crosskern.cli.help import is_argument
 from tests.support.commands import COMMANDS, flags_of
 from tests.support.models import crosskern
 from tests.support.recording import command
@@ -77,7 +77,7 @@ def test_help_shows_every_flag_and_no_python(name):
 
 
 def test_help_groups_the_flags():
-    assert set(_HEADING_OF) <= set(USES)
+    assert re.search(r"Pictures:\n +--resize .* --layout ", command("record", "-h"), re.DOTALL)
     assert re.search(r"Budgets:\n +--max-time-ms MS .*Running:.* --timeout SECONDS", command("verify", "-h"), re.DOTALL)
     assert "Usage: crosskern run MODEL [X.npy]... [OPTIONS]" in crosskern("run", "-h")
 

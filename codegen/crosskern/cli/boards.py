@@ -1,18 +1,20 @@
 """The boards command."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit
 
-from crosskern.cli import options
+from crosskern.cli.declared import takes
 from crosskern.errors import BoardFailure
+from crosskern.options import RUNNING, only
 
 
+@takes(*only(RUNNING, "boards"))
 def boards(
     name: Annotated[
         str | None, Argument(metavar="[BOARD]", help="A name, a tag or an ssh:// address.  [default: all]")
     ] = None,
-    inventory: options.Boards = None,
+    **values: Any,
 ) -> None:
     """Show which boards are free, who holds the others, and which cannot be reached.
 
@@ -27,7 +29,7 @@ def boards(
     from crosskern.reports.tables import show_table
     from crosskern.reports.terminal import show
 
-    choice = choose_board(name, inventory)
+    choice = choose_board(name, inventory := values["boards"])
     chosen = choice.boards if choice else read_inventory(inventory)
     with ThreadPoolExecutor(16) as pool:
         futures = [pool.submit(read_status, board) for board in chosen]

@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 
 from crosskern.cli import options
 from crosskern.cli.declared import takes
-from crosskern.cli.reporting import Html, Json, Junit, Reports, Verbose, result_reports
+from crosskern.cli.reporting import Html, Json, Junit, Reports, Verbose, files_named, result_reports
 from crosskern.errors import InputError
 from crosskern.options import (
     BUDGET,
@@ -62,8 +62,7 @@ def verify(
         from crosskern.distribution.export import check_destination
 
         check_destination(export, [path for path in (junit, json, html) if path])
-    read = [("the library", values["library"]), ("the plug-in", values["plugin"]), ("the inventory", values["boards"])]
-    reports, asked = Reports(result_reports(junit, json, html), read), run_options(**values)
+    reports, asked = Reports(result_reports(junit, json, html), files_named(values)), run_options(**values)
     if export and (asked.scheduler or shard):
         raise InputError("--export builds everything here; leave --scheduler and --shard to the run of the export")
     position = None if shard is None else parse_shard(shard)

@@ -7,7 +7,7 @@ from typer import Exit, Option
 
 from crosskern.cli import options
 from crosskern.cli.declared import takes
-from crosskern.cli.reporting import Html, Verbose, named
+from crosskern.cli.reporting import Html, Verbose, files_named, named, report_option
 from crosskern.errors import InputError
 from crosskern.options import (
     JUDGING,
@@ -39,7 +39,7 @@ def debug(
     targets: options.OneTarget = None,
     against: _Against = None,
     cases: Annotated[list[str] | None, options.cases_option("every failing case")] = None,
-    csv: Annotated[Path | None, Option(metavar="FILE", help="Write a row for each case and layer.")] = None,
+    csv: Annotated[Path | None, report_option(help="Write a row for each case and layer.")] = None,
     html: Html = None,
     dump: Annotated[Path | None, Option(metavar="DIR", help="Write the layers' values and the reference's.")] = None,
     dump_layers: _DumpLayers = None,
@@ -67,7 +67,7 @@ def debug(
     wanted = Dump(dump, dump_layers or (), dump_failures) if dump else None
     if wanted:
         wanted.check(suite)
-    read = [("the plug-in", values["plugin"]), ("the inventory", values["boards"]), ("the folder of --dump", dump)]
+    read = [*files_named(values), ("the folder of --dump", dump)]
     claim_outputs([*named("--csv", csv, kinds.LAYERS_CSV), *named("--html", html, kinds.LAYERS_PAGE)], read)
     asked = run_options(**values)
     job = model_job(suite, one_target(options.one_name(targets), asked.board_choice), asked)

@@ -1,6 +1,5 @@
 """The fuzz and reduce commands."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +9,7 @@ from crosskern.cli import options
 from crosskern.cli.declared import takes
 from crosskern.cli.reporting import Verbose
 from crosskern.errors import InputError
-from crosskern.options import (
+from crosskern.options import (, reworded
     JUDGING,
     RUNNING,
     SWITCHES,
@@ -25,10 +24,11 @@ if TYPE_CHECKING:
 _Kinds = Annotated[
     list[str] | None, Option("--kind", metavar="KIND", help="float, qdq, int8 or 1-bit. Repeatable.  [default: all]")
 ]
-_SHARE = replace(
-    *only(TOLERANCE, "max_incorrect_percent"),
+_SHARE = reworded(
+    TOLERANCE,
+    "max_incorrect_percent",
+    "The share of incorrect values must be below this; with 0, none may be.",
     default=0.0,
-    help="The share of incorrect values must be below this; with 0, none may be.",
 )
 
 

@@ -6,15 +6,16 @@ from typer.core import TyperCommand
 
 from crosskern.options.declaration import spelled
 
-_HEADINGS = {
-    "Reports": "--junit --json --html --csv --trace",
-    "Comparison": "--method --rtol --atol --max-incorrect --strict",
-    "Budgets": "",
-    "Pictures": "--resize --scale --mean --std --channels --layout",
-    "The generator's switches": "",
-    "Running": "--runner-option --board --boards --board-wait --timeout",
-}
-_HEADING_OF = {flag: heading for heading, flags in _HEADINGS.items() for flag in flags.split()}
+_HEADINGS = (
+    "Arguments",
+    "Options",
+    "Reports",
+    "Comparison",
+    "Budgets",
+    "Pictures",
+    "The generator's switches",
+    "Running",
+)
 
 
 class Command(TyperCommand):
@@ -24,12 +25,10 @@ class Command(TyperCommand):
         return [*(str(one.metavar) for one in self.params if is_argument(one)), "[OPTIONS]"]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {title: [] for title in ("Arguments", "Options", *_HEADINGS)}
+        sections: dict[str, list[tuple[str, str]]] = {heading: [] for heading in _HEADINGS}
         parameters: list[Any] = self.get_params(ctx)
         for one in parameters:
-            heading = (
-                "Arguments" if is_argument(one) else one.rich_help_panel or _HEADING_OF.get(one.opts[-1], "Options")
-            )
+            heading = "Arguments" if is_argument(one) else getattr(one, "rich_help_panel", None) or "Options"
             sections[heading].append((_spelling(one), _description(one)))
         for heading, rows in sections.items():
             if rows:

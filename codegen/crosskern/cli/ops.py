@@ -2,24 +2,41 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from crosskern.cli import options
-from crosskern.cli.reporting import Html, Json, Junit, Reports, Verbose, named, result_reports
+from crosskern.cli.declared import takes
+from crosskern.cli.reporting import Html, Json, Junit, Reports, Verbose, files_named, named, result_reports
 from crosskern.errors import InputError
+from crosskern.options import BOARD, JUDGING, RUNNING, TOLERANCE, WORKERS, reworded
 from crosskern.reports import kinds
 from crosskern.system.outputs import check_folder, check_outputs, is_same
-from crosskern.targets import DEFAULT_BOARD_WAIT, DEFAULT_TIMEOUT
 
 if TYPE_CHECKING:
     from crosskern.optables.outcomes import Verdict
     from crosskern.reports.rerun import Earlier
 
 _FOR_FLOATS = "For all float outputs, in place of the rows' own."
+_OPTIONS = (
+    reworded(WORKERS, "jobs", "Workers. A device gets one at most."),
+    reworded(TOLERANCE, "method", "close, cosine, binary, ulp or single-benchmark."),
+    reworded(TOLERANCE, "rtol", f"Relative tolerance. {_FOR_FLOATS}", default=None),
+    reworded(TOLERANCE, "atol", f"Absolute tolerance. {_FOR_FLOATS}", default=None),
+    reworded(
+        TOLERANCE,
+        "max_incorrect_percent",
+        f"The share of incorrect values must be below this. {_FOR_FLOATS}",
+        default=None,
+    ),
+    reworded(JUDGING, "plugin", "A Python file with your hooks. It is run."),
+    reworded(JUDGING, "strict", "Fail a row that has a warning."),
+    *BOARD,
+    reworded(RUNNING, "timeout", "How long a step of one row may take."),
+)
 
 
+@takes(*_OPTIONS)
 def ops(
     path: Annotated[Path, Argument(metavar="CASES.csv", help="A table in the format of CANN's ops-test-kit.")],
     more: Annotated[list[Path] | None, Argument(metavar="[DIR]...", help="Further folders for --replay.")] = None,
@@ -43,7 +60,6 @@ def ops(
     replay: Annotated[
         list[Path] | None, Option(metavar="DIR...", help="Run on prepared data, from the first folder with the case.")
     ] = None,
-    plugin: Annotated[Path | None, Option(metavar="FILE", help="A Python file with your hooks. It is run.")] = None,
     names: Annotated[
         list[str] | None, Option("--case", metavar="NAME", help="Only this testcase_name, or pattern. Repeatable.")
     ] = None,
@@ -57,34 +73,19 @@ def ops(
         Path | None, Option(metavar="RESULTS.csv", help="Only what did not pass there, with its targets and its seed.")
     ] = None,
     seed: Annotated[int | None, Option(metavar="N", min=0, help="For the inputs.  [default: 0]")] = None,
-    jobs: Annotated[int, Option("-j", "--jobs", metavar="N", min=1, help="Workers. A device gets one at most.")] = 1,
-    method: Annotated[
-        str | None, Option(metavar="NAME", help="close, cosine, binary, ulp or single-benchmark.  [default: close]")
-    ] = None,
-    rtol: Annotated[float | None, Option(metavar="NUMBER", help=f"Relative tolerance. {_FOR_FLOATS}")] = None,
-    atol: Annotated[float | None, Option(metavar="NUMBER", help=f"Absolute tolerance. {_FOR_FLOATS}")] = None,
-    max_incorrect: Annotated[
-        float | None, Option(metavar="PERCENT", help=f"The share of incorrect values must be below this. {_FOR_FLOATS}")
-    ] = None,
-    strict: Annotated[bool, Option("--strict", help="Fail a row that has a warning.")] = False,
-    board: options.Board = None,
-    boards: options.Boards = None,
-    board_wait: options.BoardWait = DEFAULT_BOARD_WAIT,
-    timeout: Annotated[float, Option(metavar="SECONDS", help="How long a step of one row may take.")] = DEFAULT_TIMEOUT,
     verbose: Verbose = False,
+    **values: Any,
 ) -> None:
     """Run a table of single operators on PyTorch devices and generated targets, against a reference on the CPU."""
-    from crosskern.boards.choice import choose_board
-    from crosskern.compare.plugin import read_plugin
     from crosskern.optables import plan, store
-    from crosskern.optables.judging import flags
+    from crosskern.optables.judging import FOR_TABLES, flags
     from crosskern.optables.table import read_table
     from crosskern.optables.work import PREPARE, Settings
     from crosskern.reports.operators import write_results
     from crosskern.reports.rerun import read_results
     from crosskern.reports.terminal import counting, show
-    from crosskern.runners.channel import check_timeout
     from crosskern.verification.results import Results
+    from crosskern.verification.run_options import run_options
 
     if more and not replay:
         raise InputError(f"this command takes one table, but also got {more[0]}")
@@ -93,10 +94,12 @@ def ops(
     is_rewritten = bool(out and rerun and is_same(out, rerun))  # then it must outlast a run that is cut short
     if is_rewritten and out and is_same(out, path):
         check_outputs(outputs)
-    read = [("the results of --rerun", rerun), ("the table", path), ("the plug-in", plugin), ("the inventory", boards)]
+    read = [("the results of --rerun", rerun), ("the table", path), *files_named(values)]
     read.append(("the folder of --prepare", prepare))
     reports = Reports([*(() if is_rewritten else outputs), *result_reports(junit, json, html)], read)
-    _check_data(prepare, folders, data_format, has_target=bool(targets or board))
+    tolerance = flags(*map(values.pop, FOR_TABLES))  # a table has methods of its own
+    run = run_options(**values)
+    _check_data(prepare, folders, data_format, has_target=bool(targets or run.board))
     table = read_table(path)
     rows = plan.Selection(names or (), operators or (), priorities or ()).rows(table)
     if prepare:
@@ -104,17 +107,17 @@ def ops(
     earlier = read_results(rerun, table) if rerun else None
     settings = Settings(
         seed=(earlier.seed if earlier else 0) if seed is None else seed,
-        timeout=check_timeout(timeout),
-        flags=flags(method, rtol, atol, max_incorrect),
-        strict=strict,
-        plugin=read_plugin(plugin),
-        board=choose_board(board, boards, board_wait),
+        timeout=run.timeout,
+        flags=tolerance,
+        strict=run.strict,
+        plugin=run.plugin_source,
+        board=run.board_choice,
         prepare=prepare,
         format=data_format,
         replay=folders,
     )
     plan.check_plugin_is_used(table, settings.plugin)
-    asked = _targets_again(earlier, targets, board) if earlier and not prepare else targets
+    asked = _targets_again(earlier, targets, run.board) if earlier and not prepare else targets
     places: list[plan.Where] = [None] if prepare else [*plan.choose(asked or None, settings.board)]
     planned = [(x, [r for r in rows if not earlier or earlier.has_failed(r, x.name if x else PREPARE)]) for x in places]
     if earlier and is_rewritten:
@@ -125,7 +128,7 @@ def ops(
         show(f"None of these rows failed in {rerun}, so there is nothing to run again.")
         raise Exit(0)
     with counting("rows", count) as advance:
-        verdicts = plan.run(planned, settings, jobs, advance)
+        verdicts = plan.run(planned, settings, run.jobs, advance)
     results = Results(verdict.result for verdict in verdicts)
     if out:
         write_results(out, table, verdicts, settings.seed)

@@ -46,16 +46,6 @@ Bind = Annotated[
     list[str] | None,
     Option("--bind", metavar="NAME=VALUE", help="Fix an input that decides a shape: 3, 1,3,224 or a file. Repeatable."),
 ]
-Board = Annotated[
-    str | None, Option("--board", metavar="BOARD", help="Run on a board: its name, a tag, or ssh://USER@HOST:PORT.")
-]
-Boards = Annotated[Path | None, Option("--boards", metavar="FILE", help="The inventory.  [default: boards.toml]")]
-BoardWait = Annotated[float, Option(metavar="SECONDS", help="How long to wait for a board that is in use.")]
-RunnerOptions = Annotated[
-    list[str] | None,
-    Option("--runner-option", metavar="NAME:KEY=VALUE", help="A setting of the runtime NAME. Repeatable."),
-]
-Timeout = Annotated[float, Option(metavar="SECONDS", help="How long one run of the model may take.")]
 
 
 def parse_inputs(arguments: list[str] | None) -> dict[str, tuple[int, ...] | None]:

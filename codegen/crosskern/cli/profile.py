@@ -9,7 +9,7 @@ from typer import Argument, Context, Option
 
 from crosskern.cli import options
 from crosskern.cli.declared import takes
-from crosskern.cli.reporting import Html, Verbose, named
+from crosskern.cli.reporting import Html, Verbose, files_named, named, report_option
 from crosskern.errors import InputError
 from crosskern.options import (
     BOARD,
@@ -47,8 +47,8 @@ def profile(
     repeats: Annotated[
         int | None, Option(min=1, metavar="N", help="Rounds that do.  [default: 20; emulated, 3]")
     ] = None,
-    csv: Annotated[Path | None, Option("--csv", metavar="FILE", help="Write a row for each step.")] = None,
-    trace: Annotated[Path | None, Option("--trace", metavar="FILE", help="Write a Chrome trace.")] = None,
+    csv: Annotated[Path | None, report_option("--csv", help="Write a row for each step.")] = None,
+    trace: Annotated[Path | None, report_option("--trace", help="Write a Chrome trace.")] = None,
     html: Html = None,
     trace_id: Annotated[str | None, Option(metavar="ID", help="Its id.  [default: 32 random hex digits]")] = None,
     metadata: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Kept in the trace. Repeatable.")] = None,
@@ -76,7 +76,7 @@ def profile(
         _refuse_measuring(context, path)
         _report_traces(path, trace_id, _pairs(metadata or []), reports, verbose)
         return
-    claim_outputs(reports, [("the model", path), ("the inventory", values["boards"])])
+    claim_outputs(reports, [("the model", path), *files_named(values)])
     asked = run_options(**values)
     target = one_generated_target(options.one_name(targets), asked.board_choice)
     result = measure(

@@ -2,21 +2,27 @@
 
 import math
 import shlex
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from crosskern.cli import options
+from crosskern.cli.declared import takes
 from crosskern.cli.reporting import Verbose
 from crosskern.errors import InputError
-from crosskern.targets import DEFAULT_TIMEOUT
+from crosskern.options import RUNNING, Running, given, only
+from crosskern.options.running import RunnerOptions
 
 if TYPE_CHECKING:
     from crosskern.recording.session import Recording
     from crosskern.runtimes.registry import RuntimeTarget
 
+_picture_option = partial(Option, rich_help_panel="Pictures")
 
+
+@takes(*only(RUNNING, "runner_options", "timeout"))
 def record(
     model: options.Model,
     files: Annotated[
@@ -30,7 +36,6 @@ def record(
         list[str] | None,
         options.target_option("One runtime, which gives the expected values.", "the model's own", "RUNTIME"),
     ] = None,
-    runner_options: options.RunnerOptions = None,
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     bindings: options.Bind = None,
@@ -48,24 +53,26 @@ def record(
         Option(metavar="[NAME=]V,V...", help="Values to mix in: numbers, nan, inf, min, max, subnormal. Repeatable."),
     ] = None,
     resize: Annotated[
-        str, Option(metavar="stretch|crop|pad|none", help="How a picture is fitted to the input.")
+        str, _picture_option(metavar="stretch|crop|pad|none", help="How a picture is fitted to the input.")
     ] = "stretch",
     scale: Annotated[
         str | None,
-        Option(metavar="LOW:HIGH", help="What black and white become.  [default: 0:1, or an integer's range]"),
+        _picture_option(metavar="LOW:HIGH", help="What black and white become.  [default: 0:1, or an integer's range]"),
     ] = None,
-    mean: Annotated[str | None, Option(metavar="M,M,M", help="Subtracted from the channels after --scale.")] = None,
-    std: Annotated[str | None, Option(metavar="S,S,S", help="What they are then divided by.")] = None,
-    channels: Annotated[str, Option(metavar="rgb|bgr", help="The order of the input's channels.")] = "rgb",
+    mean: Annotated[
+        str | None, _picture_option(metavar="M,M,M", help="Subtracted from the channels after --scale.")
+    ] = None,
+    std: Annotated[str | None, _picture_option(metavar="S,S,S", help="What they are then divided by.")] = None,
+    channels: Annotated[str, _picture_option(metavar="rgb|bgr", help="The order of the input's channels.")] = "rgb",
     layout: Annotated[
-        str | None, Option(metavar="nchw|nhwc", help="The order of its axes.  [default: from its shape]")
+        str | None, _picture_option(metavar="nchw|nhwc", help="The order of its axes.  [default: from its shape]")
     ] = None,
     layers: Annotated[bool, Option("--layers", help="Keep every layer's values too, for debug.")] = False,
     accept: Annotated[
         bool, Option("--accept", help="Give a suite in place of MODEL: take its changed files as they now are.")
     ] = False,
-    timeout: options.Timeout = DEFAULT_TIMEOUT,
     verbose: Verbose = False,
+    **others: Any,
 ) -> None:
     """Make a suite from a model, with expected outputs from its own runtime."""
     from crosskern.inputs.feed import Values
@@ -86,23 +93,24 @@ def record(
     if 0 in preparation.std:
         raise InputError(f"--std {std}: nothing can be divided by 0")
     values = Values(files or (), ranges or (), special or (), cases, seed, preparation)
+    running = Running(**given(RUNNING, others))
     if accept:
-        if any((out, targets, runner_options, inputs, outputs, bindings, layers, values != Values())):
+        if any((out, targets, running.runner_options, inputs, outputs, bindings, layers, values != Values())):
             raise InputError("--accept records nothing, and takes only the suite: crosskern record --accept SUITE")
         _accept(model)
         return
     if out is None:
         raise InputError("name the suite's folder with -o SUITE")
-    runtime, pins = _runtime(model, targets, runner_options), options.parse_inputs(inputs)
+    runtime, pins = _runtime(model, targets, running.runner_options or {}), options.parse_inputs(inputs)
     bound = options.parse_bindings(bindings)
-    request = session.Request(model, out, runtime, pins, outputs or (), bound, values, layers, timeout)
+    request = session.Request(model, out, runtime, pins, outputs or (), bound, values, layers, running.timeout)
     _show(session.record(request), out, verbose)
 
 
-def _choice(flag: str, given: str, *allowed: str) -> str:
-    if given.lower() not in allowed:
-        raise InputError(f"{flag} cannot be {given!r}; choose from {', '.join(allowed)}")
-    return given.lower()
+def _choice(flag: str, text: str, *allowed: str) -> str:
+    if text.lower() not in allowed:
+        raise InputError(f"{flag} cannot be {text!r}; choose from {', '.join(allowed)}")
+    return text.lower()
 
 
 def _numbers(flag: str, text: str | None, separator: str) -> tuple[float, ...]:
@@ -115,18 +123,18 @@ def _numbers(flag: str, text: str | None, separator: str) -> tuple[float, ...]:
     return numbers
 
 
-def _runtime(model: Path, targets: list[str] | None, arguments: list[str] | None) -> "RuntimeTarget | None":
+def _runtime(model: Path, targets: list[str] | None, settings: RunnerOptions) -> "RuntimeTarget | None":
     from crosskern.importers import read_model
-    from crosskern.runtimes.registry import choose_runtimes, parse_options, reference_for, runtimes
+    from crosskern.runtimes.registry import choose_runtimes, reference_for, runtimes
 
-    if not (targets or arguments):
+    if not (targets or settings):
         return None
     name = options.one_name(targets) if targets else reference_for(read_model(model).path).name
     if name not in runtimes():
         raise InputError(
             f"expected values come from a runtime, which {name!r} is not; choose from {', '.join(runtimes())}"
         )
-    return choose_runtimes([name], parse_options(arguments))[name]
+    return choose_runtimes([name], settings)[name]
 
 
 def _accept(folder: Path) -> None:

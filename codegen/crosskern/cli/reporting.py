@@ -1,12 +1,14 @@
 """The report options that commands share. A new kind of report needs an option and a line in `Reports.write`."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from crosskern.errors import InputError
+from crosskern.options import Given
 from crosskern.reports import kinds
 from crosskern.system.files import write_whole
 from crosskern.system.outputs import Inputs, Kind, Output, claim_outputs
@@ -17,15 +19,22 @@ if TYPE_CHECKING:
     from crosskern.timing.profile import Profile
     from crosskern.verification.results import Results
 
-Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write the results as JUnit XML.")]
-Json = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the results as JSON.")]
-Html = Annotated[Path | None, Option("--html", metavar="FILE", help="Write one self-contained page.")]
+report_option = partial(Option, metavar="FILE", rich_help_panel="Reports")
+Junit = Annotated[Path | None, report_option("--junit", help="Write the results as JUnit XML.")]
+Json = Annotated[Path | None, report_option("--json", help="Write the results as JSON.")]
+Html = Annotated[Path | None, report_option("--html", help="Write one self-contained page.")]
 Verbose = Annotated[bool, Option("-v", "--verbose", help="Show every detail, and long names whole.")]
 
 
 def named(option: str, path: Path | None, kind: Kind) -> list[Output]:
     """Returns a list with the option's output file, or an empty one if the option was not given."""
     return [Output(option, path, kind)] if path else []
+
+
+def files_named(values: Given) -> list[tuple[str, Path | None]]:
+    """The files that a command's shared options tell it to read, which no report may replace."""
+    roles = {"library": "the library", "plugin": "the plug-in", "boards": "the inventory"}
+    return [(role, values.get(name)) for name, role in roles.items()]
 
 
 def result_reports(

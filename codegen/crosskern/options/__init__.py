@@ -5,7 +5,7 @@ and the pytest plugin quick; `tables`, which is for suite.toml, is the exception
 """
 
 from crosskern.options.budget import BUDGET, Budget
-from crosskern.options.declaration import Given, Group, Option, command_line, given, only, parsed
+from crosskern.options.declaration import Given, Group, Option, command_line, given, only, parsed, reworded
 from crosskern.options.keywords import keywords
 from crosskern.options.running import BOARD, JUDGING, LIBRARY, RUNNING, WORKERS, Judging, Library, Running, Workers
 from crosskern.options.switches import DEFAULTS, SWITCHES, Options
@@ -36,4 +36,5 @@ __all__ = [
     "keywords",
     "only",
     "parsed",
+    "reworded",
 ]

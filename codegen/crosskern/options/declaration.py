@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from configparser import ConfigParser
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypeVar, get_args, get_origin
@@ -109,6 +109,11 @@ def declared(options: type, heading: str = "Options", overrides_suite: bool = Fa
 
 def only(group: Group, *names: str) -> Group:
     return tuple(one for one in group if one.name in names)
+
+
+def reworded(group: Group, name: str, help: str, **changes: Any) -> Option:
+    """One of a group's options, for a command in which it has another default or a narrower meaning."""
+    return replace(*only(group, name), help=help, **changes)
 
 
 def given(group: Iterable[Option], values: Given) -> dict[str, Any]:
