@@ -14,14 +14,13 @@ from pathlib import Path
 
 import platformdirs
 
+from crosskern.compiler import compile_graph
 from crosskern.ir.dtypes import FLOAT32
 from crosskern.ir.graph import Graph, Port
-from crosskern.network import project_files
 from crosskern.ops.basic import placeholder
-from crosskern.options.switches import DEFAULTS
 from crosskern.targets import TARGETS
 
-_IMPORTED = ("cli", "importers.onnx", "reports.results", "reports.junit", "distribution.run")
+_IMPORTED = ("cli", "network", "importers.onnx", "reports.results", "reports.junit", "distribution.run")
 
 
 def _interpreter_settings():
@@ -73,7 +72,7 @@ def _warm_up(module):
     for name in (module, *(f"crosskern.{name}" for name in _IMPORTED)):
         importlib.import_module(name)
     port = Port("x", placeholder((1,), FLOAT32))
-    project_files(Graph((port,), (port,)), TARGETS["generic"], DEFAULTS)  # which compiles the Jinja templates
+    compile_graph(Graph((port,), (port,)), [TARGETS["generic"]])  # which compiles the Jinja templates
     # It has a pytest plugin, and pytest would warn that it is too late to rewrite that one's assertions.
     platformdirs.__doc__ = "PYTEST_DONT_REWRITE"
 
