@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-DEFAULT_TIMEOUT = 300.0  # seconds for one run of a model, on the slowest of them
-DEFAULT_BOARD_WAIT = 600.0  # seconds for a board to become free
 HVX_BYTES = 128
 
 

@@ -3,14 +3,13 @@
 import json
 import os
 import shutil
-import sys
 
 import pytest
 
 from crosskern import InputError, verify
 from crosskern.build import host
 from crosskern.targets import TARGETS
-from tests.support.models import RAMP, ROOT, crosskern, doubling_suite, node, run, save_case, save_onnx
+from tests.support.models import RAMP, ROOT, crosskern, doubling_suite, node, run_module, save_case, save_onnx
 
 MANIFEST = "crosskern-export.json"
 
@@ -55,7 +54,7 @@ def test_on_a_board_and_through_pytest(lab, tmp_path):
     lab.enter("b", lab.board("dropbear"), ["armv7-neon"], launcher=" ".join(host.launcher(TARGETS["armv7-neon"])))
     crosskern("verify", doubling_suite(tmp_path / "suite"), "-tgeneric", "-tarmv7-neon", "--export", "export")
     assert [(r.target, r.board, r.passed) for r in verify("export", board="b")] == [("armv7-neon", "b", True)]
-    assert "2 passed" in run(sys.executable, "-m", "pytest", "--crosskern=export")
+    assert "2 passed" in run_module("pytest", "--crosskern=export")
 
 
 @pytest.mark.parametrize("lost", ["a/case1", "a", "a/runner-*", "b/suite.toml", MANIFEST])

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import sys
 
 import pytest
 
@@ -11,7 +10,7 @@ from crosskern.build.host import is_installed
 from crosskern.targets import TARGETS
 from tests.support.compilers import wrap_compiler
 from tests.support.junit import read_junit
-from tests.support.models import ROOT, crosskern, doubling_suite, missing, run
+from tests.support.models import ROOT, crosskern, doubling_suite, missing, run_module
 from tests.support.npu import npu_environment
 from tests.support.slow import slow
 from tests.support.tables import read_csv, row, statuses, write_table
@@ -218,7 +217,7 @@ def test_on_a_board(lab, tmp_path):
 
 def test_pytest_collects_tables(tmp_path):
     def outcomes(*arguments, status):
-        output = run(sys.executable, "-m", "pytest", "-v", *arguments, cwd=tmp_path, status=status)
+        output = run_module("pytest", "-v", *arguments, cwd=tmp_path, status=status)
         return dict(re.findall(r"^(\S+::\S+) (PASSED|FAILED|ERROR|SKIPPED)", output, re.MULTILINE))
 
     (tmp_path / "pytest.ini").write_text("[pytest]\ncrosskern_plugin = hooks.py\ncrosskern_targets = generic")

@@ -1,7 +1,7 @@
 """pytest itself, in a child process, with the plugin as it is installed."""
 
+import os
 import re
-import sys
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from crosskern import InputError
 from crosskern.testing import assert_matches
 from tests.support.compilers import wrap_compiler
 from tests.support.junit import jenkins_schema, properties, read_junit
-from tests.support.models import RAMP, doubling_model, doubling_suite, run, save_case
+from tests.support.models import RAMP, doubling_model, doubling_suite, run_module, save_case
 
 KNOWN = 'expected_failure.all = "it drifts"'
 GENERIC = "--crosskern-target=generic"
@@ -23,8 +23,8 @@ def project(tmp_path):
     return folder
 
 
-def run_pytest(project, *arguments, status=0):
-    return run(sys.executable, "-m", "pytest", "-v", *arguments, cwd=project, status=status)
+def run_pytest(project, *arguments, status=0, **options):
+    return run_module("pytest", "-v", *arguments, cwd=project, status=status, **options)
 
 
 def verdicts(output):
@@ -145,7 +145,7 @@ def test_it_costs_nothing_unless_it_is_used(project):
         "import sys\ndef test_it():\n"
         "    assert 'crosskern.pytest_plugin' in sys.modules and not {'numpy', 'pydantic'} & set(sys.modules)"
     )
-    run_pytest(project)
+    run_pytest(project, env=os.environ)  # in a new interpreter
 
 
 def test_hand_written_tests(project):

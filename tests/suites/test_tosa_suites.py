@@ -8,7 +8,7 @@ import pytest
 from junitparser import JUnitXml
 
 import crosskern
-from tests.support.models import run, save_case
+from tests.support.models import run, run_module, save_case
 from tests.support.tosa_generator import generate
 from tests.support.tosa_graphs import _arms_tools, block, operator, run_reference, save_test, save_tosa  # noqa: F401
 
@@ -73,7 +73,7 @@ def test_a_lazy_test_runs_once_arms_runner_has_made_its_data(tmp_path):
 
 def test_the_pytest_plugin(tests):
     run_reference(tests / "right")
-    output = run(sys.executable, "-m", "pytest", "--crosskern=.", cwd=tests, status=1)
+    output = run_module("pytest", "--crosskern=.", cwd=tests, status=1)
     assert "2 failed, 2 passed" in output
     assert "1 error" in output
 

@@ -21,7 +21,7 @@ from crosskern.targets import TARGETS
 from crosskern.testing import ComparisonWarning, assert_matches
 from crosskern.verification.audit import audit_suite
 from tests.support.junit import properties, read_junit
-from tests.support.models import RAMP, crosskern, doubling_suite, missing, run, save_case, save_onnx
+from tests.support.models import RAMP, crosskern, doubling_suite, missing, run, run_module, save_case, save_onnx
 
 PLUGIN = """
 def near(actual, expected, limit=0.5):
@@ -194,7 +194,7 @@ def test_a_failure_has_its_debug_command(tmp_path):
     output = crosskern("verify", "it's $a", "-t", "generic", "--no-fuse-qdq", "--atol", "1e-3", cwd=tmp_path, status=1)
     (line,) = (line for line in output.splitlines() if "crosskern debug" in line)
     assert shlex.split(line)[2:] == ["it's $a", "-t", "generic", "--case", "case0", "--no-fuse-qdq", "--atol", "0.001"]
-    assert "-t generic --case case0" in run(sys.executable, "-m", "pytest", "it's $a::generic", cwd=tmp_path, status=1)
+    assert "-t generic --case case0" in run_module("pytest", "it's $a::generic", cwd=tmp_path, status=1)
     assert not verify(tmp_path / "it's $a", "onnxruntime")[0].debug_command
 
 

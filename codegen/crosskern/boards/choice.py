@@ -7,9 +7,10 @@ from pathlib import Path
 from crosskern.boards.inventory import DEFAULT_FILE, Board, board_at, read_inventory
 from crosskern.build.host import resolve_targets
 from crosskern.errors import BoardFailure, InputError
+from crosskern.options.running import DEFAULT_BOARD_WAIT
 from crosskern.runners.channel import Place
 from crosskern.runners.local import Local
-from crosskern.targets import DEFAULT_BOARD_WAIT, TARGETS, Target
+from crosskern.targets import TARGETS, Target
 
 
 @dataclass(eq=False)
@@ -62,8 +63,6 @@ def choose_board(
     """Resolves a board's name, a tag or an ssh:// address. None stands for this machine."""
     if name is None:
         return None
-    if not wait >= 0:
-        raise InputError(f"cannot wait {wait} s for a board; give 0 or more")
     if "://" in name:
         board = board_at(name)
         return BoardChoice(board.name, (board,), wait)

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import Field, JsonValue
+from pydantic import JsonValue
 
 from crosskern.compare import Tolerance
 from crosskern.compare.distances import is_float
@@ -18,9 +18,6 @@ from crosskern.options.tolerance import PARAMETERS, PLUGIN
 _EQUAL = {"rtol": 0.0, "atol": 0.0, "max_ulps": 0}
 _EQUAL_INTEGERS = ("exact", "single-benchmark")  # methods that are for integers whatever the other outputs are
 _FOR_ALL = ("max_error", "max_incorrect_percent")  # integers too, whatever the other outputs are
-
-
-Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 def _parameters(method: str) -> set[str]:

@@ -12,12 +12,13 @@ from crosskern.debugging.stepping import StepFailure, Stepper
 from crosskern.errors import GeneratedCodeError, InputError
 from crosskern.ir.dtypes import Array, describe
 from crosskern.network import build, choose_targets
+from crosskern.options.running import DEFAULT_TIMEOUT, RunnerOptions
 from crosskern.options.switches import Options
 from crosskern.runners.base import tensor_infos
 from crosskern.runtimes.child import RuntimeRunner
-from crosskern.runtimes.registry import RunnerOptions, RuntimeTarget, reference_for, runtimes
+from crosskern.runtimes.registry import RuntimeTarget, reference_for, runtimes
 from crosskern.suites.suite import Case
-from crosskern.targets import DEFAULT_TIMEOUT, TARGETS, Target
+from crosskern.targets import TARGETS, Target
 
 NUMPY, FILES, RUNTIME = "numpy", "files", "runtime"
 

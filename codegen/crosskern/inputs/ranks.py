@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import islice
 
 from crosskern.errors import InputError
-from crosskern.importers import Selection, convert, select
+from crosskern.importers import Selection, select, try_convert
 from crosskern.inputs.slots import Slot, candidate_shapes
 from crosskern.ir.dtypes import Shape
 from crosskern.ir.graph import Node
@@ -27,9 +27,8 @@ def with_ranks(selection: Selection, slots: Sequence[Slot], given: Mapping[str, 
     for form in dict.fromkeys(_forms(selection, unranked[0].name)):
         guess = [replace(slot, shape=form) if slot in unranked else slot for slot in slots]
         for shapes in candidate_shapes(guess, given)[:_SIZES]:
-            with suppress(InputError):
-                if all(port.node.size for port in convert(selection, shapes).outputs):
-                    return guess
+            if (graph := try_convert(selection, shapes)) and all(port.node.size for port in graph.outputs):
+                return guess
     return slots
 
 
@@ -53,6 +52,7 @@ def _constants(selection: Selection, name: str) -> Iterator[Node]:
         if reached.intersection(layer.inputs):
             for other in (x for x in layer.inputs if x and x not in reached):
                 with suppress(InputError):
-                    if (node := convert(select(selection.model, outputs=[other]), {}).outputs[0].node).is_static:
-                        yield node
+                    graph = try_convert(select(selection.model, outputs=[other]), {})
+                    if graph and graph.outputs[0].node.is_static:
+                        yield graph.outputs[0].node
             reached.update(filter(None, layer.outputs))

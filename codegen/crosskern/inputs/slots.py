@@ -1,26 +1,19 @@
 """Describes a model's inputs, and chooses shapes for the dynamic ones."""
 
-import math
-import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from crosskern.errors import InputError
-from crosskern.importers import Inputs, Selection, convert
+from crosskern.importers import Inputs, Selection, convert, try_convert
 from crosskern.importers.limits import check_size
 from crosskern.importers.model import Declared
+from crosskern.importers.shapes import example_shapes, named_extents, with_extents
 from crosskern.ir.dtypes import FLOAT32, DType, Shape, carrier
 
 Shapes: TypeAlias = dict[str, Shape]
-
-# Small first, for a quick test; then what pictures and sound usually need.
-_EXTENTS = (64, 224, 256, 512, 16000, 16, 3, 1)
-_MAX_VALUES = 1 << 24  # in an input whose shape is our choice
-_BATCH = re.compile(r"batch.*|[nb]|bs", re.IGNORECASE)
-_SEQUENCE = re.compile(r"seq|len|time|frame", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -70,7 +63,7 @@ def slots_of(selection: Selection, pins: Inputs) -> list[Slot]:
         if name in shapes and not slot.takes(shapes[name]):
             raise InputError(f"{model.path}: input {slot} does not take the shape {list(shapes[name])}")
         slots.append(slot)
-    named = _named_extents(slots, shapes)
+    named = named_extents({slot.name: slot.shape for slot in slots}, shapes)
     return [replace(slot, shape=shapes[slot.name]) if slot.name in shapes else _narrowed(slot, named) for slot in slots]
 
 
@@ -83,40 +76,25 @@ def _cut_advice(selection: Selection) -> str:
 
 def candidate_shapes(slots: Sequence[Slot], given: Mapping[str, Shape]) -> list[Shapes]:
     """Lists shapes for the inputs not `given`, likeliest first: a batch of 1, and one size for other dynamic axes."""
-    named = _named_extents(slots, given)
+    named = named_extents({slot.name: slot.shape for slot in slots}, given)
     slots = [_narrowed(slot, named) for slot in slots if slot.name not in given]
     if unranked := [slot.name for slot in slots if slot.shape is None]:
-        example = shlex.quote(f"{unranked[0]}=1x224x224x3")
-        raise InputError(f"the model does not say what shape {unranked[0]!r} has; give it, as in --input {example}")
-    leading = {slot.shape[0] for slot in slots if slot.shape and len(slot.shape) > 1} - {"?"}
-
-    def extents(slot: Slot, batch: int, size: int) -> Iterator[int]:
-        for axis, extent in enumerate(shape := slot.shape or ()):
-            if isinstance(extent, int):
-                yield extent
-            else:
-                is_leading = (extent in leading or (axis == 0 and len(shape) > 1)) and not _SEQUENCE.search(extent)
-                yield batch if is_leading or _BATCH.fullmatch(extent) else size
-
-    sizes = [*((1, size) for size in _EXTENTS), *((size, size) for size in _EXTENTS)]
-    every = dict.fromkeys(tuple(tuple(extents(slot, *pair)) for slot in slots) for pair in sizes)
-    modest = [shapes for shapes in every if all(math.prod(shape) <= _MAX_VALUES for shape in shapes)] or [*every][-1:]
-    return [{**given, **{slot.name: shape for slot, shape in zip(slots, shapes, strict=True)}} for shapes in modest]
+        pin = shlex.quote(f"{unranked[0]}=SHAPE")
+        raise InputError(f"the model does not say what shape {unranked[0]!r} has; give it with --input {pin}")
+    return [{**given, **shapes} for shapes in example_shapes({slot.name: slot.shape or () for slot in slots})]
 
 
 def first_that_converts(selection: Selection, candidates: Sequence[Shapes]) -> Shapes:
-    """Returns the first shapes that convert, preferring non-empty outputs. If none do, raises the first error."""
-    errors, empty = [], []
+    """Returns the first shapes that convert, preferring non-empty outputs. If none do, the model is refused."""
+    empty = []
     for shapes in candidates:
-        try:
-            if all(port.node.size for port in convert(selection, shapes).outputs):
+        if graph := try_convert(selection, shapes):
+            if all(port.node.size for port in graph.outputs):
                 return shapes
             empty.append(shapes)
-        except InputError as error:
-            errors.append(error)
     if not empty:
-        raise errors[0]
-    return empty[0]
+        convert(selection, candidates[0])
+    return (empty or candidates)[0]
 
 
 def describe_choice(slots: Sequence[Slot], shapes: Mapping[str, Shape]) -> list[str]:
@@ -124,11 +102,5 @@ def describe_choice(slots: Sequence[Slot], shapes: Mapping[str, Shape]) -> list[
     return [f"{slot} is dynamic: chose --input {pin}" for slot, pin in pins.items()]
 
 
-def _named_extents(slots: Sequence[Slot], shapes: Mapping[str, Shape]) -> dict[str, int]:
-    """Maps the names of dynamic axes to the sizes that these shapes give them."""
-    pairs = (pair for slot in slots for pair in zip(slot.shape or (), shapes.get(slot.name, ()), strict=False))
-    return {name: extent for name, extent in pairs if isinstance(name, str) and name != "?"}
-
-
 def _narrowed(slot: Slot, named: Mapping[str, int]) -> Slot:
-    return replace(slot, shape=slot.shape and tuple(named.get(str(extent), extent) for extent in slot.shape))
+    return replace(slot, shape=slot.shape and with_extents(slot.shape, named))

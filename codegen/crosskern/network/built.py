@@ -9,13 +9,14 @@ from crosskern.build.sizes import Sizes
 from crosskern.compiler import compile_graph
 from crosskern.emit import Offload, Project, offload
 from crosskern.ir.graph import Graph
+from crosskern.options.running import DEFAULT_TIMEOUT
 from crosskern.options.switches import DEFAULTS, Options
 from crosskern.runners.base import Runner, tensor_infos
 from crosskern.runners.channel import Place, Program
 from crosskern.runners.library import LibraryRunner
 from crosskern.runners.local import Local
 from crosskern.runners.process import ProcessRunner
-from crosskern.targets import DEFAULT_TIMEOUT, Target
+from crosskern.targets import Target
 
 
 @dataclass(frozen=True)

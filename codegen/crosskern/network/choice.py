@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from crosskern.boards.choice import BoardChoice
 from crosskern.build import host
 from crosskern.errors import InputError
-from crosskern.runtimes.registry import RunnerOptions, RuntimeTarget, choose_runtimes, runtimes
+from crosskern.options.running import RunnerOptions
+from crosskern.runtimes.registry import RuntimeTarget, choose_runtimes, runtimes
 from crosskern.targets import TARGETS, Target
 
 

@@ -14,12 +14,13 @@ from crosskern import importers
 from crosskern.errors import Refusal
 from crosskern.importers import Inputs, convert, read_model, select
 from crosskern.network.built import build
+from crosskern.options.running import DEFAULT_TIMEOUT
 from crosskern.options.switches import Options
 from crosskern.runners.base import Runner, tensor_infos
 from crosskern.runners.channel import Place
 from crosskern.runtimes.child import RuntimeRunner
 from crosskern.runtimes.registry import RuntimeTarget
-from crosskern.targets import DEFAULT_TIMEOUT, Target
+from crosskern.targets import Target
 
 Network = Runner  # its public name
 

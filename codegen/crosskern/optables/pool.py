@@ -10,11 +10,11 @@ from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeEr
 from crosskern.optables.outcomes import STEPS, Verdict, fault
 from crosskern.optables.rows import Row
 from crosskern.optables.work import Batch, Messages, Next, Settings, work
+from crosskern.options.running import DEFAULT_TIMEOUT
 from crosskern.runners.channel import ended
 from crosskern.runtimes.registry import RuntimeTarget
 from crosskern.system import workers
 from crosskern.system.workers import GRACE, Worker, WorkerLost, ready
-from crosskern.targets import DEFAULT_TIMEOUT
 
 _messages: list[Messages] = []  # in a worker, those of its current batch
 

@@ -27,9 +27,10 @@ from crosskern.optables.judging import Outputs, judge
 from crosskern.optables.outcomes import NO_FALLBACK, PREPARED, Step, Unsupported, Verdict, fault, result
 from crosskern.optables.reference import make_inputs, with_expected
 from crosskern.optables.rows import Row
+from crosskern.options.running import DEFAULT_TIMEOUT
 from crosskern.runners.channel import Place, RunTimeout
 from crosskern.runtimes.registry import RuntimeTarget
-from crosskern.targets import DEFAULT_TIMEOUT, Target
+from crosskern.targets import Target
 from crosskern.verification.results import strictly
 from crosskern.verification.trial import toolchain
 

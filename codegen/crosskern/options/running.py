@@ -9,6 +9,8 @@ from typing import TypeAlias
 from crosskern.errors import InputError
 from crosskern.options.declaration import declared, only, option
 
+DEFAULT_TIMEOUT = 300.0  # seconds for one run of a model, on the slowest target
+DEFAULT_BOARD_WAIT = 600.0
 RunnerOptions: TypeAlias = Mapping[str, Mapping[str, str]]  # the settings of each runtime, by its name
 
 
@@ -34,9 +36,11 @@ class Running:
     )
     board: str | None = option(None, "Run on a board: its name, a tag, or ssh://USER@HOST:PORT.", metavar="BOARD")
     boards: Path | None = option(None, "The inventory.  [default: boards.toml]")
-    board_wait: float = option(600.0, "How long to wait for a board that is in use.", metavar="SECONDS", most=math.inf)
+    board_wait: float = option(
+        DEFAULT_BOARD_WAIT, "How long to wait for a board that is in use.", metavar="SECONDS", most=math.inf
+    )
     timeout: float = option(
-        300.0, "How long one run of the model may take.", metavar="SECONDS", is_positive=True, most=math.inf
+        DEFAULT_TIMEOUT, "How long one run of the model may take.", metavar="SECONDS", is_positive=True, most=math.inf
     )
 
 

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from crosskern.errors import ConnectionLost, CrosskernError, EnvironmentFailure, GeneratedCodeError, InputError
+from crosskern.options.running import DEFAULT_TIMEOUT
 from crosskern.system.workers import describe_exit
-from crosskern.targets import DEFAULT_TIMEOUT, Target
+from crosskern.targets import Target
 
 T = TypeVar("T")
 GENERATED = "the generated code"
@@ -29,12 +30,6 @@ def timed_out(seconds: float) -> RunTimeout:
     return RunTimeout(f"no answer in {seconds:g} s; if it is only slow, raise --timeout")
 
 
-def check_timeout(seconds: float) -> float:
-    if not seconds > 0:
-        raise InputError(f"a timeout of {seconds} s leaves no time; give a positive number")
-    return seconds
-
-
 @dataclass(frozen=True)
 class Program:
     target: Target
@@ -45,7 +40,7 @@ class Program:
 
 class Channel(ABC):
     def __init__(self, timeout: float) -> None:
-        self._timeout = check_timeout(timeout)
+        self._timeout = timeout
         self._limit = self._deadline = 0.0
         self._is_open = True
 

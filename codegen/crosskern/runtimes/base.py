@@ -1,4 +1,4 @@
-"""Defines the interface of a runtime. docs/runtimes.md describes it for those who add one."""
+"""Defines the interface of a runtime. docs/targets.md describes it for those who add one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence

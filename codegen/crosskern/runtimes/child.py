@@ -12,13 +12,13 @@ from crosskern.arrays import TensorInfo, as_inputs
 from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeError, InputError
 from crosskern.importers import Selection
 from crosskern.ir.dtypes import Array
+from crosskern.options.running import DEFAULT_TIMEOUT
 from crosskern.runners.base import Runner
-from crosskern.runners.channel import CLOSED, check_timeout, ended, timed_out
+from crosskern.runners.channel import CLOSED, ended, timed_out
 from crosskern.runtimes import host
 from crosskern.runtimes.base import RuntimeRequest
 from crosskern.runtimes.registry import RuntimeTarget
 from crosskern.system.workers import Worker, WorkerLost
-from crosskern.targets import DEFAULT_TIMEOUT
 
 
 class RuntimeRunner(Runner):
@@ -35,7 +35,7 @@ class RuntimeRunner(Runner):
         target.check_format(selection.model.path)
         if target.lack:
             raise EnvironmentFailure(target.lack)
-        self._target, self._timeout, self._bound = target, check_timeout(timeout), bound or {}
+        self._target, self._timeout, self._bound = target, timeout, bound or {}
         self._lock, self._is_closed = threading.Lock(), False
         self._worker = Worker(has_log=True)
         try:

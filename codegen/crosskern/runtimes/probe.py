@@ -4,9 +4,9 @@ import sys
 from contextlib import closing
 from functools import partial
 
+from crosskern.options.running import DEFAULT_TIMEOUT
 from crosskern.runtimes.registry import RuntimeTarget
 from crosskern.system.workers import Worker, WorkerLost, describe_exit
-from crosskern.targets import DEFAULT_TIMEOUT
 
 
 def probe(target: RuntimeTarget) -> str:

@@ -1,20 +1,19 @@
 """Lists the runtimes that -t can name, without importing any."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TypeAlias
 
 from crosskern.errors import EnvironmentFailure, InputError
+from crosskern.options.running import RunnerOptions
 from crosskern.runtimes.base import Runtime
 from crosskern.targets import TARGETS
 
 GROUP = "crosskern.runners"
-RunnerOptions: TypeAlias = Mapping[str, Mapping[str, str]]  # by runtime
 
 
 @dataclass(frozen=True)
@@ -116,17 +115,6 @@ def fastest_for(model: Path, threads: int) -> list[RuntimeTarget]:
     own = reference_for(model)
     settings = _FAST_SETTINGS.get(own.name, ())
     return [RuntimeTarget(own.name, (setting, ("threads", str(threads)))) for setting in settings] or [own]
-
-
-def parse_options(arguments: Iterable[str] | None) -> RunnerOptions:
-    options: dict[str, dict[str, str]] = {}
-    for argument in arguments or ():
-        head, equals, value = argument.partition("=")
-        name, _, key = head.rpartition(":")
-        if not (name and key and equals):
-            raise InputError(f"the runner option {head!r} is not NAME:KEY=VALUE; write it like litert:kernels=xnnpack")
-        options.setdefault(name, {})[key] = value
-    return options
 
 
 def choose_runtimes(names: Iterable[str], options: RunnerOptions) -> dict[str, RuntimeTarget]:

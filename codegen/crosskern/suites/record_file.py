@@ -1,4 +1,4 @@
-"""Reads and writes a recorded suite's manifest, and verifies its checksums. docs/record.md has the format."""
+"""Reads and writes a recorded suite's manifest, and verifies its checksums. docs/suites.md has the format."""
 
 import json
 import re

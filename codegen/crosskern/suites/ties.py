@@ -1,4 +1,4 @@
-"""Values so near a rounding boundary that correct code may have them on either side. See docs/verdicts.md."""
+"""Values so near a rounding boundary that correct code may have them on either side. See docs/tolerances.md."""
 
 import io
 from collections.abc import Mapping

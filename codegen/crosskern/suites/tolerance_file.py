@@ -8,11 +8,11 @@ from typing import Annotated
 from pydantic import Field
 
 from crosskern.compare import Tolerance
-from crosskern.compare.overrides import Amount
 from crosskern.system.validation import Table, check_version, encode_toml, parse, read_toml
 
 TOLERANCES = "crosskern-tolerance.toml"
 FORMAT_VERSION = 1
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _HEAD = """\
 # What rounding alone can do to each output, as `crosskern record` measured it. You may edit this file.
 # A tolerance in suite.toml or on the command line takes its place.

@@ -1,7 +1,6 @@
 """Reads and writes TOML, checks a stored file's format version, and validates settings against a pydantic model."""
 
 import difflib
-import json
 import re
 import sys
 import typing
@@ -45,21 +44,6 @@ def encode_toml(table: Mapping[str, Any]) -> bytes:
     if name := re.search('[^"]*[\ud800-\udfff][^"]*', text):  # how Python reads a file name that is not UTF-8
         raise InputError(f"the name {name[0]!a} is not UTF-8, which TOML needs; rename it")
     return text.encode()
-
-
-def toml_lines(table: Mapping[str, Any]) -> list[str]:
-    """One for each key, with any inner table inline."""
-    return [f"{key if re.fullmatch('[A-Za-z0-9_-]+', key) else _toml(key)} = {_toml(x)}" for key, x in table.items()]
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return f"{{{', '.join(toml_lines(value))}}}"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_toml, value))}]"
-    if isinstance(value, str) and re.search("[\ud800-\udfff]", value):  # as Python reads the bytes of such a name
-        raise InputError(f"the name {value!a} is not UTF-8, which TOML needs; rename it")
-    return repr(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

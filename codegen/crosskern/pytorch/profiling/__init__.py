@@ -1,1 +1,1 @@
-"""One interface over torch_npu's profiler and PyTorch's own. docs/profile.md describes it."""
+"""One interface over torch_npu's profiler and PyTorch's own. docs/pytorch-devices.md describes it."""

@@ -9,7 +9,8 @@ from crosskern.compiler.layer_map import LayerMap
 from crosskern.importers import Binder
 from crosskern.ir.dtypes import Array
 from crosskern.network import Built, build_project
-from crosskern.options import JUDGING, RUNNING, SWITCHES, TOLERANCE, Running, command_line
+from crosskern.options import JUDGING, RUNNING, SWITCHES, TOLERANCE, command_line
+from crosskern.options.running import DEFAULT_TIMEOUT
 from crosskern.suites.model import select_model, tensors_of
 from crosskern.suites.suite import Case, Suite, ties_of
 from crosskern.suites.ties import read_ties
@@ -42,7 +43,7 @@ class GeneratedJob(CodeJob):
         if not self.origin:
             return ""
         options, suite = self.options, f"./{self.origin}" if self.origin.startswith("-") else self.origin
-        timeout = None if options.timeout == Running.timeout else options.timeout
+        timeout = None if options.timeout == DEFAULT_TIMEOUT else options.timeout
         values = {**options.switches, **options.tolerance.given, "timeout": timeout, "plugin": options.plugin}
         words = command_line((*SWITCHES, *TOLERANCE, *RUNNING, *JUDGING), values) + options.board_arguments
         return shlex.join(("crosskern", "debug", suite, "-t", self.target.name, "--case", case, *words))
