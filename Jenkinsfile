@@ -1,4 +1,4 @@
-// Verifies the suites on each target, in two shards, and judges the whole. docs/pytest.md explains it.
+// Verifies the suites on each target, in two shards, and judges the whole. docs/automation.md explains it.
 // The agents need `crosskern` on the PATH, and the toolchains (`crosskern doctor`).
 pipeline {
     agent none

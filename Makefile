@@ -71,7 +71,7 @@ bench-neon: setup
 	@toolchains/install.sh llvm
 	$(BIN)/python -m benchmarks.neon
 
-# Runs all of ONNX's tests on three targets, and writes the tables of docs/onnx.md.
+# Runs all of ONNX's tests on three targets, and writes the tables of docs/supported-operators.md.
 conformance: setup
 	$(BIN)/python -m benchmarks.conformance
 
@@ -86,7 +86,7 @@ tosa: setup
 mutations: setup
 	$(BIN)/python -m benchmarks.mutations
 
-# Counts false alarms and missed faults, and writes the table of docs/verdicts.md.
+# Counts false alarms and missed faults, and writes the table of docs/tolerances.md.
 verdicts: setup
 	$(BIN)/python -m benchmarks.verdicts "$${CROSSKERN_CORPUS:?name a folder of suites}" -j 2
 

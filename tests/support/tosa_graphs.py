@@ -2,12 +2,15 @@
 
 import json
 import subprocess
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.support.models import missing
 
+_FILES = {"REF_MODEL": "tosa_reference_model", "FLATC": "flatc", "SCHEMA": "tosa.fbs"}
 _TYPES = {"bool": "BOOL", "float16": "FP16", "float32": "FP32", "int64": "INT48"}
 
 
@@ -20,9 +23,8 @@ def _arms_tools():
 
 
 def arm_file(kind):
-    from tosa_tools.conformance.model_files import TosaFileType, find_tosa_file
-
-    return find_tosa_file(TosaFileType[kind], None, False)
+    """The package's own file. Its commands are Python scripts, which take longer to start than these take to run."""
+    return Path(find_spec("tosa_tools").submodule_search_locations[0], "bin", _FILES[kind])
 
 
 def run_reference(folder):
