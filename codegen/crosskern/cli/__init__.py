@@ -7,7 +7,21 @@ from typing import Annotated
 
 import typer
 
-from crosskern.cli import boards, cache, checking, debug, doctor, fuzz, making, ops, profile, record, timing
+from crosskern.cli import (
+    bench,
+    boards,
+    cache,
+    compare,
+    debug,
+    doctor,
+    fuzz,
+    generate,
+    ops,
+    profile,
+    record,
+    run,
+    verify,
+)
 from crosskern.cli.help import Command
 from crosskern.errors import classify
 from crosskern.version import __version__
@@ -21,18 +35,18 @@ app = typer.Typer(
 )
 # Each with its line in the list of commands.
 _COMMANDS: dict[Callable[..., None], str] = {
-    making.generate: "Write a C++ project for a model.",
-    making.build: "Build a generated project.",
-    making.run: "Run a model on arrays.",
+    generate.generate: "Write a C++ project for a model.",
+    generate.build: "Build a generated project.",
+    run.run: "Run a model on arrays.",
     record.record: "Make a suite from a model, with its own runtime.",
-    checking.verify: "Check suites on targets.",
-    checking.merge: "Join the reports of several runs of verify.",
-    checking.compare: "Compare an array with the expected one.",
+    verify.verify: "Check suites on targets.",
+    verify.merge: "Join the reports of several runs of verify.",
+    compare.compare: "Compare an array with the expected one.",
     ops.ops: "Check a table of single operators.",
     debug.debug: "Find the layer that goes wrong.",
     fuzz.fuzz: "Check targets on random graphs.",
     fuzz.reduce: "Shrink a failing suite to a few layers.",
-    timing.bench: "Time models beside their own runtimes.",
+    bench.bench: "Time models beside their own runtimes.",
     profile.profile: "Time each layer.",
     boards.boards: "Show which boards are free.",
     cache.cache: "Show or clear the build cache.",

@@ -1,4 +1,4 @@
-"""The arguments that several commands share."""
+"""The arguments that several commands share and no other interface has. The rest are in `crosskern.options`."""
 
 import json
 import re
@@ -16,7 +16,7 @@ _RUNTIMES = "a runtime: onnxruntime, litert, tensorflow, torch:DEVICE, tosa-ref,
 
 
 def target_option(text: str, default: str = "native", metavar: str = "TARGET") -> Any:
-    """Always a list, so that a command which takes one target can refuse a second."""
+    """Declares -t. It is always a list, so that a command which takes one target can refuse a second."""
     return Option("-t", "--target", metavar=metavar, help=f"{text}  [default: {default}]")
 
 
@@ -49,7 +49,7 @@ Bind = Annotated[
 
 
 def parse_inputs(arguments: list[str] | None) -> dict[str, tuple[int, ...] | None]:
-    """`NAME` or `NAME=2x3`; `NAME=` is a scalar."""
+    """Parses --input, which is `NAME`, `NAME=2x3`, or `NAME=` for a scalar."""
     pins: dict[str, tuple[int, ...] | None] = {}
     for argument in arguments or ():
         name, equals, shape = argument.rpartition("=") if "=" in argument else (argument, "", "")

@@ -98,7 +98,7 @@ def profile(
 
 
 def _has_traces(path: Path) -> bool:
-    """A suite may keep traces beside its cases, and is still a suite."""
+    """Whether the path holds a profiler's traces. A suite that keeps some beside its cases is still a suite."""
     from crosskern.suites.suite import SETTINGS, has_cases
     from crosskern.timing.traces.folders import find_traces
 

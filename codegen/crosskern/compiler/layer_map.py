@@ -1,4 +1,4 @@
-"""Where a build keeps the tensors of its source model. The passes say so themselves; nothing is guessed."""
+"""Maps the tensors of a source model to where a build stores them, by following them through the passes."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -27,7 +27,7 @@ _HEAVY = (kinds.Conv, kinds.MatMul, kinds.Pool, kinds.Reduce)
 
 @dataclass(frozen=True)
 class Site:
-    """A tensor as views of a stored node, which may hold its values as codes, and those widened or shifted."""
+    """Where a tensor is stored: as views of a node, which may hold it as quantised codes, widened or shifted."""
 
     stored: Node
     views: tuple[Node, ...]  # the one that is applied first comes first
@@ -48,7 +48,7 @@ class Site:
         return np.asarray(node_value(self.decoder, [values, *parameters]))
 
     def written(self, stored: Array, values: Array) -> Array:
-        """The stored node, with these values for the tensor."""
+        """Returns the stored node's values with the tensor's replaced by these."""
         flat = stored.flatten()
         flat[self.positions] = self.encoded(values)
         return flat.reshape(stored.shape)
@@ -81,7 +81,7 @@ class Tensor:
 
 
 class LayerMap:
-    """Generation is deterministic, so this plan is that of any build from the same model, target and options."""
+    """Plans the model again. That is deterministic, so the map fits any build with this target and options."""
 
     def __init__(self, selection: Selection, pins: Inputs, target: Target, options: Options) -> None:
         self.selection, self._pins = selection, pins
@@ -125,7 +125,7 @@ class LayerMap:
         return LayerMap(self.selection, self._pins, target, options)
 
     def sites_among(self, name: str, nodes: Container[Node]) -> list[Site]:
-        """Those of these nodes that have a tensor's values, the latest first."""
+        """Finds which of these nodes hold a tensor's values, the latest first."""
         form = self._forms[name]
         return list(self._sites(Site(form, (), form.dtype, 0, None), nodes))
 
@@ -139,7 +139,7 @@ class LayerMap:
         return self.plan.stores[bisect_right(self._ends, step)]
 
     def main_layer(self, store: Store) -> Source:
-        """An input or a state counts for the first layer that reads it."""
+        """Names the layer that a store works for. An input or a state counts for the first layer that reads it."""
         readers = (later for later in self.plan.stores if store.node in self.reads[later])
         return next((self.layers[s][0] for s in chain([store], readers) if self.layers[s]), Source("", "", ""))
 
@@ -168,7 +168,7 @@ class LayerMap:
         return {name: site.read(stored[site.stored]) for name, site in self.sites.items() if site.stored in stored}
 
     def completed(self, inputs: list[Array], values: Mapping[str, Array]) -> dict[str, Array]:
-        """Every tensor: NumPy computes those that are missing from the nearest that are not."""
+        """Returns every tensor. NumPy computes the missing ones from the nearest that are known."""
         known = {self.tensors[name].node: value for name, value in values.items()} | self.start(inputs)
         missing = [name for name in self.tensors if name not in values]
         found = evaluate_from(known, [self.tensors[name].node for name in missing])

@@ -42,7 +42,7 @@ class Request:
 
 
 def debug(job: Job, request: Request) -> Iterator[Diagnosis]:
-    """A diagnosis for each case, as soon as it is made."""
+    """Yields a diagnosis for each case, as soon as it is made."""
     with ExitStack() as resources:
         session = _Session(job, request, resources)
         for case, result in session.chosen():
@@ -66,7 +66,7 @@ class _Session:
         self._current: tuple[Hashable, LayerMap, References] | None = None
 
     def chosen(self) -> list[tuple[Case, Result]]:
-        """Each with its result from `verify`."""
+        """Verifies the cases that were asked for, and returns those to debug with their results."""
         cases, patterns = self._suite.cases, self._request.cases
         if unknown := [p for p in patterns if not any(is_named(case.path.name, p) for case in cases)]:
             names = ", ".join(case.path.name for case in cases[:10]) + (", ..." if len(cases) > 10 else "")
@@ -159,5 +159,5 @@ class _Session:
 
 
 def _passed(result: Result) -> bool:
-    """By its values alone: a budget is nothing to debug."""
+    """Whether the values passed. A missed budget is nothing to debug."""
     return bool(result.outputs) and all(output.passed for output in result.outputs)

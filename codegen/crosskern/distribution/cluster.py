@@ -1,4 +1,4 @@
-"""Jobs on a Dask cluster whose workers share no files with this machine.
+"""Runs jobs on a Dask cluster whose workers share no files with this machine.
 
 Each job is pinned to a worker from here. Left to Dask, one whose only suitable workers have gone would wait for ever.
 """
@@ -49,7 +49,7 @@ class _Attempt:
 
 
 async def _greet(address: str, seconds: float) -> None:
-    """A Client would wait for ever at a port that accepts connections and says nothing."""
+    """Checks that a scheduler answers. A Client would wait for ever at a port that accepts and says nothing."""
     from distributed import Security
     from distributed.core import rpc
 
@@ -58,7 +58,7 @@ async def _greet(address: str, seconds: float) -> None:
 
 
 class Cluster:
-    """`board` is the choice that the jobs will have, so that the workers can be asked about it."""
+    """A connection to a scheduler. `board` is the jobs' choice of boards, which the workers are asked about."""
 
     def __init__(self, address: str, board: BoardChoice | None = None) -> None:
         try:
@@ -94,14 +94,14 @@ class Cluster:
             raise
 
     def close(self) -> None:
-        """The scheduler then drops our files, and the workers our jobs."""
+        """Disconnects, so that the scheduler drops our files and the workers drop our jobs."""
         with suppress(Exception):
             # The loop is this client's own, and may stop with one of Dask's timers unread.
             self.client.loop.asyncio_loop.set_exception_handler(lambda *_: None)
             self.client.close(timeout=5)
 
     def targets(self, names: Sequence[str] | None, library: Path | None, prefix: str | None) -> Sequence[str] | None:
-        """With `native` spelled out as each worker's best, and `all` as whatever any of them has."""
+        """Replaces `native` by each worker's best target, and `all` by every target that any worker has."""
         if (names is None and library) or (self._board and any(board.targets for board in self._board.boards)):
             return names  # the library or the inventory says
         names, machines = ["native"] if names is None else names, [w.abilities for w in self.workers.values()]
@@ -189,7 +189,7 @@ def _narrowed(job: Job, machine: Abilities) -> Job:
 
 
 class _Dispatch:
-    """One run. A suite is sent when its first job starts, and dropped when its last one ends."""
+    """Hands out the jobs of one run. A suite is sent when its first job starts, and dropped after its last."""
 
     def __init__(self, cluster: Cluster, jobs: Sequence[Job]) -> None:
         self._cluster, self._client = cluster, cluster.client
@@ -239,7 +239,7 @@ class _Dispatch:
             self._waiting.remove(job)
 
     def _free_worker(self, job: Job) -> str | None:
-        """The least busy of the fittest. If none is fit, any will do: it knows best what it lacks.
+        """Picks the least busy of the fittest workers. If none is fit, any will do, to report what it lacks.
 
         A job that was lost has a worker to itself, so that only the one which kills workers is lost again.
         """

@@ -28,7 +28,7 @@ from crosskern.version import __version__
 
 
 def export(jobs: Sequence[Job], flags: Overrides, out: Path, on_done: Callable[[Results], None]) -> Results:
-    """It appears whole or not at all. A case that was built is `skipped`; a fault stays a fault in the export."""
+    """Writes the export atomically. A case that was built is `skipped`, and a fault stays a fault in it."""
     if odd := next((job for job in jobs if not job.compiles_for), None):
         raise InputError(f"--export is for generated code, which {odd.name} on {odd.target.name} is not")
     if any(job.options.require_offload is not None for job in jobs):
@@ -163,7 +163,7 @@ class _Writer:
         self.record.files[name] = digest(self.folder / name)
 
     def _copy(self, source: Path, name: str) -> None:
-        """What cannot be read becomes an empty file, so that its case is still there to be an error."""
+        """Copies a file. One that cannot be read becomes empty, so that its case is still reported as an error."""
         (copy := self.folder / name).parent.mkdir(exist_ok=True)
         copy.touch()
         if source.is_file() and os.access(source, os.R_OK):

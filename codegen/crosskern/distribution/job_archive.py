@@ -1,4 +1,4 @@
-"""The files of a job, packed for a machine that cannot see them."""
+"""Packs the files of a job for a machine that cannot see them."""
 
 import os
 import pickle
@@ -21,7 +21,7 @@ _SUITE = "suite"
 
 
 class JobArchive:
-    """It holds only what verifying reads: not the notes, the data sets or the other suites that the folder may hold."""
+    """Holds only what verifying reads, and no notes, data sets or other suites that are in the folder."""
 
     def __init__(self, job: Job) -> None:
         """Raises InputError for a suite that no machine could get as far as building."""
@@ -60,7 +60,7 @@ class JobArchive:
 
 
 def _pieces(source: Path | bytes) -> Iterator[bytes | None]:
-    """None stands for a file that cannot be opened, which is to fail its own case and no other."""
+    """Reads a file in chunks. None stands for one that cannot be opened, which fails only its own case."""
     if isinstance(source, bytes):
         yield source
     elif source.is_file() and os.access(source, os.R_OK):
@@ -72,7 +72,7 @@ def _pieces(source: Path | bytes) -> Iterator[bytes | None]:
 
 
 def unpack(job: Job, chunks: Iterable[bytes], root: Path) -> Job:
-    """Gives the job as it is to be run from there."""
+    """Writes an archive's files under `root`, and returns the job as it runs from there."""
     for chunk in chunks:
         for name, piece in pickle.loads(chunk):
             path = root / name

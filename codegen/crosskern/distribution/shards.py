@@ -1,4 +1,4 @@
-"""One part of a run, for one of several machines that do not speak to each other."""
+"""Divides a run into shards, for machines that do not talk to each other."""
 
 import hashlib
 import os
@@ -15,7 +15,7 @@ from crosskern.version import __version__
 
 @dataclass(frozen=True)
 class Shard:
-    """What a report says of itself, so that merging can tell whether it has the whole."""
+    """Identifies a shard in its report, so that `merge` can tell whether it has them all."""
 
     index: int  # from 1
     count: int
@@ -27,7 +27,7 @@ class Shard:
 
 
 def exit_status(results: Results, shard: Shard | None) -> int:
-    """A run that checked nothing is an error, but for a shard that is judged when the whole is merged."""
+    """A run that checked nothing is an error, unless it is a shard: `merge` judges those together."""
     return results.exit_status if not shard or any(result.exit_status for result in results) else 0
 
 
@@ -60,5 +60,5 @@ def take_shard(jobs: Sequence[Job], names: Sequence[str], index: int, count: int
 
 
 def _place(job: Job) -> list[str]:
-    """Innermost name first, so that where the checkout lies does not matter."""
+    """Gives a suite's sort key, innermost folder first, so that where the checkout lies does not matter."""
     return os.path.abspath(job.folder).split(os.sep)[::-1]  # noqa: PTH100, PTH206 - a link keeps its own name

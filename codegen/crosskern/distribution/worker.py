@@ -20,7 +20,7 @@ from crosskern.verification.results import Result
 
 
 async def abilities(choice: BoardChoice | None) -> Abilities:
-    """Dask calls it in the worker's event loop, which a slow board must not stop."""
+    """Finds what this worker can do. It runs in Dask's event loop, which a slow board must not block."""
     boards = choice.boards if choice else ()
     found = await asyncio.gather(*(asyncio.to_thread(_targets_if_reached, board) for board in boards))
     installed = [name for name, target in TARGETS.items() if host.is_installed(target)]

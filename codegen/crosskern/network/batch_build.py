@@ -41,7 +41,7 @@ def attempts(
     shared_timeout: float,
     options: Options = DEFAULTS,
 ) -> Iterator[Attempt]:
-    """All in one build. If that does not compile, crashes or hangs, its halves are tried, down to the one at fault."""
+    """Runs all the graphs in one build. If that fails to compile, crashes or hangs, it bisects to the culprit."""
 
     def attempt(span: range) -> Attempt:
         graphs, inputs = [members[n][0] for n in span], [array for n in span for array in members[n][1]]

@@ -1,4 +1,4 @@
-"""A result as a test, for suites and tables alike."""
+"""The pytest item for a case of a suite or a row of a table."""
 
 import warnings
 from abc import abstractmethod
@@ -14,12 +14,12 @@ from crosskern.verification.results import Result
 
 
 def one_line(name: str) -> str:
-    """pytest puts ids on the terminal and into XML as they are."""
+    """Escapes a name for a test's id, which pytest puts on the terminal and into XML as it is."""
     return printable(name).replace("\n", r"\n").replace("\t", r"\t")
 
 
 class SkipWatcher:
-    """A run in which every test was skipped is no pass."""
+    """Fails a run in which every test was skipped."""
 
     def __init__(self) -> None:
         self._has_skipped = self._has_checked = False

@@ -1,4 +1,4 @@
-"""Where tests run, as the options and the ini file say, and the networks of hand-written tests."""
+"""The settings of a pytest run, and the networks that hand-written tests compile."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence

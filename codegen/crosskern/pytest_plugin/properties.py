@@ -12,7 +12,7 @@ def record(item: pytest.Item, properties: Iterable[tuple[str, str]]) -> None:
 
 
 class SchemaKeeper:
-    """pytest's default family, xunit2, promises a schema in which only the test suite has properties."""
+    """Moves our properties to the test suite, the only place where pytest's default xunit2 schema allows them."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config

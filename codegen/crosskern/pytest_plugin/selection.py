@@ -17,7 +17,7 @@ class Request:
 
 
 def take_request(config: pytest.Config) -> Request | None:
-    """Also takes out of `config.args` what pytest itself should not collect."""
+    """Returns what was asked for, and takes it out of `config.args` so that pytest does not collect it."""
 
     def absolute(path: str | Path) -> Path:
         return Path(os.path.normpath(config.invocation_params.dir / path))

@@ -107,7 +107,7 @@ class TargetNode(pytest.Collector):
 
     @cached_property
     def _builds(self) -> dict[str, Batch]:
-        """By row. Only the selected ones are built, and every xdist worker groups them alike, so they share builds."""
+        """Maps each selected row to its batch. Every xdist worker groups them alike, so they share builds."""
         items = (item for item in self.session.items if isinstance(item, RowItem) and item.parent is self)
         rows = [item.row for item in items if not item.known]
         return {row.name: batch for batch in plan.batches(rows, self._target) for row in batch.rows}

@@ -1,4 +1,4 @@
-"""An export: suites with their runners in place of their models. docs/automation.md describes the format."""
+"""The manifest of an export, whose suites have runners in place of models. See docs/automation.md."""
 
 import json
 from dataclasses import dataclass, field
@@ -81,7 +81,7 @@ class Manifest:
 
 
 def pins_file(build: Build, case: str) -> str:
-    """Its path in the suite's folder. It says where that runner stores the case's ties."""
+    """Names the file, in the suite's folder, that says where a runner stores a case's ties."""
     return f"{case}/ties-{build.runner}.npz"
 
 
@@ -90,7 +90,7 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
 
 
 def read_manifest(folder: Path) -> Manifest | None:
-    """None if the folder is no export."""
+    """Returns None if the folder is not an export."""
     if not (path := folder / MANIFEST).is_file():
         return None
     try:

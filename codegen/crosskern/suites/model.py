@@ -1,4 +1,4 @@
-"""The part of a suite's model that its cases are for."""
+"""Reads a suite's model, and selects the inputs and outputs that its cases are for."""
 
 from dataclasses import replace
 

@@ -61,7 +61,7 @@ class Mark(Table):
         return value if isinstance(value, dict) else {"reason": value}
 
     def covers(self, case: str, options: Options | None) -> bool:
-        """Without `options`, as for a prebuilt library, no condition on them holds."""
+        """Whether the mark applies. Without `options`, as for a prebuilt library, no condition on a switch holds."""
         return any(is_named(case, pattern) for pattern in self.cases) and all(
             options and getattr(options, switch) == value for switch, value in self.when.given.items()
         )
@@ -127,7 +127,7 @@ def read_settings(path: Path) -> Settings:
 
 
 def _check_targets(origin: str, names: Iterable[str], *others: str) -> None:
-    """The one place that knows what suite.toml may call a target."""
+    """Refuses a name that is neither a target nor an installed runtime."""
     known = [*TARGETS, *runtimes(), *others]
     if unknown := [name for name in names if name not in known]:
         raise InputError(f"{origin} has {unknown[0]!r}, but the targets installed here are {', '.join(known)}")

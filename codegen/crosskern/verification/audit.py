@@ -1,4 +1,4 @@
-"""The weak cases of a suite, found without building or running anything."""
+"""Finds the weak cases of a suite, without building or running anything."""
 
 from crosskern.compare.overrides import Overrides
 from crosskern.suites.model import select_model, tensors_of
@@ -7,5 +7,5 @@ from crosskern.suites.suite import Suite
 
 
 def audit_suite(suite: Suite) -> dict[str, tuple[str, ...]]:
-    """The warnings by the name of each weak case, at the suite's own tolerances. The model gives only names."""
+    """Returns the warnings of each weak case by its name, at the suite's own tolerances."""
     return Rules(suite, tensors_of(select_model(suite)), "", Overrides()).weak_cases

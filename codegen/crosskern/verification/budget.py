@@ -15,7 +15,7 @@ _FEWEST_RUNS, _MOST_RUNS = 5, 1001
 
 @dataclass(frozen=True)
 class Spending:
-    """One limit, and what the build came to."""
+    """One limit of a budget, with the value that was measured."""
 
     name: str  # its key in suite.toml
     limit: int | float
@@ -30,7 +30,7 @@ class Spending:
 def spending(
     budget: Budget, runner: Runner, sizes: Sizes | None, is_emulated: bool, timeout: float
 ) -> tuple[Spending, ...]:
-    """The runner has just run a case, and is timed on those inputs."""
+    """Measures a build against its budget. The runner has just run a case, and is timed on those inputs."""
     found, not_generated = [], "it is known only of generated code"
     if (limit := budget.max_time_ms) is not None:
         if is_emulated:

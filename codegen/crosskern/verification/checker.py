@@ -39,21 +39,21 @@ class ShapedChecker(ABC, Generic[Ready]):
 
     @abstractmethod
     def _prepare(self, inputs: Sequence[Array]) -> Ready:
-        """It keeps `_stage` current, for the result of a fault."""
+        """Makes the subject ready for these inputs. It keeps `_stage` up to date, which a fault's result names."""
 
     def _key(self, inputs: Sequence[Array]) -> Hashable:
-        """Equal for the cases that can share what `_prepare` made, which may teach it more."""
+        """Is equal for cases that can share a build. It may change once `_prepare` has learnt which inputs to bind."""
         return tuple(array.shape for array in inputs)
 
     def pins(self, ready: Ready, case: Case, inputs: Sequence[Array]) -> list[Pin] | None:
-        """Where the build stores the case's ties. None if it cannot be run a step at a time."""
+        """Says where the build stores the case's ties, or returns None if it cannot be run a step at a time."""
         return None
 
     def ordered(self, cases: Sequence[Case]) -> Sequence[Case]:
         return cases if self.tensors.is_static else sorted(cases, key=self._shapes)
 
     def prepare(self, case: Case) -> tuple[Ready, Arrays] | Result:
-        """A result if the case cannot be run."""
+        """Reads the case and makes the subject ready for it. Returns a result if the case cannot be run."""
         try:
             arrays = self.trial.read(case)  # a case that cannot be judged is not worth a build
         except Exception as error:

@@ -62,7 +62,7 @@ def check_refusal(job: CodeJob, suite: Suite) -> Result:
 
 
 def _is_deliberate(error: Exception) -> bool:
-    """An InputError may also pass on a file that is missing, or an exception that a converter did not foresee."""
+    """Tells a refusal from an InputError that only wraps a missing file or an unforeseen exception."""
     return isinstance(error, InputError) and not any(
         isinstance(link, OSError) or (link.__cause__ and not isinstance(link.__cause__, InputError))
         for link in _chain(error)

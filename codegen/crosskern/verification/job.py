@@ -45,7 +45,7 @@ class Dependencies:
 
 @dataclass(frozen=True, eq=False)
 class Job(ABC):
-    """It is plain data, so a child process, a Dask worker and pytest all run it alike."""
+    """A job is plain data, so a child process, a Dask worker and pytest all run it alike."""
 
     name: str
     folder: Path
@@ -60,11 +60,11 @@ class Job(ABC):
 
     @abstractmethod
     def fitness(self, machine: Abilities) -> int:
-        """0 if the machine cannot do the job; otherwise, the higher the better."""
+        """Rates a machine for this job: 0 if it cannot do it, and otherwise the higher the better."""
 
     @abstractmethod
     def expected_failures(self, suite: Suite) -> Mapping[str, Mark]:
-        """Those of the suite's that can excuse this job."""
+        """Returns the suite's expected failures that apply to this job."""
 
     @property
     def compiles_for(self) -> Target | None:
@@ -88,7 +88,7 @@ class Job(ABC):
         return type(self).__name__, *given, options.require_offload, options.strict, plugin
 
     def dependencies(self, suite: Suite) -> Dependencies:
-        """By default that is the model."""
+        """Lists the other files that the job reads, which by default are the model's."""
         model = suite.model
         if not (model.is_file() and os.access(model, os.R_OK)):
             raise InputError(f"cannot read the model {model}")

@@ -27,7 +27,7 @@ class Pin:
 
 
 def locate(tensors: Mapping[str, Ties], layers: LayerMap) -> list[Pin]:
-    """For the tensors that the build stores, in the order that it computes them."""
+    """Finds where the build stores each tensor's ties, in the order that it computes them."""
     pins, readers = [], _copying_readers(layers)
     for name, ties in tensors.items():
         if (
@@ -84,7 +84,7 @@ def read_pins(path: Path) -> list[Pin]:
 def run_pinned(
     runner: ProcessRunner, inputs: Sequence[Array], pins: Sequence[Pin], whole: Sequence[Array]
 ) -> tuple[list[Array], int]:
-    """The outputs, and how many values were put back. `whole` are the outputs of an ordinary run."""
+    """Returns the outputs, and how many values were put back. `whole` are the outputs of an ordinary run."""
     outputs, _ = _in_stretches(runner, inputs, pins, is_pinned=False)
     if any(a.tobytes() != b.tobytes() for a, b in zip(outputs, whole, strict=True)):
         raise GeneratedCodeError("the outputs are wrong, and differ between a whole run and one in stretches")
@@ -105,7 +105,7 @@ def _in_stretches(
 
 
 def _put_back(runner: ProcessRunner, pin: Pin) -> int:
-    """A value outside its tie's range stays wrong."""
+    """Replaces each flipped tie by the reference's value. A value outside its tie's range stays wrong."""
     positions, (wanted, low, high) = pin.ties.positions, pin.ties.values
     first, size = int(positions.min()), wanted.itemsize
     data = runner.read(pin.buffer, first * size, (int(positions.max()) + 1 - first) * size)

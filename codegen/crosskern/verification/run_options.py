@@ -25,7 +25,7 @@ from crosskern.options import (
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions(Running, Judging, Library, Workers):
-    """Of the tolerance, the switches and the budget it has only what the user gave, which overrides a suite's own."""
+    """`tolerance`, `switches` and `budget` hold only what the user gave, which overrides a suite's own."""
 
     tolerance: Overrides = field(default_factory=Overrides)
     switches: Given = field(default_factory=dict)

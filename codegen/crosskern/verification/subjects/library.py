@@ -48,7 +48,7 @@ class LibraryJob(CodeJob):
 
 
 class _LibraryChecker:
-    """Its results name no toolchain: this machine's built only the loader."""
+    """Its results name no toolchain, since this machine's compiler built only the loader."""
 
     def __init__(self, job: LibraryJob, suite: Suite) -> None:
         self._job = job
@@ -81,7 +81,7 @@ class _LibraryChecker:
 
 
 def _match(job: LibraryJob, suite: Suite, runner: Runner) -> Tensors:
-    """Every output of the library is checked, and one of the suite's is left out only on the user's word."""
+    """Pairs the library's tensors with the suite's. An output of the suite is left out only if the user says so."""
     inputs = _names(suite.settings.inputs, runner.inputs, suite.cases[0].count("input"))
     outputs = _names(suite.settings.outputs, runner.outputs, suite.cases[0].count("output"))
     taken = zip(inputs, runner.inputs, strict=False)  # a library is not trusted about its outputs
@@ -109,7 +109,7 @@ def _match(job: LibraryJob, suite: Suite, runner: Runner) -> Tensors:
 
 
 def _names(chosen: Sequence[str], own: Sequence[TensorInfo], files: int | None) -> Sequence[str]:
-    """What suite.toml calls a case's arrays, or else the library; failing both, their positions."""
+    """Names a case's arrays as suite.toml does, or else as the library does, or else by position."""
     if chosen:
         return chosen
     return [tensor.name for tensor in own] if files in (None, len(own)) else [str(n) for n in range(files or 0)]

@@ -68,7 +68,7 @@ class _RuntimeChecker(ShapedChecker[_Session]):
         return _Session(self._target, self._selection, input_infos(self._selection, inputs))
 
     def check(self, case: Case) -> Result:
-        """Loading the model is a runtime's build."""
+        """A failure to load the model is reported as the stage `build`."""
         if isinstance(prepared := self.prepare(case), Result):
             return prepared
         session, arrays = prepared

@@ -1,4 +1,4 @@
-"""The commands that judge: verify, merge and compare."""
+"""The verify and merge commands."""
 
 import shlex
 from dataclasses import replace
@@ -19,7 +19,6 @@ from crosskern.options import (
     SWITCHES,
     TOLERANCE,
     WORKERS,
-    only,
 )
 from crosskern.reports import kinds
 from crosskern.targets import TARGETS
@@ -140,24 +139,3 @@ def merge(
     reports.write(results)
     show_results(results, verbose)
     raise Exit(results.exit_status)
-
-
-@takes(*TOLERANCE, *only(JUDGING, "plugin", "strict"))
-def compare(
-    actual: Annotated[Path, Argument(metavar="ACTUAL.npy", help="The array to judge.")],
-    expected: Annotated[Path, Argument(metavar="EXPECTED.npy", help="What it should be.")],
-    verbose: Verbose = False,
-    **values: Any,
-) -> None:
-    """Compare an array with the expected one, as verify does. Two .npz files are compared name by name."""
-    from crosskern.compare.overrides import overrides
-    from crosskern.compare.plugin import read_plugin
-    from crosskern.compare.standalone import compare_nested
-    from crosskern.reports.comparison import show_verdict
-
-    verdict, strict = (
-        compare_nested(actual, expected, overrides(**values), read_plugin(values["plugin"])),
-        bool(values["strict"]),
-    )
-    show_verdict(verdict, strict, verbose)
-    raise Exit(0 if verdict.passed and not (strict and verdict.warnings) else 1)
