@@ -199,6 +199,24 @@ def test_many_dynamic_inputs_share_a_line_and_are_all_pinned(tmp_path):
     assert shapes(follow(path, "example with").inputs) == dict.fromkeys(inputs, (1, 4, 64))
 
 
+def test_the_advice_for_onnx_runtimes_own_operators(tmp_path):
+    from onnxruntime.quantization import CalibrationDataReader, QuantFormat, quantize_static
+
+    class Samples(CalibrationDataReader):
+        def __init__(self):
+            self.left = [{"x": np.float32([[-1, 2]])}]
+
+        def get_next(self):
+            return self.left.pop() if self.left else None
+
+    nodes = [node("MatMul", ["x", "w"], ["a"]), node("Sigmoid", ["a"], ["y"])]
+    plain = save_onnx(tmp_path / "m.onnx", nodes, {"x": [1, 2]}, ["y"], {"w": np.float32([[1, 2], [3, 4]])})
+    quantize_static(plain, path := tmp_path / "q.onnx", Samples(), QuantFormat.QOperator)
+    assert "com.microsoft.QLinearSigmoid" in str(refused(path)) and "QuantFormat.QDQ" in str(refused(path))
+    quantize_static(plain, path, Samples(), QuantFormat.QDQ)
+    assert shapes(load_graph(path, {}).outputs) == {"y": (1, 2)}
+
+
 def test_tflite_types_and_options_behind_an_unsupported_operator(tmp_path):
     x, a, b, y = given(np.ones((1, 4), np.float32)), *(Tensor("float32", (1, 4), name=name) for name in "aby")
     ops = [

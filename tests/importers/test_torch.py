@@ -9,6 +9,8 @@ import pytest
 
 from crosskern import EnvironmentFailure, InputError, compile
 from crosskern.importers import load_graph, read_model
+from crosskern.importers.torch import CONVERTERS
+from crosskern.importers.torch.advice import DECOMPOSABLE
 from crosskern.ir.evaluate import evaluate
 from crosskern.runners.base import tensor_infos
 from crosskern.runtimes.base import RuntimeRequest
@@ -174,6 +176,67 @@ def after(write):
 def test_refusals(model, message, tmp_path):
     with pytest.raises(InputError, match=message):
         load_graph(export(model, [torch.ones(3, 4)], tmp_path / "m.pt2"), {})
+
+
+@pytest.fixture(scope="module")
+def custom():
+    """Two custom operators, of which the second changes its operand."""
+
+    @torch.library.custom_op("tests::halve", mutates_args=())
+    def halve(x: torch.Tensor) -> torch.Tensor:
+        return x / 2
+
+    @torch.library.custom_op("tests::clear", mutates_args=("x",))
+    def clear(x: torch.Tensor) -> None:
+        x.zero_()
+
+    halve.register_fake(torch.empty_like)
+    return halve, clear
+
+
+@pytest.mark.parametrize("decomposed", [False, True])
+def test_decomposing_is_not_advised_where_it_would_not_help(decomposed, custom, tmp_path):
+    halve, clear = custom
+
+    def function(x):
+        clear(y := x + 1)
+        return halve(y) + halve(x).lgamma() + torch.linalg.inv(x) + x
+
+    with pytest.raises(InputError) as caught:
+        load_graph(export(Function(function), [torch.eye(3)], tmp_path / "m.pt2", decomposed), {})
+    lines = [line.strip() for line in str(caught.value).splitlines()]
+    assert "run_decompositions" not in str(caught.value) and "aten.lgamma: 'lgamma' (1 layer)" in lines
+    assert "tests.halve (a custom operator; write it with PyTorch's own): 'halve', 'halve_1' (2 layers)" in lines
+    assert any(line.startswith("tests.clear (a custom operator") and line.endswith("(1 layer)") for line in lines)
+
+
+def test_decomposing_helps_where_it_is_advised(tmp_path):
+    def function(x):
+        with torch.autocast("cpu", torch.bfloat16):
+            square = x @ x
+        x.hsplit(2)[0].t().reshape(-1).add_(1)
+        return (
+            torch.sinc(x),
+            torch.cartesian_prod(x[0], x[1]),
+            torch.fft.fftshift(x),
+            torch.add(x, x, out=x.clone()),
+            square,
+        )
+
+    path = export(Function(function), [torch.ones(4, 4)], tmp_path / "m.pt2")
+    with pytest.raises(InputError) as caught:
+        load_graph(path, {})
+    listed = [line for line in str(caught.value).splitlines() if line.endswith(("layer)", "layers)"))]
+    assert len(listed) == 6 and all("call run_decompositions()" in line for line in listed)
+    assert len(load_graph(export(Function(function), [torch.ones(4, 4)], path, decomposed=True), {}).outputs) == 5
+
+
+def test_pytorch_decomposes_all_that_is_listed_as_decomposable():
+    """The table leaves out the composite operators that may alias, which are always decomposed."""
+    composite = torch._C._dispatch_get_registrations_for_dispatch_key("CompositeImplicitAutograd")
+    names = [*composite, *(op.name() for op in torch.export.default_decompositions())]
+    decomposed = {name.removeprefix("aten::").partition(".")[0] for name in names}
+    assert decomposed - CONVERTERS.keys() >= DECOMPOSABLE
 
 
 def test_pickles_and_damage_are_refused(small, tmp_path):

@@ -1,4 +1,4 @@
-"""Inputs that are fixed to one value when the code is generated, since they decide a shape."""
+"""Binding fixes an input to one value when the code is generated, for inputs whose values decide a shape."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -27,14 +27,14 @@ def bind(selection: Selection, values: Mapping[str, ArrayLike]) -> Selection:
 
 
 def bound_values(selection: Selection, pins: Inputs) -> dict[str, Array]:
-    """In their inputs' own types and shapes. The model's layers need not be ones that we support."""
+    """Returns the bound values in their inputs' own types and shapes. The model's layers need not be supported."""
     names = tuple(name for name in selection.inputs if name in selection.bound)
     graph = convert(replace(selection, inputs=names, layers=(), outputs=()), pins)
     return {names[n]: value for n, value in graph.bound.items()}
 
 
 def completed(selection: Selection, arrays: Sequence[Array], pins: Inputs) -> list[Array]:
-    """One array for each input, where the bound ones may have been left out. If they were not, they must agree."""
+    """Returns one array for each input, adding the bound ones if they were left out. If given, they must agree."""
     values = bound_values(selection, pins)
     by_position = dict(zip(selection.bound_positions, values.values(), strict=True))
     arrays = list(with_bound(len(selection.inputs), arrays, by_position))
@@ -46,13 +46,16 @@ def completed(selection: Selection, arrays: Sequence[Array], pins: Inputs) -> li
 
 @dataclass
 class Binder:
-    """Converts for the arrays of a case. It binds the inputs that turn out to decide a shape, and no others."""
+    """Converts a selection for the arrays of a case.
+
+    It binds the inputs that turn out to decide a shape, and no others.
+    """
 
     selection: Selection
     deciding: set[str] = field(default_factory=set)
 
     def key(self, arrays: Sequence[Array]) -> Hashable:
-        """Equal for arrays that give the same graph, as far as the conversions so far have shown."""
+        """Returns a cache key that is equal for arrays that give the same graph, as far as is known so far."""
         values = ((name, x.dtype, x.tobytes()) for name, x in self._values(arrays).items())
         return (*(x.shape for x in arrays), *values)
 

@@ -20,7 +20,7 @@ from crosskern.ops.basic import NotKnown, known, placeholder
 from crosskern.ops.checks import collecting_checks
 
 _MAX_BINDABLE = 64  # values in a list of extents, axes or scales; anything larger is data
-_RANDOM = re.compile("rand|bernoulli|multinomial", re.IGNORECASE)  # in the name of an operator of any format
+_RANDOM = re.compile(r"random|\.rand|bernoulli|multinomial", re.IGNORECASE)  # in an operator's name, in any format
 # Converters take a valid model for granted, so this is how an invalid one shows.
 _SIGNS_OF_DAMAGE = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
 
@@ -245,7 +245,7 @@ def static_problems(layers: Sequence[Layer], tensors: Mapping[str, Node]) -> lis
 
 
 def _refused_settings(layer: Layer, tensors: Mapping[str, Node]) -> list[NotSupported]:
-    guess = placeholder((1, 1, 1, 1), FLOAT32)
+    guess = placeholder((1, 1, 1), FLOAT32)
     with collecting_settings() as refused, suppress(Exception):  # with guessed operands, no other error means anything
         layer.convert([tensors.get(name, guess) if name else None for name in layer.inputs])
     return refused

@@ -1,4 +1,4 @@
-"""The files in which a model keeps its weights."""
+"""Finds the files in which a model keeps its weights."""
 
 import mmap
 import os
@@ -13,7 +13,7 @@ SAVED_MODEL = "saved_model.pb"
 
 
 def model_file(path: Path) -> Path:
-    """A SavedModel's folder stands for its graph, and the variables are that file's external data."""
+    """Returns the saved_model.pb of a SavedModel's folder, and any other path unchanged."""
     return path / SAVED_MODEL if os.path.lexists(path / SAVED_MODEL) else path
 
 
@@ -24,7 +24,7 @@ def is_inside(name: str, folder: Path) -> bool:
 
 
 def external_data(model: Path) -> Iterator[Path]:
-    """Found without parsing, so without holding the model. As in ONNX, none may lie outside the model's folder."""
+    """Yields a model's data files, without parsing the model. As in ONNX, none may lie outside the model's folder."""
     if model.name == SAVED_MODEL:
         yield from sorted(path for path in model.parent.glob("variables/variables.*") if path.is_file())
     if model.suffix.lower() != ".onnx" or not model.stat().st_size:

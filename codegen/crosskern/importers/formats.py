@@ -1,4 +1,4 @@
-"""Which reader a file needs, and what the file really is when that reader fails."""
+"""Picks the reader for a model file, and says what the file really is when that reader fails."""
 
 import importlib
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from crosskern.errors import InputError
 from crosskern.importers.external import model_file
 from crosskern.importers.limits import TOO_DEEP, counting_layers
 from crosskern.importers.model import Model
+from crosskern.system.files import LFS_POINTER
 
 # By suffix: the format's name, and the module with its `read`, which is imported only when needed.
 _FORMATS = {
@@ -24,7 +25,7 @@ _CONTAINERS = {".h5": b"\x89HDF", ".keras": b"PK\x03\x04", ".pt2": b"PK\x03\x04"
 
 # By leading bytes.
 _SIGNATURES = {
-    b"version https://git-lfs": "a Git LFS pointer, not the model itself; fetch it with `git lfs pull`",
+    LFS_POINTER: "a Git LFS pointer, not the model itself; fetch it with `git lfs pull`",
     b"<": "a web page, not a model; download the raw file",
     b"PK\x03\x04": (
         "a zip archive; unpack it, or if it is a Keras model, rename it to end in .keras. "
@@ -64,7 +65,7 @@ def read_model(path: Path) -> Model:
 
 
 def _read(suffix: str, path: Path) -> Model | None:
-    """None if the file is not in that format. A reader's errors leave the path out, and get it here."""
+    """Returns None if the file is not in that format. A reader's errors leave the path out, and get it here."""
     read: Callable[[Path], Model | None] = importlib.import_module(_FORMATS[suffix][1]).read
     try:
         with counting_layers():

@@ -13,7 +13,10 @@ _T = TypeVar("_T")
 
 
 def isolated(work: Callable[[], _T], seconds: float) -> _T | None:
-    """What `work` returns or raises. None if it crashes, or computes for longer than that."""
+    """Runs `work` in a fork, and returns or raises its outcome.
+
+    Returns None if it crashes or passes `seconds` of CPU.
+    """
     readable, writable = os.pipe()
     with os.fdopen(readable, "rb") as answer:
         with os.fdopen(writable, "wb") as pipe:

@@ -34,7 +34,7 @@ def check_size(shape: Sequence[int]) -> None:
 
 
 def bounded_range(start: Node, limit: Node, step: Node, counted_in: DType = FLOAT64) -> Node:
-    """A range is computed at once, so its size cannot wait for the check of its layer's results."""
+    """Computes a range after checking its size, which cannot wait for the check of the layer's results."""
     first, last, delta = (known(x, "range").item() for x in (start, limit, step))
     check_size([math.ceil((last - first) / delta) if delta else 0])
     return arange(start, limit, step, counted_in)
@@ -42,7 +42,7 @@ def bounded_range(start: Node, limit: Node, step: Node, counted_in: DType = FLOA
 
 @contextmanager
 def counting_layers() -> Iterator[None]:
-    """Around the reading or the conversion of one model."""
+    """Counts layers towards MAX_LAYERS while one model is read or converted."""
     token = _counted.set(count(1))
     try:
         yield
@@ -69,7 +69,7 @@ def nested() -> Iterator[None]:
 
 
 def check_unpacked(size: int, path: Path) -> None:
-    """`size` is in bytes, of all that the file says it holds."""
+    """Refuses a file whose contents, of `size` bytes, are out of all proportion to it."""
     if size > _ALLOWANCE + _MAX_RATIO * path.stat().st_size:
         raise InputError(
             f"it would unpack to {size} bytes, more than {_MAX_RATIO} times its size; save it without compression"
@@ -77,7 +77,7 @@ def check_unpacked(size: int, path: Path) -> None:
 
 
 class Zip(zipfile.ZipFile):
-    """It is refused if it says that it holds too much, and never gives more than it said."""
+    """A zip file that is refused if it would unpack to too much, and never gives more bytes than a member states."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)

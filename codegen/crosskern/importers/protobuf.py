@@ -30,7 +30,7 @@ def message_class(schema: Schema, name: str) -> Any:
 
 
 def parse(cls: Any, data: bytes) -> Any:
-    """None if the bytes are no such message."""
+    """Parses a message, or returns None if the bytes are not one."""
     try:
         return cls.FromString(data)
     except (DecodeError, UnicodeDecodeError):

@@ -23,6 +23,11 @@ _MAX_REASONS = 3  # for one operator
 _MAX_OPTIONS = 20_000  # characters; they are never shortened, since they must work when pasted
 _WIDTH = 100  # at which options are wrapped
 
+_ONNX_RUNTIME_ADVICE = (
+    "The com.microsoft operators come from ONNX Runtime's optimiser or quantiser. Use the model from before that\n"
+    "step, or quantise it with quantize_static, QuantFormat.QDQ and 8 bits, without UseQDQContribOps."
+)
+
 
 class NeedsBinding(Refusal):
     """Binding `inputs` would mend a layer, since their values decide a shape."""
@@ -93,6 +98,8 @@ def _message(
         lines[-1] += f"; pin it{_pinning(failed, interface)}"
     elif failed.dynamic:
         lines.append(f"Pin them{_pinning(failed, interface)}")
+    if any(problem.layers[-1].op.startswith("com.microsoft.") for problem in operators):
+        lines.append(_ONNX_RUNTIME_ADVICE)
     if cuts:
         lines += _cut_lines(cuts, interface)
     suggested = [Options(input_options(failed, failed.dynamic)), *filter(None, cuts.values())]

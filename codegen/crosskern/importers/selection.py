@@ -1,4 +1,4 @@
-"""The part of a model that lies between the chosen inputs and outputs."""
+"""Selects the part of a model that lies between the chosen inputs and outputs."""
 
 import difflib
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -28,7 +28,7 @@ class Selection:
 
 
 def select(model: Model, inputs: Iterable[str] = (), outputs: Iterable[str] = ()) -> Selection:
-    """Naming a tensor inside the model cuts it there.
+    """Selects the layers that the outputs need. Naming a tensor inside the model cuts it there.
 
     The model's own inputs come first, in its order, and then the inner ones in the order given. A cut
     drops the model's own inputs that are neither named nor needed any more, and the assertions on what it removes.
@@ -48,7 +48,7 @@ def select(model: Model, inputs: Iterable[str] = (), outputs: Iterable[str] = ()
         return [model.producers[name] for name in needed]
 
     def needed_for(names: list[str], assertions: Sequence[Layer] = ()) -> tuple[Layer, ...]:
-        """A state that is read must also be updated, which may take further layers."""
+        """Returns the layers that compute these tensors, and those that update the states that they read."""
         found = tuple(postorder([*producers(names), *assertions], lambda layer: producers(layer.inputs)))
         updates = [model.states[name] for layer in found for name in layer.outputs if name in model.states]
         return found if set(updates) <= set(names) else needed_for([*names, *updates], assertions)
@@ -66,7 +66,7 @@ def select(model: Model, inputs: Iterable[str] = (), outputs: Iterable[str] = ()
 
 
 def _surviving(model: Model, kept: Sequence[Layer], given: Container[str]) -> list[Layer]:
-    """The assertions that read nothing that a cut has removed, and need no unsupported layer."""
+    """Returns the assertions that read nothing that a cut has removed, and need no unsupported layer."""
 
     def producers(names: Iterable[str]) -> list[Layer]:
         return [model.producers[name] for name in names if name in model.producers]

@@ -17,7 +17,7 @@ _GIVE_CODES = {"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinea
 
 
 def quantisation_step(model: Model, name: str) -> float:
-    """0 if it has none, or not the same for every value. The other layers need not be supported."""
+    """Returns 0 if the tensor has no step, or not the same for every value. Other layers need not be supported."""
     declared = model.declared.get(name)
     is_integer = declared is None or declared.dtype is None or carrier(declared.dtype).kind in "iu"
     if is_integer and declared and declared.scale:

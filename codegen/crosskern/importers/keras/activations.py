@@ -41,7 +41,7 @@ _KEEP_INTEGERS = ("linear", "relu", "relu6")
 
 
 def named(name: str, major: int) -> Activation:
-    """Keras 3 changed the slope of `hard_sigmoid`."""
+    """Looks up an activation by name. It needs the version, since Keras 3 changed the slope of `hard_sigmoid`."""
     options: dict[str, Activation] = {
         **{key: partial(apply, body) for key, body in _SCALAR.items()},
         "hard_sigmoid": partial(apply, lambda x: fn.hard_sigmoid(x, 0.2 if major == 2 else 1 / 6, 0.5)),

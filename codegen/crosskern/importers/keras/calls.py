@@ -1,4 +1,4 @@
-"""The arguments of a call of a layer, from either Keras' way to write them down."""
+"""Decodes the arguments of a layer's call, as Keras 2 or Keras 3 saves them."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ class Reference:
 
 
 def arguments(node: Any) -> tuple[list[Any], dict[str, Any]]:
-    """By position and by keyword, with a Reference for each tensor."""
+    """Returns a call's positional and keyword arguments, with a Reference for each tensor."""
     if isinstance(node, dict):
         return decoded(node["args"]), decoded(node["kwargs"])
     # Keras 2 has only the first argument by position, and repeats the keywords with each of its tensors.
@@ -36,14 +36,14 @@ def _is_reference(value: Any) -> bool:
 
 
 def references(value: Any) -> Any:
-    """With a Reference for each `[layer, call, output]`."""
+    """Replaces each `[layer, call, output]` in a value with a Reference."""
     if _is_reference(value):
         return value[2] if value[0] == "_CONSTANT_VALUE" else Reference(*value[:3])
     return _each(references, value)
 
 
 def decoded(value: Any) -> Any:
-    """JSON, with the tuples, arrays and tensors that Keras has wrapped in it."""
+    """Unwraps the tuples, arrays and tensors that Keras has encoded in JSON."""
     match value:
         case {"class_name": "__keras_tensor__", "config": {"keras_history": [layer, call, output]} as config}:
             return Reference(layer, call, output, config.get("shape"), config.get("dtype"))
@@ -65,7 +65,7 @@ def _each(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 def tensors(value: Any) -> Iterator[Reference]:
-    """In Keras' order, which sorts a dictionary's keys."""
+    """Yields the References in a value in Keras' order, which sorts a dictionary's keys."""
     if isinstance(value, Reference):
         yield value
     elif isinstance(value, dict | list | tuple):

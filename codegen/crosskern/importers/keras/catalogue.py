@@ -1,4 +1,4 @@
-"""Which converter a saved layer needs, and what it is given."""
+"""Finds the converter for a saved layer, and gives it the layer's settings and weights."""
 
 import inspect
 import re
@@ -40,7 +40,10 @@ _TELLTALES = {
 
 
 def is_built_in(described: Any) -> bool:
-    """An .h5 file names no modules. There a registered class is `package>name`, and another has its own settings."""
+    """Whether a layer is Keras' own.
+
+    An .h5 file names no modules, so there a custom one shows by its name or settings.
+    """
     module, kind = described.get("module", "keras") or "", described["class_name"]
     if "module" not in described and kind in _TELLTALES and _TELLTALES[kind].isdisjoint(described["config"]):
         return False
@@ -78,7 +81,7 @@ class Entry:
         return [constant(array, FLOAT32) for array in self.arrays()]
 
     def __call__(self, *operands: Any, **keywords: Any) -> Sequence[Node]:
-        """A setting that the converter does not name is refused unless it is off, as Keras' later additions are."""
+        """Converts one call. A setting that the converter does not name is refused, unless it is None or False."""
         if not self.converter:
             refuse_setting(f"{self.op} is not supported")  # as the setting of a layer that wraps it
             return operands

@@ -27,7 +27,7 @@ _PARTS = ("cell", "layer", "forward_layer", "backward_layer", "query_dense", "ke
 
 
 class Step(NamedTuple):
-    """A layer within its model."""
+    """One step of the path from the outermost model to a layer."""
 
     name: str
     kind: str
@@ -65,11 +65,11 @@ class Saved:
     is_archive: bool
 
     def weights(self, place: Sequence[Step]) -> list[Array]:
-        """Of the layer that these steps lead to from the outermost model."""
+        """Returns the weights of the layer at the end of this path."""
         return self._by_position(place) if self.is_archive else self._by_name(place)
 
     def _by_name(self, place: Sequence[Step]) -> list[Array]:
-        """A nested model has one list for all its layers, in an order that depends on which were frozen."""
+        """Finds weights in an .h5 file, where a nested model has one list for all its layers, in no reliable order."""
         group = f"model_weights/{place[0].name}"
         stated = self.contents.groups.get(group, {})
         pieces = ["weight_names", *takewhile(stated.__contains__, (f"weight_names{n}" for n in count()))]
@@ -79,7 +79,10 @@ class Saved:
         return [self.contents.arrays[f"{group}/{name}"] for name in names]
 
     def _by_position(self, place: Sequence[Step]) -> list[Array]:
-        """A layer that two models share is stored with the first, and some versions then renumber the others."""
+        """Finds weights in an archive.
+
+        A layer that two models share is stored with the first, which may renumber others.
+        """
         groups, name = self.contents.groups, place[-1].name
         path = _folder(place)
         if _text(groups.get(f"{path}/vars", {}).get("name")) == name:
@@ -110,7 +113,7 @@ def _text(value: Any) -> str:
 
 
 def load(path: Path) -> Saved | None:
-    """None if the file is neither container, or is damaged."""
+    """Reads a Keras file in a child process. Returns None if it is neither HDF5 nor a Keras archive, or is damaged."""
     return isolated(partial(_load, path), _PATIENCE + path.stat().st_size / _SLOWEST)
 
 

@@ -1,4 +1,4 @@
-"""Keras' layers over space: convolution, pooling, padding and resizing, in one to three dimensions."""
+"""Keras' spatial layers: convolution, pooling, padding and resizing, in one to three dimensions."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 
 from crosskern.importers.keras.activations import Activation, listed
 from crosskern.importers.keras.promotion import floating
-from crosskern.importers.keras.weights import Weights, biased, expect
+from crosskern.importers.keras.weights import Weights, biased, expect_with_bias
 from crosskern.importers.model import Converter, choice, require
 from crosskern.ir.dtypes import BOOL, FLOAT32
 from crosskern.ir.graph import Node
@@ -23,7 +23,7 @@ Ints = Sequence[int]
 
 
 def _either_format(body: Callable[..., Node]) -> Converter:
-    """From a converter for channels last. Keras applies the activation in the layer's own format."""
+    """Adds `data_format` to a channels-last converter. Keras applies the activation in the layer's own format."""
 
     def converter(
         x: Node, *, data_format: str | None = None, activation: Activation = lambda y: y, **rest: Any
@@ -56,7 +56,9 @@ def _conv(
     use_bias: bool,
     groups: int = 1,
 ) -> Node:
-    w, *bias = expect(weights, (*kernel_size, x.shape[-1] // groups, filters), *[[filters]] * use_bias)
+    w, *bias = expect_with_bias(
+        weights, (*kernel_size, x.shape[-1] // groups, filters), channels=filters, use_bias=use_bias
+    )
     window = linear.window(kernel_size, strides, dilation_rate)
     return biased(linear.conv(x, w, window, _pads(x, window, padding), groups), bias)
 
@@ -74,12 +76,12 @@ def _depthwise(
     filters: int | None = None,
     groups: int = 1,
 ) -> Node:
-    """With `filters`, it is separable: a pointwise convolution follows."""
+    """Converts a depthwise convolution, or with `filters` a separable one, in which a pointwise convolution follows."""
     require("groups", groups, 1)
     depth, ones = x.shape[-1] * depth_multiplier, [1] * len(kernel_size)
     pointwise = [(*ones, depth, filters)] if filters else []
-    shapes = [(*kernel_size, x.shape[-1], depth_multiplier), *pointwise, *[(filters or depth,)] * use_bias]
-    w, *rest = expect(weights, *shapes)
+    shapes = [(*kernel_size, x.shape[-1], depth_multiplier), *pointwise]
+    w, *rest = expect_with_bias(weights, *shapes, channels=filters or depth, use_bias=use_bias)
     window = linear.window(kernel_size, strides, dilation_rate)
     y = linear.conv(x, reshape(w, (*kernel_size, 1, depth)), window, _pads(x, window, padding), x.shape[-1])
     if filters:
@@ -102,7 +104,7 @@ def _conv_transpose(
 ) -> Node:
     require("groups", groups, 1)
     is_same = choice("padding", padding, {"valid": False, "same": True})
-    w, *bias = expect(weights, (*kernel_size, filters, x.shape[-1]), *[[filters]] * use_bias)
+    w, *bias = expect_with_bias(weights, (*kernel_size, filters, x.shape[-1]), channels=filters, use_bias=use_bias)
     window, crops = linear.window(kernel_size, strides, dilation_rate), []
     extras = [output_padding] * len(strides) if isinstance(output_padding, int | None) else list(output_padding)
     for n, stride, span, extra in zip(x.shape[1:-1], window.strides, window.span, extras, strict=True):
@@ -110,7 +112,7 @@ def _conv_transpose(
         if extra is None:
             size = n * stride if is_same else max(full, n * stride)
         else:
-            size = full - span // 2 * 2 * is_same + extra
+            size = (full - span // 2 * 2 if is_same else full) + extra
         before = max(full - size, 0) // 2
         crops.append((before, full - before - size))
     return biased(linear.conv_transpose(x, mv.matrix_transpose(w), window, crops), bias)
@@ -127,7 +129,7 @@ def _average_pool(x: Node, window: Window, pads: mv.Pads) -> Node:
 
 
 def _global_pool(op: str, x: Node, *, major: int, keepdims: bool = False) -> Node:
-    """In Keras 2, the mean of integers is an integer."""
+    """Converts global pooling. In Keras 2, the mean of integers is an integer."""
     if op == "mean" and (major == 3 or x.dtype == BOOL):
         x = floating(x, major)
     return reduce(op, x, range(1, x.rank - 1), keepdims)
@@ -158,7 +160,7 @@ def _up_sampling(x: Node, *, major: int, size: int | Ints, interpolation: str = 
 def _resizing(
     x: Node, *, major: int, height: int, width: int, interpolation: str, fill_mode: str = "", fill_value: float = 0.0
 ) -> Node:
-    """The fill is for `pad_to_aspect_ratio`, which is refused."""
+    """Converts Resizing. The fill settings only matter with `pad_to_aspect_ratio`, which is refused."""
     is_bilinear = choice("interpolation", interpolation, {"nearest": False, "bilinear": True})
     if major == 3 and is_bilinear and x.dtype != FLOAT32:
         return _resized_integers(x, height, width)
@@ -167,7 +169,7 @@ def _resizing(
 
 
 def _resized_integers(x: Node, height: int, width: int) -> Node:
-    """Keras 3 rounds back to the input's type. The last bit decides a tie, so this is TensorFlow's own arithmetic."""
+    """Resizes integers with TensorFlow's own arithmetic: Keras 3 rounds the result, so the last bit matters."""
     y = cast(x, FLOAT32)
     for axis, new in ((2, width), (1, height)):
         positions = (np.arange(new, dtype=FLOAT32) + 0.5) * (np.float32(x.shape[axis]) / np.float32(new)) - 0.5

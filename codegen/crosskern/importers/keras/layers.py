@@ -9,7 +9,7 @@ import numpy as np
 
 from crosskern.errors import NotSupported
 from crosskern.importers.keras.activations import Activation, listed
-from crosskern.importers.keras.weights import Weights, biased, expect
+from crosskern.importers.keras.weights import Weights, biased, expect, expect_with_bias
 from crosskern.importers.model import Converter, choice
 from crosskern.ir.dtypes import FLOAT32, INT32
 from crosskern.ir.expr import call
@@ -23,7 +23,7 @@ Axes = int | Sequence[int]
 
 
 def _dense(x: Node, *, weights: Weights, units: int, activation: Activation, use_bias: bool) -> Node:
-    w, *bias = expect(weights, (x.shape[-1], units), *[[units]] * use_bias)
+    w, *bias = expect_with_bias(weights, (x.shape[-1], units), channels=units, use_bias=use_bias)
     return activation(biased(linear.matmul(cast(x, FLOAT32), w), bias))
 
 
@@ -40,19 +40,25 @@ def _spread(values: Node, x: Node, axes: Sequence[int]) -> Node:
     return reshape(values, [extent if axis in axes else 1 for axis, extent in enumerate(x.shape)])
 
 
+def _affine_shapes(shape: Sequence[int], center: bool, scale: bool) -> list[Sequence[int]]:
+    """The shapes of gamma and beta, for those of them that the layer has."""
+    return [shape for is_learnt in (scale, center) if is_learnt]
+
+
 def _batch_norm(x: Node, *, weights: Weights, axis: Axes, epsilon: float, center: bool, scale: bool) -> Node:
     if len(axes := _axes(x, axis)) != 1:
         raise NotSupported(f"axis={axis!r} is not supported, only one axis")
     depth = x.shape[axes[0]]
-    *learnt, mean, variance = expect(weights, *[[depth]] * (2 + center + scale))
+    *learnt, mean, variance = expect(weights, *_affine_shapes([depth], center, scale), [depth], [depth])
     gamma = learnt[0] if scale else constant([1] * depth, FLOAT32)
     beta = learnt[-1] if center else constant([0] * depth, FLOAT32)
     return batch_norm(cast(x, FLOAT32), axes[0], gamma, beta, mean, variance, epsilon)
 
 
 def _affine(x: Node, weights: Weights, axes: Sequence[int], center: bool, scale: bool) -> Node:
-    learnt = [_spread(w, x, axes) for w in expect(weights, *[[x.shape[axis] for axis in axes]] * (center + scale))]
-    return biased(apply("multiply", x, learnt[0]) if scale else x, learnt[scale:])
+    shapes = _affine_shapes([x.shape[axis] for axis in axes], center, scale)
+    learnt = [_spread(w, x, axes) for w in expect(weights, *shapes)]
+    return biased(apply("multiply", x, learnt[0]), learnt[1:]) if scale else biased(x, learnt)
 
 
 def _layer_norm(x: Node, *, weights: Weights, axis: Axes, epsilon: float, center: bool, scale: bool) -> Node:
@@ -90,14 +96,14 @@ def _rescaling(x: Node, *, scale: Any, offset: Any = 0.0) -> Node:
 
 
 def _merge(op: str, parts: Sequence[Node]) -> Node:
-    """Keras gives a tensor of lower rank its new axes after the batch."""
+    """Converts a merging layer. Keras gives a tensor of lower rank its new axes after the batch."""
     rank = max(x.rank for x in parts)
     aligned = [reshape(x, (x.shape[0], *[1] * (rank - x.rank), *x.shape[1:])) for x in parts]
     return functools.reduce(partial(apply, op), aligned)
 
 
 def _average(parts: Sequence[Node]) -> Node:
-    """Integers are summed in their own type, and divided in the smallest float that holds it."""
+    """Converts Average. Integers are summed in their own type, and divided in the smallest float that holds it."""
     total = _merge("add", parts)
     return apply("divide", cast(total, np.promote_types(total.dtype, FLOAT32)), len(parts))
 

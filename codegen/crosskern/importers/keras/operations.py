@@ -15,7 +15,7 @@ from crosskern.ops.reductions import reduce
 
 
 def _arithmetic(op: str, *operands: Any) -> Node:
-    """Only in float32, where no rule of promotion matters."""
+    """Converts an arithmetic operation. It is supported only in float32, where no rule of promotion matters."""
     if other := next((x for x in operands if isinstance(x, Node) and x.dtype != FLOAT32), None):
         raise NotSupported(f"it is supported for float32, not {other.dtype}")
     return apply(op, *(x if isinstance(x, Node) else constant(x, FLOAT32) for x in operands))

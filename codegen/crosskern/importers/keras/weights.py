@@ -1,4 +1,4 @@
-"""A layer's stored weights, held to the shapes that its settings call for."""
+"""Checks a layer's stored weights against the shapes that its settings call for."""
 
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -17,5 +17,10 @@ def expect(weights: Weights, *shapes: Sequence[int]) -> Weights:
 
 
 def biased(x: Node, bias: Weights) -> Node:
-    """`bias` has one tensor or none."""
+    """Adds the bias, which is a list of one tensor or none."""
     return apply("add", x, *bias) if bias else x
+
+
+def expect_with_bias(weights: Weights, *shapes: Sequence[int], channels: int, use_bias: bool) -> Weights:
+    """Like `expect`, with a bias of that many channels after the other weights if the layer has one."""
+    return expect(weights, *shapes, [channels]) if use_bias else expect(weights, *shapes)

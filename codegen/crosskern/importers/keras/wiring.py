@@ -1,4 +1,4 @@
-"""A model's configuration as a flat list of layers: one for each call, with nested models opened up."""
+"""Flattens a model's configuration into a list of layers: one for each call, with nested models inlined."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -93,7 +93,7 @@ class Wiring:
         return {name: _recorded_type(self._recorded[name], first) for name in layer.outputs if name in self._recorded}
 
     def _add(self, network: _Network, place: tuple[Step, ...], prefix: str, given: Sequence[str]) -> list[str]:
-        """Gives the names of its outputs."""
+        """Adds a network's layers, and returns the names of its outputs."""
         inputs = {x.layer: name for x, name in zip(network.inputs, given, strict=True)}
 
         def name_of(x: Reference) -> str:
@@ -116,7 +116,7 @@ class Wiring:
         return list(map(name_of, network.outputs))
 
     def _add_inputs(self, network: _Network, prefix: str, given: Sequence[str]) -> list[str]:
-        """A nested model casts what it is given to the types of its own inputs. Gives the names of those."""
+        """Adds the casts by which a nested model takes its inputs, and returns the names of their results."""
         for x, source in zip(network.inputs, given, strict=True):
             converter = partial(cast, dtype=_input_type(network.layers[x.layer]["config"]))
             self.layers.append(Layer(prefix + x.layer, "InputLayer", (source,), (prefix + x.layer,), converter))
@@ -171,7 +171,7 @@ def _input_type(config: Any) -> DType:
 
 
 def _declared(config: Any) -> Declared:
-    """Unless it is pinned, the batch is 1."""
+    """Returns an input's declared type and shape. Unless it is pinned, the batch is 1."""
     if kind := next((kind for kind in ("sparse", "ragged") if config.get(kind)), None):
         raise InputError(f"its input {config['name']!r} is {kind}, which is not supported")
     dtype = _input_type(config)

@@ -79,7 +79,7 @@ def read(path: Path) -> Model | None:
 
 @dataclass(frozen=True)
 class _Scope:
-    """What gives nodes their meaning."""
+    """Turns nodes into layers, given the opsets and the local functions that are in force."""
 
     folder: Path
     opsets: Mapping[str, int]
@@ -132,7 +132,7 @@ class _Scope:
 
 
 def _external(model: Any) -> Iterator[Any]:
-    """The tensors that lie in other files, also those of attributes, bodies and functions."""
+    """Yields the tensors that are stored in other files, including those of attributes, subgraphs and functions."""
     graphs, nodes = [model.graph], [node for function in model.functions for node in function.node]
     while graphs or nodes:
         entries = [entry for node in nodes for entry in node.attribute]
@@ -147,7 +147,7 @@ def _opsets(proto: Any) -> dict[str, int]:
 
 
 def _inputs(graph: Any) -> list[Any]:
-    """Old exporters list the weights among the inputs too."""
+    """Returns a graph's real inputs. Old exporters list the weights among them too."""
     weights = {tensor.name for tensor in graph.initializer}
     return [value for value in graph.input if value.name not in weights]
 

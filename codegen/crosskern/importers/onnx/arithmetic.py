@@ -10,7 +10,7 @@ import numpy as np
 
 from crosskern.importers.model import Converter, choice, elementwise, require
 from crosskern.ir import kinds
-from crosskern.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, UINT64, limits
+from crosskern.ir.dtypes import FLOAT32, FLOAT64, UINT64, limits
 from crosskern.ir.expr import Expr, call, operand, select
 from crosskern.ir.graph import Node
 from crosskern.ir.scalars import identity
@@ -19,7 +19,7 @@ from crosskern.ops.basic import apply, as_axis, cast, constant, known_ints, powe
 from crosskern.ops.einsum import einsum
 from crosskern.ops.movement import pick
 from crosskern.ops.precision import narrowed, unrounded, widened
-from crosskern.ops.reductions import arg_reduce, log_sum_exp, reduce, shifted_log_sum_exp, softmax
+from crosskern.ops.reductions import arg_reduce, log_sum_exp, reduce, rounded_softmax, shifted_log_sum_exp, softmax
 
 _FLOAT32_MAX = float(np.finfo(FLOAT32).max)
 _ELEMENTWISE: dict[str, str | Callable[..., Expr]] = {
@@ -82,7 +82,7 @@ def _clip(
     min: float = -_FLOAT32_MAX,
     max: float = _FLOAT32_MAX,
 ) -> Node:
-    """A bound that is left out is the farthest finite value: of float32 before opset 11, and then of the type."""
+    """Converts Clip. A missing bound is the farthest finite value: of float32 before opset 11, and then of the type."""
     wide = widened(x)
     if wide.dtype.kind != "f":
         min, max = limits(x.dtype)
@@ -96,7 +96,7 @@ def _clip(
 
 
 def _shrink(x: Node, *, bias: float = 0.0, lambd: float = 0.5) -> Node:
-    """ONNX's function for it casts both attributes to the type of `x`, which spoils them if that is an integer."""
+    """Converts Shrink directly: ONNX's function casts the attributes to the type of `x`, which spoils integers."""
     if x.dtype.kind != "f":
         return cast(_shrink(cast(x, FLOAT64), bias=bias, lambd=lambd), x.dtype)
     return apply(lambda v: select(v < -lambd, v + bias, select(v > lambd, v - bias, 0)), x)
@@ -108,7 +108,7 @@ def _is_inf(x: Node, *, detect_negative: int = 1, detect_positive: int = 1) -> N
 
 
 def _bit_shift(x: Node, bits: Node, *, direction: str) -> Node:
-    """By products and quotients, which every integer type has. A count out of range shifts every bit out."""
+    """Converts BitShift as a product or a quotient, which every integer type has. A count out of range gives 0."""
     require("direction", direction, "LEFT", "RIGHT")
     require("the kind of its type", x.dtype.kind, "i", "u")
     width = 8 * x.dtype.itemsize
@@ -161,20 +161,14 @@ def _arg_reduction(op: str, x: Node, *, axis: int = 0, keepdims: int = 1, select
 def _softmax(log: bool, x: Node, *, opset: int, axis: int | None = None) -> Node:
     first = as_axis((-1 if opset >= 13 else 1) if axis is None else axis, x.rank)
     axes = [first] if opset >= 13 else range(first, x.rank)
-    if log or x.dtype != FLOAT16 or math.prod(x.shape[a] for a in axes) > np.finfo(FLOAT16).max:
-        return narrowed(softmax(widened(x), axes, log), x.dtype)
-    # ONNX defines it by a function, each step of which rounds to float16.
-    shifted = _halved(apply("subtract", widened(x), reduce("max", widened(x), axes)))
-    powers = _halved(apply("exp", shifted))
-    return cast(apply("divide", powers, _halved(reduce("add", powers, axes))), FLOAT16)
-
-
-def _halved(x: Node) -> Node:
-    return widened(cast(x, FLOAT16))
+    return narrowed(softmax(widened(x), axes, log), x.dtype) if log else rounded_softmax(x, axes)
 
 
 def _log(x: Node) -> Node:
-    """Exporters write LogSoftmax out in steps, which are as much in need of `log_sum_exp`."""
+    """Converts Log.
+
+    Exporters write LogSoftmax out in steps, so the log of a sum of exponentials becomes `log_sum_exp`.
+    """
     if isinstance((total := unrounded(x)).kind, kinds.Reduce) and total.kind.op == "add":
         terms = unrounded(total.operands[0])
         if isinstance(terms.kind, kinds.Elementwise) and terms.kind.body is call("exp", operand(0, x.dtype)):

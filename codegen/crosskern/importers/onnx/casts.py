@@ -15,7 +15,7 @@ from crosskern.ops.precision import widened
 
 
 def converted(x: Node, dtype: DType, saturate: int = 1, round_mode: str = "up") -> Node:
-    """`saturate` concerns the 8-bit floats, and `round_mode` the one that has only an exponent."""
+    """Casts as ONNX does. `saturate` applies to the 8-bit floats, and `round_mode` to the one with only an exponent."""
     if carrier(x.dtype).kind == "f" and dtype in CARRIERS and carrier(dtype).kind != "f":
         raise NotSupported(
             f"ONNX leaves a float outside the range of {dtype} undefined, and its releases disagree; "

@@ -8,7 +8,7 @@ from typing import Any
 from crosskern.errors import InputError, NotSupported
 from crosskern.importers.bodies import Body, Tensors, check_same_shape
 from crosskern.importers.model import Converter, choice
-from crosskern.importers.onnx.bodies import MAX_STEPS, unrolling
+from crosskern.importers.onnx.bodies import MAX_STEPS
 from crosskern.ir.dtypes import BOOL, INT64
 from crosskern.ir.evaluate import static_value
 from crosskern.ir.expr import select
@@ -16,6 +16,7 @@ from crosskern.ir.graph import Node
 from crosskern.ops.basic import apply, as_axis, constant, known, not_known, reshape
 from crosskern.ops.checks import both_branches, only_if
 from crosskern.ops.movement import gather, stack, take
+from crosskern.ops.unrolling import counted_steps
 
 Ints = Sequence[int]
 
@@ -26,7 +27,7 @@ def _separate(operands: Sequence[Node | None], captured: Sequence[str]) -> tuple
 
 
 def _truth(condition: Node) -> bool | None:
-    """None if only a run can tell."""
+    """Returns a constant condition's value, or None if only a run can tell."""
     return bool(static_value(condition).item()) if condition.is_static else None
 
 
@@ -38,7 +39,7 @@ def _either(condition: Node, if_true: Sequence[Node], if_false: Sequence[Node]) 
 
 
 def _folded(values: Sequence[Node]) -> list[Node]:
-    """Or each step would work out a counter from its very start."""
+    """Replaces small static values with constants, so that a step need not compute a counter from its start."""
     return [constant(static_value(x)) if x.is_static and x.operands and x.size <= 64 else x for x in values]
 
 
@@ -55,7 +56,7 @@ def _loop(*operands: Node | None, captured: Sequence[str], body: Body) -> list[N
     trips = known(limit, "trip count").item() if limit else math.inf
     going, count = condition or constant(True, BOOL), len(carried)
     rows: list[list[Node]] = []
-    with unrolling() as steps:
+    with counted_steps(MAX_STEPS) as steps:
         for step in steps:
             if step >= trips or (truth := _truth(going)) is False:
                 break
@@ -104,7 +105,7 @@ def _scan(
     if len(lengths) != 1 or 0 in lengths:
         raise InputError(f"its scan inputs must have one length above 0, not {sorted(lengths)}")
     rows = []
-    with unrolling() as steps:
+    with counted_steps(MAX_STEPS) as steps:
         for step, _ in zip(steps, range(*lengths), strict=False):
             items = [gather(x, constant(step if way > 0 else -1 - step), axis) for x, axis, way in scanned]
             results = _folded(body([*carried, *items], outer))
@@ -115,7 +116,7 @@ def _scan(
 
 
 def _ways(sequences: Sequence[Any], axes: Ints, directions: Ints) -> list[tuple[Any, int, int]]:
-    """Each sequence with its axis, and 1 or -1."""
+    """Pairs each sequence with its axis and its direction, which is 1 or -1."""
     zeros = [0] * len(sequences)
     ways = [choice("direction", direction, {0: 1, 1: -1}) for direction in directions or zeros]
     return list(zip(sequences, axes or zeros, ways, strict=True))

@@ -1,4 +1,4 @@
-"""Functions: a model's own, and those by which ONNX defines some of its operators."""
+"""Inlines functions: a model's own, and those by which ONNX defines some of its operators."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -43,7 +43,7 @@ _CHOICES = {
 
 
 def bound_nodes(function: Any, call: Any) -> Sequence[Any]:
-    """The function's nodes, with the attributes of the call, or their defaults, where they refer to one."""
+    """Returns a function's nodes, with each reference to an attribute replaced by the call's value or the default."""
     values = {entry.name: entry for entry in (*function.attribute_proto, *call.attribute)}
     copy = type(function).FromString(function.SerializeToString())
     _bind(copy.node, values)
@@ -64,7 +64,7 @@ def _bind(nodes: Iterable[Any], values: Mapping[str, Any]) -> None:
 
 
 def inline(*operands: Node | None, node: Any, body: Body) -> list[Node]:
-    """`body` gives only the outputs that the node names."""
+    """Converts a call of a function. `body` gives only the outputs that the node names."""
     results = iter(body([*operands, *[None] * (len(body.inputs) - len(operands))]))
     return [next(results) if name else constant(()) for name in node.output]
 

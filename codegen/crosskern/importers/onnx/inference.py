@@ -16,7 +16,7 @@ _SECONDS = 5  # of computing, for one node
 def infer_results(
     nodes: Mapping[str, Any], opsets: Mapping[str, int], layer: Layer, operands: Sequence[Node | None]
 ) -> dict[str, Declared]:
-    """`nodes` has the graph's nodes, by the names of their results."""
+    """Returns the types of a layer's results, where onnx knows them. `nodes` is keyed by the names of results."""
     if not (node := nodes.get(next(filter(None, layer.outputs), ""))) or layer.inner():
         return {}
     if not all(x and x.dtype in C_TYPES for name, x in zip(node.input, operands, strict=False) if name):

@@ -1,4 +1,4 @@
-"""What opset 6 did otherwise than later ones, beyond the attributes that are refused."""
+"""Converters for the operators that behaved differently before opset 7."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -12,7 +12,7 @@ _BINARY = ("Add", "And", "Div", "Equal", "Greater", "Less", "Mul", "Or", "Pow", 
 
 
 def _aligned(b: Node, a: Node, axis: int) -> Node:
-    """`b` with its first axis on that axis of `a`."""
+    """Reshapes `b` so that its first axis lines up with that axis of `a`."""
     return b if b.size == 1 else reshape(b, (*b.shape, *[1] * (a.rank - as_axis(axis, a.rank) - b.rank)))
 
 
@@ -54,7 +54,7 @@ def _dropout(later: Converter, x: Node, *, is_test: int = 0, ratio: float = 0.5)
 
 
 def before_opset_7(converters: Mapping[str, Converter]) -> dict[str, Converter | None]:
-    """None for those that are not supported."""
+    """Returns the converters for opset 6 and earlier, with None for the operators that are not supported there."""
     adapters: dict[str, Any] = dict.fromkeys(_BINARY, _binary)
     adapters |= {"BatchNormalization": _batch_normalization, "Dropout": _dropout, "Gemm": _gemm, "PRelu": _prelu}
     adapted: dict[str, Converter | None] = {op: partial(adapter, converters[op]) for op, adapter in adapters.items()}

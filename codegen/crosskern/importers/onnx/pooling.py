@@ -1,4 +1,4 @@
-"""ONNX's pooling, and the operators that undo a window."""
+"""ONNX's pooling and unpooling operators."""
 
 import math
 from collections.abc import Callable
@@ -66,11 +66,12 @@ def _lp_pool(
 
 
 def _rounded_up(x: Node, window: Window, pads: Pads) -> Pads:
-    """Padding for a last, partial window, unless it would start beyond the input."""
+    """Adds the padding that `ceil_mode` needs for a last, partial window, unless that would start beyond the input."""
     widths = []
     for extent, span, stride, (before, after) in zip(x.shape[1:-1], window.span, window.strides, pads, strict=True):
         last = -(-(before + extent + after - span) // stride) * stride
-        last -= stride * (last >= before + extent)
+        if last >= before + extent:
+            last -= stride
         widths.append((before, max(last + span - before - extent, 0)))
     return widths
 
@@ -104,7 +105,7 @@ def _max_pool(
 
 
 def _first_places(x: Node, best: Node, window: Window, pads: Pads) -> Node:
-    """Where in its plane each window's best value first occurs."""
+    """Returns the index, within its plane, at which each window's maximum first occurs."""
     count = math.prod(x.shape[1:-1])
     places = pad(constant(np.arange(count).reshape(x.shape[1:-1]), INT64), pads, count)
     x = pad(x, [(0, 0), *pads, (0, 0)])
@@ -156,7 +157,7 @@ def _col2im(x: Node, image: Node, block: Node, *, dilations: Ints = (), pads: In
 
 
 def _shifted(x: Node, pads: Pads) -> Node:
-    """Pads the space, and only then crops it, since a crop may be wider than `x`."""
+    """Pads the spatial axes, and only then crops them, since a crop may be wider than `x`."""
     for limit in (max, min):
         x = pad(x, [(0, 0), (0, 0), *((limit(before, 0), limit(after, 0)) for before, after in pads)])
     return x

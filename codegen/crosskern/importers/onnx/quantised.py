@@ -20,7 +20,10 @@ from crosskern.ops.reductions import along, reduce
 
 
 def _spread(values: Node, x: Node, axis: int, block_size: int) -> Node:
-    """A scale or zero point, shaped to broadcast: one for the tensor, one per slice of `axis`, or one per block."""
+    """Reshapes a scale or zero point to broadcast.
+
+    There is one for the tensor, for each slice of `axis`, or for each block.
+    """
     if values.size == 1:
         return reshape(values, ())
     if not block_size:

@@ -18,7 +18,7 @@ def _items(sequence: Node) -> list[Node]:
 
 
 def _position(given: Node | None, items: Sequence[Node], last: int) -> int:
-    """By default the last that is allowed."""
+    """Returns a checked position in a sequence, which by default is the last that is allowed."""
     position = known(given, "position").item() if given else last
     if not -len(items) <= position <= last:
         raise InputError(f"a sequence of {len(items)} has no position {position}")

@@ -41,7 +41,7 @@ def element_type(code: int) -> DType:
 
 
 def array(tensor: Any, folder: Path) -> Array:
-    """`folder` is where external data lies."""
+    """Decodes a tensor. Its external data, if it has any, is in `folder`."""
     if tensor.data_type in _TYPES and not tensor.data_location:
         name, field = _TYPES[tensor.data_type]
         flat = (
@@ -63,7 +63,7 @@ def array(tensor: Any, folder: Path) -> Array:
 
 
 def check_digests(tensors: Iterable[Any], folder: Path) -> None:
-    """A tensor may state the SHA-1 of the file that holds its data. `array` refuses a file that it cannot read."""
+    """Checks the SHA-1 that a tensor may state for its data file. A file that cannot be read is left to `array`."""
     described = ({entry.key: entry.value for entry in tensor.external_data} for tensor in tensors)
     for name, checksum in {(x.get("location", ""), x["checksum"].lower()) for x in described if x.get("checksum")}:
         if is_inside(name, folder) and (folder / name).is_file():

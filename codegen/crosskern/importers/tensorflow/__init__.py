@@ -20,6 +20,6 @@ OPERATORS = {
 
 
 def read(path: Path) -> Model | None:
-    """A SavedModel is read from its saved_model.pb."""
+    """Reads a frozen GraphDef, or the saved_model.pb of a SavedModel."""
     proto = parse(GraphDef, path.read_bytes())
     return read_graph(path, proto) if proto and proto.node else read_saved_model(path)

@@ -71,7 +71,7 @@ def _arg_reduction(op: str, x: Node, axis: Node, *, output_type: DType = INT64) 
 
 
 def _select(condition: Node, a: Node, b: Node) -> Node:
-    """The first version, whose condition picks along the first axis."""
+    """Converts Select, whose condition, unlike SelectV2's, picks along the first axis."""
     return apply(select, reshape(condition, condition.shape + (1,) * (a.rank - condition.rank)), a, b)
 
 

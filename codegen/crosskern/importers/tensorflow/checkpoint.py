@@ -21,7 +21,7 @@ _STRING, _VARIANT = 7, 21  # among TensorFlow's types
 
 
 class Checkpoint:
-    """As in TensorFlow, nothing is read from a checkpoint in which any checksum fails."""
+    """Reads variables by key. As in TensorFlow, nothing is read from a checkpoint in which any checksum fails."""
 
     def __init__(self, folder: Path) -> None:
         self._index = folder / "variables/variables.index"
@@ -69,7 +69,7 @@ class Checkpoint:
             return file.read(entry.size)
 
     def _summed(self, entry: Any) -> bytes:
-        """What its checksum covers. Strings start with their lengths, which are summed as 32-bit numbers."""
+        """Returns the bytes that a tensor's checksum covers. The lengths of strings are summed as 32-bit numbers."""
         data = self._data(entry)
         if entry.dtype != _STRING:
             return data
@@ -84,7 +84,7 @@ def _checksum(data: bytes) -> int:
 
 
 def _numbers(data: bytes, at: int, count: int) -> tuple[list[int], int]:
-    """Varints, and where they end."""
+    """Decodes varints, and also returns the position after them."""
     numbers = []
     for _ in range(count):
         length = next((n for n in range(1, 10) if data[at + n - 1] < 0x80), 10)
@@ -94,7 +94,7 @@ def _numbers(data: bytes, at: int, count: int) -> tuple[list[int], int]:
 
 
 def _block(data: bytes, at: int, size: int) -> Iterator[tuple[bytes, bytes]]:
-    """Each key starts with a part of the one before. A list of 32-bit offsets, and its length, end the block.
+    """Decodes a block of the table. Keys share prefixes, and a list of 32-bit offsets and its length end the block.
 
     After it come a byte that names its compression, and the checksum of both.
     """

@@ -1,4 +1,4 @@
-"""TensorFlow 1's loops, which are cycles in the graph, as one layer each.
+"""Turns each of TensorFlow 1's loops, which are cycles in the graph, into one layer.
 
 A variable goes Enter, Merge, Switch, and from there either to Exit or through the body to NextIteration and the Merge.
 """
@@ -46,12 +46,12 @@ class _Frame:
         return needed_for(self.layers, given, list(map(self._source, [self.switches[0].inputs[1], *later])))
 
     def _source(self, tensor: str) -> str:
-        """The first input of its producer."""
+        """Returns the first input of the layer that produces this tensor."""
         return self.layers[tensor.rpartition(":")[0]].inputs[0]
 
 
 def with_loops(layers: Sequence[Layer]) -> list[Layer]:
-    """A layer for each loop takes the place of its Exits. What lies inside stays, but only that layer reaches it."""
+    """Replaces each loop's Exits with one layer. The layers inside the loop stay, but only that one reaches them."""
     by_node = {layer.name: layer for layer in layers}
     frames: dict[str, _Frame] = defaultdict(lambda: _Frame(by_node))
     frame_of: dict[str, _Frame] = {}  # by tensor

@@ -71,7 +71,7 @@ class Library:
     def _if(
         self, condition: Node, *operands: Node, then_branch: str, else_branch: str, output_shapes: Any = ()
     ) -> Sequence[Node]:
-        """A condition that depends on the input has both branches computed."""
+        """Converts If. When the condition depends on the input, both branches are computed."""
         if condition.rank:
             raise InputError("its condition must be a scalar")
         if condition.is_static:
@@ -99,7 +99,7 @@ class Library:
             self._open.pop()
 
     def refuse_writes(self, nodes: Sequence[Any]) -> None:
-        """Among these nodes and in the functions that they call, even if no result depends on the write."""
+        """Refuses a write to a variable in these nodes or the functions that they call, even if no result needs it."""
         for node in self._with_callees(nodes):
             if _WRITERS.fullmatch(node.op):
                 raise NotSupported(f"node {node.name!r} ({node.op}) changes a variable, which is not supported")
@@ -118,7 +118,10 @@ class Library:
 
 
 def _flat(ops: dict[str, str], tensor: str) -> str:
-    """Inside a function, a tensor is `argument` or `node:output name:index`. Few operators have two output names."""
+    """Turns a function's `argument` or `node:output name:index` into `node:index`.
+
+    Few operators have two output names.
+    """
     owner, *output = tensor.split(":")
     if ops.get(owner, "").startswith("FusedBatchNorm") and output[0] != "y":
         raise InputError(f"{tensor!r}, in its function, is not available")

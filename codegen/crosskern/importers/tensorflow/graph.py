@@ -1,4 +1,4 @@
-"""A GraphDef as a model."""
+"""Reads a GraphDef into a Model."""
 
 import re
 from collections import defaultdict
@@ -14,7 +14,7 @@ from crosskern.ir.traversal import postorder
 
 
 def read_graph(path: Path, proto: Any, fetched: Iterable[str] = ()) -> Model | None:
-    """`fetched` are tensors that are read from outside the graph."""
+    """Returns None if the graph is damaged. `fetched` names the tensors that are read from outside the graph."""
     nodes = proto.node
     texts = [text for node in nodes for text in (node.name, node.op, *node.input)]
     if not nodes or not all(text and isinstance(text, str) for text in texts):
@@ -45,19 +45,19 @@ def owner(tensor: str) -> str:
 
 
 def needed(nodes: Mapping[str, Any], tensors: Iterable[str]) -> list[Any]:
-    """What TensorFlow would run for them, control dependencies included."""
+    """Returns the nodes that TensorFlow would run for these tensors, control dependencies included."""
     names = postorder(map(owner, tensors), lambda name: map(owner, nodes[name].input) if name in nodes else ())
     return [nodes[name] for name in names if name in nodes]
 
 
 def assertions(run: Sequence[Any], library: Library, layers: Sequence[Layer], inputs: Container[str]) -> list[Layer]:
-    """The layers that check something, among the nodes that TensorFlow would run."""
+    """Returns the layers that check something, among the nodes that TensorFlow would run."""
     by_node = {layer.name: layer for layer in layers}
     return computable((by_node[x.name] for x in run if x.name in by_node and library.asserts(x)), by_node, inputs)
 
 
 def _is_left_over(node: Any) -> bool:
-    """TensorFlow copies a loop by cutting it with such placeholders, which stay when it has been joined again."""
+    """Whether a node is one of the unused placeholders that TensorFlow leaves behind when it copies a loop."""
     return node.op == "Placeholder" and bool(re.fullmatch(r"(.*/)?unused_control_flow_input(_\d+)?", node.name))
 
 

@@ -1,4 +1,4 @@
-"""NodeDefs as layers, and the conversion of those inside a function or a loop."""
+"""Turns NodeDefs into layers, and converts those inside a function or a loop."""
 
 import re
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
@@ -27,7 +27,7 @@ def full_name(name: str) -> str:
 
 
 def attributes(node: Any, *names: str) -> dict[str, Any]:
-    """The named attributes, or else all that have an effect."""
+    """Decodes the named attributes, or by default all that have an effect."""
     return {
         entry.key: attribute(entry.value)
         for entry in node.attr
@@ -52,7 +52,10 @@ def layer(
 
 
 def computable(assertions: Iterable[Layer], layers: Mapping[str, Layer], given: Container[str]) -> list[Layer]:
-    """Those that need no unsupported operator. TensorFlow's own often do, for conditions on shapes that are pinned."""
+    """Returns the assertions that need no unsupported operator.
+
+    TensorFlow's own often do, to test shapes that are pinned.
+    """
 
     def producers(inner: Layer | None) -> list[Layer | None]:
         return [layers.get(name.rpartition(":")[0]) for name in inner.inputs if name not in given] if inner else []
@@ -66,7 +69,7 @@ def computable(assertions: Iterable[Layer], layers: Mapping[str, Layer], given: 
 def needed_for(
     layers: Mapping[str, Layer], given: Container[str], wanted: Sequence[str], assertions: Iterable[Layer] = ()
 ) -> list[Layer]:
-    """Operands first. `layers` are keyed by the names of their nodes; `given` and `wanted` have names of tensors."""
+    """Returns the layers that compute the wanted tensors, operands first. `layers` is keyed by the names of nodes."""
 
     def producers(names: Sequence[str]) -> list[Layer]:
         return [layers[name.rpartition(":")[0]] for name in names if name not in given]

@@ -29,7 +29,7 @@ def _unstack(x: Node) -> list[Node]:
 
 
 def _written(old: TensorList, indices: Node, values: Sequence[Node]) -> TensorList:
-    """It grows if it must."""
+    """Returns the list with these items set, grown if one lies beyond its end."""
     new = dict(zip(known_ints(indices, "index"), values, strict=True))
     if not all(0 <= index < _MAX_ITEMS for index in new):
         raise InputError(f"it writes to {sorted(new)} of a list")
@@ -38,7 +38,7 @@ def _written(old: TensorList, indices: Node, values: Sequence[Node]) -> TensorLi
 
 
 def _read(source: TensorList, indices: Iterable[int]) -> list[Node]:
-    """An item that was never written is zeros, shaped like the others."""
+    """Reads items of a list. One that was never written is zeros, shaped like the others."""
     if not (like := next(filter(None, source.items), None)):
         raise InputError("it reads a list that nothing was written to")
     if outside := [index for index in indices if not 0 <= index < len(source.items)]:

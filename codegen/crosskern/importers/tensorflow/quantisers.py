@@ -65,7 +65,7 @@ def _call(body: Converter, *operands: Node) -> Node:
 
 
 def _rounding(result: Node, x: Node) -> Node | None:
-    """The one node between the two that rounds."""
+    """Returns the node between `x` and `result` that rounds, if there is exactly one."""
     nodes = postorder([result], lambda node: () if node is x or node.is_static else node.operands)
     found = [
         node
@@ -87,7 +87,7 @@ _RECOGNISERS: dict[str, Converter] = {
 
 
 def recognised(name: str, body: Converter) -> Converter:
-    """TensorFlow may append a hash to a function's name."""
+    """Wraps a function's converter if the name starts with a quantiser's, to which TensorFlow may append a hash."""
     return next(
         (partial(recognise, body) for prefix, recognise in _RECOGNISERS.items() if name.startswith(prefix)), body
     )

@@ -23,7 +23,7 @@ _VARIABLES = ("VarHandleOp", "Variable", "VariableV2")
 
 
 def served_graph(path: Path) -> Any:
-    """The MetaGraphDef that is tagged `serve`, or the only one. None if the file is no SavedModel."""
+    """Returns the MetaGraphDef that is tagged `serve`, or the only one; None if the file is no SavedModel."""
     proto = parse(SavedModel, path.read_bytes())
     if not (graphs := [meta for meta in (proto.meta_graphs if proto else ()) if meta.graph_def.node]):
         return None
@@ -69,7 +69,7 @@ def read_saved_model(path: Path) -> Model | None:
 
 
 def _signature(meta: Any) -> list[dict[str, Any]]:
-    """Its inputs and its outputs, in the order of their keys."""
+    """Returns the serving signature's inputs and outputs, each in the order of their keys."""
     signatures = {entry.key: entry.value for entry in meta.signature_def if not entry.key.startswith("__")}
     if "serving_default" not in signatures and len(signatures) != 1:
         raise InputError(f"it has the signatures {sorted(signatures)}; export it with one called serving_default")
@@ -80,7 +80,7 @@ def _signature(meta: Any) -> list[dict[str, Any]]:
 
 
 def _declared(info: Any) -> Declared:
-    """Unless it is pinned, the batch is 1."""
+    """Returns an input's declared type and shape. Unless it is pinned, the batch is 1."""
     shape = dimensions(info.tensor_shape)
     is_batched = shape and "?" not in shape[1:]
     default = tuple(n if isinstance(n, int) else 1 for n in shape) if shape and is_batched else None
@@ -88,7 +88,7 @@ def _declared(info: Any) -> Declared:
 
 
 def _restored(listed: Sequence[Any], library: Library) -> Iterator[tuple[str, bytes]]:
-    """Each variable with its key in the checkpoint, from the operators that would restore it."""
+    """Yields each variable's name with its key in the checkpoint, from the operators that would restore it."""
     nodes = {node.name: node for node in listed}
 
     def source(tensor: str) -> str:

@@ -27,7 +27,10 @@ _TYPES = {
 
 
 def element_type(code: int) -> DType:
-    """Strings, resources and the like come out as `object`, which is refused wherever it is used."""
+    """Returns NumPy's type.
+
+    Strings, resources and the like come out as `object`, which is refused wherever it is used.
+    """
     return np.dtype(_TYPES[code][0] if code in _TYPES else object)
 
 

@@ -29,7 +29,7 @@ _MAX_DEPTH = 32  # of subgraphs within subgraphs
 
 @dataclass(frozen=True, eq=False)
 class _TypedLayer(Layer):
-    """The file states each result's type, and a converter that disagrees has met a combination it does not know."""
+    """A layer whose results must have the types that the file states; otherwise its converter lacks that case."""
 
     dtypes: tuple[DType, ...] = ()
 
@@ -68,7 +68,7 @@ def read(path: Path) -> Model | None:
 def _layer(
     op: Operator, variables: Variables, subgraphs: Sequence[Subgraph], within: tuple[int, ...] = (0,)
 ) -> Layer | None:
-    """`within` has the subgraphs that lead to it."""
+    """Makes an operator's layer, or None if it has no results. `within` has the numbers of the subgraphs around it."""
     if not op.outputs:
         return None
     if op.name in control.OPERATORS:

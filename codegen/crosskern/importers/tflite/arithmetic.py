@@ -26,7 +26,7 @@ RELUS = {"RELU": (0, None), "RELU6": (0, 6), "RELU_0_TO_1": (0, 1), "RELU_N1_TO_
 
 
 def _floor_divide(a: Node, b: Node) -> Node:
-    """LiteRT divides floats in float64, so 1 // 0.1 is 9, though the float32 quotient is 10."""
+    """Converts FLOOR_DIV. LiteRT divides floats in float64, so 1 // 0.1 is 9, though the float32 quotient is 10."""
     reject(apply("equal", b, 0), "a divisor is zero")  # LiteRT stops even for floats
     if a.dtype.kind != "f":
         return apply(fn.floor_divide, a, b)
@@ -34,7 +34,7 @@ def _floor_divide(a: Node, b: Node) -> Node:
 
 
 def _round(x: Expr) -> Expr:
-    """Ties go to the even number. LiteRT rounds a small negative value to 0, where C gives -0."""
+    """Rounds ties to even. LiteRT rounds a small negative value to 0, where C gives -0."""
     return select((x < 0) & (x >= -0.5), 0, call("rint", x))
 
 
@@ -61,7 +61,10 @@ _BINARY = {"ADD": "add", "DIV": "divide", "MUL": "multiply", "SUB": "subtract"}
 
 
 def _binary(op: str, a: Node, b: Node, *, is_sole_reader: bool, fused_activation_function: str = "NONE") -> Node:
-    """A clamp that another operator reads too stays where it is, since moving it would cost a step."""
+    """Converts a binary operator.
+
+    An operand's clamp stays in place if another operator reads it: moving it costs a step.
+    """
     if op == "divide":
         b = divisor(b)
     merged = under_one_clamp(op, a, b, fused_activation_function) if is_sole_reader else None
@@ -74,7 +77,7 @@ def _widen(x: Node) -> Node:
 
 
 def _right_shift(x: Node, bits: Node) -> Node:
-    """A count is held between 0 and one less than the width."""
+    """Converts RIGHT_SHIFT. The count is clamped to lie between 0 and one less than the width."""
     require("the type of its input", x.dtype.name, "int8", "uint8", "int16", "uint16", "int32")
     counts = apply(lambda n: fn.clip(n, 0, 8 * x.dtype.itemsize - 1), cast(bits, INT32))
     return cast(apply("shift_right", cast(x, INT32), counts), x.dtype)

@@ -1,4 +1,4 @@
-"""Fused activations of values that are not codes.
+"""Fused activations of tensors that are not quantised.
 
 LiteRT's float kernels always clamp their results. Where the activation sets no bound, the bound is the largest finite
 float, so an infinity becomes that. A NaN stays.

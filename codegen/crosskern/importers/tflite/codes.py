@@ -26,7 +26,7 @@ from crosskern.ops.tables import all_codes, lookup, tabulated
 
 
 def factor(real: float | np.float32) -> tuple[int, int]:
-    """One `fixed_point` value."""
+    """Converts one real factor with `fixed_point`."""
     if not abs(float(real)) < 2**30:
         raise NotSupported(f"its scales differ by a factor of {real:g}, which is too much")
     multiplier, shift = fixed_point(real)
@@ -45,14 +45,14 @@ def _quantize(x: Node, *, ins: Encodings, out: Encoding) -> Node:
 
 
 def dequantize(x: Node, *, ins: Encodings) -> Node:
-    """Not `ops.quantised.dequantize`, which would let a pass turn the float operators after it into integer ones."""
+    """Dequantises without `ops.quantised.dequantize`, after which a pass could make float operators integer."""
     scales, zeros = ins[0].per_channel(x.shape, ins[0].axis)
     scale, zero = (constant(v[0]) if v.size == 1 else along(constant(v), ins[0].axis, x.rank) for v in (scales, zeros))
     return apply(lambda code, s, z: expr.cast(expr.cast(code, INT32) - z, FLOAT32) * s, x, scale, cast(zero, INT32))
 
 
 def on_one_scale(a: Expr, b: Expr, ins: Encodings, bits: int) -> tuple[Expr, Expr]:
-    """Both in units of twice the larger scale, over 2^bits."""
+    """Rescales both operands to units of twice the larger scale, over 2^bits."""
     larger = float(max(ins[0].scale, ins[1].scale))
 
     def scaled(code: Expr, own: Encoding) -> Expr:
@@ -127,7 +127,7 @@ def _prelu(x: Node, alpha: Node, *, ins: Encodings, out: Encoding) -> Node:
 
 
 def _hard_swish(x: Node, *, ins: Encodings, out: Encoding) -> Node:
-    """In 16-bit fixed point: the input on the output's scale, times a ramp from 0 at -3 to 1 at 3."""
+    """Computes in 16-bit fixed point: the input on the output's scale, times a ramp from 0 at -3 to 1 at 3."""
 
     def short_factor(real: np.float32) -> tuple[int, int]:
         multiplier, shift = factor(real)
@@ -154,12 +154,12 @@ def _hard_swish(x: Node, *, ins: Encodings, out: Encoding) -> Node:
 
 
 def reject_negative(x: Node, own: Encoding) -> None:
-    """LiteRT stops at the root of a negative code."""
+    """Ends the run at a negative value, as LiteRT does before it takes a root."""
     reject(apply(lambda code: own.centred(code) < 0, x), "its input is negative")
 
 
 def _rsqrt(x: Node, *, ins: Encodings, out: Encoding) -> Node:
-    """Zero gives the highest code."""
+    """Converts RSQRT. Zero gives the highest code."""
     reject_negative(x, ins[0])
     multiplier, shift = factor(1 / float(np.sqrt(ins[0].scale) * out.scale))
 
@@ -173,14 +173,14 @@ def _rsqrt(x: Node, *, ins: Encodings, out: Encoding) -> Node:
 
 
 def _function(real: Callable[[Array], Array], x: Node, *, ins: Encodings, out: Encoding) -> Node:
-    """A table of a float32 function."""
+    """Converts a float32 function of one operand as a lookup table."""
     values = real(ins[0].scale * (all_codes(x.dtype).astype(FLOAT32) - ins[0].zero_point))
     scaled = np.clip(values * (1 / out.scale), -512, 512)
     return lookup(x, np.clip(rounded(scaled) + out.zero_point, *out.span()).astype(out.dtype))
 
 
 def libm(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
-    """Correctly rounded to float32, so that a table is the same wherever it is generated."""
+    """Rounds a function's result correctly to float32, so that a table is the same wherever it is generated."""
     return lambda x: function(x.astype(FLOAT64)).astype(FLOAT32)
 
 

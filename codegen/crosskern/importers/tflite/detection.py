@@ -29,7 +29,10 @@ def _or_zero(values: Node, picks: Picks) -> Node:
 
 
 def _suppression(boxes: Node, scores: Node, *settings: Node) -> list[Node]:
-    """Version 5 has one more setting, for a soft suppression, and gives the scores too."""
+    """Converts NON_MAX_SUPPRESSION.
+
+    Version 5 has one more setting, for a soft suppression, and gives the scores too.
+    """
     require("the type of its boxes", boxes.dtype.name, "float32")
     count, limit, threshold, *soft = (known(x, "size and thresholds").item() for x in settings)
     sigma = soft[0] if soft else 0
@@ -40,7 +43,10 @@ def _suppression(boxes: Node, scores: Node, *settings: Node) -> list[Node]:
         return select(score > threshold, score, GONE)
 
     def rescore(score: Expr, overlap: Expr, _: Expr) -> Expr:
-        """A pick goes by overlapping itself, so an empty box is picked again and again, as it is in LiteRT."""
+        """Lowers the scores that overlap a pick.
+
+        An empty box does not overlap itself, so it is picked again, as in LiteRT.
+        """
         decayed = kept(score * call("exp", -0.5 / sigma * overlap * overlap)) if sigma > 0 else score
         return select(overlap >= limit, GONE, decayed)
 
@@ -54,7 +60,7 @@ def _suppression(boxes: Node, scores: Node, *settings: Node) -> list[Node]:
 
 
 def _decoded(offsets: Sequence[Node], anchors: Sequence[Node], scales: Sequence[float]) -> list[Node]:
-    """From a centre and a size, relative to an anchor's, to corners. LiteRT works in float64 here."""
+    """Decodes boxes from a centre and a size, relative to an anchor's, to corners. LiteRT works in float64 here."""
     lows, highs = [], []
     for n in range(2):
         shift, growth = (apply("divide", cast(offsets[m], FLOAT64), float(np.float32(scales[m]))) for m in (n, n + 2))
@@ -81,7 +87,7 @@ def _post_process(
     detections_per_class: int = 100,
     use_regular_nms: bool = False,
 ) -> list[Node]:
-    """The boxes, classes, scores and count of an SSD. Unless it is regular, a box has only its best class."""
+    """Gives an SSD's boxes, classes, scores and count. Without regular suppression, a box has only its best class."""
     require("max_classes_per_detection", max_classes_per_detection, 1)
     offsets, scores, anchors = (
         dequantize(x, ins=[own]) if own.is_8_bit else x for x, own in zip(operands, ins, strict=True)

@@ -1,4 +1,4 @@
-"""What a tensor's elements stand for, and the activations that operators fuse."""
+"""The quantisation parameters of a tensor, and the activations that operators fuse."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Encoding:
 
     @property
     def scale(self) -> np.float32:
-        """In float32, so that arithmetic on it rounds where LiteRT's does."""
+        """The tensor's one scale, in float32, so that arithmetic on it rounds where LiteRT's does."""
         return np.float32(self._per_tensor()[0])
 
     def ratio(self, out: "Encoding", times: float | np.float32 = 1.0) -> float:
@@ -56,7 +56,7 @@ class Encoding:
         return self.scales, self.zero_points
 
     def span(self, bounds: Bounds = (None, None)) -> Span:
-        """The codes for a range of real values."""
+        """Returns the range of codes for a range of real values."""
         lowest, highest = limits(self.dtype)
         low, high = (
             end if bound is None else np.clip(rounded(bound / self.scale) + self.zero_point, lowest, highest)
@@ -65,7 +65,7 @@ class Encoding:
         return int(low), int(high)
 
     def centred(self, code: Expr) -> Expr:
-        """A code less the zero point, as int32."""
+        """Subtracts the zero point from a code, as int32."""
         return expr.cast(code, INT32) - self.zero_point if self.zero_point else expr.cast(code, INT32)
 
     def code(self, centred: Expr, bounds: Bounds = (None, None)) -> Expr:

@@ -27,7 +27,7 @@ def _conv_3d(
     dilation_w_factor: int,
     fused_activation_function: str,
 ) -> Node:
-    w, bias = operands[1], [x for x in operands[2 + is_transposed :] if x]
+    w, bias = operands[1], [x for x in operands[3 if is_transposed else 2 :] if x]
     dilations = dilation_d_factor, dilation_h_factor, dilation_w_factor
     window = linear.window(w.shape[:3], (stride_d, stride_h, stride_w), dilations)
     if is_transposed:
@@ -53,7 +53,7 @@ def _local_response(x: Node, *, radius: int, bias: float, alpha: float, beta: fl
 
 
 def _atan2(y: Expr, x: Expr) -> Expr:
-    """As C's, also for zeros of either sign and for infinities."""
+    """Computes atan2 as C does, also for zeros of either sign and for infinities."""
 
     def is_negative(value: Expr) -> Expr:
         return (value < 0) | (1 / value < 0)

@@ -21,7 +21,7 @@ class Quantised(NamedTuple):
 
 
 def quantise(x: Node, axes: Iterable[int], is_asymmetric: bool) -> Quantised:
-    """To int8, with a scale that fits the values along `axes`."""
+    """Quantises to int8, with a scale that fits the values along `axes`."""
     axes = list(axes)
     if not is_asymmetric:
         top = apply(lambda v: select(v > 0, v, 127), reduce("max", apply("abs", x), axes))
@@ -39,7 +39,7 @@ def quantise(x: Node, axes: Iterable[int], is_asymmetric: bool) -> Quantised:
 
 
 def _zero_point(low: Expr, high: Expr, step: Expr) -> Expr:
-    """Counted from the nearer end of the range."""
+    """Computes the zero point from the nearer end of the range."""
     below, above = -low / step, high / step
     return clip(round_away(select(below + 128 < above + 127, below - 128, 127 - above)), -128, 127)
 

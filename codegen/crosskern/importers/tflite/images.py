@@ -46,7 +46,7 @@ def pool(
 
 
 def _average(x: Node, window: Window, pads: Pads) -> Node:
-    """Of codes, as int32 with ties away from zero."""
+    """Averages codes over each window, as int32 with ties away from zero."""
     if x.dtype.kind == "f":
         return linear.average_pool(x, window, pads)
     sums, counts = linear.pool("add", cast(x, INT32), window, pads), linear.window_counts(x, window, pads)
@@ -72,12 +72,12 @@ def _neighbours(x: Node, axis: int, *cells: Array) -> list[Node]:
 
 
 def _bilinear_in_fixed_point(x: Node, size: tuple[int, int], align_corners: bool, half_pixel: bool) -> Node:
-    """Positions have 10 bits below the point. Nothing is rounded until the end, so the axes can go one at a time."""
+    """Resizes with positions of 10 fractional bits. Only the result is rounded, so the axes can go one at a time."""
     total = x
     for axis, new in enumerate(size, 1):
-        corners = int(align_corners and new > 1)
+        corners = 1 if align_corners and new > 1 else 0
         step = (1024 * (x.shape[axis] - corners) + (new - corners) // 2) // (new - corners)
-        positions = np.maximum(np.arange(new) * step + (step // 2 - 512) * half_pixel, 0)
+        positions = np.maximum(np.arange(new) * step + (step // 2 - 512 if half_pixel else 0), 0)
         fractions = along(constant(positions % 1024, INT32), axis, 4)
         low, high = (cast(part, INT32) for part in _neighbours(total, axis, positions // 1024, positions // 1024 + 1))
         total = apply(lambda a, b, f: call("shift_left", a, 10) + (b - a) * f, low, high, fractions)
@@ -85,12 +85,13 @@ def _bilinear_in_fixed_point(x: Node, size: tuple[int, int], align_corners: bool
 
 
 def _bilinear_in_float(x: Node, size: tuple[int, int], align_corners: bool, half_pixel: bool) -> Node:
-    """Four products in float32, in the order that LiteRT multiplies and adds them."""
+    """Resizes with four products in float32, in the order in which LiteRT multiplies and adds them."""
 
     def weighted(values: Node, axis: int) -> list[Node]:
-        corners = int(align_corners and size[axis - 1] > 1)
+        corners = 1 if align_corners and size[axis - 1] > 1 else 0
         step = np.float32(x.shape[axis] - corners) / np.float32(size[axis - 1] - corners)
-        positions = (np.arange(size[axis - 1], dtype=FLOAT32) + 0.5 * half_pixel) * step - 0.5 * half_pixel
+        offset = 0.5 if half_pixel else 0.0
+        positions = (np.arange(size[axis - 1], dtype=FLOAT32) + offset) * step - offset
         low = np.maximum(np.floor(positions), 0)
         sides = zip(
             _neighbours(values, axis, low, np.ceil(positions)), (1 - (positions - low), positions - low), strict=True

@@ -43,7 +43,7 @@ def _scatter_nd(indices: Node, updates: Node, shape: Node) -> Node:
 
 
 def _segments(op: str, x: Node, ids: Node, count: Node | None = None) -> Node:
-    """A negative id names no segment."""
+    """Converts a reduction over segments. Rows with a negative id are left out."""
     rows = known(count, "number of segments").item() if count else max(known_ints(ids, "segment ids")) + 1
     reject(apply("less_equal", rows, ids), f"a segment id is above {rows - 1}")
     ends = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
@@ -52,7 +52,7 @@ def _segments(op: str, x: Node, ids: Node, count: Node | None = None) -> Node:
 
 
 def _update_slice(x: Node, update: Node, starts: Node) -> Node:
-    """A start is moved as far as it takes for the update to fit."""
+    """Converts DYNAMIC_UPDATE_SLICE. A start is moved as far as it takes for the update to fit."""
     spares = [extent - size for extent, size in zip(x.shape, update.shape, strict=True)]
     if min(spares, default=0) < 0:
         raise InputError(f"an update of {list(update.shape)} does not fit into {list(x.shape)}")

@@ -28,7 +28,7 @@ from crosskern.ops.rounding import requantise_in_double, round_away
 
 @dataclass(frozen=True)
 class _Weights:
-    """Output channels last. Codes have their zero point taken off, and come with one scale or one per channel."""
+    """A layer's weights, output channels last. Codes are centred on zero, with one scale or one for each channel."""
 
     node: Node
     scales: Array
@@ -51,7 +51,7 @@ class _Weights:
 
 
 def _weights(x: Node, w: Node, bias: Node | None, own: Encoding, order: tuple[int, ...]) -> _Weights:
-    """`order` puts the stored axes in the order that `ops.linear` takes."""
+    """Checks and prepares a layer's weights. `order` puts the stored axes in the order that `ops.linear` takes."""
     allowed = ("float32", "int8") if x.dtype == FLOAT32 else ("int8" if x.dtype == INT16 else x.dtype.name,)
     require(f"the type of weights for {x.dtype} data", w.dtype.name, *allowed)
     if x.dtype == INT16 and bias:
@@ -71,7 +71,7 @@ def _weights(x: Node, w: Node, bias: Node | None, own: Encoding, order: tuple[in
 
 
 def _factors(own: Encoding, weights: _Weights, out: Encoding) -> Array:
-    """From sums to output codes."""
+    """Returns the factors that rescale the sums to output codes."""
     require(f"the type of its result for {own.dtype} data", out.dtype.name, own.dtype.name)
     return np.asarray(float(own.scale) * weights.scales.astype(FLOAT64) / float(out.scale))
 
@@ -93,7 +93,10 @@ def _convolve(
 
 
 def _hybrid_conv(x: Node, w: _Weights, window: Window, pads: mv.Pads, kind: str) -> Node:
-    """Each image gets one scale. Zeros quantise to the zero point, so the padding comes first."""
+    """Convolves floats with int8 weights.
+
+    Each image gets one scale, and is padded first, as zeros become the zero point.
+    """
     groups = x.shape[-1] // w.node.shape[-2]
     is_asymmetric = kind != "dense" or groups > 1 or len(set(w.scales)) > 1
     codes, scale, zero_point = hybrid.quantise(mv.pad(x, [(0, 0), *pads, (0, 0)]), [1, 2, 3], is_asymmetric)
@@ -165,7 +168,7 @@ def _transpose_conv(
 def _transpose_bias(
     x: Node, w: Node, bias: Node, *, ins: Encodings, out: Encoding, padding: str, stride_h: int, stride_w: int
 ) -> Node:
-    """MediaPipe's form, which works out its result's shape."""
+    """Converts MediaPipe's Convolution2DTransposeBias, which computes its result's shape itself."""
     require("padding", padding, "SAME", "VALID")
     require("the type of its weights", w.dtype.name, "float32")
     axes = list(zip(x.shape[1:3], w.shape[1:3], (stride_h, stride_w), strict=True))

@@ -1,4 +1,4 @@
-"""Which converter an operator gets, which depends on the types of its tensors."""
+"""Picks an operator's converter by the types of its tensors."""
 
 from tflite import TensorType
 
@@ -42,7 +42,10 @@ CONVERTERS = {**signals.CONVERTERS, **GENERAL, **UNQUANTISED, **PLAIN, **QUANTIS
 
 
 def choose(op: Operator) -> tuple[str, Converter | None]:
-    """The operator's name, with what is unusual about it if that rules it out, and its converter."""
+    """Returns the operator's name and its converter.
+
+    If the types rule it out, the name says so and there is no converter.
+    """
     used = [tensor for tensor in (*op.inputs, *op.outputs) if tensor]
     if op.name not in CONVERTERS:
         return op.name, None

@@ -43,7 +43,7 @@ def _div(a: Node, b: Node, *, ins: Encodings, out: Encoding, fused_activation_fu
 
 
 def _sqrt(x: Node, *, ins: Encodings, out: Encoding) -> Node:
-    """Rounded down."""
+    """Converts SQRT, whose result is rounded down."""
     reject_negative(x, ins[0])
 
     def code(stored: Expr) -> Expr:
@@ -54,7 +54,7 @@ def _sqrt(x: Node, *, ins: Encodings, out: Encoding) -> Node:
 
 
 def _product(x: Node, axes: Node, *, ins: Encodings, out: Encoding, keep_dims: bool = False) -> Node:
-    """Each factor takes an equal share of the rescaling, and is rounded in its turn."""
+    """Converts REDUCE_PROD. Each factor takes an equal share of the rescaling, and is rounded in its turn."""
     reduced = sorted({as_axis(axis, x.rank) for axis in known_ints(axes, "axes")})
     count = math.prod(x.shape[axis] for axis in reduced)
     if not 1 < count <= MAX_STEPS:

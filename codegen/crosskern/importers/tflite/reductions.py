@@ -26,7 +26,7 @@ _SUM_BITS = 12  # the integer bits of a softmax's denominator
 
 
 def _reduction(op: str, x: Node, axes: Node, *, keep_dims: bool = False) -> Node:
-    """Unless it reduces every axis, LiteRT starts a max or a min from the farthest finite float."""
+    """Converts a reduction. Unless it takes every axis, LiteRT starts a max or a min from the farthest finite float."""
     reduced = {as_axis(axis, x.rank) for axis in known_ints(axes, "axes")}
     if x.dtype == FLOAT32 and op in ("max", "min") and 0 < len(reduced) < x.rank:
         x = apply(op, x, -LARGEST if op == "max" else LARGEST)
@@ -92,7 +92,7 @@ def _powers(x: Node, own: Encoding, beta: float) -> _Powers:
 
 
 def _log_softmax_of_codes(x: Node, *, ins: Encodings, out: Encoding) -> Node:
-    """LiteRT writes sixteenths below the highest code."""
+    """Converts a quantised LOG_SOFTMAX, whose result LiteRT writes in sixteenths below the highest code."""
     distances, (multiplier, shift), reach, _, total = _powers(x, ins[0], 1.0)
     logarithm, (low, high) = apply(lambda t: fx.log(t, _SUM_BITS), total), out.span()
     back = factor(2.0 ** (31 - shift) / multiplier)
@@ -107,7 +107,7 @@ def _log_softmax_of_codes(x: Node, *, ins: Encodings, out: Encoding) -> Node:
 
 
 def _softmax_of_codes(x: Node, *, ins: Encodings, out: Encoding, beta: float = 0.0) -> Node:
-    """Whatever the output's encoding says, LiteRT writes 256ths above the lowest code."""
+    """Converts a quantised SOFTMAX. Whatever the output's encoding says, LiteRT writes 256ths above the lowest code."""
     *_, powers, total = _powers(x, ins[0], beta)
     headroom = apply("leading_zeros", total)
     inverse = apply(lambda t, h: fx.one_over_one_plus(call("shift_left", t, h) & 2**31 - 1), total, headroom)

@@ -72,7 +72,7 @@ class Subgraph:
 
 
 def parse(content: bytes) -> list[Subgraph]:
-    """The subgraphs, the main one first; none if this is not a sound TFLite file."""
+    """Returns the subgraphs, the main one first, or none if this is not a valid TFLite file."""
     if content[4:8] != b"TFL3":
         return []
     try:
@@ -106,7 +106,10 @@ def _buffer(buffer: Any, content: bytes) -> Array | None:
 
 
 def _operator_name(code: Any) -> str:
-    """Its number has an old field and a new one, and LiteRT takes the larger. `BuiltinCode` would pass over the new."""
+    """Names an operator.
+
+    LiteRT takes the larger of its old and new code fields; `BuiltinCode` would ignore the new one.
+    """
     number = max(code.DeprecatedBuiltinCode(), code._tab.GetSlot(_BUILTIN_CODE, 0, number_types.Int32Flags))
     name = _OPERATORS.get(number, f"builtin operator {number}")
     return f"CUSTOM {_text(code.CustomCode())}" if name == "CUSTOM" else name
@@ -181,7 +184,7 @@ def _sparsity(stated: Any) -> Sparsity:
 
 
 def _member(table: Any, field: str, union: type) -> Any:
-    """The table in a field that may hold several kinds, or None."""
+    """Returns the table in a union field, or None."""
     stored, kind = (
         getattr(table, field)(),
         getattr(tflite, _names(union).get(getattr(table, f"{field}Type")(), ""), None),
@@ -208,14 +211,14 @@ def _options(op: Any) -> dict[str, Any]:
 
 
 def _mapped_options(op: Any) -> dict[str, Any]:
-    """The numbers in a FlexBuffers map. Names that start with `_` are the converter's notes."""
+    """Returns the numbers in a FlexBuffers map. Names that start with `_` are the converter's notes."""
     stored = flexbuffers.GetRoot(_vector(op, "CustomOptions", UINT8).tobytes()).AsMap
     named = {key.AsKey: stored[key.AsKey] for key in islice(stored.Keys, 100)}
     return {name: x.AsFloat if x.IsFloat else x.AsInt for name, x in named.items() if not name.startswith("_")}
 
 
 def _transpose_options(op: Any) -> dict[str, Any]:
-    """MediaPipe stores the C struct of TRANSPOSE_CONV's options. What follows its first three fields is ignored."""
+    """Decodes the first three fields of the C struct of TRANSPOSE_CONV's options, which MediaPipe stores."""
     padding, stride_w, stride_h = struct.unpack_from("<3i", _vector(op, "CustomOptions", UINT8).tobytes())
     return {"padding": {1: "SAME", 2: "VALID"}.get(padding, padding), "stride_h": stride_h, "stride_w": stride_w}
 

@@ -22,7 +22,7 @@ def _rfft2d(x: Node, lengths: Node) -> Node:
 
 
 def _magnitude(x: Node) -> Node:
-    """In float64, where the squares neither overflow nor vanish."""
+    """Computes the absolute value in float64, where the squares neither overflow nor vanish."""
     return cast(apply(lambda a, b: call("sqrt", a * a + b * b), *columns(cast(x, FLOAT64))), FLOAT32)
 
 

@@ -1,4 +1,4 @@
-"""Constants that are stored without their zeros."""
+"""Sparse constants, which are stored without their zeros."""
 
 import math
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Level:
 
 @dataclass(frozen=True)
 class Sparsity:
-    """The levels go over the axes in `order`. Those beyond the rank lie within blocks, of the axes in `blocked`."""
+    """A sparse layout. The levels follow the axes in `order`; those beyond the rank lie within blocks of `blocked`."""
 
     order: Shape
     blocked: Shape

@@ -48,7 +48,7 @@ def _concatenation(
 
 
 def _recoded(x: Node, own: Encoding, out: Encoding) -> Node:
-    """Only uint8 parts may have scales of their own, and they are converted in float32."""
+    """Requantises a part of a concatenation, in float32. Only uint8 parts may have scales of their own."""
     if not out.is_code or (np.array_equal(own.scales, out.scales) and _zero(own) == _zero(out)):
         return x
     require("the type of parts with different scales", x.dtype.name, UINT8.name)
@@ -72,7 +72,10 @@ def _space_to_batch(x: Node, block: Node, pads: Node, *, out: Encoding) -> Node:
 
 
 def section(x: Node, axis: int, start: int, stop: int | None) -> Node:
-    """A slice that reaches into a concatenation. A loop fills its list of results so, and would copy it each step."""
+    """Slices, looking through a concatenation.
+
+    A loop fills its list of results so, and would otherwise copy it each step.
+    """
     start, stop, _ = slice(start, stop).indices(x.shape[axis])
     if not (isinstance(x.kind, kinds.Concat) and x.kind.axis == axis and 0 < stop - start < x.shape[axis]):
         return mv.take(x, {axis: slice(start, stop)})
@@ -120,7 +123,7 @@ def _split_v(x: Node, sizes: Node, axis: Node, *, num_splits: int) -> list[Node]
 def _gather(x: Node, indices: Node, *, axis: int = 0, batch_dims: int = 0) -> Node:
     if not batch_dims:
         return mv.gather(x, indices, axis, wraps=False)
-    axis, shared = as_axis(axis, x.rank), batch_dims + indices.rank * (batch_dims < 0)
+    axis, shared = as_axis(axis, x.rank), batch_dims + indices.rank if batch_dims < 0 else batch_dims
     if not 0 <= shared <= axis or x.shape[:shared] != indices.shape[:shared]:
         raise InputError(f"batch_dims={batch_dims} does not fit {list(x.shape)} and {list(indices.shape)}")
     end, picks = axis + indices.rank - shared, mv.from_the_start(indices, x.shape[axis], wraps=False)
@@ -150,7 +153,7 @@ def _one_hot(indices: Node, depth: Node, on: Node, off: Node, *, axis: int = 0) 
 
 
 def _select(condition: Node, a: Node, b: Node) -> Node:
-    """The first version, whose condition picks along the first axis."""
+    """Converts SELECT, whose condition, unlike SELECT_V2's, picks along the first axis."""
     return apply(select, reshape(condition, condition.shape + (1,) * (a.rank - condition.rank)), a, b)
 
 

@@ -10,7 +10,7 @@ BOOKKEEPING = ("ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE")
 
 
 class Variables:
-    """Follows the main subgraph's operators in their order."""
+    """Tracks the version of each variable through the main subgraph's operators, in their order."""
 
     def __init__(self, subgraphs: Sequence[Subgraph]) -> None:
         self.states: dict[str, str] = {}  # the latest version of each variable that has been written
@@ -22,12 +22,12 @@ class Variables:
         return self.states.get(tensor.name, tensor.name)
 
     def advance(self, tensor: Tensor) -> str:
-        """The name of a variable tensor's next version."""
+        """Starts a variable tensor's next version, and returns its name."""
         self.states[tensor.name] = f"{self.current(tensor)} (updated)"
         return self.states[tensor.name]
 
     def layer(self, op: Operator) -> Layer | None:
-        """Takes note of one of `BOOKKEEPING`. Only a read is a layer."""
+        """Records an operator of `BOOKKEEPING`. Only a read gives a layer."""
         resource = self._resources.get(op.inputs[0]) if op.inputs else None
         if op.name == "VAR_HANDLE":
             shared = b"/".join(op.options.get(part) or b"" for part in ("container", "shared_name"))

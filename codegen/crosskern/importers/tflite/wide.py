@@ -44,7 +44,7 @@ def _mul(a: Node, b: Node, *, ins: Encodings, out: Encoding, fused_activation_fu
 
 
 def _table(function: Callable[[Array], Array], start: float, width: float) -> Array:
-    """513 samples as Q0, each moved by half of the error that interpolation would have midway to the next."""
+    """Samples a function at 513 points in Q0, each moved by half the error of interpolating midway to the next."""
     step = np.float32(width) / 512
     points = np.float32(start) + np.arange(513, dtype=FLOAT32) * step
     samples, midway = (codes.libm(function)(at) * 2**15 for at in (points, points[:-1] + step / 2))
@@ -60,7 +60,7 @@ def _interpolated(x: Node, table: Array) -> Node:
 
 
 def _softmax(x: Node, *, ins: Encodings, beta: float = 0.0) -> Node:
-    """One table has the exponentials from -10 to 0, and another the reciprocals from 1 to 2."""
+    """Converts SOFTMAX with two tables: the exponentials from -10 to 0, and the reciprocals from 1 to 2."""
     gain, wide = codes.factor(float(ins[0].scale) * beta / (10 / 65535)), cast(x, INT32)
     distances = apply(lambda v, top: rescale(v - top, *gain) + _HIGH, wide, reduce("max", wide, [-1]))
     powers = _interpolated(distances, _table(np.exp, -10, 10))

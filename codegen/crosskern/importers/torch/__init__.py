@@ -1,4 +1,4 @@
-"""Programs from `torch.export`. Reading one needs no PyTorch, and runs nothing that is stored in it."""
+"""The reader of `torch.export` programs. It needs no PyTorch, and runs nothing that is stored in the file."""
 
 import zipfile
 import zlib
@@ -77,7 +77,7 @@ def _traced_type(meta: Meta) -> Declared:
 
 
 def _infer_results(metas: Mapping[str, Meta], layer: Layer, operands: Sequence[Node | None]) -> dict[str, Declared]:
-    """A later version of a tensor has a suffix on its name, and the same type."""
+    """Returns the traced types of a layer's results. A later version of a tensor has a suffix on its name."""
     found = {name: metas.get(name) or metas.get(name.rpartition(".")[0]) for name in layer.outputs}
     return {name: _traced_type(meta) for name, meta in found.items() if meta}
 

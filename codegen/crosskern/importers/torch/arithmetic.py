@@ -29,7 +29,7 @@ def _trunc(x: Expr) -> Expr:
 
 
 def _is_negative(x: Expr) -> Expr:
-    """Also for -0."""
+    """Tests the sign bit, so that -0 counts as negative."""
     return (x < 0) | (1 / x < 0)
 
 
@@ -45,7 +45,7 @@ def _atan2(y: Expr, x: Expr) -> Expr:
 
 
 def _floor_divide(a: Expr, b: Expr) -> Expr:
-    """As in Python: 1 // 0.1 is 9, though 1 / 0.1 rounds to 10."""
+    """Divides as Python does: 1 // 0.1 is 9, though 1 / 0.1 rounds to 10."""
     if not is_float(a.dtype):
         return fn.floor_divide(a, b)
     rest = call("fmod", a, b)

@@ -51,6 +51,6 @@ ON_NUMBERS: dict[str, Converter] = {
 
 
 def as_number(x: Operand) -> Node:
-    """In the type that Python computes with: `item()` of a uint8 is an int, which does not wrap at 256."""
+    """Widens to the type that Python computes with: `item()` of a uint8 is an int, which does not wrap at 256."""
     node = x if isinstance(x, Node) else constant(x)
     return node if node.dtype == BOOL else cast(node, FLOAT64 if is_float(node.dtype) else INT64)

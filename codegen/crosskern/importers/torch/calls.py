@@ -1,4 +1,4 @@
-"""Finds the converter of a call, and holds what it gives against what PyTorch traced.
+"""Finds the converter of a call, and checks its results against the types that PyTorch traced.
 
 A converter has the parameter names of its operator's schema, with `x` for `self` and `input`, and serves all overloads.
 """
@@ -11,6 +11,7 @@ from typing import Any
 from crosskern.errors import InputError
 from crosskern.importers.model import Converter, as_results, parameter_names
 from crosskern.importers.torch import arithmetic, assertions, images, indexing, networks, reductions, sequences, tensors
+from crosskern.importers.torch.advice import DECOMPOSE, with_reason
 from crosskern.importers.torch.program import Call, Meta, Ref
 from crosskern.importers.torch.promotion import rounded_operands
 from crosskern.importers.torch.sizes import FUNCTIONS, readable
@@ -35,25 +36,16 @@ _IMMATERIAL = {
     *("copy", "cudnn_enable", "cudnn_enabled", "device", "implicit", "layout", "memory_format", "momentum"),
     *("non_blocking", "pin_memory", "scale_grad_by_freq", "sparse", "sparse_grad"),
 }
-ADVICE = "call run_decompositions() on the program before saving it"
 _FACTS = ("traced", "source")  # a converter may ask for the Meta of its result, and of its first operand
 _TAKE_ANY_NUMBER = {
     *("cond", "number", "full", "full_like", "scalar_tensor", "fill", "masked_fill"),
     *(name for names in arithmetic.CONVERTERS for name in names.split()),
     *assertions.NAMES,
 }
-# Decomposing does not remove these.
-_REASONS = {
-    r"aten\.(rand|bernoulli|normal|uniform|multinomial|poisson|exponential).*": "its result is random",
-    r"aten\.(nonzero|masked_select|_?unique.*|argwhere|bincount)": "the shape of its result depends on data",
-    r"aten\.(_?fft_.*|stft|istft|view_as_complex|view_as_real|polar|complex)": "it needs complex numbers",
-    r"aten\..*_backward": "it finds a gradient",
-    r"higher_order\.(while_loop|map_impl|scan|associative_scan)": "write the loop in Python, so that it is unrolled",
-}
 
 
 def _cond(condition: Node | bool, results: Sequence[Any]) -> Node:
-    """No operation traps, so both branches run."""
+    """Picks one result of a `cond`. Both branches run, which is safe as no operation traps."""
     if_true, if_false = (x if isinstance(x, Node) else constant(x) for x in results)
     if not isinstance(condition, Node):
         return if_true if condition else if_false
@@ -72,7 +64,7 @@ def is_in_place(op: str) -> bool:
 
 
 def function_name(op: str) -> str:
-    """`add` for both `aten.add` and `aten.add_`."""
+    """Returns an operator's bare name: `add` for both `aten.add` and `aten.add_`."""
     name = op.removeprefix("aten.")
     if not is_in_place(op):
         return name
@@ -89,21 +81,23 @@ def _converter(op: str) -> Converter | None:
 
 
 def refusal(call: Call) -> str:
-    """The operator and what is wrong with it, or nothing if it has a converter."""
+    """Returns the operator with the reason why it is refused, or "" if it has a converter."""
     if _on_numbers(call.op):
         return ""
     if not (converter := _converter(call.op)):
-        reason = next((why for pattern, why in _REASONS.items() if re.fullmatch(pattern, call.op)), ADVICE)
-        return f"{call.op} ({reason})"
+        return with_reason(call.op, function_name(call.op))
     if unknown := [name for name in call.arguments if name not in parameter_names(converter) | _IMMATERIAL]:
-        return f"{call.op} with the argument {unknown[0]!r} ({ADVICE})"
+        described = f"{call.op} with the argument {unknown[0]!r}"
+        # A tensor that is given by name is an `out`, which decomposing turns into a result.
+        are_outs = all(name in call.keywords and isinstance(call.arguments[name], Ref) for name in unknown)
+        return f"{described} ({DECOMPOSE})" if are_outs else described
     if any(isinstance(value, complex) for value in call.arguments.values()):
         return f"{call.op} (it needs complex numbers)"
     return ""
 
 
 def run(call: Call, operands: Sequence[Node], metas: Mapping[str, Meta]) -> Sequence[Node]:
-    """`operands` has a node for each of the call's references."""
+    """Calls the converter. `operands` has a node for each of the call's references."""
     # Narrow floats are computed in float32 and rounded at the end, as in PyTorch. A comparison rounds its operands.
     types = [meta.dtype if (meta := metas.get(name)) else None for name in call.outputs]
     is_widened = function_name(call.op) not in VIEW_NAMES and types[:1] != [BOOL]
@@ -130,7 +124,7 @@ def run(call: Call, operands: Sequence[Node], metas: Mapping[str, Meta]) -> Sequ
 
 
 def _at_run_time(call: Call, operands: Sequence[Node]) -> Converter | None:
-    """A number that a layer needs is fixed when the code is generated, but an assertion may follow the input."""
+    """Returns a converter for arithmetic on numbers that only an assertion reads, which may depend on the input."""
     if call.only_asserts and _on_numbers(call.op) and not all(x.is_static for x in operands[: len(call.refs)]):
         return assertions.ON_NUMBERS.get(call.op.rpartition(".")[2])
     return None
@@ -154,7 +148,7 @@ def _filled(value: Any, operands: Iterator[Node], role: str, takes_any: bool) ->
 
 
 def convert(*operands: Node, call: Call, metas: Mapping[str, Meta]) -> Sequence[Node]:
-    """After the call's own operands come the conditions of its branch. Any others only had to be converted first."""
+    """Converts a call. Its own operands come first, then the conditions of its branch, then mere dependencies."""
     later = iter(operands[len(call.refs) :])
     with ExitStack() as stack:
         for condition, side in call.branch.conditions:

@@ -31,25 +31,26 @@ def per_axis(values: Ints, count: int) -> list[int]:
 
 
 def spatially(x: Node, n: int, change: Callable[[Node], Node]) -> Node:
-    """`change` sees a batch axis, `n` spatial axes and then the channels."""
-    added = [0] * (x.rank == n + 1)
+    """Applies `change` in channels-last layout: it sees a batch axis, `n` spatial axes and then the channels."""
+    added = [0] if x.rank == n + 1 else []
     return mv.squeeze(mv.channels_first(change(mv.channels_last(mv.unsqueeze(x, added)))), added)
 
 
 def _pool_pads(x: Node, window: Window, padding: Ints, ceil_mode: bool) -> mv.Pads:
-    """Rounding up adds a window, unless that would start beyond the input."""
+    """Returns a pool's padding. `ceil_mode` adds a window, unless that would start beyond the input."""
     n, pads = len(window.size), []
     for extent, span, stride, width in zip(
         x.shape[-n:], window.span, window.strides, per_axis(padding, n), strict=True
     ):
-        last = (extent + 2 * width - span + (stride - 1) * ceil_mode) // stride
-        last -= ceil_mode and last * stride >= extent + width
+        last = (extent + 2 * width - span + (stride - 1 if ceil_mode else 0)) // stride
+        if ceil_mode and last * stride >= extent + width:
+            last -= 1
         pads.append((width, max(last * stride + span - extent - width, 0)))
     return pads
 
 
 def _windows(x: Node, cells: Sequence[Array]) -> Node:
-    """Each spatial axis becomes two, as in its table of cells: the windows, and the cells of each."""
+    """Gathers windows. Each spatial axis becomes two, as in its table: the windows, and the cells of each."""
     for axis, table in enumerate(cells, -len(cells)):
         x = mv.gather(x, constant(table), axis)
     return x
@@ -148,11 +149,15 @@ def _upsample(
     scales_h: float | None = None,
     scales_w: float | None = None,
 ) -> Node:
-    """Positions are found in the tensor's own precision, as in PyTorch, since the last bit can decide a cell."""
+    """Converts interpolation.
+
+    As in PyTorch, positions have the tensor's own precision: the last bit can decide a cell.
+    """
     n, real = x.rank - 2, (FLOAT64 if x.dtype == FLOAT64 else FLOAT32).type
     if not (is_float(x.dtype) or mode.startswith("nearest")):
         raise NotSupported(f"interpolating {x.dtype} is not supported")
-    require("align_corners", align_corners, False, *[True] * (not mode.endswith("aa")))
+    if mode.endswith("aa"):
+        require("align_corners", align_corners, False)
     named = [scales] if n == 1 else [scales_d, scales_h, scales_w][-n:]
     factors = scale_factors or named
     sizes = output_size or [int(old * factor) for old, factor in zip(x.shape[2:], scale_factors or (), strict=True)]
@@ -214,7 +219,7 @@ def _col2im(x: Node, output_size: Ints, kernel_size: Ints, dilation: Ints, paddi
         np.put_along_axis(sources, table, np.arange(table.size).reshape(table.shape), 1)
         axis = x.rank - (4 if table is rows else 2)
         flat = reshape(x, (*x.shape[:axis], table.size, *x.shape[axis + 2 :]))
-        flat = mv.pad(flat, [(0, int(a == axis)) for a in range(flat.rank)])
+        flat = mv.pad(flat, [(0, 1 if a == axis else 0) for a in range(flat.rank)])
         x = rd.reduce("add", mv.gather(flat, constant(sources[:, width : width + extent]), axis), [axis], False)
     return x
 

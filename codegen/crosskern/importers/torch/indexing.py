@@ -27,7 +27,7 @@ _REDUCTIONS |= {"amax": "max", "amin": "min"}
 
 
 def _rows(x: Node, indices: Indices) -> tuple[list[int], Node, int]:
-    """The indexed axes, the flat positions along them, and where the indices' axes start in the result."""
+    """Returns the indexed axes, the flat positions along them, and where the indices' axes start in the result."""
     picks: list[Node | None] = []
     for index in indices:
         if index and index.dtype in (BOOL, UINT8):
@@ -81,7 +81,7 @@ def _put_along(x: Node, dim: int, index: Node, values: Node, accumulate: bool = 
 
 
 def _index_copy(x: Node, dim: int, index: Node, source: Node, accumulate: bool = False) -> Node:
-    """Unlike `index_fill`, it takes no negative index."""
+    """Converts `index_copy`, which unlike `index_fill` takes no negative index."""
     reject(apply("less", index, 0), "an index is negative")
     return _put_along(x, dim, index, source, accumulate)
 
@@ -169,10 +169,11 @@ def _embedding_bag(
     *,
     wraps: bool = False,
 ) -> Node:
-    """Only its first result. The others serve the gradient. Unless it `wraps`, a negative `padding_idx` is none."""
+    """Gives the first result; the others serve the gradient. Unless it `wraps`, a negative `padding_idx` means none."""
     if indices.rank != 1:
         raise NotSupported(f"indices of rank {indices.rank} are not supported")
-    rows, count = mv.gather(weight, indices, 0, wraps=False), offsets.size - include_last_offset
+    rows = mv.gather(weight, indices, 0, wraps=False)
+    count = offsets.size - 1 if include_last_offset else offsets.size
     reject_outside(offsets, 0, indices.size, "an offset")
     reject_outside(mv.take(offsets, {0: slice(1)}), 0, 0, "the first offset")
     if per_sample_weights:

@@ -23,7 +23,7 @@ class Ref:
 
 @dataclass(frozen=True)
 class Meta:
-    """What PyTorch found of a tensor while it traced."""
+    """The type and the memory layout that PyTorch recorded for a tensor while it traced."""
 
     dtype: DType
     sizes: tuple[Size, ...]
@@ -33,7 +33,7 @@ class Meta:
 
     @property
     def is_contiguous(self) -> bool:
-        """For small values of the symbols, and for large ones."""
+        """Whether the strides are dense, both for small values of the symbols and for large ones."""
         symbols = symbols_of(" ".join(map(str, (*self.sizes, *self.strides))))
         for first in (3, 100_003):
             values = {symbol: first + n for n, symbol in enumerate(symbols)}
@@ -147,7 +147,7 @@ def _traced_shape(sizes: Sequence[Json]) -> Shape | None:
 
 
 def _argument(union: Json, scope: str, given: Mapping[str, Any]) -> Any:
-    """`given` has the values of an inner graph's inputs."""
+    """Decodes an argument. `given` has the values of an inner graph's inputs."""
 
     def named(name: str, is_tensor: bool = True) -> Any:
         return given[name] if name in given else Ref(scope + name, is_tensor)
@@ -185,8 +185,10 @@ def _splice(program: Program, graph: Json, scope: str, given: Mapping[str, Any],
         program.metas[scope + name] = Meta(element_type(meta["dtype"]), sizes, strides, offset, device)
     for number, node in enumerate(graph["nodes"]):
         target = node["target"]
-        op = ".".join(target.split(".")[2:4]) if target.startswith("torch.ops.") else target
         values = [_argument(item["arg"], scope, given) for item in node["inputs"]]
+        if target.startswith("torch.ops.higher_order.auto_functionalized"):  # around a custom operator that writes
+            target = values[0]
+        op = ".".join(target.split(".")[2:4]) if target.startswith("torch.ops.") else target
         results = _flat([_argument(item, scope, {}) for item in node["outputs"]])
         outputs = tuple(ref.name if isinstance(ref, Ref) else "" for ref in results)
         name = scope + (node.get("name") or f"node_{number}")
@@ -222,7 +224,7 @@ def _on_shapes(graph: Json, condition: Any, scope: str) -> str:
 
 
 def _marked(calls: Sequence[Call], results: Sequence[str]) -> list[Call]:
-    """Notes which calls give a number that nothing but assertions read."""
+    """Sets `only_asserts` on the calls that give a number that nothing but assertions read."""
     needed, marked = set(results), []
     for call in reversed(calls):
         only_asserts = needed.isdisjoint(call.outputs) and not (any(call.outputs) and call.op.startswith("aten."))
@@ -233,7 +235,7 @@ def _marked(calls: Sequence[Call], results: Sequence[str]) -> list[Call]:
 
 
 def _body_position(op: str, values: Sequence[Any]) -> int | None:
-    """Among the arguments of a wrapper that changes no value. An active autocast makes casts that no graph shows."""
+    """Finds the graph among the arguments of a wrapper that changes no value, as an active autocast would."""
     if op == "higher_order.wrap_with_autocast" and not values[2]:
         return 4
     return 1 if op == "higher_order.wrap_with_set_grad_enabled" else None

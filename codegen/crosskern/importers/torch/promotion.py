@@ -1,4 +1,4 @@
-"""PyTorch's rules for the type in which operands meet."""
+"""PyTorch's rules of type promotion."""
 
 from collections.abc import Callable, Mapping
 from functools import reduce
@@ -42,7 +42,7 @@ def promoted(a: DType, b: DType) -> DType:
 
 
 def result_type(*operands: Operand) -> DType:
-    """Tensors with axes come first, then those without, then numbers. A later tier counts only by a higher category."""
+    """Promotes types. Tensors with axes rank above scalar tensors, then numbers; a lower rank wins only by category."""
     nodes = [x for x in operands if isinstance(x, Node)]
     tiers = (
         [x.dtype for x in nodes if x.rank],
@@ -61,7 +61,7 @@ def tensor(x: Operand, dtype: DType) -> Node:
 
 
 def converted(x: Node, dtype: DType) -> Node:
-    """A float goes to an integer of under 32 bits by way of a wider one, so it wraps: -1.0 is 255 as a uint8."""
+    """Casts as PyTorch does. A float goes to a narrow integer through a wider one, so -1.0 wraps to 255 as a uint8."""
     if is_float(x.dtype) and dtype.kind in "iu" and dtype.itemsize < 4:
         wide = INT64 if x.dtype.itemsize == 8 else INT32
         beyond = 2.0 ** (8 * wide.itemsize - 1)  # from here on, a float's low bits are all 0
@@ -70,7 +70,7 @@ def converted(x: Node, dtype: DType) -> Node:
 
 
 def rounded_operands(name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Before these operators compute a narrow float in float32, they round even their numbers and integers to it."""
+    """Rounds numbers and integers to a narrow float, as some operators do before they compute it in float32."""
     if name not in _ROUND_OPERANDS:
         return {}
     dtype = result_type(*(arguments[key] for key in ("x", "other", "exponent") if key in arguments))
@@ -88,7 +88,7 @@ def _number(x: float, dtype: DType) -> Any:
 
 
 def typed(body: Body, dtype: DType, *operands: Operand) -> Node:
-    """`apply`, with every operand in that type."""
+    """Like `apply`, with every operand cast to that type."""
     if not any(isinstance(x, Node) for x in operands):
         operands = (tensor(operands[0], dtype), *operands[1:])
     wide = carrier(dtype)
@@ -100,11 +100,11 @@ def typed(body: Body, dtype: DType, *operands: Operand) -> Node:
 
 
 def pointwise(body: Body, *operands: Operand) -> Node:
-    """Truth values count as 0 and 1, and any other result is true."""
+    """Applies an elementwise function after promotion. Booleans count as 0 and 1, and any result but 0 is true."""
     dtype = result_type(*operands)
     return cast(typed(body, INT32, *operands), BOOL) if dtype == BOOL else typed(body, dtype, *operands)
 
 
 def real(body: Body, *operands: Operand) -> Node:
-    """For a function that makes floats of integers."""
+    """Like `pointwise`, for a function that gives floats for integers."""
     return typed(body, floating(result_type(*operands)), *operands)

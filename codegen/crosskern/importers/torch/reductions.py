@@ -22,7 +22,7 @@ Dims: TypeAlias = int | Sequence[int] | None
 
 
 def _axes(x: Node, dim: Dims) -> Sequence[int]:
-    """No axes mean all. A tensor of rank 0 accepts axis 0."""
+    """Normalises a list of axes, where an empty one means all. A tensor of rank 0 accepts axis 0."""
     if not x.rank or dim is None or dim == []:
         return range(x.rank)
     return [dim] if isinstance(dim, int) else dim
@@ -47,7 +47,7 @@ def _peak(op: str, x: Node, dim: Dims = None, keepdim: bool = False) -> Node:
 
 def _arg(op: str, x: Node, dim: int | None = None, keepdim: bool = False) -> Node:
     if dim is None or not x.rank:
-        return reshape(arg_reduce(op, reshape(_ordered(x), [-1]), 0, False), [1] * x.rank * keepdim)
+        return reshape(arg_reduce(op, reshape(_ordered(x), [-1]), 0, False), [1] * x.rank if keepdim else [])
     return arg_reduce(op, _ordered(x), dim, keepdim)
 
 
@@ -58,7 +58,7 @@ def _extreme(op: str, x: Node, dim: int | None = None, keepdim: bool = False, ot
 
 
 def _quantifier(op: str, x: Node, dim: Dims = None, keepdim: bool = False) -> Node:
-    """Here an empty list means no axes."""
+    """Converts `any` or `all`, for which an empty list means no axes."""
     found = reduce(op, truth(x), [] if dim == [] else _axes(x, dim), keepdim)
     return cast(found, UINT8) if x.dtype == UINT8 else found
 
@@ -71,7 +71,7 @@ def _spread(
     keepdim: bool = False,
     correction: float | None = None,
 ) -> list[Node]:
-    """The variance or its root, and the mean."""
+    """Returns the variance or the standard deviation, and the mean."""
     axes = _axes(x, dim)
     mean = reduce("mean", x, axes)
     freedom = max(math.prod(x.shape[axis] for axis in axes) - (unbiased if correction is None else correction), 0)
@@ -110,8 +110,8 @@ def _softmax(log: bool, x: Node, dim: int, dtype: DType | None = None, half_to_f
     return softmax(x if dtype is None else cast(x, dtype), _axes(x, dim), log)
 
 
-def safe_softmax(x: Node, dim: int, dtype: DType | None = None) -> Node:
-    """A row that is all masked gives zeros."""
+def _safe_softmax(x: Node, dim: int, dtype: DType | None = None) -> Node:
+    """Computes a softmax in which a row that is all masked gives zeros."""
     peak = reduce("max", x, _axes(x, dim))
     return apply(lambda p, m: select(call("equal", m, -math.inf), 0, p), _softmax(False, x, dim, dtype), peak)
 
@@ -153,7 +153,7 @@ CONVERTERS: dict[str, Converter] = {
     **{op: partial(_extreme, op) for op in ("max", "min")},
     **{f"a{op}": partial(_peak, op) for op in ("max", "min")},
     **{f"arg{op}": partial(_arg, op) for op in ("max", "min")},
-    "_safe_softmax": safe_softmax,
+    "_safe_softmax": _safe_softmax,
     "all": partial(_quantifier, "min"),
     "any": partial(_quantifier, "max"),
     "argsort": lambda x, dim=-1, descending=False, stable=None: _sort(x, dim, descending)[1],

@@ -1,4 +1,4 @@
-"""An `ExportedProgram` in memory as a file. This module does not import PyTorch."""
+"""Saves an `ExportedProgram` from memory to a file. This module does not import PyTorch."""
 
 import sys
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from crosskern.system.scratch import Scratch
 
 @contextmanager
 def saved(program: Any) -> Iterator[Path]:
-    """The path of a temporary .pt2. The object is trusted, so PyTorch decomposes what has no converter."""
+    """Gives the path of a temporary .pt2. The object is trusted, so PyTorch decomposes what has no converter."""
     torch = sys.modules.get("torch")  # whoever has such an object has imported it
     if not (torch and isinstance(program, torch.export.ExportedProgram)):
         advice = "; give torch.export.export(model, inputs)" if torch and isinstance(program, torch.nn.Module) else ""

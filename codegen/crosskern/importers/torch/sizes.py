@@ -70,7 +70,7 @@ def symbols_of(size: Size) -> list[str]:
 
 
 def value_of(formula: Size, names: Mapping[str, Any]) -> Any:
-    """`names` has the symbols' values, and the inputs' shapes."""
+    """Evaluates a size or a condition. `names` has the symbols' values, and the inputs' shapes."""
     return formula if isinstance(formula, int) else _value(ast.parse(formula, mode="eval").body, names)
 
 
@@ -106,7 +106,7 @@ def _value(tree: ast.expr, names: Mapping[str, Any]) -> Any:
 
 
 def _input_name(path: ast.expr) -> str:
-    """A guard's `L['batch']['ids']` is the input that the graph calls `batch_ids`."""
+    """Turns a guard's `L['batch']['ids']` into the name that the graph has for that input, `batch_ids`."""
     match path:
         case ast.Name("L"):
             return ""
@@ -116,11 +116,12 @@ def _input_name(path: ast.expr) -> str:
 
 
 def readable(size: Size) -> Size:
-    """An input's size is a number, or linear in one symbol."""
+    """Formats an input's size, which is a number or linear in one symbol."""
     if len(symbols := symbols_of(size)) != 1:
         return size if isinstance(size, int) else "?"
     slope, offset = _line(size, symbols[0])
-    return f"{slope}*" * (slope != 1) + symbols[0] + f"{offset:+}" * bool(offset)
+    term = symbols[0] if slope == 1 else f"{slope}*{symbols[0]}"
+    return f"{term}{offset:+}" if offset else term
 
 
 def _line(size: Size, symbol: str) -> tuple[int, int]:
@@ -140,7 +141,7 @@ class Constraints:
         return tuple(name for name, sizes in self.sizes.items() if any(map(symbols_of, sizes)))
 
     def check(self, shapes: Mapping[str, Shape]) -> None:
-        """A graph holds only the path that was traced, and for other shapes the model may take another."""
+        """Refuses shapes that break a guard: the graph holds only the traced path, and they may take another."""
         symbols = self._solve(shapes)
         fixed = {name: tuple(sizes) for name, sizes in self.sizes.items() if name not in self.dynamic}
         names = {**self.constants, **fixed, **shapes, **symbols}

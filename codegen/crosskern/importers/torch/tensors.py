@@ -36,7 +36,7 @@ _COPIED = "alias diagonal expand narrow permute select slice split split_with_si
 
 
 def _through(view: Callable[[Node], Node], x: Node, src: Node) -> Node:
-    """`x`, with `src` in place of that view of it."""
+    """Returns `x` with `src` in place of that view of it."""
     positions = view(constant(np.arange(x.size, dtype=INT32).reshape(x.shape)))
     return place(x, static_value(positions), broadcast(converted(src, x.dtype), positions.shape))
 
@@ -56,7 +56,7 @@ def _to(x: Node, dtype: DType | None = None, other: Node | None = None) -> Node:
 
 
 def _cat(tensors: Sequence[Node], dim: int = 0) -> Node:
-    """A vector of no values joins a tensor of any rank."""
+    """Converts `cat`, which accepts an empty vector beside tensors of any rank."""
     dtype = reduce(promoted, (x.dtype for x in tensors))
     if not (parts := [cast(x, dtype) for x in tensors if x.shape != (0,)]):
         return cast(tensors[0], dtype)
@@ -96,7 +96,10 @@ def _roll(x: Node, shifts: int | Ints, dims: int | Ints = ()) -> Node:
 
 
 def _pad(x: Node, pad: Ints, mode: str = "constant", value: float | None = None) -> Node:
-    """The pairs start at the last axis. What is cropped can still be reflected, but does not wrap round."""
+    """Converts `pad`, whose pairs start at the last axis.
+
+    What is cropped can still be reflected, but does not wrap round.
+    """
     rule = choice("mode", mode, {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"})
     pads = [*[(0, 0)] * (x.rank - len(pad) // 2), *reversed(list(zip(pad[::2], pad[1::2], strict=True)))]
     if rule in ("constant", "wrap"):
@@ -143,7 +146,7 @@ def _full(
     *,
     traced: Meta,
 ) -> Node:
-    """The traced type is right whatever the default one was. What PyTorch leaves uninitialised is 0."""
+    """Fills a tensor of the traced type, whatever the default type was. What PyTorch leaves uninitialised is 0."""
     return broadcast(tensor(fill_value, traced.dtype), x.shape if x and size is None else size or ())
 
 

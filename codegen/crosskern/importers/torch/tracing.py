@@ -1,4 +1,4 @@
-"""A function of tensors as a graph, by running it once. It takes a millisecond where `torch.export` takes a second.
+"""Traces a function of tensors into a graph by running it once, in a millisecond where `torch.export` takes a second.
 
 Only this module of the importer needs PyTorch. Shapes are those of the example, and nothing may depend on its values.
 """
@@ -18,6 +18,7 @@ from crosskern.errors import InputError
 from crosskern.importers.binding import Binder
 from crosskern.importers.selection import select
 from crosskern.importers.torch import as_model, calls
+from crosskern.importers.torch.advice import DECOMPOSE
 from crosskern.importers.torch.archive import Stored
 from crosskern.importers.torch.program import RENAMED, Call, Meta, Program, Ref
 from crosskern.importers.torch.sizes import Constraints
@@ -30,7 +31,7 @@ _DEPENDENT = "it reads a tensor's values outside PyTorch's operators, which no g
 
 
 def trace(name: str, function: Callable[..., Sequence[Any]], tensors: Sequence[Any], arrays: Sequence[Array]) -> Graph:
-    """`function` may change `tensors`. `arrays` has their values, for an input that turns out to decide a shape."""
+    """Traces `function`, which may change `tensors`. `arrays` has their values, for an input that decides a shape."""
     recorder = _Recorder()
     with torch.inference_mode():  # in which operators arrive whole, as they do in an export
         inputs = [x.clone() for x in tensors]
@@ -49,7 +50,7 @@ def trace(name: str, function: Callable[..., Sequence[Any]], tensors: Sequence[A
 
 
 def _refusal(reason: str) -> InputError:
-    return InputError(f"no code can be generated for {reason.replace(f' ({calls.ADVICE})', '')}")
+    return InputError(f"no code can be generated for {reason.replace(f' ({DECOMPOSE})', '')}")
 
 
 def _dtype(dtype: Any) -> DType:
@@ -90,7 +91,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         return name
 
     def ref(self, tensor: Any) -> Ref:
-        """A tensor that no operator gave is a constant."""
+        """Returns a tensor's reference. One that no operator gave is recorded as a constant."""
         if id(tensor) not in self._names:
             with torch._C.DisableTorchFunction():
                 value = np.array(tensor.tolist(), _dtype(tensor.dtype)).reshape(tensor.shape)

@@ -72,7 +72,8 @@ def sliced(x: Node, dim: int = 0, start: int | None = None, end: int | None = No
 
 def _narrow(x: Node, dim: int, start: int | Node, length: int) -> Node:
     first = known(start, "start").item() if isinstance(start, Node) else start
-    first += x.shape[dim] * (first < 0)
+    if first < 0:
+        first += x.shape[dim]
     return sliced(x, dim, first, first + length)
 
 
@@ -92,7 +93,8 @@ def _chunk(x: Node, chunks: int, dim: int = 0) -> list[Node]:
 
 def _tensor_split(x: Node, sections: int = 0, indices: Ints = (), dim: int = 0) -> list[Node]:
     if sections:
-        return mv.split(x, dim, [x.shape[dim] // sections + (n < x.shape[dim] % sections) for n in range(sections)])
+        sizes = [x.shape[dim] // sections + (1 if n < x.shape[dim] % sections else 0) for n in range(sections)]
+    return mv.split(x, dim, sizes)
     return [sliced(x, dim, start, end) for start, end in pairwise([None, *indices, None])]
 
 
@@ -113,7 +115,7 @@ def _unfold(x: Node, dimension: int, size: int, step: int) -> Node:
 
 
 def _as_strided(x: Node, size: Ints, stride: Ints, storage_offset: int | None = None, *, source: Meta) -> Node:
-    """It addresses the operand's memory, so it needs the layout that was traced."""
+    """Converts `as_strided`, which addresses the operand's memory and so needs the layout that was traced."""
     strides: Any = dense_strides(x.shape) if source.is_contiguous else source.strides
     if not all(isinstance(n, int) for n in (*strides, source.offset)):
         raise NotSupported("the layout of its operand depends on a dynamic size; export it with static shapes")

@@ -1,4 +1,4 @@
-"""Calls as layers, none of which changes a tensor.
+"""Functionalisation: turns calls that change tensors in place into layers that do not.
 
 A call that writes gives its tensor a new version, and so the tensors that it is a view of. Their other views are taken
 again when they are next read. Where it is not certain what shares memory, or what a call writes, the new version is an
@@ -13,6 +13,7 @@ import numpy as np
 
 from crosskern.importers.model import Converter, Layer
 from crosskern.importers.torch import assertions, calls
+from crosskern.importers.torch.advice import DECOMPOSE
 from crosskern.importers.torch.program import Call, Meta, Ref, refs_in
 from crosskern.ir.dtypes import INT32
 from crosskern.ir.evaluate import static_value
@@ -24,7 +25,7 @@ _RESHAPES = {"reshape", "reshape_as", "flatten", "ravel"}  # views if the stride
 _CONVERSIONS = {"to", "type_as", "contiguous"}  # they return their operand if it needs no change
 _DROPOUTS = {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"}
 _OF_SEVERAL = {"meshgrid", "broadcast_tensors"}  # each result is a view of its own operand
-_DOUBT = "a write to memory that may be shared (call run_decompositions() on the program before saving it)"
+_DOUBT = f"a write to memory that may be shared ({DECOMPOSE})"
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class _View:
 
 
 class Versions:
-    """Follows a program's calls in their order."""
+    """Tracks the versions of tensors and their views through a program's calls, in their order."""
 
     def __init__(self, metas: Mapping[str, Meta], checks: Mapping[str, str]) -> None:
         """A layer that reads one of `checks` also depends on the tensor that it names."""
@@ -48,6 +49,7 @@ class Versions:
         self._latest: dict[str, str] = {}
         self._stale: set[str] = set()
         self._counts: Counter[str] = Counter()
+        self._spoilt_by: dict[str, tuple[str, str]] = {}  # by root tensor: an unsupported call's name and its refusal
 
     def read(self, name: str) -> str:
         """The name of a tensor's present value."""
@@ -73,8 +75,9 @@ class Versions:
             layer = Layer(call.name, refusal or call.op, inputs, call.outputs or ("",), converter, facts=facts)
             (self.layers if any(call.outputs) else self.assertions).append(layer)
         for ref in _hidden_writes(call, bool(refusal)):
-            tensor, reason = self._tensor(ref), refusal or f"{call.op} in training mode"
-            self._written(tensor, self._spoilt(tensor, call, reason))
+            tensor = self._tensor(ref)
+            self._spoilt_by[self._root(tensor)] = call.name, refusal or f"{call.op} in training mode"
+            self._written(tensor, self._unsupported_version(tensor, [self.read(tensor)]))
         if writes and not refusal:
             self._same[call.outputs[0]] = target
             self._written(target, call.outputs[0])
@@ -114,7 +117,7 @@ class Versions:
         return itself if name in _DROPOUTS else _View(parent, None) if name in _RESHAPES else None
 
     def _written(self, name: str, value: str) -> None:
-        """`value` is its new version. Its ancestors are up to date, since it has just been read."""
+        """Makes `value` a tensor's new version. Its ancestors are up to date, since it has just been read."""
         self._latest[name] = value
         changed = [name]
         while view := self._views.get(changed[-1]):
@@ -126,24 +129,24 @@ class Versions:
             family += self._children[member]
         self._stale |= set(family).difference(changed)
 
-    def _spoilt(self, name: str, call: Call, reason: str) -> str:
-        """An unsupported version of a tensor. Its layer is named after the call, so a refusal counts the call once."""
-        version = self._version(name, reason, [self.read(name)], None, {})
-        self.layers[-1] = replace(self.layers[-1], name=call.name)
-        return version
-
     def _advance(self, name: str, operands: Sequence[str], converter: Converter, view: _View) -> str:
         if not view.call:
-            return self._version(name, _DOUBT, operands, None, {})
-        return self._version(name, view.call.op, operands, converter, {"view": view, "metas": self._metas})
-
-    def _version(
-        self, name: str, op: str, operands: Sequence[str], converter: Converter | None, facts: Mapping[str, object]
-    ) -> str:
-        self._counts[name] += 1
-        self._latest[name] = version = f"{name}.{self._counts[name]}"
-        self.layers.append(Layer(version, op, tuple(operands), (version,), converter, facts=facts))
+            return self._unsupported_version(name, operands)
+        version, facts = self._next_version(name), {"view": view, "metas": self._metas}
+        self.layers.append(Layer(version, view.call.op, tuple(operands), (version,), converter, facts=facts))
         return version
+
+    def _unsupported_version(self, name: str, operands: Sequence[str]) -> str:
+        """If an unsupported call is the reason, the layer is named after it, so that a refusal lists that call once."""
+        version = self._next_version(name)
+        layer, reason = self._spoilt_by.get(self._root(name), (version, _DOUBT))
+        self.layers.append(Layer(layer, reason, tuple(operands), (version,), None))
+        return version
+
+    def _next_version(self, name: str) -> str:
+        self._counts[name] += 1
+        self._latest[name] = f"{name}.{self._counts[name]}"
+        return self._latest[name]
 
 
 def _hidden_writes(call: Call, is_unknown: bool) -> list[Ref]:
@@ -154,7 +157,8 @@ def _hidden_writes(call: Call, is_unknown: bool) -> list[Ref]:
     elif not is_unknown:
         suspects = []
     elif call.op.startswith("aten."):  # a tensor that is given by name is an `out`
-        suspects = [*list(arguments.values())[: calls.is_in_place(call.op)], *(arguments[key] for key in call.keywords)]
+        changed = list(arguments.values())[:1] if calls.is_in_place(call.op) else []
+        suspects = [*changed, *(arguments[key] for key in call.keywords)]
     else:
         suspects = list(arguments.values())
     return [ref for ref in refs_in(suspects) if ref.is_tensor]
@@ -166,6 +170,9 @@ def _view_again(*operands: Node, view: _View, metas: Mapping[str, Meta]) -> Node
 
 
 def _write_back(value: Node, parent: Node, *others: Node, view: _View, metas: Mapping[str, Meta]) -> Node:
-    """The same view of the elements' numbers tells where each value belongs."""
+    """Writes a view's new value into its parent.
+
+    The same view of the element numbers tells where each value belongs.
+    """
     numbers = constant(np.arange(parent.size, dtype=INT32).reshape(parent.shape))
     return place(parent, static_value(_view_again(numbers, *others, view=view, metas=metas)), value)

@@ -25,7 +25,7 @@ CONVERTERS: dict[str, Converter] = arithmetic.CONVERTERS | control.CONVERTERS | 
 
 @dataclass(frozen=True, eq=False)
 class _TypedLayer(Layer):
-    """Operands that are computed, or that the user has cut or bound, may not give what the file declares."""
+    """A layer that checks its results against the file, since a cut or a binding can change its operands."""
 
     results: Sequence[Tensor] = ()
 
@@ -66,7 +66,7 @@ def read(path: Path) -> Model | None:
 
 
 def _with_variables(file: File) -> tuple[list[Layer], dict[str, str]]:
-    """Each write, in the file's order, makes a new version of its variable, and the last has the variable's own name.
+    """Makes the layers. Each write gives its variable a new version, and the last has the variable's own name.
 
     Gives the layers, and the last version for the first.
     """
@@ -115,7 +115,7 @@ def _layer(op: Operator, block: Block, file: File) -> Layer:
 
 
 def _obstacle(op: Operator, used: Sequence[Tensor], is_inner: bool) -> str:
-    """What to call the operator, if this use of it is not supported."""
+    """Returns the operator's name with what rules this use of it out, or "" if nothing does."""
     if op.name == "CUSTOM":
         return f"CUSTOM {op.attributes['operator_name']}"
     if types := [x.type for x in used if x.type not in SUPPORTED]:

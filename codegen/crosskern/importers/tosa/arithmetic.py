@@ -28,7 +28,7 @@ def _widened(x: Expr, is_unsigned: bool = False) -> Expr:
 
 
 def centred(x: Node, zero_point: Node, is_unsigned: bool = False) -> Node:
-    """In at least 32 bits."""
+    """Subtracts the zero point, in at least 32 bits."""
     point = apply(lambda z: _widened(z, is_unsigned), reshape(zero_point, ()))
     if point.is_static and not static_value(point):
         return apply(lambda v: _widened(v, is_unsigned), x)
@@ -36,7 +36,10 @@ def centred(x: Node, zero_point: Node, is_unsigned: bool = False) -> Node:
 
 
 def saturated(x: Node, zero_point: Node, is_unsigned: bool = False) -> Node:
-    """An int32 plus the zero point, in the type of that. An unsigned result has its bits in the signed type."""
+    """Adds the zero point to an int32, and saturates to its type.
+
+    An unsigned result has its bits in the signed type.
+    """
     dtype = zero_point.dtype
     if dtype == INT32:
         return x
@@ -147,7 +150,7 @@ def _extremum(op: str, a: Node, b: Node, *, nan_mode: str) -> Node:
 
 
 def extreme_of(op: str, gathered: Callable[[str, Node], Node], x: Node, nan_mode: str) -> Node:
-    """`gathered` takes the max or min of groups of values. Where NaN is ignored, a group of nothing else gives one."""
+    """Applies a NaN mode to `gathered`, a max or min of groups. Where NaN is ignored, a group of only NaN gives NaN."""
     if not _ignores_nan(x, nan_mode):
         return gathered(op, x)
     best = gathered(op, apply(lambda value: select(is_nan(value), identity(op, x.dtype), value), x))

@@ -13,7 +13,7 @@ from crosskern.ir.dtypes import Array
 
 @dataclass(frozen=True)
 class Table:
-    """Fields go by their position in the schema. One that is absent is its default, or empty."""
+    """A FlatBuffers table. Fields go by their position in the schema, and an absent one is its default or empty."""
 
     content: bytes
     start: int
@@ -23,7 +23,7 @@ class Table:
         return Table(content, struct.unpack_from("<I", content)[0])
 
     def number(self, field: int, code: str, default: int = 0) -> Any:
-        """`code` is its type, as `struct` spells it."""
+        """Reads a scalar field. `code` is its type, as `struct` spells it."""
         return self._read(code, place) if (place := self._place(field)) else default
 
     def table(self, field: int) -> Table | None:

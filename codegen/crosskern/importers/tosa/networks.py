@@ -25,7 +25,7 @@ def _weights(w: Node, zero_point: Node) -> Node:
 
 
 def _convolve(zero_point: Node, dtype: DType) -> Callable[..., Node]:
-    """Stands in for `linear.conv`. Only int8 has a zero point other than 0."""
+    """Convolves with zero points, in place of `linear.conv`. Only int8 has one other than 0."""
 
     def convolve(x: Node, w: Node, window: Window, pads: Pads, groups: int) -> Node:
         if x.dtype == INT8 and zero_point.is_static:

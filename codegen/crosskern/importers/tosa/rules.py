@@ -1,4 +1,4 @@
-"""What each operator demands of its operands and attributes. A rule gives the shape that its results must have.
+"""TOSA's rules for each operator's operands and attributes. A rule returns the shape that the results must have.
 
 It takes the operands as the file declares them, `out` for the first result, and the attributes. Only constants have
 data.

@@ -96,7 +96,7 @@ _ATTRIBUTES = {
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """A value of type `shape` is a vector."""
+    """A declared tensor. A value of type `shape` is held as a vector."""
 
     name: str
     type: str
@@ -134,7 +134,7 @@ class Operator:
 
     @property
     def blocks(self) -> list[str]:
-        """The names of those that it runs."""
+        """The names of the blocks that the operator runs."""
         return [value for name, value in self.attributes.items() if name.endswith("_graph")]
 
 
@@ -169,7 +169,7 @@ def decode(data: Array, kind: str, count: int) -> Array:
 
 
 def parse(content: bytes) -> File | None:
-    """None if this is not a sound TOSA file. Of another version, only the number is read."""
+    """Returns None if this is not a valid TOSA file. Of another version, only the number is read."""
     if content[4:8] != b"TOSA":
         return None
     try:
@@ -199,7 +199,9 @@ def _tensor(table: Table) -> Tensor:
     if (offset := table.number(7, "Q")) > 1:  # a large graph keeps its weights behind the flatbuffer
         data = np.frombuffer(table.content, np.uint8, table.number(8, "Q"), offset)
     flags = (bool(table.number(field, "B")) for field in (4, 5))
-    return Tensor(table.text(0), kind, shape or (0,) * (kind == "shape"), data, *flags)
+    if kind == "shape" and not shape:  # a scalar's shape is an empty vector
+        shape = (0,)
+    return Tensor(table.text(0), kind, shape, data, *flags)
 
 
 def _operator(table: Table) -> Operator:

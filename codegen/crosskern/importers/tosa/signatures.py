@@ -84,5 +84,5 @@ SIGNATURES = _signatures()
 
 
 def signature(operator: str, operands: Sequence[str], results: Sequence[str]) -> Signature:
-    """In the terms of `SIGNATURES`, where CONCAT's list counts as one operand."""
+    """Returns these types in the terms of `SIGNATURES`, where CONCAT's list counts as one operand."""
     return tuple(dict.fromkeys(operands) if operator == "CONCAT" else operands), tuple(results)

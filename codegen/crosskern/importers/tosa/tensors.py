@@ -47,7 +47,7 @@ def _transpose(x: Node, *, perms: Shape) -> Node:
 
 
 def _rows(x: Node, indices: Node) -> tuple[Node, Node]:
-    """The batches of `x` as one matrix, and the indices as rows of that."""
+    """Returns the batches of `x` as one matrix, and the indices as rows of that."""
     batches, count, depth = x.shape
     reject_outside(indices, 0, count - 1, "an index")
     firsts = constant(np.arange(batches)[:, None] * count, INT32)
@@ -61,13 +61,16 @@ def _scatter(x: Node, indices: Node, updates: Node) -> Node:
 
 
 def _resize(x: Node, scale: Node, offset: Node, border: Node, *, out: Tensor, mode: str) -> Node:
-    """Positions are fractions. Integers are blended by their numerators, and so come out scaled by the denominators."""
+    """Converts RESIZE.
+
+    Integers are blended by the positions' numerators, and so come out scaled by the denominators.
+    """
     dtype = SUPPORTED[out.type]
     steps = zip(pairs(known_ints(scale, "scale")), known_ints(offset, "offset"), strict=True)
     for axis, ((unit, step), first) in enumerate(steps, 1):
         cells, rests = np.divmod(np.arange(out.shape[axis]) * step + first, unit)
         if mode == "NEAREST":
-            x = nearest(x, axis, cells + (2 * rests >= unit))
+            x = nearest(x, axis, np.where(2 * rests >= unit, cells + 1, cells))
             continue
         weights = np.stack([unit - rests, rests]) / (unit if dtype.kind == "f" else 1)
         x = apply(

@@ -1,4 +1,4 @@
-"""Whether a graph is valid TOSA. All of it is checked, including what no output needs and what crosskern lacks."""
+"""Checks that a graph is valid TOSA, including the parts that no output needs and those that crosskern lacks."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _MAX_RANK = 6  # at level 8K, which Arm's tests assume
 
 
 def check(file: File) -> None:
-    """Raises InvalidGraph."""
+    """Raises InvalidGraph at the first rule that the file breaks."""
     calls = {name: [inner for op in block.operators for inner in op.blocks] for name, block in file.blocks.items()}
     _refuse_cycle(calls, "the block")
     variables = {name: x for name, x in file.main.tensors.items() if x.is_variable}
@@ -45,7 +45,8 @@ def _check_wiring(block: Block) -> None:
         demand(name and name in block.tensors, f"the block {block.name!r} does not declare the tensor {name!r}")
         x = block.tensors[name]
         demand(x.is_variable or written[name] == 1, f"the tensor {name!r} has {written[name]} sources, not one")
-        demand(min(x.shape, default=1) >= (x.type != "shape"), f"the tensor {name!r} is {x}, which holds nothing")
+        least = 0 if x.type == "shape" else 1
+        demand(min(x.shape, default=1) >= least, f"the tensor {name!r} is {x}, which holds nothing")
         demand(x.rank <= _MAX_RANK, f"the tensor {name!r} is {x}, with more than {_MAX_RANK} axes")
         demand(x.type != "shape" or x.rank == 1, f"the shape {name!r} is not a vector")
     needs = {name: list(op.inputs) for op in block.operators for name in op.outputs}
