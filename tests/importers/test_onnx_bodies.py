@@ -7,10 +7,9 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from crosskern.emit.project import generate
+from crosskern.compiler import compile_graph
 from crosskern.importers import load_graph
 from crosskern.ir.graph import Source
-from crosskern.options.switches import DEFAULTS
 from crosskern.targets import TARGETS
 from tests.importers.test_onnx import check
 from tests.importers.test_refusals import refusal
@@ -91,7 +90,7 @@ def test_a_layer_without_its_first_output(tmp_path):
 
 def test_a_longer_sequence_adds_no_functions_and_no_weights(tmp_path):
     def sizes(steps):
-        files = generate(load_graph(lstm(tmp_path / "m.onnx", steps), {}), "net", [TARGETS["generic"]], DEFAULTS).files
+        files = compile_graph(load_graph(lstm(tmp_path / "m.onnx", steps), {}), [TARGETS["generic"]], name="net").files
         weights = json.loads(files["manifest.json"])["targets"]["generic"]["weight_bytes"]
         return files["src/generic/model.cpp"].count(b"CROSSKERN_STEP"), weights
 
