@@ -1,4 +1,4 @@
-"""Arrays a piece at a time, so that the memory taken does not grow with them."""
+"""Walks arrays block by block, so that a comparison's memory does not grow with their size."""
 
 import math
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ BLOCK = 1 << 16  # elements: a few blocks fit in the processor's cache
 
 
 def boxes(shape: tuple[int, ...], is_fortran: bool = False) -> Iterator[Box]:
-    """They cover the shape in the order of its memory."""
+    """Yields slices that cover the shape in memory order, each with at most `BLOCK` elements."""
     if is_fortran:
         yield from (box[::-1] for box in boxes(shape[::-1]))
     elif math.prod(shape) > BLOCK:
@@ -30,7 +30,7 @@ def boxes(shape: tuple[int, ...], is_fortran: bool = False) -> Iterator[Box]:
 
 
 def pieces(actual: Array, expected: Array) -> Iterator[tuple[Box, Array, Array]]:
-    """Of arrays of one shape, in this machine's byte order."""
+    """Yields the matching blocks of two arrays of one shape, in native byte order."""
     is_fortran = expected.size > BLOCK and np.isfortran(actual) and np.isfortran(expected)
     for box in boxes(expected.shape, is_fortran):
         yield box, native(actual[box]), native(expected[box])
@@ -41,7 +41,7 @@ def native(array: Array) -> Array:
 
 
 def indices(box: Box, positions: Array) -> tuple[Array, ...]:
-    """In the whole array, of positions in the flattened box."""
+    """Converts flat positions within a box to indices into the whole array."""
     local = np.unravel_index(positions, [cut.stop - cut.start for cut in box]) if box else ()
     return tuple(along + cut.start for along, cut in zip(local, box, strict=True))
 
@@ -56,10 +56,10 @@ def index(box: Box, position: int) -> tuple[int, ...]:
 
 @lru_cache(maxsize=64)
 def sample(size: int, count: int) -> Array:
-    """Flat positions, always the same. They are random, since a stride could meet one channel only."""
+    """Returns a fixed random sample of flat positions. A regular stride could hit one channel only."""
     return np.arange(size) if size <= count else np.sort(np.random.default_rng(0).integers(0, size, count))
 
 
 def at(array: Array, positions: Array) -> Array:
-    """As float64."""
+    """Returns the values at these flat positions, as float64."""
     return np.asarray(array.flat[positions]).astype(np.float64)

@@ -1,4 +1,4 @@
-"""One pass over two arrays, and the verdict."""
+"""Compares two arrays in one pass, and decides the verdict."""
 
 import math
 import traceback
@@ -11,16 +11,16 @@ import numpy as np
 
 from crosskern.compare import methods
 from crosskern.compare.blocks import Array, Box, index, indices, pieces
+from crosskern.compare.constants import candidate_constants
 from crosskern.compare.defaults import deciding_rule, scaled
 from crosskern.compare.distances import absolute_errors, is_float
-from crosskern.compare.figures import Block, Figures
-from crosskern.compare.impostors import constants
-from crosskern.compare.likeness import scaling, transposition
-from crosskern.compare.pictures import pictures
-from crosskern.compare.ranking import as_rows, wrong_rows
+from crosskern.compare.metrics import Block, Metrics
+from crosskern.compare.plots import error_plots
 from crosskern.compare.records import Comparison, Index, Mismatch, Pattern
 from crosskern.compare.regions import Regions
 from crosskern.compare.tolerance import ROUNDING, Tolerance
+from crosskern.compare.top_k import as_rows, wrong_rows
+from crosskern.compare.transforms import scaling, transposition
 from crosskern.errors import InputError
 from crosskern.options.tolerance import PLUGIN
 
@@ -32,7 +32,7 @@ _METHODS: dict[str, type[methods.Method]] = {
     "ulp": methods.Ulp,
     "cosine": methods.Cosine,
     "single-benchmark": methods.SingleBenchmark,
-    "top-k": methods.Unjudged,
+    "top-k": methods.NoElementCheck,
     PLUGIN: methods.Close,  # only to count and place the errors
 }
 
@@ -43,7 +43,7 @@ def compare(actual: Array, expected: Array, tolerance: Tolerance, name: str = ""
 
 @dataclass(frozen=True)
 class Check:
-    """How one output is judged."""
+    """The name and the tolerance of one output, with the methods that compare it."""
 
     tolerance: Tolerance
     name: str = ""
@@ -55,12 +55,12 @@ class Check:
                 return self._incomparable(actual, expected, problem)
             comparison = self._judge(actual, expected, _Errors(expected.shape))
             assert comparison
-            if (comparison.incorrect or not comparison.passed) and _is_useless(comparison, expected):
+            if (comparison.incorrect or not comparison.passed) and _advice_passes_constant(comparison, expected):
                 comparison = replace(comparison, would_pass=None)
         return illustrated(comparison, actual, expected) if comparison.patterns or not comparison.passed else comparison
 
     def passes(self, actual: Array, expected: Array) -> bool:
-        """The verdict alone, which is quick if it is no. The shapes and types agree."""
+        """Returns only the verdict, and stops early on a failure. The shapes and types must agree."""
         with np.errstate(all="ignore"), suppress(InputError):  # a user's function that raises has not passed it
             comparison = self._judge(actual, expected, None)
             if comparison and comparison.passed and comparison.incorrect and self.tolerance.has_default_share:
@@ -69,29 +69,30 @@ class Check:
         return False
 
     def _judge(self, actual: Array, expected: Array, errors: "_Errors | None") -> Comparison | None:
-        """With no `errors` to fill in, it gives up as soon as a pass is out of reach."""
+        """Compares the values. Without `errors` to fill in, it returns None as soon as a pass is impossible."""
         rule, size, incorrect = scaled(self.tolerance, expected), expected.size, 0
-        method, figures = _METHODS[rule.kind](rule, expected), Figures(expected)
+        method, metrics = _METHODS[rule.kind](rule, expected), Metrics(expected)
         for box, a, e in pieces(actual, expected):
-            block = figures.add(box, a.ravel(), e.ravel())
+            block = metrics.add(box, a.ravel(), e.ravel())
             incorrect += len(wrong := method.wrong(block))
             if errors and len(wrong):
                 errors.add(box, block, wrong)
             elif not errors and (not rule.admits(incorrect, size) or (method.gross and rule.has_default_share)):
                 return None
-        faults, remark = method.faults(figures), ""
+        faults, remark = method.faults(metrics), ""
         if rule.kind == "top-k" and size:
             size, found = size // as_rows(expected).shape[-1], list(wrong_rows(actual, expected, rule.top_k))
             incorrect = sum(count for count, _ in found)
             remark = f"the first incorrect row starts at {list(found[0][1])}" if found else ""
         if rule.kind == PLUGIN:
-            has_passed, remark = self._ask(actual, expected)
-            faults += [f"the function {rule.function} does not accept it"] * (not has_passed)
-        if rule.kind in ("cosine", "top-k", PLUGIN) and (missing := figures.unmatched - figures.non_finite):
+            has_passed, remark = self._call_function(actual, expected)
+            if not has_passed:
+                faults.append(f"the function {rule.function} does not accept it")
+        if rule.kind in ("cosine", "top-k", PLUGIN) and (missing := metrics.unmatched - metrics.non_finite):
             faults.append(f"{missing} value(s) are not the NaN or the infinity that is expected")
-        if rule.max_error is not None and figures.largest[0] > rule.max_error:
-            faults.append(f"the largest error, {figures.largest[0]:.3g}, is above the cap of {rule.max_error:g}")
-        is_admitted = rule.admits(incorrect, size) and not figures.non_finite
+        if rule.max_error is not None and metrics.largest[0] > rule.max_error:
+            faults.append(f"the largest error, {metrics.largest[0]:.3g}, is above the cap of {rule.max_error:g}")
+        is_admitted = rule.admits(incorrect, size) and not metrics.non_finite
         if is_admitted and rule.has_default_share and method.gross:
             faults.append(f"{method.gross} value(s) are too far off to be near misses")
         comparison = Comparison(
@@ -103,7 +104,7 @@ class Check:
             faults=tuple(faults),
             shape=expected.shape,
             remark=remark,
-            **figures.fields(),
+            **metrics.fields(),
             **method.fields(),
         )
         if not errors:
@@ -111,11 +112,11 @@ class Check:
         patterns = errors.patterns(actual, expected, comparison)
         if patterns and incorrect and rule.has_default_share and comparison.passed:
             comparison = replace(comparison, faults=("the incorrect values form a pattern, which rounding would not",))
-        advice = _would_pass(method, figures, comparison.passed)
+        advice = _would_pass(method, metrics, comparison.passed)
         decided = deciding_rule(comparison, method.gross, has_pattern=bool(patterns))
         return replace(comparison, patterns=patterns, would_pass=advice, rule=decided)
 
-    def _ask(self, actual: Array, expected: Array) -> tuple[bool, str]:
+    def _call_function(self, actual: Array, expected: Array) -> tuple[bool, str]:
         name = self.tolerance.function
         if not self.function:
             raise InputError(f"the method {self.tolerance.method} is a user's function; name its file with --plugin")
@@ -136,7 +137,8 @@ class Check:
     def _incomparable(self, actual: Array, expected: Array, problem: str) -> Comparison:
         is_rearranged = actual.size == expected.size and actual.shape != expected.shape
         pattern = transposition(actual, expected, np.zeros(0, np.intp)) if is_rearranged else None
-        details: dict[str, Any] = {"problem": problem, "shape": expected.shape, "patterns": (pattern,) * bool(pattern)}
+        patterns = (pattern,) if pattern else ()
+        details: dict[str, Any] = {"problem": problem, "shape": expected.shape, "patterns": patterns}
         comparison = Comparison(
             self.name, self.tolerance, expected.size, expected.size, math.inf, max_relative_error=math.inf, **details
         )
@@ -144,10 +146,10 @@ class Check:
 
 
 def passing_constant(check: Check, expected: Array) -> float | None:
-    """One that passes in place of every value: 0 if that does. A single value is tried against 0 only."""
+    """Finds a constant that passes in place of every value, preferring 0. For a single value only 0 is tried."""
     dtype = expected.dtype.newbyteorder("=")
     with np.errstate(all="ignore"):
-        for value in constants(scaled(check.tolerance, expected), expected):
+        for value in candidate_constants(scaled(check.tolerance, expected), expected):
             constant = np.asarray(value if is_float(dtype) else np.rint(value)).astype(dtype)
             if check.passes(np.broadcast_to(constant, expected.shape), expected):
                 return float(constant)
@@ -156,8 +158,8 @@ def passing_constant(check: Check, expected: Array) -> float | None:
     return None
 
 
-def _is_useless(comparison: Comparison, expected: Array) -> bool:
-    """Whether a constant would pass too, with the settings that it advises."""
+def _advice_passes_constant(comparison: Comparison, expected: Array) -> bool:
+    """Whether the tolerance in `would_pass` is so loose that a constant would pass too."""
     if not (changes := comparison.would_pass):
         return False
     old = comparison.tolerance
@@ -169,11 +171,11 @@ def _is_useless(comparison: Comparison, expected: Array) -> bool:
 
 
 def illustrated(comparison: Comparison, actual: Array, expected: Array) -> Comparison:
-    """With its histogram and heat map, if it can have them."""
+    """Adds the histogram and the heat map to a comparison, if its arrays are comparable and not empty."""
     if comparison.histogram or comparison.problem or not expected.size:
         return comparison
     with np.errstate(all="ignore"):
-        histogram, heat_map = pictures(actual, expected, comparison)
+        histogram, heat_map = error_plots(actual, expected, comparison)
     return replace(comparison, histogram=histogram, heat_map=heat_map)
 
 
@@ -184,11 +186,11 @@ def _problem(actual: Array, expected: Array) -> str:
     return f"its type is {got}, but {wanted} is expected" if got != wanted else ""
 
 
-def _would_pass(method: methods.Method, figures: Figures, has_passed: bool) -> dict[str, Any] | None:
-    rule, largest = method.tolerance, figures.largest[0]
+def _would_pass(method: methods.Method, metrics: Metrics, has_passed: bool) -> dict[str, Any] | None:
+    rule, largest = method.tolerance, metrics.largest[0]
     if largest > 1e308:
         return {} if has_passed else None
-    changes = None if rule.kind == PLUGIN else method.would_pass(figures)
+    changes = None if rule.kind == PLUGIN else method.would_pass(metrics)
     if changes is None:
         changes = {} if has_passed else {"method": "close", "rtol": 0.0, "atol": methods.rounded_up(largest)}
     is_capped = rule.max_error is not None and largest > rule.max_error
@@ -196,7 +198,7 @@ def _would_pass(method: methods.Method, figures: Figures, has_passed: bool) -> d
 
 
 class _Errors:
-    """What is kept of the incorrect values."""
+    """Collects the worst of the incorrect values, and the positions that are needed to find a pattern."""
 
     def __init__(self, shape: Index) -> None:
         self.worst: list[Mismatch] = []
@@ -217,7 +219,7 @@ class _Errors:
             self.worst = sorted(self.worst, key=lambda mismatch: -mismatch.error)[:_WORST]
 
     def patterns(self, actual: Array, expected: Array, comparison: Comparison) -> tuple[Pattern, ...]:
-        """None of errors that the method allows each value; cosine allows them only to the whole."""
+        """Finds a pattern in the errors. Errors within tolerance are ignored, except a wrong scale under cosine."""
         kind, is_wrong = comparison.tolerance.kind, not comparison.passed
         if kind == PLUGIN and not is_wrong:
             return ()

@@ -1,4 +1,4 @@
-"""What holds where the user gave no `atol` or no share, and the line that says which rule decided."""
+"""Scales the default `atol` to an output, and describes the rule that decided a verdict."""
 
 from dataclasses import replace
 
@@ -17,14 +17,14 @@ _LAST_BITS = 8
 
 
 def scaled(tolerance: Tolerance, expected: Array) -> Tolerance:
-    """With the `atol` that this array gets."""
+    """Returns the tolerance with its default `atol` scaled to this array."""
     if not tolerance.scales_atol or (atol := scaled_atol(tolerance.atol, expected)) == tolerance.atol:
         return tolerance
     return replace(tolerance, atol=atol, scales_atol=False)
 
 
 def scaled_atol(atol: float, expected: Array) -> float:
-    """No more than a thousandth of the largest finite value. All zeros have no scale."""
+    """Caps `atol` at a thousandth of the largest finite magnitude. An array of zeros leaves it unchanged."""
     if expected.size and atol <= _OF_SCALE * abs(float(expected.flat[0])) < np.inf:  # the usual case, quickly
         return atol
     largest, is_coarse = 0.0, True
@@ -40,7 +40,7 @@ def scaled_atol(atol: float, expected: Array) -> float:
 
 
 def deciding_rule(comparison: Comparison, gross: int = 0, has_pattern: bool = False) -> str:
-    """`gross` counts the incorrect values that are no near misses."""
+    """Names the rule that decided the verdict. `gross` counts the incorrect values that are not near misses."""
     tolerance = comparison.tolerance
     if comparison.problem:
         return "shapes and types must agree"

@@ -1,4 +1,4 @@
-"""How far each value is from the expected one. NaN matches only NaN, and an infinity only itself."""
+"""Computes elementwise distances between arrays. NaN matches only NaN, and an infinity only itself."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 
 
 def absolute_errors(actual: Array, expected: Array) -> Array:
-    """Of flat arrays, as float64; never NaN."""
+    """Returns the absolute errors of flat arrays as float64. None of them is NaN."""
     if not is_float(expected.dtype):
         return _integer_distances(actual, expected)
     a, e = actual.astype(np.float64), expected.astype(np.float64)
@@ -24,7 +24,7 @@ def absolute_errors(actual: Array, expected: Array) -> Array:
 
 
 def ulps(actual: Array, expected: Array) -> Array:
-    """The steps from one to the other through the values of their type, where both zeros are one value."""
+    """Returns the distances in units in the last place. The two zeros count as one value."""
     if not is_float(expected.dtype):
         return _integer_distances(actual, expected)
     steps = _integer_distances(_ordinal(actual), _ordinal(expected))
@@ -32,7 +32,7 @@ def ulps(actual: Array, expected: Array) -> Array:
 
 
 def bits_differ(actual: Array, expected: Array) -> Array:
-    """But for those of two NaNs."""
+    """Marks the values whose bits differ. Any two NaNs count as equal."""
     if not is_float(expected.dtype):
         return np.asarray(actual != expected)
     return np.asarray(
@@ -46,6 +46,6 @@ def _ordinal(values: Array) -> Array:
 
 
 def _integer_distances(actual: Array, expected: Array) -> Array:
-    """In uint64, since float64 cannot tell large integers apart."""
+    """Subtracts in uint64, since float64 cannot tell large integers apart."""
     high, low = np.maximum(actual, expected), np.minimum(actual, expected)
     return np.asarray(high.astype(np.uint64) - low.astype(np.uint64), np.float64)

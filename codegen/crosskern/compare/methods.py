@@ -1,4 +1,4 @@
-"""The methods that judge value by value, or by sums. An instance serves one comparison."""
+"""Implements the comparison methods: close, exact, ulp, cosine and single-benchmark."""
 
 import math
 from decimal import ROUND_CEILING, Context
@@ -9,7 +9,7 @@ import numpy as np
 from crosskern.compare.blocks import Array, boxes
 from crosskern.compare.defaults import NEAR_MISS
 from crosskern.compare.distances import absolute_errors, bits_differ, is_float, ulps
-from crosskern.compare.figures import Block, Figures
+from crosskern.compare.metrics import Block, Metrics
 from crosskern.compare.tolerance import ROUNDING, Tolerance
 
 _NONE = np.zeros(0, np.intp)
@@ -21,33 +21,35 @@ _LAST_BITS = {"float16": 2.0**-10, "bfloat16": 2.0**-7}  # relative, at most
 
 
 def rounded_up(value: float) -> float:
-    """To two digits, and never down."""
+    """Rounds up to two significant digits."""
     return float(Context(prec=2, rounding=ROUND_CEILING).create_decimal(repr(value)))
 
 
 class Method:
+    """The base class of the methods. An instance holds the state of one comparison."""
+
     def __init__(self, tolerance: Tolerance, expected: Array) -> None:
         self.tolerance = tolerance
         self.gross = 0  # incorrect values that are no near misses, where the default share asks
 
     def wrong(self, block: Block) -> Array:
-        """The positions of the incorrect values."""
+        """Returns the positions of the incorrect values in a block."""
         raise NotImplementedError
 
-    def faults(self, figures: Figures) -> list[str]:
+    def faults(self, metrics: Metrics) -> list[str]:
         return []
 
-    def would_pass(self, figures: Figures) -> dict[str, Any] | None:
-        """Its own parameters at their tightest, if it has such. No error is infinite."""
+    def would_pass(self, metrics: Metrics) -> dict[str, Any] | None:
+        """Returns the tightest parameters that would pass, or None. It is called only if all errors are finite."""
         return None
 
     def fields(self) -> dict[str, Any]:
-        """What it adds to a `Comparison`."""
+        """Returns the fields that this method adds to a `Comparison`."""
         return {}
 
 
 class Close(Method):
-    """Incorrect is |actual - expected| > atol + rtol * |expected|."""
+    """A value is incorrect if |actual - expected| > atol + rtol * |expected|."""
 
     def __init__(self, tolerance: Tolerance, expected: Array) -> None:
         super().__init__(tolerance, expected)
@@ -78,16 +80,16 @@ class Close(Method):
         return wrong if suspects is None else suspects[wrong]
 
     def _is_near(self, errors: Array, magnitudes: Array, block: Block) -> Array:
-        """A quantised value or a 16-bit float may be one step further off. Any other integer is right or wrong."""
+        """Marks the near misses. A quantised or 16-bit float value gets one step more; other integers get none."""
         allowed, dtype = self._atol + self._rtol * magnitudes, block.expected.dtype
         step = np.maximum(self.tolerance.step, _LAST_BITS.get(dtype.type.__name__, 0) * magnitudes)
         is_continuous = is_float(dtype) and self.tolerance.max_steps is None
         beyond = np.maximum(allowed * (NEAR_MISS - 1) if is_continuous else 0, step * (1 + ROUNDING))
         return np.asarray(errors - allowed <= np.minimum(beyond, 1e308))
 
-    def would_pass(self, figures: Figures) -> dict[str, Any] | None:
+    def would_pass(self, metrics: Metrics) -> dict[str, Any] | None:
         if (steps := self.tolerance.max_steps) is not None:
-            return {"max_steps": math.ceil(figures.largest[0] / self._atol * (steps + ROUNDING) - ROUNDING)}
+            return {"max_steps": math.ceil(metrics.largest[0] / self._atol * (steps + ROUNDING) - ROUNDING)}
         return {"rtol": self._rtol, "atol": rounded_up(self._needed * (1 + _SLACK if self._rtol else 1))}
 
 
@@ -109,7 +111,7 @@ class Ulp(Method):
         self.gross += int(np.count_nonzero(steps > near))
         return np.flatnonzero(steps > allowed)
 
-    def would_pass(self, figures: Figures) -> dict[str, Any] | None:
+    def would_pass(self, metrics: Metrics) -> dict[str, Any] | None:
         return {"max_ulps": int(self._most)}
 
 
@@ -122,21 +124,21 @@ class Cosine(Close):
         self._rtol = max(math.sqrt(2 * (1 - tolerance.min_cosine)), 1e-4)
         self._atol = self._rtol * root_mean_square(expected)
 
-    def faults(self, figures: Figures) -> list[str]:
+    def faults(self, metrics: Metrics) -> list[str]:
         rule, faults = self.tolerance, []
-        if not figures.cosine >= rule.min_cosine:
-            faults.append(f"the cosine is {figures.cosine:.9g}, below {rule.min_cosine:.9g}")
-        if not abs(figures.norm_ratio - 1) <= rule.max_norm_error:
+        if not metrics.cosine >= rule.min_cosine:
+            faults.append(f"the cosine is {metrics.cosine:.9g}, below {rule.min_cosine:.9g}")
+        if not abs(metrics.norm_ratio - 1) <= rule.max_norm_error:
             faults.append(
-                f"the ratio of the norms is {figures.norm_ratio:.6g}, not within {rule.max_norm_error:g} of 1"
+                f"the ratio of the norms is {metrics.norm_ratio:.6g}, not within {rule.max_norm_error:g} of 1"
             )
         return faults
 
-    def would_pass(self, figures: Figures) -> dict[str, Any] | None:
-        if not math.isfinite(figures.norm_ratio):
+    def would_pass(self, metrics: Metrics) -> dict[str, Any] | None:
+        if not math.isfinite(metrics.norm_ratio):
             return None
-        cosine = min(round(1 - rounded_up(1 - figures.cosine), 16), figures.cosine)
-        return {"min_cosine": cosine, "max_norm_error": rounded_up(abs(figures.norm_ratio - 1))}
+        cosine = min(round(1 - rounded_up(1 - metrics.cosine), 16), metrics.cosine)
+        return {"min_cosine": cosine, "max_norm_error": rounded_up(abs(metrics.norm_ratio - 1))}
 
 
 class SingleBenchmark(Method):
@@ -145,7 +147,7 @@ class SingleBenchmark(Method):
     def __init__(self, tolerance: Tolerance, expected: Array) -> None:
         super().__init__(tolerance, expected)
         powers = _BENCHMARK_LIMITS.get(expected.dtype.type.__name__, _WIDE_LIMITS)
-        high, normal, self._balance_limit = (2.0**-power * is_float(expected.dtype) for power in powers)
+        high, normal, self._balance_limit = (2.0**-power if is_float(expected.dtype) else 0.0 for power in powers)
         self._limit = high if tolerance.precision == "high" else normal
         self._sum, self._count = 0.0, 0
 
@@ -156,7 +158,7 @@ class SingleBenchmark(Method):
         self._count += int(np.count_nonzero(finite))
         return np.flatnonzero(errors > self._limit)
 
-    def faults(self, figures: Figures) -> list[str]:
+    def faults(self, metrics: Metrics) -> list[str]:
         if abs(balance := self.fields()["balance"]) <= self._balance_limit:
             return []
         return [f"the error balance is {balance:.3g}, beyond {self._balance_limit:.3g} either way"]
@@ -166,15 +168,15 @@ class SingleBenchmark(Method):
         return {"error_limit": self._limit, "balance": balance, "balance_limit": self._balance_limit}
 
 
-class Unjudged(Method):
-    """For a method that does not look at single values."""
+class NoElementCheck(Method):
+    """Marks no value as incorrect, for a method that does not judge single values."""
 
     def wrong(self, block: Block) -> Array:
         return _NONE
 
 
 def root_mean_square(array: Array) -> float:
-    """With NaNs and infinities as zeros."""
+    """Computes the root mean square without overflow, counting NaNs and infinities as zeros."""
     norm = 0.0
     for box in boxes(array.shape, np.isfortran(array)):
         values = np.asarray(array[box]).astype(np.float64).ravel("K")

@@ -1,4 +1,4 @@
-"""The tolerance that suite.toml and the command line give each output."""
+"""Resolves each output's tolerance from the defaults, suite.toml and the command line."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ class Overrides(table_of(TOLERANCE)):  # type: ignore[misc]
         return (self.method or "").startswith(PLUGIN)
 
     def under(self, later: "Overrides") -> "Overrides":
-        """Without what a later choice of method ignores, or a later tolerance replaces."""
+        """Merges `later` over this, dropping the settings that its method ignores or its tolerance replaces."""
         kept = {key: value for key, value in self.given.items() if not later.method or key in _parameters(later.method)}
         for old, new in ((("max_steps",), ("rtol", "atol")), (("rtol", "atol"), ("max_steps",))):
             if later.given.keys() & new:
@@ -56,10 +56,10 @@ class ToleranceTable(TargetTable):
 
 
 def overrides(**values: object) -> Overrides:
-    """Checks the parts of a tolerance among the values of some options."""
+    """Picks the tolerance settings out of a set of option values, and checks them."""
     flags = Overrides(**given(TOLERANCE, values))
     if flags.method:
-        _check_read(flags.model_copy(update={"max_incorrect_percent": None}), [flags.method])  # integers may read it
+        _check_used(flags.model_copy(update={"max_incorrect_percent": None}), [flags.method])  # integers may read it
     return flags
 
 
@@ -70,7 +70,7 @@ def tolerances(
     flags: Overrides,
     steps: Sequence[float | None] = (),
 ) -> list[Tolerance]:
-    """For each output: the defaults, overridden by each `general` table, then its `own`, then the `flags`.
+    """Returns each output's tolerance: the defaults, then each `general` table, then its `own`, then the `flags`.
 
     Integers must be equal unless a tolerance or a method is meant for them: in their own table, or where no output is
     a float. `max_steps` is for the quantised outputs: integers of 8 or 16 bits, and floats with one of the `steps`.
@@ -111,12 +111,12 @@ def tolerances(
         is_stepped = known != 0 or "max_steps" in values
         result.append(_tolerance(values, is_given, is_float(dtype), step if is_stepped else 0.0))
     for layer in filter(None, (*general, *own, flags)):
-        _check_read(layer, readers[id(layer)])
+        _check_used(layer, readers[id(layer)])
     return result
 
 
 def _tolerance(values: dict[str, Any], is_given: bool, is_float: bool, step: float) -> Tolerance:
-    """`is_given` if the user has set its `rtol` or its `atol`."""
+    """Builds a tolerance from merged settings. `is_given` says that the user set `rtol` or `atol`."""
     method = values["method"]
     return Tolerance(
         **{key: value for key, value in values.items() if key in _parameters(method)},
@@ -127,8 +127,8 @@ def _tolerance(values: dict[str, Any], is_given: bool, is_float: bool, step: flo
     )
 
 
-def _check_read(table: Overrides, methods: Sequence[str]) -> None:
-    """A parameter that none of the methods reads would look like a check, and be none."""
+def _check_used(table: Overrides, methods: Sequence[str]) -> None:
+    """Refuses a parameter that none of the methods reads, since it would look like a check and do nothing."""
     if methods and (ignored := sorted(table.given.keys() - set().union(*map(_parameters, set(methods))))):
         readers = " or ".join(method for method, names in PARAMETERS.items() if ignored[0] in names)
         raise InputError(

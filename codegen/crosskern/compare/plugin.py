@@ -1,4 +1,4 @@
-"""A user's own functions. Only an argument ever names their file; a suite.toml or a table cannot."""
+"""Loads a user's plug-in file. Only an argument can name one; a suite.toml or a table cannot."""
 
 import hashlib
 import os
@@ -15,7 +15,7 @@ from crosskern.errors import InputError
 
 @dataclass(frozen=True)
 class Plugin:
-    """It holds the file's text, so it works in other processes and on other machines."""
+    """A plug-in's path and source code. Holding the source lets it load in other processes and on other machines."""
 
     path: str
     source: bytes = field(repr=False)

@@ -1,4 +1,4 @@
-"""What a comparison finds: plain data, which a report stores and reads back."""
+"""The results of a comparison, as plain data that a report can store and read back."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -28,7 +28,7 @@ class Pattern:
 
 @dataclass(frozen=True)
 class Histogram:
-    """Of the absolute errors. The first bin starts at 0 and the others are even in the logarithm."""
+    """A histogram of the absolute errors. The first bin starts at 0, and the others are logarithmic."""
 
     edges: tuple[float, ...]
     counts: tuple[int, ...]  # from each edge up to the next; the last bin holds both of its edges
@@ -46,7 +46,7 @@ class HeatMap:
 
 @dataclass(frozen=True)
 class Comparison:
-    """One output against its expected values. Arrays that cannot be compared count as wholly incorrect."""
+    """The result of comparing one output. Arrays that cannot be compared count as wholly incorrect."""
 
     name: str
     tolerance: Tolerance
@@ -90,5 +90,5 @@ class Comparison:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """The patterns, if it passes in spite of them."""
+        """Describes the error patterns of a comparison that passed in spite of them."""
         return tuple(f"pattern in output {self.name}: {p.description}" for p in self.patterns if self.passed)

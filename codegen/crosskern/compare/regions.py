@@ -1,4 +1,4 @@
-"""Whether the incorrect values gather in one slice, in the last few lanes, on the border, or in one block."""
+"""Detects incorrect values that cluster in one slice, in the last few lanes, on the border, or in one block."""
 
 import math
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ class Regions:
         self._rings = {pair: np.zeros(_BORDER + 1, np.int64) for pair in planes}  # by distance from the edge
 
     def add(self, where: tuple[Array, ...]) -> None:
-        """The indices of some incorrect values."""
+        """Counts the incorrect values at these indices."""
         if not self._axes:
             return
         self._total += len(where[0])
@@ -43,7 +43,7 @@ class Regions:
             rings += np.bincount(np.minimum(np.minimum(rows, columns), _BORDER), minlength=_BORDER + 1)
 
     def pattern(self) -> Pattern | None:
-        """The region that the errors fit best. Of equals, the first."""
+        """Returns the region that fits the errors best, or the first of several that fit equally well."""
         scored = []
         for inside, room, pattern in (*self._slices(), *self._tails(), *self._borders()):
             share, density = inside / self._total, inside / room
@@ -56,7 +56,7 @@ class Regions:
         return max(scored, key=lambda entry: entry[0])[1] if scored else self._block()
 
     def _block(self) -> Pattern | None:
-        """Such as one row of one channel."""
+        """Detects a small box that holds all the errors, such as one row of one channel."""
         spans = list(zip(self._low, self._high, self._shape, strict=True))
         room = math.prod(high - low + 1 for low, high, _ in spans)
         if self._total < max(_FEWEST_IN_BLOCK, _DENSITY * room) or room > self._size / 8:
@@ -68,7 +68,7 @@ class Regions:
         for axis, counts in self._counts.items() if len(self._axes) > 1 else ():
             extent, (role, guess) = self._shape[axis], _role(self._shape, axis)
             place = extent - len(counts) + int(counts.argmax())
-            last = ", the last" * (place == extent - 1)
+            last = ", the last" if place == extent - 1 else ""
             text = f"in one {role}: index {place}{last} of axis {axis}{guess}"
             yield int(counts.max()), self._size // extent, Pattern("slice", text, (axis,))
 
@@ -98,16 +98,17 @@ def _count_last(counts: Array, along: Array, extent: int) -> None:
 
 
 def _tail_sums(counts: Array) -> Iterator[tuple[int, int]]:
-    """For each tail that starts with an error and is mostly lanes that have some: its length, and the errors in it."""
+    """Yields the length and the error count of each tail that starts with an error and has errors in most lanes."""
     inside = touched = 0
     for lanes, count in enumerate(counts[: -_LANES - 1 : -1].tolist(), 1):
-        inside, touched = inside + count, touched + bool(count)
-        if count and touched > lanes / 2:
-            yield lanes, inside
+        if count:
+            inside, touched = inside + count, touched + 1
+            if touched > lanes / 2:
+                yield lanes, inside
 
 
 def _role(shape: Index, axis: int) -> tuple[str, str]:
-    """What to call a slice, and the layout that this assumes: an array does not say which it has."""
+    """Returns a name for a slice along this axis, and the layout that the name assumes."""
     back = len(shape) - axis
     if back > 3:
         return "item of the batch" if axis == 0 else "slice", ""

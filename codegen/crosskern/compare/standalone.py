@@ -19,24 +19,24 @@ from crosskern.errors import InputError
 _Number = bool | int | float
 
 
-class _Differs(Exception):
+class _StructureMismatch(Exception):
     pass
 
 
 def compare_nested(
     actual: object, expected: object, flags: Overrides, plugin: Plugin | Callable[..., object] | None
 ) -> Verdict:
-    """Names each comparison by its place, such as 0 or ['boxes'][1]. `plugin` is the user's file, or a function."""
+    """Compares nested arrays, naming each by its place, like ['boxes'][1]. `plugin` is a file or a function."""
     if plugin and not flags.names_plugin:
         raise InputError("nothing uses the plug-in; choose its function with --method plugin:FUNCTION")
-    got, wanted = _opened(actual, "actual"), _opened(expected, "expected")
+    got, wanted = _load(actual, "actual"), _load(expected, "expected")
     if isinstance(got, list) != isinstance(wanted, list):  # one output may stand for a list of one
         got, wanted = (side if isinstance(side, list | dict) else [side] for side in (got, wanted))
     if not any(True for _ in _pairs(wanted, wanted, "")):
         raise InputError("`expected` holds no arrays, so nothing would be checked")
     try:
         names, gots, wanteds = zip(*_pairs(got, wanted, ""), strict=True)
-    except _Differs as difference:
+    except _StructureMismatch as difference:
         return Verdict(problem=str(difference))
     rules = tolerances([array.dtype for array in wanteds], [], [None] * len(names), flags)
     checks = [
@@ -49,8 +49,8 @@ def compare_nested(
 
 
 @dataclass(frozen=True)
-class _Untyped:
-    """Python's own numbers, which take the type of the other side if it can hold them."""
+class _PythonNumbers:
+    """An array made of Python numbers, which takes the other side's type if that can hold them."""
 
     values: Array
 
@@ -64,45 +64,45 @@ class _Untyped:
         return converted if np.array_equal(converted, self.values) else self.values
 
 
-def _opened(given: object, side: str) -> object:
-    """As lists, dicts, arrays and None."""
+def _load(given: object, side: str) -> object:
+    """Reads files and converts values, so that only lists, dicts, arrays and None remain."""
     if isinstance(given, str | PathLike):
         path = Path(given)
         return read_archive(path) if path.suffix.lower() == ".npz" else read_array(path, as_stored=True)
     if isinstance(given, Mapping):
-        return {key: _opened(item, side) for key, item in given.items()}
+        return {key: _load(item, side) for key, item in given.items()}
     if isinstance(given, list | tuple):
-        items = [_opened(item, side) for item in given]
-        numbers = [item.values for item in items if isinstance(item, _Untyped)]
+        items = [_load(item, side) for item in given]
+        numbers = [item.values for item in items if isinstance(item, _PythonNumbers)]
         is_array = len(numbers) == len(items) and len({values.shape for values in numbers}) == 1
-        return _Untyped(np.array(numbers)) if is_array else items
+        return _PythonNumbers(np.array(numbers)) if is_array else items
     if given is None:
         return None
     if not (hasattr(given, "__array__") or isinstance(given, _Number)):
         raise InputError(f"`{side}` holds a {type(given).__name__}; give arrays, in lists and dicts if need be")
     if not holds_numbers(array := np.asarray(given)):
         raise InputError(f"`{side}` holds {array.dtype}, not real numbers")
-    return array if hasattr(given, "__array__") else _Untyped(array)
+    return array if hasattr(given, "__array__") else _PythonNumbers(array)
 
 
 def _pairs(got: object, wanted: object, place: str) -> Iterator[tuple[str, Array, Array]]:
     where = f" at {place}" if place else ""
-    got = got.like(wanted) if isinstance(got, _Untyped) else got
-    wanted = wanted.like(got) if isinstance(wanted, _Untyped) else wanted
+    got = got.like(wanted) if isinstance(got, _PythonNumbers) else got
+    wanted = wanted.like(got) if isinstance(wanted, _PythonNumbers) else wanted
     if isinstance(got, np.ndarray) and isinstance(wanted, np.ndarray):
         yield place or "0", got, wanted
     elif isinstance(got, list) and isinstance(wanted, list):
         if len(got) != len(wanted):
-            raise _Differs(f"there are {len(got)} output(s){where}, but {len(wanted)} expected")
+            raise _StructureMismatch(f"there are {len(got)} output(s){where}, but {len(wanted)} expected")
         for n, pair in enumerate(zip(got, wanted, strict=True)):
             yield from _pairs(*pair, f"{place}[{n}]" if place else str(n))
     elif isinstance(got, dict) and isinstance(wanted, dict):
         if got.keys() != wanted.keys():
-            raise _Differs(f"the keys{where} are {list(got)}, but {list(wanted)} are expected")
+            raise _StructureMismatch(f"the keys{where} are {list(got)}, but {list(wanted)} are expected")
         for key in wanted:
             yield from _pairs(got[key], wanted[key], f"{place}[{key!r}]")
     elif not (got is None and wanted is None):
-        raise _Differs(f"there is {_kind(got)}{where}, but {_kind(wanted)} is expected")
+        raise _StructureMismatch(f"there is {_kind(got)}{where}, but {_kind(wanted)} is expected")
 
 
 def _kind(item: object) -> str:

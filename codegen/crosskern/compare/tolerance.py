@@ -10,7 +10,7 @@ ROUNDING = 1 / 64  # of a quantisation step: a dequantised value is not exactly 
 
 @dataclass(frozen=True)
 class Tolerance(ToleranceOptions):
-    """If `max_steps` is set, `rtol` and `atol` follow from it."""
+    """The resolved tolerance of one output. If `max_steps` is set, `rtol` and `atol` are derived from it."""
 
     arguments: dict[str, Any] = field(default_factory=dict, hash=False)  # keywords for a user's function
     # These tell the defaults from what a user gave. Reports do not keep them.
@@ -21,7 +21,7 @@ class Tolerance(ToleranceOptions):
 
     @property
     def kind(self) -> str:
-        """Its key in `PARAMETERS`."""
+        """The method without a function's name, which is its key in `PARAMETERS`."""
         return self.method.partition(":")[0]
 
     @property
@@ -31,7 +31,7 @@ class Tolerance(ToleranceOptions):
 
     @property
     def in_force(self) -> dict[str, Any]:
-        """Without what the method ignores."""
+        """The settings that the method reads."""
         return {name: getattr(self, name) for name in ("method", *PARAMETERS[self.kind], "max_error")}
 
     def admits(self, incorrect: int, size: int) -> bool:

@@ -1,4 +1,4 @@
-"""Arrays as people save them: as wider floats than the model's, or without the batch axis."""
+"""Adapts saved arrays to a model, when they have wider floats than the model or lack the batch axis."""
 
 import logging
 import re
@@ -19,7 +19,7 @@ _BATCH = re.compile(r"[nb]|bs|.*batch.*", re.IGNORECASE)  # an axis' name
 
 @dataclass(frozen=True)
 class Fitted:
-    """A model's inputs, and what it took to make them that."""
+    """A model's inputs after adaptation, with a record of what was changed."""
 
     arrays: list[Array]
     warnings: tuple[str, ...]  # one for each array whose values have changed
@@ -27,7 +27,7 @@ class Fitted:
     lacked_batch: bool
 
     def expected(self, name: str, saved: Array, actual: Array, declared: Declared | None) -> tuple[Array, str]:
-        """Expected values in the form of the actual ones, with a warning if they have changed.
+        """Converts expected values to the form of the actual ones. Returns them, and a warning if they changed.
 
         A wrong type or shape must not excuse itself, so the model's file has to state that of `actual`. Where it
         is silent, the inputs must have been saved in the same manner. Otherwise `saved` stays as it is, and fails.
@@ -41,7 +41,7 @@ class Fitted:
 
 
 def fit(names: Sequence[str], declared: Mapping[str, Declared], arrays: Sequence[Array]) -> Fitted:
-    """What does not fit for another reason is left for the model to refuse."""
+    """Adapts inputs to the model's declared types and shapes. Any other mismatch is left for the model to refuse."""
     fitted, warnings = [], []
     for name, array in zip(names, arrays, strict=True):
         title, stated = f"the input {name!r}", declared.get(name, _UNKNOWN)
@@ -55,13 +55,13 @@ def fit(names: Sequence[str], declared: Mapping[str, Declared], arrays: Sequence
 
 
 def declarations(selection: Selection) -> dict[str, Declared]:
-    """Of its inputs and outputs."""
+    """Returns the declared types and shapes of the selected inputs and outputs."""
     declared = selection.model.declared
     return {name: declared[name] for name in (*selection.inputs, *selection.outputs) if name in declared}
 
 
 def fit_aloud(selection: Selection, arrays: Sequence[Array], pins: Inputs | None = None) -> list[Array]:
-    """For the commands that have no result to put a warning in."""
+    """Adapts inputs and logs the warnings, for the commands that have no result to put them in."""
     declared = declarations(selection)
     for name, shape in (pins or {}).items():
         if shape is not None and (name := selection.model.full_name(name)) in declared:

@@ -1,4 +1,4 @@
-"""What a suite's outputs are held to on one target."""
+"""Resolves the checks that a suite's outputs must pass on one target."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,7 +21,7 @@ _Pair: TypeAlias = tuple[float, float]  # an `rtol` and an `atol`
 
 @dataclass(frozen=True)
 class Tensors:
-    """The names of what each case holds."""
+    """Describes the inputs and outputs that each case of a suite holds."""
 
     inputs: Sequence[str]
     outputs: Sequence[str]
@@ -36,7 +36,7 @@ class Tensors:
         return tuple(name for position, name in enumerate(self.outputs) if position not in self.returned)
 
     def position(self, key: str) -> int | None:
-        """Of the output that a user gave by name or by position."""
+        """Finds the position of an output that a user gave by name or by number."""
         if (name := self.full_name(key)) in self.outputs:
             return self.outputs.index(name)
         return int(key) if key in map(str, range(len(self.outputs))) else None
@@ -55,13 +55,13 @@ class Rules:
         self._checks = cache(self._resolve)
 
     def expectations(self, case: Case, expected: Sequence[Array]) -> Expectations:
-        """For each output of the runner, from all of a case's expected arrays."""
+        """Pairs each output of the runner with its check and its expected array. `expected` has all of a case's."""
         wanted = [expected[position] for position in self._tensors.returned]
         recorded = tuple(output.for_case(case.path.name) for output in self._recorded)
         return list(zip(self._checks(tuple(array.dtype for array in wanted), recorded), wanted, strict=True))
 
     def after_flips(self, expectations: Expectations) -> Expectations:
-        """With the looser tolerances that were recorded for code whose ties cannot be put back."""
+        """Applies the looser tolerances that were recorded for code whose rounding ties cannot be put back."""
         loosened = []
         for (check, expected), output in zip(expectations, self._recorded, strict=True):
             if output.after_flips and check.tolerance.origin != "given":
@@ -76,19 +76,20 @@ class Rules:
     def fitted(
         self, case: Case, inputs: Fitted, expected: Sequence[Array], actual: Sequence[Array]
     ) -> tuple[Expectations, list[str]]:
-        """The expectations once the outputs are known, and a warning for each array whose values were changed."""
+        """Adapts the expected arrays to the outputs. Returns the expectations, and a warning for each changed array."""
         arrays, warnings = list(expected), list(inputs.warnings)
         for position, output in zip(self._tensors.returned, actual, strict=True):
             name = self._tensors.outputs[position]
             arrays[position], warning = inputs.expected(
                 name, arrays[position], output, self._tensors.declared.get(name)
             )
-            warnings += [warning] * bool(warning)
+            if warning:
+                warnings.append(warning)
         return self.expectations(case, arrays), warnings
 
     @cached_property
     def weak_cases(self) -> dict[str, tuple[str, ...]]:
-        """Always of the whole suite, so that a case's verdict does not depend on which others run."""
+        """The warnings of the whole suite's weak cases, so that no verdict depends on which cases were selected."""
         return find_weak({case.path.name: partial(self._read, case) for case in self._suite.cases})
 
     def _read(self, case: Case) -> tuple[list[Array], Expectations]:
@@ -103,7 +104,7 @@ class Rules:
         return [check_for(rule, name, self._plugin) for rule, name in zip(rules, names, strict=True)]
 
     def _output_tables(self, levels: Sequence[TargetTable]) -> list[Overrides | None]:
-        """An output's table for the target goes over its table for all."""
+        """Merges each output's tolerance tables. The target's overrides the general one."""
         origin = f"{self._suite.folder / SETTINGS}: tolerance.outputs"
         tables: dict[int, Overrides] = {}
         for level in levels:
@@ -118,7 +119,7 @@ class Rules:
 
 
 def _with_recorded(rule: Tolerance, recorded: _Pair | None) -> Tolerance:
-    """It takes the place of a float's defaults, if the user has given neither part."""
+    """Replaces a float's default tolerance with the recorded one, unless the user gave `rtol` or `atol`."""
     if not (recorded and rule.scales_atol and rule.origin == "default"):
         return rule
     return replace(rule, rtol=recorded[0], atol=recorded[1], scales_atol=False, origin="recorded")

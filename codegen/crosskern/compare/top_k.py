@@ -1,4 +1,4 @@
-"""The method top-k: whether the largest values of each row are in the right places."""
+"""Implements the method top-k, which checks that the largest values of each row are in the right places."""
 
 from collections.abc import Iterator
 
@@ -9,14 +9,14 @@ from crosskern.compare.records import Index
 
 
 def as_rows(array: Array) -> Array:
-    """A row runs along the last axis that is longer than 1, so that [1, C, 1, 1] is one row."""
+    """Drops trailing axes of extent 1, so that an array of shape [1, C, 1, 1] is one row."""
     while array.ndim > 1 and array.shape[-1] == 1:
         array = array[..., 0]
     return np.atleast_1d(array)
 
 
 def wrong_rows(actual: Array, expected: Array, k: int) -> Iterator[tuple[int, Index]]:
-    """Counts of rows, each with where the first of them starts.
+    """Yields, block by block, the number of incorrect rows and the index at which the first of them starts.
 
     Values that are expected to tie may come in any order. A tie that is not expected is taken in its worst order,
     so a constant earns nothing.
@@ -40,7 +40,7 @@ def wrong_rows(actual: Array, expected: Array, k: int) -> Iterator[tuple[int, In
 
 
 def _keys(values: Array) -> Array:
-    """A NaN ranks last."""
+    """Returns the sort keys, with NaN ranked last."""
     if values.dtype.kind in "biu":
         return values
     wide = values.astype(np.float64)

@@ -1,31 +1,26 @@
-"""Wrong arrays that a check might pass."""
+"""Chooses the constants that are most likely to pass in place of an output, to detect a weak check."""
 
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from crosskern.compare.blocks import Array, at, boxes, sample
+from crosskern.compare.blocks import Array, at, sample
 from crosskern.compare.methods import SingleBenchmark, root_mean_square
-from crosskern.compare.ranking import as_rows
 from crosskern.compare.tolerance import Tolerance
 
 _SAMPLE = 1 << 14
-_SKETCH = 32
 
 
-def constants(rule: Tolerance, expected: Array) -> Iterator[float]:
-    """Those that are worth trying in place of every value, with 0 first."""
+def candidate_constants(rule: Tolerance, expected: Array) -> Iterator[float]:
+    """Yields the constants that are worth a full comparison, with 0 first."""
     if not expected.size:
         yield 0.0
         return
     values = at(expected, sample(expected.size, _SAMPLE))
     finite = values[np.isfinite(values)]
-    if (
-        rule.kind != "close"
-        or not len(finite)
-        or _is_plausible(rule, np.count_nonzero(np.abs(finite) * (1 - rule.rtol) > rule.atol * 1.001), values, expected)
-    ):
+    missed_by_zero = np.count_nonzero(np.abs(finite) * (1 - rule.rtol) > rule.atol * 1.001)
+    if rule.kind != "close" or not len(finite) or _is_plausible(rule, missed_by_zero, values, expected):
         yield 0.0
     if expected.size == 1:
         return
@@ -53,24 +48,8 @@ def _is_plausible(rule: Tolerance, missed: int | np.integer, values: Array, expe
 
 
 def _most_covered(centres: Array, radii: Array) -> tuple[float, int]:
-    """The point that lies in most of these intervals, and how many it misses."""
+    """Returns the point that lies in the most intervals, and the number of intervals that it misses."""
     starts, ends = np.sort(centres - radii), np.sort(centres + radii)
     closed = np.searchsorted(ends, starts)
     best = int((np.arange(len(starts)) - closed).argmax())
     return float(starts[best] / 2 + ends[closed[best]] / 2), len(starts) - (best + 1 - int(closed[best]))
-
-
-def sketch(rule: Tolerance, expected: Array) -> Array:
-    """A few finite numbers, which are near those of any array of this shape that would pass."""
-    if not expected.size:
-        return np.zeros(0)
-    if rule.kind == "top-k":
-        rows = as_rows(expected)
-        first = rows[next(boxes(rows.shape))].astype(np.float64)
-        leaders = np.argsort(-first.reshape(-1, first.shape[-1])[:_SKETCH], kind="stable")[:, : rule.top_k]
-        return np.asarray(np.sin(leaders.ravel()[:_SKETCH] * 1e3))  # so that two orders of them lie far apart
-    values = at(expected, sample(expected.size, _SKETCH))
-    if expected.size > _SKETCH:  # a sample would miss the one peak of a softmax, so sums of runs join it
-        many = np.nan_to_num(at(expected, sample(expected.size, _SAMPLE)), posinf=0, neginf=0).clip(-1e30, 1e30)
-        values = np.append(values, np.add.reduceat(many, np.arange(_SKETCH) * len(many) // _SKETCH))
-    return np.asarray(np.fmin(np.fmax(values, -1e30), 1e30))

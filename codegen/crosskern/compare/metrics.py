@@ -1,4 +1,4 @@
-"""The figures that every comparison carries, whatever its method."""
+"""Accumulates the metrics that every comparison reports: largest errors, cosine, norm ratio and bias."""
 
 import math
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _DOUBLE = (1e-200, 1e200)
 
 @dataclass(frozen=True)
 class Block:
-    """Flat. `errors` and `magnitudes` may be float32, and so be rounded."""
+    """One flattened block of both arrays. `errors` and `magnitudes` may be float32, and so be rounded."""
 
     actual: Array
     expected: Array
@@ -25,25 +25,26 @@ class Block:
     max_error: float
 
 
-class Figures:
+class Metrics:
     def __init__(self, expected: Array) -> None:
         self.largest: tuple[float, Index | None] = 0.0, None
         self.relative: tuple[float, Index | None] = 0.0, None
         self.non_finite = 0
         self.unmatched = 0  # pairs that differ, and are not both finite
-        self._odd = dict.fromkeys(("actual_nans", "actual_infinities", "expected_nans", "expected_infinities"), 0)
+        self._specials = dict.fromkeys(("actual_nans", "actual_infinities", "expected_nans", "expected_infinities"), 0)
         self._is_float = is_float(expected.dtype)
-        self._may_hurry = self._is_float and expected.itemsize <= 4 and expected.size > BLOCK
+        self._may_round = self._is_float and expected.itemsize <= 4 and expected.size > BLOCK
         self._finite, self._difference = 0, 0.0
         self._products = [0.0, 0.0, 0.0]  # the sums of a * a, e * e and a * e, in units of `_unit` squared
         self._unit = 0.0
 
     def add(self, box: Box, actual: Array, expected: Array) -> Block:
-        errors, magnitudes = (self._may_hurry and self._hurried(actual, expected)) or self._careful(actual, expected)
+        quick = self._add_float32(actual, expected) if self._may_round else None
+        errors, magnitudes = quick or self._add_float64(actual, expected)
         worst = int(errors.argmax())
         if errors[worst] > self.largest[0] * (1 - 1e-6) or self.largest[1] is None:
             pair = slice(worst, worst + 1)
-            error = absolute_errors(actual[pair], expected[pair])[0] if self._may_hurry else errors[worst]
+            error = absolute_errors(actual[pair], expected[pair])[0] if self._may_round else errors[worst]
             if error > self.largest[0] or self.largest[1] is None:
                 self.largest = float(error), index(box, worst)
         ratios = errors / magnitudes
@@ -55,8 +56,8 @@ class Figures:
             self.relative = float(ratios[position]), index(box, position)
         return Block(actual, expected, errors, magnitudes, float(errors[worst]))
 
-    def _hurried(self, actual: Array, expected: Array) -> tuple[Array, Array] | None:
-        """In float32, which halves the time, unless a value is not finite or is of an extreme size."""
+    def _add_float32(self, actual: Array, expected: Array) -> tuple[Array, Array] | None:
+        """Adds a block in float32, which halves the time. Returns None if a value is extreme or not finite."""
         a, e = actual.astype(np.float32, copy=False), expected.astype(np.float32, copy=False)
         differences = a - e
         ee, dd, de = float(e @ e), float(differences @ differences), float(differences @ e)
@@ -65,15 +66,15 @@ class Figures:
         self._sum(len(a), float(np.einsum("i->", differences)), 1.0, ee + 2 * de + dd, ee, ee + de)
         return np.abs(differences, out=differences), np.abs(e)
 
-    def _careful(self, actual: Array, expected: Array) -> tuple[Array, Array]:
+    def _add_float64(self, actual: Array, expected: Array) -> tuple[Array, Array]:
         a, e = actual.astype(np.float64, copy=False), expected.astype(np.float64, copy=False)
         differences, magnitudes = a - e, np.abs(e)
         if math.isfinite(total := float(differences.sum())):
             errors = np.abs(differences, out=differences) if self._is_float else absolute_errors(actual, expected)
         else:
             errors, finite = absolute_errors(actual, expected), np.isfinite(a) & np.isfinite(e)
-            for name, found in zip(self._odd, (np.isnan(a), np.isinf(a), np.isnan(e), np.isinf(e)), strict=True):
-                self._odd[name] += int(np.count_nonzero(found))
+            for name, found in zip(self._specials, (np.isnan(a), np.isinf(a), np.isnan(e), np.isinf(e)), strict=True):
+                self._specials[name] += int(np.count_nonzero(found))
             self.non_finite += int(np.count_nonzero(np.isfinite(e) & ~finite))
             self.unmatched += int(np.count_nonzero(errors[~finite]))
             magnitudes[~np.isfinite(e)] = 0
@@ -95,7 +96,7 @@ class Figures:
 
     @property
     def cosine(self) -> float:
-        """1 if both sides are all zeros, and 0 if one is."""
+        """The cosine similarity. It is 1 if both sides are all zeros, and 0 if only one is."""
         aa, ee, ae = self._products
         if not (aa and ee):
             return float(aa == ee and bool(self._finite or not self.unmatched))
@@ -107,8 +108,8 @@ class Figures:
         return math.sqrt(aa / ee) if ee else math.inf if aa else 1.0
 
     def fields(self) -> dict[str, Any]:
-        """Of a `Comparison`."""
-        return self._odd | {
+        """Returns the metrics as fields of a `Comparison`."""
+        return self._specials | {
             "max_error": self.largest[0],
             "max_error_index": self.largest[1],
             "max_relative_error": self.relative[0],
@@ -121,5 +122,5 @@ class Figures:
 
 
 def _products(a: Array, e: Array) -> list[float]:
-    """BLAS starts threads for a long product of doubles, which costs more than it gives."""
+    """Returns a.a, e.e and a.e. Long ones avoid BLAS, whose threads would cost more than they save."""
     return [float(x @ y if len(x) <= 8192 else np.einsum("i,i", x, y)) for x, y in ((a, a), (e, e), (a, e))]

@@ -1,4 +1,4 @@
-"""Whether a wrong array is the right one transposed, scaled or shifted. A sample of its values decides."""
+"""Detects, from a sample of values, a wrong array that is the expected one transposed, scaled or shifted."""
 
 from itertools import permutations
 
@@ -13,7 +13,7 @@ _FEWEST = 3  # values that must bear a pattern out
 
 
 def scaling(actual: Array, expected: Array, suspects: Array) -> Pattern | None:
-    """`suspects` are the flat positions of some incorrect values."""
+    """Detects a constant factor or offset. `suspects` are the flat positions of some incorrect values."""
     positions = np.union1d(sample(expected.size, _SAMPLE), suspects)
     a, e = at(actual, positions), at(expected, positions)
     finite = np.isfinite(a) & np.isfinite(e)
@@ -33,7 +33,7 @@ def scaling(actual: Array, expected: Array, suspects: Array) -> Pattern | None:
 
 
 def transposition(actual: Array, expected: Array, suspects: Array) -> Pattern | None:
-    """The arrays have the same size, but perhaps not the same shape."""
+    """Detects permuted axes. The arrays must have the same size, but may differ in shape."""
     axes = [axis for axis, extent in enumerate(expected.shape) if extent > 1]
     if not 2 <= len(axes) <= _MAX_RANK:
         return None

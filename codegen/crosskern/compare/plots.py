@@ -1,4 +1,4 @@
-"""The errors as a histogram and a heat map, small enough for every report."""
+"""Summarises the errors as a histogram and a heat map that are small enough for every report."""
 
 import math
 
@@ -12,7 +12,7 @@ _CELLS = 48
 _BINS = 16  # two to a decade
 
 
-def pictures(actual: Array, expected: Array, comparison: Comparison) -> tuple[Histogram, HeatMap]:
+def error_plots(actual: Array, expected: Array, comparison: Comparison) -> tuple[Histogram, HeatMap]:
     shape, largest = expected.shape, comparison.max_error
     if not (is_finite := math.isfinite(largest)):
         blocks = (absolute_errors(a.ravel(), e.ravel()) for _, a, e in pieces(actual, expected))
@@ -47,7 +47,7 @@ def pictures(actual: Array, expected: Array, comparison: Comparison) -> tuple[Hi
 
 
 def _axes(comparison: Comparison) -> tuple[int, ...]:
-    """Those that a pattern names, and then the longest."""
+    """Chooses up to two axes for the heat map: those that a pattern names, and then the longest."""
     named, shape = {axis for pattern in comparison.patterns for axis in pattern.axes}, comparison.shape
     axes = [axis for axis, extent in enumerate(shape) if extent > 1]
     return tuple(sorted(sorted(axes, key=lambda axis: (axis not in named, -shape[axis]))[:2]))
