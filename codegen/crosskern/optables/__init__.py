@@ -1,1 +1,1 @@
-"""Tables of single-operator cases, in the format of CANN's ops-test-kit."""
+"""Runs tables of single-operator test cases, in the format of CANN's ops-test-kit."""

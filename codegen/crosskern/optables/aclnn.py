@@ -1,4 +1,4 @@
-"""The PyTorch function that corresponds to one of CANN's aclnn calls."""
+"""Maps CANN's aclnn calls, and their attributes, to PyTorch functions."""
 
 import re
 from contextlib import suppress
@@ -45,7 +45,7 @@ _RENAMED = {
     "LogSoftmaxBackward": "_log_softmax_backward_data",
 }
 # These share a name with a function that computes something else.
-_FALSE_FRIENDS = {"GatherV2", "GatherV3", "NonzeroV2", "RmsNorm", "GroupNorm", "BatchNorm", "InstanceNorm"}
+_DIFFERENT_IN_PYTORCH = {"GatherV2", "GatherV3", "NonzeroV2", "RmsNorm", "GroupNorm", "BatchNorm", "InstanceNorm"}
 _ATTRIBUTES = {"splitsections": "split_size_or_sections", "splitsize": "split_sizes"}
 _ATTRIBUTES |= {"clipvaluemin": "min", "clipvaluemax": "max", "betaoptional": "beta"}
 _SETTINGS = {"cubemathtype", "deterministic"}  # they choose a kernel, and not a result
@@ -66,7 +66,7 @@ def _convolution(
     output_padding: list[int],
     groups: int,
 ) -> Any:
-    """Its lists may be longer than there are spatial axes, and its padding may have both ends of each."""
+    """Accepts aclnn's lists, which may be longer than the spatial rank or give the padding of both ends."""
     axes = weight.dim() - 2
     if len(padding) == 2 * axes:
         if padding[::2] != padding[1::2]:
@@ -88,17 +88,19 @@ def corresponding(api: str) -> Function | None:
         return Function("torch.convolution", _convolution, (signature_of(_convolution),))
     if api == "aclnnSwish":
         return Function("x * torch.sigmoid(beta * x)", _swish, (signature_of(_swish),))
+    if name in _DIFFERENT_IN_PYTORCH:
+        return None
     stem = re.sub(r"(Tensor|Scalar|Value|V\d)+$", "", name)
     word = _RENAMED.get(name) or re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", stem).lower()
     places = ("torch.Tensor.{}_",) if api.startswith("aclnnInplace") else ("torch.{}", "torch.nn.functional.{}")
-    for place in () if name in _FALSE_FRIENDS else (*places, "torch.ops.aten.{}" + "_" * ("Inplace" in api)):
+    for place in (*places, "torch.ops.aten.{}_" if "Inplace" in api else "torch.ops.aten.{}"):
         with suppress(Unsupported):
             return find(place.format(word))
     return None
 
 
 def keywords(row: Row) -> dict[str, Any]:
-    """A `dtype` may be one of CANN's codes, and is always that of the output tensor."""
+    """Translates a row's attributes for PyTorch. `dtype` may be a CANN code, so the output tensor's is used."""
     kept = {name: value for name, value in row.attributes.items() if key(name) not in (*_SETTINGS, "dtype")}
     outs = [row.tensors[n] for n in row.positions(row.outs)]
     if "dtype" in row.attributes and row.operator != "aclnnCast" and outs and outs[0]:

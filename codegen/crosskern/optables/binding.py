@@ -1,4 +1,4 @@
-"""Which of a row's values goes to which parameter.
+"""Binds a row's tensors, scalars and attributes to the parameters of a function.
 
 Tensors, and then scalars, fill the parameters that can take them in order. Attributes go by name.
 """
@@ -43,7 +43,7 @@ class Binding:
 
 
 def signature_of(function: Callable[..., Any]) -> Signature:
-    """A parameter with no annotation takes anything, except that a number as its default rules out a tensor."""
+    """Reads a Python signature. An unannotated parameter takes anything, but no tensor if its default is a number."""
     try:
         declared = inspect.signature(function).parameters
     except ValueError:  # it is written in C
@@ -70,23 +70,24 @@ def bind(
     attributes: Mapping[str, Any],
     spare: Sequence[Any] = (),
 ) -> Binding | None:
-    """By the first signature that has a place for everything. `spare` tensors are given only where they are asked for.
+    """Binds to the first signature that takes every value, or returns None.
 
-    An attribute stands for its parameter. Only if that leaves tensors or scalars over does it give their values.
+    `spare` tensors are passed only to parameters that need them. An attribute normally supplies its parameter. If that
+    would leave tensors or scalars unbound, the attribute sets the values of one of those instead.
     """
     for pins in ((False, False), (True, False), (False, True), (True, True)):
         for signature in signatures:
-            if binding := _attempt(signature, tensors, scalars, attributes, list(spare), *pins):
+            if binding := _try_signature(signature, tensors, scalars, attributes, list(spare), *pins):
                 return binding
     return None
 
 
-def _name(name: str) -> str:
+def _canonical(name: str) -> str:
     name = key(name).removesuffix("optional")
     return _SYNONYMS.get(name, name)
 
 
-def _attempt(
+def _try_signature(
     signature: Signature,
     tensors: Sequence[Any],
     scalars: Sequence[Any],
@@ -98,13 +99,16 @@ def _attempt(
     binding, is_in_order = Binding(outs=signature.outs), True
     tensors_left, scalars_left, named = list(enumerate(tensors)), list(enumerate(scalars)), dict(attributes)
     for p in signature.parameters:
-        name = p.name if p.name in named else next((name for name in named if _name(name) == _name(p.name)), None)
+        synonyms = (name for name in named if _canonical(name) == _canonical(p.name))
+        name = p.name if p.name in named else next(synonyms, None)
         if p.takes_tensor and tensors_left and (name is None or pins_tensors):
             position, value = tensors_left.pop(0)
-            binding.tensor_values |= {} if name is None else {position: named.pop(name)}
+            if name is not None:
+                binding.tensor_values[position] = named.pop(name)
         elif p.takes_scalar and scalars_left and (name is None or pins_scalars):
             position, value = scalars_left.pop(0)
-            binding.scalar_values |= {} if name is None else {position: named.pop(name)}
+            if name is not None:
+                binding.scalar_values[position] = named.pop(name)
         elif name is not None:
             value = named.pop(name)
         elif spare and p.takes_tensor and (p.is_required or "out" in p.name.lower()):

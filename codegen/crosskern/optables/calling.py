@@ -1,4 +1,4 @@
-"""A row as a call of PyTorch: on the CPU for its reference, on a device, or traced into a graph."""
+"""Calls a row's PyTorch function: on the CPU as the reference, on a device, or under the tracer."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -21,12 +21,12 @@ from crosskern.optables.tensors import arguments_of, as_array, as_tensor, torch
 from crosskern.runtimes.torch_fallbacks import run_watched
 
 # What they compute is defined by their operands' own types.
-_BY_THEIR_TYPES = re.compile(r".*\.(nextafter|nan_to_num|view|frexp|_?fake_quantize\w*)_?(\.\w+)?")
+_TYPE_DEPENDENT = re.compile(r".*\.(nextafter|nan_to_num|view|frexp|_?fake_quantize\w*)_?(\.\w+)?")
 
 
-def named_function(row: Row) -> Function:
-    if row.kind != "aclnn":
-        return find(row.operator)
+def reference_function(row: Row) -> Function:
+    if row.golden_api or row.kind != "aclnn":
+        return find(row.golden_api or row.operator)
     if not (function := aclnn.corresponding(row.operator)):
         raise Unsupported(
             f"{row.operator} corresponds to no PyTorch function, and has no golden hook; add one with --plugin"
@@ -34,46 +34,33 @@ def named_function(row: Row) -> Function:
     return function
 
 
-def reference_function(row: Row) -> Function:
-    return find(row.golden_api) if row.golden_api else named_function(row)
-
-
 def subject(row: Row, hooks: Hooks) -> tuple[Function | Hook, str]:
-    """What runs on the target, and a warning if that is not what the row names."""
+    """Returns the function to run on the target, and a warning if it is not the one that the row names."""
     if row.kind != "aclnn":
         return find(row.operator), ""
-    stand_in = aclnn.corresponding(row.operator)
-    if (
-        stand_in
-        and hooks.golden
-        and not _binding(stand_in, row, [None] * len(row.layout), [0] * len(row.scalar_layout))
-    ):
-        stand_in = None
-    stand_in = stand_in or (None if hooks.golden else reference_function(row))
-    name = stand_in.name if stand_in else "its golden hook"
-    return stand_in or hooks.golden, f"{row.operator} itself was not called: the row ran as {name}"  # type: ignore[return-value]
-
-
-def _binding(function: Function, row: Row, arguments: Sequence[Any], scalars: Sequence[Any]) -> Binding | None:
-    inputs = [x for n, x in enumerate(arguments) if n not in row.outs]
-    return bind(function.signatures, inputs, scalars, _attributes(row))
+    function, warning = aclnn.corresponding(row.operator), f"{row.operator} itself was not called: the row ran as"
+    inputs, scalars = row.inputs([None] * len(row.layout)), [0] * len(row.scalar_layout)
+    if hooks.golden and not (function and bind(function.signatures, inputs, scalars, _attributes(row))):
+        return hooks.golden, f"{warning} its golden hook"
+    function = function or reference_function(row)
+    return function, f"{warning} {function.name}"
 
 
 def bind_function(function: Function, row: Row, arguments: Sequence[Any], scalars: Sequence[Any]) -> Binding:
-    """Where no signature is known to fit, PyTorch gets the values as they come, and says what is wrong."""
-    inputs = [x for n, x in enumerate(arguments) if n not in row.outs]
-    return _binding(function, row, arguments, scalars) or Binding([*inputs, *scalars], _attributes(row))
+    """Binds a row's values. If no signature fits, they are passed as they are, so that PyTorch says what is wrong."""
+    inputs, attributes = row.inputs(arguments), _attributes(row)
+    return bind(function.signatures, inputs, scalars, attributes) or Binding([*inputs, *scalars], attributes)
 
 
 def _attributes(row: Row) -> dict[str, Any]:
     if "device" in row.attributes:
         raise InputError("a row cannot have the attribute 'device'; the target chooses that")
     given: Mapping[str, Any] = aclnn.keywords(row) if row.kind == "aclnn" else row.attributes
-    return {name: _constant(name, value) if isinstance(value, str) else value for name, value in given.items()}
+    return {name: _torch_constant(name, value) if isinstance(value, str) else value for name, value in given.items()}
 
 
-def _constant(name: str, text: str) -> Any:
-    """Types, layouts and memory formats are written as text."""
+def _torch_constant(name: str, text: str) -> Any:
+    """Converts an attribute's text to a dtype, layout or memory format, if it names one."""
     if "dtype" in name.lower():
         try:
             return getattr(torch, cells.dtype(text).name)
@@ -92,7 +79,7 @@ def invoke(
     device: Any = None,
     widens: bool = False,
 ) -> list[Any]:
-    """The outputs: what the call returns, and then the other tensors that the row says it writes."""
+    """Calls the function. Returns its results, followed by the other tensors that the row says it writes."""
     arguments = arguments_of(row, storages)
     outs, changed = ([arguments[n] for n in positions] for positions in (row.outs, row.changed))
     if isinstance(function, Function):
@@ -110,13 +97,13 @@ def invoke(
         returned = call_on("golden", function, row, arguments, scalars)
     results = [] if returned is None else cells.flattened(returned)
     if row.kind == "aclnn" and results:
-        return _stored(row, results, cells.flattened(outs or changed), cells.flattened(changed if outs else []))
+        return _store_results(row, results, cells.flattened(outs or changed), cells.flattened(changed if outs else []))
     written = [x for x in cells.flattened([outs, changed]) if x is not None]
     return [*results, *(x for x in written if not any(x is y for y in results))]
 
 
-def _stored(row: Row, results: list[Any], outs: list[Any], changed: list[Any]) -> list[Any]:
-    """An aclnn call leaves its results in the tensors that it is given, and so in their types."""
+def _store_results(row: Row, results: list[Any], outs: list[Any], changed: list[Any]) -> list[Any]:
+    """Copies the results into the output tensors, as an aclnn call does, which converts them to those types."""
     if len(results) < len(outs):
         raise InputError(f"it gives {len(results)} output(s), but the row has {len(outs)}; set output_tensor_indexes")
     stored = []
@@ -138,7 +125,7 @@ def _widened(value: Any) -> Any:
 
 
 def reference(row: Row, data: Data, may_be_random: bool) -> Data:
-    """A run in the row's own types gives the outputs' types and integers. A run in float64 gives their floats."""
+    """Computes the expected outputs: types and integers from a run in the row's types, floats from one in float64."""
     function, scalars = reference_function(row), data.numbers(row)
     if re.search(r"\.(new_)?empty", function.name) and not may_be_random:
         raise Unsupported(f"{function.name} leaves its values unset; judge it with a compare hook")
@@ -171,7 +158,7 @@ def reference(row: Row, data: Data, may_be_random: bool) -> Data:
     # Another function says nothing of what the row's own may write.
     read_only = () if row.golden_api else tuple(n for n in range(len(row.tensors)) if n not in written)
     data = replace(data, expected=tuple(own), reference=f"{function.name} on the CPU", read_only=read_only)
-    if _BY_THEIR_TYPES.fullmatch(function.name) or not any(x is not None and is_inexact(x.dtype) for x in own):
+    if _TYPE_DEPENDENT.fullmatch(function.name) or not any(x is not None and is_inexact(x.dtype) for x in own):
         return data
     default = torch.get_default_dtype()
     try:
@@ -190,7 +177,7 @@ def _strided(row: Row) -> list[int]:
 
 
 def on_device(row: Row, data: Data, hooks: Hooks, device: Any) -> tuple[list[Any], dict[int, Array]]:
-    """The outputs, and by position the storages afterwards of the inputs and of the views that were written."""
+    """Runs a row on a device. Returns the outputs, and the final storages of its inputs and written views."""
     watched = [*_strided(row), *(n for n, x in enumerate(row.tensors) if x and n not in row.written)]
     try:
         with torch.no_grad():
@@ -218,12 +205,12 @@ def _results(row: Row, data: Data, hooks: Hooks, device: Any, storages: Sequence
         return eager.run(nodes.node_of(row), cells.flattened(arguments_of(row, storages)), device)
     function, _ = subject(row, hooks)
     if not isinstance(function, Function) and device.type != "cpu":
-        function = _confined(function, device)
+        function = _require_device(function, device)
     return invoke(function, row, storages, data.numbers(row), device)
 
 
-def _confined(hook: Hook, device: Any) -> Hook:
-    """A hook that computes on the CPU would pass without trying the device."""
+def _require_device(hook: Hook, device: Any) -> Hook:
+    """Wraps a hook to refuse results from the CPU, which would pass without testing the device."""
 
     @wraps(hook)
     def run(*arguments: Any, **keywords: Any) -> Any:
@@ -237,7 +224,7 @@ def _confined(hook: Hook, device: Any) -> Hook:
 
 
 def graph_of(row: Row, data: Data, hooks: Hooks) -> tuple[Graph, list[Array], list[bool], list[int]]:
-    """With its inputs, whether each of the row's outputs is present, and whose storages follow those."""
+    """Traces a row. Returns the graph, its inputs, which outputs are present, and the strided tensors it writes."""
     function, present, strided = subject(row, hooks)[0], list[bool](), _strided(row)
     arrays = [x for x in data.storages if x is not None]
 

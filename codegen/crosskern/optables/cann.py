@@ -1,4 +1,4 @@
-"""CANN's operators that one ONNX node computes.
+"""Translates the CANN operators that a single ONNX node can compute.
 
 A like spelling proves nothing: CANN's `mod` truncates where ONNX's `Mod` floors, and its `slice` takes sizes where
 `Slice` takes ends. So a name is listed here only if CANN's specification, or its own reference code, bears it out.
@@ -24,14 +24,12 @@ class _Operator:
     inputs: int = 1  # how many of CANN's the node takes
     renamed: Mapping[str, str] = field(default_factory=dict)  # ONNX's names for CANN's attributes
     defaults: Mapping[str, Any] = field(default_factory=dict)  # those that are not ONNX's, by ONNX's names
-    neutral: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # attributes that ONNX lacks, at the values that do nothing
+    neutral: Mapping[str, Any] = field(default_factory=dict)  # attributes that ONNX lacks, with their no-op values
     adapt: Callable[[Row, dict[str, Any]], None] = lambda row, attributes: None  # it completes them, or refuses the row
 
 
 def translate(row: Row) -> tuple[str, dict[str, Any]] | None:
-    """The ONNX operator and attributes that have the row's meaning, or None if its operator is not listed.
+    """Returns the equivalent ONNX operator and attributes, or None if the row's operator is not listed.
 
     An attribute with one of ONNX's own names is passed on as it is.
     """

@@ -1,4 +1,4 @@
-"""The values of cells. They are parsed, and nothing in them is ever evaluated. A bad one raises `ValueError`."""
+"""Parses the text of a table's cells. Nothing is ever evaluated, and a bad cell raises `ValueError`."""
 
 import ast
 import math
@@ -39,7 +39,7 @@ _TYPES = (
 
 
 def literal(text: str, bare_words: bool = False) -> Any:
-    """`torch.float16` and the like come as text, and so does any other name if `bare_words`."""
+    """Parses a Python literal. `torch.float16` and the like become strings, as does any name if `bare_words`."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for form in (text, unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)):
@@ -86,7 +86,7 @@ def is_flat(value: Any) -> bool:
 
 
 def is_shape(value: Any) -> bool:
-    """None in a sequence is an absent tensor, so that sequence is a list of shapes."""
+    """Tells a shape from a list of shapes. A sequence that holds None, an absent tensor, is a list."""
     return is_plain(value) or all(map(is_number, value))
 
 
@@ -97,7 +97,7 @@ def truth(text: str) -> bool:
 
 
 def integer(text: str) -> int:
-    """No literal, since to a spreadsheet 1.000 may be a thousand, and (2) is -2."""
+    """Parses a whole number, but not as a literal: to a spreadsheet 1.000 may be a thousand, and (2) is -2."""
     if not (match := re.fullmatch(r"([-+]?\d{1,99})([.,]00?)?", text.translate(_TYPOGRAPHY))):
         raise ValueError("it is not a whole number; write it like 2 or -1000")
     return int(match[1])
@@ -131,14 +131,14 @@ def dtype(value: Any) -> DType:
 
 
 def layout_of(value: Any, is_item: Callable[[Any], bool]) -> tuple[Layout, list[Any]]:
-    """Of a cell that says how many arguments there are, with its items in a row."""
+    """Returns the layout of a cell that has an entry for each argument, and its items as a flat list."""
     slots = [value] if is_plain(value) or (value and is_item(value) and is_item is not is_plain) else value
     items = [item for slot in slots for item in ([slot] if is_item(slot) else slot)]
     return [None if is_item(slot) else len(slot) for slot in slots], items
 
 
 def spread(value: Any, layout: Layout, is_item: Callable[[Any], bool], may_be_short: bool = True) -> list[Any]:
-    """An item for each tensor, or None. A single item serves all tensors, or all those of a list."""
+    """Expands a cell to one item, or None, for each tensor. A single item applies to all, or to all of a list."""
     count = sum(1 if length is None else length for length in layout)
     slots = [value] if is_item(value) else list(value)
     if len(slots) == 1 and is_item(slots[0]):
@@ -156,12 +156,12 @@ def spread(value: Any, layout: Layout, is_item: Callable[[Any], bool], may_be_sh
         inner = [slot] if is_item(slot) else list(slot)
         if len(inner) not in (1, length) or not all(map(is_item, inner)):
             raise ValueError(f"its item {position} does not fit that argument, which has {length} tensor(s)")
-        items += inner * (length if len(inner) == 1 else 1)
+        items += inner * length if len(inner) == 1 else inner
     return items
 
 
 def grouped(items: Sequence[Any], layout: Layout) -> list[Any]:
-    """One value for each argument."""
+    """Groups a flat list of items into one value, or one list, for each argument."""
     rest = iter(items)
     return [next(rest) if length is None else [next(rest) for _ in range(length)] for length in layout]
 

@@ -1,4 +1,4 @@
-"""The arrays of a row."""
+"""Holds a row's input and expected arrays, and generates its seeded random inputs."""
 
 import hashlib
 import math
@@ -24,7 +24,7 @@ class Data:
     read_only: tuple[int, ...] = ()  # the positions of the tensors that the operator is known to leave alone
 
     def copy(self) -> "Data":
-        """With inputs of its own."""
+        """Returns a copy that shares no input array with this one."""
         storages = [None if x is None else x.copy() for x in self.storages]
         return replace(self, storages=storages, scalars=[x.copy() for x in self.scalars])
 
@@ -32,7 +32,7 @@ class Data:
         return [tensor and tensor.view(x) for tensor, x in zip(row.tensors, self.storages, strict=True)]
 
     def numbers(self, row: Row) -> list[Any]:
-        """The scalar arguments, as Python's numbers."""
+        """Returns the scalar arguments as Python numbers."""
         return grouped([x.item() for x in self.scalars], row.scalar_layout)
 
 
@@ -50,12 +50,12 @@ def wide(dtype: DType) -> DType:
 
 
 def row_seed(row: Row, seed: int) -> int:
-    """Of 128 bits. It does not depend on the other rows, so a row gets the same data alone as in its table."""
+    """Derives a 128-bit seed from the row's name, so a row gets the same data alone as in its table."""
     return int.from_bytes(hashlib.sha256(f"{seed} {row.name}".encode()).digest()[:16], "little")
 
 
 def generate(row: Row, seed: int) -> Data:
-    """Output tensors and the gaps of views get values too, so that a value left unwritten shows."""
+    """Fills every storage with random values, outputs and the gaps of views too, so an unwritten value shows."""
     random = np.random.default_rng(row_seed(row, seed))
     return Data([x and _storage(x, random) for x in row.tensors], [_storage(x, random) for x in row.scalars])
 
@@ -67,7 +67,9 @@ def _storage(tensor: Tensor, random: np.random.Generator) -> Array:
     else:
         values = _uniform(tensor, random)
         values = np.asarray(values + 1j * _uniform(tensor, random)) if tensor.dtype.kind == "c" else values
-    view = tensor.view(values) if values.dtype == tensor.dtype else tensor.view(values := rounded(values, tensor.dtype))
+    if values.dtype != tensor.dtype:
+        values = rounded(values, tensor.dtype)
+    view = tensor.view(values)
     required = [*tensor.required, *(x for x in (tensor.low, tensor.high) if math.isinf(x))][: view.size]
     if required:
         with np.errstate(over="ignore"):

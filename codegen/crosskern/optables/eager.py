@@ -1,4 +1,4 @@
-"""ONNX operators as PyTorch computes them, so that a row with an `op_name` can run on a device.
+"""Implements ONNX operators in PyTorch, so that a row with an `op_name` can run on a device.
 
 A function's keywords are the attributes that it supports.
 """
@@ -147,7 +147,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def run(node: Node, tensors: Sequence[Any], device: Any) -> list[Any]:
-    """`tensors` has one for each of the row's, or None."""
+    """Runs a node on a device. `tensors` has a tensor, or None, for each of the row's."""
     op, advice = node.schema.name, "choose a generated target, or write the row with an api_name"
     if not (function := _FUNCTIONS.get(op)):
         raise Unsupported(f"the ONNX operator {op} has no counterpart on a PyTorch device; {advice}")

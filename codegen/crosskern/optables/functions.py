@@ -1,4 +1,4 @@
-"""The PyTorch functions that a table may name: those that compute on tensors, and nothing else.
+"""Looks up the PyTorch function that a table names. Only functions that compute on tensors are allowed.
 
 No name makes this import a module, follow an attribute of an object, or reach a function that takes a file or code.
 """
@@ -22,7 +22,7 @@ _METHODS = re.compile(
     r"__(getitem|[ri]?(add|sub|mul|truediv|floordiv|mod|pow|matmul|and|or|xor)|neg|abs|invert|eq|ne|lt|le|gt|ge)__"
 )
 _VENDORS = re.compile(r"aten|npu|atb|cann_\w+")  # elsewhere, text could be a path or a program
-_MACHINERY = re.compile(r"c10d.*|symm_mem|profiler|inductor.*|static_runtime|prims|streams|fsdp")  # PyTorch's own
+_INTERNAL = re.compile(r"c10d.*|symm_mem|profiler|inductor.*|static_runtime|prims|streams|fsdp")  # PyTorch's own
 _FILES = re.compile(r"file|path|(\b|_)(dir|save|load|dump|print|prompt)(\b|_)")
 
 
@@ -64,32 +64,32 @@ def find(name: str) -> Function:
 
 
 def _schemas(namespace: str, name: str) -> list[Any]:
-    """Those of the dispatcher. TorchScript has others, for lists, files and the interpreter itself."""
-    if not (name.isascii() and name.isidentifier()) or _FILES.search(name) or _MACHINERY.fullmatch(namespace):
+    """Returns an operator's dispatcher schemas, without TorchScript's own for lists, files and the interpreter."""
+    if not (name.isascii() and name.isidentifier()) or _FILES.search(name) or _INTERNAL.fullmatch(namespace):
         return []
     found = torch._C._jit_get_schemas_for_operator(f"{namespace}::{name}")
-    return [schema for schema in found if _is_dispatched(schema) and _computes(namespace, schema)]
+    return [schema for schema in found if _is_dispatched(schema) and _is_tensor_operator(namespace, schema)]
 
 
 def _is_dispatched(schema: Any) -> bool:
     return bool(torch._C._dispatch_has_kernel(f"{schema.name}.{schema.overload_name}".rstrip(".")))
 
 
-def _computes(namespace: str, schema: Any) -> bool:
+def _is_tensor_operator(namespace: str, schema: Any) -> bool:
     texts = [argument.name for argument in schema.arguments if "str" in str(argument.type)]
     if any(map(_FILES.search, texts)) or (texts and not _VENDORS.fullmatch(namespace)):
         return False
     return any("Tensor" in str(item.type) for item in (*schema.arguments, *schema.returns))
 
 
-def _signatures(schemas: list[Any], itself: str, is_method: bool = False) -> tuple[Signature, ...]:
-    """`itself` is the keyword of a schema's `self`. Those with output tensors come first, to tell their keywords."""
+def _signatures(schemas: list[Any], self_keyword: str, is_method: bool = False) -> tuple[Signature, ...]:
+    """Converts schemas to signatures. Those with output tensors come first, since they give the outputs' keywords."""
     signatures = []
     for schema in sorted(schemas, key=lambda schema: not any(argument.is_out for argument in schema.arguments)):
         arguments = sorted(schema.arguments, key=lambda argument: is_method and argument.name != "self")
         parameters = [
             Parameter(
-                itself if argument.name == "self" else argument.name,
+                self_keyword if argument.name == "self" else argument.name,
                 "Tensor" in str(argument.type),
                 bool(re.search("number|float", str(argument.type))),
                 not argument.has_default_value(),
@@ -99,5 +99,5 @@ def _signatures(schemas: list[Any], itself: str, is_method: bool = False) -> tup
             if not argument.is_out
         ]
         outs = [argument.name for argument in arguments if argument.is_out]
-        signatures.append(Signature(parameters, outs=outs if outs and itself == "self" else ("out",)))
+        signatures.append(Signature(parameters, outs=outs if outs and self_keyword == "self" else ("out",)))
     return tuple(signatures)

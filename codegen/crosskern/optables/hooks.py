@@ -1,4 +1,4 @@
-"""What a plug-in has for an operator. A table never names a hook or a plug-in."""
+"""Finds and calls the hooks that a plug-in defines for an operator. A table never names a hook or a plug-in."""
 
 import difflib
 import inspect
@@ -38,7 +38,7 @@ class CompareContext:
 
 
 def spec_for(plugin: Plugin | None, operator: str) -> Any:
-    """The class that holds the operator's hooks, if there is one."""
+    """Returns the plug-in's class that holds the operator's hooks, or None."""
     names = vars(load(plugin)) if plugin else {}
     registered = names["__spec__"] if isinstance(names.get("__spec__"), Mapping) else {}
     if isinstance(spec := registered.get(operator), str) and not (spec := names.get(spec)):
@@ -95,9 +95,9 @@ def call(name: str, hook: Hook, /, *arguments: Any, **keywords: Any) -> Any:
 
 
 def bind_hook(name: str, hook: Hook, row: Row, arguments: Sequence[Any], scalars: Sequence[Any]) -> Binding:
-    """`arguments` has a value for each of the row's. The hook gets only the attributes that it takes."""
+    """Binds a row's values to a hook, without the attributes that it does not take. `arguments` includes outputs."""
     signature = signature_of(hook)
-    inputs, outs = [x for n, x in enumerate(arguments) if n not in row.outs], [arguments[n] for n in row.outs]
+    inputs, outs = row.inputs(arguments), [arguments[n] for n in row.outs]
     if not (binding := bind([replace(signature, takes_keywords=True)], inputs, scalars, row.attributes, outs)):
         raise InputError(
             f"the hook {name}{inspect.signature(hook)} cannot take this row's {len(inputs)} input(s), "

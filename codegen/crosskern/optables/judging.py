@@ -1,4 +1,4 @@
-"""A row's outputs against the expected ones, by the table's rules and the plug-in's hooks."""
+"""Compares a row's outputs with the expected ones, using the table's tolerances and the plug-in's hooks."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,7 @@ _AT_MOST = 1 + 2**-50  # a table allows its fraction itself, and a `Tolerance` o
 
 @dataclass(frozen=True)
 class Outputs:
-    """What a target gave."""
+    """The results of running a row on a target."""
 
     arrays: Sequence[Array | None]
     storages: Mapping[int, Array]  # afterwards, by position, of tensors that should be wholly or partly as they were
@@ -43,9 +43,10 @@ def flags(method: str | None, rtol: float | None, atol: float | None, max_incorr
 
 
 def tolerance(row: Row, position: int, dtypes: Sequence[DType | None], given: Overrides) -> Tolerance:
-    """Integers must be equal, unless the row has a tolerance of their own for them or has no float output.
+    """Returns the tolerance of one output.
 
-    Of the methods, only `exact` is for them too.
+    Integers must be equal, unless the row gives that output its own tolerance or has no float output. `exact` is the
+    only method from the command line that applies to integers too.
     """
     dtype = dtypes[position]
     assert dtype is not None
@@ -56,9 +57,9 @@ def tolerance(row: Row, position: int, dtypes: Sequence[DType | None], given: Ov
         value = values[0] if is_shared else values[position] if position < len(values) else None
         return default if value is None else value
 
-    usual = (1e-3 if dtype.itemsize < 4 else 1e-4) * is_float
+    usual, atol = (1e-3 if dtype.itemsize < 4 else 1e-4, _ATOL) if is_float else (0.0, 0.0)
     rtol, fraction = own(row.tolerances, (usual, usual))
-    rule = Tolerance(rtol, own(row.atols, _ATOL * is_float), 100 * fraction * _AT_MOST, max_norm_error=np.inf)
+    rule = Tolerance(rtol, own(row.atols, atol), 100 * fraction * _AT_MOST, max_norm_error=np.inf)
     return replace(rule, **given.given) if is_float or given.method == "exact" else rule
 
 
@@ -67,9 +68,8 @@ def judge(row: Row, target: str, data: Data, outputs: Outputs, hooks: Hooks, giv
 
     def verdict(message: str, comparisons: Sequence[Comparison] = ()) -> Verdict:
         is_wrong = bool(message) or not all(comparison.passed for comparison in comparisons)
-        found = result(
-            row, target, "compare", is_wrong + 0, message=message, outputs=(*comparisons,), warnings=(*warnings,)
-        )
+        status = 1 if is_wrong else 0
+        found = result(row, target, "compare", status, message=message, outputs=(*comparisons,), warnings=(*warnings,))
         return Verdict(found, "FAIL" if is_wrong else PASS, ", ".join(map(_precision, comparisons)), data.reference)
 
     wanted = [n for n, x in enumerate(data.expected) if x is not None]
@@ -77,10 +77,10 @@ def judge(row: Row, target: str, data: Data, outputs: Outputs, hooks: Hooks, giv
         return verdict(f"it gave {len(outputs.arrays)} output(s), but the reference has {len(data.expected)}")
     if lacking := [n for n in wanted if n >= len(outputs.arrays) or outputs.arrays[n] is None]:
         return verdict(f"it gave no output {lacking[0]}, which the reference has")
-    pairs = [_paired(row, data, outputs.arrays[n], data.expected[n]) for n in wanted]
+    pairs = [_comparable_pair(row, data, outputs.arrays[n], data.expected[n]) for n in wanted]
     context = CompareContext(grouped(data.views(row), row.layout), data.numbers(row), row.attributes, row.fields)
     if hooks.pre_compare:
-        had_values, pairs = any(x.size for _, x in pairs), _pre_compared(hooks.pre_compare, pairs, context)
+        had_values, pairs = any(x.size for _, x in pairs), _pre_compare(hooks.pre_compare, pairs, context)
         if had_values and not any(x.size for pair in pairs for x in pair):
             raise InputError("the hook pre_compare left no value to compare; have it keep some, or change the inputs")
     dtypes: list[DType | None] = [None] * len(data.expected)
@@ -88,9 +88,9 @@ def judge(row: Row, target: str, data: Data, outputs: Outputs, hooks: Hooks, giv
         dtypes[n] = expected.dtype
     checks = [Check(tolerance(row, n, dtypes, given), str(n)) for n in wanted]
     if hooks.compare and all(actual.shape == expected.shape for actual, expected in pairs):
-        answers = _answers(hooks.compare, pairs, context)
-        checks = [_told(str(n), answer) for n, answer in zip(wanted, answers, strict=True)]
-    comparisons = [_compared(check, *pair) for check, pair in zip(checks, pairs, strict=True)]
+        answers = _hook_verdicts(hooks.compare, pairs, context)
+        checks = [_constant_check(str(n), answer) for n, answer in zip(wanted, answers, strict=True)]
+    comparisons = [_compare(check, *pair) for check, pair in zip(checks, pairs, strict=True)]
     warnings += [warning for comparison in comparisons for warning in comparison.warnings]
     warnings += [
         f"output {c.name} is expected to be NaN throughout; set input_data_ranges"
@@ -98,7 +98,7 @@ def judge(row: Row, target: str, data: Data, outputs: Outputs, hooks: Hooks, giv
         if c.expected_nans == c.size > 0
     ]
     if not hooks.compare:
-        warnings += filter(None, (_weakness(check, x) for check, (_, x) in zip(checks, pairs, strict=True)))
+        warnings += filter(None, (_weakness_warning(check, x) for check, (_, x) in zip(checks, pairs, strict=True)))
     faults = []
     for n in (n for n, after in outputs.storages.items() if not _is_intact(row, n, data.storages[n], after)):
         if n in row.written:
@@ -110,15 +110,15 @@ def judge(row: Row, target: str, data: Data, outputs: Outputs, hooks: Hooks, giv
     return verdict("; ".join(faults), comparisons)
 
 
-def _paired(row: Row, data: Data, actual: Any, expected: Any) -> tuple[Array, Array]:
-    """A hook may give wider floats than the operator must. An output in a type that no input has is still wrong."""
+def _comparable_pair(row: Row, data: Data, actual: Any, expected: Any) -> tuple[Array, Array]:
+    """Rounds a golden hook's wider floats to the output's type, unless no tensor of the row has that type."""
     is_wider = is_inexact(actual.dtype) and is_inexact(expected.dtype) and expected.itemsize > actual.itemsize
     if is_wider and not data.is_typed and any(x and x.dtype == actual.dtype for x in row.tensors):
         expected = rounded(expected, actual.dtype)
     return np.array(actual), np.array(expected)
 
 
-def _compared(check: Check, actual: Array, expected: Array) -> Comparison:
+def _compare(check: Check, actual: Array, expected: Array) -> Comparison:
     if actual.dtype != expected.dtype:
         return check.compare(actual, expected)
     return check.compare(_as_reals(actual), _as_reals(expected))
@@ -128,8 +128,8 @@ def _as_reals(array: Array) -> Array:
     return storable(np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array)
 
 
-def _weakness(check: Check, expected: Array) -> str:
-    """As when a fraction is written as a percentage. Some operators do give a constant, which is no fault."""
+def _weakness_warning(check: Check, expected: Array) -> str:
+    """Warns if a constant would pass, as when a fraction is written as a percentage. A constant result is exempt."""
     is_constant = expected.tobytes() == expected.flat[:1].tobytes() * expected.size
     is_telling = bool(expected.item()) if expected.size == 1 else not is_constant
     if not is_telling or (constant := passing_constant(check, _as_reals(expected))) is None:
@@ -138,7 +138,7 @@ def _weakness(check: Check, expected: Array) -> str:
 
 
 def _precision(comparison: Comparison) -> str:
-    """The percentage of correct values, as ops-test-kit reports it."""
+    """Formats the percentage of correct values, as ops-test-kit reports it."""
     if comparison.tolerance.kind == PLUGIN and comparison.remark:
         return comparison.remark
     share = comparison.cosine if comparison.tolerance.kind == "cosine" else None
@@ -147,7 +147,7 @@ def _precision(comparison: Comparison) -> str:
 
 
 def _is_intact(row: Row, position: int, before: Array, after: Array) -> bool:
-    """To the bit, outside the view that the row says is written."""
+    """Whether a storage is unchanged, bit for bit, outside the view that the row says is written."""
     if position in row.written and (tensor := row.tensors[position]):
         tensor.view(gaps := np.ones(after.shape, bool))[...] = False
         before, after = before[gaps], after[gaps]
@@ -155,21 +155,21 @@ def _is_intact(row: Row, position: int, before: Array, after: Array) -> bool:
 
 
 def _groups(hook: Hook, pairs: list[tuple[Array, Array]]) -> list[list[tuple[Array, Array]]]:
-    """A hook gets one output at a time, unless it has a parameter for each side of every one."""
+    """Groups the outputs into calls: one each, unless the hook has two parameters for every output."""
     parameters = inspect.signature(hook).parameters.values()
     count = sum(p.kind <= p.POSITIONAL_OR_KEYWORD and p.default is p.empty for p in parameters)
     return [pairs] if count == 2 * len(pairs) else [[pair] for pair in pairs]
 
 
-def _ask(name: str, hook: Hook, group: list[tuple[Array, Array]], context: CompareContext) -> Any:
+def _call_hook(name: str, hook: Hook, group: list[tuple[Array, Array]], context: CompareContext) -> Any:
     keywords = {"compare_context": context} if "compare_context" in inspect.signature(hook).parameters else {}
     return call(name, hook, *(x for side in zip(*group, strict=True) for x in side), **keywords)
 
 
-def _pre_compared(hook: Hook, pairs: list[tuple[Array, Array]], context: CompareContext) -> list[tuple[Array, Array]]:
+def _pre_compare(hook: Hook, pairs: list[tuple[Array, Array]], context: CompareContext) -> list[tuple[Array, Array]]:
     changed = []
     for group in _groups(hook, pairs):
-        if (returned := _ask("pre_compare", hook, group, context)) is None:
+        if (returned := _call_hook("pre_compare", hook, group, context)) is None:
             changed += group
             continue
         arrays = [as_array(x) for x in returned] if is_sequence(returned) else []
@@ -179,16 +179,16 @@ def _pre_compared(hook: Hook, pairs: list[tuple[Array, Array]], context: Compare
     return changed
 
 
-def _answers(hook: Hook, pairs: list[tuple[Array, Array]], context: CompareContext) -> list[Any]:
+def _hook_verdicts(hook: Hook, pairs: list[tuple[Array, Array]], context: CompareContext) -> list[Any]:
     answers = []
     for group in _groups(hook, pairs):
-        own = flattened(_ask("compare", hook, [(a.copy(), e.copy()) for a, e in group], context))
+        own = flattened(_call_hook("compare", hook, [(a.copy(), e.copy()) for a, e in group], context))
         if len(own) not in (1, len(group)):
             raise InputError(f"the hook compare returned {len(own)} verdicts for {len(group)} output(s)")
         answers += own * (len(group) // len(own))
     return answers
 
 
-def _told(name: str, answer: Any) -> Check:
-    """A check that takes the hook's answer, and adds the figures."""
+def _constant_check(name: str, answer: Any) -> Check:
+    """Returns a check whose verdict is the hook's answer, and which still computes the metrics."""
     return Check(Tolerance(method=PLUGIN), name, lambda *_: answer)

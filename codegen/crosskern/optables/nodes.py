@@ -1,4 +1,4 @@
-"""A row with an `op_name`, as a model of one ONNX node. Its reference is onnx's own evaluator."""
+"""Turns a row with an `op_name` into a model of one ONNX node, and evaluates it with onnx's reference."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ from crosskern.optables.sheet import key
 from crosskern.system.scratch import Scratch
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
-_BY_THEIR_TYPES = ("Cast", "BitCast", "QuantizeLinear", "DynamicQuantizeLinear", "QLinear")  # which must not widen
+_TYPE_DEPENDENT = ("Cast", "BitCast", "QuantizeLinear", "DynamicQuantizeLinear", "QLinear")  # which must not widen
 _ATTRIBUTE = onnx.AttributeProto
 
 
@@ -37,7 +37,7 @@ class Node:
     values: Mapping[int, Any]  # what attributes say that the row's own tensors hold, by position
 
     def feeds(self, tensors: Sequence[Any]) -> dict[str, Any]:
-        """The row's tensors by name."""
+        """Maps the node's input names to the row's tensors."""
         return {f"input_{n}": x for n, x in enumerate(tensors) if x is not None}
 
     def is_default(self, attribute: str) -> bool:
@@ -76,7 +76,7 @@ class Node:
 
 @cache
 def _schemas() -> dict[str, Any]:
-    """The newest of each, by name."""
+    """Returns the newest schema of each ONNX operator, by name."""
     return {s.name: s for s in onnx.defs.get_all_schemas() if not s.domain and not s.deprecated}
 
 
@@ -90,7 +90,7 @@ def _unknown(name: str) -> Unsupported:
 
 
 def node_of(row: Row) -> Node:
-    """ONNX's own spelling has ONNX's meaning, and CANN's has CANN's."""
+    """Builds a row's node. An ONNX name has ONNX's meaning, and a CANN name is translated first."""
     operator, given = cann.translate(row) or (row.operator, row.attributes)
     if not (schema := _schemas().get(operator)):
         raise _unknown(operator)
@@ -109,7 +109,7 @@ def node_of(row: Row) -> Node:
         else:
             inputs += [""] * (n + 1 - len(inputs))
             inputs[n], constants[name] = name, _constant(row, schema, n, value)
-    outputs = [f"output_{n}" * (not x.is_absent) for n, x in enumerate(row.outputs)]
+    outputs = ["" if x.is_absent else f"output_{n}" for n, x in enumerate(row.outputs)]
     outputs += [f"output_{n}" for n in range(len(outputs), attributes.get("num_outputs", schema.min_output))]
     if schema.name == "Split" and not any(inputs[1:]):
         attributes.setdefault("num_outputs", len(outputs))
@@ -133,21 +133,21 @@ def _array(value: Any, floats: Any) -> Array:
 
 
 def _constant(row: Row, schema: Any, position: int, value: Any) -> Array:
-    """It has the type of a tensor with which it shares a constraint, or else the plainest for its values."""
+    """Makes a constant input. Its type is that of a tensor under the same type constraint, or else the default."""
     formal = schema.inputs[position]
     try:
         array = _array(value, np.float32)
     except ValueError as error:
         raise InputError(f"the input {formal.name} of {schema.name}: {error}") from None
-    twins = (
+    shared = (
         x.dtype for x, other in zip(row.tensors, schema.inputs, strict=False) if x and other.type_str == formal.type_str
     )
     only = {"tensor(int64)": np.int64, "tensor(float)": np.float32}.get(formal.type_str)
-    return np.array(value).astype(next(twins, only or array.dtype)).reshape(array.shape or ((1,) if only else ()))
+    return np.array(value).astype(next(shared, only or array.dtype)).reshape(array.shape or ((1,) if only else ()))
 
 
 def evaluate(node: Node, tensors: Sequence[Any]) -> tuple[list[Any], str]:
-    """The outputs, computed in float64 and rounded to their types, and what computed them."""
+    """Returns the outputs, computed in float64 and rounded to their types, and the name of the reference."""
     from onnx.reference import ReferenceEvaluator  # a replay does without it
 
     op, feeds = node.schema.name, node.feeds(tensors)
@@ -156,7 +156,7 @@ def evaluate(node: Node, tensors: Sequence[Any]) -> tuple[list[Any], str]:
     try:
         typed = onnx.shape_inference.infer_shapes(node.model(feeds), check_type=True, strict_mode=True)
         codes = [output.type.tensor_type.elem_type for output in typed.graph.output]
-        if is_widened := not op.startswith(_BY_THEIR_TYPES) and any(is_inexact(x.dtype) for x in feeds.values()):
+        if is_widened := not op.startswith(_TYPE_DEPENDENT) and any(is_inexact(x.dtype) for x in feeds.values()):
             feeds = {name: x.astype(wide(x.dtype)) for name, x in feeds.items()}
             node = replace(node, constants={name: x.astype(wide(x.dtype)) for name, x in node.constants.items()})
         with warnings.catch_warnings(), np.errstate(all="ignore"):
@@ -165,7 +165,8 @@ def evaluate(node: Node, tensors: Sequence[Any]) -> tuple[list[Any], str]:
         results = (
             rounded(np.asarray(x), helper.tensor_dtype_to_np_dtype(t)) for x, t in zip(values, codes, strict=True)
         )
-        return [next(results) if name else None for name in node.outputs], "onnx.reference" + " in float64" * is_widened
+        title = "onnx.reference in float64" if is_widened else "onnx.reference"
+        return [next(results) if name else None for name in node.outputs], title
     except (InputError, MemoryError):
         raise
     except Exception as error:  # onnx's have no base class of their own
@@ -173,7 +174,7 @@ def evaluate(node: Node, tensors: Sequence[Any]) -> tuple[list[Any], str]:
 
 
 def graph_of(node: Node, tensors: Sequence[Any]) -> tuple[Graph, list[Array]]:
-    """With its inputs. An ONNX tensor has no strides, so views are made dense."""
+    """Returns the node's graph and its inputs. An ONNX tensor has no strides, so views are made dense."""
     feeds = {name: np.array(x, order="C") for name, x in node.feeds(tensors).items()}
     with Scratch() as folder:
         (path := folder / "model.onnx").write_bytes(node.model(feeds).SerializeToString())

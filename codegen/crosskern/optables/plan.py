@@ -1,4 +1,4 @@
-"""Which rows run where, and in what batches."""
+"""Selects a table's rows and targets, splits the rows into batches, and runs them."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -22,13 +22,13 @@ from crosskern.system.signals import unwinding_on_signals
 from crosskern.targets import Target
 
 Where: TypeAlias = Target | RuntimeTarget | None  # None prepares
-_ROWS_IN_A_BUILD, _ROWS_IN_A_TURN = 250, 50
+_ROWS_IN_A_BUILD, _ROWS_IN_A_BATCH = 250, 50
 _VALUES_IN_A_BUILD = 1 << 22  # of the inputs; all of a build's data is in memory at once
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Each of its kinds narrows the rows, and within a kind any match will do."""
+    """Filters for rows. A row must pass every filter that is given, by matching any one of its values."""
 
     names: Sequence[str] = ()
     operators: Sequence[str] = ()
@@ -38,21 +38,21 @@ class Selection:
         rows = list(table.rows)
         kinds: list[tuple[str, Sequence[str], Callable[[Row, str], bool]]] = [
             ("--case", self.names, lambda row, word: _matches(row.name, word)),
+            ("--op", self.operators, lambda row, op: _matches(row.operator, op) or row.operator.endswith(f".{op}")),
             (
-                "--op",
-                self.operators,
-                lambda row, word: _matches(row.operator, word) or row.operator.endswith(f".{word}"),
+                "--priority",
+                self.priorities,
+                lambda row, word: row.priority is None or row.priority in _range(word),
             ),
-            ("--priority", self.priorities, lambda row, word: row.priority is None or row.priority in _span(word)),
         ]
         for option, given, matches in kinds:
             # A name may hold a comma itself.
             words = [
                 w for text in given for w in ([text] if any(r.name == text for r in table.rows) else text.split(","))
             ]
-            idle = [word for word in words if not any(matches(row, word.strip()) for row in table.rows)]
-            if idle and option != "--priority":
-                raise InputError(f"{option} {idle[0]!r} matches no row of {table.path}")
+            unmatched = [word for word in words if not any(matches(row, word.strip()) for row in table.rows)]
+            if unmatched and option != "--priority":
+                raise InputError(f"{option} {unmatched[0]!r} matches no row of {table.path}")
             rows = [row for row in rows if not words or any(matches(row, word.strip()) for word in words)]
         if not rows:
             raise InputError(f"no row of {table.path} meets the whole selection")
@@ -63,7 +63,7 @@ def _matches(text: str, pattern: str) -> bool:
     return text == pattern or fnmatchcase(text, pattern)
 
 
-def _span(text: str) -> range:
+def _range(text: str) -> range:
     first, dash, last = text[1:].partition("-")
     with suppress(ValueError):
         return range(int(text[:1] + first), int(last if dash else text) + 1)
@@ -82,7 +82,7 @@ def choose(names: Sequence[str] | None, board: BoardChoice | None) -> list[Targe
 
 
 def check_plugin_is_used(table: Table, plugin: Plugin | None) -> None:
-    """Or the user would believe that its hooks had judged. It may also only register operators."""
+    """Refuses a plug-in with no hook for this table, unless it may be there to register custom operators."""
     operators = {row.operator for row in table.rows}
     is_used = has_provider(plugin) or any(spec_for(plugin, operator) for operator in operators)
     if plugin and not is_used and not any(x.startswith("torch.ops.") and ".aten." not in x for x in operators):
@@ -93,9 +93,9 @@ def check_plugin_is_used(table: Table, plugin: Plugin | None) -> None:
 
 
 def batches(rows: Sequence[Row], target: Where, workers: int = 1) -> Iterator[Batch]:
-    """In a build, rows of one operator lie together, since they share code."""
+    """Splits rows into batches. For a generated target they are sorted by operator, so that they share code."""
     is_built = isinstance(target, Target)
-    most = _ROWS_IN_A_BUILD if is_built else _ROWS_IN_A_TURN
+    most = _ROWS_IN_A_BUILD if is_built else _ROWS_IN_A_BATCH
     size = math.ceil(len(rows) / max(math.ceil(len(rows) / most), workers))
     group, values = list[Row](), 0
     for row in sorted(rows, key=lambda row: row.operator) if is_built else rows:
@@ -112,7 +112,7 @@ def batches(rows: Sequence[Row], target: Where, workers: int = 1) -> Iterator[Ba
 def run(
     plan: Sequence[tuple[Where, Sequence[Row]]], settings: Settings, workers: int, on_done: Callable[[Verdict], None]
 ) -> list[Verdict]:
-    """The verdicts come in the order of the plan."""
+    """Runs the rows of each target in worker processes, and returns the verdicts in the order of the plan."""
     verdicts: dict[tuple[str, str], Verdict | None] = {}
     waiting: list[Batch] = []
     for target, rows in plan:

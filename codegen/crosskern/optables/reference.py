@@ -1,4 +1,4 @@
-"""A row's inputs and expected outputs, made afresh. PyTorch and onnx are imported only for the rows that need them."""
+"""Generates a row's inputs and expected outputs. PyTorch and onnx are imported only for the rows that need them."""
 
 import math
 import random
@@ -32,7 +32,7 @@ def make_inputs(row: Row, hooks: Hooks, seed: int) -> Data:
     returned = call_on("customize_inputs", hooks.customize_inputs, row, arguments, data.numbers(row))
     data = replace(data, storages=[as_array(x) for x in storages])
     if returned is not None:
-        inputs = [x for n, x in enumerate(grouped(data.views(row), row.layout)) if n not in row.outs]
+        inputs = row.inputs(grouped(data.views(row), row.layout))
         values = list(returned) if is_sequence(returned) else [returned]
         if len(values) < len(inputs):
             raise InputError(f"the hook customize_inputs returned {len(values)} value(s) for {len(inputs)} inputs")
@@ -42,7 +42,7 @@ def make_inputs(row: Row, hooks: Hooks, seed: int) -> Data:
 
 
 def _named_values(row: Row, hooks: Hooks) -> tuple[Mapping[int, Any], Mapping[int, Any]]:
-    """By argument, the tensors and the scalars that attributes name. The reference's parameters tell which."""
+    """Returns the values that attributes give to tensors and to scalars, as bound to the reference's signature."""
     arguments, scalars = grouped(row.tensors, row.layout), [0] * len(row.scalar_layout)
     if row.kind == "onnx" and not (hooks.golden or row.golden_api):
         from crosskern.optables.nodes import node_of
@@ -54,7 +54,7 @@ def _named_values(row: Row, hooks: Hooks) -> tuple[Mapping[int, Any], Mapping[in
         from crosskern.optables.calling import bind_function, reference_function
 
         binding = bind_function(reference_function(row), row, arguments, scalars)
-    inputs = [n for n in range(len(arguments)) if n not in row.outs]
+    inputs = row.inputs(range(len(arguments)))
     return {inputs[n]: value for n, value in binding.tensor_values.items()}, binding.scalar_values
 
 
@@ -84,7 +84,7 @@ def _seed_hooks(seed: int) -> None:
 
 
 def as_array(value: Any) -> Any:
-    """A copy of what a hook gave. None stays None."""
+    """Copies a hook's result into a NumPy array. None stays None."""
     if value is None:
         return None
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
@@ -98,7 +98,7 @@ def as_array(value: Any) -> Any:
 
 
 def _for_hook(row: Row, data: Data) -> tuple[list[Any], list[Any]]:
-    """Copies of the storages, and the arguments: NumPy's for an op_name, and PyTorch's for an api_name."""
+    """Returns copies of the storages, and the arguments: arrays for an op_name, PyTorch tensors for an api_name."""
     if row.kind == "onnx":
         return (own := data.copy()).storages, grouped(own.views(row), row.layout)
     from crosskern.optables.tensors import arguments_of, as_tensor
@@ -108,7 +108,7 @@ def _for_hook(row: Row, data: Data) -> tuple[list[Any], list[Any]]:
 
 
 def with_expected(row: Row, hooks: Hooks, data: Data) -> Data:
-    """The reference works on copies, so `data` keeps the inputs as they were."""
+    """Adds the expected outputs. The reference works on copies, so the inputs stay as they were."""
     if hooks.golden:
         arguments = _for_hook(row, data)[1]
         returned = call_on("golden", hooks.golden, row, arguments, data.numbers(row))
@@ -132,11 +132,11 @@ def with_expected(row: Row, hooks: Hooks, data: Data) -> Data:
 
 
 def _as_declared(row: Row, data: Data) -> Data:
-    """The table's word on an output must agree with the reference. A hook's floats are rounded to it."""
+    """Checks the reference's outputs against the declared shapes and types, and rounds a hook's floats to those."""
     outs = [row.tensors[n] for n in row.positions(row.outs or row.changed)] if not data.is_typed else []
     is_all = row.kind == "aclnn" or len(outs) == len(data.expected)
     declared = list(row.outputs) or [Output(None, x.dtype) for x in outs if x and is_all]
-    if declared[1:] and len(declared) > len(data.expected):
+    if len(declared) > max(len(data.expected), 1):
         raise InputError(f"the row has {len(declared)} outputs, but {data.reference} gives {len(data.expected)}")
     expected = list(data.expected)
     for n, (output, array) in enumerate(zip(declared, data.expected, strict=False)):
@@ -156,7 +156,7 @@ def _as_declared(row: Row, data: Data) -> Data:
 
 
 def _fits(array: Array, shape: Sequence[int]) -> bool:
-    """A table may write a scalar as (1,)."""
+    """Whether an array has the declared shape. A table may write a scalar as (1,)."""
     if array.ndim != len(shape):
         return array.size == math.prod(shape) == 1
     return all(wanted < 0 or wanted == extent for wanted, extent in zip(shape, array.shape, strict=True))

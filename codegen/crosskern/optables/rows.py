@@ -1,6 +1,6 @@
-"""What the rows of a table ask for."""
+"""The records for a parsed table: its rows, and their tensors and outputs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -30,13 +30,13 @@ class Tensor:
         if self.strides is None:
             return storage
         strides = [stride * storage.itemsize for stride in self.strides]
-        start = self.offset * storage.itemsize * all(self.shape)
+        start = self.offset * storage.itemsize if all(self.shape) else 0
         return np.ndarray(self.shape, storage.dtype, storage.view(f"V{storage.itemsize}"), start, strides)
 
 
 @dataclass(frozen=True)
 class Output:
-    """What the table says of one, if anything."""
+    """The shape and type that the table declares for an output, if it does."""
 
     shape: Shape | None  # an extent below 0 is unknown
     dtype: DType | None
@@ -65,8 +65,12 @@ class Row:
     tolerances: tuple[tuple[float, float] | None, ...] = ()  # (rtol, allowed fraction) by output, or one for all
     atols: tuple[float | None, ...] = ()
 
+    def inputs(self, arguments: Iterable[Any]) -> list[Any]:
+        """Drops the outputs from a list that has one value for each tensor argument."""
+        return [x for n, x in enumerate(arguments) if n not in self.outs]
+
     def positions(self, arguments: tuple[int, ...]) -> list[int]:
-        """In `tensors`, of those that the arguments hold."""
+        """Returns the positions in `tensors` of the tensors that these arguments hold."""
         numbers = cells.grouped(range(len(self.tensors)), self.layout)
         return [n for argument in arguments for n in cells.flattened(numbers[argument]) if self.tensors[n]]
 

@@ -1,4 +1,4 @@
-"""A table's cells as rows."""
+"""Reads a table, and parses and checks its cells into `Row` records."""
 
 import difflib
 import math
@@ -38,14 +38,14 @@ _ACLNN_OUTPUTS = {"Sort": 2, "Topk": 2, "MaxDim": 2, "MinDim": 2, "VarMean": 2, 
 
 
 def read_table(path: Path) -> Table:
-    """A bad cell spoils only its row."""
+    """Reads a table. A bad cell is recorded as the fault of its row, and the other rows can still run."""
     sheet = read_sheet(path)
     columns = _columns(sheet)
     rows, numbers = [], dict[str, int]()
     for count, (number, record) in enumerate(sheet.records.items(), 1):
         fields = {name: record[n] if n < len(record) else "" for n, name in columns.items()}
-        strays = [text for n, text in enumerate(record) if text and n not in columns]
-        rows.append(row := _row(_Reader(fields, f"{path}, row {number}"), count, strays))
+        extra_cells = [text for n, text in enumerate(record) if text and n not in columns]
+        rows.append(row := _row(_CellReader(fields, f"{path}, row {number}"), count, extra_cells))
         if (first := numbers.setdefault(row.name, number)) != number:
             raise InputError(f"{path}, rows {first} and {number}: both have the testcase_name {row.name!r}; rename one")
     if not rows:
@@ -54,7 +54,7 @@ def read_table(path: Path) -> Table:
 
 
 def _columns(sheet: Sheet) -> dict[int, str]:
-    """By position. One with no title counts only if another follows it, as with a data frame's index."""
+    """Names the columns by position. An untitled one, like a data frame's index, counts only before a titled one."""
     last = max(n for n, title in enumerate(sheet.header) if title)
     columns: dict[int, str] = {}
     for n, title in enumerate(sheet.header[: last + 1]):
@@ -66,14 +66,14 @@ def _columns(sheet: Sheet) -> dict[int, str]:
 
 
 @cache
-def _meant(column: str) -> str:
-    """The known column of which an unknown one looks like a misspelling."""
+def _intended_column(column: str) -> str:
+    """Returns the known column of which this one looks like a misspelling, or an empty string."""
     close = [] if column in _COLUMNS else difflib.get_close_matches(column.lower(), _COLUMNS, 1, 0.9)
     return "".join(name for name in close if name != "remark")
 
 
 @dataclass(frozen=True)
-class _Reader:
+class _CellReader:
     fields: Mapping[str, str]
     place: str
 
@@ -82,12 +82,12 @@ class _Reader:
 
     @contextmanager
     def cell(self, column: str) -> Iterator[None]:
-        """A `ValueError` inside is the fault of this cell."""
+        """Reports a `ValueError` inside the block as an error in this cell."""
         try:
             yield
         except (ValueError, OverflowError) as error:
             text = self.text(column)
-            shown = repr(text[:60] + "..." * (len(text) > 60)) if text else "empty"
+            shown = repr(f"{text[:60]}..." if len(text) > 60 else text) if text else "empty"
             raise InputError(f"{self.place}, column {column} ({shown}): {error}") from None
 
     def value(self, column: str) -> Any:
@@ -97,7 +97,7 @@ class _Reader:
         return cells.literal(text, column.endswith(("dtypes", "formats"))) if text else None
 
     def each(self, column: str, layout: Layout, is_item: Callable[[Any], bool], read: Callable[..., Any]) -> list[Any]:
-        """For each tensor, what `read` makes of its item, or None if it has none."""
+        """Parses a cell with `read` into one value for each tensor, or None where it has no item."""
         with self.cell(column):
             value = self.value(column)
             items = cells.spread(value or None, layout, is_item, may_be_short=not column.endswith("dtypes"))
@@ -117,12 +117,12 @@ class _Reader:
             return found
 
 
-def _row(read: _Reader, count: int, strays: list[str]) -> Row:
+def _row(read: _CellReader, count: int, extra_cells: list[str]) -> Row:
     api, op = read.text("api_name"), read.text("op_name")
     name, kind = read.text("testcase_name"), "aclnn" if api.startswith("aclnn") else "torch" if api else "onnx"
     row = Row(name or f"auto_testcase_name_{count}", api or op or "no operator", kind, read.fields, None)  # type: ignore[arg-type]
     try:
-        if strays:
+        if extra_cells:
             raise InputError(f"{read.place} has more cells than the header; put a cell with commas in double quotes")
         with read.cell("priority"):
             row = replace(row, priority=cells.integer(read.text("priority") or "0"))
@@ -138,12 +138,12 @@ def _row(read: _Reader, count: int, strays: list[str]) -> Row:
                 raise ValueError(
                     f"the row has the op_name {op!r} too, and can run only one; empty one of the two cells"
                 )
-        return _completed(row, read)
+        return _with_arguments(row, read)
     except InputError as error:
         return replace(row, fault=str(error))
 
 
-def _completed(row: Row, read: _Reader) -> Row:
+def _with_arguments(row: Row, read: _CellReader) -> Row:
     for column in _REFUSED:
         with read.cell(column):
             if read.text(column) not in ("", "()", "[]", "None"):
@@ -158,14 +158,14 @@ def _completed(row: Row, read: _Reader) -> Row:
     with read.cell("scalar_dtypes"):
         scalar_layout, names = cells.layout_of(read.value("scalar_dtypes") or (), cells.is_plain)
         scalars = [Tensor(cells.dtype(name), (), ()) for name in names]
-    outs, changed = _written(row, read, len(layout))
-    strange = (column for column, text in read.fields.items() if text and _meant(column))
+    outs, changed = _written_arguments(row, read, len(layout))
+    strange = (column for column, text in read.fields.items() if text and _intended_column(column))
     return replace(
         row,
-        warnings=tuple(f"the column {column} is not read; was {_meant(column)} meant?" for column in strange),
-        tensors=_ranged(read, "input_data_ranges", tensors, layout),
+        warnings=tuple(f"the column {column} is not read; was {_intended_column(column)} meant?" for column in strange),
+        tensors=_with_ranges(read, "input_data_ranges", tensors, layout),
         layout=tuple(layout),
-        scalars=_ranged(read, "scalar_data_ranges", scalars, scalar_layout),
+        scalars=_with_ranges(read, "scalar_data_ranges", scalars, scalar_layout),
         scalar_layout=tuple(scalar_layout),
         attributes=attributes,
         outs=outs,
@@ -177,7 +177,7 @@ def _completed(row: Row, read: _Reader) -> Row:
     )
 
 
-def _tensors(read: _Reader) -> tuple[Layout, list[Tensor | None]]:
+def _tensors(read: _CellReader) -> tuple[Layout, list[Tensor | None]]:
     is_kernel = not read.text("tensor_view_shapes") and "input_shapes" in read.fields
     shapes_column, side = ("input_shapes", "input") if is_kernel else ("tensor_view_shapes", "tensor")
     with read.cell(shapes_column):
@@ -212,7 +212,7 @@ def _tensor(dtype: DType, shape: Shape, storage: Shape | None, strides: Shape | 
     if strides in (None, dense) and storage in (None, shape) and not offset:
         return Tensor(dtype, shape, shape)
     strides = dense if strides is None else strides
-    end = all(shape) * (offset + 1 + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True)))
+    end = offset + 1 + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True)) if all(shape) else 0
     if end > _MOST_VALUES:
         raise ValueError(f"the view {shape} reaches {end} elements into its storage, which would fit no memory")
     storage = storage or (shape if shape and end <= math.prod(shape) else (end,))
@@ -226,15 +226,15 @@ def _check_format(name: Any) -> None:
         raise ValueError(f"the format {name} is not supported, only {', '.join(_FORMATS)}")
 
 
-def _ranged(read: _Reader, column: str, tensors: list[Any], layout: Layout) -> tuple[Any, ...]:
+def _with_ranges(read: _CellReader, column: str, tensors: list[Any], layout: Layout) -> tuple[Any, ...]:
     ranges = read.each(column, layout, cells.is_flat, cells.flattened) if tensors else []
     with read.cell(column):
         return tuple(x and _with_range(x, values or [None]) for x, values in zip(tensors, ranges, strict=True))
 
 
 def _with_range(tensor: Tensor, values: list[Any]) -> Tensor:
-    """Bounds beyond the type are cut to it, since one range may serve tensors of several types."""
-    low, high, *required = values * (1 if values[1:] else 2)
+    """Sets a tensor's value range. Bounds are clamped to its type, since one range may serve several types."""
+    low, high, *required = values if len(values) > 1 else values * 2
     low, high = tensor.low if low is None else low, tensor.high if high is None else high
     if not all(map(cells.is_number, (low, high, *required))) or not (low <= high or (low != low and high != high)):
         raise ValueError(f"{tuple(values)} is not a range; write it like (min, max, values that must appear...)")
@@ -251,7 +251,7 @@ def _with_range(tensor: Tensor, values: list[Any]) -> Tensor:
     return replace(tensor, low=low, high=high, required=tuple(required))
 
 
-def _written(row: Row, read: _Reader, count: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def _written_arguments(row: Row, read: _CellReader, count: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
     outs, changed = read.indexes("output_tensor_indexes", count), read.indexes("inplace_input_indexes", count)
     if count and re.fullmatch(r"aclnnInplace.*|torch.*\.\w*[a-z\d]_(\.\w+)?", row.operator):
         changed = tuple(sorted({0, *changed}))
@@ -263,7 +263,7 @@ def _written(row: Row, read: _Reader, count: int) -> tuple[tuple[int, ...], tupl
     return tuple(n for n in outs if n not in changed), changed
 
 
-def _outputs(read: _Reader) -> tuple[Output, ...]:
+def _outputs(read: _CellReader) -> tuple[Output, ...]:
     with read.cell("output_shapes"):
         layout, items = cells.layout_of(read.value("output_shapes") or (), cells.is_shape)
         shapes = [None if item is None else cells.shape(item, -2) for item in items]

@@ -1,4 +1,4 @@
-"""Arrays as PyTorch's tensors, and back."""
+"""Converts between NumPy arrays and PyTorch tensors."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,17 +15,17 @@ __all__ = ["arguments_of", "as_array", "as_tensor", "torch"]
 
 
 def as_tensor(array: Array | None) -> Any:
-    """A copy."""
+    """Copies an array into a tensor. None stays None."""
     return None if array is None else to_tensor(array)
 
 
 def as_array(value: Any) -> Any:
-    """A copy on the CPU. None stays None."""
+    """Copies a tensor into an array on the CPU. None stays None."""
     return None if value is None else to_array(value)
 
 
 def arguments_of(row: Row, storages: Sequence[Any]) -> list[Any]:
-    """Views are taken where their storages are, since a copy to a device would make them dense."""
+    """Makes a row's arguments as views of storages on the device, since a copy to it would make a view dense."""
     views = [
         storage
         if not tensor or tensor.strides is None

@@ -1,5 +1,7 @@
-"""A batch of rows on one target, as a worker does it. It tells each step before it takes it, so that whoever waits
-knows which row is to blame if it never answers."""
+"""Runs a batch of rows on one target, inside a worker process.
+
+The worker announces each step before it starts it, so the parent knows which row caused a crash or a hang.
+"""
 
 import os
 import time
@@ -64,6 +66,8 @@ class Batch:
 
 @dataclass(frozen=True)
 class Next:
+    """A worker's announcement of the step that it is about to start."""
+
     step: Step
     row: str | None = None  # None if the step is for the batch
     devices: int = 0  # how many of its kind there are, once that is known
@@ -84,7 +88,7 @@ class _Traced:
 
 
 def work(batch: Batch, settings: Settings) -> Messages:
-    """It ends with rows undone only after it has said that it is spent."""
+    """Yields announcements and verdicts. It leaves rows undone only after announcing that it must be replaced."""
     yield Next("start")
     try:
         device, count = _start(batch, settings)
@@ -92,7 +96,7 @@ def work(batch: Batch, settings: Settings) -> Messages:
     except Exception as error:
         yield from (fault(row, batch.name, "start", error) for row in batch.rows)
         return
-    worker = _Worker(batch, settings)
+    worker = _BatchRunner(batch, settings)
     if isinstance(batch.target, Target):
         yield from worker.generated(batch.target)
         return
@@ -100,13 +104,13 @@ def work(batch: Batch, settings: Settings) -> Messages:
     with lock:
         for row in batch.rows:
             yield from worker.on_device(row, device) if device else worker.prepare(row)
-            if not worker.is_sound:
+            if not worker.is_usable:
                 yield Next("wait", is_spent=True)
                 return
 
 
 def _start(batch: Batch, settings: Settings) -> tuple[Any, int]:
-    """The slow imports come here, where no row's time pays for them. It gives the device, and the count of such."""
+    """Does the slow imports, outside any row's timeout. Returns the device, and the number of devices of its kind."""
     device, count = None, 0
     if batch.device.startswith("npu"):
         os.environ.setdefault(NO_FALLBACK, "1")  # before a plug-in can import torch_npu
@@ -135,20 +139,20 @@ def _start(batch: Batch, settings: Settings) -> tuple[Any, int]:
 
 
 def _lock(device: Any) -> AbstractContextManager[object]:
-    """Other runs, and pytest's other workers, wait for the device too."""
+    """Returns the device's file lock, which other runs and pytest's other workers also wait for."""
     if not device or device.type == "cpu":
         return nullcontext()
     (folder := cache_folder() / "devices").mkdir(parents=True, exist_ok=True)
     return filelock.FileLock(folder / f"{device.type}-{device.index or 0}.lock")
 
 
-class _Worker:
+class _BatchRunner:
     def __init__(self, batch: Batch, settings: Settings) -> None:
-        self.is_sound = True
+        self.is_usable = True
         self._batch, self._settings = batch, settings
         self._step: Step = "start"
         self._clock = time.monotonic()
-        self._where: dict[str, Any] = {}
+        self._environment: dict[str, Any] = {}
 
     def _next(self, step: Step, row: Row | None = None) -> Next:
         self._step = step
@@ -158,7 +162,7 @@ class _Worker:
         started, self._clock = self._clock, time.monotonic()
         if self._settings.strict and (strict := strictly(verdict.result)) is not verdict.result:
             verdict = replace(verdict, result=strict, status="FAIL")
-        return verdict.where(seconds=self._clock - started, **self._where)
+        return verdict.where(seconds=self._clock - started, **self._environment)
 
     def _fault(self, row: Row, error: Exception, status: str = "") -> Verdict:
         if isinstance(error, ModuleNotFoundError) and error.name == "torch":
@@ -176,7 +180,7 @@ class _Worker:
         yield self._next("golden", row)
         return with_expected(row, hooks, data)
 
-    def _judged(self, row: Row, data: Data, outputs: Outputs) -> Messages:
+    def _judge(self, row: Row, data: Data, outputs: Outputs) -> Messages:
         yield self._next("compare", row)
         try:
             hooks = hooks_for(self._settings.plugin, row.operator)
@@ -206,32 +210,32 @@ class _Worker:
         from crosskern.optables.calling import on_device
         from crosskern.optables.tensors import torch
 
-        self._where = {"toolchain": f"PyTorch {torch.__version__} on {device}"}
+        self._environment = {"toolchain": f"PyTorch {torch.__version__} on {device}"}
         try:
             data = yield from self._data(row)
             yield self._next("run", row)
             outputs = Outputs(*on_device(row, data, hooks_for(self._settings.plugin, row.operator), device))
         except Exception as error:
             # After some faults, such as a failed assertion in a kernel, a device refuses the process all work.
-            self.is_sound = self._step != "run" or _answers(device)
+            self.is_usable = self._step != "run" or _device_responds(device)
             yield self._fault(row, error)
             return
-        yield from self._judged(row, data, outputs)
+        yield from self._judge(row, data, outputs)
 
     def generated(self, target: Target) -> Messages:
         traced, board = [], self._settings.board
-        self._where = {"toolchain": toolchain(target), "board": board.name if board else ""}
+        self._environment = {"toolchain": toolchain(target), "board": board.name if board else ""}
         for row in self._batch.rows:
             try:
                 data = yield from self._data(row)
                 yield self._next("convert", row)
-                traced.append(self._traced(row, data))
+                traced.append(self._trace(row, data))
             except Exception as error:
                 yield self._fault(row, error)
         if traced:
-            yield from self._together(traced, target, open_place(board))
+            yield from self._build_and_run(traced, target, open_place(board))
 
-    def _traced(self, row: Row, data: Data) -> _Traced:
+    def _trace(self, row: Row, data: Data) -> _Traced:
         if row.kind == "onnx":
             from crosskern.optables import nodes
 
@@ -244,16 +248,16 @@ class _Worker:
         except (RuntimeError, TypeError, ValueError, IndexError) as error:
             raise Unsupported(f"{row.operator} cannot be traced on the CPU: {error}") from None
 
-    def _together(self, group: Sequence[_Traced], target: Target, place: Place) -> Messages:
+    def _build_and_run(self, group: Sequence[_Traced], target: Target, place: Place) -> Messages:
         yield self._next("build")
         members, timeout = [(x.graph, x.inputs) for x in group], self._settings.timeout
         for attempt in attempts(members, target, place, timeout, min(timeout, _SHARED_TIMEOUT)):
             if not attempt.is_parted:
-                yield from self._attempted([group[n] for n in attempt.members], attempt, place)
+                yield from self._report_attempt([group[n] for n in attempt.members], attempt, place)
             if attempt.is_parted or attempt.members.stop < len(group):
                 yield self._next("build")
 
-    def _attempted(self, group: Sequence[_Traced], attempt: Attempt, place: Place) -> Messages:
+    def _report_attempt(self, group: Sequence[_Traced], attempt: Attempt, place: Place) -> Messages:
         self._step = attempt.stage
         if error := attempt.error:
             status = "UNSUPPORTED" if isinstance(error, InputError) else ""
@@ -261,13 +265,13 @@ class _Worker:
                 status = "TIMEOUT" if isinstance(error, RunTimeout) else "CRASH"
             yield from (self._fault(x.row, error, status) for x in group)
             return
-        self._where |= {"board": place.board, "emulated": place.is_emulated}
+        self._environment |= {"board": place.board, "emulated": place.is_emulated}
         for x, arrays in zip(group, map(iter, attempt.outputs), strict=True):
             results = [next(arrays) if is_present else None for is_present in x.present]
-            yield from self._judged(x.row, x.data, Outputs(results, {n: next(arrays) for n in x.strided}))
+            yield from self._judge(x.row, x.data, Outputs(results, {n: next(arrays) for n in x.strided}))
 
 
-def _answers(device: Any) -> bool:
+def _device_responds(device: Any) -> bool:
     from crosskern.optables.tensors import torch
 
     try:
