@@ -9,7 +9,7 @@ from crosskern import verify
 from crosskern.cli import app
 from crosskern.compare.overrides import Overrides
 from crosskern.fuzzing.kinds import KINDS
-from crosskern.fuzzing.reducing.specimens import Runtimes, specimen
+from crosskern.fuzzing.reducing.model_case import RuntimePool, make_model_case
 from crosskern.fuzzing.tally import Tally
 from crosskern.importers import load_graph, read_model
 from crosskern.lowering import lower
@@ -111,8 +111,8 @@ def test_a_plug_in_that_crashes_and_refuses(tmp_path, monkeypatch):
 def test_rounding_is_no_fault_but_hides_no_larger_error(tmp_path):
     nodes = [node("Mul", ["x", "gain"], ["angle"]), node("Sin", ["angle"], ["y"]), node("Neg", ["x"], ["z"])]
     model = save_onnx(tmp_path / "model.onnx", nodes, {"x": (64,)}, ["y", "z"], {"gain": np.float32(1000)})
-    with closing(Runtimes(60)) as runtimes:
-        x = specimen(model, [np.linspace(1, 2, 64, dtype=np.float32)], runtimes, Overrides())
+    with closing(RuntimePool(60)) as runtimes:
+        x = make_model_case(model, [np.linspace(1, 2, 64, dtype=np.float32)], runtimes, Overrides())
 
         def is_excused(*errors):
             comparisons = x.judge([y + np.float32(error) for y, error in zip(x.expected, errors, strict=True)])

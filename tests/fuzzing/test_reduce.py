@@ -8,10 +8,10 @@ from typer.testing import CliRunner
 
 from crosskern import verify
 from crosskern.cli import app
-from crosskern.fuzzing.reducing.formats import take_apart
-from crosskern.fuzzing.reducing.parts import Whole
-from crosskern.fuzzing.reducing.session import fewest
-from crosskern.fuzzing.reducing.specimens import Runtimes
+from crosskern.fuzzing.reducing.formats import split_model
+from crosskern.fuzzing.reducing.model_case import RuntimePool
+from crosskern.fuzzing.reducing.parts import ModelParts
+from crosskern.fuzzing.reducing.session import minimise
 from crosskern.importers import read_model, select
 from crosskern.suites.model import select_model
 from crosskern.suites.suite import read_suite
@@ -94,17 +94,18 @@ def test_a_crash_is_not_traded_for_another_failure_and_settings_are_kept(tmp_pat
 @pytest.mark.parametrize("needed", [{0}, {31}, {49}, {24, 25}, {3, 17, 40}])
 def test_the_search_ends_with_just_what_the_failure_needs(needed):
     trials = []
-    assert set(fewest(range(50), lambda kept: trials.append(kept) or needed <= set(kept))) == needed
+    assert set(minimise(range(50), lambda kept: trials.append(kept) or needed <= set(kept))) == needed
     assert len(trials) <= 14 * len(needed)
 
 
 def check_halves(folder, tmp_path):
     """Each half of the layers, as a file of its own, gives the tensors that it gives within the whole."""
     suite = read_suite(folder)
-    parts, write = take_apart((selection := select_model(suite)).model)
-    whole, arrays = Whole(parts, selection.inputs, selection.outputs), suite.inputs(suite.cases[0], selection.inputs)
+    parts, write = split_model((selection := select_model(suite)).model)
+    whole = ModelParts(parts, selection.inputs, selection.outputs)
+    arrays = suite.inputs(suite.cases[0], selection.inputs)
     middle, values = len(whole.layers) // 2, dict(zip(selection.inputs, arrays, strict=True))
-    with closing(Runtimes(300)) as runtimes:
+    with closing(RuntimePool(300)) as runtimes:
         for n, cut in enumerate(map(whole.cut, (whole.layers[:middle], whole.layers[middle:]))):
             inputs, path = {name: values[name] for name in cut.inputs}, tmp_path / f"{n}{suite.model.suffix}"
             path.write_bytes(write(cut.parts, inputs, cut.outputs))

@@ -1,1 +1,1 @@
-"""The interfaces of other tools, as thin layers over crosskern."""
+"""Provides the interfaces of other tools, as thin layers over crosskern."""

@@ -1,4 +1,4 @@
-"""Plans to the files of a self-contained CMake project."""
+"""Renders plans as the files of a self-contained CMake project."""
 
 from crosskern.emit.folder import check_destination, check_whole, read_manifest, write_project
 from crosskern.emit.names import check_name, default_name

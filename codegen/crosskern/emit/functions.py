@@ -1,4 +1,4 @@
-"""A step as a C++ function."""
+"""Writes one step of a plan as a C++ function."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ _INLINE_LENGTH = 48  # a longer expression gets a line of its own
 
 @dataclass(frozen=True)
 class Function:
-    """Equal steps give equal functions. The parameters are the step's buffers."""
+    """A step's C++ code. Equal steps give equal functions, whose parameters are the step's buffers."""
 
     parameters: str
     body: tuple[str, ...]
@@ -34,7 +34,7 @@ def pointer_type(step: Step, buffer: Buffer) -> str:
 
 
 def origins(step: Step) -> dict[Buffer, int]:
-    """The element that each parameter points at: the first one used, so the steps of an unrolled loop are equal."""
+    """Returns the element that each parameter points at: the first used, so an unrolled loop's steps are equal."""
     if step.unit.has_hvx:  # its parameters are aligned
         return dict.fromkeys(step.buffers, 0)
     return {e.value: address(e).low for e in sorted(step.loads, key=lambda e: -address(e).low)}
@@ -56,7 +56,7 @@ def function(step: Step) -> Function:
 
 
 def indices(step: Step) -> dict[Expr, str]:
-    """The indices that it takes after its buffers."""
+    """Returns the index parameters that a step takes after its buffers."""
     return {axis: name for axis, name in ((step.part, "part"), (step.thread, "thread")) if axis is not None}
 
 
@@ -128,16 +128,16 @@ class _NestWriter:
         return self.given.get(axis) or f"i{self.axes[axis]}"
 
     def count(self, axis: Expr | None) -> str:
-        """The variable whose type says how long the current tile is."""
+        """Names the variable whose type gives the length of the current tile."""
         assert axis is not None
         return f"n{self.axes[axis]}"
 
     def parameter(self, axis: Expr, *users: Expr) -> str:
-        """Without a name if nothing uses it, or the compiler would warn."""
+        """Declares an index parameter. An unused one has no name, or the compiler would warn."""
         return f"Index {self.variable(axis)}" if any(axis in e.axes for e in users) else "Index"
 
     def loop(self, loop: Loop) -> tuple[str, str]:
-        """What opens it and what closes it."""
+        """Returns the opening and the closing line of a loop."""
         i, extent, share, kernel = self.variable(loop.axis), loop.axis.extent, loop.share, self.nest.kernel
         span, which = (share.span, self.variable(share.index)) if share else (extent, "")
         if loop.tile is None:
@@ -146,7 +146,8 @@ class _NestWriter:
         is_counted = not kernel or loop.axis in (*kernel.counts, self.nest.lane)
         users = (*kernel.rows, *kernel.operands) if kernel and loop.axis is not self.nest.lane else (loop.axis,)
         index = self.parameter(loop.axis, self.nest.destination, self.nest.value, *users)
-        body = f"[&]({index}, auto{f' {self.count(loop.axis)}' * is_counted}) {{"
+        count = f"auto {self.count(loop.axis)}" if is_counted else "auto"
+        body = f"[&]({index}, {count}) {{"
         return f"tiles<{extent}, {loop.tile}{f', {span}>({which}, ' if share else '>('}{body}", "});"
 
     def kernel(self) -> AbstractContextManager[None]:
@@ -158,8 +159,9 @@ class _NestWriter:
         arguments = [*counts, *(f"&{self.element(e)}" for e in kernel.operands)]
         if kernel.ahead:
             count, first = kernel.ahead
-            no_bias = ["nullptr"] * (len(kernel.operands) == 2)
-            arguments += *no_bias, f"Ahead<{count}>{{&{self.element(first)}}}"
+            if len(kernel.operands) == 2:
+                arguments.append("nullptr")  # no bias
+            arguments.append(f"Ahead<{count}>{{&{self.element(first)}}}")
         self.line(f"auto tile = {kernel.name}<{', '.join(kernel.parameters)}>({', '.join(arguments)});")
         position = ", ".join(self.parameter(a, nest.destination, nest.value) for a in (*kernel.rows, lane))
         result = "auto result" if any(e.op == "operand" for e in self.uses) else "auto"
@@ -190,7 +192,7 @@ class _NestWriter:
         return " + ".join([*summands, *([str(index.offset)] if index.offset or not terms else [])]).replace("+ -", "- ")
 
     def scalar(self, e: Expr) -> str:
-        """As a value of its own type, which an index is not in C++."""
+        """Writes a scalar expression. An index is cast, since its C++ type is not that of its value."""
         return f"int32_t({self.text(e)})" if isinstance(e, Index) else self.text(e)
 
     def vector(self, e: Expr) -> str:

@@ -1,4 +1,4 @@
-"""Numbers and users' text as C++ literals."""
+"""Writes numbers and users' text as C++ literals."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from crosskern.ir.dtypes import BOOL, C_TYPES, FLOAT32, Array
 
 
 def number(value: Array) -> str:
-    """A scalar of exactly this value and type."""
+    """Writes a scalar with exactly this value and type."""
     dtype = value.dtype
     if dtype == BOOL:
         return "true" if value else "false"
@@ -24,7 +24,7 @@ def number(value: Array) -> str:
 
 
 def string(text: str) -> str:
-    """UTF-8 as a literal of plain ASCII, which is also safe at the end of a `//` comment."""
+    """Writes UTF-8 text as a literal of plain ASCII, which is also safe at the end of a `//` comment."""
     escaped = (
         chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\?*' else f"\\{byte:03o}"
         for byte in text.encode(errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""manifest.json, which describes a generated project: its interface, its steps, its memory and its checksums."""
+"""Writes manifest.json, which describes a generated project: its interface, steps, memory and checksums."""
 
 import hashlib
 import json

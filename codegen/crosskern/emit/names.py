@@ -1,4 +1,4 @@
-"""The name of a project, which prefixes its symbols and names its header, libraries and CMake targets."""
+"""Chooses and checks a project's name, which prefixes its symbols and names its header, libraries and CMake targets."""
 
 import re
 from pathlib import Path
@@ -15,7 +15,7 @@ _RESERVED = frozenset(
 
 
 def default_name(model: Path) -> str:
-    """The model file's stem, made into an identifier."""
+    """Makes an identifier from the stem of the model's file name."""
     name = "_".join(re.findall(r"[A-Za-z0-9]+", model.stem))
     return name if _is_usable(name) else f"model_{name}".rstrip("_")
 

@@ -1,4 +1,4 @@
-"""How much of a network runs on a target's vector unit."""
+"""Reports how much of a network runs on a target's vector unit."""
 
 from dataclasses import dataclass
 

@@ -76,19 +76,23 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
         content |= {
             f"src/{target.name}/weights.S": _render("weights.S", **common, digest=hashlib.sha256(weights).hexdigest()),
             f"src/{target.name}/{name}_weights.bin": weights,
-            f"toolchains/{target.name}.cmake": (files("crosskern.toolchains") / f"{target.name}.cmake").read_bytes(),
+            **_toolchain_file(target),
         }
     content[MANIFEST] = encode_manifest(name, graph, options, plans, content)
     return Project(name, content, plans)
 
 
 def loader_files(target: Target) -> dict[str, bytes]:
-    """The project of the program that serves a prebuilt shared library."""
+    """Returns the project files of the program that serves a prebuilt shared library."""
     return {
         "CMakeLists.txt": _template("runner/loader.cmake"),
         "interface.h": _render("model.h", name=LOADER, ports={}, arena_size=0, state_size=0, alignment=ALIGNMENT),
-        f"toolchains/{target.name}.cmake": (files("crosskern.toolchains") / f"{target.name}.cmake").read_bytes(),
+        **_toolchain_file(target),
     } | {name: _template(f"runner/{name}") for name in ("loader.cpp", "serve.h")}
+
+
+def _toolchain_file(target: Target) -> dict[str, bytes]:
+    return {f"toolchains/{target.name}.cmake": (files("crosskern.toolchains") / f"{target.name}.cmake").read_bytes()}
 
 
 def _template(path: str) -> bytes:
@@ -120,19 +124,19 @@ def _headers(plan: Plan, unit: Target) -> list[str]:
     nests = (nest for step in plan.steps if step.unit == unit for nest in step.nests)
     kernels = sorted({call.header for nest in nests for call in nest.calls})
     shared = ["loops.h"] if unit.scalar_core else ["loops.h", "functions.h"]  # a vector unit has no float functions
-    if _divided(plan):
+    if _threaded_steps(plan):
         shared.append("parts.h")
     return [f"simd/{unit.simd}", *(f"kernels/{header}" for header in (*shared, *kernels))]
 
 
-def _divided(plan: Plan) -> dict[int, int]:
-    """How many parts each step has, if threads divide it."""
+def _threaded_steps(plan: Plan) -> dict[int, int]:
+    """Maps each step that threads divide to its number of parts."""
     return {n: step.part.extent for n, step in enumerate(plan.steps) if step.part is not None}
 
 
 def _has_pool(plan: Plan) -> bool:
     """Whether threads gain more than it costs to start them for one run."""
-    return sum(cycles(plan.steps[n]) for n in _divided(plan)) > _POOL_CYCLES
+    return sum(cycles(plan.steps[n]) for n in _threaded_steps(plan)) > _POOL_CYCLES
 
 
 def _includes(header: str) -> Iterable[str]:
@@ -141,7 +145,7 @@ def _includes(header: str) -> Iterable[str]:
 
 
 def _code(plan: Plan, unit: Target) -> dict[str, Any]:
-    """One function per distinct step of a unit, and the number and the call of each of those steps."""
+    """Returns a unit's template variables: a function for each distinct step, and the call of each step."""
     names: dict[Function, str] = {}
     calls: list[tuple[int, Step, str]] = []
     for n, step in enumerate(plan.steps):
@@ -153,7 +157,7 @@ def _code(plan: Plan, unit: Target) -> dict[str, Any]:
     checking = ((n, step) for n, step in enumerate(plan.steps) if step.check is not None)
     verdicts = [(n, plan.offsets[step.nests[0].destination.value], step.check) for n, step in checking]
     layout = {"state_offset": len(plan.weights), "step_count": len(plan.steps), "verdicts": verdicts}
-    return layout | {"functions": names, "calls": calls, "divided": _divided(plan), "has_pool": _has_pool(plan)}
+    return layout | {"functions": names, "calls": calls, "divided": _threaded_steps(plan), "has_pool": _has_pool(plan)}
 
 
 def _argument(plan: Plan, step: Step, buffer: Buffer, origin: int) -> str:

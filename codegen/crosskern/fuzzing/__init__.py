@@ -1,1 +1,1 @@
-"""Random models, each compared with its format's own runtime."""
+"""Generates random models, and compares each with its format's own runtime."""

@@ -1,4 +1,4 @@
-"""Random choices. Sizes lie on both sides of what vectors, tiles and threads divide evenly, or are real networks'."""
+"""Draws random shapes and layers. Sizes straddle the multiples of vectors, tiles and threads, or are real networks'."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -22,7 +22,7 @@ _REAL_SIDES = (6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 56, 64, 96, 112)
 
 
 @dataclass(frozen=True)
-class Drawn:
+class RandomModel:
     content: bytes  # a model file
     inputs: Sequence[Array]
     outputs: Sequence[str] = ()  # if the format does not list them
@@ -42,14 +42,14 @@ class Window:
         return all(span <= n for span, n in zip(self.spans, extents, strict=True))
 
     def over(self, extents: Sequence[int], is_same: bool) -> list[int]:
-        """The extents of its result, with TensorFlow's SAME or VALID padding."""
+        """Returns the output extents, with TensorFlow's SAME or VALID padding."""
         axes = zip(extents, self.spans, self.strides, strict=True)
         return [-(-(n if is_same else n - span + 1) // stride) for n, span, stride in axes]
 
 
 @dataclass(frozen=True)
 class Convolution:
-    """A layer of a block. Its padding is SAME."""
+    """One convolution of a network block, with SAME padding."""
 
     size: int
     outputs: int | None  # None if it is depthwise
@@ -62,6 +62,8 @@ class Convolution:
 
 
 class Draw:
+    """A seeded source of the random choices that make up one model."""
+
     def __init__(self, *seed: int) -> None:
         self.random = np.random.default_rng(seed)
         self._is_dense = self.chance(0.25)  # many channels under dense windows, as Winograd's convolution needs
@@ -82,21 +84,21 @@ class Draw:
     def channels(self) -> int:
         if self.is_network:
             return self.pick(*_REAL_CHANNELS)
-        return self.pick(*_WIDE) if self.chance(0.08) else self.pick(*(n for n in _CHANNELS if n > 14 * self._is_dense))
+        if self.chance(0.08):
+            return self.pick(*_WIDE)
+        return self.pick(*(n for n in _CHANNELS if n > 14 or not self._is_dense))
 
     def outputs(self, positions: int, depth: int) -> int:
-        """The channels of a layer that sums `depth` products at so many positions."""
+        """Draws the number of output channels for a layer that sums `depth` products at each of `positions`."""
         return max(min(self.channels(), _MAX_PRODUCTS // (positions * depth), MAX_SIZE // positions), 1)
 
     def image(self, axes: int = 2) -> Shape:
-        """Channels last."""
+        """Draws the shape of an image, with the channels last."""
         batch, channels = self.pick(1, 1, 1, 2, 3), self.channels()
         if self.is_network:
             return 1, *[self.pick(*(n for n in _REAL_SIDES if 4 * n**axes * channels <= MAX_SIZE))] * axes, channels
-        side = min(
-            self.pick(*(4, 9) * (not self._is_dense), 9, 20, 20, 70),
-            int((MAX_SIZE / 2 / batch / channels) ** (1 / axes)),
-        )
+        sides = (9, 20, 20, 70) if self._is_dense else (4, 9, 9, 20, 20, 70)
+        side = min(self.pick(*sides), int((MAX_SIZE / 2 / batch / channels) ** (1 / axes)))
         return batch, *(self.between(1 if self.chance(0.2) else side // 2, side) for _ in range(axes)), channels
 
     def matrix(self) -> Shape:
@@ -104,17 +106,18 @@ class Draw:
         return *batch, self.pick(1, 1, 2, 2, 3, 5, 8, 13, 33, 70), self.pick(self.channels(), self.pick(*_WIDE))
 
     def window(self, axes: int) -> Window:
-        """Often a dense and small one, which has the fastest kernels."""
+        """Draws a convolution window. It is often small and dense, since those have the fastest kernels."""
         if self._is_dense and axes < 3:
             return Window([self.pick(1, 2, 3, 3, 3, 3, 4, 5) for _ in range(axes)], [1] * axes, [1] * axes)
         if self.chance(0.5):
             return Window([self.pick(1, 1, 3, 3, 3, 5)] * min(axes, 2) + [1] * (axes - 2), [1] * axes, [1] * axes)
-        size = [self.pick(1, 2, 3, 3, 4, 5, *(7, 9) * (axes < 3)) for _ in range(axes)]
+        sizes = (1, 2, 3, 3, 4, 5, 7, 9) if axes < 3 else (1, 2, 3, 3, 4, 5)
+        size = [self.pick(*sizes) for _ in range(axes)]
         steps, ones = [self.pick(1, 1, 2, 3) for _ in range(axes)], [1] * axes
         return Window(size, *self.pick((ones, ones), (steps, ones), (steps, ones), (ones, steps)))
 
     def block(self, pixels: int, channels: int) -> list[Convolution] | None:
-        """An inverted residual, a separable convolution, a basic block or a bottleneck, unless it is too large."""
+        """Draws an inverted residual, a separable convolution, a basic block or a bottleneck; None if too large."""
         size, stride, outputs = self.pick(3, 3, 3, 5), self.pick(1, 1, 1, 2), self.pick(channels, self.channels())
         depthwise, projection = Convolution(size, None, stride), Convolution(1, outputs, is_rectified=False)
         inverted = [Convolution(1, channels * self.pick(2, 3, 4, 6, 6)), depthwise, projection]
@@ -129,7 +132,7 @@ class Draw:
         return layers
 
     def region(self, shape: Shape) -> NDArray[np.bool_]:
-        """Where an input is zero, as under letterboxing, silence or a mask. Half of all inputs have no such place."""
+        """Draws a mask of the input values to zero, like letterboxing or silence. Half of all masks are empty."""
         mask = np.zeros(shape, bool)
         for _ in range(self.pick(0, 0, 1, 3) if shape else 0):
             axis = self.between(0, len(shape) - 1)
@@ -141,12 +144,12 @@ class Draw:
         return self.pick(*(n for n in (2, 3, 4, channels) if channels % n == 0)) if self.chance(0.2) else 1
 
     def broadcasting(self, shape: Shape) -> Shape:
-        """One that broadcasts to it."""
+        """Draws a shape that broadcasts to `shape`."""
         kept = self.pick(*(shape, (), shape[-1:]), tuple(self.pick(1, n) for n in shape))
         return kept[self.between(0, len(kept)) :] if self.chance(0.2) else kept
 
     def reshaped(self, shape: Shape) -> Shape:
-        """With two axes joined, one divided, or all but one flattened."""
+        """Draws a new shape, with two axes joined, one divided, or all but one flattened."""
         a = self.between(0, len(shape) - 1)
         factor = self.pick(*(n for n in range(1, 9) if shape[a] % n == 0))
         joined = *shape[:a], math.prod(shape[a : a + 2]), *shape[a + 2 :]
@@ -154,7 +157,7 @@ class Draw:
         return self.pick(joined, divided, (shape[0], math.prod(shape[1:])), (math.prod(shape[:-1]), shape[-1]))
 
     def grow(self, tensors: list[T], layers: Mapping[Callable[[T], T | None], int]) -> list[T]:
-        """Adds layers, each as often as its weight says, and gives the outputs. A layer gives None if it cannot be."""
+        """Adds layers, chosen by weight, and returns the outputs. A layer returns None if it does not fit its input."""
         choices, ends = [layer for layer, weight in layers.items() for _ in range(weight)], list[T]()
         for _ in range(self.pick(1, 2, 3, 4, 5, 6, 8, 12)):
             x, y = tensors[-1] if self.chance(0.8) else self.pick(*tensors), None

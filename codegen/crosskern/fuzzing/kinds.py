@@ -1,11 +1,12 @@
-"""The kinds of graph that are made."""
+"""Lists the kinds of random graph, each with its file format and its generator."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
 from crosskern.errors import InputError
-from crosskern.fuzzing.draw import Draw, Drawn
+from crosskern.fuzzing.draw import Draw, RandomModel
 from crosskern.runtimes.registry import RuntimeTarget, reference_for
 from crosskern.targets import Target
 
@@ -21,7 +22,7 @@ class Kind:
         return reference_for(self.file).lack
 
     def suits(self, target: Target | RuntimeTarget) -> bool:
-        """A plug-in tells only by refusing."""
+        """Whether the target accepts this format. A runtime plug-in that does not will say so only by refusing it."""
         try:
             if isinstance(target, RuntimeTarget):
                 target.check_format(self.file)
@@ -29,13 +30,11 @@ class Kind:
             return False
         return True
 
-    def make(self, seed: int, number: int) -> Drawn:
-        """The same whatever else a run makes."""
+    def make(self, seed: int, number: int) -> RandomModel:
+        """Generates a model that depends only on the kind, the seed and its number."""
         module, function = self.maker.split(":")
-        drawn: Drawn = getattr(import_module(f"{__package__}.{module}"), function)(
-            Draw(seed, number, *self.name.encode())
-        )
-        return drawn
+        make: Callable[[Draw], RandomModel] = getattr(import_module(f"{__package__}.{module}"), function)
+        return make(Draw(seed, number, *self.name.encode()))
 
 
 KINDS = {

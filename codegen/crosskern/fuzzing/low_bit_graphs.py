@@ -1,4 +1,4 @@
-"""Random GraphDefs with 1-bit weights and activations of a few bits, in Blueoil's quantisers.
+"""Generates random GraphDefs with 1-bit weights and activations of a few bits, using Blueoil's quantisers.
 
 Every step is a power of two, so sums are exact, and offsets keep each value away from the middle of two codes.
 """
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from crosskern.fuzzing.draw import MAX_SIZE, Draw, Drawn
+from crosskern.fuzzing.draw import MAX_SIZE, Draw, RandomModel
 from crosskern.fuzzing.writers.graphdef import TYPES, add_placeholder, fill_node
 from crosskern.importers.tensorflow.schema import GraphDef
 from crosskern.ir.dtypes import FLOAT32, INT32, Shape
@@ -28,7 +28,7 @@ class _Value:
 
 
 class _Nodes:
-    """Of a graph or of a function, which name their tensors differently."""
+    """Adds nodes to a graph or to a function, which name their tensors differently."""
 
     def __init__(self, stored: Any, is_function: bool = False) -> None:
         self._stored, self._is_function = stored, is_function
@@ -86,7 +86,8 @@ class _Builder:
         w = w if len(_WEIGHTS[quantiser]) == 3 else np.sign(w) * size
         attributes = {"strides": [1, *window.strides, 1], "dilations": [1, *window.dilations, 1]}
         y = self.add("Conv2D", x.name, self.add(quantiser, w), padding="SAME" if is_same else "VALID", **attributes)
-        self.sums += [_Value(y, ())] * d.chance(0.25)
+        if d.chance(0.25):
+            self.sums.append(_Value(y, ()))
         # The scaled sums are multiples of twice this, and so are the middles between codes.
         unit = size * _STEP / 16
         scale = d.random.choice([-1.5, -1, -0.5, 0.5, 1, 1, 1.5, 0], count)
@@ -124,10 +125,10 @@ class _Builder:
         return None
 
 
-def low_bit_graph(draw: Draw) -> Drawn:
+def low_bit_graph(draw: Draw) -> RandomModel:
     b, shape = _Builder(draw), draw.image()
     codes = draw.random.integers(-1, 2**b.bits + 1, shape) + draw.random.uniform(-0.4, 0.4, shape)
     add_placeholder(b.graph, "x", x := np.where(draw.region(shape), 0, codes * _STEP).astype(FLOAT32))
     b.tensors.append(b.quantised("x", shape))
     ends = draw.grow(b.tensors, {b.conv: 10, b.pool: 1, b.concat: 1, b.move: 2})
-    return Drawn(b.graph.SerializeToString(), [x], [f"{y.name}:0" for y in (*ends, *b.sums)])
+    return RandomModel(b.graph.SerializeToString(), [x], [f"{y.name}:0" for y in (*ends, *b.sums)])

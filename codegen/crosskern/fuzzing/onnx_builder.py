@@ -1,4 +1,4 @@
-"""An ONNX graph in the making, in floats or with every tensor quantised and dequantised."""
+"""Builds ONNX graphs node by node, in floats or with every tensor quantised and dequantised."""
 
 import math
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ import onnx
 from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
 
-from crosskern.fuzzing.draw import OUTLIER, Draw, Drawn
+from crosskern.fuzzing.draw import OUTLIER, Draw, RandomModel
 from crosskern.ir.dtypes import FLOAT32, Array, Shape
 
 _OPSET, _IR_VERSION = 19, 9
@@ -31,7 +31,7 @@ class Value:
 
 
 class Builder:
-    """Values stay near 1, so that a fixed tolerance suits every layer. Only the inputs' outliers are far from it."""
+    """Builds a float graph. Values stay near 1, apart from the inputs' outliers, so one tolerance suits every layer."""
 
     def __init__(self, draw: Draw, has_outliers: bool = False) -> None:
         self.draw, self.has_outliers, self.tensors = draw, has_outliers, list[Value]()
@@ -53,7 +53,7 @@ class Builder:
         return self._declared(name, array)
 
     def nodes(self, op: str, *operands: Value | ArrayLike | None, count: int, **attributes: Any) -> list[Value]:
-        """The results of one node. An operand that is no `Value` becomes a constant."""
+        """Adds a node and returns its `count` outputs. An operand that is not a `Value` becomes a constant."""
         inputs = ["" if x is None else (x if isinstance(x, Value) else self.constant(x)).name for x in operands]
         name = f"{op.lower()}{len(self._nodes)}"
         node = helper.make_node(op, inputs, [f"{name}_{n}" for n in range(count)], name, **attributes)
@@ -80,29 +80,29 @@ class Builder:
         return self._feed(self.data(shape))
 
     def parameter(self, shape: Shape) -> Value:
-        """A constant operand of an elementwise layer."""
+        """Adds a random constant operand for an elementwise layer."""
         return self.constant(self.normal(shape))
 
     def weights(self, x: Value, shape: Shape, axis: int, depth: int) -> tuple[Value, Value]:
-        """And a bias. `axis` has the outputs, which each sum `depth` products with `x`."""
+        """Adds weights and a bias. `axis` has the outputs, each of which sums `depth` products with `x`."""
         return self.constant(self.normal(shape) / math.sqrt(depth)), self.parameter((shape[axis],))
 
-    def settled(self, y: Value, like: Value | None = None) -> Value:
-        """A layer's result, as the next reads it. `like` is what its values were taken from."""
+    def requantise(self, y: Value, like: Value | None = None) -> Value:
+        """Quantises a layer's result in a QDQ graph, with the scale of `like` if given. Floats pass unchanged."""
         return y
 
-    def finish(self, outputs: list[Value]) -> Drawn:
+    def finish(self, outputs: list[Value]) -> RandomModel:
         inputs, ends = (
             [helper.make_value_info(name, self._types[name]) for name in names]
             for names in (self._inputs, (y.name for y in outputs))
         )
         graph = helper.make_graph(self._nodes, "fuzz", inputs, ends, [*self._constants.values()])
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
-        return Drawn(model.SerializeToString(), [*self._inputs.values()])
+        return RandomModel(model.SerializeToString(), [*self._inputs.values()])
 
 
 class QdqBuilder(Builder):
-    """Scales are powers of two, or thrice one. Floats then hold every sum exactly, and no code may differ."""
+    """Builds a QDQ graph. Scales are 2**n or 3 * 2**n, so floats hold every sum exactly and no code may differ."""
 
     def _coding(self) -> tuple[Array, Array]:
         d = self.draw
@@ -112,7 +112,7 @@ class QdqBuilder(Builder):
 
     def input(self, shape: Shape) -> Value:
         coding = self._coding()
-        return self.settled(self._feed(np.rint(self.data(shape) / coding[0]) * coding[0]), Value("", (), coding))
+        return self.requantise(self._feed(np.rint(self.data(shape) / coding[0]) * coding[0]), Value("", (), coding))
 
     def parameter(self, shape: Shape) -> Value:
         coding = self._coding()
@@ -135,6 +135,6 @@ class QdqBuilder(Builder):
             self.node("DequantizeLinear", bias, scale * x.coding[0], axis=0),
         )
 
-    def settled(self, y: Value, like: Value | None = None) -> Value:
+    def requantise(self, y: Value, like: Value | None = None) -> Value:
         coding = like.coding if like and like.coding else self._coding()
         return replace(self.node("DequantizeLinear", self.node("QuantizeLinear", y, *coding), *coding), coding=coding)

@@ -1,25 +1,28 @@
-"""Random ONNX graphs."""
+"""Generates random ONNX graphs, in floats or quantised."""
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from crosskern.fuzzing.draw import MAX_SIZE, Draw, Drawn, Window
+from crosskern.fuzzing.draw import MAX_SIZE, Draw, RandomModel, Window
 from crosskern.fuzzing.onnx_builder import Builder, QdqBuilder, Value
 
 _SMOOTH = "Sigmoid Tanh HardSigmoid HardSwish LeakyRelu Elu Selu Softplus Softsign Erf Mish Sin Cos Abs Neg Relu"
 
 
-def _clamped(b: Builder, y: Value) -> Value:
-    """Half the time, as it is."""
+def _maybe_clamp(b: Builder, y: Value) -> Value:
+    """Adds a Relu or a Clip half of the time."""
     limits = b.draw.pick((0.0, 6.0), (-1.0, 1.0))
     op = b.draw.pick("", "", "Relu", "Relu" if b.has_outliers else "Clip")
-    return b.node(op, y, *limits * (op == "Clip")) if op else y
+    if op == "Clip":
+        return b.node(op, y, *limits)
+    return b.node(op, y) if op else y
 
 
-def _placed(d: Draw, window: Window, x: Value, is_pool: bool = False) -> dict[str, Any] | None:
-    """A window's attributes. No pooling window lies wholly in the padding."""
+def _window_attributes(d: Draw, window: Window, x: Value, is_pool: bool = False) -> dict[str, Any] | None:
+    """Draws a window's padding and returns its attributes. No pooling window lies wholly in the padding."""
     reach = window.size if is_pool else window.spans
     centred = [(n - 1) // 2 for n in reach] + [n // 2 for n in reach]
     pads = d.pick(centred, centred, [0] * len(centred), [d.between(0, n - 1) for n in reach * 2])
@@ -31,13 +34,14 @@ def _placed(d: Draw, window: Window, x: Value, is_pool: bool = False) -> dict[st
 
 def _conv(b: Builder, x: Value) -> Value | None:
     d = b.draw
-    if x.rank < 3 or x.shape[1] > 1024 or not (attributes := _placed(d, window := d.window(x.rank - 2), x)):
+    if x.rank < 3 or x.shape[1] > 1024 or not (attributes := _window_attributes(d, window := d.window(x.rank - 2), x)):
         return None
     groups = x.shape[1] if d.chance(0.15) else d.groups(x.shape[1])
     depth = x.shape[1] // groups * math.prod(window.size)
     each = d.pick(1, 1, 1, 2) if groups == x.shape[1] > 1 else -(-d.outputs(x.size // x.shape[1], depth) // groups)
     w, bias = b.weights(x, (groups * each, x.shape[1] // groups, *window.size), 0, depth)
-    return b.settled(_clamped(b, b.node("Conv", x, w, *[bias] * d.chance(0.8), group=groups, **attributes)))
+    operands = (x, w, bias) if d.chance(0.8) else (x, w)
+    return b.requantise(_maybe_clamp(b, b.node("Conv", *operands, group=groups, **attributes)))
 
 
 def _block(b: Builder, x: Value) -> Value | None:
@@ -49,12 +53,12 @@ def _block(b: Builder, x: Value) -> Value | None:
         shape = layer.outputs or groups, y.shape[1] // groups, *layer.window.size
         w, bias = b.weights(y, shape, 0, math.prod(shape[1:]))
         y = b.node("Conv", y, w, bias, group=groups, strides=layer.window.strides, pads=[layer.size // 2] * 4)
-        y = b.settled(b.node("Relu", y) if layer.is_rectified else y)
-    return b.settled(b.node("Add", x, y)) if y.shape == x.shape else y
+        y = b.requantise(b.node("Relu", y) if layer.is_rectified else y)
+    return b.requantise(b.node("Add", x, y)) if y.shape == x.shape else y
 
 
 def _local_magnitude(b: Builder, x: Value) -> Value | None:
-    """The root of a blur of squares, which is NaN if a sum that should be zero falls below it."""
+    """Adds the root of a blur of squares, which is NaN if a sum that should be zero comes out negative."""
     if x.rank not in (3, 4) or x.shape[1] > 64:
         return None
     shape = b.draw.outputs(x.size // x.shape[1], x.shape[1] * 9), x.shape[1], *[3] * (x.rank - 2)
@@ -79,31 +83,31 @@ def _dense(b: Builder, x: Value) -> Value | None:
         return None
     count = d.outputs(x.size // depth, depth)
     if x.rank == 2 and d.chance():
-        is_turned = d.chance()
-        w, bias = b.weights(x, (count, depth) if is_turned else (depth, count), int(not is_turned), depth)
-        return b.settled(_clamped(b, b.node("Gemm", x, w, bias, transB=int(is_turned))))
+        is_transposed = d.chance()
+        w, bias = b.weights(x, (count, depth) if is_transposed else (depth, count), int(not is_transposed), depth)
+        return b.requantise(_maybe_clamp(b, b.node("Gemm", x, w, bias, transB=int(is_transposed))))
     w, bias = b.weights(x, (depth, count), 1, depth)
     y = b.node("MatMul", x, w)
-    return b.settled(_clamped(b, b.node("Add", y, bias) if d.chance() else y))
+    return b.requantise(_maybe_clamp(b, b.node("Add", y, bias) if d.chance() else y))
 
 
 def _product(b: Builder, x: Value) -> Value | None:
-    """Of two tensors that vary, as in attention."""
+    """Adds a matrix product of two non-constant tensors, as in attention."""
     if x.rank < 2 or x.size * x.shape[-2] > 4 * MAX_SIZE or x.size // x.shape[-1] * x.shape[-2] > MAX_SIZE:
         return None
-    turned = b.node("Transpose", x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
-    other = b.draw.pick(turned, None) or b.input((x.shape[-1], b.draw.outputs(x.size // x.shape[-1], x.shape[-1])))
-    return b.settled(b.node("Mul", b.node("MatMul", x, other), 2.0 ** -(x.shape[-1].bit_length() - 1)))
+    transposed = b.node("Transpose", x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
+    other = b.draw.pick(transposed, None) or b.input((x.shape[-1], b.draw.outputs(x.size // x.shape[-1], x.shape[-1])))
+    return b.requantise(b.node("Mul", b.node("MatMul", x, other), 2.0 ** -(x.shape[-1].bit_length() - 1)))
 
 
 def _pool(op: str, b: Builder, x: Value) -> Value | None:
     if not 3 <= x.rank <= 5:
         return None
-    window = b.draw.window(x.rank - 2)
-    if not (attributes := _placed(b.draw, Window(window.size, window.strides, [1] * (x.rank - 2)), x, is_pool=True)):
+    window = replace(b.draw.window(x.rank - 2), dilations=[1] * (x.rank - 2))
+    if not (attributes := _window_attributes(b.draw, window, x, is_pool=True)):
         return None
     attributes |= {"count_include_pad": b.draw.between(0, 1)} if op == "AveragePool" else {}
-    return b.settled(b.node(op, x, **attributes), x)
+    return b.requantise(b.node(op, x, **attributes), x)
 
 
 def _binary(b: Builder, x: Value) -> Value:
@@ -114,7 +118,7 @@ def _binary(b: Builder, x: Value) -> Value:
     other = d.pick(x, *fitting) if d.chance(0.6) else d.pick(b.input, b.parameter)(d.broadcasting(x.shape))
     if op == "Mul" and not x.coding:  # or products of products would grow without bound
         other = b.node("Sigmoid", other)
-    return b.settled(_clamped(b, b.node(op, *d.pick((x, other), (other, x)))))
+    return b.requantise(_maybe_clamp(b, b.node(op, *d.pick((x, other), (other, x)))))
 
 
 def _unary(b: Builder, x: Value) -> Value:
@@ -122,7 +126,7 @@ def _unary(b: Builder, x: Value) -> Value:
 
 
 def _formula(b: Builder, x: Value) -> Value:
-    """Operators with a narrow domain, and choices that are continuous."""
+    """Adds an operator with a restricted domain, or a selection whose result is continuous."""
     op = b.draw.pick("Sqrt", "Log", "Reciprocal", "Div", "Pow", "Exp", "Where", "PRelu")
     if op == "PRelu":
         return b.node(op, x, b.parameter(b.draw.broadcasting(x.shape)))
@@ -131,14 +135,15 @@ def _formula(b: Builder, x: Value) -> Value:
     positive = b.node("Add", b.node("Abs", x), 0.5)
     if op == "Exp":
         return b.node(op, b.node("Neg", positive))
-    return b.node(op, *[x] * (op == "Div"), positive, *[b.draw.pick(0.5, -1.0, 0.7)] * (op == "Pow"))
+    exponent = b.draw.pick(0.5, -1.0, 0.7)
+    if op == "Pow":
+        return b.node(op, positive, exponent)
+    return b.node(op, x, positive) if op == "Div" else b.node(op, positive)
 
 
 def _normalise(b: Builder, x: Value) -> Value | None:
-    d, op = (
-        b.draw,
-        b.draw.pick("BatchNormalization", "BatchNormalization", "LayerNormalization", "Softmax", "LogSoftmax"),
-    )
+    d = b.draw
+    op = d.pick("BatchNormalization", "BatchNormalization", "LayerNormalization", "Softmax", "LogSoftmax")
     if op.endswith("max"):
         return b.node(op, x, axis=d.between(0, x.rank - 1))
     if op == "LayerNormalization":
@@ -168,7 +173,7 @@ def _concat(b: Builder, x: Value) -> Value | None:
     if sum(y.size for y in parts) > MAX_SIZE:
         return None
     parts += [b.input((*x.shape[:a], d.between(1, 3), *x.shape[a + 1 :]))] if d.chance(0.3) else []
-    return b.settled(b.node("Concat", *(parts[n] for n in d.order(len(parts))), axis=a), x)
+    return b.requantise(b.node("Concat", *(parts[n] for n in d.order(len(parts))), axis=a), x)
 
 
 def _slice(b: Builder, x: Value) -> Value:
@@ -177,10 +182,11 @@ def _slice(b: Builder, x: Value) -> Value:
     low = d.between(0, (x.shape[a] - 1) // 2)
     high, step = d.between((low + x.shape[a]) // 2 + 1, x.shape[a]), d.pick(1, 1, 1, 2, 3, -1, -2)
     if low and d.chance(0.3):
-        b.tensors += (parts := [b.settled(y, x) for y in b.nodes("Split", x, [low, x.shape[a] - low], count=2, axis=a)])
+        parts = [b.requantise(y, x) for y in b.nodes("Split", x, [low, x.shape[a] - low], count=2, axis=a)]
+        b.tensors += parts
         return d.pick(*parts)
     start, stop = (low, high) if step > 0 else (high - 1, low - 1 - x.shape[a])
-    return b.settled(b.node("Slice", x, [start], [stop], [a], [step]), x)
+    return b.requantise(b.node("Slice", x, [start], [stop], [a], [step]), x)
 
 
 def _pad(b: Builder, x: Value) -> Value | None:
@@ -188,7 +194,9 @@ def _pad(b: Builder, x: Value) -> Value | None:
     pads = [min(d.pick(0, 0, 1, 2), n - 1 if mode == "reflect" else 2) for n in x.shape * 2]
     if math.prod(n + 4 for n in x.shape) > 4 * MAX_SIZE:
         return None
-    return b.settled(b.node("Pad", x, pads, *[d.pick(0.0, 0.0, 0.5)] * (mode == "constant"), mode=mode), x)
+    fill = d.pick(0.0, 0.0, 0.5)
+    operands = (x, pads, fill) if mode == "constant" else (x, pads)
+    return b.requantise(b.node("Pad", *operands, mode=mode), x)
 
 
 def _move(b: Builder, x: Value) -> Value | None:
@@ -210,7 +218,7 @@ def _move(b: Builder, x: Value) -> Value | None:
         y = b.node(op, x, None, [1.0, 1.0, d.pick(1.0, 2.0), 2.0], mode=d.pick("nearest", "linear"))
     else:
         return None
-    return b.settled(y, x)
+    return b.requantise(y, x)
 
 
 _Layer = Callable[[Builder, Value], Value | None]
@@ -250,7 +258,7 @@ _PROPORTIONAL: dict[_Layer, int] = {
 }
 
 
-def _graph(b: Builder, layers: dict[_Layer, int]) -> Drawn:
+def _graph(b: Builder, layers: dict[_Layer, int]) -> RandomModel:
     d = b.draw
     if not d.is_network and d.chance(0.25):
         x = b.input(d.matrix())
@@ -259,17 +267,17 @@ def _graph(b: Builder, layers: dict[_Layer, int]) -> Drawn:
         layers = layers | {_block: 150 if d.is_network else 0}
         batch, *extents, channels = shape = d.image(2 if d.is_network else d.pick(1, 2, 2, 2, 2, 2, 2, 3))
         if d.chance(0.3):  # as a model from TensorFlow has it
-            x = b.settled(b.node("Transpose", x := b.input(shape), perm=[0, x.rank - 1, *range(1, x.rank - 1)]), x)
+            x = b.requantise(b.node("Transpose", x := b.input(shape), perm=[0, x.rank - 1, *range(1, x.rank - 1)]), x)
         else:
             x = b.input((batch, channels, *extents))
     b.tensors.append(x)
     return b.finish(d.grow(b.tensors, {partial(layer, b): weight for layer, weight in layers.items()}))
 
 
-def float_graph(draw: Draw) -> Drawn:
+def float_graph(draw: Draw) -> RandomModel:
     has_outliers = draw.chance(0.15)
     return _graph(Builder(draw, has_outliers), _PROPORTIONAL if has_outliers else _EXACT | _INEXACT)
 
 
-def qdq_graph(draw: Draw) -> Drawn:
+def qdq_graph(draw: Draw) -> RandomModel:
     return _graph(QdqBuilder(draw), _EXACT)

@@ -14,8 +14,8 @@ from crosskern.compare.overrides import Overrides
 from crosskern.errors import EnvironmentFailure, GeneratedCodeError, InputError
 from crosskern.fuzzing.draw import OUTLIER, Draw
 from crosskern.fuzzing.kinds import KINDS, Kind
+from crosskern.fuzzing.reducing.model_case import ModelCase, RuntimePool, make_model_case
 from crosskern.fuzzing.reducing.session import first_failure, shrink, symptom
-from crosskern.fuzzing.reducing.specimens import Runtimes, Specimen, specimen
 from crosskern.fuzzing.tally import Finding, Tally, Verdict
 from crosskern.importers import convert
 from crosskern.ir.dtypes import Array
@@ -32,7 +32,7 @@ from crosskern.verification.run_options import RunOptions
 
 _BATCH = 16  # graphs in a build
 _LEAST_SHARED_TIMEOUT = 60.0  # seconds for them together; running out of it counts as a hang
-_IN_COMPANY = "a failure that the graph does not repeat alone"
+_ONLY_IN_BATCH = "a failure that the graph does not repeat alone"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +46,7 @@ class Campaign:
     varies_switches: bool
 
     def batches(self) -> Iterator[tuple[Kind, range, Options]]:
-        """The kinds take turns, and each numbers its own graphs."""
+        """Yields batches, alternating between the kinds. Each kind numbers its own graphs."""
         totals = [len(range(n, self.count, len(self.kinds))) for n in range(len(self.kinds))]
         for start in range(0, totals[0], _BATCH):
             for kind, total in zip(self.kinds, totals, strict=True):
@@ -66,9 +66,9 @@ def choose_kinds(names: Sequence[str], targets: Sequence[Target | RuntimeTarget]
         raise InputError(f"there is no kind {unknown[0]!r}; choose from {', '.join(KINDS)}")
     wanted = [KINDS[name] for name in dict.fromkeys(names or KINDS)]
     wanted = [kind for kind in wanted if names or any(map(kind.suits, targets))]
-    if idle := [target.name for target in targets if not any(kind.suits(target) for kind in wanted)]:
+    if unsuited := [target.name for target in targets if not any(kind.suits(target) for kind in wanted)]:
         files = ", ".join(f"{kind.name} is {kind.file.suffix}" for kind in KINDS.values())
-        raise InputError(f"{idle[0]} takes none of these graphs ({files}); choose another target or --kind")
+        raise InputError(f"{unsuited[0]} takes none of these graphs ({files}); choose another target or --kind")
     if unused := [kind.name for kind in wanted if not any(map(kind.suits, targets))]:
         raise InputError(f"no target here takes {unused[0]} graphs; leave out --kind {unused[0]}")
     notes = [f"no {kind.name} graphs, since their reference {kind.lack}" for kind in wanted if kind.lack]
@@ -78,21 +78,21 @@ def choose_kinds(names: Sequence[str], targets: Sequence[Target | RuntimeTarget]
 
 
 def fuzz(campaign: Campaign, advance: Callable[[object], None], found: Callable[[Finding], None]) -> dict[str, Tally]:
-    """By target. `advance` is called for each graph, and `found` as soon as a distinct failure is written."""
+    """Returns each target's tally. `advance` is called for each graph, and `found` for each distinct failure."""
     tallies = {target.name: Tally() for target in campaign.targets}
     timeout = campaign.options.timeout
-    with closing(Runtimes(timeout)) as references, closing(Runtimes(timeout)) as subjects:
+    with closing(RuntimePool(timeout)) as references, closing(RuntimePool(timeout)) as subjects:
         for kind, numbers, options in campaign.batches():
             with Scratch() as work:
-                made = [_made(campaign, kind, number, work, references) for number in numbers]
-                specimens = [x for x in made if isinstance(x, Specimen)]
+                made = [_make_case(campaign, kind, number, work, references) for number in numbers]
+                cases = [x for x in made if isinstance(x, ModelCase)]
                 for target in filter(kind.suits, campaign.targets):
-                    bench = _Bench(campaign, target, options, references, tally := tallies[target.name], found)
-                    tally.verdicts.update((kind.name, bench.refused(x)) for x in made if isinstance(x, str))
+                    batch = _BatchRun(campaign, target, options, references, tally := tallies[target.name], found)
+                    tally.verdicts.update((kind.name, batch.refused(x)) for x in made if isinstance(x, str))
                     verdicts = (
-                        bench.generated(target, specimens)
+                        batch.generated(target, cases)
                         if isinstance(target, Target)
-                        else bench.foreign(target, specimens, subjects)
+                        else batch.on_runtime(target, cases, subjects)
                     )
                     tally.verdicts.update((kind.name, verdict) for verdict in verdicts)
             for number in numbers:
@@ -100,25 +100,25 @@ def fuzz(campaign: Campaign, advance: Callable[[object], None], found: Callable[
     return tallies
 
 
-def _made(campaign: Campaign, kind: Kind, number: int, work: Path, references: Runtimes) -> Specimen | str:
+def _make_case(campaign: Campaign, kind: Kind, number: int, work: Path, references: RuntimePool) -> ModelCase | str:
     """Makes one graph. If its reference gives no outputs it returns the reason, since that must not end a long run."""
     drawn, folder = kind.make(campaign.seed, number), work / f"{kind.name}-{campaign.seed}-{number}"
     folder.mkdir()
     (folder / kind.file).write_bytes(drawn.content)
     try:
-        return specimen(folder / kind.file, drawn.inputs, references, campaign.options.tolerance, drawn.outputs)
+        return make_model_case(folder / kind.file, drawn.inputs, references, campaign.options.tolerance, drawn.outputs)
     except (GeneratedCodeError, InputError) as error:
         return f"{folder.name} has no reference: {error}"
 
 
 @dataclass(frozen=True)
-class _Bench:
-    """A batch on a target. A quick trial clears most graphs; any other is verified alone, as a suite."""
+class _BatchRun:
+    """Runs one batch on one target. A quick trial clears most graphs, and any other is verified alone, as a suite."""
 
     campaign: Campaign
     target: Target | RuntimeTarget
     options: Options
-    references: Runtimes
+    references: RuntimePool
     tally: Tally
     found: Callable[[Finding], None]
 
@@ -126,8 +126,8 @@ class _Bench:
         self.tally.refusal = self.tally.refusal or reason
         return "refused"
 
-    def foreign(self, target: RuntimeTarget, specimens: Sequence[Specimen], subjects: Runtimes) -> Iterator[Verdict]:
-        for x in specimens:
+    def on_runtime(self, target: RuntimeTarget, cases: Sequence[ModelCase], subjects: RuntimePool) -> Iterator[Verdict]:
+        for x in cases:
             try:
                 (outputs,) = subjects.run(target, x.selection, x.inputs)
             except InputError as error:
@@ -136,11 +136,11 @@ class _Bench:
                 yield self._failed(x, self._job(x).fault("case0", "run", error))
             else:
                 self.tally.is_emulated |= subjects.is_emulated(target)
-                yield self._judged(x, outputs)
+                yield self._judge(x, outputs)
 
-    def generated(self, target: Target, specimens: Sequence[Specimen]) -> Iterator[Verdict]:
-        members, own, place = list[Member](), list[Specimen](), open_place(self.campaign.options.board_choice)
-        for x in specimens:
+    def generated(self, target: Target, cases: Sequence[ModelCase]) -> Iterator[Verdict]:
+        members, own, place = list[Member](), list[ModelCase](), open_place(self.campaign.options.board_choice)
+        for x in cases:
             try:
                 members.append((convert(x.selection, {}), x.inputs))
                 own.append(x)
@@ -157,7 +157,7 @@ class _Bench:
                 for n in attempt.members:
                     verdicts[n] = self._failed(own[n], self._job(own[n]).fault("case0", attempt.stage, attempt.error))
             else:
-                verdicts |= {n: self._judged(own[n], y) for n, y in zip(attempt.members, attempt.outputs, strict=True)}
+                verdicts |= {n: self._judge(own[n], y) for n, y in zip(attempt.members, attempt.outputs, strict=True)}
         for attempt in reversed(parted):  # a build that fails is a fault even if its halves do not
             if attempt.error and all(verdicts[n] != "failed" for n in attempt.members):
                 first, *others = (own[n] for n in attempt.members)
@@ -166,10 +166,10 @@ class _Bench:
                 verdicts[attempt.members[0]] = self._failed(first, replace(fault, message=message))
         yield from verdicts.values()
 
-    def _job(self, x: Specimen) -> Job:
+    def _job(self, x: ModelCase) -> Job:
         return model_job(x.folder, self.target, replace(self.campaign.options, tolerance=Overrides(), switches={}))
 
-    def _judged(self, x: Specimen, outputs: Sequence[Array]) -> Verdict:
+    def _judge(self, x: ModelCase, outputs: Sequence[Array]) -> Verdict:
         comparisons = x.judge(outputs)
         if all(comparison.passed for comparison in comparisons):
             return "passed"
@@ -177,17 +177,17 @@ class _Bench:
             return "ill-conditioned"
         return self._failed(x, self._job(x).result("case0", "compare", 1, outputs=tuple(comparisons)))
 
-    def _confines_outliers(self, x: Specimen, outputs: Sequence[Array]) -> bool:
-        """An outlier excuses large rounding errors only in the values that it changes."""
+    def _confines_outliers(self, x: ModelCase, outputs: Sequence[Array]) -> bool:
+        """Whether the values that no outlier changes are right, since an outlier excuses errors only where it acts."""
         inputs = [np.where(np.abs(values) >= OUTLIER, 0, values).astype(values.dtype) for values in x.inputs]
-        calm = replace(x, inputs=inputs, expected=self.references.expected(x.selection, inputs)[0])
+        plain = replace(x, inputs=inputs, expected=self.references.expected(x.selection, inputs)[0])
         unchanged = [
-            np.where(y == z, actual, z) for actual, y, z in zip(outputs, x.expected, calm.expected, strict=True)
+            np.where(y == z, actual, z) for actual, y, z in zip(outputs, x.expected, plain.expected, strict=True)
         ]
-        return calm.is_rounding(calm.judge(unchanged), self.references)
+        return plain.is_rounding(plain.judge(unchanged), self.references)
 
-    def _failed(self, x: Specimen, result: Result) -> Verdict:
-        """It is taken for an earlier failure if it has that one's symptom, and the operators that were left of it."""
+    def _failed(self, x: ModelCase, result: Result) -> Verdict:
+        """Reduces and records a failure, unless it has the symptom and all the operators of an earlier finding."""
         sign, operators = symptom(result, x.selection.model.path), Counter(layer.op for layer in x.selection.layers)
         known = (f for f in self.tally.findings if f.symptom == sign and f.operators)
         if earlier := next((f for f in known if not Counter(f.operators) - operators), None):
@@ -197,14 +197,14 @@ class _Bench:
         job, suite = self._job(x), read_suite(x.folder)
         stem = self.campaign.out / f"{self.target.name.replace(':', '-')}-{x.folder.name}"
         folder = next(path for n in count() if not (path := Path(f"{stem}.{n}") if n else stem).exists())
-        finding = Finding(_IN_COMPANY, result, folder, (), [x.folder.name])
+        finding = Finding(_ONLY_IN_BATCH, result, folder, (), [x.folder.name])
         try:
             if alone := first_failure(job, suite, suite.cases):
                 finding.symptom = sign
                 reduced = shrink(job, suite, *alone, self.references, folder)
                 finding.result, finding.operators = reduced.result, reduced.operators
         except InputError:  # it fails only now and then
-            finding.symptom = _IN_COMPANY
+            finding.symptom = _ONLY_IN_BATCH
         finally:
             if not finding.operators:
                 copy_whole(x.folder, folder)

@@ -1,4 +1,4 @@
-"""Random TFLite graphs in int8 or uint8. Their arithmetic is integer, so any scales will do."""
+"""Generates random TFLite graphs in int8 or uint8. Their arithmetic is integer, so any scales will do."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from crosskern.fuzzing.draw import MAX_SIZE, Draw, Drawn, Window
+from crosskern.fuzzing.draw import MAX_SIZE, Draw, RandomModel, Window
 from crosskern.fuzzing.writers.tflite import Op, Tensor, fixed, inputs_of, serialise
 from crosskern.ir.dtypes import Shape
 
@@ -21,8 +21,8 @@ class _Builder:
         self.dtype = draw.pick("int8", "int8", "int8", "uint8")
         self._middle = 0 if self.dtype == "int8" else 128
 
-    def coded(self, scale: float) -> Tensor:
-        """With a scale near this one, so that few values saturate."""
+    def quantised(self, scale: float) -> Tensor:
+        """Draws a zero point, and a scale near this one so that few values saturate."""
         d = self.draw
         exponent = min(max(math.log2(scale), -9), -1) + d.random.uniform(-0.7, 0.7)
         zero_point = self._middle + d.pick(0, -128, d.between(-40, 40), d.between(-40, 40))
@@ -44,16 +44,13 @@ class _Builder:
         return {"fusedActivationFunction": self.draw.pick(0, 0, 0, 1, 1, 2, 3)}
 
     def _weights(self, x: Tensor, shape: Shape, axis: int, may_vary: bool = True) -> tuple[Tensor, Tensor, Tensor]:
-        """And a bias, and the coding of the result."""
+        """Draws the weights, the bias, and the quantisation of the result."""
         d, count = self.draw, shape[axis]
         step = 1 / (_SPREAD * math.sqrt(math.prod(shape) / count))
         is_per_channel = self.dtype == "int8" and (d.chance(0.7) or not may_vary)
         scale = np.array(step * d.random.uniform(0.5, 1, count if is_per_channel else None), "float32")
-        codes, bias, like = (
-            d.random.integers(-127, 128, shape),
-            d.random.integers(-9000, 9000, count),
-            self.coded(x.scale),
-        )
+        codes, bias = d.random.integers(-127, 128, shape), d.random.integers(-9000, 9000, count)
+        like = self.quantised(x.scale)
         if is_per_channel and d.chance():
             # Folded batch normalisation leaves scales far apart. One channel at either extreme makes the whole layer
             # take the long form of requantisation.
@@ -71,7 +68,7 @@ class _Builder:
             w = fixed(d.random.integers(0, 256, shape), "uint8", scale=scale, zero_point=d.between(100, 156))
         return w, fixed(bias, scale=x.scale * scale), like
 
-    def _placed(self, x: Tensor, window: Window) -> tuple[list[int], dict[str, int]]:
+    def _window_options(self, x: Tensor, window: Window) -> tuple[list[int], dict[str, int]]:
         is_same = self.draw.chance(0.7) or not window.fits(x.shape[1:3])
         options = {"padding": int(not is_same), "strideH": window.strides[0], "strideW": window.strides[1]}
         return [x.shape[0], *window.over(x.shape[1:3], is_same)], options | self._activation()
@@ -80,7 +77,7 @@ class _Builder:
         if len(x.shape) != 4 or (channels := x.shape[3]) > 1024:
             return None
         d = self.draw
-        pixels, options = self._placed(x, window := d.window(2))
+        pixels, options = self._window_options(x, window := d.window(2))
         options |= {"dilationHFactor": window.dilations[0], "dilationWFactor": window.dilations[1]}
         if d.chance(0.25):
             return self._depthwise(x, window, pixels, options, d.pick(1, 1, 1, 2))
@@ -111,7 +108,9 @@ class _Builder:
                 y = self._conv(y, layer.window, (*pixels, layer.outputs), options)
             else:
                 y = self._depthwise(y, layer.window, pixels, options)
-        return self.add("ADD", [x, y], self.coded(x.scale + y.scale), x.shape, "Add", {}) if y.shape == x.shape else y
+        if y.shape != x.shape:
+            return y
+        return self.add("ADD", [x, y], self.quantised(x.scale + y.scale), x.shape, "Add", {})
 
     def dense(self, x: Tensor) -> Tensor | None:
         if (depth := x.shape[-1]) > 20_000:
@@ -123,15 +122,15 @@ class _Builder:
     def product(self, x: Tensor) -> Tensor | None:
         if self.dtype != "int8" or len(x.shape) < 2 or (depth := x.shape[-1]) > 1024:
             return None
-        count, is_turned = self.draw.outputs(math.prod(x.shape[:-1]), depth), self.draw.chance()
-        other = self.random((count, depth) if is_turned else (depth, count), self.coded(2**-8), self.draw.chance())
-        like = self.coded(x.scale * other.scale * _SPREAD * math.sqrt(depth) * 2)
-        return self.add("BATCH_MATMUL", [x, other], like, (*x.shape[:-1], count), "BatchMatMul", {"adjY": is_turned})
+        count, is_adjoint = self.draw.outputs(math.prod(x.shape[:-1]), depth), self.draw.chance()
+        other = self.random((count, depth) if is_adjoint else (depth, count), self.quantised(2**-8), self.draw.chance())
+        like = self.quantised(x.scale * other.scale * _SPREAD * math.sqrt(depth) * 2)
+        return self.add("BATCH_MATMUL", [x, other], like, (*x.shape[:-1], count), "BatchMatMul", {"adjY": is_adjoint})
 
     def pool(self, x: Tensor) -> Tensor | None:
         if len(x.shape) != 4:
             return None
-        pixels, options = self._placed(x, window := replace(self.draw.window(2), dilations=[1, 1]))
+        pixels, options = self._window_options(x, window := replace(self.draw.window(2), dilations=[1, 1]))
         options |= {"filterHeight": window.size[0], "filterWidth": window.size[1]}
         name = self.draw.pick("MAX_POOL_2D", "AVERAGE_POOL_2D")
         return self.add(name, [x], x, (*pixels, x.shape[3]), "Pool2D", options)
@@ -141,8 +140,8 @@ class _Builder:
         if name.endswith("IMUM"):
             return self.add(name, [x, self.random(d.broadcasting(x.shape), x, d.chance())], x, x.shape)
         other = d.pick(x, *(y for y in self.tensors if y.shape == x.shape))
-        other = other if d.chance(0.6) else self.random(d.broadcasting(x.shape), self.coded(x.scale), d.chance())
-        like = self.coded(x.scale * other.scale * 100 if name == "MUL" else x.scale + other.scale)
+        other = other if d.chance(0.6) else self.random(d.broadcasting(x.shape), self.quantised(x.scale), d.chance())
+        like = self.quantised(x.scale * other.scale * 100 if name == "MUL" else x.scale + other.scale)
         return self.add(name, d.pick([x, other], [other, x]), like, x.shape, name.title(), self._activation())
 
     def unary(self, x: Tensor) -> Tensor:
@@ -152,13 +151,13 @@ class _Builder:
         if name == "SOFTMAX" and x.shape[-1] > 256:  # the reference gives up on a sum above 512
             name = "LOGISTIC"
         options = {"SOFTMAX": ("Softmax", {"beta": 1.0}), "LEAKY_RELU": ("LeakyRelu", {"alpha": 0.2})}
-        return self.add(name, [x], like.get(name) or self.coded(x.scale), x.shape, *options.get(name, ()))
+        return self.add(name, [x], like.get(name) or self.quantised(x.scale), x.shape, *options.get(name, ()))
 
     def reduction(self, x: Tensor) -> Tensor:
         d, name, rank = self.draw, self.draw.pick("MEAN", "MEAN", "REDUCE_MAX"), len(x.shape)
         axes = [1, 2] if rank == 4 and d.chance() else sorted(d.order(rank)[: d.between(1, rank)])
         shape = [1 if a in axes else n for a, n in enumerate(x.shape)]
-        like = self.coded(x.scale / 2) if name == "MEAN" and d.chance() else x
+        like = self.quantised(x.scale / 2) if name == "MEAN" and d.chance() else x
         return self.add(name, [x, fixed(axes)], like, shape, "Reducer", {"keepDims": True})
 
     def concat(self, x: Tensor) -> Tensor | None:
@@ -199,10 +198,10 @@ class _Builder:
         return None
 
 
-def int8_graph(draw: Draw) -> Drawn:
+def int8_graph(draw: Draw) -> RandomModel:
     b, is_image = _Builder(draw), draw.is_network or draw.chance(0.7)
-    b.tensors.append(b.random(draw.image() if is_image else draw.matrix(), b.coded(2**-5), is_input=True))
+    b.tensors.append(b.random(draw.image() if is_image else draw.matrix(), b.quantised(2**-5), is_input=True))
     layers = {b.conv: 16 if is_image else 1, b.dense: 2 if is_image else 16, b.product: 1, b.pool: 3, b.binary: 6}
     layers |= {b.block: 150 if draw.is_network else 0}
     outputs = draw.grow(b.tensors, layers | {b.unary: 3, b.reduction: 1, b.concat: 2, b.move: 5})
-    return Drawn(serialise(b.ops, outputs), [np.asarray(x.data) for x in inputs_of(b.ops)])
+    return RandomModel(serialise(b.ops, outputs), [np.asarray(x.data) for x in inputs_of(b.ops)])

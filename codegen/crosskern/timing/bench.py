@@ -1,4 +1,4 @@
-"""Times generated code beside the model's own runtime: on the same cores, taking turns."""
+"""Times generated code against the model's own runtime, alternating between them on the same cores."""
 
 import math
 import os
@@ -56,7 +56,7 @@ class Subject:
 
 
 def load_subject(path: Path, pins: Inputs, bound: Mapping[str, Any], switches: Given | None = None) -> Subject:
-    """`path` is a model, which gets seeded random inputs, or a suite, whose first case is used."""
+    """Loads a model with seeded random inputs, or a suite with the inputs of its first case."""
     arrays, options = None, Options(**switches or {})
     if path.is_dir():
         suite = read_suite(path)
@@ -75,7 +75,7 @@ def load_subject(path: Path, pins: Inputs, bound: Mapping[str, Any], switches: G
 
 def refuse_emulated(targets: Sequence[Target]) -> None:
     if emulated := [target for target in targets if not runs_natively(target)]:
-        raise _emulated(emulated[0], "here")
+        raise _emulation_error(emulated[0], "here")
 
 
 def bench(path: Path, subject: Subject, target: Target, duration: float, board: BoardChoice | None) -> Benchmark:
@@ -100,7 +100,7 @@ def bench(path: Path, subject: Subject, target: Target, duration: float, board: 
 
 
 def load_peers(subject: Subject, threads: int) -> list[Runtime]:
-    """Each way of running its format that may be the fastest, and that takes this model."""
+    """Loads each runtime that may be the fastest for the model's format, and that accepts the model."""
     peers, errors = [], []
     for peer in fastest_for(subject.request.model, threads):
         try:
@@ -113,12 +113,12 @@ def load_peers(subject: Subject, threads: int) -> list[Runtime]:
     return peers
 
 
-def _emulated(target: Target, where: str) -> InputError:
+def _emulation_error(target: Target, where: str) -> InputError:
     return InputError(f"{target.name} would be emulated {where}, and emulated times say nothing; choose another")
 
 
 def agreement(actual: Sequence[Array], subject: Subject) -> tuple[Comparison, ...]:
-    """With the format's reference. The fastest is no judge: XNNPACK's integers are not the reference's."""
+    """Compares outputs with the format's reference runtime. The fastest will not do: XNNPACK's integers differ."""
     try:
         judge = load_runtime(reference_for(subject.request.model), subject.request)
     except InputError:  # it lacks an operator that a peer may have
@@ -131,10 +131,10 @@ def agreement(actual: Sequence[Array], subject: Subject) -> tuple[Comparison, ..
 def _time_on_board(
     built: Built, place: Place, arrays: Sequence[Array], duration: float
 ) -> tuple[list[Array], list[float]]:
-    """The outputs, and each turn's median by the board's own clock."""
+    """Returns the outputs, and the median time of each turn by the board's own clock."""
     with built.start(place=place) as runner:
         if place.is_emulated:
-            raise _emulated(built.target, f"on {place.board}")
+            raise _emulation_error(built.target, f"on {place.board}")
         outputs, medians = runner.run(*arrays), list[float]()
         repeats, end = math.ceil(_TURN / max(runner.time(1)[0], 1e-6)), time.perf_counter() + duration
         while len(medians) < _MIN_TURNS or time.perf_counter() < end:
@@ -161,7 +161,7 @@ def _pinned(count: int) -> Iterator[None]:
 def take_turns(
     runners: Sequence[tuple[Runner | Runtime, int]], arrays: Sequence[Array], duration: float
 ) -> list[list[float]]:
-    """Each runs on so many cores. Gives its median in each turn."""
+    """Times the runners in turns, each pinned to its number of cores. Returns each one's median for every turn."""
     turns: list[list[float]] = [[] for _ in runners]
     end = time.perf_counter() + duration
     while len(turns[0]) < _MIN_TURNS or time.perf_counter() < end:

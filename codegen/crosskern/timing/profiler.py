@@ -32,7 +32,7 @@ from crosskern.targets import Target
 from crosskern.timing.profile import Profile, StepProfile, Timing
 from crosskern.verification.run_options import RunOptions
 
-_ROUNDS = {False: (3, 20), True: (1, 3)}  # to warm up and to measure, by whether it is emulated
+_ROUNDS, _EMULATED_ROUNDS = (3, 20), (1, 3)  # to warm up and to measure
 
 
 @dataclass(frozen=True)
@@ -115,16 +115,16 @@ def _from_suite(request: Request) -> _Subject:
 
 
 def _measure(built: Built, place: Place, arrays: Sequence[Array], request: Request) -> tuple[int, Array]:
-    """The rounds of warm-up, and a row of seconds for each repeat: the steps, and then the whole run."""
+    """Returns the number of warm-up rounds, and a row of seconds for each repeat: every step, then the whole run."""
     with built.start(request.options.timeout, place) as runner:
-        warmup, repeats = _ROUNDS[place.is_emulated]
+        warmup, repeats = _EMULATED_ROUNDS if place.is_emulated else _ROUNDS
         warmup = warmup if request.warmup is None else request.warmup
         runner.begin(*arrays)
         return warmup, np.array([time_round(runner) for _ in range(warmup + (request.repeats or repeats))][warmup:])
 
 
 def time_round(runner: ProcessRunner) -> list[float]:
-    """Each step runs once, in its turn, so it finds the data and the caches that the steps before it leave."""
+    """Times each step once and in order, so that it sees the data and the caches that the earlier steps leave."""
 
     def time(first: int, last: int) -> float:
         if first == 0:

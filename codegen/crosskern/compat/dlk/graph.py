@@ -1,4 +1,4 @@
-"""A model as Blueoil's interface needs it: one float32 input, and a float32 result."""
+"""Loads a model for Blueoil's interface, which has one float32 input and one float32 output."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -8,15 +8,15 @@ from crosskern.importers import Inputs, Model, Selection, convert, read_model, s
 from crosskern.ir.dtypes import FLOAT32
 from crosskern.ir.graph import Graph
 
-_MEND = "but Blueoil's interface has one float32 input and one float32 output; use `crosskern generate` for this model"
+_HINT = "but Blueoil's interface has one float32 input and one float32 output; use `crosskern generate` for this model"
 
 
 def load_network(path: Path, with_layers: bool) -> Graph:
-    """The result is the last output. `with_layers` puts before it each tensor that depends on the input's values."""
+    """Loads a graph whose last output is the result. `with_layers` adds each tensor that depends on the input."""
     model = read_model(path)
     for role, names in (("inputs", model.inputs), ("outputs", model.outputs)):
         if len(names) != 1:
-            raise InputError(f"{path} has {len(names)} {role} ({', '.join(names)}), {_MEND}")
+            raise InputError(f"{path} has {len(names)} {role} ({', '.join(names)}), {_HINT}")
     selection = select(model)
     if with_layers:
         selection = replace(selection, outputs=(*_inner_tensors(selection), *selection.outputs))
@@ -24,7 +24,7 @@ def load_network(path: Path, with_layers: bool) -> Graph:
     *layers, result = graph.outputs
     for port in (*graph.inputs, result):
         if port.node.dtype != FLOAT32:
-            raise InputError(f"{path}: {port.name!r} is {port.node.dtype}, {_MEND}")
+            raise InputError(f"{path}: {port.name!r} is {port.node.dtype}, {_HINT}")
     return replace(graph, outputs=(*(port for port in layers if not port.node.is_static), result))
 
 
@@ -40,7 +40,7 @@ def _batch_of_one(model: Model) -> Inputs:
 
 
 def _inner_tensors(selection: Selection) -> list[str]:
-    """Those that the input reaches and another layer reads, in order."""
+    """Lists, in order, the tensors that depend on the input and that another layer reads."""
     reached = dict.fromkeys(selection.inputs)
     for layer in selection.layers:
         if any(name in reached for name in layer.inputs):

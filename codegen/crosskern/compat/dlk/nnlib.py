@@ -1,4 +1,4 @@
-"""Blueoil's `NNLib`: a library with the `network_*` interface, in this process."""
+"""Implements Blueoil's `NNLib`, which loads a library with the `network_*` interface into this process."""
 
 import ctypes
 import os
@@ -53,17 +53,17 @@ def _open(path: Path) -> ctypes.CDLL:
 
 
 class NNLib:
-    """Call `load`, `init`, and then `run` at will. Threads that share one take turns."""
+    """A loaded network. Call `load`, `init`, and then `run` at will. Calls from several threads are serialised."""
 
     def __init__(self) -> None:
         self._library: ctypes.CDLL | None = None
         self._network: int | None = None
         self._is_ready = False
-        self._turn = threading.RLock()
+        self._lock = threading.RLock()
 
     def load(self, path: str | os.PathLike[str]) -> bool:
         library = _open(Path(path))
-        with self._turn:
+        with self._lock:
             self.delete()
             if not (network := library.network_create()):
                 raise EnvironmentFailure(f"{path} could not create its network; memory may have run out")
@@ -71,7 +71,7 @@ class NNLib:
         return True
 
     def init(self) -> bool:
-        with self._turn:
+        with self._lock:
             self._is_ready = bool(self._call("init"))
             return self._is_ready
 
@@ -88,8 +88,8 @@ class NNLib:
         return self._shape("output")
 
     def run(self, tensor: ArrayLike) -> NDArray[np.float32]:
-        """The input is converted to float32. It may lack its batch axis, or be flat."""
-        with self._turn:
+        """Runs the network. The input is converted to float32, and may lack its batch axis or be flat."""
+        with self._lock:
             given, shape = np.asarray(tensor), self.get_input_shape()
             if not self._is_ready:
                 raise InputError("the network is not initialised; call init() first")
@@ -103,7 +103,7 @@ class NNLib:
             return output
 
     def delete(self) -> None:
-        with self._turn:
+        with self._lock:
             if self._library:
                 self._call("delete")
             self._library, self._network, self._is_ready = None, None, False
@@ -112,13 +112,13 @@ class NNLib:
         self.delete()
 
     def _shape(self, role: str) -> tuple[int, ...]:
-        with self._turn:
+        with self._lock:
             shape = np.zeros(self._call(f"get_{role}_rank"), np.int32)
             self._call(f"get_{role}_shape", shape.ctypes.data)
         return tuple(shape.tolist())
 
     def _call(self, name: str, *addresses: int) -> int:
-        with self._turn:
+        with self._lock:
             if not self._library:
                 raise InputError("no library is loaded; call load(path) first")
             result: int = getattr(self._library, f"network_{name}")(self._network, *addresses)

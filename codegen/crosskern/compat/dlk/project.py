@@ -1,4 +1,4 @@
-"""The files of a `.prj`: an ordinary project in model/, and Blueoil's interfaces to it from templates/dlk."""
+"""Assembles a `.prj` folder: an ordinary project in model/, and Blueoil's interfaces to it from templates/dlk."""
 
 from importlib.resources import files
 
@@ -32,6 +32,6 @@ def blueoil_project(graph: Graph, options: Options, debug: bool) -> Project:
 
 
 def _label(step: Step) -> str:
-    """One line for `lm`, whatever the layers' names hold."""
+    """Describes a step for `lm` in one printable line, whatever the layers' names hold."""
     text = f"{step.name}: {', '.join(source.layer for source in step.sources)}"
     return "".join(c if c.isprintable() else "?" for c in text)

@@ -1,8 +1,8 @@
-"""Generated code as a system under test for Arm's `tosa_verif_run_tests`. See docs/supported-operators.md."""
+"""Runs generated code as the system under test of Arm's `tosa_verif_run_tests`."""
 
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 
 from crosskern.arrays import as_inputs, encode_array, read_array
@@ -33,34 +33,29 @@ _KEYS = ("target", "board", "boards", "timeout")
 _GENERATING = threading.Lock()  # Arm's jobs are threads, and expressions are interned in one table
 
 
-@dataclass(frozen=True)
-class _Where:
-    target: Target
-    options: RunOptions
-
-
 @cache
-def _where(*arguments: str) -> _Where:
-    """Each is KEY=VALUE, or a target's name."""
+def _parse_arguments(*arguments: str) -> tuple[Target, RunOptions]:
+    """Parses --sut-module-args. Each argument is KEY=VALUE, or a target's name."""
     given: dict[str, str] = {}
     for argument in arguments:
         key, value = argument.split("=", 1) if "=" in argument else ("target", argument)
         if key not in _KEYS or key in given:
             raise InputError(f"{__name__} takes one each of {', '.join(_KEYS)}, as KEY=VALUE; check --sut-module-args")
         given[key] = value
-    values = parsed(only(RUNNING, *_KEYS), given)
-    options = run_options(**values)
-    return _Where(one_generated_target(given.get("target", "native"), options.board_choice), options)
+    options = run_options(**parsed(only(RUNNING, *_KEYS), given))
+    return one_generated_target(given.get("target", "native"), options.board_choice), options
 
 
 class TosaSUTRunner(TosaTestRunner):  # type: ignore[misc]
     def runTestGraph(self) -> tuple[int, str | None]:
-        """Only an invalid graph is TOSA_ERROR, which is what a negative test expects."""
+        """Runs one test. Only an invalid graph is TOSA_ERROR, which is what a negative test expects."""
         test, folder, verdicts = self.testDesc, self.testDirPath, self.TosaGraphResult
         try:
-            where, model = _where(*self.runnerArgs), read_model(folder / test["tosa_file"])
+            target, options = _parse_arguments(*self.runnerArgs)
+            model = read_model(folder / test["tosa_file"])
             arrays = {n: read_array(folder / file) for n, file in zip(test["ifm_name"], test["ifm_file"], strict=True)}
-            for file, result in zip(test["ofm_file"], _run(model, arrays, test["ofm_name"], where), strict=True):
+            results = _run(model, arrays, test["ofm_name"], target, options)
+            for file, result in zip(test["ofm_file"], results, strict=True):
                 write_whole(folder / file, encode_array(result))
         except InvalidGraph as error:
             return verdicts.TOSA_ERROR, str(error)
@@ -70,24 +65,26 @@ class TosaSUTRunner(TosaTestRunner):  # type: ignore[misc]
         return verdicts.TOSA_VALID, None
 
 
-def _run(model: Model, arrays: Mapping[str, Array], outputs: Sequence[str], where: _Where) -> list[Array]:
+def _run(
+    model: Model, arrays: Mapping[str, Array], outputs: Sequence[str], target: Target, options: RunOptions
+) -> list[Array]:
     if missing := [name for name in model.inputs if name not in arrays]:
         raise InputError(f"the test has no file for the input {missing[0]!r}")
     with _GENERATING:
-        graph = convert(select(_bound(model, arrays), outputs=outputs), {})
-        project = compile_graph(graph, [where.target])
+        graph = convert(select(_with_fixed_loop_counters(model, arrays), outputs=outputs), {})
+        project = compile_graph(graph, [target])
     inputs = as_inputs(tensor_infos(graph.inputs), [arrays[port.name] for port in graph.inputs])
     built = build_project(graph, project)
 
     def attempt() -> list[Array]:
-        with built.start(where.options.timeout, open_place(where.options.board_choice)) as runner:
+        with built.start(options.timeout, open_place(options.board_choice)) as runner:
             return runner.run(*inputs)
 
     return retried(attempt)
 
 
-def _bound(model: Model, arrays: Mapping[str, Array]) -> Model:
-    """Loops are unrolled, so an input that a loop's condition reads is fixed to the test's value."""
+def _with_fixed_loop_counters(model: Model, arrays: Mapping[str, Array]) -> Model:
+    """Fixes each input that a loop's condition reads to the test's value, since loops are unrolled."""
     counters = set()
     for loop in (layer for layer in model.layers if layer.op == "WHILE_LOOP" and layer.converter):
         condition = loop.attributes()["cond_graph"]

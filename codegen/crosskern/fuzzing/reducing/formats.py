@@ -1,4 +1,4 @@
-"""Takes model files apart and writes some of the parts again, with none of the other parts' weights."""
+"""Splits a model file into parts, and writes a subset of them as a new file without the other parts' weights."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
@@ -22,7 +22,7 @@ def _onnx(model: Model) -> tuple[list[Part], Writer]:
     graph, helper = proto.graph, onnx.helper
 
     def reads(node: onnx.NodeProto) -> tuple[str, ...]:
-        """With what its bodies take from around them, which the importer has worked out."""
+        """Returns a node's inputs, including the outer tensors that its subgraphs capture."""
         layer = next((model.producers[y] for y in node.output if y in model.producers), None)
         return tuple(filter(None, (*node.input, *(layer.inputs if layer else ()))))
 
@@ -81,10 +81,8 @@ def _tflite(model: Model) -> tuple[list[Part], Writer]:
         calls = any("ubgraph" in field for table in tables for field in vars(table))
         cut.subgraphs, cut.buffers = [graph, *map(copy, whole.subgraphs[1:] if calls else ())], [schema.BufferT()]
         for subgraph in cut.subgraphs:
-            subgraph.tensors, subgraph.operators = (
-                [*map(copy, subgraph.tensors)],
-                [*map(copy, subgraph.operators or ())],
-            )
+            subgraph.tensors = [*map(copy, subgraph.tensors)]
+            subgraph.operators = [*map(copy, subgraph.operators or ())]
             for tensor in (tensor for tensor in subgraph.tensors if tensor.buffer):
                 old, tensor.buffer = whole.buffers[tensor.buffer], len(cut.buffers)
                 cut.buffers.append(new := schema.BufferT())
@@ -139,8 +137,8 @@ def check_format(model: Model) -> None:
         raise InputError(f"only ONNX, TFLite and GraphDef files can be reduced, not {path}; try `crosskern debug`")
 
 
-def take_apart(model: Model) -> tuple[list[Part], Writer]:
-    """The parts have their operands first."""
+def split_model(model: Model) -> tuple[list[Part], Writer]:
+    """Returns the model's parts in topological order, and a function that writes a subset of them."""
     check_format(model)
     if lack := reference_for(model.path).lack:
         raise EnvironmentFailure(lack)

@@ -1,4 +1,4 @@
-"""A model with one case, whose expected outputs come from its format's own runtime."""
+"""Pairs a model with one test case, whose expected outputs come from its format's own runtime."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -26,7 +26,7 @@ _NUDGE, _NUDGES = 2.0**-20, 4  # a share of each input, and how many times it is
 _REACH = 8  # an error of up to so many times what the nudges do is rounding
 
 
-class Runtimes:
+class RuntimePool:
     """Runs one model after another, in one child process for each runtime."""
 
     def __init__(self, timeout: float) -> None:
@@ -53,7 +53,7 @@ class Runtimes:
         return self.run(reference_for(selection.model.path), selection, *cases)
 
     def is_emulated(self, target: RuntimeTarget) -> bool:
-        """Of one that has just run."""
+        """Whether a runtime that has just run a model was emulated."""
         return bool(self._runners[target].is_emulated)
 
     def close(self) -> None:
@@ -62,7 +62,7 @@ class Runtimes:
 
 
 @dataclass(frozen=True)
-class Specimen:
+class ModelCase:
     selection: Selection
     inputs: Sequence[Array]
     expected: Sequence[Array]
@@ -78,7 +78,7 @@ class Specimen:
         rules = tolerances([y.dtype for y in self.expected], (), self.tables, Overrides(), steps)
         return [compare(*each) for each in zip(outputs, self.expected, rules, names, strict=True)]
 
-    def is_rounding(self, comparisons: Sequence[Comparison], runtimes: Runtimes) -> bool:
+    def is_rounding(self, comparisons: Sequence[Comparison], runtimes: RuntimePool) -> bool:
         """Whether the reference itself moves about as far as each wrong output, when the inputs' last bits change."""
         random = np.random.default_rng(0)
 
@@ -95,29 +95,29 @@ class Specimen:
         return True
 
     def save(self, options: Options) -> None:
-        """Makes the model's folder a suite."""
+        """Writes the case and a suite.toml, which makes the model's folder a suite."""
         (case := self.folder / "case0").mkdir(exist_ok=True)
         for role, arrays in (("input", self.inputs), ("output", self.expected)):
             for n, array in enumerate(arrays):
                 (case / f"{role}_{n}.npy").write_bytes(encode_array(array))
-        settings: dict[str, Any] = (
-            {"outputs": self.selection.outputs} if [*self.selection.outputs] != self.selection.model.outputs else {}
-        )
+        settings: dict[str, Any] = {}
+        if [*self.selection.outputs] != self.selection.model.outputs:
+            settings["outputs"] = self.selection.outputs
         settings |= {key: value for key, value in asdict(options).items() if value != getattr(DEFAULTS, key)}
         if tables := {str(n): table.given for n, table in enumerate(self.tables) if table.given}:
             settings["tolerance"] = {"outputs": tables}
         (self.folder / SETTINGS).write_bytes(encode_toml(settings))
 
 
-def specimen(
+def make_model_case(
     model: Path,
     inputs: Sequence[Array],
-    runtimes: Runtimes,
+    runtimes: RuntimePool,
     allowed: Overrides,
     outputs: Sequence[str] = (),
     own: Mapping[str, Overrides] | None = None,
-) -> Specimen:
-    """An output has its `own` tolerance, or else what suits its type of the `allowed` one."""
+) -> ModelCase:
+    """Runs the reference. An output gets its `own` tolerance, or else the parts of `allowed` that suit its type."""
     selection = select(read_model(model), (), outputs)
     (expected,) = runtimes.expected(selection, inputs)
 
@@ -130,4 +130,4 @@ def specimen(
         return Overrides(**{key: given.get(key) for key in (*keys, "max_incorrect_percent")})
 
     tables = [(own or {}).get(name) or table(name, y) for name, y in zip(selection.outputs, expected, strict=True)]
-    return Specimen(selection, inputs, expected, tables)
+    return ModelCase(selection, inputs, expected, tables)

@@ -1,4 +1,4 @@
-"""A model file as layers that can be left out. Nothing here needs crosskern to support them."""
+"""Represents a model file as layers that can be left out. crosskern need not support their operators."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Cut:
 
 
 @dataclass(frozen=True)
-class Whole:
+class ModelParts:
     parts: Sequence[Part]  # operands first
     inputs: Sequence[str]
     outputs: Sequence[str]
@@ -44,7 +44,7 @@ class Whole:
         return found
 
     def cut(self, kept: Collection[Part]) -> Cut:
-        """What the other layers gave becomes an input, and what only they read an output."""
+        """Keeps only these layers. Results of the others become inputs, and what only the others read is output."""
         others = set(self.layers) - set(kept)
         read, made = dict.fromkeys(x for part in kept for x in part.inputs), [y for part in kept for y in part.outputs]
         given = {*self.inputs, *(y for part in others for y in part.outputs)}
@@ -55,7 +55,7 @@ class Whole:
 
     @staticmethod
     def _needed(parts: Sequence[Part], outputs: Sequence[str], given: Collection[str]) -> tuple[Part, ...]:
-        """A part with no results sets a variable, so it stays."""
+        """Returns the parts that the outputs depend on. A part with no results sets a variable, so it stays."""
         wanted, found = set(outputs), []
         for part in reversed(parts):
             if any(y in wanted and y not in given for y in part.outputs) or not part.outputs:

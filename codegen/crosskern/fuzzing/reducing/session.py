@@ -12,9 +12,9 @@ from typing import TypeVar
 from crosskern.compare import Tolerance
 from crosskern.compare.overrides import Overrides
 from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeError, InputError, InternalError
-from crosskern.fuzzing.reducing.formats import check_format, take_apart
-from crosskern.fuzzing.reducing.parts import Part, Whole
-from crosskern.fuzzing.reducing.specimens import Runtimes, specimen
+from crosskern.fuzzing.reducing.formats import check_format, split_model
+from crosskern.fuzzing.reducing.model_case import RuntimePool, make_model_case
+from crosskern.fuzzing.reducing.parts import ModelParts, Part
 from crosskern.suites.model import select_model
 from crosskern.suites.settings import is_named
 from crosskern.suites.suite import Case, Suite, read_suite
@@ -37,7 +37,7 @@ class Reduced:
 
 
 def symptom(result: Result, model: Path) -> str:
-    """How it fails, without names and numbers; empty if it does not. A failure of the environment is raised."""
+    """Describes a failure without names and numbers; empty for a pass. A failure of the environment is raised."""
     if result.exit_status == 3 and result.error != InternalError.__name__:
         raise EnvironmentFailure(result.message, result.log)
     if wrong := [output for output in result.outputs if not output.passed]:
@@ -51,14 +51,14 @@ def symptom(result: Result, model: Path) -> str:
 
 
 def _fails_alike(small: Result, small_model: Path, whole: Result, whole_model: Path) -> bool:
-    """A model may be refused for several reasons, and a part of it need keep only one."""
+    """Whether both fail in the same way. If the model has several unsupported operators, any of them will do."""
     if whole.unsupported:
         return bool(small.unsupported) and set(small.unsupported) <= set(whole.unsupported)
     return symptom(small, small_model) == symptom(whole, whole_model)
 
 
-def fewest(items: Sequence[T], fails: Callable[[list[T]], bool]) -> list[T]:
-    """Leaves out ever shorter runs, until no single item can go. One faulty item takes about 2 log2(n) trials."""
+def minimise(items: Sequence[T], fails: Callable[[list[T]], bool]) -> list[T]:
+    """Removes ever shorter runs of items until no single one can go. One faulty item takes about 2 log2(n) trials."""
     kept, size = list(items), len(items)
     while len(kept) > 1:
         size, before = -(-min(size, len(kept)) // 2), len(kept)
@@ -70,8 +70,10 @@ def fewest(items: Sequence[T], fails: Callable[[list[T]], bool]) -> list[T]:
     return kept
 
 
-def reduce(job: Job, out: Path, cases: Sequence[str] = (), tell: Callable[[int], None] = lambda _: None) -> Reduced:
-    """`tell` gets the number of layers whenever it falls."""
+def reduce(
+    job: Job, out: Path, cases: Sequence[str] = (), on_progress: Callable[[int], None] = lambda _: None
+) -> Reduced:
+    """Reduces a failing suite into `out`. `on_progress` gets the number of layers whenever it falls."""
     check_folder("-o", out)
     if not is_empty(out):
         raise InputError(f"{out} exists and is not an empty folder; remove it, or give -o another")
@@ -83,8 +85,8 @@ def reduce(job: Job, out: Path, cases: Sequence[str] = (), tell: Callable[[int],
     for switches in suite.settings.variants(job.options.switches).values():
         variant = replace(job, options=replace(job.options, switches=switches))
         if found := first_failure(variant, suite, chosen):
-            with closing(Runtimes(job.options.timeout)) as runtimes:
-                return shrink(variant, suite, *found, runtimes, out, tell)
+            with closing(RuntimePool(job.options.timeout)) as runtimes:
+                return shrink(variant, suite, *found, runtimes, out, on_progress)
     raise InputError(f"{job.folder} does not fail on {job.target.name}, so there is nothing to reduce")
 
 
@@ -102,19 +104,19 @@ def shrink(
     suite: Suite,
     case: Case,
     failure: Result,
-    runtimes: Runtimes,
+    runtimes: RuntimePool,
     out: Path,
-    tell: Callable[[int], None] = lambda _: None,
+    on_progress: Callable[[int], None] = lambda _: None,
 ) -> Reduced:
     selection, options = select_model(suite), suite.settings.options(job.options.switches)
-    parts, write = take_apart(selection.model)
-    whole, given = Whole(parts, selection.inputs, selection.outputs), suite.inputs(case, selection.inputs)
-    own = {output.name: _table(output.tolerance) for output in failure.outputs}
+    parts, write = split_model(selection.model)
+    whole, given = ModelParts(parts, selection.inputs, selection.outputs), suite.inputs(case, selection.inputs)
+    own = {output.name: _as_overrides(output.tolerance) for output in failure.outputs}
     allowed, suffix = _for_inner_tensors(failure, job.options.tolerance), suite.model.suffix.lower()
     numbers, best = count(), list[Reduced]()
 
     def verified(kept: Sequence[Part], folder: Path) -> tuple[Result | None, bool]:
-        """Its failure, if that is the suite's; and whether rounding would explain it."""
+        """Verifies these layers. Returns the failure if it matches the suite's, and whether rounding explains it."""
         cut, values = whole.cut(kept), dict(zip(selection.inputs, given, strict=True))
         if inner := tuple(name for name in cut.inputs if name not in values):
             values |= zip(inner, runtimes.expected(replace(selection, outputs=inner), given)[0], strict=True)
@@ -122,7 +124,7 @@ def shrink(
         folder.mkdir()
         (model := folder / f"model{suffix}").write_bytes(write(cut.parts, inputs, cut.outputs))
         named = cut.outputs if suffix == ".pb" else ()  # a GraphDef does not list its outputs
-        (made := specimen(model, [*inputs.values()], runtimes, allowed, named, own)).save(options)
+        (made := make_model_case(model, [*inputs.values()], runtimes, allowed, named, own)).save(options)
         small = read_suite(folder)
         plain = replace(job.options, tolerance=Overrides(), switches={})  # suite.toml has them now
         found = first_failure(replace(job, folder=folder, options=plain), small, small.cases)
@@ -132,7 +134,7 @@ def shrink(
 
     def keep(kept: Sequence[Part], folder: Path, result: Result) -> None:
         best[:] = [Reduced(folder, result, tuple(part.op for part in kept))]
-        tell(len(kept))
+        on_progress(len(kept))
 
     def fails(kept: list[Part]) -> bool:
         if frozenset(kept) in passing:
@@ -159,14 +161,14 @@ def shrink(
         except GeneratedCodeError as error:
             raise InputError(f"{suite.model} has no reference to be reduced against: {error}", error.log) from None
         if not result:
-            raise _unrepeatable(job, case, failure)
+            raise _not_reproduced_error(job, case, failure)
         keep(whole.layers, first, result)
-        fewest(whole.layers, fails)
+        minimise(whole.layers, fails)
         copy_whole(best[0].folder, out)
     return replace(best[0], folder=out)
 
 
-def _table(tolerance: Tolerance) -> Overrides:
+def _as_overrides(tolerance: Tolerance) -> Overrides:
     implied = ["rtol", "atol"] if tolerance.max_steps is not None else []
     if tolerance.has_default_share:
         implied.append("max_incorrect_percent")
@@ -174,7 +176,7 @@ def _table(tolerance: Tolerance) -> Overrides:
 
 
 def _for_inner_tensors(failure: Result, flags: Overrides) -> Overrides:
-    """The wrong output's tolerance, as far as it means anything for another tensor."""
+    """Returns the parts of the wrong output's tolerance that also make sense for an inner tensor."""
     rule = next((output.tolerance for output in failure.outputs if not output.passed), None)
     if not rule or rule.method != "close":
         return flags
@@ -184,7 +186,7 @@ def _for_inner_tensors(failure: Result, flags: Overrides) -> Overrides:
     return Overrides(**floats, max_steps=rule.max_steps, max_incorrect_percent=share)
 
 
-def _unrepeatable(job: Job, case: Case, failure: Result) -> CrosskernError:
+def _not_reproduced_error(job: Job, case: Case, failure: Result) -> CrosskernError:
     if not failure.outputs:
         return InputError(f"{case.path} fails for a reason that is not in the model's layers: {failure.message}")
     return InputError(

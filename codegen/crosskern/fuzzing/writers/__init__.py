@@ -1,1 +1,1 @@
-"""Writes model files, in the formats whose own packages have no light way to."""
+"""Writes model files in the formats whose own packages have no lightweight writer."""

@@ -1,4 +1,4 @@
-"""The nodes of a GraphDef, without TensorFlow."""
+"""Writes the nodes of a GraphDef without TensorFlow."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ TYPES = {"float32": 1, "float64": 2, "int32": 3, "uint8": 4, "int16": 5, "int8":
 
 
 def fill_node(node: Any, name: str, op: str, inputs: Sequence[str] = (), **attributes: Any) -> None:
-    """A tuple is a shape, a list holds integers, and an array is a tensor."""
+    """Fills in a node. Among the attributes a tuple is a shape, a list holds integers, and an array is a tensor."""
     node.name, node.op, node.input[:] = name, op, inputs
     for key, given in attributes.items():
         value = node.attr.add(key=key).value

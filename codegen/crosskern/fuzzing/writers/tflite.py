@@ -1,4 +1,4 @@
-"""TFLite files, through the schema that comes with LiteRT."""
+"""Writes TFLite files with the schema that comes with LiteRT."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from crosskern.ir.dtypes import Array, Shape
 
 @dataclass(eq=False)
 class Tensor:
-    """With `data` it is a constant, unless `is_input`."""
+    """A tensor of the model. One with `data` is a constant, unless `is_input`."""
 
     dtype: str
     shape: Shape = ()
@@ -31,7 +31,7 @@ class Tensor:
 
 @dataclass
 class Op:
-    """`options` is the name of their table without `Options`, and its fields."""
+    """An operator. `options` holds the name of its options table, without `Options`, and that table's fields."""
 
     name: str
     inputs: Sequence[Tensor | None]
@@ -50,7 +50,7 @@ def inputs_of(ops: Sequence[Op]) -> list[Tensor]:
 
 
 def serialise(ops: Sequence[Op], outputs: Sequence[Tensor] | None = None, setup: Sequence[Op] = ()) -> bytes:
-    """By default the last operator's outputs are the model's. `setup` has the operators of a second subgraph."""
+    """Encodes a model, by default with the last operator's outputs. `setup` has a second subgraph's operators."""
     model = schema.ModelT()
     model.version, model.buffers, model.operatorCodes = 3, [schema.BufferT()], []
     model.subgraphs = [_subgraph(model, ops, outputs or ops[-1].outputs)]
