@@ -239,6 +239,12 @@ def test_pytorch_decomposes_all_that_is_listed_as_decomposable():
     assert decomposed - CONVERTERS.keys() >= DECOMPOSABLE
 
 
+def test_tensor_split_by_count_and_by_indices(tmp_path):
+    model, x = Function(lambda x: (*x.tensor_split(3), *x.tensor_split([1, 5]))), torch.arange(7.0)
+    results = evaluate(load_graph(export(model, [x], tmp_path / "m.pt2"), {}), [x.numpy()])
+    assert [y.tolist() for y in results] == [y.tolist() for y in model(x)]
+
+
 def test_pickles_and_damage_are_refused(small, tmp_path):
     source, path = small["resnet"][0], tmp_path / "m.pt2"
     edited(source, path, "weights_config.json", lambda listing: listing["config"]["0.weight"].update(use_pickle=True))

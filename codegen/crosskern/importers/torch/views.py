@@ -94,7 +94,7 @@ def _chunk(x: Node, chunks: int, dim: int = 0) -> list[Node]:
 def _tensor_split(x: Node, sections: int = 0, indices: Ints = (), dim: int = 0) -> list[Node]:
     if sections:
         sizes = [x.shape[dim] // sections + (1 if n < x.shape[dim] % sections else 0) for n in range(sections)]
-    return mv.split(x, dim, sizes)
+        return mv.split(x, dim, sizes)
     return [sliced(x, dim, start, end) for start, end in pairwise([None, *indices, None])]
 
 
