@@ -10,6 +10,7 @@ import pytest
 import tomllib
 from onnx import helper
 
+import crosskern
 from crosskern.errors import Cause, Refusal
 from crosskern.importers import Binder, load_graph, read_model, select
 from tests.support.models import node, save_onnx
@@ -197,6 +198,24 @@ def test_many_dynamic_inputs_share_a_line_and_are_all_pinned(tmp_path):
     lines = str(refused(path)).splitlines()
     assert "'past_key_values.0.key' and 59 more is [batch, 4, past]" in lines[0] and max(map(len, lines[1:])) < 120
     assert shapes(follow(path, "example with").inputs) == dict.fromkeys(inputs, (1, 4, 64))
+
+
+def test_an_input_that_is_no_tensor_hides_nothing_and_can_be_cut_off(tmp_path):
+    nodes = [node("Tokenise", ["words"], ["a"]), node("Relu", ["a"], ["y"])]
+    model = onnx.load(path := save_onnx(tmp_path / "m.onnx", nodes, {}, ["y"]))
+    model.graph.input.append(helper.make_tensor_sequence_value_info("words", onnx.TensorProto.FLOAT, [2]))
+    model.graph.value_info.append(helper.make_tensor_value_info("a", onnx.TensorProto.FLOAT, [2]))
+    onnx.save(model, path)
+    assert "\n  Tokenise: " in str(refused(path)) and "the input 'words' is not a tensor" in str(refused(path))
+    assert shapes(follow(path, "after them:").inputs) == {"a": (2,)}
+
+
+def test_a_suite_and_python_get_their_own_advice(speech):
+    with pytest.raises(Refusal, match=re.escape("inputs={'text': (1, 3, 64), 'mask': (1, 1, 64)}")):
+        crosskern.compile(speech)
+    (speech.parent / "suite.toml").write_text('[expected_refusal]\nmessage = "unsupported operators"\n')
+    (result,) = crosskern.verify(speech.parent)
+    assert result.passed and 'outputs = ["encoded"]' in result.message
 
 
 def test_the_advice_for_onnx_runtimes_own_operators(tmp_path):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from crosskern.arrays import TensorInfo, as_inputs
 from crosskern.errors import InputError
-from crosskern.importers.conversion import Conversion, check_tensor
+from crosskern.importers.conversion import Conversion, check_interface
 from crosskern.importers.model import Declared
 from crosskern.importers.selection import Inputs, Selection, select
 from crosskern.importers.shapes import DynamicShape, example_shapes, named_extents, with_extents
@@ -46,11 +46,13 @@ def attempt(selection: Selection, pins: Inputs, *, with_examples: bool = True) -
     bound, dynamic, errors = {}, {}, []
     for name, stated in declared.items():
         try:
+            if stated.obstacle:
+                raise InputError(f"the input {name!r} is {stated.obstacle}, which is not supported")
             if (shape := _input_shape(name, stated, shapes.get(name))) is None:
                 dynamic[name] = stated
                 continue
             node = _placeholder(stated, shape)
-            check_tensor(node)
+            check_interface(f"input {name!r}", node)
             if name in selection.bound:
                 bound[name] = _fitted(name, selection.bound[name], node)
             inputs[name] = node

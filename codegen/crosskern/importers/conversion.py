@@ -140,7 +140,7 @@ class Conversion:
             check_size(node.shape)  # even a constant, before a later layer asks for its value
             if node not in self._checked and not node.is_static:
                 for x in (node, *node.operands):
-                    check_tensor(x)
+                    _check_tensor(x)
                     if x.dtype in CARRIERS and isinstance(node.kind, kinds.Arithmetic):
                         raise NotSupported(f"it is not supported for {x.dtype}; convert the model to float32")
             self._checked.add(node)
@@ -195,7 +195,7 @@ class Conversion:
 
     def _check_output(self, name: str) -> None:
         if name not in self.inputs:
-            check_tensor(self._tensor(name))
+            check_interface(f"output {name!r}", self._tensor(name))
 
     def _add_state(self, name: str) -> None:
         node, update = self._tensor(name), self._tensor(self.selection.model.states[name])
@@ -209,7 +209,15 @@ def _is_bindable(x: Node) -> bool:
     return x.rank < 2 and x.size <= _MAX_BINDABLE
 
 
-def check_tensor(node: Node) -> None:
+def check_interface(title: str, node: Node) -> None:
+    """Checks an input or an output of the model, and names it in the error."""
+    try:
+        _check_tensor(node)
+    except InputError as error:
+        raise InputError(f"{title}: {error}") from None
+
+
+def _check_tensor(node: Node) -> None:
     """Refuses a type or a size that generated code cannot hold."""
     if node.dtype == object:
         raise NotSupported("strings are not supported, and sequences only within a model")

@@ -32,6 +32,7 @@ class Declared:
     scale: float = 0.0
     zero_point: int = 0
     example_shape: Shape | None = None  # only suggested, when a refusal asks for the dynamic extents
+    obstacle: str = ""  # why it cannot be an input, such as "sparse"
 
     @property
     def static_shape(self) -> Shape | None:

@@ -173,7 +173,7 @@ def _input_type(config: Any) -> DType:
 def _declared(config: Any) -> Declared:
     """Returns an input's declared type and shape. Unless it is pinned, the batch is 1."""
     if kind := next((kind for kind in ("sparse", "ragged") if config.get(kind)), None):
-        raise InputError(f"its input {config['name']!r} is {kind}, which is not supported")
+        return Declared(np.dtype(object), None, obstacle=kind)
     dtype = _input_type(config)
     if not (shape := decoded(config.get("batch_shape") or config.get("batch_input_shape"))):
         return Declared(dtype, None)

@@ -6,9 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from crosskern.errors import InputError
+import numpy as np
+
 from crosskern.importers.bodies import Body, all_supported, layers_of
-from crosskern.importers.model import Converter, Layer, Model
+from crosskern.importers.model import Converter, Declared, Layer, Model
 from crosskern.importers.onnx import (
     arithmetic,
     casts,
@@ -56,6 +57,7 @@ CONVERTERS: dict[str, Converter] = (
 )
 # By the opset that changed them. Other old operators differ from today's only in attributes, which are refused.
 _BEFORE: dict[int, Mapping[str, Converter | None]] = {7: legacy.before_opset_7(CONVERTERS), 9: {"Scan": None}}
+_NO_TENSOR = Declared(np.dtype(object), None, obstacle="not a tensor")
 
 
 def read(path: Path) -> Model | None:
@@ -65,14 +67,14 @@ def read(path: Path) -> Model | None:
     check_digests(_external(proto), path.parent)
     scope = _Scope(path.parent, _opsets(proto), {(f.domain, f.name, f.overload): f for f in proto.functions})
     graph, inputs = proto.graph, _inputs(proto.graph)
-    if others := [value.name for value in inputs if not value.type.HasField("tensor_type")]:
-        raise InputError(f"the input {others[0]!r} is not a tensor, which is not supported")
+    declared = {value.name: declared_type(value.type) for value in (*graph.value_info, *graph.output, *inputs)}
+    declared |= {value.name: _NO_TENSOR for value in inputs if not value.type.HasField("tensor_type")}
     return Model(
         path,
         layers=scope.layers(graph),
         inputs=[value.name for value in inputs],
         outputs=[value.name for value in graph.output],
-        declared={value.name: declared_type(value.type) for value in (*graph.value_info, *graph.output, *inputs)},
+        declared=declared,
         infer_results=partial(infer_results, {y: node for node in graph.node for y in node.output if y}, scope.opsets),
     )
 

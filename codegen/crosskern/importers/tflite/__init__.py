@@ -47,8 +47,10 @@ def read(path: Path) -> Model | None:
     if not subgraphs:
         return None
     main, variables = subgraphs[0], Variables(subgraphs)
-    if odd := [tensor for tensor in main.inputs if tensor.obstacle]:
-        raise InputError(f"{odd[0].obstacle} inputs, such as {odd[0].name!r}, are not supported")
+    declared = {tensor.name: _declared(tensor) for tensor in main.tensors}
+    declared |= {
+        x.name: Declared(np.dtype(object), None, obstacle=f"a {x.obstacle} tensor") for x in main.inputs if x.obstacle
+    }
     layers = [
         layer
         for op in main.operators
@@ -59,7 +61,7 @@ def read(path: Path) -> Model | None:
         layers=[*(layer for graph in subgraphs for layer in _stored(graph)), *variables.starts, *layers],
         inputs=[tensor.name for tensor in main.inputs],
         outputs=[variables.current(tensor) for tensor in main.outputs],
-        declared={tensor.name: _declared(tensor) for tensor in main.tensors},
+        declared=declared,
         states=variables.states,
         positions={tensor.name: position for position, tensor in enumerate(main.tensors)},
     )
