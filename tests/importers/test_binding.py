@@ -30,7 +30,7 @@ def model(tmp_path):
 
 
 def test_compile(model):
-    with pytest.raises(InputError, match=r"its shape must be constant.*--bind shape=VALUE"):
+    with pytest.raises(InputError, match=r"its shape must be constant.*bind=\{'shape': VALUE}"):
         crosskern.compile(model)
     with crosskern.compile(model, bind={"shape": [3, 2]}) as net:
         for arrays in ([TALL, RAMP], [RAMP]):
