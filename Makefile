@@ -4,11 +4,10 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 CPP := $(wildcard benchmarks/*.cpp templates/*/*.h templates/*/*.cpp)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-# One worker more than there are cores, since tests also wait: for servers, time-outs and each other's builds.
-# The builds that tests start must not take their jobs from this make.
-PYTEST = MAKEFLAGS= $(BIN)/pytest -n $$(($$(nproc) + 1)) --dist worksteal
+SELECT :=
 
-.PHONY: demo check test pytest setup bytecode toolchains lint format sweep test-all bench bench-large bench-neon bench-cases bench-ops
+.PHONY: demo check test pytest setup bytecode toolchains lint format sweep test-all
+.PHONY: bench bench-large bench-neon bench-cases bench-ops
 .PHONY: conformance conformance-list tosa mutations verdicts fuzz examples clean
 
 # Verifies the examples on every target that can be installed here. The first link for Hexagon takes over a minute.
@@ -16,15 +15,17 @@ demo: .venv/installed
 	@toolchains/install.sh || echo "Going on with the targets that this machine has."
 	$(BIN)/crosskern verify examples -t all -j 2
 
-# The linters, and the tests that are marked `quick`. Collecting the other files would import TensorFlow for nothing.
-check: lint bytecode
-	$(BIN)/pytest -n auto --dist worksteal -m quick $$(grep -rlF --include='test_*.py' mark.quick tests)
+# The linters, and some quick tests from every folder, on the native target.
+check: .venv/installed-dev
+	@$(MAKE) --no-print-directory -j2 --keep-going lint pytest SELECT='-m "not other_target" @tests/quick.txt'
 
 test: setup
 	@$(MAKE) --no-print-directory -j2 --keep-going lint pytest
 
+# One worker more than there are cores, since tests also wait: for servers, time-outs and each other's builds.
+# The builds that tests start must not take their jobs from this make.
 pytest: bytecode
-	$(PYTEST)
+	MAKEFLAGS= $(BIN)/pytest -n $$(($$(nproc) + 1)) --dist worksteal $(SELECT)
 
 setup: toolchains
 	@$(MAKE) --no-print-directory -j2 .venv/installed-dev .venv/hexagon-libc

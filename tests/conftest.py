@@ -8,7 +8,7 @@ from pathlib import Path
 import platformdirs
 import pytest
 
-from crosskern.build.host import is_installed
+from crosskern.build.host import is_installed, resolve_targets
 from crosskern.targets import TARGETS
 
 pytest.register_assert_rewrite("tests.support")
@@ -24,7 +24,9 @@ _CORPUS = os.environ.get("CROSSKERN_CORPUS") and Path(os.environ["CROSSKERN_CORP
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "quick: `make check` runs it. Each folder of tests has a few seconds of these.")
+    config.addinivalue_line(
+        "markers", "other_target: its `target` is not the native one, so `make check` leaves it out"
+    )
     gc.set_threshold(50_000)  # as in the command: imports and graphs make many objects and little garbage
 
 
@@ -34,6 +36,15 @@ def pytest_sessionstart(session):
         writer = session.config.get_terminal_writer()
         writer.fullwidth = shutil.get_terminal_size().columns  # pytest's own stays as it is
     os.environ["COLUMNS"] = "500"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    (native,) = resolve_targets(["native"])
+    others = [name for name in TARGETS if name != native.name]
+    for item in items:
+        if hasattr(item, "callspec") and item.callspec.params.get("target") in others:
+            item.add_marker("other_target")
 
 
 def pytest_collection_finish():
