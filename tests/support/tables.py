@@ -4,7 +4,7 @@ import csv
 
 from crosskern.compare.plugin import read_plugin
 from crosskern.optables import plan
-from crosskern.optables.outcomes import Verdict, settled
+from crosskern.optables.outcomes import RowResult, settled
 from crosskern.optables.table import read_table
 from crosskern.optables.work import Batch, Settings, work
 
@@ -42,7 +42,7 @@ def verdicts(folder, *rows, target="torch:cpu", hooks=None, **settings):
     found = {one.name: settled(one, target) for one in table.rows}
     device = "cpu" if where and target == "torch:cpu" else ""
     batch = Batch(tuple(one for one in table.rows if not found[one.name]), where, device)
-    return found | {x.result.case: x for x in work(batch, Settings(**settings)) if isinstance(x, Verdict)}
+    return found | {x.result.case: x for x in work(batch, Settings(**settings)) if isinstance(x, RowResult)}
 
 
 def assert_all_pass(found):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crosskern.boards.connection import Done, OnBoard
-from crosskern.boards.hold import Hold
+from crosskern.boards.hold import BoardLock
 from crosskern.boards.store import describe_file, upload
 from crosskern.build.host import compiler_variable
 from crosskern.errors import BoardFailure
@@ -29,7 +29,7 @@ class Deployed:
     is_emulated: bool
 
 
-def deploy(hold: Hold, program: Program) -> Deployed:
+def deploy(hold: BoardLock, program: Program) -> Deployed:
     connection, launcher = hold.connection, shlex.split(hold.connection.board.keys.launcher)
     files = {path: describe_file(path) for path in (program.executable, *program.arguments) if isinstance(path, Path)}
     survey = connection.run("survey", hold.id, *(file.name for file in files.values()))
@@ -69,7 +69,7 @@ def _other_architecture(program: Program, machine: str) -> str:
 
 
 def _explain_failure(
-    hold: Hold, program: Program, probe: Done, launcher: list[str], mismatch: str, machine: str
+    hold: BoardLock, program: Program, probe: Done, launcher: list[str], mismatch: str, machine: str
 ) -> str:
     target = program.target
     if old := re.findall(r"(\S*/libc\.so\.6): version `GLIBC_([0-9.]+)' not found", probe.log):
@@ -89,7 +89,7 @@ def _explain_failure(
     return mismatch or f"a program for {target.name} did not start{through} on {machine} (exit status {probe.status})"
 
 
-def _glibc(hold: Hold, path: str, launcher: list[str]) -> str:
+def _glibc(hold: BoardLock, path: str, launcher: list[str]) -> str:
     """Reads the glibc version from the file that the dynamic linker chose, under qemu's -L prefix if there is one."""
     root = launcher[launcher.index("-L") + 1] if "-L" in launcher[:-1] else ""
     for candidate in (OnBoard(root + path), path):

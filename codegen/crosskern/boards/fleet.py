@@ -10,7 +10,7 @@ from functools import cache, partial
 
 from crosskern.boards.connection import Connection
 from crosskern.boards.deploy import deploy
-from crosskern.boards.hold import Busy, Hold
+from crosskern.boards.hold import BoardLock, Busy
 from crosskern.boards.inventory import Board
 from crosskern.boards.login import Unreachable
 from crosskern.boards.remote import Remote
@@ -79,7 +79,7 @@ class Fleet(Place):
     def _attempt(self, candidate: _Candidate, program: Program, timeout: float) -> Channel | None:
         try:
             candidate.connection = candidate.connection or Connection(candidate.board)
-            channel = self._start(Hold(candidate.connection), program, timeout)
+            channel = self._start(BoardLock(candidate.connection), program, timeout)
         except Busy as busy:
             candidate.fault, candidate.drops = busy, 0
         except BoardFailure as fault:
@@ -97,7 +97,7 @@ class Fleet(Place):
             return channel
         return None
 
-    def _start(self, hold: Hold, program: Program, timeout: float) -> Channel:
+    def _start(self, hold: BoardLock, program: Program, timeout: float) -> Channel:
         board = hold.connection.board
         try:
             deployed = deploy(hold, program)

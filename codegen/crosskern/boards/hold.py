@@ -22,7 +22,7 @@ def _owner() -> str:
     return " ".join(f"{who}{f' for {job}' if job else ''} since {time.strftime('%F %T', time.gmtime())} UTC".split())
 
 
-class Hold:
+class BoardLock:
     def __init__(self, connection: Connection) -> None:
         self.connection, self._patience = connection, connection.board.keys.patience
         self._call = Call(connection, "hold", _owner(), str(self._patience))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from crosskern.boards.connection import Call
-from crosskern.boards.hold import Hold
+from crosskern.boards.hold import BoardLock
 from crosskern.errors import ConnectionLost, CrosskernError
 from crosskern.runners.channel import FROM_OUTSIDE, Channel, ended
 
@@ -17,7 +17,7 @@ _HICCUP = 0.3
 class Remote(Channel):
     """Code is blamed for a crash or a hang only if the board still answers. Closing releases the hold."""
 
-    def __init__(self, hold: Hold, command: tuple[str, ...], timeout: float, on_loss: Callable[[], None]) -> None:
+    def __init__(self, hold: BoardLock, command: tuple[str, ...], timeout: float, on_loss: Callable[[], None]) -> None:
         super().__init__(timeout)
         self._hold, self._on_loss = hold, on_loss
         self._call = Call(hold.connection, *command)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from crosskern.boards.hold import Hold
+from crosskern.boards.hold import BoardLock
 from crosskern.errors import BoardFailure
 
 _MB = 1 << 20
@@ -21,7 +21,7 @@ class File:
     name: str
     fingerprints: tuple[str, ...]  # whichever of them the board's tools can take
 
-    def on_board(self, hold: Hold) -> str:
+    def on_board(self, hold: BoardLock) -> str:
         """Its path from the hold's folder. The detour through the hold's id marks a process as the hold's."""
         return f"../../holds/{hold.id}/../../files/{self.name}"
 
@@ -50,7 +50,7 @@ def megabytes(size: float) -> str:
     return f"{size / _MB:.1f} MB"
 
 
-def upload(hold: Hold, files: Sequence[File], facts: dict[str, str]) -> None:
+def upload(hold: BoardLock, files: Sequence[File], facts: dict[str, str]) -> None:
     """Uploads the files that the board lacks or has damaged. `facts` is the output of board.sh's `survey`."""
     missing = [file for file in files if facts.get(file.name) not in file.fingerprints]
     if names := _to_remove(hold, files, missing, facts):
@@ -63,7 +63,7 @@ def upload(hold: Hold, files: Sequence[File], facts: dict[str, str]) -> None:
             raise BoardFailure(f"cannot store a file in {facts['folder']} ({cause}); check its disk and free space")
 
 
-def _to_remove(hold: Hold, files: Sequence[File], missing: Sequence[File], facts: dict[str, str]) -> list[str]:
+def _to_remove(hold: BoardLock, files: Sequence[File], missing: Sequence[File], facts: dict[str, str]) -> list[str]:
     """Chooses files to delete: damaged ones, and the least recently used until the limit and the disk are met."""
     limit, needed = hold.connection.board.keys.max_size_mb * _MB, sum(file.size for file in files)
     if needed > limit:

@@ -1,8 +1,7 @@
 """Measures the memory that a built network takes."""
 
 import io
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,13 +20,6 @@ class Sizes:
     weights: int  # with the initial value of the state
     arena: int
     state: int
-
-
-def read_sizes(products: Products, manifest: bytes, target: str) -> Sizes:
-    """Reads the sizes of a cached build. `manifest` is that of its project."""
-    plan: Mapping[str, int] = json.loads(manifest)["targets"][target]
-    code, state = int(products.code_size.read_bytes()), plan["state_bytes"]
-    return Sizes(code, plan["weight_bytes"] + state, plan["arena_bytes"], state)
 
 
 def measure_code(products: Products) -> int:

@@ -84,11 +84,11 @@ def _show_runtimes(listed: Sequence[str], tried: Sequence[str]) -> set[str]:
     from crosskern.runtimes.registry import RuntimeTarget
 
     runtimes = [RuntimeTarget(name) for name in listed]
-    if installed := [runtime.name for runtime in runtimes if not runtime.lack]:
+    if installed := [runtime.name for runtime in runtimes if not runtime.missing_package]:
         show_wrapped(f"Installed runtimes: {', '.join(installed)}")
     for runtime in runtimes:
-        if runtime.lack:
-            show(runtime.lack)
+        if runtime.missing_package:
+            show(runtime.missing_package)
         elif runtime.implied.get("device", "cpu") != "cpu":
             show(f"To try the device of {runtime.name}: crosskern doctor -t {runtime.name}")
     problems = {name: probe(RuntimeTarget(name)) for name in dict.fromkeys(tried)}

@@ -14,8 +14,8 @@ from crosskern.reports import kinds
 from crosskern.system.outputs import check_folder, check_outputs, is_same
 
 if TYPE_CHECKING:
-    from crosskern.optables.outcomes import Verdict
-    from crosskern.reports.rerun import Earlier
+    from crosskern.optables.outcomes import RowResult
+    from crosskern.reports.rerun import EarlierRun
 
 _FOR_FLOATS = "For all float outputs, in place of the rows' own."
 _OPTIONS = (
@@ -118,7 +118,7 @@ def ops(
     )
     plan.check_plugin_is_used(table, settings.plugin)
     asked = _targets_again(earlier, targets, run.board) if earlier and not prepare else targets
-    places: list[plan.Where] = [None] if prepare else [*plan.choose(asked or None, settings.board)]
+    places: list[plan.TargetOrPrepare] = [None] if prepare else [*plan.choose(asked or None, settings.board)]
     planned = [(x, [r for r in rows if not earlier or earlier.has_failed(r, x.name if x else PREPARE)]) for x in places]
     if earlier and is_rewritten:
         earlier.check_all_are_in({x.name if x else PREPARE: own for x, own in planned})
@@ -137,7 +137,7 @@ def ops(
     raise Exit(results.exit_status)
 
 
-def _targets_again(earlier: "Earlier", targets: list[str] | None, board: str | None) -> list[str]:
+def _targets_again(earlier: "EarlierRun", targets: list[str] | None, board: str | None) -> list[str]:
     from crosskern.optables.work import PREPARE
 
     if PREPARE in earlier.failed:
@@ -166,7 +166,7 @@ def _check_data(prepare: Path | None, replay: tuple[Path, ...], data_format: str
             raise InputError(f"cannot make the folder {prepare}: {error.strerror}; choose another") from None
 
 
-def _show(verdicts: "list[Verdict]", prepared: Path | None, verbose: bool) -> None:
+def _show(verdicts: "list[RowResult]", prepared: Path | None, verbose: bool) -> None:
     from crosskern.reports import matrix
     from crosskern.reports.operators import tally
     from crosskern.reports.results import STYLES, show_details, show_failures, show_warnings

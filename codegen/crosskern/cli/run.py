@@ -41,7 +41,7 @@ def run(
     from crosskern.runners.channel import retried
     from crosskern.runtimes.child import RuntimeRunner, input_infos
     from crosskern.runtimes.registry import RuntimeTarget
-    from crosskern.suites.fitting import fit_aloud
+    from crosskern.suites.fitting import fit_and_warn
     from crosskern.suites.run_folder import clear_outputs, write_outputs
     from crosskern.verification.run_options import run_options
 
@@ -51,7 +51,7 @@ def run(
     pins = options.parse_inputs(inputs)
     selection = bind(select(read_model(model), pins, outputs or ()), options.parse_bindings(bindings))
     origins = with_bound(len(selection.inputs), arrays or (), dict.fromkeys(selection.bound_positions, "--bind"))
-    data = fit_aloud(selection, completed(selection, data, pins), pins)
+    data = fit_and_warn(selection, completed(selection, data, pins), pins)
     start: Callable[[], Runner]
     if isinstance(target, RuntimeTarget):
         start = partial(RuntimeRunner, target, selection, input_infos(selection, data), asked.timeout)

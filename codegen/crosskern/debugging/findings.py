@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 from crosskern.compare import Comparison
 
-Verdict: TypeAlias = Literal[
+LayerStatus: TypeAlias = Literal[
     "agrees",
     "fused",  # its result is never stored, and is judged with the step's
     "unchecked",  # the reference lacks it
@@ -19,8 +19,8 @@ Verdict: TypeAlias = Literal[
     "reference differs",  # it is the reference that is wrong
     "expected differs",  # only for a case: no layer is at fault, and the suite's files differ from the reference
 ]
-FAULTS: tuple[Verdict, ...] = ("wrong kernel", "crashed")
-DIVERGENT: tuple[Verdict, ...] = (*FAULTS, "boundary flip", "drift", "inherited", "undecided", "reference differs")
+FAULTS: tuple[LayerStatus, ...] = ("wrong kernel", "crashed")
+DIVERGENT: tuple[LayerStatus, ...] = (*FAULTS, "boundary flip", "drift", "inherited", "undecided", "reference differs")
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class LayerFinding:
     tensor: str
     step: int | None  # None if no code computes it
     kernel: str
-    verdict: Verdict
+    verdict: LayerStatus
     is_stored: bool  # if not, the figures are of a value that NumPy computed from the step's inputs
     fused_with: tuple[str, ...] = ()
     max_error: float | None = None
@@ -70,7 +70,7 @@ class Diagnosis:
     board: str
     emulated: bool
     reference: str
-    verdict: Verdict
+    verdict: LayerStatus
     culprit: LayerFinding | None  # the layer that the verdict is about
     first_non_finite: LayerFinding | None
     layers: tuple[LayerFinding, ...]  # operands first

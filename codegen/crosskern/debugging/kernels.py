@@ -9,7 +9,7 @@ import numpy as np
 
 from crosskern.compiler.layer_map import LayerMap
 from crosskern.debugging.differences import Allowance, describe
-from crosskern.debugging.findings import Verdict
+from crosskern.debugging.findings import LayerStatus
 from crosskern.debugging.stepping import StepFailure, Stepper
 from crosskern.ir import kinds
 from crosskern.ir.dtypes import Array
@@ -27,7 +27,7 @@ _MARGIN = Allowance(rtol=2e-6, atol=1e-30)
 class Fault:
     store: Store
     step: int
-    verdict: Verdict
+    verdict: LayerStatus
     evidence: str  # whole sentences, one on each line
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from crosskern.compiler.layer_map import LayerMap, Tensor
 from crosskern.debugging.differences import Allowance, cosine, describe, errors, worst
-from crosskern.debugging.findings import Flip, LayerFinding, Verdict
+from crosskern.debugging.findings import Flip, LayerFinding, LayerStatus
 from crosskern.debugging.kernels import Fault, Tracer
 from crosskern.debugging.references import Reference
 from crosskern.ir.dtypes import Array
@@ -20,7 +20,7 @@ _FLIPS_KEPT = 5
 
 @dataclass(frozen=True)
 class _Blame:
-    verdict: Verdict
+    verdict: LayerStatus
     detail: str
     step: int | None = None
     shown_in: str = ""  # the stored tensor whose figures stand for a fused layer
@@ -63,14 +63,14 @@ class Examination:
         results = (name for name, s in stores.items() if s.steps.stop > fault.step and layer in layers.layers[s])
         self._blames.setdefault(layer, _Blame(fault.verdict, fault.evidence, fault.step, next(results, "")))
 
-    def _judge(self, tensor: Tensor) -> Verdict:
+    def _judge(self, tensor: Tensor) -> LayerStatus:
         """Returns a tensor's verdict, and blames the layer that causes it, which may be fused into the same step."""
         name, actual, expected = tensor.name, self.stored[tensor.name], self.expected[tensor.name]
         nodes = between(tensor.node, self._earlier)
         given = {node: self._earlier[node] for node in nodes if node in self._earlier}
         is_spoiled = self._layers.sites[name].stored in self._after_fault or not self._spoiled.isdisjoint(given)
         is_spoiled |= self._judge_rerun(tensor, nodes, given)
-        verdict: Verdict = "agrees" if name in self._reference.values else "unchecked"
+        verdict: LayerStatus = "agrees" if name in self._reference.values else "unchecked"
         if (is_wrong := self._allowance.exceeded(actual, expected)).any():
             is_spoiled = is_spoiled or self._judge_flips(tensor, given, is_wrong)
             verdict = "inherited" if is_spoiled else "drift"
@@ -92,7 +92,7 @@ class Examination:
         evidence = ["It was run again on the reference's inputs.", describe(result, expected, is_wrong)]
         store = self._layers.first_store[self._layers.homes[name].stored]
         layer = self._layers.main_layer(store) if name in self._layers.owners else tensor.layer
-        verdict: Verdict = "wrong kernel"
+        verdict: LayerStatus = "wrong kernel"
         if name in has and (lacked := [x for x in given.values() if x and x not in has]):
             layer, verdict = tensor.layer, "undecided"
             evidence = [
@@ -143,7 +143,7 @@ class Examination:
         self._blames.setdefault(self._layers.layer_of(found[0][1].node) or tensor.layer, blame)
         return True
 
-    def _finding(self, tensor: Tensor, verdict: Verdict | None) -> LayerFinding:
+    def _finding(self, tensor: Tensor, verdict: LayerStatus | None) -> LayerFinding:
         layers, name, blame = self._layers, tensor.name, self._blames.get(tensor.layer)
         step, others = layers.step_of(tensor)
         if blame and blame.step is not None and layers.plan.steps:

@@ -62,8 +62,8 @@ class References:
             raise InputError(f"{case.path} keeps no inner layers; make them with `crosskern record --layers`")
         if isinstance(self._other, Target):
             return self._peer(self._other, inputs)
-        if self._other and not self._name and self._other.lack:
-            self._note, self._other = self._other.lack, None
+        if self._other and not self._name and self._other.missing_package:
+            self._note, self._other = self._other.missing_package, None
         if self._other:
             try:
                 return self._runtime(self._other, inputs)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from crosskern.compiler.layer_map import LayerMap
-from crosskern.debugging.findings import FAULTS, LayerFinding, Verdict
+from crosskern.debugging.findings import FAULTS, LayerFinding, LayerStatus
 from crosskern.debugging.kernels import Start
 from crosskern.debugging.layers import Examination
 from crosskern.debugging.ties import deciding_flip
@@ -14,12 +14,12 @@ from crosskern.ir.dtypes import Array
 from crosskern.ir.evaluate import evaluate_from
 from crosskern.ir.graph import ancestry
 
-_CAUSES: tuple[Verdict, ...] = ("boundary flip", "reference differs", "undecided", "drift")
+_CAUSES: tuple[LayerStatus, ...] = ("boundary flip", "reference differs", "undecided", "drift")
 
 
 @dataclass(frozen=True)
 class Conclusion:
-    verdict: Verdict
+    verdict: LayerStatus
     culprit: LayerFinding | None = None
     notes: list[str] = field(default_factory=list)
 

@@ -29,7 +29,7 @@ async def abilities(choice: BoardChoice | None) -> Abilities:
         compiled=[name for name, target in TARGETS.items() if host.compiler(target).is_found],
         installed=installed,
         native=[name for name in installed if host.runs_natively(TARGETS[name])],
-        runtimes=[name for name in runtimes() if not RuntimeTarget(name).lack],
+        runtimes=[name for name in runtimes() if not RuntimeTarget(name).missing_package],
         boards={board.name: targets for board, targets in zip(boards, found, strict=True) if targets is not None},
     )
 

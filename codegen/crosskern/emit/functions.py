@@ -16,7 +16,7 @@ from crosskern.ir.scalars import identity
 from crosskern.ir.traversal import postorder
 from crosskern.lowering.memory import Buffer, address
 from crosskern.lowering.plan import Loop, Nest, Step
-from crosskern.lowering.units import is_callers
+from crosskern.lowering.units import is_caller_owned
 
 _INLINE_LENGTH = 48  # a longer expression gets a line of its own
 
@@ -72,7 +72,7 @@ def _enclosed(lines: list[str], opening: str, closing: str) -> list[str]:
 def _parameter(step: Step, buffer: Buffer, name: str) -> str:
     # Nothing writes to the weights. Knowing that, the compiler loads a constant once for all the rows of a tile.
     restrict = " __restrict" if buffer.space == "weights" else ""
-    aligned = " CROSSKERN_ALIGNED" if step.unit.has_hvx and not is_callers(buffer) else ""
+    aligned = " CROSSKERN_ALIGNED" if step.unit.has_hvx and not is_caller_owned(buffer) else ""
     return f"{pointer_type(step, buffer)}*{restrict} {name}{aligned}"
 
 

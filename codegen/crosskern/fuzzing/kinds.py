@@ -18,8 +18,8 @@ class Kind:
     maker: str  # in this package; it may import what only its reference needs
 
     @property
-    def lack(self) -> str:
-        return reference_for(self.file).lack
+    def missing_package(self) -> str:
+        return reference_for(self.file).missing_package
 
     def suits(self, target: Target | RuntimeTarget) -> bool:
         """Whether the target accepts this format. A runtime plug-in that does not will say so only by refusing it."""

@@ -16,7 +16,7 @@ from crosskern.fuzzing.draw import OUTLIER, Draw
 from crosskern.fuzzing.kinds import KINDS, Kind
 from crosskern.fuzzing.reducing.model_case import ModelCase, RuntimePool, make_model_case
 from crosskern.fuzzing.reducing.session import first_failure, shrink, symptom
-from crosskern.fuzzing.tally import Finding, Tally, Verdict
+from crosskern.fuzzing.tally import Finding, GraphStatus, Tally
 from crosskern.importers import convert
 from crosskern.ir.dtypes import Array
 from crosskern.network.batch_build import Member, attempts
@@ -71,10 +71,14 @@ def choose_kinds(names: Sequence[str], targets: Sequence[Target | RuntimeTarget]
         raise InputError(f"{unsuited[0]} takes none of these graphs ({files}); choose another target or --kind")
     if unused := [kind.name for kind in wanted if not any(map(kind.suits, targets))]:
         raise InputError(f"no target here takes {unused[0]} graphs; leave out --kind {unused[0]}")
-    notes = [f"no {kind.name} graphs, since their reference {kind.lack}" for kind in wanted if kind.lack]
+    notes = [
+        f"no {kind.name} graphs, since their reference {kind.missing_package}"
+        for kind in wanted
+        if kind.missing_package
+    ]
     if notes and (names or len(notes) == len(wanted)):
         raise EnvironmentFailure("\n".join(notes))
-    return [kind for kind in wanted if not kind.lack], notes
+    return [kind for kind in wanted if not kind.missing_package], notes
 
 
 def fuzz(campaign: Campaign, advance: Callable[[object], None], found: Callable[[Finding], None]) -> dict[str, Tally]:
@@ -122,11 +126,13 @@ class _BatchRun:
     tally: Tally
     found: Callable[[Finding], None]
 
-    def refused(self, reason: str) -> Verdict:
+    def refused(self, reason: str) -> GraphStatus:
         self.tally.refusal = self.tally.refusal or reason
         return "refused"
 
-    def on_runtime(self, target: RuntimeTarget, cases: Sequence[ModelCase], subjects: RuntimePool) -> Iterator[Verdict]:
+    def on_runtime(
+        self, target: RuntimeTarget, cases: Sequence[ModelCase], subjects: RuntimePool
+    ) -> Iterator[GraphStatus]:
         for x in cases:
             try:
                 (outputs,) = subjects.run(target, x.selection, x.inputs)
@@ -138,7 +144,7 @@ class _BatchRun:
                 self.tally.is_emulated |= subjects.is_emulated(target)
                 yield self._judge(x, outputs)
 
-    def generated(self, target: Target, cases: Sequence[ModelCase]) -> Iterator[Verdict]:
+    def generated(self, target: Target, cases: Sequence[ModelCase]) -> Iterator[GraphStatus]:
         members, own, place = list[Member](), list[ModelCase](), open_place(self.campaign.options.board_choice)
         for x in cases:
             try:
@@ -146,12 +152,12 @@ class _BatchRun:
                 own.append(x)
             except Exception as error:
                 yield self._failed(x, self._job(x).fault("case0", "import", error))
-        verdicts, parted = dict[int, Verdict](), []
+        verdicts, parted = dict[int, GraphStatus](), []
         timeout = self.campaign.options.timeout
         for attempt in attempts(members, target, place, timeout, max(timeout, _LEAST_SHARED_TIMEOUT), self.options):
             self.tally.note(attempt.steps)
             self.tally.is_emulated |= place.is_emulated
-            if attempt.is_parted:
+            if attempt.was_split:
                 parted.append(attempt)
             elif attempt.error:
                 for n in attempt.members:
@@ -169,7 +175,7 @@ class _BatchRun:
     def _job(self, x: ModelCase) -> Job:
         return model_job(x.folder, self.target, replace(self.campaign.options, tolerance=Overrides(), switches={}))
 
-    def _judge(self, x: ModelCase, outputs: Sequence[Array]) -> Verdict:
+    def _judge(self, x: ModelCase, outputs: Sequence[Array]) -> GraphStatus:
         comparisons = x.judge(outputs)
         if all(comparison.passed for comparison in comparisons):
             return "passed"
@@ -186,7 +192,7 @@ class _BatchRun:
         ]
         return plain.is_rounding(plain.judge(unchanged), self.references)
 
-    def _failed(self, x: ModelCase, result: Result) -> Verdict:
+    def _failed(self, x: ModelCase, result: Result) -> GraphStatus:
         """Reduces and records a failure, unless it has the symptom and all the operators of an earlier finding."""
         sign, operators = symptom(result, x.selection.model.path), Counter(layer.op for layer in x.selection.layers)
         known = (f for f in self.tally.findings if f.symptom == sign and f.operators)

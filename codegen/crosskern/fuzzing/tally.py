@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 from crosskern.lowering.plan import Step, TileKernel
 from crosskern.verification.results import Result
 
-Verdict: TypeAlias = Literal["passed", "failed", "ill-conditioned", "refused"]
+GraphStatus: TypeAlias = Literal["passed", "failed", "ill-conditioned", "refused"]
 
 
 @dataclass
@@ -34,13 +34,13 @@ class KernelUse:
 
 @dataclass
 class Tally:
-    verdicts: Counter[tuple[str, Verdict]] = field(default_factory=Counter)  # by kind
+    verdicts: Counter[tuple[str, GraphStatus]] = field(default_factory=Counter)  # by kind
     findings: list[Finding] = field(default_factory=list)
     kernels: defaultdict[str, KernelUse] = field(default_factory=lambda: defaultdict(KernelUse))
     refusal: str = ""  # the first
     is_emulated: bool = False
 
-    def count(self, verdict: Verdict) -> int:
+    def count(self, verdict: GraphStatus) -> int:
         return sum(count for (_, own), count in self.verdicts.items() if own == verdict)
 
     def note(self, steps: Iterable[Step]) -> None:

@@ -21,7 +21,7 @@ from crosskern.lowering.operands import fit_operands
 from crosskern.lowering.placement import border, find_destinations, find_epilogues, find_inlined, parts
 from crosskern.lowering.plan import Nest, Plan, Step, Store
 from crosskern.lowering.threads import divided
-from crosskern.lowering.units import is_callers, redirect_loads, scalar_reason, scalar_reason_for_types, unit_for
+from crosskern.lowering.units import is_caller_owned, redirect_loads, scalar_reason, scalar_reason_for_types, unit_for
 from crosskern.lowering.work import multiply_accumulates
 from crosskern.options.switches import DEFAULTS, Options
 from crosskern.targets import HVX_BYTES, Target
@@ -173,7 +173,7 @@ class _Schedule:
     def with_inputs_in_arena(self, nest: Nest) -> Nest:
         """Copies what a nest reads of the caller's memory into the arena, since HVX loads whole vectors."""
         for e in walk(*(nest.kernel.operands if nest.kernel else ()), nest.value):
-            if e.op == "load" and is_callers(buffer := e.value) and buffer not in self.copies:
+            if e.op == "load" and is_caller_owned(buffer := e.value) and buffer not in self.copies:
                 whole = Node(kinds.Input(), (), (buffer.size,), buffer.dtype, ())
                 copy = scratch(whole.shape, whole.dtype)
                 self.add_loops("copy", whole, [(copy, dense(buffer, whole.shape).at)])

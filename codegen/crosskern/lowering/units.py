@@ -29,7 +29,7 @@ def scalar_reason(nest: Nest) -> str:
     parts = list(walk(nest.destination, nest.value))
     if reason := scalar_reason_for_types(e.dtype for e in parts):
         return reason
-    if nest.value.op == "load" and is_callers(nest.value.value):
+    if nest.value.op == "load" and is_caller_owned(nest.value.value):
         return "it only copies from the caller's memory, which vector loads would overrun"
     if nest.lane is None:
         if any(e.op == "clamp" for e in parts):
@@ -41,7 +41,7 @@ def scalar_reason(nest: Nest) -> str:
     return "it has no run of neighbouring elements to fill a vector"
 
 
-def is_callers(buffer: Buffer) -> bool:
+def is_caller_owned(buffer: Buffer) -> bool:
     """Whether the caller owns the buffer. It may then end anywhere, unlike the arena and the weights."""
     return buffer.space not in ("arena", "weights")
 

@@ -28,7 +28,7 @@ class Attempt:
     steps: Sequence[Step] = field(default=(), repr=False)
 
     @property
-    def is_parted(self) -> bool:
+    def was_split(self) -> bool:
         """Whether attempts on its halves follow."""
         return len(self.members) > 1 and not isinstance(self.error, EnvironmentFailure | OSError | None)
 
@@ -60,7 +60,7 @@ def attempts(
     waiting = [range(len(members))] if members else []
     while waiting:
         yield (made := attempt(span := waiting.pop()))
-        if made.is_parted:
+        if made.was_split:
             waiting += span[len(span) // 2 :], span[: len(span) // 2]
 
 

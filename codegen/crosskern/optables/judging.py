@@ -15,7 +15,7 @@ from crosskern.ir.dtypes import Array, DType
 from crosskern.optables.cells import flattened, grouped, is_sequence
 from crosskern.optables.data import Data, is_inexact, rounded
 from crosskern.optables.hooks import CompareContext, Hook, Hooks, call
-from crosskern.optables.outcomes import PASS, Verdict, result
+from crosskern.optables.outcomes import PASS, RowResult, result
 from crosskern.optables.reference import as_array
 from crosskern.optables.rows import Row
 from crosskern.options.tolerance import PLUGIN
@@ -63,14 +63,14 @@ def tolerance(row: Row, position: int, dtypes: Sequence[DType | None], given: Ov
     return replace(rule, **given.given) if is_float or given.method == "exact" else rule
 
 
-def judge(row: Row, target: str, data: Data, outputs: Outputs, hooks: Hooks, given: Overrides) -> Verdict:
+def judge(row: Row, target: str, data: Data, outputs: Outputs, hooks: Hooks, given: Overrides) -> RowResult:
     warnings = [*filter(None, [outputs.warning]), *row.warnings, *hooks.warnings, *data.warnings]
 
-    def verdict(message: str, comparisons: Sequence[Comparison] = ()) -> Verdict:
+    def verdict(message: str, comparisons: Sequence[Comparison] = ()) -> RowResult:
         is_wrong = bool(message) or not all(comparison.passed for comparison in comparisons)
         status = 1 if is_wrong else 0
         found = result(row, target, "compare", status, message=message, outputs=(*comparisons,), warnings=(*warnings,))
-        return Verdict(found, "FAIL" if is_wrong else PASS, ", ".join(map(_precision, comparisons)), data.reference)
+        return RowResult(found, "FAIL" if is_wrong else PASS, ", ".join(map(_precision, comparisons)), data.reference)
 
     wanted = [n for n, x in enumerate(data.expected) if x is not None]
     if len(outputs.arrays) > len(data.expected):

@@ -33,7 +33,7 @@ class Unsupported(InputError):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class RowResult:
     """A row's result, with the extra columns of a table's report."""
 
     result: Result
@@ -45,7 +45,7 @@ class Verdict:
     def key(self) -> tuple[str, str]:
         return self.result.case, self.result.target
 
-    def where(self, **details: Any) -> "Verdict":
+    def where(self, **details: Any) -> "RowResult":
         return replace(self, result=replace(self.result, **details))
 
 
@@ -54,18 +54,18 @@ def result(row: Row, target: str, stage: Stage, exit_status: int, **details: Any
     return Result(suite=row.operator, target=target, case=row.name, stage=stage, exit_status=exit_status, **details)
 
 
-def fault(row: Row, target: str, step: Step, caught: Exception, status: str = "") -> Verdict:
+def fault(row: Row, target: str, step: Step, caught: Exception, status: str = "") -> RowResult:
     """Turns an exception in a step into the row's verdict."""
     error, (stage, usual, _) = classify(caught), STEPS[step]
     if isinstance(error, Unsupported):
         usual = "UNSUPPORTED"
     elif not isinstance(error, InputError | GeneratedCodeError):
         usual = "ENVIRONMENT_FAILURE"
-    return Verdict(result(row, target, stage, error.exit_status, message=str(error), log=error.log), status or usual)
+    return RowResult(result(row, target, stage, error.exit_status, message=str(error), log=error.log), status or usual)
 
 
-def settled(row: Row, target: str) -> Verdict | None:
+def settled(row: Row, target: str) -> RowResult | None:
     """Returns the verdict of a row that is skipped or invalid, and None for one that has to run."""
     if row.skip:
-        return Verdict(result(row, target, "import", 0, expectation="skip", reason=row.skip), SKIPPED)
+        return RowResult(result(row, target, "import", 0, expectation="skip", reason=row.skip), SKIPPED)
     return fault(row, target, "table", InputError(row.fault)) if row.fault else None

@@ -13,7 +13,7 @@ from crosskern.errors import InputError
 from crosskern.network import choose_targets
 from crosskern.optables import store
 from crosskern.optables.hooks import PROVIDER, has_provider, spec_for
-from crosskern.optables.outcomes import Verdict, settled
+from crosskern.optables.outcomes import RowResult, settled
 from crosskern.optables.pool import Pool
 from crosskern.optables.rows import Row, Table
 from crosskern.optables.work import Batch, Settings
@@ -21,7 +21,7 @@ from crosskern.runtimes.registry import RuntimeTarget
 from crosskern.system.signals import unwinding_on_signals
 from crosskern.targets import Target
 
-Where: TypeAlias = Target | RuntimeTarget | None  # None prepares
+TargetOrPrepare: TypeAlias = Target | RuntimeTarget | None  # None prepares
 _ROWS_IN_A_BUILD, _ROWS_IN_A_BATCH = 250, 50
 _VALUES_IN_A_BUILD = 1 << 22  # of the inputs; all of a build's data is in memory at once
 
@@ -92,7 +92,7 @@ def check_plugin_is_used(table: Table, plugin: Plugin | None) -> None:
         )
 
 
-def batches(rows: Sequence[Row], target: Where, workers: int = 1) -> Iterator[Batch]:
+def batches(rows: Sequence[Row], target: TargetOrPrepare, workers: int = 1) -> Iterator[Batch]:
     """Splits rows into batches. For a generated target they are sorted by operator, so that they share code."""
     is_built = isinstance(target, Target)
     most = _ROWS_IN_A_BUILD if is_built else _ROWS_IN_A_BATCH
@@ -110,17 +110,20 @@ def batches(rows: Sequence[Row], target: Where, workers: int = 1) -> Iterator[Ba
 
 
 def run(
-    plan: Sequence[tuple[Where, Sequence[Row]]], settings: Settings, workers: int, on_done: Callable[[Verdict], None]
-) -> list[Verdict]:
+    plan: Sequence[tuple[TargetOrPrepare, Sequence[Row]]],
+    settings: Settings,
+    workers: int,
+    on_done: Callable[[RowResult], None],
+) -> list[RowResult]:
     """Runs the rows of each target in worker processes, and returns the verdicts in the order of the plan."""
-    verdicts: dict[tuple[str, str], Verdict | None] = {}
+    verdicts: dict[tuple[str, str], RowResult | None] = {}
     waiting: list[Batch] = []
     for target, rows in plan:
         name = Batch((), target).name
         verdicts |= {(row.name, name): settled(row, name) for row in rows}
         waiting += batches([row for row in rows if not verdicts[row.name, name]], target, workers)
 
-    def finish(verdict: Verdict) -> None:
+    def finish(verdict: RowResult) -> None:
         verdicts[verdict.key] = verdict
         if settings.prepare and verdict.result.exit_status:  # or a replay would take stale data for this row's
             store.discard(settings.prepare, verdict.result.case)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeError, InputError
-from crosskern.optables.outcomes import STEPS, Verdict, fault
+from crosskern.optables.outcomes import STEPS, RowResult, fault
 from crosskern.optables.rows import Row
-from crosskern.optables.work import Batch, Messages, Next, Settings, work
+from crosskern.optables.work import Batch, Messages, Progress, Settings, work
 from crosskern.options.running import DEFAULT_TIMEOUT
 from crosskern.runners.channel import ended
 from crosskern.runtimes.registry import RuntimeTarget
@@ -19,12 +19,12 @@ from crosskern.system.workers import GRACE, Worker, WorkerLost, ready
 _messages: list[Messages] = []  # in a worker, those of its current batch
 
 
-def _begin(batch: Batch, settings: Settings) -> Next | Verdict | None:
+def _begin(batch: Batch, settings: Settings) -> Progress | RowResult | None:
     _messages[:] = [work(batch, settings)]
     return _advance()
 
 
-def _advance() -> Next | Verdict | None:
+def _advance() -> Progress | RowResult | None:
     return next(_messages[0], None)
 
 
@@ -32,7 +32,7 @@ def _advance() -> Next | Verdict | None:
 class _Task:
     batch: Batch
     undone: dict[str, Row]
-    at: Next
+    at: Progress
 
 
 class Pool:
@@ -43,7 +43,7 @@ class Pool:
         self._workers = workers.Pool[_Task](partial(Worker, GRACE))
         self._devices: dict[str, int] = {}  # by target, once a worker has counted them
 
-    def run(self, batches: Iterable[Batch]) -> Iterator[Verdict]:
+    def run(self, batches: Iterable[Batch]) -> Iterator[RowResult]:
         """Yields each row's verdict as soon as it is known."""
         waiting: dict[str, deque[Batch]] = {}
         for batch in batches:
@@ -72,16 +72,16 @@ class Pool:
         return next((name for name in names if name not in taken), None)
 
     def _start(self, batch: Batch) -> None:
-        task = _Task(batch, {row.name: row for row in batch.rows}, Next("start"))
+        task = _Task(batch, {row.name: row for row in batch.rows}, Progress("start"))
         self._workers.acquire(task).submit(partial(_begin, batch, self._settings), self._limit(task.at))
 
-    def _limit(self, at: Next) -> float:
+    def _limit(self, at: Progress) -> float:
         """The timeout of a step. A build has none, and the run that follows it has its own."""
         if at.step in ("start", "convert"):  # they import large packages
             return max(self._settings.timeout, DEFAULT_TIMEOUT)
         return math.inf if at.row is None else self._settings.timeout
 
-    def _receive(self, worker: Worker, task: _Task) -> Iterator[Verdict]:
+    def _receive(self, worker: Worker, task: _Task) -> Iterator[RowResult]:
         """Takes the worker's next message, and either lets it go on or releases it."""
         try:
             message = worker.result()
@@ -91,11 +91,11 @@ class Pool:
             return
         if message is None:
             self._workers.release(worker)
-        elif isinstance(message, Verdict):
+        elif isinstance(message, RowResult):
             del task.undone[message.result.case]
             worker.submit(_advance)
             yield message
-        elif message.is_spent:
+        elif message.needs_restart:
             worker.close()
             self._workers.release(worker)
         else:
@@ -104,7 +104,7 @@ class Pool:
                 self._devices[task.batch.name] = message.devices
             worker.submit(_advance, self._limit(message))
 
-    def _lost(self, task: _Task, status: int | None) -> Iterator[Verdict]:
+    def _lost(self, task: _Task, status: int | None) -> Iterator[RowResult]:
         """Only the operator's own crash or hang counts against the target. `status` is None for a hang."""
         step, name = task.at.step, task.at.row
         if name is None and step == "build" and len(task.undone) > 1:

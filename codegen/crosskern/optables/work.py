@@ -26,7 +26,7 @@ from crosskern.optables import store
 from crosskern.optables.data import Data
 from crosskern.optables.hooks import hooks_for, provided_folders
 from crosskern.optables.judging import Outputs, judge
-from crosskern.optables.outcomes import NO_FALLBACK, PREPARED, Step, Unsupported, Verdict, fault, result
+from crosskern.optables.outcomes import NO_FALLBACK, PREPARED, RowResult, Step, Unsupported, fault, result
 from crosskern.optables.reference import make_inputs, with_expected
 from crosskern.optables.rows import Row
 from crosskern.options.running import DEFAULT_TIMEOUT
@@ -65,16 +65,16 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Next:
+class Progress:
     """A worker's announcement of the step that it is about to start."""
 
     step: Step
     row: str | None = None  # None if the step is for the batch
     devices: int = 0  # how many of its kind there are, once that is known
-    is_spent: bool = False  # the process is fit for no more work, and must be replaced
+    needs_restart: bool = False  # the process is fit for no more work, and must be replaced
 
 
-Messages: TypeAlias = Iterator[Next | Verdict]
+Messages: TypeAlias = Iterator[Progress | RowResult]
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class _Traced:
 
 def work(batch: Batch, settings: Settings) -> Messages:
     """Yields announcements and verdicts. It leaves rows undone only after announcing that it must be replaced."""
-    yield Next("start")
+    yield Progress("start")
     try:
         device, count = _start(batch, settings)
         lock = _lock(device)
@@ -100,12 +100,12 @@ def work(batch: Batch, settings: Settings) -> Messages:
     if isinstance(batch.target, Target):
         yield from worker.generated(batch.target)
         return
-    yield Next("wait", devices=count)
+    yield Progress("wait", devices=count)
     with lock:
         for row in batch.rows:
             yield from worker.on_device(row, device) if device else worker.prepare(row)
             if not worker.is_usable:
-                yield Next("wait", is_spent=True)
+                yield Progress("wait", needs_restart=True)
                 return
 
 
@@ -114,8 +114,8 @@ def _start(batch: Batch, settings: Settings) -> tuple[Any, int]:
     device, count = None, 0
     if batch.device.startswith("npu"):
         os.environ.setdefault(NO_FALLBACK, "1")  # before a plug-in can import torch_npu
-    if isinstance(batch.target, RuntimeTarget) and batch.target.lack:
-        raise EnvironmentFailure(batch.target.lack)
+    if isinstance(batch.target, RuntimeTarget) and batch.target.missing_package:
+        raise EnvironmentFailure(batch.target.missing_package)
     if (batch.device or any(row.kind != "onnx" or row.golden_api for row in batch.rows)) and find_spec("torch"):
         from crosskern.optables import calling  # noqa: F401
         from crosskern.optables.tensors import torch
@@ -154,22 +154,22 @@ class _BatchRunner:
         self._clock = time.monotonic()
         self._environment: dict[str, Any] = {}
 
-    def _next(self, step: Step, row: Row | None = None) -> Next:
+    def _next(self, step: Step, row: Row | None = None) -> Progress:
         self._step = step
-        return Next(step, row.name if row else None)
+        return Progress(step, row.name if row else None)
 
-    def _done(self, verdict: Verdict) -> Verdict:
+    def _done(self, verdict: RowResult) -> RowResult:
         started, self._clock = self._clock, time.monotonic()
         if self._settings.strict and (strict := strictly(verdict.result)) is not verdict.result:
             verdict = replace(verdict, result=strict, status="FAIL")
         return verdict.where(seconds=self._clock - started, **self._environment)
 
-    def _fault(self, row: Row, error: Exception, status: str = "") -> Verdict:
+    def _fault(self, row: Row, error: Exception, status: str = "") -> RowResult:
         if isinstance(error, ModuleNotFoundError) and error.name == "torch":
             error = EnvironmentFailure(f"{row.operator} needs the package torch; run: pip install 'crosskern[torch]'")
         return self._done(fault(row, self._batch.name, self._step, error, status))
 
-    def _data(self, row: Row) -> Generator[Next, None, Data]:
+    def _data(self, row: Row) -> Generator[Progress, None, Data]:
         settings = self._settings
         if not settings.prepare and (settings.plugin or settings.replay):
             yield self._next("data", row)
@@ -204,7 +204,7 @@ class _BatchRunner:
             return
         message = f"prepared with {data.reference}; nothing was run or compared"
         found = result(row, PREPARE, "import", 0, message=message, warnings=(*row.warnings, *data.warnings))
-        yield self._done(Verdict(found, PREPARED, PREPARED, data.reference))
+        yield self._done(RowResult(found, PREPARED, PREPARED, data.reference))
 
     def on_device(self, row: Row, device: Any) -> Messages:
         from crosskern.optables.calling import on_device
@@ -252,9 +252,9 @@ class _BatchRunner:
         yield self._next("build")
         members, timeout = [(x.graph, x.inputs) for x in group], self._settings.timeout
         for attempt in attempts(members, target, place, timeout, min(timeout, _SHARED_TIMEOUT)):
-            if not attempt.is_parted:
+            if not attempt.was_split:
                 yield from self._report_attempt([group[n] for n in attempt.members], attempt, place)
-            if attempt.is_parted or attempt.members.stop < len(group):
+            if attempt.was_split or attempt.members.stop < len(group):
                 yield self._next("build")
 
     def _report_attempt(self, group: Sequence[_Traced], attempt: Attempt, place: Place) -> Messages:

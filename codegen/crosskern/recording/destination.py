@@ -12,7 +12,7 @@ from crosskern.errors import InputError
 from crosskern.importers.external import external_data
 from crosskern.suites.record_file import RECORD, Record, read_record
 from crosskern.suites.settings import Settings
-from crosskern.suites.staging import settle, staged
+from crosskern.suites.staging import finish_interrupted, staged
 from crosskern.suites.suite import ARRAY_FILE, SETTINGS, Suite, has_cases, suite_settings
 from crosskern.suites.ties import TIES
 from crosskern.suites.tolerance_file import TOLERANCES
@@ -32,7 +32,7 @@ def open_destination(folder: Path, model: Path) -> Suite:
         raise InputError(f"{file} is a file; give -o a folder")
     if not folder.exists():
         return Suite(folder, Settings(), ())
-    settle(folder)
+    finish_interrupted(folder)
     if not (record := read_record(folder)):
         if has_cases(folder):
             raise InputError(f"{folder} holds cases that `crosskern record` did not make; give -o a new folder")
@@ -110,7 +110,7 @@ def back_up_user_files(old: Suite, new: Record, draft: Path) -> str:
 
 def accept(folder: Path) -> list[str]:
     """Stores new checksums for the recorded files, and returns the names of those that had changed or gone."""
-    settle(folder)
+    finish_interrupted(folder)
     if not (folder.is_dir() and read_record(folder)):
         raise InputError(f"{folder} is no recorded suite, so it has no checksums to change")
     with staged(folder) as draft:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rich.text import Text
 
-from crosskern.debugging.findings import DIVERGENT, FAULTS, Diagnosis, Flip, LayerFinding, Verdict
+from crosskern.debugging.findings import DIVERGENT, FAULTS, Diagnosis, Flip, LayerFinding, LayerStatus
 from crosskern.reports.csv import write_csv
 from crosskern.reports.names import NAME_WIDTH, short_names, shorten_quoted
 from crosskern.reports.tables import Row, show_table
@@ -31,7 +31,7 @@ _CSV_FIELDS = {
     "verdict": "verdict",
 }
 _STYLES = {"agrees": "green"} | dict.fromkeys(DIVERGENT, "yellow") | dict.fromkeys(FAULTS, "bold red")
-_CONCLUSIONS: dict[Verdict, str] = {
+_CONCLUSIONS: dict[LayerStatus, str] = {
     "wrong kernel": "Wrong kernel in {layer}.",
     "crashed": "The run stops in {layer}.",
     "boundary flip": "Boundary flip in {layer}.",
@@ -39,7 +39,7 @@ _CONCLUSIONS: dict[Verdict, str] = {
     "undecided": "The cause is in or before {layer}.",
     "reference differs": "The reference is wrong in {layer}.",
 }
-_CONCLUSIONS_WITHOUT_LAYER: dict[Verdict, str] = {
+_CONCLUSIONS_WITHOUT_LAYER: dict[LayerStatus, str] = {
     "wrong kernel": "Wrong kernel in a step that belongs to no layer.",
     "crashed": "The run stops in a step that belongs to no layer.",
     "drift": "Rounding errors have accumulated, and no single layer is the cause.",

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import get_args
 
-from crosskern.fuzzing.tally import Finding, Tally, Verdict
+from crosskern.fuzzing.tally import Finding, GraphStatus, Tally
 from crosskern.reports.results import show_failure
 from crosskern.reports.tables import show_table
 from crosskern.reports.terminal import show, show_wrapped
 from crosskern.reports.text import counted, some, target_title
 from crosskern.verification.results import Result
 
-_VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+_VERDICTS: tuple[GraphStatus, ...] = get_args(GraphStatus)
 
 
 def show_suite(

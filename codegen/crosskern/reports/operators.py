@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from crosskern.optables.outcomes import Verdict
+from crosskern.optables.outcomes import RowResult
 from crosskern.optables.rows import Table
 from crosskern.optables.sheet import STATUS, key
 from crosskern.reports.csv import write_csv
@@ -15,10 +15,10 @@ NAME, VERSION = "testcase_name", "format_version"
 _COLUMNS = ("target", STATUS, "precision", "max_error", "reference", "message", "seed", "board", "emulated", VERSION)
 
 
-def write_results(path: Path, table: Table, verdicts: Sequence[Verdict], seed: int) -> None:
+def write_results(path: Path, table: Table, verdicts: Sequence[RowResult], seed: int) -> None:
     own, rows = _titles(table), {row.name: row for row in table.rows}
 
-    def line(verdict: Verdict) -> list[object]:
+    def line(verdict: RowResult) -> list[object]:
         r = verdict.result
         message = describe_failure(r) if r.exit_status else "; ".join(filter(None, (r.reason, r.message, *r.warnings)))
         error = f"{max(output.max_error for output in r.outputs):.6g}" if r.outputs else ""
@@ -46,5 +46,5 @@ def _titles(table: Table) -> dict[str, str]:
     }
 
 
-def tally(verdicts: Sequence[Verdict]) -> str:
+def tally(verdicts: Sequence[RowResult]) -> str:
     return ", ".join(f"{count} {status}" for status, count in Counter(v.status for v in verdicts).most_common())

@@ -14,7 +14,7 @@ from crosskern.reports.operators import FORMAT_VERSION, NAME, VERSION
 
 
 @dataclass(frozen=True)
-class Earlier:
+class EarlierRun:
     """The rows that did not pass in an earlier run."""
 
     path: Path
@@ -37,7 +37,7 @@ class Earlier:
                 )
 
 
-def read_results(path: Path, table: Table) -> Earlier:
+def read_results(path: Path, table: Table) -> EarlierRun:
     if path.is_file() and not path.stat().st_size:
         raise InputError(f"{path} is empty, so the run that was to write it did not finish; run the whole table")
     sheet = read_sheet(path)
@@ -55,7 +55,7 @@ def read_results(path: Path, table: Table) -> Earlier:
         raise InputError(f"{lost[0]!r} failed in {path}, but {table.path} has no such row; run the whole table")
     if len(seeds := _numbers(path, failures, "seed")) > 1:
         raise InputError(f"the rows of {path} failed with different seeds, {min(seeds)} and {max(seeds)}; part them")
-    return Earlier(path, failed, max(seeds, default=0), max((x.get("board", "") for x in failures), default=""))
+    return EarlierRun(path, failed, max(seeds, default=0), max((x.get("board", "") for x in failures), default=""))
 
 
 def _numbers(path: Path, lines: Sequence[Mapping[str, str]], column: str) -> set[int]:

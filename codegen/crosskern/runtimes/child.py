@@ -33,8 +33,8 @@ class RuntimeRunner(Runner):
         bound: Mapping[int, Array] | None = None,
     ) -> None:
         target.check_format(selection.model.path)
-        if target.lack:
-            raise EnvironmentFailure(target.lack)
+        if target.missing_package:
+            raise EnvironmentFailure(target.missing_package)
         self._target, self._timeout, self._bound = target, timeout, bound or {}
         self._lock, self._is_closed = threading.Lock(), False
         self._worker = Worker(has_log=True)

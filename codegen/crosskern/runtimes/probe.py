@@ -11,8 +11,8 @@ from crosskern.system.workers import Worker, WorkerLost, describe_exit
 
 def probe(target: RuntimeTarget) -> str:
     """Imports the runtime, and gives a PyTorch device a product to compute. Returns what is wrong, if anything."""
-    if target.lack:
-        return target.lack
+    if target.missing_package:
+        return target.missing_package
     with closing(Worker(has_log=True)) as worker:
         try:
             problem = worker.call(partial(_problem, target), DEFAULT_TIMEOUT)

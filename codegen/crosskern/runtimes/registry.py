@@ -66,7 +66,7 @@ class RuntimeTarget:
         return {"device": match[1]} if (match := _TORCH.fullmatch(self.name)) else {}
 
     @property
-    def lack(self) -> str:
+    def missing_package(self) -> str:
         """Says what is missing and how to install it. It is empty if nothing is."""
         if self.name not in runtimes():
             return f"no installed package provides {self.name}"
@@ -83,8 +83,8 @@ class RuntimeTarget:
             raise InputError(f"{self.name} takes {' and '.join(formats)} models, not {model}; choose another target")
 
     def load(self) -> type[Runtime]:
-        if self.lack:
-            raise EnvironmentFailure(self.lack)
+        if self.missing_package:
+            raise EnvironmentFailure(self.missing_package)
         point = runtimes()[_registered_name(self.name)]
         try:
             found = point.load()

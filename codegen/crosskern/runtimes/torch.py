@@ -89,7 +89,7 @@ class PyTorch(Runtime):
 
 
 def _import_torch_npu() -> None:
-    if "torch_npu" not in sys.modules and (lack := RuntimeTarget("torch:npu").lack):
+    if "torch_npu" not in sys.modules and (lack := RuntimeTarget("torch:npu").missing_package):
         raise EnvironmentFailure(lack)
     try:
         importlib.import_module("torch_npu")

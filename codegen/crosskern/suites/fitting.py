@@ -60,7 +60,7 @@ def declarations(selection: Selection) -> dict[str, Declared]:
     return {name: declared[name] for name in (*selection.inputs, *selection.outputs) if name in declared}
 
 
-def fit_aloud(selection: Selection, arrays: Sequence[Array], pins: Inputs | None = None) -> list[Array]:
+def fit_and_warn(selection: Selection, arrays: Sequence[Array], pins: Inputs | None = None) -> list[Array]:
     """Adapts inputs and logs the warnings, for the commands that have no result to put them in."""
     declared = declarations(selection)
     for name, shape in (pins or {}).items():

@@ -38,7 +38,7 @@ def staged(folder: Path) -> Iterator[Path]:
         _finish(folder)
 
 
-def settle(folder: Path) -> None:
+def finish_interrupted(folder: Path) -> None:
     """Finishes a recording that was interrupted after it was committed."""
     if (folder / _COMMITTED).exists():
         try:

@@ -18,7 +18,7 @@ from crosskern.suites import tarball, tosa
 from crosskern.suites.export_manifest import read_manifest
 from crosskern.suites.record_file import RECORD, Record, check_files, damage, read_record
 from crosskern.suites.settings import Settings, is_named, read_settings
-from crosskern.suites.staging import settle
+from crosskern.suites.staging import finish_interrupted
 from crosskern.suites.ties import TIES
 from crosskern.suites.tolerance_file import RecordedOutput, read_tolerances
 from crosskern.system.files import MACOS_FOLDER
@@ -132,7 +132,7 @@ def read_suite(folder: Path) -> Suite:
     if not folder.is_dir():
         reason = "is not a folder" if folder.exists() else "does not exist"
         raise InputError(f"{folder} {reason}; give a suite, which `crosskern record MODEL -o SUITE` makes of a model")
-    settle(folder)
+    finish_interrupted(folder)
     entries = _entries(folder)
     if broken := [p for p in entries if _is_broken_link(p) or (p.name.lower() == SETTINGS and not p.exists())]:
         raise InputError(f"{broken[0]} is a link to nothing; restore what it points to, or remove it")

@@ -28,7 +28,7 @@ from crosskern.runners.channel import Place, retried
 from crosskern.runtimes.base import Runtime, RuntimeRequest
 from crosskern.runtimes.host import load_runtime
 from crosskern.runtimes.registry import fastest_for, reference_for
-from crosskern.suites.fitting import fit_aloud
+from crosskern.suites.fitting import fit_and_warn
 from crosskern.suites.model import select_model
 from crosskern.suites.suite import read_suite
 from crosskern.targets import Target
@@ -62,7 +62,7 @@ def load_subject(path: Path, pins: Inputs, bound: Mapping[str, Any], switches: G
         suite = read_suite(path)
         selection, options = select_model(suite), suite.settings.options(switches)
         if suite.cases:
-            arrays = fit_aloud(selection, suite.inputs(suite.cases[0], selection.inputs))
+            arrays = fit_and_warn(selection, suite.inputs(suite.cases[0], selection.inputs))
     else:
         selection = select(read_model(path), pins)
     selection = bind(selection, bound)

@@ -24,7 +24,7 @@ from crosskern.network import Built, build_project
 from crosskern.runners.base import tensor_infos
 from crosskern.runners.channel import Place, retried
 from crosskern.runners.process import Command, ProcessRunner
-from crosskern.suites.fitting import fit_aloud
+from crosskern.suites.fitting import fit_and_warn
 from crosskern.suites.model import select_model
 from crosskern.suites.settings import Settings
 from crosskern.suites.suite import read_suite
@@ -110,7 +110,7 @@ def _from_suite(request: Request) -> _Subject:
         first = f"; its first is {suite.cases[0].path.name}" if suite.cases else ""
         raise InputError(f"{request.path} has no case {request.case or 'to run'}{first}")
     selection = select_model(suite)
-    arrays = fit_aloud(selection, suite.inputs(case, selection.inputs))
+    arrays = fit_and_warn(selection, suite.inputs(case, selection.inputs))
     return selection, arrays, [case.path.name] * len(selection.inputs), suite.settings
 
 

@@ -7,7 +7,7 @@ from crosskern.errors import InputError, Refusal
 from crosskern.importers import convert, read_model
 from crosskern.importers.tosa import InvalidGraph
 from crosskern.suites.export_manifest import Stage
-from crosskern.suites.fitting import fit_aloud
+from crosskern.suites.fitting import fit_and_warn
 from crosskern.suites.model import select_model
 from crosskern.suites.suite import SETTINGS, Suite
 from crosskern.verification.job import CodeJob
@@ -46,7 +46,7 @@ def check_refusal(job: CodeJob, suite: Suite) -> Result:
     if must_be_invalid:  # which is decided as the model is read
         return verdict("import", 1, "the model should be refused as invalid, but no fault was found in it")
     selection = select_model(suite, model)
-    arrays = fit_aloud(selection, suite.inputs(suite.cases[0], selection.inputs)) if suite.cases else []
+    arrays = fit_and_warn(selection, suite.inputs(suite.cases[0], selection.inputs)) if suite.cases else []
     pins = {name: array.shape for name, array in zip(selection.inputs, arrays, strict=False)}
     stage: Stage = "import"
     try:

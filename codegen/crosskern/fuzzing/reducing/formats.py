@@ -140,6 +140,6 @@ def check_format(model: Model) -> None:
 def split_model(model: Model) -> tuple[list[Part], Writer]:
     """Returns the model's parts in topological order, and a function that writes a subset of them."""
     check_format(model)
-    if lack := reference_for(model.path).lack:
+    if lack := reference_for(model.path).missing_package:
         raise EnvironmentFailure(lack)
     return _FORMATS[model.path.suffix.lower()](model)

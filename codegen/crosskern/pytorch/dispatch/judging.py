@@ -11,7 +11,7 @@ from crosskern.compare import Comparison, Tolerance, compare
 from crosskern.compare.blocks import Array
 from crosskern.pytorch.dispatch.dumps import Dumps
 from crosskern.pytorch.dispatch.operators import unspecified, with_defaults
-from crosskern.pytorch.dispatch.records import USUAL_RULE, Call, Finding, Output, Place, Tensor, Verdict
+from crosskern.pytorch.dispatch.records import USUAL_RULE, Call, CallStatus, Finding, Output, Place, Tensor
 from crosskern.pytorch.dispatch.reference import Outputs, Reference, brief
 from crosskern.pytorch.dispatch.rounding import Rounding
 from crosskern.pytorch.dispatch.tensors import as_reals, dtype_name, statistics
@@ -112,7 +112,7 @@ class _Judge:
         is_byte_float = expected.is_floating_point() and expected.itemsize == 1
         tolerance, rule = (Tolerance(0, 0, 0), "exact") if is_byte_float else (self._tolerance, USUAL_RULE)
         comparison = compare(_comparable(actual), _comparable(expected), tolerance, name)
-        verdict: Verdict = "passed"
+        verdict: CallStatus = "passed"
         if comparison.passed:
             if message := self._small_values_error(name, expected, comparison):
                 verdict, rule = "failed", "small values"

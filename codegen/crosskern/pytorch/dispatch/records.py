@@ -8,7 +8,7 @@ from crosskern.compare import Comparison
 
 Tensor: TypeAlias = Any
 # An error is a fault of the comparison itself. Only an output is ever unspecified.
-Verdict: TypeAlias = Literal["passed", "failed", "not compared", "error", "unspecified"]
+CallStatus: TypeAlias = Literal["passed", "failed", "not compared", "error", "unspecified"]
 USUAL_RULE = "single-benchmark"
 
 
@@ -68,7 +68,7 @@ class Statistics:
 @dataclass(frozen=True)
 class Output:
     name: str
-    verdict: Verdict
+    verdict: CallStatus
     message: str = ""
     device: Statistics | None = None
     cpu: Statistics | None = None
@@ -79,7 +79,7 @@ class Output:
 @dataclass(frozen=True)
 class Finding:
     place: Place
-    verdict: Verdict
+    verdict: CallStatus
     message: str = ""
     outputs: tuple[Output, ...] = ()
     listings: Mapping[str, str] = field(default_factory=dict)  # by side, its entry in msprobe's dump.json
