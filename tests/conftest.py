@@ -25,7 +25,7 @@ _CORPUS = os.environ.get("CROSSKERN_CORPUS") and Path(os.environ["CROSSKERN_CORP
 
 def pytest_configure(config):
     config.addinivalue_line(
-        "markers", "other_target: its `target` is not the native one, so `make check` leaves it out"
+        "markers", "other_target: runs on another target than the native one; not in `make check`"
     )
     gc.set_threshold(50_000)  # as in the command: imports and graphs make many objects and little garbage
 
