@@ -12,7 +12,7 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 from crosskern import InputError
-from crosskern.importers import Binder, read_model, select
+from crosskern.importers import Binder, convert, read_model, select
 from crosskern.ir.graph import Graph, side_by_side
 from crosskern.network import build
 from tests.support.models import ROOT
@@ -71,12 +71,18 @@ def stored_tests(folder):
     return [Case(t.name, onnx.load(t / "model.onnx"), arrays(t, "input"), arrays(t, "output")) for t in tests]
 
 
+def _graph(selection, inputs):
+    if all(isinstance(x, np.ndarray) for x in inputs):
+        return Binder(selection).convert(inputs)
+    return convert(selection, {})  # a sequence or an absent optional has no shape to give
+
+
 def imported(cases):
     with tempfile.TemporaryDirectory() as folder:
         for case in cases:
             (path := Path(folder, f"{case.name}.onnx")).write_bytes(case.model.SerializeToString())
             try:
-                yield Outcome(case, Binder(select(read_model(path))).convert(case.inputs))
+                yield Outcome(case, _graph(select(read_model(path)), case.inputs))
             except InputError as error:
                 yield Outcome(case, None, str(error))
 
