@@ -28,8 +28,8 @@ def builds(tmp_path, monkeypatch):
     monkeypatch.setenv("CROSSKERN_CACHE", str(tmp_path / "cache"))
     log = wrap_compiler(tmp_path, monkeypatch)
 
-    def count(name="suite"):
-        assert crosskern.verify(doubling_suite(tmp_path / name), "generic")
+    def count(name="suite", **switches):
+        assert crosskern.verify(doubling_suite(tmp_path / name), "generic", **switches)
         return len(log.read_text())
 
     return count
@@ -37,6 +37,7 @@ def builds(tmp_path, monkeypatch):
 
 def test_builds_again_only_when_something_that_matters_changes(builds, tmp_path, monkeypatch):
     assert (builds(), builds(), builds("copy")) == (1, 1, 1)
+    assert builds(fuse_qdq=False) == 1  # the model has nothing to fuse
     monkeypatch.setenv("CXXFLAGS", "-g")
     assert builds() == 2
     monkeypatch.setenv("LDFLAGS", "-s")

@@ -13,11 +13,12 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import cmake
 import platformdirs
 
 from crosskern.build import upkeep
-from crosskern.build.cmake import CMAKE, Products, build_project, configuration_files
-from crosskern.build.host import compiler, compiler_variable, fingerprint, version
+from crosskern.build.cmake import Products, build_project, configuration_files
+from crosskern.build.host import compiler, compiler_variable, fingerprint
 from crosskern.build.sizes import measure_code
 from crosskern.build.upkeep import CHECKSUMS
 from crosskern.errors import EnvironmentFailure
@@ -51,6 +52,8 @@ def cached_build(name: str, files: dict[str, bytes], target: Target) -> Products
     The entry cannot be evicted while the returned object is alive.
     """
     builds, bound = builds_folder(), upkeep.bound()
+    # The build does not read the manifest. Without it, switches that give the same code share an entry.
+    files = {path: data for path, data in files.items() if path != "manifest.json"}
     toolchain = _toolchain_inputs(target)
     products = Products(builds / _key(toolchain, files), name)
     try:
@@ -81,7 +84,7 @@ def _toolchain_inputs(target: Target) -> list[object]:
         _ENTRY_FORMAT,
         target.name,
         fingerprint(compiler(target).required(target)),
-        version((CMAKE,)),
+        cmake.__version__,
         {name: value for name, value in os.environ.items() if _BUILD_VARIABLES.fullmatch(name)},
     ]
 
