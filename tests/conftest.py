@@ -24,9 +24,7 @@ _CORPUS = os.environ.get("CROSSKERN_CORPUS") and Path(os.environ["CROSSKERN_CORP
 
 
 def pytest_configure(config):
-    config.addinivalue_line(
-        "markers", "other_target: runs on another target than the native one; not in `make check`"
-    )
+    config.addinivalue_line("markers", "other_target: runs on another target than the native one; not in `make check`")
     gc.set_threshold(50_000)  # as in the command: imports and graphs make many objects and little garbage
 
 

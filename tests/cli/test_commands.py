@@ -110,7 +110,7 @@ def test_run_then_compare(tmp_path, target):
         ("verify . --junit r --json r", "a file of its own"),
         ("build .", "not a project"),
         ("compare x.npy m.onnx", "not a .npy file"),
-        ("compare x.npy x.npy --method psychic", "method = 'psychic'"),
+        ("compare x.npy x.npy --method psychic", "method cannot be 'psychic'"),
         ("bench m.onnx -t armv7-neon", "emulated"),
         ("bench m.onnx -t litert", "litert is a runtime"),
         ("generate m.onnx -o out -t onnxruntime", "onnxruntime is a runtime"),

@@ -16,8 +16,8 @@ from crosskern.emit import emit_project
 from crosskern.importers import read_model
 from crosskern.network import one_target
 from crosskern.reports.debugging import explanation
+from crosskern.verification.plan import model_job
 from crosskern.verification.run_options import RunOptions
-from crosskern.verification.subjects.generated import GeneratedJob
 from tests.support.models import ROOT, crosskern, node, run_onnxruntime, save_case, save_onnx
 from tests.support.tflite_cases import CASES, Draw
 from tests.support.tflite_models import inputs_of, run_reference, serialise
@@ -36,7 +36,7 @@ TENSORS = ["a/1:0", "b", "c", "y"]
 
 
 def diagnose(folder, target="native", **request):
-    job = GeneratedJob(folder.name, folder, one_target(target), RunOptions(timeout=60))
+    job = model_job(folder, one_target(target), RunOptions(timeout=60))
     return list(debug(job, Request(**request)))
 
 

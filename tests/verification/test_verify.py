@@ -121,7 +121,7 @@ def test_bad_suites(damage, words, tmp_path):
         ("[tolerance.targets.arm]\nrtol = 1", "the targets installed here are generic"),
         ("[tolerance]\natol = nan", "tolerance.atol = nan"),
         ("[tolerance]\natol = true", "tolerance.atol = True"),
-        ("[tolerance]\nmax_incorrect_percent = 101", "less than or equal to 100"),
+        ("[tolerance]\nmax_incorrect_percent = 101", "give a number from 0 to 100"),
         ("model = ", "not valid TOML"),
     ],
 )

@@ -158,7 +158,9 @@ class Cluster:
             return answers[address]
 
         try:
-            if (theirs := await call(pkgutil.resolve_name, "crosskern:__version__")) != __version__:  # of any release
+            if (
+                theirs := await call(pkgutil.resolve_name, "crosskern.version:__version__")
+            ) != __version__:  # of any release
                 return f"has crosskern {theirs}"
             found: Abilities = await call(abilities, self._board)
         except Exception as error:

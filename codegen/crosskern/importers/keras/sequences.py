@@ -82,7 +82,7 @@ def _attention(
     use_causal_mask: bool = False,
     return_attention_scores: bool = False,
 ) -> list[Node]:
-    require("rank", query.rank, 3)
+    require("the rank of its query", query.rank, 3)
     require("attention_axes", tuple(listed(attention_axes)), (), (1,))
     sources, depths = (query, key or value, value), (key_dim, key_dim, value_dim or key_dim)
     final = listed(output_shape) or [query.shape[-1]]

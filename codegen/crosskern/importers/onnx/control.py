@@ -8,7 +8,6 @@ from typing import Any
 from crosskern.errors import InputError, NotSupported
 from crosskern.importers.bodies import Body, Tensors, check_same_shape
 from crosskern.importers.model import Converter, choice
-from crosskern.importers.onnx.bodies import MAX_STEPS
 from crosskern.ir.dtypes import BOOL, INT64
 from crosskern.ir.evaluate import static_value
 from crosskern.ir.expr import select
@@ -19,6 +18,8 @@ from crosskern.ops.movement import gather, stack, take
 from crosskern.ops.unrolling import counted_steps
 
 Ints = Sequence[int]
+
+MAX_STEPS = 1024  # of one loop, with those inside it: loops are unrolled, and the time to compile grows with the square
 
 
 def _separate(operands: Sequence[Node | None], captured: Sequence[str]) -> tuple[Sequence[Any], Tensors]:

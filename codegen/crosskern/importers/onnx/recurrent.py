@@ -7,7 +7,7 @@ import numpy as np
 
 from crosskern.errors import InputError, NotSupported
 from crosskern.importers.model import Converter, choice, require
-from crosskern.importers.onnx.bodies import MAX_STEPS
+from crosskern.importers.onnx.control import MAX_STEPS
 from crosskern.ir.expr import Expr, call, select
 from crosskern.ir.graph import Node
 from crosskern.ops import functions as fn
