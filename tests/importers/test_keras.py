@@ -1,6 +1,7 @@
 """The importer and the evaluator against Keras 3 and, where tf-keras is installed, Keras 2."""
 
 import json
+import re
 import zipfile
 
 import h5py
@@ -235,3 +236,13 @@ def test_the_layers_of_keras_applications(tmp_path):
     check(keras.Model(x, inception_resnet_v2.CustomScaleLayer(0.17)([x, y])), tmp_path, [".keras"])
     with pytest.raises(InputError, match="LayerScale: "):  # this format does not say whose class it is
         check(keras.Model(x, y), tmp_path, [".h5"])
+
+
+@pytest.mark.parametrize("layer", ["LSTM", "GRU"])
+def test_the_gates_activation_is_not_guessed(keras, layer, tmp_path):
+    inputs = keras.Input((3, 2), batch_size=1)
+    keras.Model(inputs, getattr(keras.layers, layer)(2)(inputs)).save(path := tmp_path / "m.h5")
+    with h5py.File(path, "r+") as file:
+        file.attrs["model_config"] = re.sub('"recurrent_activation": "\\w+", ', "", file.attrs["model_config"])
+    with pytest.raises(InputError, match="lacks the setting recurrent_activation"):
+        load_graph(path, {})

@@ -7,12 +7,12 @@ import shlex
 import numpy as np
 import onnx
 import pytest
-import tomllib
 from onnx import helper
 
 import crosskern
 from crosskern.errors import Cause, Refusal
 from crosskern.importers import Binder, load_graph, read_model, select
+from crosskern.system.validation import tomllib
 from tests.support.models import node, save_onnx
 from tests.support.tflite_models import Op, Tensor, given, serialise
 
@@ -274,3 +274,13 @@ def test_keras_layers_settings_and_wrapped_layers(tmp_path):
     assert "\n  RandomTranslation: " in message and "its setting stateful=True is not supported" in message
     assert "node 'each' (TimeDistributed): EinsumDense is not supported" in message
     assert shapes(follow(path, "after them:").inputs) == {"each": (2, 6, 5)}
+
+
+def test_an_example_shape_never_reaches_the_graph(tmp_path):
+    """`t2` shares the dimension T with the input `a`, which is cut off and so gets only an example."""
+    nodes = [node("Relu", ["a"], ["t1"]), node("Frobnicate", ["b"], ["t2"]), node("Neg", ["t1"], ["y1"])]
+    nodes.append(node("Neg", ["t2"], ["y2"]))
+    model = onnx.load(path := save_onnx(tmp_path / "m.onnx", nodes, {"a": (1, "T"), "b": (3,)}, ["y1", "y2"]))
+    model.graph.value_info.append(helper.make_tensor_value_info("t2", onnx.TensorProto.FLOAT, (1, "T")))
+    onnx.save(model, path)
+    assert re.search(r"(?s)dynamic.*t2", str(refused(path, {"t1": (1, 5), "t2": None})))

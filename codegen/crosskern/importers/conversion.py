@@ -71,6 +71,8 @@ class Conversion:
         self._is_too_large = False
         declared = {name: stated.shape for name in inputs if (stated := selection.model.declared.get(name))}
         self._extents = named_extents(declared, {name: x.shape for name, x in inputs.items()})
+        real = named_extents(declared, {name: x.shape for name, x in inputs.items() if name not in self.from_examples})
+        self._example_extents = self._extents.keys() - real.keys()  # the named dimensions that only an example gives
 
     @counting_layers()
     def run(self) -> "Conversion":
@@ -169,6 +171,8 @@ class Conversion:
         for name in results:
             sources = [x for x in (model.declared.get(name), inferred.get(name)) if x]
             dtype = next((x.dtype for x in sources if x.dtype is not None), None)
+            if any(extent in self._example_extents for x in sources for extent in x.shape or ()):
+                self.from_examples.add(name)
             options = [Declared(dtype, with_extents(x.shape, self._extents)) for x in sources if x.shape is not None]
             static = [x for x in options if x.static_shape is not None]
             self.inferred[name] = best = next(iter(static or options), Declared(dtype, None))

@@ -41,8 +41,9 @@ def encode_toml(table: Mapping[str, Any]) -> bytes:
     import tomlkit  # few commands write TOML
 
     text = tomlkit.dumps(table)
-    if name := re.search('[^"]*[\ud800-\udfff][^"]*', text):  # how Python reads a file name that is not UTF-8
-        raise InputError(f"the name {name[0]!a} is not UTF-8, which TOML needs; rename it")
+    for name in text.split('"'):
+        if re.search("[\ud800-\udfff]", name):  # how Python reads a file name that is not UTF-8
+            raise InputError(f"the name {name!a} is not UTF-8, which TOML needs; rename it")
     return text.encode()
 
 

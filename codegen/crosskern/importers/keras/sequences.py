@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from crosskern.errors import NotSupported
 from crosskern.importers.keras.activations import Activation, listed
 from crosskern.importers.keras.weights import Weights, biased, expect
 from crosskern.importers.model import Converter, require
@@ -46,9 +47,12 @@ def _recurrent(
     if reset_after and bias:
         bias[0], recurrent_bias = mv.split(bias[0], 0, [1, 1])
     states = [constant(np.zeros((batch, units), FLOAT32))]
-    gate = recurrent_activation or activation
     if layer == "SimpleRNN":
         cell = rnn.rnn_cell(rnn.dense(u), activation)
+    elif not (gate := recurrent_activation):
+        raise NotSupported(
+            f"it lacks the setting recurrent_activation of Keras' own {layer}, so it may be a custom layer"
+        )
     elif layer == "GRU":
         cell = rnn.gru_cell(
             u, recurrent_bias, "zrn", reset_after=reset_after, gate_activation=gate, candidate_activation=activation
