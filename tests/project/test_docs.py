@@ -18,6 +18,7 @@ from markdown_it import MarkdownIt
 
 from crosskern.boards.inventory import read_inventory
 from crosskern.build.host import resolve_targets, runs_natively
+from crosskern.cli.help import is_argument
 from crosskern.suites.settings import read_settings
 from crosskern.suites.tolerance_file import TOLERANCES, read_tolerances
 from crosskern.targets import TARGETS
@@ -134,6 +135,15 @@ def test_a_flag_in_the_text_exists(page, pytestconfig):
                 pytestconfig.getoption(flag)  # it raises if there is none
             else:
                 assert flag in known
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_manual_mentions_every_flag(command):
+    """A flag also counts as mentioned by another of its spellings, or by its key in suite.toml."""
+    manual = " ".join(page.read_text() for page in PAGES).replace("--[no-]", "--")
+    words = set(re.findall(r"[-\w]+", manual))
+    options = [one.opts for one in COMMANDS[command].params if not is_argument(one)]
+    assert [flags for flags in options if words.isdisjoint([*flags, flags[-1][2:].replace("-", "_")])] == []
 
 
 @each_page
