@@ -1,15 +1,29 @@
 """An option that is declared once reaches every interface, and is checked alike in each."""
 
 import inspect
+import re
 import shlex
 
 import numpy as np
 import pytest
 
 import crosskern
-from crosskern.options import BUDGET, JUDGING, RUNNING, SWITCHES, TOLERANCE, command_line, given, parsed
+from crosskern.options import (
+    BUDGET,
+    JUDGING,
+    LIBRARY,
+    RUNNING,
+    SWITCHES,
+    TOLERANCE,
+    WORKERS,
+    command_line,
+    given,
+    parsed,
+)
+from crosskern.pytest_plugin.options import PLUGIN
 from crosskern.suites.settings import read_settings
 from tests.support.commands import COMMANDS, flags_of
+from tests.support.models import ROOT
 
 
 def each(*options):
@@ -33,6 +47,13 @@ def test_verify_takes_it_everywhere(option, pytestconfig):
     assert option.name in inspect.signature(crosskern.verify).parameters
     assert pytestconfig.getoption(option.flags[-1].replace("--", "--crosskern-")) is None
     assert not pytestconfig.getini(f"crosskern_{option.name}")
+
+
+@each(*SWITCHES, *TOLERANCE, *BUDGET, *JUDGING, *RUNNING, *LIBRARY, *WORKERS, *PLUGIN)
+def test_the_manual_describes_it(option):
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    flag = option.flags[-1].removeprefix("--")
+    assert re.search(rf"(--(no-|crosskern-)?{flag}|`{option.name})\b", manual)
 
 
 @each(*SWITCHES)
@@ -82,8 +103,8 @@ def test_a_value_of_another_type_is_not_guessed_at(values):
 
 
 def test_numpy_scalars_and_texts():
-    assert given(TOLERANCE, {"rtol": np.float32(0.5), "top_k": np.int64(3), "atol": None}) == {"rtol": 0.5, "top_k": 3}
-    assert parsed(SWITCHES, {"winograd": "No", "threads": "2"}) == {"winograd": False, "threads": 2}
+    assert given(TOLERANCE, {"rtol": np.array(0.5), "top_k": np.int64(3), "atol": None}) == {"rtol": 0.5, "top_k": 3}
+    assert parsed(SWITCHES, {"optimize": "size", "threads": "2"}) == {"optimize": "size", "threads": 2}
 
 
 def test_a_misspelt_keyword_is_refused():

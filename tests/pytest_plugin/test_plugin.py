@@ -220,6 +220,41 @@ def test_switches_and_tolerances_come_from_flags_over_the_ini_file(project):
     assert "--case case0 --no-fuse-qdq --atol 0.5" in output
 
 
-def test_a_table_does_not_ignore_a_check_that_was_asked_for(project):
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("cases.csv --crosskern-max-arena=1", "--crosskern-max-arena is for suites"),
+        ("--crosskern=. --crosskern-require-offload=1", "--crosskern-require-offload is for suites"),
+        ("--crosskern=. --crosskern-max-error=0", "would ignore max_error"),
+        ("test_it.py --crosskern-method=exact", "--crosskern-method is for suites"),
+    ],
+)
+def test_a_check_that_was_asked_for_is_never_ignored(arguments, words, project):
     (project / "cases.csv").write_text('testcase_name,op_name,input_shapes,input_dtypes\na,Relu,"((2,),)",float32\n')
-    assert "max_arena is for suites" in run_pytest(project, "cases.csv", "--crosskern-max-arena=1", status=4)
+    (project / "test_it.py").write_text("def test_it(): pass")
+    assert words in run_pytest(project, *arguments.split(), status=4)
+
+
+def test_the_html_report_is_never_greener_than_the_run(project):
+    doubling_suite(project / "suite")
+    (project / "test_it.py").write_text("def test_it(): assert 2 + 2 == 5")
+    page, arguments = project / "page.html", ("--crosskern=suite", GENERIC, "--crosskern-html=page.html")
+    run_pytest(project, *arguments, "test_it.py", status=1)
+    assert "1 passed, 1 failed" in page.read_text() and "2 + 2" in page.read_text()
+    run_pytest(project, *arguments, "--collect-only")
+    assert "1 passed, 1 failed" in page.read_text()
+    run_pytest(project, *arguments, "-k", "nothing", status=5)
+    assert "pytest ended with status 5" in page.read_text()
+    run_pytest(project, *arguments)
+    assert "1 passed, 0 failed" in page.read_text()
+    run_pytest(project, *arguments, "--crosskern-atol=-1", status=4)
+    assert not page.read_text()
+
+
+def test_booleans_in_a_toml_file(project):
+    doubling_suite(project / "suite", "matrix.fuse_qdq = [true, false]")
+    (project / "pytest.ini").unlink()
+    (project / "pytest.toml").write_text("[pytest]\ncrosskern_strict = false\ncrosskern_fuse_qdq = false\n")
+    assert verdicts(run_pytest(project, "--crosskern=suite", GENERIC)) == {
+        "suite::generic+fuse_qdq-off::case0": "PASSED"
+    }

@@ -29,6 +29,7 @@ from crosskern.optables.judging import Outputs, judge
 from crosskern.optables.outcomes import NO_FALLBACK, PREPARED, RowResult, Step, Unsupported, fault, result
 from crosskern.optables.reference import make_inputs, with_expected
 from crosskern.optables.rows import Row
+from crosskern.options import DEFAULTS, Options
 from crosskern.options.running import DEFAULT_TIMEOUT
 from crosskern.runners.channel import Place, RunTimeout
 from crosskern.runtimes.registry import RuntimeTarget
@@ -45,6 +46,7 @@ class Settings:
     seed: int = 0
     timeout: float = DEFAULT_TIMEOUT
     flags: Overrides = field(default_factory=Overrides)
+    switches: Options = DEFAULTS
     strict: bool = False
     plugin: Plugin | None = None
     board: BoardChoice | None = None
@@ -251,7 +253,9 @@ class _BatchRunner:
     def _build_and_run(self, group: Sequence[_Traced], target: Target, place: Place) -> Messages:
         yield self._next("build")
         members, timeout = [(x.graph, x.inputs) for x in group], self._settings.timeout
-        for attempt in attempts(members, target, place, timeout, min(timeout, _SHARED_TIMEOUT)):
+        for attempt in attempts(
+            members, target, place, timeout, min(timeout, _SHARED_TIMEOUT), self._settings.switches
+        ):
             if not attempt.was_split:
                 yield from self._report_attempt([group[n] for n in attempt.members], attempt, place)
             if attempt.was_split or attempt.members.stop < len(group):

@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
-from configparser import ConfigParser
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
@@ -16,7 +15,6 @@ T = TypeVar("T")
 
 Given: TypeAlias = Mapping[str, Any]  # the values of the options that the user gave, by name
 _ACCEPTED: dict[type, Any] = {int: Integral, float: Real, str: str, Path: str | os.PathLike}  # from Python
-_BOOLEANS = ConfigParser.BOOLEAN_STATES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +65,8 @@ class Option:
     def checked(self, value: Any) -> Any:
         if self.gather:
             return value
+        if getattr(value, "shape", None) == ():  # a scalar of NumPy or PyTorch
+            value = value.item()
         if objection := self.objection(value):
             raise InputError(f"{self.name} cannot be {value!r}; {objection}")
         return self.kind(value)
@@ -122,12 +122,12 @@ def given(group: Iterable[Option], values: Given) -> dict[str, Any]:
 
 
 def parsed(group: Iterable[Option], texts: Mapping[str, str]) -> dict[str, Any]:
-    """Converts the texts that there are for a group's options, as an ini file has them, to their types."""
+    """Converts texts, as an ini file has them, to the types of a group's options. It is not for booleans."""
     values: dict[str, Any] = {}
     for one in (one for one in group if one.name in texts):
-        text = values[one.name] = texts[one.name]  # one that cannot be converted stays, for `given` to refuse
-        with suppress(KeyError, ValueError):
-            values[one.name] = _BOOLEANS[text.lower()] if one.kind is bool else one.kind(text)
+        values[one.name] = texts[one.name]  # one that cannot be converted stays, for `given` to refuse
+        with suppress(ValueError):
+            values[one.name] = one.kind(texts[one.name])
     return values
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from crosskern.errors import EnvironmentFailure, InputError
-from crosskern.options import JUDGING, only
+from crosskern.options import JUDGING, TOLERANCE, only
 from crosskern.pytest_plugin import options
 from crosskern.pytest_plugin.properties import SchemaKeeper
 from crosskern.pytest_plugin.selection import take_request
@@ -31,22 +31,26 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(tryfirst=True)  # before xdist starts its workers, so that bad usage is told once
 def pytest_sessionstart(session: pytest.Session) -> None:
-    if request := take_request(session.config):
-        from crosskern.pytest_plugin.items import SkipWatcher
-        from crosskern.pytest_plugin.suites import Suites
+    config, idle = session.config, options.FOR_SUITES
+    with options.usage():
+        if page := options.values_of(config, only(options.PLUGIN, "html")).get("html"):
+            from crosskern.pytest_plugin.html import report_to
 
-        with options.usage():
-            session.config.pluginmanager.register(SkipWatcher())
-            session.config.pluginmanager.register(Suites(session.config, request))
+            report_to(page, config)  # first, so that bad usage leaves no page of an earlier run
+        if request := take_request(config):
+            from crosskern.pytest_plugin.items import SkipWatcher
+            from crosskern.pytest_plugin.suites import Suites
+
+            config.pluginmanager.register(SkipWatcher())
+            config.pluginmanager.register(suites := Suites(config, request))
+            if suites.has_jobs:
+                idle = ()
             if request.tables:
                 from crosskern.pytest_plugin.tables import Tables
 
-                session.config.pluginmanager.register(Tables(session.config, request))
-    with options.usage():
-        if page := options.values_of(session.config, options.PLUGIN).get("html"):
-            from crosskern.pytest_plugin.html import report_to
-
-            report_to(page, session.config)
+                config.pluginmanager.register(Tables(config, request))
+                idle = tuple(one for one in idle if one not in TOLERANCE)
+        options.check_all_apply(config, idle)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

@@ -28,6 +28,7 @@ class Suites:
 
     def __init__(self, config: pytest.Config, request: Request) -> None:
         self._folders = _wanted(lab(config), request)
+        self.has_jobs = bool(self._folders)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(

@@ -16,6 +16,7 @@ from crosskern.optables.pool import Pool
 from crosskern.optables.rows import Row
 from crosskern.optables.table import read_table
 from crosskern.optables.work import Batch, Settings
+from crosskern.options import Options
 from crosskern.pytest_plugin.items import ResultItem, one_line
 from crosskern.pytest_plugin.lab import Lab, lab
 from crosskern.pytest_plugin.selection import Request
@@ -38,7 +39,7 @@ class Tables:
             for target in where.resolve(names[:1]) if names else where.targets:
                 known = wanted.get(target, set())
                 wanted[target] = {*known, names[1]} if names[1:] and known is not None else None
-        self._pool = Pool(_settings(where, has_suites=bool(request.paths or request.ids)), 1)
+        self._pool = Pool(_settings(where), 1)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
@@ -56,16 +57,17 @@ class Tables:
         self._pool.close()
 
 
-def _settings(where: Lab, has_suites: bool) -> Settings:
+def _settings(where: Lab) -> Settings:
     options, tolerance = where.options, where.options.tolerance.given
-    given = {**tolerance, **options.switches, **options.budget, "require_offload": options.require_offload}
-    ignored = [name for name, value in given.items() if name not in FOR_TABLES and value is not None]
-    if ignored and not has_suites:
-        raise InputError(f"{ignored[0]} is for suites, and a table would ignore it; leave it out")
+    if ignored := [name for name in tolerance if name not in FOR_TABLES]:
+        raise InputError(
+            f"the rows of a table would ignore {ignored[0]}; set it in suite.toml, or run the tables apart"
+        )
     return Settings(
         seed=where.own.seed,
         timeout=options.timeout,
         flags=flags(*map(tolerance.get, FOR_TABLES)),
+        switches=Options(**options.switches),
         strict=options.strict,
         plugin=options.plugin_source,
         board=options.board_choice,
