@@ -36,9 +36,10 @@ bytecode: .venv/installed-dev
 	$(BIN)/python -m compileall -q codegen tests/support
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --markers >/dev/null
 
-# The tests also need git, a browser, SSH servers and ccache. Outside CI, a test of what is missing is skipped.
+# The tests also need git, a browser and SSH servers. Outside CI, a test of what is missing is skipped.
+# ccache and tcmalloc only make their builds quicker.
 toolchains:
-	@toolchains/install.sh git openssh-server dropbear-bin busybox chromium ccache || [ -z "$$CI" ]
+	@toolchains/install.sh git openssh-server dropbear-bin busybox chromium ccache libtcmalloc-minimal4 || [ -z "$$CI" ]
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 from contextlib import closing
+from ctypes.util import find_library
 from pathlib import Path
 
 import platformdirs
@@ -55,6 +56,8 @@ def _strict_builds_in_a_fresh_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CROSSKERN_CACHE", str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"))
         patch.setenv("CXXFLAGS", "-Werror")
+        if allocator := find_library("tcmalloc_minimal"):  # GCC writes the same code with it, in less time
+            patch.setenv("CMAKE_CXX_COMPILER_LAUNCHER", f"env;LD_PRELOAD={allocator}")
         yield
 
 
