@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 from crosskern import InputError, verify
-from crosskern.cli import making
+from crosskern.cli import generate as making
 from crosskern.compat.dlk import generate_project
 from crosskern.compiler import compile_graph
 from crosskern.emit import write_project
