@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 from crosskern import InputError, verify
-from crosskern.cli import generate as making
+from crosskern.cli.generate import build
 from crosskern.compat.dlk import generate_project
 from crosskern.compiler import compile_graph
 from crosskern.emit import write_project
@@ -63,7 +63,7 @@ def check_generated_again(copies, whole, tmp_path):
             assert not (copy / "CMakeLists.txt").exists()
             words = "interrupted; generate" if len(contents(copy)) > 1 else None  # one draft is not yet a project
             with pytest.raises(InputError, match=words):
-                making.build(copy)
+                build(copy)
         write_project(third, copy)
         assert contents(copy) == third.files
 
