@@ -57,7 +57,7 @@ def _strict_builds_in_a_fresh_cache(tmp_path_factory):
         patch.setenv("CROSSKERN_CACHE", str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"))
         patch.setenv("CXXFLAGS", "-Werror")
         if allocator := find_library("tcmalloc_minimal"):  # GCC writes the same code with it, in less time
-            patch.setenv("CMAKE_CXX_COMPILER_LAUNCHER", f"env;LD_PRELOAD={allocator}")
+            patch.setenv("CMAKE_CXX_COMPILER_LAUNCHER", f"{shutil.which('env')};LD_PRELOAD={allocator}")
         yield
 
 
