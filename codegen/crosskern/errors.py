@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 # Where the user gives options: the command line, suite.toml, or a call of crosskern.compile.
 Interface: TypeAlias = Literal["command", "suite", "python"]
+Stage: TypeAlias = Literal["import", "generate", "build", "deploy", "run", "compare"]  # at which a case can end
 
 
 class CrosskernError(Exception):

@@ -55,6 +55,7 @@ def test_msprobe_reports_the_planted_error(tmp_path):
         print(*(path for path in sys.path if path.endswith("site-packages")), sep="\n", file=file)
     run(python, "-m", "pip", "install", "--no-compile", "mindstudio-probe==26.2.0")
     script = STEP.format(options=f"{str(tmp_path / 'run')!r}, dump='all', msprobe=True")
+    script = f"import torch, torch_npu\ntorch.npu.conv.allow_hf32 = False  # or convolutions would differ too\n{script}"
     run(sys.executable, "-c", script, env=os.environ | npu_environment("matmul"), cwd=ROOT)
     dumps = "-tp", "run/npu/dump.json", "-gp", "run/cpu/dump.json"
     run(tmp_path / "venv/bin/msprobe", "compare", *dumps, "-o", "compared", cwd=tmp_path)

@@ -3,9 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
-from crosskern.errors import GeneratedCodeError, InputError, classify
+from crosskern.errors import GeneratedCodeError, InputError, Stage, classify
 from crosskern.optables.rows import Row
-from crosskern.suites.export_manifest import Stage
 from crosskern.verification.results import Result
 
 Step: TypeAlias = Literal["start", "wait", "table", "data", "inputs", "golden", "convert", "build", "run", "compare"]

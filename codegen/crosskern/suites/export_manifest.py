@@ -3,18 +3,15 @@
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeAlias
 
 from pydantic import TypeAdapter, ValidationError
 
 from crosskern.build.sizes import Sizes
 from crosskern.compare.overrides import Overrides
 from crosskern.emit import Offload
-from crosskern.errors import InputError
+from crosskern.errors import InputError, Stage
 from crosskern.options import SWITCHES, Given
 from crosskern.system.validation import check_version
-
-Stage: TypeAlias = Literal["import", "generate", "build", "deploy", "run", "compare"]
 
 MANIFEST = "crosskern-export.json"
 FORMAT_VERSION = 1  # it stands for the protocol of the runners too

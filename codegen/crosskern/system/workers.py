@@ -4,6 +4,7 @@
 worker may start neither.
 """
 
+import gc
 import math
 import os
 import pickle
@@ -181,6 +182,7 @@ def read_log(file: IO[bytes]) -> str:
 def serve(grace: float, scratch: str) -> None:
     """The worker's main function."""
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the parent may ignore it
+    gc.set_threshold(50_000)  # importing a runtime makes many objects and little garbage
     worker = os.getpid()
     if not os.fork():
         _watch_parent(worker, grace, scratch)

@@ -7,8 +7,8 @@ from typing import Generic, Protocol, TypeVar
 
 from crosskern.build.sizes import Sizes
 from crosskern.emit import Offload
+from crosskern.errors import Stage
 from crosskern.ir.dtypes import Array, Shape
-from crosskern.suites.export_manifest import Stage
 from crosskern.suites.rules import Tensors
 from crosskern.suites.suite import Case, Suite
 from crosskern.verification.job import Job

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from crosskern.compiler import compile_graph
-from crosskern.errors import InputError, Refusal
+from crosskern.errors import InputError, Refusal, Stage
 from crosskern.importers import convert, read_model
 from crosskern.importers.tosa import InvalidGraph
-from crosskern.suites.export_manifest import Stage
 from crosskern.suites.fitting import fit_and_warn
 from crosskern.suites.model import select_model
 from crosskern.suites.suite import SETTINGS, Suite

@@ -9,11 +9,10 @@ from typing import Any, ClassVar, Protocol
 
 from crosskern.boards.choice import BoardChoice, open_place
 from crosskern.build.host import runs_natively
-from crosskern.errors import BoardFailure, ConnectionLost, InputError, Refusal, classify
+from crosskern.errors import BoardFailure, ConnectionLost, InputError, Refusal, Stage, classify
 from crosskern.importers.external import external_data
 from crosskern.runners.channel import Place
 from crosskern.runtimes.registry import RuntimeTarget
-from crosskern.suites.export_manifest import Stage
 from crosskern.suites.settings import Mark
 from crosskern.suites.suite import Case, Suite, read_suite
 from crosskern.targets import Target

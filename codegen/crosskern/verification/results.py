@@ -6,8 +6,7 @@ from typing import Any, Literal, TypeAlias
 from crosskern.build.sizes import Sizes
 from crosskern.compare import Comparison
 from crosskern.emit import Offload
-from crosskern.errors import CrosskernError, Refusal
-from crosskern.suites.export_manifest import Stage
+from crosskern.errors import CrosskernError, Refusal, Stage
 from crosskern.verification.budget import Spending
 
 Outcome: TypeAlias = Literal["passed", "failed", "expected failure", "unexpected pass", "error", "skipped"]

@@ -9,12 +9,11 @@ from typing import Any, Protocol, TypeAlias
 
 from crosskern.build.host import compiler, version
 from crosskern.build.sizes import Sizes
-from crosskern.errors import BoardFailure, EnvironmentFailure, GeneratedCodeError, RejectedInput
+from crosskern.errors import BoardFailure, EnvironmentFailure, GeneratedCodeError, RejectedInput, Stage
 from crosskern.ir.dtypes import Array
 from crosskern.runners.base import Runner
 from crosskern.runners.channel import Place, retried
 from crosskern.runners.process import ProcessRunner
-from crosskern.suites.export_manifest import Stage
 from crosskern.suites.fitting import Fitted
 from crosskern.suites.rules import Rules, Tensors
 from crosskern.suites.suite import Case, Suite, ties_of

@@ -37,7 +37,7 @@ def _rows(x: Node, indices: Indices) -> tuple[list[int], Node, int]:
     axes = [axis for axis, pick in enumerate(picks) if pick]
     given, extents = [pick for pick in picks if pick], tuple(x.shape[axis] for axis in axes)
     are_adjacent = axes[-1] - axes[0] < len(axes)
-    return axes, ix.flat_positions(given, extents), axes[0] * are_adjacent
+    return axes, ix.flat_positions(given, extents), axes[0] if are_adjacent else 0
 
 
 def _index(x: Node, indices: Indices) -> Node:

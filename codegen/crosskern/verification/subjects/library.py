@@ -7,12 +7,11 @@ from pathlib import Path
 
 from crosskern.arrays import TensorInfo
 from crosskern.build.elf import SharedLibrary
-from crosskern.errors import InputError
+from crosskern.errors import InputError, Stage
 from crosskern.importers.model import Declared
 from crosskern.runners.base import Runner
 from crosskern.runners.channel import Place, retried
 from crosskern.runners.loader import build_loader, start_library
-from crosskern.suites.export_manifest import Stage
 from crosskern.suites.rules import Tensors
 from crosskern.suites.suite import SETTINGS, Case, Suite
 from crosskern.verification.abilities import Abilities
