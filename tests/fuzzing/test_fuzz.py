@@ -22,7 +22,7 @@ from tests.support.slow import slow, slow_unless_native
 
 VENDOR = """
 import os, onnx
-from crosskern.runners.runtimes.onnxruntime import OnnxRuntime
+from crosskern.runtimes.onnxruntime import OnnxRuntime
 
 class Npu(OnnxRuntime):
     formats = (".onnx",)

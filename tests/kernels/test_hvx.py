@@ -1,6 +1,7 @@
 """What the shared families do not reach on 128-byte vectors, against the NumPy evaluator."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -111,3 +112,12 @@ def test_the_rounding_multiply(target):
     b.output(apply("high_multiply", x, y), "product")
     b.output(apply(lambda p, q: expr.call("shift_right", p, q) + expr.call("leading_zeros", p), x, y), "bits")
     check(b, target, "elementwise")
+
+
+def test_a_product_wraps_before_it_is_shifted(target):
+    """LLVM's HexagonVectorCombine took these for fixed-point products, which keep their high bits."""
+    b = Batch()
+    for dtype, factor, bits in product((UINT8, INT16, INT32), (-861084160, 40503), (15, 16, 31)):
+        x = cast(b.input((70,), dtype), INT32)
+        b.output(apply(lambda v, m=factor, n=bits: expr.call("shift_right", (v & 65535) * m, n) + v, x), "shifted")
+    check(b, target)
