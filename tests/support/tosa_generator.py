@@ -42,6 +42,8 @@ def generate(folder, per_operator, kind="positive", operators=".*", seed=0, exte
         if entry["op"].name not in current:
             continue
         options.tensor_shape_range = extents or next(v for k, v in _EXTENTS.items() if re.fullmatch(k, operator))
+        if (operator, kind) == ("concat", "negative"):  # it would halve a longer axis down to 0, and then fail
+            options.tensor_shape_range = [2, 4]
         for test in generator.genOpTestList(variant, [], options.target_ranks, options.target_dtypes, kind):
             if not _OTHER_TYPES.search(test.name()):
                 groups[operator][test.errorName or str(test.dtypeOrListOnCreation)].append(test)

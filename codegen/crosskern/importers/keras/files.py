@@ -122,6 +122,8 @@ def _load(path: Path) -> Saved | None:
         return _hdf5(path) if h5py.is_hdf5(path) else _archive(path)
     except (OSError, EOFError, KeyError, RuntimeError, TypeError, ValueError, zipfile.BadZipFile, zlib.error):
         return None
+    except SystemError:  # how h5py reports an error that arises while it walks a damaged file
+        return None
 
 
 def _hdf5(path: Path) -> Saved:
