@@ -24,7 +24,7 @@ from crosskern.build.host import cpu_features, resolve_targets
 from crosskern.compiler import compile_graph
 from crosskern.network import build, build_project
 from crosskern.timing.bench import agreement, load_peers, load_subject, take_turns
-from crosskern.verification.job import toolchain
+from crosskern.verification.trial import toolchain
 from tests.support.models import ROOT, save_case
 
 LMNET = "pb_lmnet_w1a2"

@@ -27,9 +27,9 @@ from crosskern.compare.overrides import ToleranceTable
 from crosskern.compiler import compile_graph
 from crosskern.runners.process import ProcessRunner
 from crosskern.suites.suite import find_suites, read_suite
-from crosskern.verification.job import Trial
 from crosskern.verification.run_options import RunOptions
 from crosskern.verification.subjects.generated import GeneratedJob, ModelChecker
+from crosskern.verification.trial import Trial
 from tests.support.models import ROOT
 from tests.support.sensitive_models import long_product, quantise, small_outputs, token_ids
 
