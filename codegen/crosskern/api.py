@@ -3,16 +3,16 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
-from crosskern.distribution.run import planned_run
 from crosskern.network import Network, load_network, one_target
 from crosskern.options import BUDGET, JUDGING, LIBRARY, RUNNING, SWITCHES, TOLERANCE, WORKERS, Options, given, keywords
 from crosskern.options.running import RunnerOptions
-from crosskern.verification.results import Results
-from crosskern.verification.run_options import run_options
+
+if TYPE_CHECKING:
+    from crosskern.verification.results import Results
 
 
 @keywords(*SWITCHES)
@@ -47,7 +47,7 @@ def verify(
     *,
     outputs: str | Iterable[str] = (),
     **values: Any,
-) -> Results:
+) -> "Results":
     """Run suites, or folders of suites, on targets. Only a bad argument raises; all else becomes a result.
 
     The keywords are the options of `crosskern verify`. A tolerance, a budget or a switch given here overrides the
@@ -64,6 +64,9 @@ def verify(
     `jobs` is the number of local processes. With `scheduler`, the address of a Dask cluster, its workers do the jobs
     instead; a cluster that cannot be used at all raises.
     """
+    from crosskern.distribution.run import planned_run  # a program that only compiles need not wait for these
+    from crosskern.verification.run_options import run_options
+
     folders = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     options = run_options(outputs=_listed(outputs), **values)
     with planned_run(folders, None if targets is None else _listed(targets), options) as run:

@@ -9,10 +9,7 @@ from crosskern.cli import options
 from crosskern.cli.declared import takes
 from crosskern.cli.reporting import Verbose
 from crosskern.errors import InputError
-from crosskern.options import (
-    BOARD,
-    SWITCHES,
-)
+from crosskern.options import BOARD, SWITCHES
 
 
 @takes(*SWITCHES, *BOARD)

@@ -1,20 +1,13 @@
 """The compare command."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Exit
 
 from crosskern.cli.declared import takes
 from crosskern.cli.reporting import Verbose
-from crosskern.options import (
-    JUDGING,
-    TOLERANCE,
-    only,
-)
-
-if TYPE_CHECKING:
-    pass
+from crosskern.options import JUDGING, TOLERANCE, only
 
 
 @takes(*TOLERANCE, *only(JUDGING, "plugin", "strict"))
@@ -30,9 +23,7 @@ def compare(
     from crosskern.compare.standalone import compare_nested
     from crosskern.reports.comparison import show_verdict
 
-    verdict, strict = (
-        compare_nested(actual, expected, overrides(**values), read_plugin(values["plugin"])),
-        bool(values["strict"]),
-    )
+    verdict = compare_nested(actual, expected, overrides(**values), read_plugin(values["plugin"]))
+    strict = bool(values["strict"])
     show_verdict(verdict, strict, verbose)
     raise Exit(0 if verdict.passed and not (strict and verdict.warnings) else 1)

@@ -9,14 +9,7 @@ from crosskern.cli import options
 from crosskern.cli.declared import takes
 from crosskern.cli.reporting import Verbose
 from crosskern.errors import InputError
-from crosskern.options import (
-    JUDGING,
-    RUNNING,
-    SWITCHES,
-    TOLERANCE,
-    only,
-    reworded,
-)
+from crosskern.options import JUDGING, RUNNING, SWITCHES, TOLERANCE, only, reworded
 from crosskern.system.outputs import check_folder
 
 if TYPE_CHECKING:

@@ -2,21 +2,14 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from crosskern.cli import options
 from crosskern.cli.declared import takes
 from crosskern.errors import InputError
-from crosskern.options import (
-    SWITCHES,
-    Options,
-    given,
-)
-
-if TYPE_CHECKING:
-    pass
+from crosskern.options import SWITCHES, Options, given
 
 
 @takes(*SWITCHES)

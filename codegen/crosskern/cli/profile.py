@@ -11,12 +11,7 @@ from crosskern.cli import options
 from crosskern.cli.declared import takes
 from crosskern.cli.reporting import Html, Verbose, files_named, named, report_option
 from crosskern.errors import InputError
-from crosskern.options import (
-    BOARD,
-    RUNNING,
-    SWITCHES,
-    only,
-)
+from crosskern.options import BOARD, RUNNING, SWITCHES, only
 from crosskern.reports import kinds
 from crosskern.system.files import is_stream, write_whole
 from crosskern.system.outputs import Output, claim_outputs

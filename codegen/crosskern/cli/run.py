@@ -9,11 +9,7 @@ from typer import Argument
 
 from crosskern.cli import options
 from crosskern.cli.declared import takes
-from crosskern.options import (
-    RUNNING,
-    SWITCHES,
-    Options,
-)
+from crosskern.options import RUNNING, SWITCHES, Options
 
 if TYPE_CHECKING:
     from crosskern.ir.dtypes import Array

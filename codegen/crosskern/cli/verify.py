@@ -11,15 +11,7 @@ from crosskern.cli import options
 from crosskern.cli.declared import takes
 from crosskern.cli.reporting import Html, Json, Junit, Reports, Verbose, files_named, result_reports
 from crosskern.errors import InputError
-from crosskern.options import (
-    BUDGET,
-    JUDGING,
-    LIBRARY,
-    RUNNING,
-    SWITCHES,
-    TOLERANCE,
-    WORKERS,
-)
+from crosskern.options import BUDGET, JUDGING, LIBRARY, RUNNING, SWITCHES, TOLERANCE, WORKERS
 from crosskern.reports import kinds
 from crosskern.targets import TARGETS
 

@@ -1,6 +1,6 @@
 """The options of one run, checked and with their files read."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from crosskern.boards.choice import BoardChoice, choose_board
 from crosskern.compare.overrides import Overrides, overrides
@@ -41,10 +41,9 @@ class RunOptions(Running, Judging, Library, Workers):
 
 def run_options(**values: object) -> RunOptions:
     """Takes the options by their names, from any interface. A bad value is refused here, before any work is done."""
-    plain = given((*RUNNING, *JUDGING, *LIBRARY, *WORKERS), values)
-    wanted = RunOptions(**plain)
-    return RunOptions(
-        **plain,
+    wanted = RunOptions(**given((*RUNNING, *JUDGING, *LIBRARY, *WORKERS), values))
+    return replace(
+        wanted,
         tolerance=overrides(**values),
         switches=given(SWITCHES, values),
         budget=given(BUDGET, values),
