@@ -12,17 +12,17 @@ import pytest
 from paramiko import PKey
 
 from crosskern.boards.choice import choose_board
-from crosskern.boards.connection import Connection
-from crosskern.boards.host_keys import KnownKeys
-from crosskern.boards.login import log_in
-from crosskern.boards.ssh_config import route
+from crosskern.boards.ssh.config import route
+from crosskern.boards.ssh.connection import Connection
+from crosskern.boards.ssh.host_keys import KnownKeys
+from crosskern.boards.ssh.login import log_in
 from crosskern.errors import BoardFailure
 from tests.support.lab import USER, eventually, make_key, public
 from tests.support.models import run
 
 
 def address(alias):
-    return choose_board(f"ssh://{alias}").boards[0]
+    return choose_board(f"ssh://{alias}").boards[0].keys
 
 
 def configure(lab, board, text):

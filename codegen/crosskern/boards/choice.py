@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from crosskern.boards.inventory import DEFAULT_FILE, Board, board_at, read_inventory
+from crosskern.boards.board import Board
+from crosskern.boards.fleet import Fleet
+from crosskern.boards.inventory import DEFAULT_FILE, board_at, read_inventory
 from crosskern.build.host import resolve_targets
 from crosskern.errors import BoardFailure, InputError
 from crosskern.options.running import DEFAULT_BOARD_WAIT
@@ -34,13 +36,14 @@ class BoardChoice:
         return self.check(chosen)
 
     def _detect(self) -> list[str]:
-        from crosskern.boards.status import detect_targets
-
         try:
-            return detect_targets(self.boards[0])
+            status = self.boards[0].status()
         except BoardFailure as error:
             self.failure = f"{self.name}: {error}"
             return ["generic"]
+        if not status.targets:
+            self.failure = f"{self.name}: no target suits its processor ({status.machine}); name one with -t"
+        return status.targets or ["generic"]
 
     def check(self, targets: list[Target]) -> list[Target]:
         if lacking := [target.name for target in targets if not any(board.takes(target) for board in self.boards)]:
@@ -50,17 +53,13 @@ class BoardChoice:
 
 
 def open_place(choice: BoardChoice | None) -> Place:
-    if not choice:
-        return Local()
-    from crosskern.boards.fleet import Fleet  # paramiko is slow to import
-
-    return Fleet(choice.name, choice.boards, choice.wait, choice.failure)
+    return Fleet(choice.name, choice.boards, choice.wait, choice.failure) if choice else Local()
 
 
 def choose_board(
     name: str | None, inventory: Path | None = None, wait: float = DEFAULT_BOARD_WAIT
 ) -> BoardChoice | None:
-    """Resolves a board's name, a tag or an ssh:// address. None stands for this machine."""
+    """Resolves a board's name, a tag or an address. None stands for this machine."""
     if name is None:
         return None
     if "://" in name:

@@ -5,15 +5,11 @@ import math
 import random
 import time
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cache, partial
 
-from crosskern.boards.connection import Connection
-from crosskern.boards.deploy import deploy
-from crosskern.boards.hold import BoardLock, Busy
-from crosskern.boards.inventory import Board
-from crosskern.boards.login import Unreachable
-from crosskern.boards.remote import Remote
+from crosskern.boards.board import Board, Busy, Unreachable
 from crosskern.errors import BoardFailure, ConnectionLost
 from crosskern.runners.channel import Channel, Place, Program
 
@@ -28,24 +24,18 @@ def _warn_once(message: str) -> None:
 
 @dataclass
 class _Candidate:
-    """The state of the attempts on one board. The connection to a busy board is kept for the next attempt."""
+    """The state of the attempts on one board. It has its own copy of the board, which may keep a connection."""
 
     board: Board
-    connection: Connection | None = None
     fault: BoardFailure | None = None
     drops: int = 0
     is_viable: bool = True
-
-    def disconnect(self) -> None:
-        if self.connection:
-            self.connection.close()
-        self.connection = None
 
 
 class Fleet(Place):
     def __init__(self, name: str, boards: Sequence[Board], wait: float, failure: str) -> None:
         self.board, self._boards, self._wait, self._known_failure = name, boards, wait, failure
-        self._lost: dict[Board, float] = {}  # when
+        self._lost: dict[str, float] = {}  # when, by the board's name
         self._random = random.SystemRandom()
 
     def open(self, program: Program, timeout: float) -> Channel:
@@ -57,8 +47,8 @@ class Fleet(Place):
             raise BoardFailure(self._known_failure)
         boards = [board for board in self._boards if board.takes(program.target)]
         self._random.shuffle(boards)
-        boards.sort(key=lambda board: self._lost.get(board, -math.inf))
-        candidates = [_Candidate(board) for board in boards]
+        boards.sort(key=lambda board: self._lost.get(board.name, -math.inf))
+        candidates = [_Candidate(copy(board)) for board in boards]
         deadline = time.monotonic() + self._wait
         try:
             while True:
@@ -74,41 +64,32 @@ class Fleet(Place):
                 time.sleep(self._random.uniform(*_PAUSES))
         finally:
             for candidate in candidates:
-                candidate.disconnect()
+                candidate.board.disconnect()
 
     def _attempt(self, candidate: _Candidate, program: Program, timeout: float) -> Channel | None:
+        board = candidate.board
         try:
-            candidate.connection = candidate.connection or Connection(candidate.board)
-            channel = self._start(BoardLock(candidate.connection), program, timeout)
+            channel = board.open(program, timeout)
         except Busy as busy:
             candidate.fault, candidate.drops = busy, 0
         except BoardFailure as fault:
             candidate.fault = fault
-            candidate.disconnect()
+            board.disconnect()
             if isinstance(fault, ConnectionLost):
-                self._lose(candidate.board)
+                self._lose(board)
                 candidate.drops += 1
                 candidate.is_viable = candidate.drops < _LOGINS
             else:
-                deadline = self._lost.get(candidate.board, -math.inf) + candidate.board.keys.patience
+                deadline = self._lost.get(board.name, -math.inf) + board.keys.patience
                 candidate.is_viable = isinstance(fault, Unreachable) and time.monotonic() < deadline
         else:
-            candidate.connection = None  # it is the channel's now
+            self.board, self.is_emulated = board.name, board.is_emulated
+            channel.on_loss = partial(self._lose, board)
             return channel
         return None
 
-    def _start(self, hold: BoardLock, program: Program, timeout: float) -> Channel:
-        board = hold.connection.board
-        try:
-            deployed = deploy(hold, program)
-            self.board, self.is_emulated = board.name, deployed.is_emulated
-            return Remote(hold, deployed.command, timeout, partial(self._lose, board))
-        except BoardFailure:
-            hold.release()
-            raise
-
     def _lose(self, board: Board) -> None:
-        self._lost[board] = time.monotonic()
+        self._lost[board.name] = time.monotonic()
 
     def _failure(self, candidates: list[_Candidate], is_late: bool) -> BoardFailure:
         """Sums up why no board could be used. It is never a ConnectionLost, since those have been retried."""

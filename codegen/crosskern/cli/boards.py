@@ -24,15 +24,13 @@ def boards(
 
     from crosskern.boards.choice import choose_board
     from crosskern.boards.inventory import read_inventory
-    from crosskern.boards.status import read_status
-    from crosskern.boards.store import megabytes
     from crosskern.reports.tables import show_table
     from crosskern.reports.terminal import show
 
     choice = choose_board(name, inventory := values["boards"])
     chosen = choice.boards if choice else read_inventory(inventory)
     with ThreadPoolExecutor(16) as pool:
-        futures = [pool.submit(read_status, board) for board in chosen]
+        futures = [pool.submit(board.status) for board in chosen]
     rows, faults = [], []
     for board, future in zip(chosen, futures, strict=True):
         row = [board.name, board.keys.host, " ".join(board.keys.targets), " ".join(board.keys.tags)]
@@ -42,7 +40,7 @@ def boards(
             rows.append([*row, "", "", "unreachable"])
             faults.append(f"{board.name}: {error}")
         else:
-            space = "" if status.free_bytes is None else megabytes(status.free_bytes)
+            space = "" if status.free_bytes is None else f"{status.free_bytes / 2**20:.1f} MB"
             state = "free" if status.holder is None else f"held by {status.holder or 'another job'}"
             rows.append([*row, status.machine, space, state])
     show_table(

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from crosskern.cli.declared import takes
-from crosskern.cli.reporting import Html, Json, Junit, Reports, Verbose, files_named, named, result_reports
+from crosskern.cli.reporting import Html, Json, Junit, Reports, Verbose, named, result_reports
 from crosskern.errors import InputError
 from crosskern.options import BOARD, JUDGING, RUNNING, TOLERANCE, WORKERS, reworded
+from crosskern.options.running import files_named
 from crosskern.reports import kinds
 from crosskern.system.outputs import check_folder, check_outputs, is_same
 

@@ -9,9 +9,10 @@ from typer import Argument, Context, Option
 
 from crosskern.cli import options
 from crosskern.cli.declared import takes
-from crosskern.cli.reporting import Html, Verbose, files_named, named, report_option
+from crosskern.cli.reporting import Html, Verbose, named, report_option
 from crosskern.errors import InputError
 from crosskern.options import BOARD, RUNNING, SWITCHES, only
+from crosskern.options.running import files_named
 from crosskern.reports import kinds
 from crosskern.system.files import is_stream, write_whole
 from crosskern.system.outputs import Output, claim_outputs

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from crosskern.errors import InputError
-from crosskern.options import Given
 from crosskern.reports import kinds
 from crosskern.system.files import write_whole
 from crosskern.system.outputs import Inputs, Kind, Output, claim_outputs
@@ -29,12 +28,6 @@ Verbose = Annotated[bool, Option("-v", "--verbose", help="Show every detail, and
 def named(option: str, path: Path | None, kind: Kind) -> list[Output]:
     """Returns a list with the option's output file, or an empty one if the option was not given."""
     return [Output(option, path, kind)] if path else []
-
-
-def files_named(values: Given) -> list[tuple[str, Path | None]]:
-    """The files that a command's shared options tell it to read, which no report may replace."""
-    roles = {"library": "the library", "plugin": "the plug-in", "boards": "the inventory"}
-    return [(role, values.get(name)) for name, role in roles.items()]
 
 
 def result_reports(

@@ -9,9 +9,10 @@ from typer import Argument, Exit, Option
 
 from crosskern.cli import options
 from crosskern.cli.declared import takes
-from crosskern.cli.reporting import Html, Json, Junit, Reports, Verbose, files_named, result_reports
+from crosskern.cli.reporting import Html, Json, Junit, Reports, Verbose, result_reports
 from crosskern.errors import InputError
 from crosskern.options import BUDGET, JUDGING, LIBRARY, RUNNING, SWITCHES, TOLERANCE, WORKERS
+from crosskern.options.running import files_named
 from crosskern.reports import kinds
 from crosskern.targets import TARGETS
 

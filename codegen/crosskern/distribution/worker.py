@@ -5,12 +5,12 @@ import platform
 from pathlib import Path
 from typing import Any
 
+from crosskern.boards.board import Board
 from crosskern.boards.choice import BoardChoice
-from crosskern.boards.inventory import Board
 from crosskern.build import host
 from crosskern.distribution.job_archive import unpack, with_users_paths
 from crosskern.distribution.processes import in_own_process
-from crosskern.errors import CrosskernError, EnvironmentFailure
+from crosskern.errors import BoardFailure, EnvironmentFailure
 from crosskern.runtimes.registry import RuntimeTarget, runtimes
 from crosskern.system.scratch import Scratch
 from crosskern.targets import TARGETS
@@ -35,14 +35,11 @@ async def abilities(choice: BoardChoice | None) -> Abilities:
 
 
 def _targets_if_reached(board: Board) -> list[str] | None:
-    from crosskern.boards.status import detect_targets, is_reachable  # paramiko is slow to import
-
-    if not is_reachable(board):
-        return None
     try:
-        return [target.name for target in board.targets] or detect_targets(board)
-    except CrosskernError:
-        return []
+        status = board.status()
+    except BoardFailure:
+        return None
+    return [target.name for target in board.targets] or status.targets
 
 
 def run_archived(job: Job, origins: dict[str, str], *chunks: bytes) -> list[Result] | None:

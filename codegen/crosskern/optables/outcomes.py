@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from crosskern.errors import GeneratedCodeError, InputError, Stage, classify
 from crosskern.optables.rows import Row
-from crosskern.verification.results import Result
+from crosskern.verification.results import Result, described
 
 Step: TypeAlias = Literal["start", "wait", "table", "data", "inputs", "golden", "convert", "build", "run", "compare"]
 
@@ -60,7 +60,7 @@ def fault(row: Row, target: str, step: Step, caught: Exception, status: str = ""
         usual = "UNSUPPORTED"
     elif not isinstance(error, InputError | GeneratedCodeError):
         usual = "ENVIRONMENT_FAILURE"
-    return RowResult(result(row, target, stage, error.exit_status, message=str(error), log=error.log), status or usual)
+    return RowResult(result(row, target, stage, error.exit_status, **described(error)), status or usual)
 
 
 def settled(row: Row, target: str) -> RowResult | None:

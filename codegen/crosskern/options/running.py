@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from crosskern.errors import InputError
-from crosskern.options.declaration import declared, only, option
+from crosskern.options.declaration import Given, declared, only, option
 
 DEFAULT_TIMEOUT = 300.0  # seconds for one run of a model, on the slowest target
 DEFAULT_BOARD_WAIT = 600.0
@@ -71,3 +71,9 @@ class Workers:
 RUNNING, JUDGING = declared(Running, "Running"), declared(Judging, "Comparison")
 LIBRARY, WORKERS = declared(Library), declared(Workers)
 BOARD = only(RUNNING, "board", "boards", "board_wait")
+
+
+def files_named(values: Given) -> list[tuple[str, Path | None]]:
+    """The files that these options tell a run to read, which no report may replace."""
+    roles = {"library": "the library", "plugin": "the plug-in", "boards": "the inventory"}
+    return [(role, values.get(name)) for name, role in roles.items()]

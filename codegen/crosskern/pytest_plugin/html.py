@@ -10,6 +10,7 @@ import pytest
 
 from crosskern.errors import EnvironmentFailure, GeneratedCodeError
 from crosskern.options import JUDGING, RUNNING, only
+from crosskern.options.running import files_named
 from crosskern.pytest_plugin.items import ResultItem
 from crosskern.pytest_plugin.options import values_of
 from crosskern.reports import kinds
@@ -24,8 +25,7 @@ def report_to(path: Path, config: pytest.Config) -> None:
         return
     config.pluginmanager.register(_ResultSender())
     if not hasattr(config, "workerinput"):
-        files = values_of(config, (*only(JUDGING, "plugin"), *only(RUNNING, "boards")))
-        read = [("the plug-in", files.get("plugin")), ("the inventory", files.get("boards"))]
+        read = files_named(values_of(config, (*only(JUDGING, "plugin"), *only(RUNNING, "boards"))))
         claim_outputs([Output("--crosskern-html", path, kinds.RESULTS_PAGE)], read)
         config.pluginmanager.register(_PageWriter(path))
 

@@ -43,6 +43,7 @@ class Channel(ABC):
         self._timeout = timeout
         self._limit = self._deadline = 0.0
         self._is_open = True
+        self.on_loss: Callable[[], None] = lambda: None  # a channel to a board calls it when the connection breaks
 
     def start_clock(self, is_model: bool) -> None:
         """Starts a deadline. The user's timeout applies to the model; a transfer gets at least the default timeout."""

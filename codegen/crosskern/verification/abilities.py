@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from crosskern.boards.board import Board
 from crosskern.boards.choice import BoardChoice
-from crosskern.boards.inventory import Board
 from crosskern.targets import TARGETS
 
 

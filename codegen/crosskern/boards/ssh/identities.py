@@ -12,9 +12,9 @@ from paramiko import AgentKey, PKey, SSHException
 from paramiko.agent import AgentSSH
 from paramiko.pkey import PublicBlob
 
-from crosskern.boards.algorithms import CERTIFICATE, is_too_small
-from crosskern.boards.host_keys import holds
-from crosskern.boards.ssh_config import Hop
+from crosskern.boards.ssh.algorithms import CERTIFICATE, is_too_small
+from crosskern.boards.ssh.config import Hop
+from crosskern.boards.ssh.host_keys import holds
 
 _AGENT_TIMEOUT = 20  # seconds
 _CERTIFICATE_SUFFIX = "-cert.pub"  # a key's certificate has its name and this

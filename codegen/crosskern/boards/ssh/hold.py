@@ -6,14 +6,11 @@ import threading
 import time
 from contextlib import suppress
 
-from crosskern.boards.connection import Call, Connection
+from crosskern.boards.board import Busy
+from crosskern.boards.ssh.connection import Call, Connection
 from crosskern.errors import BoardFailure
 
 _BEATS = 4  # in each span of patience
-
-
-class Busy(BoardFailure):
-    """Somebody else holds the board."""
 
 
 def _owner() -> str:
@@ -24,7 +21,7 @@ def _owner() -> str:
 
 class BoardLock:
     def __init__(self, connection: Connection) -> None:
-        self.connection, self._patience = connection, connection.board.keys.patience
+        self.connection, self._patience = connection, connection.keys.patience
         self._call = Call(connection, "hold", _owner(), str(self._patience))
         word, _, self.id = (self._call.read_line() or "").partition(" ")
         if word != "held":

@@ -7,7 +7,7 @@ from typing import Any
 
 from paramiko import PKey, Transport
 
-from crosskern.boards.ssh_config import Hop
+from crosskern.boards.ssh.config import Hop
 from crosskern.errors import BoardFailure
 
 CERTIFICATE = "-cert-v01@openssh.com"  # how the name of its type ends

@@ -2,11 +2,11 @@
 
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-from crosskern.boards.connection import Call
-from crosskern.boards.hold import BoardLock
+from crosskern.boards.ssh.connection import Call
+from crosskern.boards.ssh.hold import BoardLock
 from crosskern.errors import ConnectionLost, CrosskernError
 from crosskern.runners.channel import FROM_OUTSIDE, Channel, ended
 
@@ -17,9 +17,9 @@ _HICCUP = 0.3
 class Remote(Channel):
     """Code is blamed for a crash or a hang only if the board still answers. Closing releases the hold."""
 
-    def __init__(self, hold: BoardLock, command: tuple[str, ...], timeout: float, on_loss: Callable[[], None]) -> None:
+    def __init__(self, name: str, hold: BoardLock, command: tuple[str, ...], timeout: float) -> None:
         super().__init__(timeout)
-        self._hold, self._on_loss = hold, on_loss
+        self._name, self._hold = name, hold
         self._call = Call(hold.connection, *command)
 
     def _write(self, data: memoryview, seconds: float) -> int:
@@ -59,5 +59,5 @@ class Remote(Channel):
         try:
             yield
         except ConnectionLost as error:
-            self._on_loss()
-            raise ConnectionLost(f"{self._hold.connection.board.name}: {error}", error.log) from None
+            self.on_loss()
+            raise ConnectionLost(f"{self._name}: {error}", error.log) from None

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from crosskern.boards import openssh
-from crosskern.boards.inventory import Board, split_address
+from crosskern.boards.ssh import openssh
+from crosskern.boards.ssh.keys import SshKeys, split_address
 from crosskern.errors import BoardFailure
 
 _MAX_JUMPS = 16
@@ -86,9 +86,8 @@ def _path(name: str) -> Path:
         raise BoardFailure(f"{name} starts with the home folder of an unknown user; correct that path") from None
 
 
-def route(board: Board) -> list[Hop]:
+def route(keys: SshKeys) -> list[Hop]:
     """The jump hosts and then the board, for which the inventory overrides the config."""
-    keys = board.keys
     identity, known_hosts = (_path(x) if x else None for x in (keys.identity_file, keys.known_hosts))
     options = ["-o", "IdentityFile=none"] if identity else []  # naming any file leaves the usual ones out
     *jumps, last = _route(keys.host, keys.user, keys.port, options, ["exec sh"])

@@ -12,8 +12,8 @@ from typing import TypeVar
 
 from paramiko import Channel, ChannelException
 
-from crosskern.boards.inventory import Board
-from crosskern.boards.login import BROKEN, log_in
+from crosskern.boards.ssh.keys import SshKeys
+from crosskern.boards.ssh.login import BROKEN, log_in
 from crosskern.errors import BoardFailure, ConnectionLost
 
 T = TypeVar("T")
@@ -53,10 +53,10 @@ class Done:
 
 
 class Connection:
-    def __init__(self, board: Board) -> None:
-        self.board = board
+    def __init__(self, keys: SshKeys) -> None:
+        self.keys = keys
         with ExitStack() as stack:
-            self.transport = log_in(board, stack)
+            self.transport = log_in(keys, stack)
             self._stack = stack.pop_all()
 
     def run(self, *words: str, data: Iterable[bytes] = ()) -> Done:
@@ -69,7 +69,7 @@ class Connection:
         """Opens a session. It retries, because sshd may still count one that has just been closed."""
         for _ in range(_SESSION_TRIES):
             with suppress(ChannelException):
-                return self.transport.open_session(timeout=self.board.keys.patience)
+                return self.transport.open_session(timeout=self.keys.patience)
             time.sleep(_POLL)
         raise BoardFailure("its sshd refuses a second session on one connection; set its MaxSessions to 2 or more")
 
@@ -89,7 +89,7 @@ class Call:
 
     def __init__(self, connection: Connection, *words: str) -> None:
         self._connection, self._log = connection, b""
-        workdir = connection.board.keys.workdir
+        workdir = connection.keys.workdir
         workdir = OnBoard(workdir if workdir.startswith(("/", "~/")) or workdir == "~" else f"~/{workdir}")
         script = f"workdir={_quote(workdir)}\n{_functions()}\n{' '.join(map(_quote, words))}"
         with self._detecting_loss():
@@ -152,7 +152,7 @@ class Call:
 
     def _retry(self, attempt: Callable[[], T | None]) -> T | None:
         """Repeats an attempt until it makes progress. The limit is for a stuck command on a board that answers."""
-        limit = _STUCK_FACTOR * self._connection.board.keys.patience
+        limit = _STUCK_FACTOR * self._connection.keys.patience
         deadline = time.monotonic() + limit
         while (result := attempt()) is not None and not result:
             if time.monotonic() > deadline:

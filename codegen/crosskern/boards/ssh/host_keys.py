@@ -8,9 +8,9 @@ from pathlib import Path
 from paramiko import Message, PKey
 from paramiko.pkey import PublicBlob
 
-from crosskern.boards import openssh
-from crosskern.boards.algorithms import is_too_small
-from crosskern.boards.ssh_config import Hop
+from crosskern.boards.ssh import openssh
+from crosskern.boards.ssh.algorithms import is_too_small
+from crosskern.boards.ssh.config import Hop
 from crosskern.errors import BoardFailure
 
 _STDIN = Path("/dev/stdin")

@@ -11,11 +11,12 @@ from typing import Any
 from paramiko import AuthenticationException, Channel, SSHException, Transport
 from paramiko.ssh_exception import IncompatiblePeer
 
-from crosskern.boards import algorithms
-from crosskern.boards.host_keys import KnownKeys
-from crosskern.boards.identities import offers
-from crosskern.boards.inventory import Board
-from crosskern.boards.ssh_config import Hop, route
+from crosskern.boards.board import Unreachable
+from crosskern.boards.ssh import algorithms
+from crosskern.boards.ssh.config import Hop, route
+from crosskern.boards.ssh.host_keys import KnownKeys
+from crosskern.boards.ssh.identities import offers
+from crosskern.boards.ssh.keys import SshKeys
 from crosskern.errors import BoardFailure, ConnectionLost
 
 BROKEN = (SSHException, OSError, EOFError)
@@ -23,10 +24,6 @@ _CONNECT_TIMEOUT = 20  # seconds
 _FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or its thread prints each fault with a traceback
-
-
-class Unreachable(BoardFailure):
-    """Nothing answers at the address."""
 
 
 class _TimedSocket:
@@ -52,10 +49,10 @@ class _TimedSocket:
         return data
 
 
-def log_in(board: Board, stack: ExitStack) -> Transport:
+def log_in(keys: SshKeys, stack: ExitStack) -> Transport:
     """Connects and logs in to the board. Closing the stack closes the connection."""
-    transport, patience = None, board.keys.patience
-    for hop in route(board):
+    transport, patience = None, keys.patience
+    for hop in route(keys):
         link = _dial(hop, transport, min(patience, _CONNECT_TIMEOUT), stack)
         wire: Any = _TimedSocket(link, patience)
         transport = stack.enter_context(Transport(wire))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from crosskern.boards.hold import BoardLock
+from crosskern.boards.ssh.hold import BoardLock
 from crosskern.errors import BoardFailure
 
 _MB = 1 << 20
@@ -65,7 +65,7 @@ def upload(hold: BoardLock, files: Sequence[File], facts: dict[str, str]) -> Non
 
 def _to_remove(hold: BoardLock, files: Sequence[File], missing: Sequence[File], facts: dict[str, str]) -> list[str]:
     """Chooses files to delete: damaged ones, and the least recently used until the limit and the disk are met."""
-    limit, needed = hold.connection.board.keys.max_size_mb * _MB, sum(file.size for file in files)
+    limit, needed = hold.connection.keys.max_size_mb * _MB, sum(file.size for file in files)
     if needed > limit:
         raise BoardFailure(f"the run needs {megabytes(needed)} there, over its limit; raise max_size_mb")
     stored = {found[1]: int(found[2]) for found in map(_OURS.fullmatch, facts["files"].split()) if found}

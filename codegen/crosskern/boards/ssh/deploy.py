@@ -6,9 +6,9 @@ import signal
 from dataclasses import dataclass
 from pathlib import Path
 
-from crosskern.boards.connection import Done, OnBoard
-from crosskern.boards.hold import BoardLock
-from crosskern.boards.store import describe_file, upload
+from crosskern.boards.ssh.connection import Done, OnBoard
+from crosskern.boards.ssh.hold import BoardLock
+from crosskern.boards.ssh.store import describe_file, upload
 from crosskern.build.host import compiler_variable
 from crosskern.errors import BoardFailure
 from crosskern.runners.channel import Program
@@ -30,7 +30,7 @@ class Deployed:
 
 
 def deploy(hold: BoardLock, program: Program) -> Deployed:
-    connection, launcher = hold.connection, shlex.split(hold.connection.board.keys.launcher)
+    connection, launcher = hold.connection, shlex.split(hold.connection.keys.launcher)
     files = {path: describe_file(path) for path in (program.executable, *program.arguments) if isinstance(path, Path)}
     survey = connection.run("survey", hold.id, *(file.name for file in files.values()))
     if "files" not in (facts := survey.facts):
