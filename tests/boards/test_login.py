@@ -119,6 +119,7 @@ def test_a_proxy_command(lab, suite):
         ),
         *((None, f"ssh://{user}@h.invalid", "a plain name") for user in ("-V", "a%20b", "a;b", "$HOME", "a%0Ab")),
         (None, "ssh://me:hunter2@h", "cannot hold a password"),
+        ('[b]\nhost = "shh://h"\ntargets = ["generic"]', "b", "no board is reached by shh://; choose from ssh"),
         (None, "ssh://me:hunter2", "write a board's address as"),
     ],
 )

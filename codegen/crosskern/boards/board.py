@@ -1,6 +1,7 @@
 """Defines `Board`, another machine that runs programs. A subclass is one way of reaching such a machine."""
 
 import platform
+import re
 from abc import abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,9 @@ class Keys(Table):
 
     host: Annotated[str, Field(min_length=1)]
     targets: list[str]
+    user: str | None = None
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    workdir: str = ""  # crosskern's own folder is made in it; by default in the home folder
     tags: list[str] = Field(default_factory=list)
     patience: Annotated[int, Field(ge=1, le=86400)] = 60  # seconds of silence before each side gives the other up
 
@@ -54,7 +58,10 @@ class Status:
 
 
 class Board(Place):
-    """`open` copies a program to the board and starts it there. It raises `Busy` if somebody else holds the board."""
+    """`open` locks the board, copies a program there and starts it, or raises `Busy` if somebody else holds the lock.
+
+    The channel that it returns raises `ConnectionLost` if the board goes away, so that the code is not blamed.
+    """
 
     keys_type: ClassVar[type[Keys]] = Keys
 
@@ -75,3 +82,10 @@ class Board(Place):
 
     def takes(self, target: Target) -> bool:
         return not self.targets or target in self.targets
+
+
+def split_address(text: str) -> tuple[str, str, int | None]:
+    """Splits USER@HOST:PORT. `urlsplit` would put the host into lower case, and so miss an alias."""
+    user, _, place = text.rpartition("@")
+    host, port = re.split(r":(?=\d*$)|$", place, maxsplit=1)
+    return user, host.strip("[]"), int(port) if port else None

@@ -14,7 +14,7 @@ from crosskern.errors import BoardFailure, ConnectionLost
 from crosskern.runners.channel import Channel, Place, Program
 
 _PAUSES = (0.1, 0.8)  # seconds; at random, so that rivals fall out of step
-_LOGINS = 5  # sshd drops some connections when many come at once
+_LOGINS = 5  # a server such as sshd drops some connections when many come at once
 
 
 @cache

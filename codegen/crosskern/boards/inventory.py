@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from crosskern.boards.board import Board
+from crosskern.boards.board import Board, split_address
 from crosskern.boards.ssh.board import SshBoard
-from crosskern.boards.ssh.keys import split_address
 from crosskern.errors import InputError
 from crosskern.system.validation import check_version, parse, read_toml
 from crosskern.targets import TARGETS
@@ -42,12 +41,21 @@ def board_at(text: str) -> Board:
     if address.scheme not in KINDS or not address.hostname:
         forms = " or ".join(f"{scheme}://USER@HOST:PORT" for scheme in KINDS)
         raise InputError(f"write a board's address as {forms}, where USER and PORT are optional")
-    options: dict[str, Any] = {
-        k: int(v) if k in ("patience", "max_size_mb") and v.isdigit() else v for k, v in parse_qsl(address.query)
+    fields = KINDS[address.scheme].keys_type.model_fields
+    numeric = [key for key, field in fields.items() if field.annotation in (int, float)]
+    options = {
+        key: int(text) if key in numeric and text.isdecimal() else text for key, text in parse_qsl(address.query)
     }
     workdir = re.sub("^/$|^/(?=~)", "", unquote(address.path))
     host, user = f"{address.scheme}://{split_address(address.netloc)[1]}", unquote(address.username or "")
-    parts = {"workdir": workdir or None, **options, "host": host, "user": user or None, "port": port, "targets": []}
+    parts: dict[str, Any] = {
+        "workdir": workdir or None,
+        **options,
+        "host": host,
+        "user": user or None,
+        "port": port,
+        "targets": [],
+    }
     keys = {key: value for key, value in parts.items() if value is not None}
     return _board(f"{address.scheme}://{address.netloc}", keys, "the board's address", Path())
 
@@ -56,9 +64,10 @@ def _board(name: str, values: Any, origin: str, folder: Path) -> Board:
     if not isinstance(values, dict):
         raise InputError(f"{origin} is not a table; each board is a [name] with its keys below it")
     kind = KINDS["ssh"]
-    scheme, _, host = str(values.get("host")).rpartition("://")
-    if scheme in KINDS:
-        kind, values = KINDS[scheme], values | {"host": host}
+    if address := re.fullmatch(r"(\w+)://(.*)", str(values.get("host"))):
+        if address[1] not in KINDS:
+            raise InputError(f"{origin}: no board is reached by {address[1]}://; choose from {', '.join(KINDS)}")
+        kind, values = KINDS[address[1]], values | {"host": address[2]}
     keys = parse(kind.keys_type, values, origin)
     if unknown := [target for target in keys.targets if target not in TARGETS]:
         raise InputError(f"{origin}: there is no target {unknown[0]!r}; choose from {', '.join(TARGETS)}")

@@ -9,7 +9,7 @@ import sys
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -18,12 +18,11 @@ from pathlib import Path
 from typing import Any
 
 from crosskern.boards.choice import BoardChoice
-from crosskern.build.elf import read_library
 from crosskern.distribution.job_archive import JobArchive
 from crosskern.distribution.processes import Finished
 from crosskern.distribution.worker import abilities, run_archived
 from crosskern.errors import CrosskernError, EnvironmentFailure, InputError
-from crosskern.targets import TARGETS
+from crosskern.targets import Target
 from crosskern.verification.abilities import Abilities
 from crosskern.verification.job import Job
 from crosskern.verification.results import Result
@@ -100,21 +99,20 @@ class Cluster:
             self.client.loop.asyncio_loop.set_exception_handler(lambda *_: None)
             self.client.close(timeout=5)
 
-    def targets(self, names: Sequence[str] | None, library: Path | None, prefix: str | None) -> Sequence[str] | None:
-        """Replaces `native` by each worker's best target, and `all` by every target that any worker has."""
-        if (names is None and library) or (self._board and any(board.targets for board in self._board.boards)):
-            return names  # the library or the inventory says
-        names, machines = ["native"] if names is None else names, [w.abilities for w in self.workers.values()]
+    def targets(self, names: Sequence[str], possible: Iterable[Target]) -> Sequence[str]:
+        """Replaces `native` by each worker's best target, and `all` by every one that any has, among the `possible`."""
+        if self._board and any(board.targets for board in self._board.boards):
+            return names  # the inventory says
+        machines = [w.abilities for w in self.workers.values()]
         best, every = [a.native for a in machines], [a.installed for a in machines]
         if self._board:
             best = every = [targets for a in machines for targets in a.boards.values()]
             if not any(every) and {"native", "all"}.intersection(names):
                 raise EnvironmentFailure(f"no worker can use {self._board.name}; try `crosskern boards` on one")
-        shared = library and read_library(library, prefix)
-        possible = [name for name, target in TARGETS.items() if not shared or shared.suits(target)]
+        choices = [target.name for target in possible]
         found = {"native": {t for own in best for t in own[-1:]}, "all": {t for own in every for t in own}}
         # With nothing installed, the first target stays, to say what it lacks.
-        meanings = {word: [name for name in possible if name in found[word]] or possible[:1] for word in found}
+        meanings = {word: [name for name in choices if name in found[word]] or choices[:1] for word in found}
         return [one for name in names for one in meanings.get(name, [name])]
 
     def run(self, jobs: Sequence[Job]) -> Finished:

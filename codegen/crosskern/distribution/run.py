@@ -48,7 +48,6 @@ def planned_run(paths: Sequence[Path], targets: Sequence[str] | None, options: R
             from crosskern.distribution.cluster import Cluster  # asyncio is slow to import
 
             cluster = connection.enter_context(closing(Cluster(options.scheduler, options.board_choice)))
-        spelled_out = cluster.targets(targets, options.library, options.name) if cluster else None
-        jobs = plan_jobs(paths, targets, options, spelled_out)
+        jobs = plan_jobs(paths, targets, options, cluster.targets if cluster else None)
         check_plugin_is_used(jobs)
         yield Run(jobs, options.jobs, cluster)

@@ -35,7 +35,7 @@ def winograd_nests(site: Site) -> Banded:
     assert isinstance(node.kind, winograd.WinogradConv)
     (data, weights), is_float = node.operands, node.dtype == FLOAT32
     plane, source = winograd.sides(node, node.kind.points), site.view(data, 1)
-    thread = axis(site.threads if multiply_accumulates(node) > 4 * lanes * MIN_CYCLES else 1)
+    thread = axis(site.options.threads if multiply_accumulates(node) > 4 * lanes * MIN_CYCLES else 1)
     *sizes, blocks = winograd.band(node, node.kind.points, site.target, thread.extent)
 
     pixel, (depth, channel) = axes(node.shape[:-1]), axes(weights.shape[-2:])

@@ -19,6 +19,7 @@ from crosskern.lowering.axes import merge_axes
 from crosskern.lowering.memory import Buffer, View, address, as_view, deferred, stored
 from crosskern.lowering.plan import Loop, Nest, TileKernel
 from crosskern.lowering.tiles import CACHE
+from crosskern.options.switches import Options
 from crosskern.targets import Target
 
 _NEAREST_CACHE = 32 * 1024  # bytes
@@ -41,8 +42,7 @@ class Site:
     target: Target
     view: Callable[[Node, int | None], View]  # an operand in memory, with at most this stride on its last axis
     epilogue: Callable[[Sequence[Index]], tuple[Expr, Expr]]  # an element's destination and final value
-    threads: int
-    minimises_weights: bool  # their size counts for more than speed
+    options: Options
 
 
 @dataclass(frozen=True)
@@ -182,5 +182,12 @@ def contraction(site: Site, data_stride: int | None) -> Contraction:
     rows = sharing[-1] if sharing else axis(1)
     others = tuple(a for a in outer if a is not rows)
     return Contraction(
-        others, rows, channels, tuple(taps) or (axis(1),), tuple(loads), destination, value, threads=site.threads
+        others,
+        rows,
+        channels,
+        tuple(taps) or (axis(1),),
+        tuple(loads),
+        destination,
+        value,
+        threads=site.options.threads,
     )

@@ -32,7 +32,7 @@ def _dot(site: Site) -> Nest:
 
 
 def _integer_dot(site: Site) -> Nest:
-    return integer_product(product_of_groups(site), site.target, site.minimises_weights)
+    return integer_product(product_of_groups(site), site.target, site.options.optimize == "size")
 
 
 def _binary(site: Site) -> Nest:

@@ -35,7 +35,7 @@ _Fill: TypeAlias = tuple[View, Callable[[Sequence[Index]], Expr]]  # a place, an
 def lower(graph: Graph, target: Target, options: Options = DEFAULTS) -> Plan:
     """Lowers a graph to a plan for one target. The graph must have been through `crosskern.passes.optimise`."""
     schedule = _Schedule(fit_operands(graph, target, options), target, options)
-    steps = tuple(divided(step, schedule.threads) for step in schedule.steps)
+    steps = tuple(divided(step, schedule.options.threads) for step in schedule.steps)
     scratch_offsets, arena_size = plan_arena(steps, target.alignment)
     (weight_offsets, weights), (state_offsets, state) = pack(steps, "weights", target.alignment), pack(steps, "state")
     if target.has_hvx:
@@ -51,8 +51,7 @@ def _port_views(space: str, ports: Sequence[Port]) -> list[View]:
 
 class _Schedule:
     def __init__(self, graph: Graph, target: Target, options: Options) -> None:
-        self.target, self.minimises_weights = target, options.optimize == "size"
-        self.threads = 1 if target.has_hvx else options.threads
+        self.target, self.options = target, replace(options, threads=1) if target.has_hvx else options
         self.steps: list[Step] = []
         # Where the values that exist so far are.
         self.views = dict(zip((port.node for port in graph.inputs), _port_views("inputs", graph.inputs), strict=True))
@@ -115,7 +114,7 @@ class _Schedule:
         if kernel := kernel_for(heavy, self.target):
             unit = unit_for(heavy, self.target)
             epilogue = partial(self.epilogue, node, heavy, view)
-            made = kernel(Site(heavy, unit, self.strided, epilogue, self.threads, self.minimises_weights))
+            made = kernel(Site(heavy, unit, self.strided, epilogue, self.options))
             reason = "" if unit is self.target else scalar_reason_for_types([heavy.dtype])
             if isinstance(made, Nest):
                 assert made.kernel

@@ -17,7 +17,11 @@ NOTHING_CHECKED = "every case was skipped, so nothing was checked; choose anothe
 WHOLE_SUITE = "suite"  # in place of a case's name
 _LOG_LINES = 60
 _NAMES = 8
-_BUDGETS = {"max_time_ms": "time", "max_arena": "arena", "max_size": "size of code and weights"}
+_BUDGETS = {  # what each limits, and the form of an amount
+    "max_time_ms": ("time", "{:.4g} ms"),
+    "max_arena": ("arena", "{:.0f} bytes"),
+    "max_size": ("size of code and weights", "{:.0f} bytes"),
+}
 
 
 def printable(text: str) -> str:
@@ -113,8 +117,7 @@ def _would_pass(comparison: "Comparison") -> str:
 
 
 def describe_spending(spent: "Spending") -> str:
-    what = _BUDGETS.get(spent.name, spent.name)
-    amount = "{:.4g} ms" if spent.name == "max_time_ms" else "{:.0f} bytes"
+    what, amount = _BUDGETS.get(spent.name, (spent.name, "{:g}"))
     limit = amount.format(spent.limit)
     if spent.value is None:
         return f"the budget of {limit} for {what} was not judged: {spent.reason}"

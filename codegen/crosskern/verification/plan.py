@@ -2,10 +2,10 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from crosskern.build.elf import read_library
@@ -15,7 +15,7 @@ from crosskern.options import Given
 from crosskern.runtimes.registry import RuntimeTarget
 from crosskern.suites.export_manifest import read_manifest
 from crosskern.suites.suite import find_suites, suite_settings
-from crosskern.targets import Target
+from crosskern.targets import TARGETS, Target
 from crosskern.verification.job import Job
 from crosskern.verification.run_options import RunOptions
 from crosskern.verification.subjects.export import export_jobs
@@ -28,18 +28,20 @@ def plan_jobs(
     paths: Sequence[Path],
     targets: Sequence[str] | None,
     options: RunOptions,
-    spelled_out: Sequence[str] | None = None,
+    spell_out: Callable[[Sequence[str], Iterable[Target]], Sequence[str]] | None = None,
 ) -> list[Job]:
     """Makes a job for each suite, variant and target.
 
-    `spelled_out` is what `targets` mean on a cluster. An export, which is built already, goes by the user's own words.
+    `spell_out` says what names mean on a cluster, given the possible targets. An export goes by the user's own words.
     """
     if not paths:
         raise InputError("no suite was given; name at least one folder")
     if options.library is None and (options.name is not None or options.outputs):
         raise InputError("--name and --output are for --library; choose a model's outputs in suite.toml")
     library, board = options.library and read_library(options.library, options.name), options.board_choice
-    chosen = cache(partial(choose_targets, spelled_out or targets, board, options.runner_options or {}))
+    spell_out = spell_out or (lambda names, _: names)
+    wanted = ["native"] if targets is None else targets
+    chosen = cache(lambda: choose_targets(spell_out(wanted, TARGETS.values()), board, options.runner_options or {}))
     manifest_in, jobs = cache(read_manifest), list[Job]()
     for name, folder in _named(find_suites(paths)):
         manifest = manifest_in(folder.resolve().parent)
@@ -47,7 +49,7 @@ def plan_jobs(
         if (library or is_exported) and (options.runner_options or options.switches):
             raise InputError("switches and runner options cannot change code that is already built; leave them out")
         if library:
-            suitable = library.targets(spelled_out or targets)
+            suitable = library.targets(targets and spell_out(targets, filter(library.suits, TARGETS.values())))
             suitable = board.check(suitable) if board else suitable
             jobs += [LibraryJob(name, folder, target, options, library=library) for target in suitable]
         elif manifest and is_exported:

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from crosskern.boards.board import split_address
 from crosskern.boards.ssh import openssh
-from crosskern.boards.ssh.keys import SshKeys, split_address
+from crosskern.boards.ssh.keys import SshKeys
 from crosskern.errors import BoardFailure
 
 _MAX_JUMPS = 16

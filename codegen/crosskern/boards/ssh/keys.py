@@ -17,11 +17,8 @@ _USER = re.compile(r"[\w.][\w.:%+=^@/#,-]*")
 
 
 class SshKeys(Keys):
-    user: str | None = None
-    port: Annotated[int, Field(ge=1, le=65535)] | None = None
     identity_file: str | None = None
     known_hosts: str | None = None
-    workdir: str = ""  # crosskern's own folder is made in it; by default in the home folder
     launcher: str = ""
     max_size_mb: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 256
 
@@ -48,10 +45,3 @@ class SshKeys(Keys):
             key: file if file.startswith("~") else os.fspath(folder.absolute() / file) for key, file in files.items()
         }
         return self.model_copy(update=anchored)
-
-
-def split_address(text: str) -> tuple[str, str, int | None]:
-    """Splits USER@HOST:PORT. `urlsplit` would put the host into lower case, and so miss an alias."""
-    user, _, place = text.rpartition("@")
-    host, port = re.split(r":(?=\d*$)|$", place, maxsplit=1)
-    return user, host.strip("[]"), int(port) if port else None
