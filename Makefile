@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# A distribution's Python is profile-optimised, and takes a quarter less time than one that pyenv has built.
+PYTHON ?= $(firstword $(wildcard $(shell python3 -c 'import sys; print("/usr/bin/python%d.%d" % sys.version_info[:2])')) python3)
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 

@@ -13,7 +13,7 @@ from crosskern.build.host import is_installed, resolve_targets
 from crosskern.targets import TARGETS
 
 pytest.register_assert_rewrite("tests.support")
-from tests.support.models import missing  # noqa: E402
+from tests.support.models import ROOT, missing  # noqa: E402
 
 # The idle threads of OpenBLAS and OpenMP spin, in every process that the tests start.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -54,10 +54,14 @@ def pytest_collection_finish():
 def _strict_builds_in_a_fresh_cache(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CROSSKERN_CACHE", str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"))
+        shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+        patch.setenv("CROSSKERN_CACHE", str(shared / "cache"))
         patch.setenv("CXXFLAGS", "-Werror")
-        if allocator := find_library("tcmalloc_minimal"):  # GCC writes the same code with it, in less time
-            patch.setenv("CMAKE_CXX_COMPILER_LAUNCHER", f"{shutil.which('env')};LD_PRELOAD={allocator}")
+        patch.setenv("CMAKE_CXX_COMPILER_LAUNCHER", str(ROOT / "tests/support/launcher.sh"))
+        patch.setenv("TESTS_ALLOCATOR", find_library("tcmalloc_minimal") or "")
+        patch.setenv("TESTS_CCACHE", "ccache" if shutil.which("ccache") else "")
+        patch.setenv("CCACHE_DIR", str(shared / "ccache"))
+        patch.setenv("TESTS_HEADERS", str(shared))
         yield
 
 

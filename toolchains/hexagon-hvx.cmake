@@ -32,6 +32,7 @@ if(CROSSKERN_HEXAGON_COMPILER MATCHES "zig[^/]*;(cc|c\\+\\+)(;|$)")
   set(crosskern_core -target hexagon-linux-musl -mcpu=hexagonv62 -O2)
   list(APPEND CMAKE_CXX_COMPILER ${crosskern_core})
   list(APPEND CMAKE_ASM_COMPILER ${crosskern_core})
+  set(CMAKE_CXX_FLAGS_INIT -g0)  # it would spend a fifth of its time on debug information that nobody asked for
   set(CROSSKERN_VECTOR_FLAGS -mcpu=hexagonv62+hvxv62+hvx_length128b)  # it takes no -mhvx
   set(CMAKE_LINK_DEPENDS_USE_LINKER OFF)  # its linker writes no list of dependencies
   if(crosskern_compiler)
