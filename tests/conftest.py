@@ -59,7 +59,7 @@ def _strict_builds_in_a_fresh_cache(tmp_path_factory):
         patch.setenv("CXXFLAGS", "-Werror")
         patch.setenv("CMAKE_CXX_COMPILER_LAUNCHER", str(ROOT / "tests/support/launcher.sh"))
         patch.setenv("TESTS_ALLOCATOR", find_library("tcmalloc_minimal") or "")
-        patch.setenv("TESTS_CCACHE", "ccache" if shutil.which("ccache") else "")
+        patch.setenv("TESTS_CCACHE", shutil.which("ccache") or "")
         patch.setenv("CCACHE_DIR", str(shared / "ccache"))
         patch.setenv("TESTS_HEADERS", str(shared))
         yield

@@ -345,7 +345,7 @@ def test_the_system_config_comes_after_that_of_the_user(lab, account, system, st
     (lab.ssh / "config").write_text("Host pi\n Port 1\nHost other\n User own")
     mounts = {"passwd": "/etc/passwd", "lookup": "/etc/nsswitch.conf", "system": "/etc/ssh/ssh_config"}
     script = "".join(f"mount --bind {name} {place}; " for name, place in mounts.items()) + 'exec "$@"'
-    code = "from crosskern.boards import openssh; x = openssh.settings(['pi']); print(*x['port'], *x['user'])"
+    code = "from crosskern.boards.ssh import openssh; x = openssh.settings(['pi']); print(*x['port'], *x['user'])"
     assert words in run("unshare", "-rm", "sh", "-ec", script, "sh", sys.executable, "-c", code, status=status)
 
 

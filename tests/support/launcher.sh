@@ -4,7 +4,7 @@ export LD_PRELOAD="$TESTS_ALLOCATOR" # GCC takes less time with tcmalloc
 command=$*
 case $command in
   *zig*) exec "$@" ;;
-  */runner/main.cpp) CCACHE_BASEDIR=${PWD%/*} CCACHE_NODIRECT=1 exec $TESTS_CCACHE "$@" ;; # most models have the same
+  */runner/main.cpp) CCACHE_BASEDIR=/ CCACHE_NODIRECT=1 exec $TESTS_CCACHE "$@" ;; # most models have the same
   /usr/bin/*/src/a*-*/model.cpp) simd=neon.h ;;
   /usr/bin/*/src/x86-avx2/model.cpp) simd=avx2.h ;;
   *) exec "$@" ;;
