@@ -21,7 +21,7 @@ Tile<1, Pixels> inner(Count<1>, Count<Pixels>, const float* data, const float* w
   over_taps<Taps...>(data, weights, [&](auto tap, const float* x, const float* w) {
     tiles<decltype(tap)::kExtent, kLanes>([&](Index k, auto lanes) {
       const F32 factors = load(lanes, w + k);
-#pragma GCC unroll 8
+#pragma GCC unroll 16
       for (int i = 0; i < Pixels; ++i) sums[i] = multiply_add(load(lanes, x + i * PixelStride + k), factors, sums[i]);
     });
   });

@@ -61,6 +61,16 @@ struct Tile {
       epilogue(row + r, channel + (kVectors - 1) * kLanes, Count<kLastLanes>{}, values[r][kVectors - 1]);
     }
   }
+
+  // The tile of the integers that such an epilogue returns.
+  template <class Epilogue>
+  Tile<Rows, Channels, I32> map(Index row, Index channel, Epilogue epilogue) const {
+    Tile<Rows, Channels, I32> results(nullptr);
+    each(0, 0, [&](Index r, Index c, auto lanes, V value) {
+      results.values[r][c / kLanes] = epilogue(row + r, channel + c, lanes, value);
+    });
+    return results;
+  }
 };
 
 // Starts to bring a tile's part of a tensor into the cache. What it will write is taken from the other cores.

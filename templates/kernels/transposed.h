@@ -31,11 +31,11 @@ void transpose(V (&v)[N]) {
 template <int LaneStride, int Rows, int Lanes, class T>
 Tile<Rows, Lanes, VectorOf<T>> transposed(Count<Rows> rows, Count<Lanes>, const T* data) {
   VectorOf<T> vectors[kLanes] = {};
-#pragma GCC unroll 8
+#pragma GCC unroll 16
   for (int lane = 0; lane < Lanes; ++lane) vectors[lane] = load(rows, data + lane * LaneStride);
   transpose(vectors);
   Tile<Rows, Lanes, VectorOf<T>> tile(nullptr);
-#pragma GCC unroll 8
+#pragma GCC unroll 16
   for (int r = 0; r < Rows; ++r) tile.values[r][0] = vectors[r];
   return tile;
 }

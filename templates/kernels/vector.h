@@ -35,6 +35,17 @@ I32 high_multiply(I32 a, I32 b) {
 }
 
 template <class = void>
+I32 upper_product(I32 a, I32 b) {
+  return each_lane([](int32_t x, int32_t y) { return upper_product(x, y); }, a, b);
+}
+
+// The terms are in ir/scalars.py.
+template <class T>
+T rescale(T x, T multiplier, T shift) {
+  return shift_right(add(high_multiply(x, multiplier), shift_left(T{} + 1, ~shift)), negate(shift));
+}
+
+template <class = void>
 F32 sqrt(F32 x) {
   return each_lane([](float value) { return __builtin_sqrtf(value); }, x);
 }

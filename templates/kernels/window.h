@@ -6,23 +6,31 @@
 namespace {
 namespace ck {
 
-// Sets each row's value to combine(tap, data, value) for every tap of one row of the window. It goes column by
-// column, so that an element which neighbouring windows share is loaded once.
-template <class Last, int RowStride, int Rows, int Channels, class V, class X, class Combine>
-void slide(Tile<Rows, Channels, V>& tile, const X* x, Combine combine) {
-  static_assert(Channels <= kLanes);
+// Goes along one row of the window for all the rows of a tile. It calls load(offset) for each column, and then
+// use(row, tap) for each window that holds it, so an element which neighbouring windows share is loaded once.
+template <class Last, int RowStride, int Rows, class Load, class Use>
+void slide(Load load, Use use) {
   constexpr bool kOverlaps = Last::kData > 0 && RowStride > 0 && RowStride < Last::kExtent * Last::kData;
   constexpr int kStep = kOverlaps && RowStride % Last::kData == 0 ? RowStride / Last::kData : Last::kExtent;
 #pragma GCC unroll 128
   for (int column = 0; column < (Rows - 1) * kStep + Last::kExtent; ++column) {
     const int last = column / kStep < Rows ? column / kStep : Rows - 1;
-    const auto data = load(Count<Channels>{}, x + last * RowStride + (column - last * kStep) * Last::kData);
+    load(last * RowStride + (column - last * kStep) * Last::kData);
 #pragma GCC unroll 8
     for (int back = 0; back * kStep < Last::kExtent; ++back) {
       const int row = last - back, tap = column - row * kStep;
-      if (row >= 0 && tap < Last::kExtent) tile.values[row][0] = combine(tap, data, tile.values[row][0]);
+      if (row >= 0 && tap < Last::kExtent) use(row, tap);
     }
   }
+}
+
+// Sets each row's value to combine(tap, data, value) for every tap of one row of the window.
+template <class Last, int RowStride, int Rows, int Channels, class V, class X, class Combine>
+void slide(Tile<Rows, Channels, V>& tile, const X* x, Combine combine) {
+  static_assert(Channels <= kLanes);
+  VectorOf<X> data;
+  slide<Last, RowStride, Rows>([&](int at) { data = load(Count<Channels>{}, x + at); },
+                               [&](int row, int tap) { tile.values[row][0] = combine(tap, data, tile.values[row][0]); });
 }
 
 // A target with too few registers overloads this to keep the sums in their order. Elsewhere reordering them helps.

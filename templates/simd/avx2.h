@@ -1,20 +1,7 @@
-// x86-64 with AVX2 and FMA.
+// x86-64 with AVX2 and FMA, and perhaps AVX-VNNI.
 #pragma once
 
-// Most of immintrin.h is AVX-512, and reading it takes GCC longer than compiling a small network. The parts that are
-// used here can be included only under that header's name.
-#if defined(__GNUC__) && !defined(__clang__) && !defined(_IMMINTRIN_H_INCLUDED)
-#define _IMMINTRIN_H_INCLUDED
-// clang-format off
-#include <smmintrin.h>
-#include <avxintrin.h>
-#include <avx2intrin.h>
-#include <fmaintrin.h>
-// clang-format on
-#undef _IMMINTRIN_H_INCLUDED
-#else
-#include <immintrin.h>
-#endif
+#include "x86.h"
 
 #define CROSSKERN_LANES 8
 #include "types.h"
@@ -127,6 +114,26 @@ inline I32 high_multiply(I32 a, I32 b) {
   return I32(_mm256_blend_epi32(_mm256_srli_epi64(even, 31), _mm256_add_epi64(odd, odd), 0xaa));
 }
 
+inline I32 upper_product(I32 a, I32 b) {
+  const __m256i x = __m256i(a), y = __m256i(b), even = _mm256_mul_epi32(x, y);
+  const __m256i odd = _mm256_mul_epi32(_mm256_shuffle_epi32(x, 0xf5), _mm256_shuffle_epi32(y, 0xf5));
+  return I32(_mm256_blend_epi32(_mm256_shuffle_epi32(even, 0xf5), odd, 0xaa));
+}
+
+// The instructions pack each 128 bits apart, so a permutation follows them.
+template <class T, int N>
+U8 pack(const I32 (&v)[N]) {
+  const __m256i a = __m256i(v[0]), b = __m256i(v[1 % N]);
+  if constexpr (sizeof(T) == 2) {
+    return U8(_mm256_permute4x64_epi64(T(-1) < 0 ? _mm256_packs_epi32(a, b) : _mm256_packus_epi32(a, b), 0xd8));
+  } else {
+    const __m256i low = _mm256_packs_epi32(a, b);
+    const __m256i high = N > 2 ? _mm256_packs_epi32(__m256i(v[2 % N]), __m256i(v[3 % N])) : low;
+    const __m256i bytes = T(-1) < 0 ? _mm256_packs_epi16(low, high) : _mm256_packus_epi16(low, high);
+    return U8(_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+  }
+}
+
 template <int N, class T>
 I32 load_narrow(Count<N>, const T* p) {
   const __m128i v = N * sizeof(T) == 8 ? _mm_loadu_si64(p) : load_bytes<__m128i, N * sizeof(T)>(p);
@@ -164,7 +171,7 @@ inline void put_in_order(uint16_t* totals) {
   sums[1] = _mm256_permute2x128_si256(low, high, 0x31);
 }
 
-// Pairs of words, through vpmaddwd. vpmaddubsw would take bytes, but it saturates.
+// Pairs of words. vpmaddubsw would take bytes, but it saturates.
 struct WordProducts {
   static constexpr int kGroup = 2, kSteps = 1;
 
@@ -180,11 +187,48 @@ struct WordProducts {
 
   template <int Step>
   static I32 add(I32 sum, __m256i data, __m256i weights) {
+#ifdef __AVXVNNI__
+    asm volatile("%{vex%} vpdpwssd {%2, %1, %0|%0, %1, %2}" : "+x"(sum) : "x"(data), "x"(weights));
+#else
     asm("vpaddd %1, %0, %0" : "+x"(sum) : "x"(_mm256_madd_epi16(data, weights)));  // as in accumulate
+#endif
     return sum;
   }
 };
 
+#ifdef __AVXVNNI__
+// Four unsigned bytes of data by four signed ones of weights. Nothing saturates.
+struct ByteProducts {
+  static constexpr int kGroup = 4, kSteps = 1;
+
+  template <int N>
+  static U8 data(Count<N>, const uint8_t* x) {
+    return U8(_mm256_set1_epi32(load_bytes<int32_t, N>(x)));
+  }
+  static U8 weights(const int8_t* w) { return load_bytes<U8, 32>(w); }
+
+  static I32 add_each(I32 sum, U8 data, U8 weights) {
+    asm volatile("%{vex%} vpdpbusd {%2, %1, %0|%0, %1, %2}" : "+x"(sum) : "x"(data), "x"(weights));
+    return sum;
+  }
+  template <int Step>
+  static I32 add(I32 sum, U8 data, U8 weights) {
+    return add_each(sum, data, weights);
+  }
+  static I32 total(I32 sums) { return sums; }
+
+  // A blend puts two taps side by side in each 128 bits, and a shuffle takes both to their lanes.
+  template <int Taps, int Stride, int Channels>
+  static void interleave(U8 (&lanes)[1], Count<Channels>, const uint8_t* x) {
+    const auto tap = [&](int n) { return _mm256_set1_epi64x(load_bytes<int64_t, Channels>(x + n * Stride)); };
+    const auto pair = [&](int n) { return n + 1 < Taps ? _mm256_blend_epi32(tap(n), tap(n + 1), 0xcc) : tap(n); };
+    const __m256i own = __m256i(U32{0, 1, 2, 3, 4, 5, 6, 7} * 0x01010101u + 0x08000800u);
+    __m256i bytes = _mm256_shuffle_epi8(pair(0), own);
+    if constexpr (Taps > 2) bytes = _mm256_blend_epi16(bytes, _mm256_shuffle_epi8(pair(2), own), 0xaa);
+    lanes[0] = U8(bytes);
+  }
+};
+#else
 // Four signed bytes at a time, for weights that are never -128. The data's signs move to the weights, and then no pair
 // of products can saturate.
 struct ByteProducts {
@@ -202,6 +246,7 @@ struct ByteProducts {
     return WordProducts::add<Step>(sum, pairs, _mm256_set1_epi16(1));
   }
 };
+#endif
 
 }  // namespace ck
 }  // namespace

@@ -21,6 +21,9 @@ V in_place(V sum) {
 inline U8 accumulate(U8 sum, U8 term) { return in_place(sum + term); }
 
 inline I32 high_multiply(I32 a, I32 b) { return I32(vqrdmulhq_s32(int32x4_t(a), int32x4_t(b))); }
+inline I32 rescale(I32 x, I32 multiplier, I32 shift) {
+  return I32(vrshlq_s32(int32x4_t(high_multiply(x, multiplier)), int32x4_t(shift)));
+}
 inline I32 leading_zeros(I32 x) { return I32(vclzq_s32(int32x4_t(x))); }
 
 // N bytes or words, as the first of eight signed words.
@@ -60,6 +63,18 @@ void store_narrow(Count<N>, T* p, I32 v) {
   } else {
     store_bytes<N>(p, vmovn_s16(vcombine_s16(words, words)));
   }
+}
+
+template <class T, int N>
+U8 pack(const I32 (&v)[N]) {
+  const auto words = [&](int n) {
+    if constexpr (sizeof(T) == 2 && T(-1) > 0) return int16x4_t(vqmovun_s32(int32x4_t(v[n % N])));
+    return vqmovn_s32(int32x4_t(v[n % N]));
+  };
+  const auto eight = [&](int n) { return vcombine_s16(words(n), n + 1 < N ? words(n + 1) : int16x4_t{}); };
+  if constexpr (sizeof(T) == 2) return U8(eight(0));
+  const auto bytes = [&](int n) { return T(-1) < 0 ? uint8x8_t(vqmovn_s16(eight(n))) : vqmovun_s16(eight(n)); };
+  return vcombine_u8(bytes(0), N > 2 ? bytes(2) : uint8x8_t{});
 }
 
 inline void add_widened(uint16_t* totals, U8 bytes) {

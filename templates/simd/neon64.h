@@ -36,16 +36,49 @@ struct ByteProducts {
   static constexpr int kGroup = 4, kSteps = 4;
 
   template <int N>
-  static int8x16_t data(Count<N>, const int8_t* x) {
-    return load_bytes<int8x16_t, N>(x);
+  static U8 data(Count<N>, const int8_t* x) {
+    return load_bytes<U8, N>(x);
   }
-  static int8x16_t weights(const int8_t* w) { return vld1q_s8(w); }
+  static U8 weights(const int8_t* w) { return U8(vld1q_s8(w)); }
 
   template <int Step>
-  static I32 add(I32 sum, int8x16_t data, int8x16_t weights) {
-    return in_place(vdotq_laneq_s32(sum, weights, data, Step));
+  static I32 add(I32 sum, U8 data, U8 weights) {
+    asm volatile("sdot %0.4s, %1.16b, %2.4b[%3]" : "+w"(sum) : "w"(weights), "w"(data), "i"(Step));
+    return sum;
+  }
+  static I32 add_each(I32 sum, U8 data, U8 weights) {
+    asm volatile("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(weights), "w"(data));
+    return sum;
+  }
+  static I32 total(I32 sums) {
+    const I32 pairs = vpaddq_s32(sums, sums);
+    return vpaddq_s32(pairs, pairs);
+  }
+
+  template <int Taps, int Stride, int Vectors, int Channels>
+  static void interleave(U8 (&lanes)[Vectors], Count<Channels> n, const int8_t* x) {
+    static_assert(Vectors <= 2);
+    const auto pair = [&](int first) {
+      const U8 a = data(n, x + first * Stride);
+      return uint16x8_t(vzip1q_u8(a, first + 1 < Taps ? data(n, x + (first + 1) * Stride) : a));
+    };
+    const uint16x8_t low = pair(0), high = Taps > 2 ? pair(2) : low;
+    lanes[0] = U8(vzip1q_u16(low, high));
+    if constexpr (Vectors > 1) lanes[1] = U8(vzip2q_u16(low, high));
   }
 };
+#endif
+
+#ifdef __ARM_FEATURE_MATMUL_INT8
+// The first halves of two vectors, or their second ones.
+inline I32 halves(I32 a, I32 b, bool is_second) {
+  return I32(is_second ? vzip2q_s64(int64x2_t(a), int64x2_t(b)) : vzip1q_s64(int64x2_t(a), int64x2_t(b)));
+}
+
+inline I32 add_square(I32 sums, I32 rows, U8 channels) {
+  asm volatile("smmla %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(rows), "w"(channels));
+  return sums;
+}
 #endif
 
 }  // namespace ck

@@ -56,11 +56,11 @@ def test_rounding_and_long_sums(target):
 
 def test_bit_packing(target):
     b = Batch()
-    size = 4 if target.has_byte_lookup else 8
+    size = 4 if target.low_bit != "Popcount" else 8
     for channels in (1, 7, 32, 67):
         codes, signs = np.array(b.between(0, 3, (1, 5, channels))), b.random.choice([-1, 1], (1, channels, 3))
         sums = linear.conv(b.feed(codes, UINT8), constant(signs, INT8), linear.window([1]), [(0, 0)], 1, INT32)
-        packed = binary_conv(replace(sums, kind=replace(sums.kind, span=(0, 3))), signs, target.has_byte_lookup)
+        packed = binary_conv(replace(sums, kind=replace(sums.kind, span=(0, 3))), signs, target.low_bit != "Popcount")
         data, weights = packed.operands[0].operands
         count = -(-channels // size)
         words, bits = np.zeros((1, 5, count), int), np.zeros((1, count, 3), int)

@@ -163,14 +163,24 @@ class _NestWriter:
                 arguments.append("nullptr")  # no bias
             arguments.append(f"Ahead<{count}>{{&{self.element(first)}}}")
         self.line(f"auto tile = {kernel.name}<{', '.join(kernel.parameters)}>({', '.join(arguments)});")
-        position = ", ".join(self.parameter(a, nest.destination, nest.value) for a in (*kernel.rows, lane))
+        users = (nest.value,) if nest.packing else (nest.destination, nest.value)
+        position = ", ".join(self.parameter(a, *users) for a in (*kernel.rows, lane))
         result = "auto result" if any(e.op == "operand" for e in self.uses) else "auto"
         origin = ", ".join(map(self.variable, (*kernel.rows, lane)))
+        if codes := nest.packing:
+            stride = address(nest.destination).stride(kernel.rows[0])
+            store = (
+                f"store_codes<{stride}, {codes.low}, {codes.high}, {codes.offset}>(&{self.element(nest.destination)}"
+            )
+            lanes = f"[[maybe_unused]] auto {self.count(lane)}"
+            return self.block(f"{store}, tile.map({origin}, [&]({position}, {lanes}, {result}) {{", "}));")
         return self.block(f"tile.each({origin}, [&]({position}, auto {self.count(lane)}, {result}) {{", "});")
 
     def store(self) -> None:
         destination, value = self.nest.destination, self.nest.value
-        if self.nest.is_move:
+        if self.nest.packing:
+            self.line(f"return {self.vector(value)};")
+        elif self.nest.is_move:
             name, source = ("move", f"&{self.element(value)}") if value.op == "load" else ("fill", self.text(value))
             self.line(f"{self.access(name, destination)}, {source});")
         elif self.nest.kernel or destination in self.vectors:

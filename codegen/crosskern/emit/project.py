@@ -122,7 +122,7 @@ def _render(template: str, **values: Any) -> bytes:
 
 def _headers(plan: Plan, unit: Target) -> list[str]:
     nests = (nest for step in plan.steps if step.unit == unit for nest in step.nests)
-    kernels = sorted({call.header for nest in nests for call in nest.calls})
+    kernels = sorted({header for nest in nests for header in nest.headers})
     shared = ["loops.h"] if unit.scalar_core else ["loops.h", "functions.h"]  # a vector unit has no float functions
     if _threaded_steps(plan):
         shared.append("parts.h")

@@ -31,6 +31,14 @@ def _pow(x: Array, exponent: Array) -> Array:
     return np.asarray(np.pow(np.where((exponent == 0.5) & (np.isinf(x) | (x == 0)), np.abs(x), x), exponent))
 
 
+def _high_multiply(a: Array, b: Array) -> Array:
+    return np.asarray((a.astype(np.int64) * b + 2**30) >> 31)
+
+
+def _rescale(x: Array, multiplier: Array, shift: Array) -> Array:
+    return np.asarray((_high_multiply(x, multiplier) + (1 << ~shift)) >> -shift)
+
+
 def _from_math(function: Callable[[float], float]) -> Callable[..., Any]:
     return np.vectorize(function, otypes=[np.float64])
 
@@ -65,7 +73,12 @@ SCALAR_OPS: dict[str, ScalarOp] = {
     "shift_right": ScalarOp(lambda x, bits: x >> (bits & 31), "i", _INT),
     "leading_zeros": ScalarOp(lambda x: 32 - np.frexp(x.astype(np.uint32))[1], "i", _INT, cost=8),
     # Of int32: a * b / 2^31 with ties up. The two must not both be the lowest value.
-    "high_multiply": ScalarOp(lambda a, b: (a.astype(np.int64) * b + 2**30) >> 31, "i", _INT, cost=8),
+    "high_multiply": ScalarOp(_high_multiply, "i", _INT, cost=8),
+    # Of int32: a * b / 2^32, rounded down.
+    "upper_product": ScalarOp(lambda a, b: a.astype(np.int64) * b >> 32, "i", _INT, cost=5),
+    # Of int32: `high_multiply(x, multiplier)` times 2^shift, with ties up. The magnitude of x is below 2^30, the
+    # multiplier is not negative, and the shift is from -31 to -1.
+    "rescale": ScalarOp(_rescale, "i", _INT, cost=8),
     "floor": ScalarOp(np.floor, "f", _FLOAT),
     "rint": ScalarOp(np.rint, "f", _FLOAT),
     "sqrt": ScalarOp(np.sqrt, "f", _FLOAT, cost=4),

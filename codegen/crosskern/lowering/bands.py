@@ -73,7 +73,8 @@ def winograd_nests(site: Site) -> Banded:
     products = Contraction(
         (point,), row, channel, (depth,), loads, after.at((thread, point, row, channel)), operand(None, node.dtype)
     )
-    multiply = (float_product if is_float else integer_product)(products, site.target)
+    target = site.target
+    multiply = float_product(products, target) if is_float else integer_product(products, target.words, target)
     (channels,) = (loop for loop in multiply.loops if loop.axis is channel)
     (share,) = divide_loops((channels,), part, blocks) if blocks > 1 else (channels,)
     multiply = replace(multiply, loops=tuple(share if loop is channels else loop for loop in multiply.loops))

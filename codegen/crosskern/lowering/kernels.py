@@ -4,18 +4,22 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeAlias
 
+import numpy as np
+
 from crosskern.ir import kinds
-from crosskern.ir.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, LANE_TYPES, UINT8
+from crosskern.ir.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, LANE_TYPES
+from crosskern.ir.evaluate import static_value
 from crosskern.ir.graph import Node
 from crosskern.ir.index import axis
 from crosskern.lowering import hvx
 from crosskern.lowering.bands import Banded, winograd_nests
 from crosskern.lowering.binary import BinaryConv
+from crosskern.lowering.codes import with_packing
 from crosskern.lowering.contraction import Contraction, Site, contraction, is_depthwise, is_planar, product_of_groups
 from crosskern.lowering.memory import address
 from crosskern.lowering.plan import Nest
-from crosskern.lowering.products import float_product, integer_product
-from crosskern.lowering.tiles import binary_tile, window_tile
+from crosskern.lowering.products import fits_two_bytes, float_product, integer_product, multiplier_for
+from crosskern.lowering.tiles import binary_tile, interleaved_tile, window_tile
 from crosskern.lowering.winograd import WinogradConv
 from crosskern.targets import Target
 
@@ -28,17 +32,21 @@ _MAX_CHANNEL_STRIDE = 4  # beyond it, a dense copy of the data is worth its cost
 
 def _dot(site: Site) -> Nest:
     is_free = is_planar(site.node) or isinstance(site.node.kind, kinds.MatMul)
-    return float_product(contraction(site, None if is_free else _MAX_CHANNEL_STRIDE), site.target)
+    nest = float_product(contraction(site, None if is_free else _MAX_CHANNEL_STRIDE), site.target)
+    return with_packing(nest, site.target)
 
 
 def _integer_dot(site: Site) -> Nest:
-    return integer_product(product_of_groups(site), site.target, site.options.optimize == "size")
+    x, w = site.node.operands
+    multiplier = multiplier_for(x.dtype, static_value(w), site.node.size // site.node.shape[-1], site.target)
+    nest = integer_product(product_of_groups(site), multiplier, site.target, site.options.optimize == "size")
+    return with_packing(nest, site.target)
 
 
 def _binary(site: Site) -> Nest:
     assert isinstance(site.node.kind, BinaryConv)
     c = contraction(site, data_stride=1)
-    method = "Vlut" if site.target.has_hvx else "Lookup" if site.node.kind.group == 4 else "Popcount"
+    method = site.target.low_bit if site.node.kind.group == 4 else "Popcount"
     width = _overlap(c) if method == "Lookup" else 1
     spare = 8 if method == "Popcount" else 4 if width == 1 else 2
     tile = binary_tile(c.rows.extent, c.channels.extent, c.depth, width, site.target, spare)
@@ -64,13 +72,32 @@ def _sliding(site: Site) -> tuple[Contraction, tuple[int, int]]:
 def _depthwise(site: Site) -> Nest:
     c, tile = _sliding(site)
     c = c.packed(tile[1]).biased()
-    return c.nest("depthwise", "window.h", tile, "Packed" if c.is_packed else "Exact")
+    return with_packing(c.nest("depthwise", "window.h", tile, "Packed" if c.is_packed else "Exact"), site.target)
+
+
+def _integer_depthwise(site: Site) -> Nest:
+    """Orders the taps as integer_window.h has them. A long row of the window is interleaved rather than slid along."""
+    c = contraction(site, data_stride=1)
+    *taps, last = c.taps
+    if taps and last.extent <= _MAX_SLIDING_TAPS:
+        across, down = last, taps.pop()
+    else:
+        across, down = axis(1), last
+    weights = replace(c, taps=(*taps, across, axis(1), down)).weights
+    assert weights is not None
+    halves = np.clip(weights, -128, 127)
+    if not np.array_equal(halves, weights):
+        halves = np.concatenate([halves, weights - halves], -2)
+    c = replace(c, taps=(*taps, across, axis(halves.shape[-2]), down))
+    tile = interleaved_tile(c.rows.extent, c.channels.extent, across.extent * halves.shape[-2], site.target)
+    c = c.packed(tile[1], 4, halves.astype(INT8)).biased()
+    return with_packing(c.nest("integer_depthwise", "integer_window.h", tile), site.target)
 
 
 def _pool(site: Site) -> Nest:
     assert isinstance(site.node.kind, kinds.Pool)
     c, tile = _sliding(site)
-    return c.nest("pool", "window.h", tile, site.node.kind.op.title())
+    return with_packing(c.nest("pool", "window.h", tile, site.node.kind.op.title()), site.target)
 
 
 def _is_product(node: Node) -> bool:
@@ -80,10 +107,16 @@ def _is_product(node: Node) -> bool:
 
 def _is_integer_product(node: Node, target: Target) -> bool:
     """In one of the forms that `crosskern.lowering.operands` gives."""
-    forms = {(data, INT16) for data in ((INT16,) if target.multiplies_pairs else (INT8, UINT8, INT16))}
-    forms |= {(INT8, INT8)} if target.has_byte_dot or target.multiplies_pairs else set()
     x, w = node.operands
-    return node.dtype == INT32 and w.is_static and (x.dtype, w.dtype) in forms and not is_depthwise(node)
+    is_taken = any(multiplier and x.dtype.name in multiplier.data for multiplier in (target.words, target.bytes))
+    return node.dtype == INT32 and w.is_static and w.dtype == INT16 and is_taken and not is_depthwise(node)
+
+
+def _is_interleaved_depthwise(node: Node, target: Target) -> bool:
+    if not (target.bytes and target.has_byte_dot and _is_byte_depthwise(node)):
+        return False
+    x, w = node.operands
+    return x.dtype.name in target.bytes.data and fits_two_bytes(static_value(w))
 
 
 def _is_lane_pool(node: Node) -> bool:
@@ -117,6 +150,7 @@ _KERNELS: tuple[tuple[Callable[[Node, Target], bool], Kernel], ...] = (
     (lambda node, target: target.has_hvx and _is_byte_product(node), hvx.byte_dot),
     (lambda node, target: target.has_hvx and _is_byte_depthwise(node), hvx.byte_depthwise),
     (lambda node, target: target.has_hvx and _is_byte_pool(node), hvx.byte_pool),
+    (_is_interleaved_depthwise, _integer_depthwise),
     (lambda node, _: is_depthwise(node) and node.dtype == FLOAT32, _depthwise),
     (lambda node, _: _is_product(node) and _has_float_weights(node), _dot),
     (lambda node, target: _is_product(node) and _is_integer_product(node, target), _integer_dot),

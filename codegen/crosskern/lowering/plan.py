@@ -53,6 +53,15 @@ class TileKernel:
 
 
 @dataclass(frozen=True)
+class Packing:
+    """What is stored of a tile's values is `clip(value, low, high) + offset`, several vectors at a time."""
+
+    low: int
+    high: int
+    offset: int = 0
+
+
+@dataclass(frozen=True)
 class Nest:
     """Loops around `destination = value`.
 
@@ -67,11 +76,18 @@ class Nest:
     kernel: TileKernel | None = None
     shared: tuple[Loop, ...] = ()
     is_move: bool = False  # narrow elements are copied or filled as they are, without a lane each
+    packing: Packing | None = None
 
     @property
     def conditions(self) -> tuple[Condition, ...]:
         """A nest that has any is a fallback for unusual data, and does not count as its step's work."""
         return tuple(loop.condition for loop in self.loops if loop.condition)
+
+    @property
+    def headers(self) -> list[str]:
+        """The files of templates/kernels that it needs."""
+        headers = [call.header for call in self.calls]
+        return [*headers, "codes.h"] if self.packing else headers
 
     @property
     def calls(self) -> tuple[Condition | TileKernel, ...]:

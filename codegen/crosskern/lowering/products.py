@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from crosskern.ir.dtypes import INT8
+from crosskern.ir.dtypes import Array, DType
 from crosskern.ir.expr import Expr, load, walk
 from crosskern.ir.index import as_index, axis
 from crosskern.lowering.contraction import Contraction
 from crosskern.lowering.memory import address, stored
 from crosskern.lowering.plan import Loop, Nest
 from crosskern.lowering.tiles import CACHE, dot_cycles, dot_tile, inner_cycles
-from crosskern.targets import Target
+from crosskern.targets import Multiplier, Target
 
 FEW_ROWS = 2
 _MAX_INNER_DEPTH = 16384  # a longer sum needs the blocks of `dot` to stay accurate
@@ -23,9 +23,9 @@ def float_product(c: Contraction, target: Target) -> Nest:
     rows, channels = c.rows.extent, c.channels.extent
     if _has_dense_runs(c, target):
         along_the_sum = inner_cycles(rows, channels, c.depth, c.taps[-1].extent, target)
-        if along_the_sum < dot_cycles(rows, channels, c.depth, target):
+        if along_the_sum < dot_cycles(rows, channels, c.depth, target, target.floats):
             return _inner(c, target)
-    tile = dot_tile(rows, channels, c.depth, target)
+    tile = dot_tile(rows, channels, c.depth, target, target.floats)
     c = c.packed(tile[1]).biased()
     return _with_prefetches(c, c.nest("dot", "dot.h", tile, "Packed" if c.is_packed else "Exact"), tile)
 
@@ -78,22 +78,45 @@ def _inner(c: Contraction, target: Target) -> Nest:
     )
 
 
-def integer_product(c: Contraction, target: Target, minimises_weights: bool = False) -> Nest:
+def multiplier_for(data: DType, weights: Array, rows: int, target: Target) -> Multiplier:
+    """Chooses how to multiply integers. `rows` is how many share each weight."""
+    bytewise = target.bytes
+    if not bytewise or data.itemsize > 1:
+        return target.words
+    if target.has_byte_dot:
+        return target.words if _byte_offset(weights) in (None, 128) else bytewise
+    # For so few rows the time goes on fetching weights, so bytes are quicker even where they take more instructions.
+    is_taken = _byte_offset(weights) == 0 and (weights.min() > -128 or not bytewise.avoids_lowest)
+    return bytewise if is_taken and rows <= FEW_ROWS else target.words
+
+
+def integer_product(c: Contraction, multiplier: Multiplier, target: Target, minimises_weights: bool = False) -> Nest:
     """Builds the nest of an integer product. Weights that span at most 256 values may be stored as bytes."""
-    is_bytes = c.operands[1].dtype == INT8
-    group = 4 if is_bytes else 2 if target.multiplies_pairs else 1
-    spare = group - 1 if target.multiplies_pairs else 0
-    tile = dot_tile(c.rows.extent, c.channels.extent, -(-c.depth // group), target, spare)
-    products = "ByteProducts" if is_bytes else "WordProducts"
-    is_fetching = target.multiplies_pairs and c.rows.extent * math.prod(a.extent for a in c.outer) <= FEW_ROWS
-    offset = _byte_offset(c) if not is_bytes and (minimises_weights or is_fetching) else None
-    products = products if offset is None else f"Widening<{products}, {offset}>"
-    return c.packed(tile[1], group, offset=offset).biased().nest("integer_dot", "integer_dot.h", tile, products)
+    rows, channels, run = c.rows.extent, c.channels.extent, c.taps[-1].extent
+    if multiplier.weights == "int8":
+        offset = _byte_offset(c.weights)
+        if (squares := target.byte_matrices) and rows > 1 and run > multiplier.group:
+            multiplier = squares
+        tile = dot_tile(rows, channels, c.depth // run * -(-run // multiplier.group), target, multiplier, bool(offset))
+        c = c.packed(tile[1], multiplier.group, offset=offset).biased()
+        if multiplier is squares:
+            return c.nest("matrix_dot", "matrix_dot.h", tile, str(offset))
+        return c.nest("integer_dot", "integer_dot.h", tile, "ByteProducts", str(offset))
+    tile = dot_tile(rows, channels, -(-c.depth // multiplier.group), target, multiplier)
+    is_fetching = multiplier.group > 1 and rows * math.prod(a.extent for a in c.outer) <= FEW_ROWS
+    offset = _byte_offset(c.weights) if minimises_weights or is_fetching else None
+    products = "WordProducts" if offset is None else f"Widening<WordProducts, {offset}>"
+    c = c.packed(tile[1], multiplier.group, offset=offset).biased()
+    return c.nest("integer_dot", "integer_dot.h", tile, products, "0")
 
 
-def _byte_offset(c: Contraction) -> int | None:
+def fits_two_bytes(weights: Array) -> bool:
+    """Whether each weight is the sum of two values of int8."""
+    return bool(weights.min() >= -256 and weights.max() <= 254)
+
+
+def _byte_offset(weights: Array | None) -> int | None:
     """Finds the smallest offset that brings the weights, and the zeros that fill their last block, into int8."""
-    weights = c.weights
     assert weights is not None
     low, high = min(int(weights.min()), 0), max(int(weights.max()), 0)
     return int(np.clip(0, high - 127, low + 128)) if high - low < 256 else None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 
-from crosskern.targets import Target
+from crosskern.targets import Multiplier, Target
 
 CACHE = 512 * 1024  # bytes that a core can count on keeping near
 
@@ -15,14 +15,16 @@ _MAX_HVX_RESULTS = 16  # vectors: the epilogue is unrolled for each, and needs r
 _TILE_OVERHEAD = 12  # cycles to enter and leave a tile
 
 
-def dot_tile(rows: int, channels: int, depth: int, target: Target, spare: int = 0) -> tuple[int, int]:
-    """Chooses a tile's rows and channels. `spare` registers hold products that a separate instruction adds."""
-    return _best_dot(rows, channels, depth, target, spare)[0]
+def dot_tile(
+    rows: int, channels: int, depth: int, target: Target, multiplier: Multiplier, sums_data: bool = False
+) -> tuple[int, int]:
+    """Chooses a tile's rows and channels. `depth` is in groups. With `sums_data`, each row has one more sum."""
+    return _best_dot(rows, channels, depth, target, multiplier, sums_data)[0]
 
 
-def dot_cycles(rows: int, channels: int, depth: int, target: Target, is_integer: bool = False) -> float:
-    is_paired = is_integer and target.multiplies_pairs
-    return _best_dot(rows, channels, depth, target, 1 if is_paired else 0)[1] * (0.75 if is_paired else 1)
+def dot_cycles(rows: int, channels: int, depth: int, target: Target, multiplier: Multiplier) -> float:
+    share = (1 + multiplier.instructions) / 2 / multiplier.group  # an add has more ports than a multiply
+    return _best_dot(rows, channels, depth, target, multiplier, False)[1] * share
 
 
 def inner_cycles(rows: int, channels: int, depth: int, run: int, target: Target) -> float:
@@ -34,14 +36,26 @@ def inner_cycles(rows: int, channels: int, depth: int, run: int, target: Target)
 
 
 @lru_cache(4096)
-def _best_dot(rows: int, channels: int, depth: int, target: Target, spare: int) -> tuple[tuple[int, int], float]:
+def _best_dot(
+    rows: int, channels: int, depth: int, target: Target, multiplier: Multiplier, sums_data: bool
+) -> tuple[tuple[int, int], float]:
+    spare, own = multiplier.instructions - 1, 1 if sums_data else 0
+    is_float = multiplier is target.floats
+
+    def whole(r: int) -> int:
+        return -(-r // multiplier.rows) * multiplier.rows
+
     def registers(r: int, v: int) -> int:
-        weights = v if r > 1 else 1
-        return r * v + weights + spare + (r if target.multiplies_by_lane else 1)
+        weights = 1 if r == 1 else min(v, 2) if multiplier.by_lane and not is_float else v
+        sums = whole(r) * v + own * (whole(r) // multiplier.rows + 1)
+        return sums + weights + spare + (whole(r) if multiplier.by_lane else 1)
 
     def cycles(r: int, v: int) -> float:
-        streaming = 0 if spare else 4 * v * target.lanes / _STREAMED
-        return depth * max(r * v / 2, (r + v) / 2, (r * v + r + v + 2) / 4, _LATENCY, streaming)
+        products = whole(r) * (v + own)
+        if multiplier.by_lane and not is_float:  # a load has four groups of data, or two vectors of weights
+            return depth * max((products + r / 4 + v / 2 + 1) / 2, _LATENCY)
+        streaming = 4 * v * target.lanes / _STREAMED if is_float else 0
+        return depth * max(products / 2, (r + v) / 2, (products + r + v + 2) / 4, _LATENCY, streaming)
 
     shapes = ((r, v) for r in range(1, _MAX_ROWS + 1) for v in range(1, _MAX_VECTORS + 1))
     return _cheapest((s for s in shapes if registers(*s) <= target.registers), rows, channels, cycles, target.lanes)
@@ -70,6 +84,20 @@ def window_tile(rows: int, channels: int, width: int, depth: int, target: Target
 
     most = min(_MAX_ROWS, target.registers - width - 2)
     return _cheapest(((r, 1) for r in range(1, most + 1)), rows, channels, cycles, target.lanes)[0]
+
+
+def interleaved_tile(rows: int, channels: int, factors: int, target: Target) -> tuple[int, int]:
+    """Rows and channels for a depthwise kernel on bytes, which holds `factors` vectors of weights for each of sums.
+
+    It loads at least 8 channels at a time, if the registers allow.
+    """
+
+    def cycles(r: int, v: int) -> float:
+        return (r + 2) * (v + 5) / 2 + r * v * factors / 2
+
+    shapes = ((r, v) for r in range(1, 17) for v in range(1, max(8 // target.lanes, 1) + 1))
+    fitting = [(r, v) for r, v in shapes if (r + factors + 1) * v + 4 <= target.registers] or [(1, 1)]
+    return _cheapest(fitting, rows, channels, cycles, target.lanes)[0]
 
 
 def byte_dot_tile(rows: int, channels: int, depth: int, target: Target) -> tuple[int, int]:

@@ -116,7 +116,7 @@ def _candidates(node: Node, target: Target) -> Iterator[_Candidate]:
         return
     size = w.size * (4 if is_float else 2)
     rows, channels = next((extent for extent in node.shape[-2::-1] if extent > 1), 1), w.shape[-1]
-    each = dot_cycles(rows, channels, w.size // channels, target, not is_float)
+    each = dot_cycles(rows, channels, w.size // channels, target, target.floats if is_float else target.words)
     plain = max(each * node.size / channels / rows, size / _FIRST_READ)
     counts = [[n for n in (4, 6) if n > s.window] if s.window > 1 else [1] for s in sides(node, (1, 1))]
     for points in product(*counts):
@@ -148,7 +148,9 @@ def _bands(node: Node, points: Shape, target: Target, parts: int = 1) -> Iterato
             grid = images, -(-y.tiles // rows), -(-x.tiles // columns)
             bands = min(math.prod(grid) // n * -(-n * blocks // parts) for n in grid)
             weights, scratch = count * depth * own * item, count * tiles * (depth * item + own * 4)
-            products = bands * count * dot_cycles(tiles, own, depth, target, is_integer)
+            products = (
+                bands * count * dot_cycles(tiles, own, depth, target, target.words if is_integer else target.floats)
+            )
             fetches = weights / _FIRST_READ
             if weights > CACHE:
                 fetches += (bands - 1) * weights / _REREAD

@@ -10,6 +10,7 @@ from crosskern.ir.expr import Expr, Scalar, call
 from crosskern.ir.graph import Node
 from crosskern.ops.basic import apply, constant
 from crosskern.ops.functions import clip
+from crosskern.ops.rounding import to_code
 
 
 def fixed_point(factor: ArrayLike) -> tuple[Array, Array]:
@@ -69,6 +70,12 @@ def requantise(
 
     if (bits < 1).any() or (bound * ~is_dead + 2.0 ** (bits - 1) >= 2**31).any():
         return apply(lambda x, m, s: finish(rescale(x, m, s) + zero_point), sums, *(_operand(v) for v in factor))
+    if span[0] >= zero_point and (bound < 2**30).all():  # a ReLU hides how negative ties are rounded
+
+        def after_relu(x: Expr, m: Expr, s: Expr) -> Expr:
+            return to_code(call("rescale", x, m, s), zero_point, span, dtype)
+
+        return apply(after_relu, sums, _operand(multiplier), _operand(-bits))
     folds = (bound * ~is_dead + (abs(zero_point) + 1) * 2.0**bits < 2**31).all()
     offset = (1 << bits - 1) + (zero_point << bits if folds else 0)
 

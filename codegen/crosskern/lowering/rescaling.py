@@ -1,0 +1,86 @@
+"""Shortens the integer arithmetic of fused elementwise nodes, by computing more of it from their constants."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from crosskern.ir import expr, kinds
+from crosskern.ir.dtypes import INT32, INT64, Array
+from crosskern.ir.expr import Expr, call
+from crosskern.ir.graph import Graph, Node
+from crosskern.ops.basic import constant
+from crosskern.passes.rewrite import rewrite
+from crosskern.targets import X86_64, Target
+
+
+def shorten_rescaling(graph: Graph, target: Target) -> Graph:
+    def rule(node: Node, _: Node) -> Node | None:
+        if not isinstance(node.kind, kinds.Elementwise) or not any(e.dtype == INT32 for e in expr.walk(node.kind.body)):
+            return None
+        operands = _Operands(list(node.operands))
+
+        def change(e: Expr) -> Expr | None:
+            if e.op == "rescale" and target.architecture == X86_64:
+                return _by_upper_product(e, operands)
+            return _merged_offsets(e, operands)
+
+        body = expr.transform(node.kind.body, change)
+        return None if body is node.kind.body else operands.applied(body, node)
+
+    return rewrite(graph, rule)
+
+
+class _Operands:
+    """The operands of one node, to which int32 constants can be added."""
+
+    def __init__(self, nodes: list[Node]) -> None:
+        self._nodes = nodes
+
+    def known(self, e: Expr) -> Array | None:
+        """The values of a constant, as int64."""
+        if e.op == "operand" and isinstance(kind := self._nodes[e.value].kind, kinds.Const):
+            return kind.value.astype(INT64)
+        return expr.const_value(e).astype(INT64) if e.op == "const" else None
+
+    def constant(self, values: Array) -> Expr:
+        wrapped = np.asarray(values).astype(INT32)
+        if (wrapped == wrapped.flat[0]).all():
+            return expr.const(wrapped.flat[0], INT32)
+        self._nodes.append(constant(wrapped))
+        return expr.operand(len(self._nodes) - 1, INT32)
+
+    def applied(self, body: Expr, like: Node) -> Node:
+        used = sorted((e for e in expr.walk(body) if e.op == "operand"), key=lambda e: e.value)
+        body = expr.substitute(body, {e: expr.operand(n, e.dtype) for n, e in enumerate(used)})
+        return replace(like, kind=kinds.Elementwise(body), operands=tuple(self._nodes[e.value] for e in used))
+
+
+def _merged_offsets(e: Expr, operands: _Operands) -> Expr | None:
+    """`x + a + b` as `x + (a + b)`, which a kernel can start its sums from."""
+    if e.op != "add" or e.dtype != INT32 or (inner := e.args[0]).op != "add":
+        return None
+    first, second = operands.known(inner.args[1]), operands.known(e.args[1])
+    if first is None or second is None or not (total := first + second).size:
+        return None
+    return inner.args[0] + operands.constant(total)
+
+
+def _by_upper_product(e: Expr, operands: _Operands) -> Expr | None:
+    """`rescale` without its first rounding, for a processor that would have to add that in 64 bits.
+
+    With the multiplier as `odd * 2^t`, adding `2^(30 - t)` to x adds the rounding's 2^30 to the product, and a whole
+    number more to its quotient by 2^31. So does subtracting it. One of the two numbers has the same parity as the
+    second rounding's half, and then the quotient's last bit does not matter: the upper 32 bits are enough.
+    """
+    x, multiplier, shift = e.args[0], operands.known(e.args[1]), operands.known(e.args[2])
+    if multiplier is None or shift is None or not (multiplier + shift).size:
+        return None
+    power = np.maximum(multiplier & -multiplier, 1)
+    odd, half = multiplier // power, 1 << ~shift
+    sign = np.where(((odd - 1) // 2 - half) % 2, -1, 1)
+    excess = np.where(multiplier, (sign * odd - 1) // 2, half)
+    moved = x + operands.constant(sign * (2**30 // power))
+    if (merged := _merged_offsets(moved, operands)) is not None:
+        moved = merged
+    product = call("upper_product", moved, e.args[1])
+    return call("shift_right", product + operands.constant((half - excess) // 2), operands.constant(~shift))
