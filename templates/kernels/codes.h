@@ -7,6 +7,12 @@
 namespace {
 namespace ck {
 
+// The kernel of a plain loop, whose epilogue does all the work.
+template <class = void, int Channels>
+Tile<1, Channels, I32> blank(Count<1>, Count<Channels>) {
+  return Tile<1, Channels, I32>(nullptr);
+}
+
 template <int Size, bool IsSigned>
 auto integer_of_size() {
   if constexpr (Size == 1 && IsSigned) return int8_t{};

@@ -96,7 +96,7 @@ inline int32_t leading_zeros(int32_t x) { return x == 0 ? 32 : __builtin_clz(uin
 // a * b / 2^31, with ties up. The two must not both be the lowest value.
 inline int32_t high_multiply(int32_t a, int32_t b) { return int32_t((int64_t{a} * b + (1 << 30)) >> 31); }
 
-inline int32_t upper_product(int32_t a, int32_t b) { return int32_t(int64_t{a} * b >> 32); }
+inline int32_t upper_product(int32_t a, int32_t b) { return int32_t(uint64_t{uint32_t(a)} * uint32_t(b) >> 32); }
 
 // A float becomes an integer by truncating and saturating, and NaN becomes 0. Integers wrap.
 template <class To, class From>

@@ -39,10 +39,20 @@ I32 upper_product(I32 a, I32 b) {
   return each_lane([](int32_t x, int32_t y) { return upper_product(x, y); }, a, b);
 }
 
-// The terms are in ir/scalars.py.
+// x times 2^shift with ties up, for a shift from -31 to -1.
 template <class T>
-T rescale(T x, T multiplier, T shift) {
-  return shift_right(add(high_multiply(x, multiplier), shift_left(T{} + 1, ~shift)), negate(shift));
+T rounding_shift(T x, T shift) {
+  return shift_right(add(x, shift_left(T{} + 1, ~shift)), negate(shift));
+}
+
+template <class T>
+T rescale_up(T x, T multiplier, T shift) {
+  return rounding_shift(high_multiply(x, multiplier), shift);
+}
+
+template <class T>
+T rescale_away(T x, T multiplier, T shift) {
+  return rounding_shift(add(high_multiply(x, multiplier), x >> 31), shift);
 }
 
 template <class = void>

@@ -115,8 +115,8 @@ inline I32 high_multiply(I32 a, I32 b) {
 }
 
 inline I32 upper_product(I32 a, I32 b) {
-  const __m256i x = __m256i(a), y = __m256i(b), even = _mm256_mul_epi32(x, y);
-  const __m256i odd = _mm256_mul_epi32(_mm256_shuffle_epi32(x, 0xf5), _mm256_shuffle_epi32(y, 0xf5));
+  const __m256i x = __m256i(a), y = __m256i(b), even = _mm256_mul_epu32(x, y);
+  const __m256i odd = _mm256_mul_epu32(_mm256_shuffle_epi32(x, 0xf5), _mm256_shuffle_epi32(y, 0xf5));
   return I32(_mm256_blend_epi32(_mm256_shuffle_epi32(even, 0xf5), odd, 0xaa));
 }
 
@@ -154,6 +154,23 @@ inline U8 load_table(const uint8_t* sixteen) {
   return U8(_mm256_broadcastsi128_si256(load_bytes<__m128i, 16>(sixteen)));
 }
 inline U8 look_up(U8 table, U8 indices) { return U8(_mm256_shuffle_epi8(__m256i(table), __m256i(indices))); }
+
+// A table of 256 bytes. vpshufb looks in a row of 16, and gives 0 for a negative index. So an index that is lowered by 16
+// for each row picks from every row up to its own in its half of the table, and each row is XORed with the one before.
+struct ByteTable {
+  U8 rows[16];
+
+  explicit ByteTable(const uint8_t* table) {
+    for (int n = 0; n < 16; ++n) rows[n] = load_table(table + 16 * n) ^ (n % 8 ? load_table(table + 16 * n - 16) : U8{});
+  }
+
+  U8 operator[](U8 indices) const {
+    U8 low{}, high{}, rest = indices & 127;
+#pragma GCC unroll 8
+    for (int n = 0; n < 8; ++n, rest -= 16) low ^= look_up(rows[n], rest), high ^= look_up(rows[n + 8], rest);
+    return U8(_mm256_blendv_epi8(__m256i(low), __m256i(high), __m256i(indices)));
+  }
+};
 
 // Widening would compete with the lookups for the shuffle units. So one vector adds the bytes as pairs, with
 // wrap-around, and the other adds the odd ones alone.

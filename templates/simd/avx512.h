@@ -136,20 +136,20 @@ F32 sum_each(const F32 (&v)[N]) {
 }
 inline F32 sum_each(const F32 (&v)[16]) { return sum_each<16>(v); }
 
-// vpmuldq takes the even lanes.
-inline __m512i even_products(I32 a, I32 b) { return _mm512_mul_epi32(__m512i(a), __m512i(b)); }
-inline __m512i odd_products(I32 a, I32 b) {
-  return _mm512_mul_epi32(_mm512_srli_epi64(__m512i(a), 32), _mm512_srli_epi64(__m512i(b), 32));
-}
+// The 64-bit products take the even lanes.
+inline __m512i odd_lanes(I32 x) { return _mm512_srli_epi64(__m512i(x), 32); }
 inline I32 upper_halves(__m512i even, __m512i odd) {
   return I32(_mm512_mask_shuffle_epi32(odd, 0x5555, even, _MM_PERM_DDBB));
 }
 
-inline I32 upper_product(I32 a, I32 b) { return upper_halves(even_products(a, b), odd_products(a, b)); }
+inline I32 upper_product(I32 a, I32 b) {
+  return upper_halves(_mm512_mul_epu32(__m512i(a), __m512i(b)), _mm512_mul_epu32(odd_lanes(a), odd_lanes(b)));
+}
 
 inline I32 high_multiply(I32 a, I32 b) {
   const __m512i half = _mm512_set1_epi64(1 << 30);
-  const __m512i even = _mm512_add_epi64(even_products(a, b), half), odd = _mm512_add_epi64(odd_products(a, b), half);
+  const __m512i even = _mm512_add_epi64(_mm512_mul_epi32(__m512i(a), __m512i(b)), half);
+  const __m512i odd = _mm512_add_epi64(_mm512_mul_epi32(odd_lanes(a), odd_lanes(b)), half);
   return upper_halves(_mm512_add_epi64(even, even), _mm512_add_epi64(odd, odd));
 }
 
@@ -170,6 +170,31 @@ U8 pack(const I32 (&v)[N]) {
 
 inline U8 load_table(const uint8_t* sixteen) { return U8(_mm512_broadcast_i32x4(load_bytes<__m128i, 16>(sixteen))); }
 inline U8 look_up(U8 table, U8 indices) { return U8(_mm512_shuffle_epi8(__m512i(table), __m512i(indices))); }
+
+// A table of 256 bytes. vpermi2w looks in 64 words, which are half of it, and a shift picks the byte.
+struct ByteTable {
+  __m512i quarters[4];
+
+  explicit ByteTable(const uint8_t* table) {
+#pragma GCC unroll 4
+    for (int n = 0; n < 4; ++n) quarters[n] = _mm512_loadu_si512(table + 64 * n);
+  }
+
+  U8 operator[](U8 indices) const {
+    const __m512i all = __m512i(indices);
+    const auto pairs = [&](int byte) {
+      const __m512i words = _mm512_srli_epi16(all, 8 * byte + 1);
+      const __m512i low = _mm512_permutex2var_epi16(quarters[0], words, quarters[1]);
+      const __m512i high = _mm512_permutex2var_epi16(quarters[2], words, quarters[3]);
+      return _mm512_mask_blend_epi16(_mm512_test_epi16_mask(words, _mm512_set1_epi16(64)), low, high);
+    };
+    const __m512i even = pairs(0), odd = pairs(1);
+    const __mmask32 takes_second = _mm512_test_epi16_mask(all, _mm512_set1_epi16(1));
+    const __mmask32 takes_first = _mm512_testn_epi16_mask(all, _mm512_set1_epi16(256));
+    return U8(_mm512_mask_blend_epi8(0xaaaaaaaaaaaaaaaa, _mm512_mask_srli_epi16(even, takes_second, even, 8),
+                                     _mm512_mask_slli_epi16(odd, takes_first, odd, 8)));
+  }
+};
 
 // As in avx2.h, one vector adds the bytes as pairs, with wrap-around, and the other adds the odd ones alone.
 inline void add_widened(uint16_t* totals, U8 bytes) {

@@ -18,12 +18,20 @@ V in_place(V sum) {
   return sum;
 }
 
+struct ByLane {
+  // With both in registers at once, two neighbouring loads become one instruction.
+  template <class V>
+  static void load_together(V& a, V& b) {
+    V first = a, second = b;  // an array whose element is an operand would stay in memory
+    asm volatile("" : "+w"(first), "+w"(second));
+    a = first, b = second;
+  }
+};
+
 inline U8 accumulate(U8 sum, U8 term) { return in_place(sum + term); }
 
 inline I32 high_multiply(I32 a, I32 b) { return I32(vqrdmulhq_s32(int32x4_t(a), int32x4_t(b))); }
-inline I32 rescale(I32 x, I32 multiplier, I32 shift) {
-  return I32(vrshlq_s32(int32x4_t(high_multiply(x, multiplier)), int32x4_t(shift)));
-}
+inline I32 rounding_shift(I32 x, I32 shift) { return I32(vrshlq_s32(int32x4_t(x), int32x4_t(shift))); }
 inline I32 leading_zeros(I32 x) { return I32(vclzq_s32(int32x4_t(x))); }
 
 // N bytes or words, as the first of eight signed words.
@@ -83,7 +91,7 @@ inline void add_widened(uint16_t* totals, U8 bytes) {
 }
 
 // Widening multiplies by a lane of the data.
-struct WordProducts {
+struct WordProducts : ByLane {
   static constexpr int kGroup = 1, kSteps = 8;
 
   template <int N, class T>

@@ -30,9 +30,24 @@ inline F32 sum_each(const F32 (&v)[4]) { return vpaddq_f32(vpaddq_f32(v[0], v[1]
 inline U8 load_table(const uint8_t* sixteen) { return vld1q_u8(sixteen); }
 inline U8 look_up(U8 table, U8 indices) { return vqtbl1q_u8(table, indices); }
 
+// A table of 256 bytes. An instruction looks in 64 of them, and leaves a lane alone if its index is beyond those.
+struct ByteTable {
+  uint8x16x4_t quarters[4];
+
+  explicit ByteTable(const uint8_t* table)
+      : quarters{vld1q_u8_x4(table), vld1q_u8_x4(table + 64), vld1q_u8_x4(table + 128), vld1q_u8_x4(table + 192)} {}
+
+  U8 operator[](U8 indices) const {
+    U8 found = vqtbl4q_u8(quarters[0], indices);
+#pragma GCC unroll 4
+    for (int n = 1; n < 4; ++n) found = vqtbx4q_u8(found, quarters[n], indices - uint8_t(64 * n));
+    return found;
+  }
+};
+
 #ifdef __ARM_FEATURE_DOTPROD
 // Four signed bytes at a time, by a lane of the data.
-struct ByteProducts {
+struct ByteProducts : ByLane {
   static constexpr int kGroup = 4, kSteps = 4;
 
   template <int N>

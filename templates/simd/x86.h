@@ -19,6 +19,7 @@
 #pragma GCC diagnostic ignored "-Wuninitialized"
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #include <avx512fintrin.h>
+#include <avx512vlintrin.h>
 #include <avx512bwintrin.h>
 #include <avx512vlbwintrin.h>
 #pragma GCC diagnostic pop

@@ -97,6 +97,8 @@ class _NestWriter:
         for e in parts:
             if e.op == "operand" or nest.lane in e.axes or (nest.kernel and self.vectors.intersection(e.args)):
                 self.vectors.add(e)
+        if nest.table is not None:
+            self.line(f"const ByteTable table(reinterpret_cast<const uint8_t*>(&{self.element(nest.table)}));")
         with ExitStack() as blocks:
             for loop in nest.loops:
                 blocks.enter_context(self.block(*self.loop(loop)))
@@ -169,9 +171,8 @@ class _NestWriter:
         origin = ", ".join(map(self.variable, (*kernel.rows, lane)))
         if codes := nest.packing:
             stride = address(nest.destination).stride(kernel.rows[0])
-            store = (
-                f"store_codes<{stride}, {codes.low}, {codes.high}, {codes.offset}>(&{self.element(nest.destination)}"
-            )
+            terms, first = f"{stride}, {codes.low}, {codes.high}, {codes.offset}", self.element(nest.destination)
+            store = f"store_codes<{terms}>(&{first}"
             lanes = f"[[maybe_unused]] auto {self.count(lane)}"
             return self.block(f"{store}, tile.map({origin}, [&]({position}, {lanes}, {result}) {{", "}));")
         return self.block(f"tile.each({origin}, [&]({position}, auto {self.count(lane)}, {result}) {{", "});")
@@ -180,6 +181,9 @@ class _NestWriter:
         destination, value = self.nest.destination, self.nest.value
         if self.nest.packing:
             self.line(f"return {self.vector(value)};")
+        elif (table := self.nest.table) is not None:
+            call = self.access(f"translate<{C_TYPES[table.dtype]}>", destination)
+            self.line(f"{call}, &{self.element(value)}, table);")
         elif self.nest.is_move:
             name, source = ("move", f"&{self.element(value)}") if value.op == "load" else ("fill", self.text(value))
             self.line(f"{self.access(name, destination)}, {source});")

@@ -117,6 +117,11 @@ class Compute:
     body: Expr
 
 
+@dataclass(frozen=True)
+class Lookup(Compute):
+    """The first operand's 8-bit codes, looked up in the second: a constant with an entry for each code, rising."""
+
+
 View: TypeAlias = Reshape | Transpose | Slice
 Arithmetic: TypeAlias = Reduce | Conv | Pool | MatMul
 Kind: TypeAlias = Input | Const | Elementwise | View | Pad | Concat | Arithmetic | Compute

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,8 +36,12 @@ def _high_multiply(a: Array, b: Array) -> Array:
     return np.asarray((a.astype(np.int64) * b + 2**30) >> 31)
 
 
-def _rescale(x: Array, multiplier: Array, shift: Array) -> Array:
-    return np.asarray((_high_multiply(x, multiplier) + (1 << ~shift)) >> -shift)
+def _upper_product(a: Array, b: Array) -> Array:
+    return np.asarray(a.astype(np.uint32).astype(np.uint64) * b.astype(np.uint32) >> 32).astype(np.int32)
+
+
+def _rescale(is_away: bool, x: Array, multiplier: Array, shift: Array) -> Array:
+    return np.asarray((_high_multiply(x, multiplier) + (1 << ~shift) - (is_away & (x < 0))) >> -shift)
 
 
 def _from_math(function: Callable[[float], float]) -> Callable[..., Any]:
@@ -74,11 +79,12 @@ SCALAR_OPS: dict[str, ScalarOp] = {
     "leading_zeros": ScalarOp(lambda x: 32 - np.frexp(x.astype(np.uint32))[1], "i", _INT, cost=8),
     # Of int32: a * b / 2^31 with ties up. The two must not both be the lowest value.
     "high_multiply": ScalarOp(_high_multiply, "i", _INT, cost=8),
-    # Of int32: a * b / 2^32, rounded down.
-    "upper_product": ScalarOp(lambda a, b: a.astype(np.int64) * b >> 32, "i", _INT, cost=5),
-    # Of int32: `high_multiply(x, multiplier)` times 2^shift, with ties up. The magnitude of x is below 2^30, the
-    # multiplier is not negative, and the shift is from -31 to -1.
-    "rescale": ScalarOp(_rescale, "i", _INT, cost=8),
+    # Of int32: the upper 32 bits of the product of the two as unsigned numbers.
+    "upper_product": ScalarOp(_upper_product, "i", _INT, cost=5),
+    # Of int32: `high_multiply(x, multiplier)` times 2^shift, with ties up or away from zero. The magnitude of x is
+    # below 2^29, the multiplier is not negative, and the shift is from -31 to -1.
+    "rescale_up": ScalarOp(partial(_rescale, False), "i", _INT, cost=8),
+    "rescale_away": ScalarOp(partial(_rescale, True), "i", _INT, cost=10),
     "floor": ScalarOp(np.floor, "f", _FLOAT),
     "rint": ScalarOp(np.rint, "f", _FLOAT),
     "sqrt": ScalarOp(np.sqrt, "f", _FLOAT, cost=4),

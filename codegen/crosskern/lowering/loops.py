@@ -5,12 +5,15 @@ from collections.abc import Callable, Sequence
 
 from crosskern.ir.dtypes import LANE_TYPES
 from crosskern.ir.expr import Expr, operand, substitute, walk
-from crosskern.ir.index import Index, axes
+from crosskern.ir.index import Index, axes, axis
 from crosskern.ir.scalars import SCALAR_OPS
 from crosskern.lowering.axes import merge_axes, split_axes
+from crosskern.lowering.codes import with_packing
 from crosskern.lowering.memory import View, address
 from crosskern.lowering.plan import Loop, Nest, TileKernel
 from crosskern.targets import Target
+
+_MAX_PACKED = 60  # operations
 
 
 def loop_nest(view: View, element: Callable[[Sequence[Index]], Expr], target: Target) -> Nest | None:
@@ -29,8 +32,24 @@ def loop_nest(view: View, element: Callable[[Sequence[Index]], Expr], target: Ta
         min([*candidates, None], key=lambda lane: _cost(parts, outer, lane, target.lanes)) if target.lanes > 1 else None
     )
     is_move = lane is not None and not target.has_hvx and _only_moves(destination, value, lane)
+    if lane is not None and not is_move and (nest := _packing(outer, destination, value, lane, parts, target)):
+        return nest
     tile = target.lanes * (4 // value.dtype.itemsize if is_move else 1)
     return Nest(tuple(Loop(a, tile if a is lane else None) for a in outer), destination, value, lane, is_move=is_move)
+
+
+def _packing(
+    outer: Sequence[Index], destination: Expr, value: Expr, lane: Index, parts: Sequence[Expr], target: Target
+) -> Nest | None:
+    """Several vectors at a time, where their results are packed into one and the code for them stays short."""
+    length = 4 * target.lanes // destination.dtype.itemsize
+    if not outer or lane is not outer[-1] or lane.extent < 2 * target.lanes or any(e.op == "reduce" for e in parts):
+        return None
+    row = axis(1)
+    loops = *map(Loop, outer[:-1]), Loop(row, 1), Loop(lane, length)
+    nest = Nest(loops, destination, value, lane, TileKernel("blank", "codes.h", (), (), (row,), (row,), ()))
+    is_worthwhile = len(parts) <= _MAX_PACKED and math.prod(a.extent for a in outer) >= 16 * length
+    return packed if is_worthwhile and (packed := with_packing(nest, target)).packing else None
 
 
 def _only_moves(destination: Expr, value: Expr, lane: Index) -> bool:

@@ -11,6 +11,7 @@ from crosskern.ir import kinds
 from crosskern.ir.expr import walk
 from crosskern.ir.graph import Graph, Node
 from crosskern.lowering.kernels import kernel_for
+from crosskern.lowering.lookups import is_translation
 from crosskern.lowering.loops import has_vector_form
 from crosskern.lowering.memory import View, scratch
 from crosskern.lowering.units import scalar_reason_for_types, unit_for
@@ -59,6 +60,7 @@ def find_inlined(graph: Graph, epilogues: dict[Node, Node], target: Target) -> s
     depths: dict[Node, int] = {}
     for node in graph.nodes:
         is_cheap = isinstance(node.kind, kinds.Elementwise | kinds.Compute) and node in read_once
+        is_cheap = is_cheap and not is_translation(node, target)
         depth = 1 + max((depths.get(x, 0) for x in node.operands), default=0)
         if (is_cheap or isinstance(node.kind, kinds.View)) and node not in epilogues and depth <= _MAX_INLINE_DEPTH:
             depths[node] = depth

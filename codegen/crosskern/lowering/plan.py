@@ -77,6 +77,7 @@ class Nest:
     shared: tuple[Loop, ...] = ()
     is_move: bool = False  # narrow elements are copied or filled as they are, without a lane each
     packing: Packing | None = None
+    table: Expr | None = None  # a load: the first of 256 bytes, in which a move looks each element up by its bits
 
     @property
     def conditions(self) -> tuple[Condition, ...]:
@@ -87,6 +88,8 @@ class Nest:
     def headers(self) -> list[str]:
         """The files of templates/kernels that it needs."""
         headers = [call.header for call in self.calls]
+        if self.table is not None:
+            headers.append("translate.h")
         return [*headers, "codes.h"] if self.packing else headers
 
     @property
@@ -117,7 +120,8 @@ class Step:
     def loads(self) -> tuple[Expr, ...]:
         """Its accesses to memory, destinations included."""
         read = (e for nest in self.nests for e in (*(x for call in nest.calls for x in call.operands), nest.value))
-        return tuple(e for e in walk(*read, *(nest.destination for nest in self.nests)) if e.op == "load")
+        tables = (nest.table for nest in self.nests if nest.table is not None)
+        return tuple(e for e in walk(*read, *tables, *(nest.destination for nest in self.nests)) if e.op == "load")
 
     @cached_property
     def buffers(self) -> tuple[Buffer, ...]:

@@ -20,7 +20,7 @@ def shorten_rescaling(graph: Graph, target: Target) -> Graph:
         operands = _Operands(list(node.operands))
 
         def change(e: Expr) -> Expr | None:
-            if e.op == "rescale" and target.architecture == X86_64:
+            if e.op in ("rescale_up", "rescale_away") and target.architecture == X86_64:
                 return _by_upper_product(e, operands)
             return _merged_offsets(e, operands)
 
@@ -66,21 +66,30 @@ def _merged_offsets(e: Expr, operands: _Operands) -> Expr | None:
 
 
 def _by_upper_product(e: Expr, operands: _Operands) -> Expr | None:
-    """`rescale` without its first rounding, for a processor that would have to add that in 64 bits.
+    """A rescaling for a processor that would have to add its first rounding, 2^30, to products of 64 bits.
 
-    With the multiplier as `odd * 2^t`, adding `2^(30 - t)` to x adds the rounding's 2^30 to the product, and a whole
-    number more to its quotient by 2^31. So does subtracting it. One of the two numbers has the same parity as the
-    second rounding's half, and then the quotient's last bit does not matter: the upper 32 bits are enough.
+    With the multiplier as `odd * 2^t`, adding `2^(30 - t)` to x does that. It also adds a known whole number to the
+    quotient by 2^31, as does the 2^31 or 2^30 that makes x positive. The second rounding takes this excess back.
     """
     x, multiplier, shift = e.args[0], operands.known(e.args[1]), operands.known(e.args[2])
     if multiplier is None or shift is None or not (multiplier + shift).size:
         return None
-    power = np.maximum(multiplier & -multiplier, 1)
-    odd, half = multiplier // power, 1 << ~shift
-    sign = np.where(((odd - 1) // 2 - half) % 2, -1, 1)
-    excess = np.where(multiplier, (sign * odd - 1) // 2, half)
-    moved = x + operands.constant(sign * (2**30 // power))
-    if (merged := _merged_offsets(moved, operands)) is not None:
-        moved = merged
-    product = call("upper_product", moved, e.args[1])
-    return call("shift_right", product + operands.constant((half - excess) // 2), operands.constant(~shift))
+    half, nudge = 1 << ~shift, 2**30 // np.maximum(multiplier & -multiplier, 1)
+
+    def excess(offset: Array) -> Array:
+        return np.asarray(np.where(multiplier, (offset * multiplier - 2**30) >> 31, 0))
+
+    def moved(offset: Array) -> Expr:
+        plain = x + operands.constant(offset)
+        return plain if (merged := _merged_offsets(plain, operands)) is None else merged
+
+    if e.op == "rescale_up":
+        # Subtracting the nudge does as well. With one of the two, the quotient's last bit does not matter.
+        offset = 2**31 + np.where((half - excess(2**31 + nudge)) % 2, -nudge, nudge)
+        total = call("upper_product", moved(offset), e.args[1]) + operands.constant((half - excess(offset)) >> 1)
+        return call("shift_right", total, operands.constant(~shift))
+    offset = 2**30 + nudge % 2**30
+    positive, rest = moved(offset), half - excess(offset)
+    rounding = expr.select(positive < operands.constant(offset), operands.constant(rest - 1), operands.constant(rest))
+    total = call("upper_product", positive + positive, e.args[1]) + rounding
+    return call("shift_right", total, operands.constant(-shift))

@@ -15,6 +15,7 @@ from crosskern.ir.traversal import postorder
 from crosskern.lowering.arena import pack, peaks, plan_arena
 from crosskern.lowering.contraction import Site
 from crosskern.lowering.kernels import kernel_for
+from crosskern.lowering.lookups import is_translation, translation
 from crosskern.lowering.loops import loop_nest
 from crosskern.lowering.memory import Buffer, View, as_view, dense, scratch, stored
 from crosskern.lowering.operands import fit_operands
@@ -122,6 +123,10 @@ class _Schedule:
             else:
                 self.add_step(made.name, node, made.nests, multiply_accumulates(heavy), reason)
                 self.steps[-1] = replace(self.steps[-1], part=made.part, thread=made.thread)
+        elif is_translation(node, self.target) and (
+            nest := translation(node, self.strided(node.operands[0]), view, self.target)
+        ):
+            self.add_step("lookup", node, [nest], 0, "")
         elif isinstance(kind := node.kind, kinds.Pad | kinds.Concat):
             fills: list[_Fill] = [(part, partial(self.read, x)) for x, part in parts(node, view)]
             if isinstance(kind, kinds.Pad):

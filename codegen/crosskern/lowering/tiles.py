@@ -12,6 +12,7 @@ _STREAMED = 26  # bytes of weights that arrive in a cycle
 _MAX_ROWS = 12
 _MAX_VECTORS = 8
 _MAX_HVX_RESULTS = 16  # vectors: the epilogue is unrolled for each, and needs registers of its own
+_BY_LANE_SPARE = 4  # registers: two of weights, and two without which GCC spills sums
 _TILE_OVERHEAD = 12  # cycles to enter and leave a tile
 
 
@@ -46,7 +47,7 @@ def _best_dot(
         return -(-r // multiplier.rows) * multiplier.rows
 
     def registers(r: int, v: int) -> int:
-        weights = 1 if r == 1 else min(v, 2) if multiplier.by_lane and not is_float else v
+        weights = _BY_LANE_SPARE if multiplier.by_lane and not is_float else 1 if r == 1 else v
         sums = whole(r) * v + own * (whole(r) // multiplier.rows + 1)
         return sums + weights + spare + (whole(r) if multiplier.by_lane else 1)
 

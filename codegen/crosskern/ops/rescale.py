@@ -65,28 +65,19 @@ def requantise(
     is_dead = (multiplier == 0) | ((bits > 1) & (bound < 2.0 ** (bits - 1)))  # always rounds to zero
     multiplier, bits = np.where(is_dead, 0, multiplier), np.where(is_dead, 1, bits)
 
-    def finish(value: Expr) -> Expr:
-        return expr.narrow(clip(value, *span), dtype)
+    if (bits < 1).any() or (bound * ~is_dead >= 2**29).any():
 
-    if (bits < 1).any() or (bound * ~is_dead + 2.0 ** (bits - 1) >= 2**31).any():
-        return apply(lambda x, m, s: finish(rescale(x, m, s) + zero_point), sums, *(_operand(v) for v in factor))
-    if span[0] >= zero_point and (bound < 2**30).all():  # a ReLU hides how negative ties are rounded
+        def general(x: Expr, m: Expr, s: Expr) -> Expr:
+            return expr.narrow(clip(rescale(x, m, s) + zero_point, *span), dtype)
 
-        def after_relu(x: Expr, m: Expr, s: Expr) -> Expr:
-            return to_code(call("rescale", x, m, s), zero_point, span, dtype)
+        return apply(general, sums, *map(_operand, factor))
 
-        return apply(after_relu, sums, _operand(multiplier), _operand(-bits))
-    folds = (bound * ~is_dead + (abs(zero_point) + 1) * 2.0**bits < 2**31).all()
-    offset = (1 << bits - 1) + (zero_point << bits if folds else 0)
+    def code(x: Expr, m: Expr, s: Expr) -> Expr:
+        if span[0] >= zero_point:  # a ReLU hides how negative ties are rounded
+            return to_code(call("rescale_up", x, m, s), zero_point, span, dtype)
+        return expr.narrow(clip(call("rescale_away", x, m, s) + zero_point, *span), dtype)
 
-    def code(x: Expr, m: Expr, k: Expr, s: Expr) -> Expr:
-        value = call("high_multiply", x, m) + k
-        if span[0] < zero_point:  # a negative tie rounds down, which a ReLU would hide
-            value = value + call("shift_right", x, 31)
-        value = call("shift_right", value, s)
-        return finish(value if folds else value + zero_point)
-
-    return apply(code, sums, *(_operand(values) for values in (multiplier, offset, bits)))
+    return apply(code, sums, _operand(multiplier), _operand(-bits))
 
 
 def _operand(values: Array) -> Node:

@@ -1,10 +1,11 @@
 """Functions of 8-bit values, as tables."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from crosskern.ir import expr
+from crosskern.ir import expr, kinds
 from crosskern.ir.dtypes import INT32, Array, DType, limits
 from crosskern.ir.evaluate import static_value
 from crosskern.ir.expr import Expr
@@ -27,7 +28,9 @@ def lookup(x: Node, table: Array) -> Node:
         code = expr.cast(x.at(*i), INT32)
         return stored.at(clamp(code - lowest if lowest else code, len(table)))
 
-    return compute(x.shape, element)
+    node = compute(x.shape, element)
+    assert isinstance(node.kind, kinds.Compute)
+    return replace(node, kind=kinds.Lookup(node.kind.axes, node.kind.body))
 
 
 def tabulated(body: Callable[[Expr], Expr], x: Node) -> Node:

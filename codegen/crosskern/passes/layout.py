@@ -65,6 +65,6 @@ def _reordered(node: Node, order: Shape) -> Node:
         case kinds.Reduce(op, axes):
             kind = kinds.Reduce(op, tuple(sorted(order.index(axis) for axis in axes)))
         case kinds.Compute(axes, body):
-            kind = kinds.Compute(pick(axes), expr.transform(body, reorder_load))
+            kind = replace(kind, axes=pick(axes), body=expr.transform(body, reorder_load))
     operands = tuple(transpose(x, order) if x.rank == node.rank else x for x in node.operands)
     return replace(node, kind=kind, operands=operands, shape=pick(node.shape))
