@@ -12,6 +12,16 @@ constexpr int kGroup = 4;  // taps in one trip of the innermost loop
 template <WeightLayout Layout, int Rows, int Channels, class Accumulate>
 void add_products(Tile<Rows, Channels>& tile, const float* w, Accumulate accumulate) {
   constexpr int kVectors = Tile<Rows, Channels>::kVectors;
+  if constexpr (kMultipliesByLane && Rows == 1 && kVectors % 2 == 0) {
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; v += 2) {
+      F32 pair[] = {load_weights<Layout, Channels>(w, v), load_weights<Layout, Channels>(w, v + 1)};
+      load_together(pair);
+      tile.values[0][v] = accumulate(0, pair[0], tile.values[0][v]);
+      tile.values[0][v + 1] = accumulate(0, pair[1], tile.values[0][v + 1]);
+    }
+    return;
+  }
   F32 weights[kVectors];
 #pragma GCC unroll 16
   for (int v = 0; v < kVectors; ++v) weights[v] = load_weights<Layout, Channels>(w, v);

@@ -26,7 +26,7 @@ void add_steps(Tile<Rows, Channels, I32>& tile, Data data, const W* w) {
     const auto load = [&](int n) { weights[n] = Products::weights(w + (first + n) * kLanes * Products::kGroup); };
     if constexpr (Products::kSteps > 1) {
       load(0);
-      if (first + 1 < kVectors) load(1), Products::load_together(weights[0], weights[1]);
+      if (first + 1 < kVectors) load(1), load_together(weights);
     }
 #pragma GCC unroll 16
     for (int r = 0; r < Rows; ++r) {

@@ -39,7 +39,7 @@ Tile<Rows, Channels, I32> matrix_dot(Count<Rows>, Count<Channels>, const int8_t*
         const int half = i / kVectors, v = i % kVectors;
         const int8_t* own = w + (k + 8 * half) * Last::kWeights + v * 2 * sizeof(U8);
         U8 pair[] = {ByteProducts::weights(own), ByteProducts::weights(own + sizeof(U8))};
-        ByteProducts::load_together(pair[0], pair[1]);
+        load_together(pair);
 #pragma GCC unroll 16
         for (int n = 0; n < 2 * kPairs; ++n) {
           I32& sums = squares[n % kPairs][2 * v + n / kPairs];

@@ -14,6 +14,10 @@ struct Tap {
   static constexpr int kExtent = Extent, kData = DataStride, kWeights = WeightStride;
 };
 
+// For a target that can load two vectors at once.
+template <class Pair>
+void load_together(Pair&) {}
+
 // Packed weights fill their last vector. Weights that are computed at run time end with their last channel.
 enum WeightLayout { Packed, Exact };
 

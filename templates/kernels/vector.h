@@ -91,16 +91,22 @@ I32 truncated(F32 x) {
   return __builtin_convertvector(x, I32);
 }
 
+// Of any floats. 2^31 - 1 is no float, so that end is set after converting.
+template <class = void>
+I32 saturated(F32 x) {
+  const F32 top = splat(0x1.fffffep30f), inside = at_most(at_least(select(equal(x, x), x, F32{}), splat(-0x1p31f)), top);
+  return select(less(top, x), splat(INT32_MAX), truncated(inside));
+}
+
 template <class To, class From>
 auto convert(F32 x) {
   if constexpr (kSame<To, bool>) {
     return ~equal(x, F32{});
+  } else if constexpr (kSame<To, int32_t>) {
+    return saturated(x);
   } else {
-    // 2^31 - 1 is no float, so the top end of int32 is set after converting.
-    const float top = kSame<To, int32_t> ? 0x1.fffffep30f : float(kHighest<To>);
-    const F32 inside = at_most(at_least(select(equal(x, x), x, F32{}), splat(float(kLowest<To>))), splat(top));
-    const I32 whole = truncated(inside);
-    return kSame<To, int32_t> ? select(less(splat(top), x), splat(INT32_MAX), whole) : whole;
+    const F32 number = select(equal(x, x), x, F32{});
+    return truncated(at_most(at_least(number, splat(float(kLowest<To>))), splat(float(kHighest<To>))));
   }
 }
 

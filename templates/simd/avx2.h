@@ -30,6 +30,13 @@ inline F32 floor(F32 x) { return _mm256_floor_ps(x); }
 inline F32 rint(F32 x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
 inline F32 sqrt(F32 x) { return _mm256_sqrt_ps(x); }
 
+// Whatever does not fit becomes the lowest value. GCC would fold a constant otherwise, and so is not shown the operand.
+inline I32 saturated(F32 x) {
+  I32 whole;
+  asm("vcvttps2dq {%1, %0|%0, %1}" : "=x"(whole) : "x"(x));
+  return (whole ^ (x >= 0x1p31f)) & (x == x);
+}
+
 // Partial vectors move in pieces: masked stores are very slow on some processors.
 template <int N>
 __m128 load_half(const float* p) {

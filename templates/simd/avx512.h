@@ -34,6 +34,13 @@ inline F32 floor(F32 x) { return _mm512_floor_ps(x); }
 inline F32 rint(F32 x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
 inline F32 sqrt(F32 x) { return _mm512_sqrt_ps(x); }
 
+inline I32 saturated(F32 x) {
+  I32 whole;  // as in avx2.h
+  asm("vcvttps2dq {%1, %0|%0, %1}" : "=v"(whole) : "v"(x));
+  const I32 number = x == x ? whole : I32{};
+  return x >= 0x1p31f ? I32{} + INT32_MAX : number;
+}
+
 template <int N>
 constexpr uint64_t kFirst = ~uint64_t{0} >> (64 - N);  // the mask of the first N lanes
 

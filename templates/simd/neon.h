@@ -18,20 +18,19 @@ V in_place(V sum) {
   return sum;
 }
 
-struct ByLane {
-  // With both in registers at once, two neighbouring loads become one instruction.
-  template <class V>
-  static void load_together(V& a, V& b) {
-    V first = a, second = b;  // an array whose element is an operand would stay in memory
-    asm volatile("" : "+w"(first), "+w"(second));
-    a = first, b = second;
-  }
-};
+// With both in registers at once, two neighbouring loads become one instruction.
+template <class V>
+void load_together(V (&pair)[2]) {
+  V first = pair[0], second = pair[1];  // an array whose element is an operand would stay in memory
+  asm volatile("" : "+w"(first), "+w"(second));
+  pair[0] = first, pair[1] = second;
+}
 
 inline U8 accumulate(U8 sum, U8 term) { return in_place(sum + term); }
 
 inline I32 high_multiply(I32 a, I32 b) { return I32(vqrdmulhq_s32(int32x4_t(a), int32x4_t(b))); }
 inline I32 rounding_shift(I32 x, I32 shift) { return I32(vrshlq_s32(int32x4_t(x), int32x4_t(shift))); }
+inline I32 saturated(F32 x) { return I32(vcvtq_s32_f32(x)); }
 inline I32 leading_zeros(I32 x) { return I32(vclzq_s32(int32x4_t(x))); }
 
 // N bytes or words, as the first of eight signed words.
@@ -91,7 +90,7 @@ inline void add_widened(uint16_t* totals, U8 bytes) {
 }
 
 // Widening multiplies by a lane of the data.
-struct WordProducts : ByLane {
+struct WordProducts {
   static constexpr int kGroup = 1, kSteps = 8;
 
   template <int N, class T>

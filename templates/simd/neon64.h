@@ -47,7 +47,7 @@ struct ByteTable {
 
 #ifdef __ARM_FEATURE_DOTPROD
 // Four signed bytes at a time, by a lane of the data.
-struct ByteProducts : ByLane {
+struct ByteProducts {
   static constexpr int kGroup = 4, kSteps = 4;
 
   template <int N>

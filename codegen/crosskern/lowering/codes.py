@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from crosskern.ir.dtypes import INT32, DType, limits
-from crosskern.ir.expr import Expr, const_value
+from crosskern.ir.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType, limits
+from crosskern.ir.expr import Expr, cast, const_value
 from crosskern.lowering.memory import address
 from crosskern.lowering.plan import Nest, Packing
+from crosskern.ops.functions import clip
 from crosskern.targets import HEXAGON, Target
 
 
@@ -30,6 +31,9 @@ def _clipped(value: Expr, dtype: DType) -> tuple[Expr, Packing] | None:
         if value.op == "add":
             offset += int(const_value(value.args[1]))
         value = value.args[0]
+    if value.op == "cast" and value.args[0].dtype == FLOAT32 and value.dtype in (INT8, UINT8, INT16):  # it saturates
+        low, high = map(int, limits(value.dtype))
+        value = clip(cast(value.args[0], INT32), low, high)
     if not (_with_constant(value, "at_most") and _with_constant(inner := value.args[0], "at_least")):
         return None
     low, high = int(const_value(inner.args[1])), int(const_value(value.args[1]))

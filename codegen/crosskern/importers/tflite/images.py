@@ -99,7 +99,7 @@ def _bilinear_in_float(x: Node, size: tuple[int, int], align_corners: bool, half
         return [apply("multiply", cast(side, FLOAT32), along(constant(weights), axis, 4)) for side, weights in sides]
 
     def code(top_left: Expr, top_right: Expr, bottom_left: Expr, bottom_right: Expr) -> Expr:
-        return expr.narrow(expr.cast(top_left + bottom_left + top_right + bottom_right + 0.5, INT32), x.dtype)
+        return expr.narrow(expr.narrow(top_left + bottom_left + top_right + bottom_right + 0.5, INT32), x.dtype)
 
     return apply(code, *(corner for row in weighted(x, 1) for corner in weighted(row, 2)))
 
