@@ -3,7 +3,7 @@ PYTHON ?= $(firstword $(wildcard $(shell python3 -c 'import sys; print("/usr/bin
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-CPP := $(wildcard benchmarks/*.cpp templates/*/*.h templates/*/*.cpp)
+CPP := $(wildcard benchmarks/*.cpp templates/*/*.h templates/*/*.cpp tests/support/*/*.cpp)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 SELECT :=
 
@@ -38,9 +38,11 @@ bytecode: .venv/installed-dev
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --markers >/dev/null
 
 # The tests also need git, a browser and SSH servers. Outside CI, a test of what is missing is skipped.
-# ccache and tcmalloc only make their builds quicker.
+# ccache and tcmalloc only make their builds quicker. Bochs runs the x86 targets that qemu cannot.
+BOCHS := $(if $(filter x86_64,$(shell uname -m)),bochs bochs-term)
 toolchains:
-	@toolchains/install.sh git openssh-server dropbear-bin busybox chromium ccache libtcmalloc-minimal4 || [ -z "$$CI" ]
+	@toolchains/install.sh git openssh-server dropbear-bin busybox chromium ccache libtcmalloc-minimal4 $(BOCHS) \
+		|| [ -z "$$CI" ]
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -94,10 +96,11 @@ verdicts: setup
 	$(BIN)/python -m benchmarks.verdicts "$${CROSSKERN_CORPUS:?name a folder of suites}" -j 2
 
 SEED ?= 0
-FUZZ = $(BIN)/crosskern fuzz --vary-switches --kernels -o out/fuzz
+FUZZ = $(BIN)/python -m tests.support.bochs fuzz --vary-switches --kernels -o out/fuzz
 
 # Takes hours; -j runs its parts side by side.
-fuzz: $(addprefix fuzz-,x86-avx2 sanitised generic armv7-neon aarch64-neon aarch64-dotprod hexagon-hvx)
+fuzz: $(addprefix fuzz-,x86-avx2 sanitised generic armv7-neon aarch64-neon aarch64-dotprod aarch64-i8mm hexagon-hvx)
+fuzz: $(if $(BOCHS),fuzz-x86-avxvnni fuzz-x86-avx512)
 
 fuzz-%: setup
 	$(FUZZ) -t $* --seed $(SEED) --count $(if $(filter x86-avx2,$*),8000,1000)

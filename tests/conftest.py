@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 import shutil
 import subprocess
 from contextlib import closing
@@ -9,11 +10,13 @@ from pathlib import Path
 import platformdirs
 import pytest
 
-from crosskern.build.host import is_installed, resolve_targets
+from crosskern.build import host
 from crosskern.targets import TARGETS
 
 pytest.register_assert_rewrite("tests.support")
+from tests.support import bochs  # noqa: E402
 from tests.support.models import ROOT, missing  # noqa: E402
+from tests.support.slow import SLOW_TESTS  # noqa: E402
 
 # The idle threads of OpenBLAS and OpenMP spin, in every process that the tests start.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -22,6 +25,12 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # Tests that move the home folder would have Zig build its C library again.
 os.environ.setdefault("ZIG_GLOBAL_CACHE_DIR", platformdirs.user_cache_dir("zig"))
 _CORPUS = os.environ.get("CROSSKERN_CORPUS") and Path(os.environ["CROSSKERN_CORPUS"]).resolve()
+
+# The tests that these targets get in `make test`, unless native. Two have the float code of another target.
+_INTEGER_KERNELS = "tests/kernels/.*(integer|quantised|small_cases|for_size)"
+_QUICK_TESTS = {"x86-avx512": "tests/kernels/", "x86-avxvnni": _INTEGER_KERNELS, "aarch64-i8mm": _INTEGER_KERNELS}
+# The tests that start the static runner from their own process. With sanitisers, it is linked dynamically.
+_FITS_BOCHS = re.compile("tests/(kernels/|importers/|verification/test_corpus|emit/test_rejections)(?!.*sanitisers)")
 
 
 def pytest_configure(config):
@@ -39,11 +48,22 @@ def pytest_sessionstart(session):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    (native,) = resolve_targets(["native"])
+    (native,) = host.resolve_targets(["native"])
+    items[:] = [item for item in items if not _is_left_out(item, native)]
     others = [name for name in TARGETS if name != native.name]
     for item in items:
         if hasattr(item, "callspec") and item.callspec.params.get("target") in others:
             item.add_marker("other_target")
+
+
+def _is_left_out(item, native):
+    """Whether to drop a test for one of the `target` fixture's own targets. Those that a test names stay."""
+    name = item.callspec.params.get("target") if hasattr(item, "callspec") else None
+    if name in (None, native.name) or any("target" in mark.args[0] for mark in item.iter_markers("parametrize")):
+        return False
+    if bochs.is_needed(TARGETS[name]) and not _FITS_BOCHS.match(item.nodeid):
+        return True
+    return not (SLOW_TESTS or re.match(_QUICK_TESTS.get(name, ""), item.nodeid))
 
 
 def pytest_collection_finish():
@@ -66,11 +86,16 @@ def _strict_builds_in_a_fresh_cache(tmp_path_factory):
 
 
 @pytest.fixture(params=TARGETS)
-def target(request):
+def target(request, monkeypatch):
     """Each target in turn. In CI, one that is not installed fails."""
-    if not is_installed(TARGETS[request.param]):
-        missing(f"the toolchain of {request.param} is missing; run `make setup`")
-    return TARGETS[request.param]
+    chosen = TARGETS[request.param]
+    if bochs.is_needed(chosen):
+        if not (bochs.host_is_x86() and _FITS_BOCHS.match(request.node.nodeid)):
+            pytest.skip(f"this needs a processor that runs {chosen.name}")
+        monkeypatch.setattr(host, "emulator", bochs.emulator)
+    if not host.is_installed(chosen):
+        missing(f"the toolchain of {chosen.name} is missing; run `make setup`")
+    return chosen
 
 
 @pytest.fixture

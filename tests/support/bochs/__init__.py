@@ -23,7 +23,7 @@ _ROM_FLAGS = (
 _product_emulator = host.emulator
 
 
-def needs_bochs(target):
+def is_needed(target):
     return target.architecture == X86_64 and not target.emulated_cpu and not host.runs_natively(target)
 
 
@@ -46,7 +46,7 @@ def launcher():
 
 def emulator(target):
     """Takes the place of `host.emulator`."""
-    if not (needs_bochs(target) and host_is_x86()):
+    if not (is_needed(target) and host_is_x86()):
         return _product_emulator(target)
     if not shutil.which("bochs-bin"):
         return host.Tool(("bochs-bin",), False, "run `make toolchains`")
