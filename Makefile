@@ -3,12 +3,12 @@ PYTHON ?= $(firstword $(wildcard $(shell python3 -c 'import sys; print("/usr/bin
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-CPP := $(wildcard benchmarks/*.cpp templates/*/*.h templates/*/*.cpp tests/support/*/*.cpp)
+CPP := $(wildcard benchmarks/*.cpp benchmarks/*/*.cpp templates/*/*.h templates/*/*.cpp tests/support/*/*.cpp)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 SELECT :=
 
 .PHONY: demo check test pytest setup bytecode toolchains lint format sweep test-all
-.PHONY: bench bench-large bench-neon bench-cases bench-ops
+.PHONY: bench bench-large bench-arm bench-cases bench-ops
 .PHONY: conformance conformance-list tosa mutations verdicts fuzz examples clean
 
 # Verifies the examples on every target that can be installed here. The first link for Hexagon takes over a minute.
@@ -72,9 +72,8 @@ bench: setup
 bench-large: setup
 	$(BIN)/python -m benchmarks.large_models
 
-bench-neon: setup
-	@toolchains/install.sh llvm
-	$(BIN)/python -m benchmarks.neon
+bench-arm: setup
+	$(BIN)/python -m benchmarks.instructions "$${CROSSKERN_CORPUS:?name a folder of suites}"
 
 # Runs all of ONNX's tests on three targets, and writes the tables of docs/supported-operators.md.
 conformance: setup
