@@ -1,7 +1,7 @@
 """Runs a statically linked x86-64 program on Bochs's Tiger Lake, as `qemu-x86_64` would on a processor of its own.
 
 The PC boots rom.cpp, which leaves each request at the start of the disk and stops in Bochs's debugger. This script
-answers it there and continues. The program has its standard streams and 1 GiB of memory, and no files or threads.
+answers it there and continues. The program has its standard streams and 512 MiB of memory, but no files or threads.
 """
 
 import argparse
@@ -15,12 +15,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-MEMORY, PAGE = 1 << 30, 4096
+MEMORY = 512 << 20  # as in rom.cpp; Bochs's start-up time grows with its square
+PAGE = 4096
 READ, WRITE, KILL, EXIT, LOAD = 0, 1, 62, 231, 1000
 HEADER = struct.Struct("3Q")  # the call, its first argument and the size of the data
 SETTINGS = """
 cpu: model=tigerlake, ips=10000000, reset_on_triple_fault=0
-memory: guest=1024, host=1024
+memory: guest={mebibytes}, host={mebibytes}
 romimage: file="{rom}"
 vgaromimage: file="{rom}"
 ata0-master: type=disk, path=/dev/fd/{disk}, mode=flat, cylinders=1, heads=16, spt=63
@@ -67,7 +68,7 @@ def run(rom, process):
     """Returns the exit status, which is negative for a signal."""
     disk = os.memfd_create("disk")
     os.truncate(disk, 16 * 63 * 512)
-    settings = SETTINGS.format(rom=rom, disk=disk).strip().splitlines()
+    settings = SETTINGS.format(rom=rom, disk=disk, mebibytes=MEMORY >> 20).strip().splitlines()
     bochs = subprocess.Popen(
         ["setpriv", "--pdeathsig", "KILL", "bochs-bin", "-q", "-f", "/dev/null", *settings],
         stdin=subprocess.PIPE,

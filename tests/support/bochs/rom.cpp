@@ -54,7 +54,7 @@ tss:
 
 namespace {
 
-constexpr uint64_t kPage = 4096, kSector = 512, kMemory = 1 << 30;
+constexpr uint64_t kPage = 4096, kSector = 512, kMemory = 512 << 20;
 constexpr uint64_t kLoad = 1000;  // a request that is not a system call: reads from the image that launch.py makes
 uint64_t* const kPageTable = reinterpret_cast<uint64_t*>(0x100000);
 
