@@ -50,4 +50,5 @@ def emulator(target):
         return _product_emulator(target)
     if not shutil.which("bochs-bin"):
         return host.Tool(("bochs-bin",), False, "run `make toolchains`")
-    return host.Tool(launcher(), True, "")
+    options = ("--claim-every-feature",) if "avx_vnni" in target.features else ()
+    return host.Tool((*launcher(), *options), True, "")

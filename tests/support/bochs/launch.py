@@ -39,7 +39,13 @@ def words(*values):
     return struct.pack(f"{len(values)}Q", *values)
 
 
-def image(command, stack_size):
+def feature_caches(program):
+    """The addresses at which templates/kernels/processor.h keeps what cpuid has told it."""
+    symbols = subprocess.run(["nm", "--demangle", program], capture_output=True, check=True).stdout.splitlines()
+    return [int(line[:16], 16) for line in symbols if line.endswith(b"processor::has(unsigned int)::answer")]
+
+
+def image(command, stack_size, claims_every_feature):
     """Lays a process out for `boot` in rom.cpp: a header, then the ELF file's segments and the stack's."""
     elf = Path(command[0]).read_bytes()
     kind, entry, table, count = struct.unpack_from("<16xH6xQQ16xH", elf)
@@ -52,6 +58,8 @@ def image(command, stack_size):
         if kind == 1
     ]
     end = -(-max(address + size for address, size, *_ in segments) // PAGE) * PAGE
+    if claims_every_feature:
+        segments += [(address, 4, b"\xff" * 4, mmap.PROT_WRITE) for address in feature_caches(command[0])]
 
     top = MEMORY - 2 * PAGE
     strings = [os.fsencode(word) + b"\0" for word in command]
@@ -101,9 +109,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rom", required=True)
     parser.add_argument("-s", type=int, default=8 << 20, help="the size of the stack in bytes")
+    parser.add_argument("--claim-every-feature", action="store_true", help="for AVX-VNNI, which cpuid denies")
     parser.add_argument("command", nargs=argparse.REMAINDER)
     arguments = parser.parse_args()
-    status = run(arguments.rom, image(arguments.command, arguments.s))
+    status = run(arguments.rom, image(arguments.command, arguments.s, arguments.claim_every_feature))
     if status < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         signal.raise_signal(-status)
