@@ -32,6 +32,13 @@ int main(int, char** arguments) {
         fwrite(halves, sizeof halves, 1, stdout);
       }
       return 7;
+    case 'w':  // the two instructions whose addresses Bochs gets wrong
+      page[3] = 'a';
+      asm volatile("%{evex%} vpinsrb $2, 3(%0), %%xmm1, %%xmm1; %{evex%} vpinsrb $3, -5(%0,%1), %%xmm1, %%xmm1;"
+                   "%{evex%} vpextrw $1, %%xmm1, 6(%0); %{evex%} vpextrw $1, %%xmm1, 2(%0,%1)"
+                   : : "r"(page), "r"(8ul) : "xmm1", "memory");
+      fwrite(page, 1, 13, stdout);
+      return 0;
     case 'm':  // a masked load of up to one byte more than the page has left
       asm volatile("vmovdqu8 (%0), %%zmm0%{%1%}" : : "r"(page + 4093), "Yk"((1ul << (arguments[1][1] - '0')) - 1));
       return 0;
@@ -60,6 +67,10 @@ def test_dot_products_of_more_data_than_one_request_holds(program):
     of_words = 5 + (x.view(np.int16).astype(int) * w.view(np.int16)).reshape(-1, 16, 2).sum(-1)
     expected = np.hstack([of_bytes, of_bytes[:, :8], of_words[:, :8]])
     np.testing.assert_array_equal(np.frombuffer(done.stdout, np.int32).reshape(-1, 32), expected)
+
+
+def test_short_displacements_are_scaled_by_the_size_of_the_element(program):
+    assert run(*program, "w").replace("\0", ".") == "...a..aa..aa."
 
 
 @pytest.mark.parametrize(("mode", "status"), [("m3", 0), ("m4", -signal.SIGSEGV), ("trap", -signal.SIGILL)])

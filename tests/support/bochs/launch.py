@@ -8,6 +8,7 @@ import argparse
 import io
 import mmap
 import os
+import re
 import resource
 import signal
 import struct
@@ -17,6 +18,8 @@ from pathlib import Path
 
 MEMORY = 512 << 20  # as in rom.cpp; Bochs's start-up time grows with its square
 PAGE = 4096
+COPIES = 0x300000  # of instructions; it lies between the page tables and the program
+ET_EXEC, PT_LOAD, PT_INTERP, PF_X, PF_W = 2, 1, 3, 1, 2
 READ, WRITE, KILL, EXIT, LOAD = 0, 1, 62, 231, 1000
 HEADER = struct.Struct("3Q")  # the call, its first argument and the size of the data
 SETTINGS = """
@@ -33,10 +36,31 @@ sound: driver=dummy
 info: action=ignore
 panic: action=fatal
 """
+# The EVEX forms of VPEXTRW and VPINSRB with a displacement of one byte, up to their ModRM byte.
+MISREAD = re.compile(
+    b"\x62[%s](?:\x7d\x08\x15|[%s][\0\x08]\x20)[\x40-\x7f]"
+    % (re.escape(bytes(range(3, 256, 16))), re.escape(bytes(range(5, 128, 8))))
+)
 
 
 def words(*values):
     return struct.pack(f"{len(values)}Q", *values)
+
+
+def jump(origin, destination):
+    return struct.pack("<Bi", 0xE9, destination - origin - 5)
+
+
+def redirect_misread(code, address, copies):
+    """Bochs 2.7 scales the displacements of MISREAD wrongly, so each becomes a jump to a copy that has four bytes."""
+    for match in list(MISREAD.finditer(code)):
+        start, (*head, modrm) = match.start(), match[0]
+        end = match.end() + (3 if modrm & 7 == 4 else 2)
+        *sib, displacement, lane = struct.unpack(f"{end - match.end()}b", code[match.end() : end])
+        displacement *= 2 if head[4] == 0x15 else 1
+        code[start : start + 5] = jump(address + start, COPIES + len(copies))
+        copies += struct.pack(f"<5sB{len(sib)}bib", bytes(head), modrm + 0x40, *sib, displacement, lane)
+        copies += jump(COPIES + len(copies), address + end)
 
 
 def feature_caches(program):
@@ -50,14 +74,17 @@ def image(command, stack_size, claims_every_feature):
     elf = Path(command[0]).read_bytes()
     kind, entry, table, count = struct.unpack_from("<16xH6xQQ16xH", elf)
     headers = [struct.unpack_from("<IIQQ8xQQ", elf, table + 56 * n) for n in range(count)]
-    if kind != 2 or any(header[0] == 3 for header in headers):
+    if kind != ET_EXEC or any(header[0] == PT_INTERP for header in headers):
         sys.exit(f"{command[0]} is not statically linked")
-    segments = [
-        (address, size, elf[offset : offset + stored], mmap.PROT_WRITE if flags & 2 else mmap.PROT_READ)
-        for kind, flags, offset, address, stored, size in headers
-        if kind == 1
-    ]
+    segments, copies = [], bytearray()
+    for kind, flags, offset, address, stored, size in headers:
+        if kind == PT_LOAD:
+            data = bytearray(elf[offset : offset + stored])
+            if flags & PF_X:
+                redirect_misread(data, address, copies)
+            segments.append((address, size, data, mmap.PROT_WRITE if flags & PF_W else mmap.PROT_READ))
     end = -(-max(address + size for address, size, *_ in segments) // PAGE) * PAGE
+    segments.append((COPIES, len(copies), copies, mmap.PROT_READ))
     if claims_every_feature:
         segments += [(address, 4, b"\xff" * 4, mmap.PROT_WRITE) for address in feature_caches(command[0])]
 
