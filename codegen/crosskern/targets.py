@@ -55,6 +55,7 @@ class Target:
     low_bit: Literal["Lookup", "Popcount", "Vlut"] = "Popcount"  # the method for 1-bit weights
     architecture: Architecture | None = None  # None is the host's, whichever that is
     flags: tuple[str, ...] = ()
+    oldest_compilers: str = ""  # that know its flags, where some C++17 compilers do not
     features: tuple[str, ...] = ()  # as /proc/cpuinfo names them
     emulated_cpu: str = ""  # the oldest core that qualifies, so that a newer instruction faults; or qemu has none
     alignment: int = 64  # of the arena, the weights and each tensor in them: a cache line, or a vector if that is more
@@ -137,7 +138,13 @@ TARGETS = {
     for target in (
         Target("generic", "generic.h", lanes=4, registers=15),
         _AVX2,
-        replace(_VNNI, name="x86-avxvnni", flags=(*_AVX2.flags, "-mavxvnni"), features=(*_AVX2.features, "avx_vnni")),
+        replace(
+            _VNNI,
+            name="x86-avxvnni",
+            flags=(*_AVX2.flags, "-mavxvnni"),
+            oldest_compilers="GCC 11 or Clang 12",
+            features=(*_AVX2.features, "avx_vnni"),
+        ),
         replace(
             _VNNI,
             name="x86-avx512",
@@ -145,6 +152,7 @@ TARGETS = {
             lanes=16,
             registers=32,
             flags=(*_AVX2.flags, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni"),
+            oldest_compilers="GCC 8 or Clang 6",
             features=(*_AVX2.features, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_vnni"),
         ),
         _ARMV7,
@@ -155,6 +163,7 @@ TARGETS = {
             name="aarch64-i8mm",
             byte_matrices=Multiplier(("int8",), "int8", group=8, rows=2, by_lane=True),
             flags=("-march=armv8.2-a+dotprod+i8mm",),
+            oldest_compilers="GCC 10 or Clang 11",
             features=("asimddp", "i8mm"),
             emulated_cpu="max",
         ),

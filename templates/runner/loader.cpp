@@ -12,6 +12,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 
+#include "processor.h"
 #include "serve.h"
 
 namespace {

@@ -12,7 +12,7 @@
 //   run    first last             ->                              steps first to last - 1
 //   time   first last repeats     -> nanoseconds for each repeat
 //
-// Buffers are numbered: the inputs, the outputs, the arena, the state. Include the model's header first.
+// Buffers are numbered: the inputs, the outputs, the arena, the state. Include the model's header and processor.h first.
 #pragma once
 
 #include <stdio.h>
@@ -21,9 +21,6 @@
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
-#if defined(__arm__) || defined(__aarch64__)
-#include <sys/auxv.h>
-#endif
 
 namespace runner {
 
@@ -193,14 +190,11 @@ class Server {
 inline bool probe(int count, char** arguments) {
   if (count != 2 || strcmp(arguments[1], "--probe") != 0) return false;
   fputs("probed", stdout);
-#if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx2")) fputs(" avx2", stdout);
-  if (__builtin_cpu_supports("fma")) fputs(" fma", stdout);
-#elif defined(__aarch64__)
-  if (getauxval(AT_HWCAP) >> 20 & 1) fputs(" asimddp", stdout);
-#elif defined(__arm__)
-  if (getauxval(AT_HWCAP) >> 12 & 1) fputs(" neon", stdout);
-#endif
+  unsigned feature = 1;
+  for (const char* name : processor::kNames) {
+    if (processor::has(feature)) printf(" %s", name);
+    feature <<= 1;
+  }
   puts("");
   return true;
 }

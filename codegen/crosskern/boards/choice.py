@@ -7,7 +7,7 @@ from pathlib import Path
 from crosskern.boards.board import Board
 from crosskern.boards.fleet import Fleet
 from crosskern.boards.inventory import DEFAULT_FILE, board_at, read_inventory
-from crosskern.build.host import resolve_targets
+from crosskern.build.host import best_target, resolve_targets
 from crosskern.errors import BoardFailure, InputError
 from crosskern.options.running import DEFAULT_BOARD_WAIT
 from crosskern.runners.channel import Place
@@ -29,7 +29,9 @@ class BoardChoice:
         listed = [target.name for target in TARGETS.values() if any(target in board.targets for board in self.boards)]
         if not listed and {"native", "all"}.intersection(names or ["native"]):
             listed = self._detect()
-        meanings = {"native": listed[-1:], "all": listed}
+        meanings = {"all": listed}
+        if listed and "native" in (names or ["native"]):
+            meanings["native"] = [best_target(TARGETS[name] for name in listed).name]
         chosen = resolve_targets(
             one for name in (["native"] if names is None else names) for one in meanings.get(name, [name])
         )

@@ -1,25 +1,20 @@
 """Finds a free board among those that the user chose, and starts a program on it."""
 
-import logging
 import math
 import random
 import time
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 
 from crosskern.boards.board import Board, Busy, Unreachable
+from crosskern.build.host import warn_once
 from crosskern.errors import BoardFailure, ConnectionLost
 from crosskern.runners.channel import Channel, Place, Program
 
 _PAUSES = (0.1, 0.8)  # seconds; at random, so that rivals fall out of step
 _LOGINS = 5  # a server such as sshd drops some connections when many come at once
-
-
-@cache
-def _warn_once(message: str) -> None:
-    logging.getLogger("crosskern").warning("%s", message)
 
 
 @dataclass
@@ -56,7 +51,7 @@ class Fleet(Place):
                     if candidate.is_viable and (channel := self._attempt(candidate, program, timeout)):
                         for other in candidates:
                             if not other.is_viable:
-                                _warn_once(f"Passed over {other.board.name}: {other.fault}")
+                                warn_once(f"Passed over {other.board.name}: {other.fault}")
                         return channel
                 is_late = time.monotonic() >= deadline and any(isinstance(x.fault, Busy) for x in candidates)
                 if is_late or not any(candidate.is_viable for candidate in candidates):

@@ -2,13 +2,14 @@
 
 import hashlib
 import importlib.util
+import logging
 import os
 import platform
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -20,13 +21,17 @@ from crosskern.targets import HEXAGON, TARGETS, Target
 class Tool:
     """A program that a target needs."""
 
-    command: tuple[str, ...]  # with a full path, if it was found
+    command: tuple[str, ...]  # with a full path, if it was found; empty if no such program exists
     is_found: bool
     mend: str  # what to do if it was not
+    need: str = ""  # what the target needs, if installing the command would not help
+
+    def problem(self, target: Target) -> str:
+        return f"{target.name} needs {self.need or f'{self.command[0]}, which was not found'}; {self.mend}"
 
     def required(self, target: Target) -> tuple[str, ...]:
         if not self.is_found:
-            raise EnvironmentFailure(f"{target.name} needs {self.command[0]}, which was not found; {self.mend}")
+            raise EnvironmentFailure(self.problem(target))
         return self.command
 
 
@@ -62,7 +67,25 @@ def compiler_variable(target: Target) -> str:
 
 
 def compiler(target: Target) -> Tool:
-    """Finds a target's compiler. CROSSKERN_CXX_<TARGET> overrides it, and so does CXX for the host's architecture."""
+    """Finds a target's compiler. CROSSKERN_CXX_<TARGET> overrides it, and so does CXX for the host's architecture.
+
+    One that is too old for the target counts as not found.
+    """
+    tool = _chosen_compiler(target)
+    if tool.is_found and target.oldest_compilers and (flag := _refused_flag(tool.command, target.flags)):
+        need = f"at least {target.oldest_compilers}, but {tool.command[0]} does not know {flag}"
+        return replace(tool, is_found=False, mend=f"name a newer compiler in {compiler_variable(target)}", need=need)
+    return tool
+
+
+@cache
+def _refused_flag(command: tuple[str, ...], flags: tuple[str, ...]) -> str:
+    """The first flag that a compiler fails on and names. If it fails for another reason, the build will say why."""
+    done = _run(*command, *flags, "-E", "-x", "c++", os.devnull)
+    return next((flag for flag in flags if done.returncode and flag.encode() in done.stderr), "")
+
+
+def _chosen_compiler(target: Target) -> Tool:
     own = compiler_variable(target)
     for variable in (own, "CXX") if _has_host_architecture(target) else (own,):
         if command := os.environ.get(variable, "").strip():
@@ -81,7 +104,17 @@ def emulator(target: Target) -> Tool | None:
     """Finds a target's emulator. Returns None if the target runs natively."""
     if runs_natively(target) or not target.architecture:
         return None
+    if not target.emulated_cpu:
+        lacking = ", ".join(feature for feature in target.features if feature not in cpu_features())
+        need = f"a processor with {lacking}, which this one lacks and qemu cannot emulate"
+        return Tool((), False, "run it on such a machine, with --board or from `verify --export`", need)
     return _tool(f"{target.architecture.emulator} -cpu {target.emulated_cpu}", _install("qemu-user"))
+
+
+def check_runnable(target: Target) -> None:
+    """Refuses a target that this machine cannot run whatever is installed, so that no time goes into building it."""
+    if (tool := emulator(target)) and not tool.command:
+        tool.required(target)
 
 
 def launcher(target: Target, is_dynamic: bool = False) -> tuple[str, ...]:
@@ -99,12 +132,33 @@ def is_installed(target: Target) -> bool:
     return all(tool.is_found for tool in (compiler(target), emulator(target)) if tool)
 
 
+def best_target(targets: Iterable[Target]) -> Target:
+    """The last of the targets, passing over those that their compilers are too old for."""
+    first, *others = targets
+    for target in reversed(others):
+        if not (tool := compiler(target)).need:
+            return target
+        warn_once(f"Passed over a faster target: {tool.problem(target)}")
+    return first
+
+
+@cache
+def warn_once(message: str) -> None:
+    logging.getLogger("crosskern").warning("%s", message)
+
+
+def native_among(names: Container[str]) -> Target:
+    """What `native` means for code that exists already: the best of its targets that this machine runs natively."""
+    suitable = [target for target in TARGETS.values() if runs_natively(target)]
+    return ([target for target in suitable if target.name in names] or suitable)[-1]
+
+
 def resolve_targets(names: Iterable[str], to_run: bool = True) -> list[Target]:
     """Resolves target names, in order and once each. `all` is every installed target, or every one if not `to_run`."""
     targets: list[Target] = []
     for name in names:
         if name == "native":
-            targets.append([target for target in TARGETS.values() if runs_natively(target)][-1])
+            targets.append(best_target(filter(runs_natively, TARGETS.values())))
         elif name == "all":
             # With nothing installed, the first target stays, to say what it lacks.
             targets += [t for t in TARGETS.values() if is_installed(t) or not to_run] or [TARGETS["generic"]]
@@ -143,8 +197,11 @@ def _zig(command: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _output_of(*command: str) -> str:
+    return _run(*command).stdout.decode(errors="replace").strip()
+
+
+def _run(*command: str) -> subprocess.CompletedProcess[bytes]:
     try:
-        done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=60, check=False)
+        return subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=60, check=False)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise EnvironmentFailure(f"cannot run {command[0]}: {error}; reinstall it") from None
-    return done.stdout.decode(errors="replace").strip()

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit
 
@@ -12,6 +12,9 @@ from crosskern.cli.reporting import Verbose
 from crosskern.errors import CrosskernError, EnvironmentFailure
 from crosskern.targets import TARGETS, Target
 from crosskern.version import __version__
+
+if TYPE_CHECKING:
+    from crosskern.build.host import Tool
 
 
 def doctor(
@@ -62,14 +65,18 @@ def _show_targets(faults: Mapping[Target, CrosskernError | None], verbose: bool)
     rows, advice = [], []
     for target, fault in faults.items():
         compiler, emulator = host.compiler(target), host.emulator(target)
-        tools = [compiler, emulator] if emulator else [compiler]
-        versions = [_brief(host.version(tool.command), verbose) if tool.is_found else "missing" for tool in tools]
-        missing = [tool for tool in tools if not tool.is_found]
-        advice += [f"{target.name} needs {tool.command[0]}; {tool.mend}" for tool in missing]
-        if fault and not missing:
+        missing = [tool for tool in (compiler, emulator) if tool and not tool.is_found]
+        advice += [f"{target.name} needs {tool.need or tool.command[0]}; {tool.mend}" for tool in missing]
+        if not fault:
+            state = "ready"
+        elif emulator and not emulator.command and compiler.is_found:
+            state = "build only"
+        elif missing:
+            state = "not installed"
+        else:
+            state = "not working"
             advice.append(f"{target.name}: {fault}\n{fault.log if verbose else shortened(fault.log)}".rstrip())
-        state = "ready" if not fault else "not installed" if missing else "not working"
-        rows.append([target.name, state, versions[0], versions[1] if emulator else "natively"])
+        rows.append([target.name, state, _title(compiler, verbose), _title(emulator, verbose)])
     if rows:
         show_table(["target", "state", "compiler", "runs"], rows, prose=["compiler", "runs"])
     for line in advice:
@@ -97,6 +104,19 @@ def _show_runtimes(listed: Sequence[str], tried: Sequence[str]) -> set[str]:
     return {name for name, problem in problems.items() if not problem}
 
 
+def _title(tool: "Tool | None", verbose: bool) -> str:
+    """Describes a compiler or an emulator in the table. None is the emulator of a target that needs none."""
+    from crosskern.build import host
+
+    if not tool:
+        return "natively"
+    if not tool.command:
+        return "on another processor"
+    if not tool.is_found:
+        return "too old" if tool.need else "missing"
+    return _brief(host.version(tool.command), verbose)
+
+
 def _brief(version: str, verbose: bool) -> str:
     """Cuts a tool's own line down to its name and number, as in "c++ 12.2.0"."""
     number = re.search(r"\d+(\.\d+)+", re.sub(r"^\S+|\(.*?\)", "", version))
@@ -108,6 +128,7 @@ def _brief(version: str, verbose: bool) -> str:
 
 def _try(target: Target) -> CrosskernError | None:
     """Builds and runs a tiny model, and returns what went wrong."""
+    from crosskern.build.host import check_runnable
     from crosskern.ir.dtypes import FLOAT32
     from crosskern.ir.graph import Graph, Port
     from crosskern.network import build
@@ -115,6 +136,7 @@ def _try(target: Target) -> CrosskernError | None:
 
     x = placeholder([2], FLOAT32)
     try:
+        check_runnable(target)
         with build(Graph((Port("x", x),), (Port("y", apply("multiply", x, x)),)), target).start() as runner:
             (squares,) = runner.run([2, -3])
     except CrosskernError as error:

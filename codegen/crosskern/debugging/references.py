@@ -11,7 +11,7 @@ from crosskern.debugging.files import read_layers
 from crosskern.debugging.stepping import StepFailure, Stepper
 from crosskern.errors import GeneratedCodeError, InputError
 from crosskern.ir.dtypes import Array, describe
-from crosskern.network import build, choose_targets
+from crosskern.network import build, one_target
 from crosskern.options.running import DEFAULT_TIMEOUT, RunnerOptions
 from crosskern.options.switches import Options
 from crosskern.runners.base import tensor_infos
@@ -52,7 +52,7 @@ class References:
         if idle := [other for other in settings if other != name]:
             raise InputError(f"there is a runner option for {idle[0]}, which is not the reference; give --against")
         if name not in (FILES, NUMPY):
-            (self._other,) = choose_targets([name], None, settings)
+            self._other = one_target(name, None, settings)
         self._may_use_files = self._name == FILES or not (self._name or settings)
 
     def of(self, case: Case, inputs: list[Array]) -> Reference:

@@ -44,6 +44,7 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
     common = {
         "name": name,
         "targets": targets,
+        "by_demands": sorted(targets, key=lambda target: (not target.is_portable, -len(target.features))),
         "ports": {"input": graph.inputs, "output": graph.outputs},
         "bound": graph.bound,
         "checks": graph.checks,
@@ -62,6 +63,7 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
     }
     content = {path: _render(template, **common) for path, template in skeleton.items()}
     content["runner/serve.h"] = _template("runner/serve.h")
+    content["src/kernels/processor.h"] = _template("kernels/processor.h")
     for plan in plans:
         target, weights = plan.target, plan.weights + plan.initial_state.ljust(state_size, b"\0")
         units = {"model.cpp": target.scalar_core, "vector.cpp": target} if target.scalar_core else {"model.cpp": target}
@@ -87,6 +89,7 @@ def loader_files(target: Target) -> dict[str, bytes]:
     return {
         "CMakeLists.txt": _template("runner/loader.cmake"),
         "interface.h": _render("model.h", name=LOADER, ports={}, arena_size=0, state_size=0, alignment=ALIGNMENT),
+        "processor.h": _template("kernels/processor.h"),
         **_toolchain_file(target),
     } | {name: _template(f"runner/{name}") for name in ("loader.cpp", "serve.h")}
 

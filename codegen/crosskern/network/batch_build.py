@@ -47,6 +47,7 @@ def attempts(
         graphs, inputs = [members[n][0] for n in span], [array for n in span for array in members[n][1]]
         joined = side_by_side(graphs)
         try:
+            place.check(target)
             project = compile_graph(joined, [target], options)
             built = build_project(joined, project)
         except Exception as error:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from crosskern.boards.choice import BoardChoice
+from crosskern.boards.choice import BoardChoice, open_place
 from crosskern.build import host
 from crosskern.errors import InputError
 from crosskern.options.running import RunnerOptions
@@ -29,9 +29,13 @@ def choose_targets(
 def one_target(
     name: str, board: BoardChoice | None = None, options: RunnerOptions | None = None
 ) -> Target | RuntimeTarget:
+    """Resolves the target of a command that runs code, and refuses one that cannot run."""
     if name == "all":
         raise InputError("this takes one target, not all")
-    return choose_targets([name], board, options or {})[0]
+    (target,) = choose_targets([name], board, options or {})
+    if isinstance(target, Target):
+        open_place(board).check(target)
+    return target
 
 
 def generated_targets(

@@ -53,5 +53,7 @@ def load_network(
         except Refusal as error:
             error.reword("python")
             raise
+    if place:
+        place.check(target)
     built = build(graph, target, options)
     return built.start(timeout, place) if place else built.open()

@@ -112,5 +112,8 @@ class Place(ABC):
     board = ""
     is_emulated = False
 
+    def check(self, target: Target) -> None:  # noqa: B027 - a board is asked only when a program starts there
+        """Refuses a target that is known not to run here, before anything is built for it."""
+
     @abstractmethod
     def open(self, program: Program, timeout: float) -> Channel: ...

@@ -13,12 +13,16 @@ from crosskern.errors import CrosskernError, EnvironmentFailure
 from crosskern.runners.channel import Channel, Place, Program, ended
 from crosskern.system.scratch import Scratch
 from crosskern.system.workers import read_log
+from crosskern.targets import Target
 
 
 class Local(Place):
+    def check(self, target: Target) -> None:
+        host.check_runnable(target)
+
     def open(self, program: Program, timeout: float) -> Channel:
-        self.is_emulated = not host.runs_natively(program.target)
         launcher = host.launcher(program.target, program.is_dynamic)
+        self.is_emulated = bool(launcher)
         return LocalChannel([*launcher, *map(str, (program.executable.absolute(), *program.arguments))], timeout)
 
 

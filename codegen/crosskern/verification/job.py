@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 from crosskern.boards.choice import BoardChoice, open_place
-from crosskern.build.host import runs_natively
+from crosskern.build.host import emulator
 from crosskern.errors import BoardFailure, ConnectionLost, InputError, Refusal, Stage, classify
 from crosskern.importers.external import external_data
 from crosskern.runners.channel import Place
@@ -191,7 +191,7 @@ class CodeJob(Job):
 
     @property
     def is_emulated(self) -> bool:
-        return not runs_natively(self.target)
+        return bool((tool := emulator(self.target)) and tool.command)
 
     @property
     def can_offload(self) -> bool:

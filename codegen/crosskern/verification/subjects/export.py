@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from crosskern.arrays import TensorInfo
-from crosskern.build.host import resolve_targets
+from crosskern.build.host import native_among, resolve_targets
 from crosskern.errors import InputError
 from crosskern.importers.model import Declared
 from crosskern.ir.dtypes import Array
@@ -75,7 +75,11 @@ def export_jobs(
     every = [target.name for target in resolve_targets(held) if not board or any(b.takes(target) for b in board.boards)]
     if board and not any(b.targets for b in board.boards) and len(held) > 1 and names in (None, ["all"]):
         every = [target.name for target in board.targets(["all"]) if target.name in held]
-    wanted = [one for given in names or ["all"] for one in ((every or held) if given == "all" else [given])]
+    meanings = {"all": every or held}
+    if "native" in (names or ()):  # the best that the export holds, which need not be the best that would run
+        best = [t.name for t in board.targets(["all"]) if t.name in held] if board else [native_among(held).name]
+        meanings["native"] = best[-1:] or ["native"]
+    wanted = [one for given in names or ["all"] for one in meanings.get(given, [given])]
     tolerance, damage = manifest.tolerance.under(options.tolerance), _damage(folder, record)
     for target in (board.targets if board else resolve_targets)(wanted):
         lack = f"{folder} was exported for {', '.join(held)}; export it again with -t {target.name}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from crosskern.compiler import compile_graph
 from crosskern.compiler.layer_map import LayerMap
+from crosskern.errors import EnvironmentFailure
 from crosskern.importers import Binder
 from crosskern.ir.dtypes import Array
 from crosskern.network import Built, build_project
@@ -64,6 +65,13 @@ class ModelChecker(ShapedChecker[Built]):
             layers = self._binder.attempt(inputs, lambda bound: LayerMap(bound, shapes, self._target, self._options))
             self._mapped = ready, layers
         return locate(read_ties(ties), self._mapped[1])
+
+    def check(self, case: Case) -> Result:
+        try:
+            self._job.place().check(self._target)
+        except EnvironmentFailure as error:
+            return self.trial.fault(case, "run", error)
+        return super().check(case)
 
     def _key(self, inputs: Sequence[Array]) -> Hashable:
         return self._binder.key(inputs)

@@ -52,8 +52,10 @@ class _LibraryChecker:
     def __init__(self, job: LibraryJob, suite: Suite) -> None:
         self._job = job
         self._trial: Trial | None = None
-        self._stage: Stage = "build"
+        self._stage: Stage = "run"
         try:
+            job.place().check(job.target)
+            self._stage = "build"
             self._loader = build_loader(job.target)
             self._stage = "run"
             runner = retried(partial(self.start, job.options.timeout, job.place()))
