@@ -61,6 +61,7 @@ class Target:
     alignment: int = 64  # of the arena, the weights and each tensor in them: a cache line, or a vector if that is more
     unit: str = "cpu"  # what the manifest calls the part of the processor that this record describes
     scalar_core: Target | None = None  # beside a vector unit for integers: what runs everything else
+    levels: tuple[Target, ...] = ()  # if the library picks among these when it runs; from least to most preferred
 
     @property
     def has_hvx(self) -> bool:
@@ -182,3 +183,19 @@ TARGETS = {
         ),
     )
 }
+
+
+def _any_level(name: str, architecture: Architecture, emulated_cpu: str, *names: str) -> Target:
+    levels = tuple(TARGETS[level] for level in names)
+    return replace(levels[0], name=name, architecture=architecture, emulated_cpu=emulated_cpu, levels=levels)
+
+
+# These are chosen only by name, never by `native` or `all`.
+ANY_LEVEL = {
+    target.name: target
+    for target in (
+        _any_level("x86-any", X86_64, "qemu64", "generic", "x86-avx2", "x86-avxvnni", "x86-avx512"),
+        _any_level("aarch64-any", AARCH64, "cortex-a53", "aarch64-neon", "aarch64-dotprod", "aarch64-i8mm"),
+    )
+}
+NAMED = TARGETS | ANY_LEVEL

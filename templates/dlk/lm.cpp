@@ -110,7 +110,7 @@ int main(int count, char** arguments) {
   const double start = microseconds();
   void* network = network_create();
   if (!network_init(network)) {
-    fputs("error: out of memory\n", stderr);
+    fputs("error: the network did not start\n", stderr);
     return 3;
   }
   const double init_time = microseconds() - start;

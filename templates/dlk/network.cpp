@@ -7,7 +7,9 @@ namespace {
 
 // Does nothing for memory that an earlier call got.
 bool allocate(void*& memory, size_t size) {
-  return memory || posix_memalign(&memory, DLK_MODEL_ALIGNMENT, size + (size == 0)) == 0;
+  if (memory || posix_memalign(&memory, DLK_MODEL_ALIGNMENT, size + (size == 0)) == 0) return true;
+  fputs("network_init: out of memory\n", stderr);
+  return false;
 }
 
 void copy_shape(const crosskern_tensor& tensor, int32_t* shape) {
@@ -34,7 +36,9 @@ bool network_init(void* network) {
     if (!allocate(state.outputs[i], dlk_model_info()->outputs[i].size)) return false;
   }
   memset(state.context.arena, 0, DLK_MODEL_ARENA_SIZE);  // so that the first run does not wait for its pages
-  state.is_ready = dlk_model_reset(&state.context) == CROSSKERN_OK;
+  const int status = dlk_model_reset(&state.context);
+  if (status != CROSSKERN_OK) fprintf(stderr, "network_init: %s\n", dlk_model_error(status));
+  state.is_ready = status == CROSSKERN_OK;
   return state.is_ready;
 }
 

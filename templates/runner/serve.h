@@ -1,8 +1,8 @@
 // Serves one model on stdin and stdout, so that a local process, an emulator and a remote shell are all alike.
 //
 // Every number is a little-endian uint64. A frame is its length, then that many bytes. A request starts with a
-// command, and a reply with a status: 0 and the result, 1 and a message, or 2 and the message of a check that the
-// model's inputs failed.
+// command, and a reply with a status: 0 and the result, 1 and a message, 2 and the message of a check that the
+// model's inputs failed, or 3 and a message if the processor lacks the model's instructions.
 //
 //   describe                      -> protocol, step count, input count, output count, each buffer's size
 //   write  buffer offset bytes    ->
@@ -11,6 +11,7 @@
 //   reset                         ->
 //   run    first last             ->                              steps first to last - 1
 //   time   first last repeats     -> nanoseconds for each repeat
+//   target                        -> the name of the level that runs
 //
 // Buffers are numbered: the inputs, the outputs, the arena, the state. Include the model's header and processor.h first.
 #pragma once
@@ -27,8 +28,8 @@ namespace runner {
 constexpr uint64_t kProtocol = 1;
 constexpr uint64_t kMaxRepeats = 1000000;
 
-enum Command : uint64_t { kDescribe, kWrite, kRead, kFill, kReset, kRun, kTime, kCommandCount };
-constexpr uint64_t kArgumentCounts[kCommandCount] = {0, 2, 3, 2, 0, 2, 3};
+enum Command : uint64_t { kDescribe, kWrite, kRead, kFill, kReset, kRun, kTime, kTarget, kCommandCount };
+constexpr uint64_t kArgumentCounts[kCommandCount] = {0, 2, 3, 2, 0, 2, 3, 0};
 
 struct Model {
   const crosskern_info* info;
@@ -111,7 +112,9 @@ class Server {
         memset(bytes(a), int(b & 0xff), sizes_[a]);
         return reply();
       case kReset:
-        return model_.reset(&context_) == CROSSKERN_OK ? reply() : "the model refused its context";
+        return report(model_.reset(&context_), "the model refused its context");
+      case kTarget:
+        return reply(model_.info->target, strlen(model_.info->target));
       default:
         if (a > b || b > uint64_t(model_.step_count)) return "range outside the steps";
         if (command == kTime) return time(int(a), int(b), c);
@@ -136,10 +139,11 @@ class Server {
     return model_.run_steps(buffers_, outputs, &context_, first, last);
   }
 
-  const char* report(int status) {
+  const char* report(int status, const char* refusal = "the model refused its arguments") {
     if (status == CROSSKERN_OK) return reply();
-    if (status < CROSSKERN_ERROR_CHECK || !model_.error) return "the model refused its arguments";
-    return reply(model_.error(status), strlen(model_.error(status)), 2);
+    const bool is_unsuited = status == CROSSKERN_ERROR_PROCESSOR;
+    if ((status < CROSSKERN_ERROR_CHECK && !is_unsuited) || !model_.error) return refusal;
+    return reply(model_.error(status), strlen(model_.error(status)), is_unsuited ? 3 : 2);
   }
 
   // A run that ends early has no time worth reporting.

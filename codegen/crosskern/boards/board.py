@@ -81,6 +81,8 @@ class Board(Place):
         return [target for name, target in TARGETS.items() if name in self.keys.targets]
 
     def takes(self, target: Target) -> bool:
+        if target.levels:
+            return not self.targets or any(own.architecture == target.architecture for own in self.targets)
         return not self.targets or target in self.targets
 
 

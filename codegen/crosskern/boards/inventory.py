@@ -9,7 +9,7 @@ from crosskern.boards.board import Board, split_address
 from crosskern.boards.ssh.board import SshBoard
 from crosskern.errors import InputError
 from crosskern.system.validation import check_version, parse, read_toml
-from crosskern.targets import TARGETS
+from crosskern.targets import ANY_LEVEL, TARGETS
 
 DEFAULT_FILE = Path("boards.toml")
 FORMAT_VERSION = 1  # a file that states none is 1
@@ -69,6 +69,8 @@ def _board(name: str, values: Any, origin: str, folder: Path) -> Board:
             raise InputError(f"{origin}: no board is reached by {address[1]}://; choose from {', '.join(KINDS)}")
         kind, values = KINDS[address[1]], values | {"host": address[2]}
     keys = parse(kind.keys_type, values, origin)
+    if several := [target for target in keys.targets if target in ANY_LEVEL]:
+        raise InputError(f"{origin}: list the levels that the board has in place of {several[0]}, which it then takes")
     if unknown := [target for target in keys.targets if target not in TARGETS]:
         raise InputError(f"{origin}: there is no target {unknown[0]!r}; choose from {', '.join(TARGETS)}")
     return kind(name, keys.checked(origin, folder))

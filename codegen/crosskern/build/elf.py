@@ -11,7 +11,7 @@ from elftools.elf.elffile import ELFFile
 
 from crosskern.build.host import is_installed, resolve_targets
 from crosskern.errors import InputError
-from crosskern.targets import AARCH64, ARMV7, TARGETS, X86_64, Architecture, Target
+from crosskern.targets import AARCH64, ARMV7, NAMED, TARGETS, X86_64, Architecture, Target
 
 _ARCHITECTURES = {("EM_X86_64", 64): X86_64, ("EM_AARCH64", 64): AARCH64, ("EM_ARM", 32): ARMV7}
 _ARM_SOFT_FLOAT = 0x200  # in e_flags
@@ -44,7 +44,7 @@ class SharedLibrary:
             return [self.built_for or next(target for target in suitable if target.architecture)]
         every = [target.name for target in suitable if is_installed(target)] or [suitable[0].name]
         chosen = resolve_targets(one for name in names for one in (every if name == "all" else [name]))
-        if wrong := [target.name for target in chosen if target not in suitable]:
+        if wrong := [target.name for target in chosen if not self.suits(target)]:
             raise InputError(
                 f"{self.path} is built for {self.architecture.machines[0]}, so it cannot run on {wrong[0]}; "
                 f"leave out -t, or choose {' or '.join(target.name for target in suitable)}"
@@ -69,8 +69,8 @@ def read_library(path: Path, prefix: str | None = None) -> SharedLibrary:
     except Exception as error:  # the parser raises many kinds of error on damaged bytes
         raise InputError(f"{path} is truncated or damaged ({error}); copy or build it again") from None
     prefix, is_blueoils = _interface(path, exports, prefix)
-    # Our `crosskern_info` names the target, so that string is in the file.
-    named = [t for t in TARGETS.values() if t.architecture == architecture and f"{t.name}\0".encode() in data]
+    # Our `crosskern_info` names the target, so that string is in the file. One with several levels has its own too.
+    named = [t for t in NAMED.values() if t.architecture == architecture and f"{t.name}\0".encode() in data]
     return SharedLibrary(path.absolute(), architecture, prefix, is_blueoils, named[-1] if named else None)
 
 

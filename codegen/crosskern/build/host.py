@@ -9,12 +9,12 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Container, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from crosskern.errors import EnvironmentFailure, InputError
-from crosskern.targets import HEXAGON, TARGETS, Target
+from crosskern.targets import HEXAGON, NAMED, TARGETS, Target
 
 
 @dataclass(frozen=True)
@@ -72,9 +72,10 @@ def compiler(target: Target) -> Tool:
     One that is too old for the target counts as not found.
     """
     tool = _chosen_compiler(target)
-    if tool.is_found and target.oldest_compilers and (flag := _refused_flag(tool.command, target.flags)):
-        need = f"at least {target.oldest_compilers}, but {tool.command[0]} does not know {flag}"
-        return replace(tool, is_found=False, mend=f"name a newer compiler in {compiler_variable(target)}", need=need)
+    for level in target.levels or [target]:
+        if tool.is_found and level.oldest_compilers and (flag := _refused_flag(tool.command, level.flags)):
+            need = f"at least {level.oldest_compilers}, but {tool.command[0]} does not know {flag}"
+            return Tool(tool.command, False, f"name a newer compiler in {compiler_variable(target)}", need)
     return tool
 
 
@@ -162,10 +163,10 @@ def resolve_targets(names: Iterable[str], to_run: bool = True) -> list[Target]:
         elif name == "all":
             # With nothing installed, the first target stays, to say what it lacks.
             targets += [t for t in TARGETS.values() if is_installed(t) or not to_run] or [TARGETS["generic"]]
-        elif name in TARGETS:
-            targets.append(TARGETS[name])
+        elif name in NAMED:
+            targets.append(NAMED[name])
         else:
-            raise InputError(f"there is no target {name!r}; choose from native, all, {', '.join(TARGETS)}")
+            raise InputError(f"there is no target {name!r}; choose from native, all, {', '.join(NAMED)}")
     if not targets:
         raise InputError("no target was given; choose at least one, such as native")
     return list(dict.fromkeys(targets))

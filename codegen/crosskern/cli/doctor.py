@@ -10,7 +10,7 @@ from typer import Exit
 from crosskern.cli import options
 from crosskern.cli.reporting import Verbose
 from crosskern.errors import CrosskernError, EnvironmentFailure
-from crosskern.targets import TARGETS, Target
+from crosskern.targets import NAMED, TARGETS, Target
 from crosskern.version import __version__
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def doctor(
 
     named = [name for name in targets or () if name in runtimes()]
     generated = [name for name in targets or ["native"] if name not in named]
-    if unknown := [name for name in generated if name not in ("native", "all", *TARGETS)]:
+    if unknown := [name for name in generated if name not in ("native", "all", *NAMED)]:
         choose_targets(unknown, None, {})  # it refuses them, and lists the runtimes too
     required = host.resolve_targets(generated, to_run=False) if generated else []
     faults = {target: _try(target) for target in (required if targets else TARGETS.values())}

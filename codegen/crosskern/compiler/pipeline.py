@@ -5,10 +5,10 @@ from pathlib import Path
 
 from numpy.typing import ArrayLike
 
-from crosskern.emit import Project, check_name, emit_project
+from crosskern.emit import Project, check_name, emit_project, join_levels
 from crosskern.importers import Inputs, bind, convert, read_model, select
 from crosskern.ir.graph import Graph
-from crosskern.lowering import lower
+from crosskern.lowering import Plan, lower
 from crosskern.options.switches import DEFAULTS, Options
 from crosskern.passes import optimise
 from crosskern.targets import Target
@@ -36,5 +36,11 @@ def compile_graph(graph: Graph, targets: Sequence[Target], options: Options = DE
     """
     check_name(name)
     optimised = optimise(graph, options)
-    plans = [lower(optimised, target, options) for target in targets]
+    plans = [_plan(optimised, target, options) for target in targets]
     return emit_project(name, optimised, plans, options)
+
+
+def _plan(graph: Graph, target: Target, options: Options) -> Plan:
+    if target.levels:
+        return join_levels(target, [lower(graph, level, options) for level in target.levels])
+    return lower(graph, target, options)

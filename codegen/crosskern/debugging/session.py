@@ -20,7 +20,7 @@ from crosskern.debugging.verdict import conclude, first_non_finite
 from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeError, InputError
 from crosskern.importers import Binder
 from crosskern.ir.dtypes import Array
-from crosskern.network import Built
+from crosskern.network import Built, require_one_level
 from crosskern.runners.base import tensor_infos
 from crosskern.runners.channel import retried
 from crosskern.suites.model import select_model
@@ -55,6 +55,7 @@ class _Session:
             raise InputError(
                 f"only generated code can be stepped; to compare with it, give --against {job.target.name}"
             )
+        require_one_level(target)
         self._job, self._target, self._request, self._resources = job, target, request, resources
         self._suite = suite = read_suite(job.folder)
         self._selection, self._options = select_model(suite), suite.settings.options(job.options.switches)

@@ -23,6 +23,7 @@ from crosskern.targets import Target
 from crosskern.verification.job import Job
 from crosskern.verification.pinning import encode_pins
 from crosskern.verification.results import Result, Results
+from crosskern.verification.subjects.export import level_pins_file
 from crosskern.verification.subjects.generated import ModelChecker
 from crosskern.version import __version__
 
@@ -117,13 +118,15 @@ class _Writer:
             return prepared
         built, (inputs, _) = prepared
         try:
-            pins = checker.pins(built, case, inputs.arrays)
+            levels = [level.name for level in built.target.levels] or [""]
+            pins = {level: checker.pins(built, case, inputs.arrays, level) for level in levels}
         except InputError as error:
             return checker.trial.fault(case, "import", error)
         if (runner := built.products.runner) not in builds:
             builds[runner] = self._copy_build(built)
-        if pins:
-            self._write(export_manifest.pins_file(builds[runner], case.path.name), encode_pins(pins))
+        for level, located in pins.items():
+            if located:
+                self._write(level_pins_file(builds[runner], case, level), encode_pins(located))
         result = job.result(case.path.name, "build", 0, expectation="skip", reason="exported, not run")
         return replace(result, toolchain=checker.trial.toolchain)
 

@@ -13,7 +13,7 @@ from crosskern.distribution.processes import in_own_process
 from crosskern.errors import BoardFailure, EnvironmentFailure
 from crosskern.runtimes.registry import RuntimeTarget, runtimes
 from crosskern.system.scratch import Scratch
-from crosskern.targets import TARGETS
+from crosskern.targets import ANY_LEVEL, TARGETS
 from crosskern.verification.abilities import Abilities
 from crosskern.verification.job import Job
 from crosskern.verification.results import Result
@@ -23,12 +23,13 @@ async def abilities(choice: BoardChoice | None) -> Abilities:
     """Finds what this worker can do. It runs in Dask's event loop, which a slow board must not block."""
     boards = choice.boards if choice else ()
     found = await asyncio.gather(*(asyncio.to_thread(_targets_if_reached, board) for board in boards))
-    installed = [name for name, target in TARGETS.items() if host.is_installed(target)]
+    targets = ANY_LEVEL | TARGETS  # `native` means the last
+    installed = [name for name, target in targets.items() if host.is_installed(target)]
     return Abilities(
         machine=platform.machine(),
-        compiled=[name for name, target in TARGETS.items() if host.compiler(target).is_found],
+        compiled=[name for name, target in targets.items() if host.compiler(target).is_found],
         installed=installed,
-        native=[name for name in installed if host.runs_natively(TARGETS[name])],
+        native=[name for name in installed if host.runs_natively(targets[name])],
         runtimes=[name for name in runtimes() if not RuntimeTarget(name).missing_package],
         boards={board.name: targets for board, targets in zip(boards, found, strict=True) if targets is not None},
     )

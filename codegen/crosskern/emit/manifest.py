@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from crosskern.arrays import storable
+from crosskern.emit.levels import Dispatch
 from crosskern.emit.offload import offload
 from crosskern.ir.graph import Graph, Port
 from crosskern.lowering.plan import Plan, Step
@@ -57,6 +58,8 @@ def _plan(plan: Plan) -> dict[str, Any]:
     if share := offload(plan):
         offloaded = share.offloaded_multiply_accumulates
         entry["offload"] = {"unit": share.unit, "multiply_accumulates": offloaded, "percent": share.percent}
+    if isinstance(plan, Dispatch):
+        entry["levels"] = {level.target.name: _plan(level) for level in plan.levels}
     return entry | {"steps": [*map(_step, plan.steps)]}
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from crosskern.emit import literals
 from crosskern.emit.functions import Function, function, indices, origins, pointer_type
+from crosskern.emit.levels import levels_of
 from crosskern.emit.manifest import MANIFEST, encode_manifest
 from crosskern.ir.dtypes import FLOAT32, describe
 from crosskern.ir.graph import Graph
@@ -44,14 +45,14 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
     common = {
         "name": name,
         "targets": targets,
-        "by_demands": sorted(targets, key=lambda target: (not target.is_portable, -len(target.features))),
+        "by_demands": sorted(targets, key=lambda t: (not t.is_portable, -len(t.features), len(t.levels))),
         "ports": {"input": graph.inputs, "output": graph.outputs},
         "bound": graph.bound,
         "checks": graph.checks,
         "arena_size": aligned(max(plan.arena_size for plan in plans), alignment),
         "state_size": state_size,
         "alignment": alignment,
-        "pooled": [plan.target for plan in plans if _has_pool(plan)],
+        "pooled": [plan.target for plan in plans if any(map(_has_pool, levels_of(plan)))],
         "threads": options.threads,
     }
     skeleton = {
@@ -61,20 +62,13 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
         f"include/{name}.h": "model.h",
         "runner/main.cpp": "main.cpp",
     }
-    content = {path: _render(template, **common) for path, template in skeleton.items()}
+    levels = {plan.target: [level.target for level in levels_of(plan) if level is not plan] for plan in plans}
+    content = {path: _render(template, **common, levels=levels) for path, template in skeleton.items()}
     content["runner/serve.h"] = _template("runner/serve.h")
     content["src/kernels/processor.h"] = _template("kernels/processor.h")
     for plan in plans:
         target, weights = plan.target, plan.weights + plan.initial_state.ljust(state_size, b"\0")
-        units = {"model.cpp": target.scalar_core, "vector.cpp": target} if target.scalar_core else {"model.cpp": target}
-        for source, unit in units.items():
-            headers = _headers(plan, unit)
-            content[f"src/{target.name}/{source}"] = _render(
-                source, **common, **_code(plan, unit), target=target, headers=headers
-            )
-            content |= {f"src/{header}": _template(header) for header in postorder(headers, _includes)}
-        if _has_pool(plan):
-            content["src/kernels/pool.h"] = _template("kernels/pool.h")
+        content |= _sources(name, plan, weights, common)
         content |= {
             f"src/{target.name}/weights.S": _render("weights.S", **common, digest=hashlib.sha256(weights).hexdigest()),
             f"src/{target.name}/{name}_weights.bin": weights,
@@ -82,6 +76,37 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
         }
     content[MANIFEST] = encode_manifest(name, graph, options, plans, content)
     return Project(name, content, plans)
+
+
+def _sources(name: str, plan: Plan, weights: bytes, common: dict[str, Any]) -> dict[str, bytes]:
+    """Renders a target's C++, with the headers that it uses. A single level shares model.cpp with the C interface."""
+    target, content = plan.target, {}
+    levels = [
+        {
+            "target": level.target,
+            "symbol": f"{name}_run_{level.target.name.replace('-', '_')}",
+            "step_count": len(level.steps),
+            "state_offset": weights.rindex(level.initial_state, 0, len(plan.weights) + len(level.initial_state)),
+        }
+        for level in levels_of(plan)
+    ]
+    if target.levels:
+        content[f"src/{target.name}/model.cpp"] = _render("model.cpp", **common, target=target, levels=levels)
+    for level, values in zip(levels_of(plan), levels, strict=True):
+        if target.levels:
+            units = [(f"{level.target.name}.cpp", "level.cpp", level.target)]
+        elif target.scalar_core:
+            units = [("model.cpp", "model.cpp", target.scalar_core), ("vector.cpp", "vector.cpp", target)]
+        else:
+            units = [("model.cpp", "model.cpp", target)]
+        for source, template, unit in units:
+            headers = _headers(level, unit)
+            code = _code(level, unit) | {"headers": headers, "levels": levels, "is_alone": bool(target.levels)}
+            content[f"src/{target.name}/{source}"] = _render(template, **common, **values, **code)
+            content |= {f"src/{header}": _template(header) for header in postorder(headers, _includes)}
+        if _has_pool(level):
+            content["src/kernels/pool.h"] = _template("kernels/pool.h")
+    return content
 
 
 def loader_files(target: Target) -> dict[str, bytes]:
@@ -159,8 +184,8 @@ def _code(plan: Plan, unit: Target) -> dict[str, Any]:
             calls.append((n, step, f"{name}({', '.join([*arguments, *indices(step).values()])})"))
     checking = ((n, step) for n, step in enumerate(plan.steps) if step.check is not None)
     verdicts = [(n, plan.offsets[step.nests[0].destination.value], step.check) for n, step in checking]
-    layout = {"state_offset": len(plan.weights), "step_count": len(plan.steps), "verdicts": verdicts}
-    return layout | {"functions": names, "calls": calls, "divided": _threaded_steps(plan), "has_pool": _has_pool(plan)}
+    threads = {"divided": _threaded_steps(plan), "has_pool": _has_pool(plan)}
+    return {"functions": names, "calls": calls, "verdicts": verdicts, **threads}
 
 
 def _argument(plan: Plan, step: Step, buffer: Buffer, origin: int) -> str:

@@ -1,7 +1,13 @@
 """Turns a model into something that runs: a build of its generated code, or another runtime."""
 
 from crosskern.network.built import Built, build, build_project
-from crosskern.network.choice import choose_targets, generated_targets, one_generated_target, one_target
+from crosskern.network.choice import (
+    choose_targets,
+    generated_targets,
+    one_generated_target,
+    one_target,
+    require_one_level,
+)
 from crosskern.network.loading import Network, load_network
 
 __all__ = [
@@ -14,4 +20,5 @@ __all__ = [
     "load_network",
     "one_generated_target",
     "one_target",
+    "require_one_level",
 ]

@@ -7,7 +7,7 @@ from crosskern.build import host
 from crosskern.errors import InputError
 from crosskern.options.running import RunnerOptions
 from crosskern.runtimes.registry import RuntimeTarget, choose_runtimes, runtimes
-from crosskern.targets import TARGETS, Target
+from crosskern.targets import NAMED, Target
 
 
 def choose_targets(
@@ -18,8 +18,8 @@ def choose_targets(
     foreign = choose_runtimes(names, options)
     if board and foreign:
         raise InputError(f"{next(iter(foreign))} runs on this machine, not on a board; leave --board out")
-    if unknown := [name for name in names if name not in (*foreign, *TARGETS, "native", "all")]:
-        choices = ", ".join(("native", "all", *TARGETS, *runtimes()))
+    if unknown := [name for name in names if name not in (*foreign, *NAMED, "native", "all")]:
+        choices = ", ".join(("native", "all", *NAMED, *runtimes()))
         raise InputError(f"there is no target {unknown[0]!r}; choose from {choices}")
     resolve = board.targets if board else host.resolve_targets
     chosen = [one for name in names for one in ([foreign[name]] if name in foreign else resolve([name]))]
@@ -43,9 +43,16 @@ def generated_targets(
 ) -> list[Target]:
     """Like `choose_targets`, for a command that takes no runtime. Unless `to_run`, `all` needs no toolchains."""
     if foreign := [name for name in names or () if name in runtimes()]:
-        choices = ", ".join(("native", *TARGETS))
+        choices = ", ".join(("native", *NAMED))
         raise InputError(f"{foreign[0]} is a runtime, but only generated code will do here; choose from {choices}")
     return board.targets(names or None) if board else host.resolve_targets(names or ["native"], to_run=to_run)
+
+
+def require_one_level(target: Target) -> None:
+    """Refuses a target that has several levels, for a command that looks at the steps of one."""
+    if target.levels:
+        choices = ", ".join(level.name for level in target.levels)
+        raise InputError(f"each level of {target.name} has steps of its own; choose one with -t: {choices}")
 
 
 def one_generated_target(name: str, board: BoardChoice | None = None) -> Target:

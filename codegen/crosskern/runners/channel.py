@@ -30,6 +30,10 @@ def timed_out(seconds: float) -> RunTimeout:
     return RunTimeout(f"no answer in {seconds:g} s; if it is only slow, raise --timeout")
 
 
+def wrong_processor(reason: str) -> EnvironmentFailure:
+    return EnvironmentFailure(f"{reason}; choose another target, or run it on another machine")
+
+
 @dataclass(frozen=True)
 class Program:
     target: Target

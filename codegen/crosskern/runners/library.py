@@ -14,9 +14,9 @@ from crosskern.arrays import TensorInfo, as_inputs
 from crosskern.errors import EnvironmentFailure, GeneratedCodeError, InputError, RejectedInput
 from crosskern.ir.dtypes import Array
 from crosskern.runners.base import Runner
-from crosskern.runners.channel import CLOSED
+from crosskern.runners.channel import CLOSED, wrong_processor
 
-_ERROR_CHECK = 256  # as in the C interface
+_ERROR_PROCESSOR, _ERROR_CHECK = 5, 256  # as in the C interface
 _MAX_STAGED = 32 * 1024  # bytes of tensors: copying so few to a known place is quicker than finding their addresses
 
 
@@ -100,6 +100,8 @@ class LibraryRunner(Runner):
             raise InputError(CLOSED)
         if status := function(*arguments, self._context):
             reason = self._error(status).decode()
+            if status == _ERROR_PROCESSOR:
+                raise wrong_processor(reason)
             if status >= _ERROR_CHECK:
                 raise RejectedInput(reason)
             raise GeneratedCodeError(f"the generated code refused its arguments: {reason}")

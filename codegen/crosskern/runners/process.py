@@ -13,17 +13,18 @@ from crosskern.arrays import TensorInfo, as_inputs
 from crosskern.errors import EnvironmentFailure, GeneratedCodeError, RejectedInput
 from crosskern.ir.dtypes import Array
 from crosskern.runners.base import Runner
-from crosskern.runners.channel import Channel
+from crosskern.runners.channel import Channel, wrong_processor
 
 _PROTOCOL = 1  # an export keeps its runners, so this one must always be spoken
 _MAX_TEXT = 16 << 20  # bytes of a message or a description
 _REJECTED = 2  # the status of a run whose inputs failed a check
+_UNSUITED = 3  # and of any call of the model on a processor that lacks its instructions
 _POISON = 0xFF  # a NaN in every float type
 _BATCH = 64  # requests: few enough that neither side's pipe fills while the other is still writing
 
 
 class Command(IntEnum):
-    DESCRIBE, WRITE, READ, FILL, RESET, RUN, TIME = range(7)
+    DESCRIBE, WRITE, READ, FILL, RESET, RUN, TIME, TARGET = range(8)
 
 
 _Request = tuple[Command, tuple[int, ...], bytes]
@@ -41,14 +42,14 @@ def receive_reply(channel: Channel, is_model: bool = False, size: int | None = N
     """
     channel.start_clock(is_model)
     length, status = struct.unpack("<2Q", channel.receive(16))
-    if status > _REJECTED or not (8 <= length <= _MAX_TEXT if status or size is None else length == 8 + size):
+    if status > _UNSUITED or not (8 <= length <= _MAX_TEXT if status or size is None else length == 8 + size):
         raise GeneratedCodeError("the runner's answer is garbled")
     return status, channel.receive(length - 8)
 
 
 def _receive(channel: Channel, command: Command, arguments: tuple[int, ...]) -> tuple[int, bytearray]:
     unit = {Command.READ: 1, Command.TIME: 8}.get(command)  # their last argument is a count
-    size = None if command == Command.DESCRIBE else unit * arguments[-1] if unit else 0
+    size = None if command in (Command.DESCRIBE, Command.TARGET) else unit * arguments[-1] if unit else 0
     return receive_reply(channel, command in (Command.RUN, Command.TIME), size)
 
 
@@ -82,6 +83,10 @@ class ProcessRunner(Runner):
             raise EnvironmentFailure(f"the runner did not start: {error}; see `crosskern doctor`", error.log) from None
         return [word for (word,) in struct.iter_unpack("<Q", answer)]
 
+    def level(self) -> str:
+        """Names the target of the code that runs. The runners of older exports cannot be asked."""
+        return self.request(Command.TARGET).decode(errors="replace")
+
     def request(self, command: Command, *arguments: int, data: bytes = b"") -> bytearray:
         return self._exchange([(command, arguments, data)])[0]
 
@@ -95,6 +100,8 @@ class ProcessRunner(Runner):
             for (command, *_), (status, answer) in zip(batch, replies, strict=True):
                 if status == _REJECTED:
                     raise RejectedInput(answer.decode(errors="replace"))
+                if status == _UNSUITED:
+                    raise wrong_processor(answer.decode(errors="replace"))
                 if status:
                     reason = answer.decode(errors="replace")
                     raise GeneratedCodeError(f"the runner refused {command.name.lower()}: {reason}")

@@ -20,7 +20,7 @@ from crosskern.ir.dtypes import Array
 from crosskern.ir.evaluate import evaluate
 from crosskern.lowering.plan import Step
 from crosskern.lowering.work import bytes_read, bytes_written
-from crosskern.network import Built, build_project
+from crosskern.network import Built, build_project, require_one_level
 from crosskern.runners.base import tensor_infos
 from crosskern.runners.channel import Place, retried
 from crosskern.runners.process import Command, ProcessRunner
@@ -51,6 +51,7 @@ class Request:
 
 
 def profile(request: Request) -> Profile:
+    require_one_level(request.target)
     selection, arrays, origins, settings = (_from_suite if request.path.is_dir() else _from_model)(request)
     graph = Binder(selection).convert(arrays)
     inputs = tensor_infos(graph.inputs)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from crosskern.boards.board import Board
 from crosskern.boards.choice import BoardChoice
-from crosskern.targets import TARGETS
+from crosskern.targets import NAMED
 
 
 @dataclass(frozen=True)
@@ -22,4 +22,4 @@ class Abilities:
     def reached(self, choice: BoardChoice | None, target: str) -> tuple[Board, ...]:
         """The chosen boards that it can log in to, and that take the target."""
         boards = choice.boards if choice else ()
-        return tuple(board for board in boards if board.name in self.boards and board.takes(TARGETS[target]))
+        return tuple(board for board in boards if board.name in self.boards and board.takes(NAMED[target]))

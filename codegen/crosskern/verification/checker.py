@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Generic, Protocol, TypeVar
 
 from crosskern.build.sizes import Sizes
@@ -45,8 +46,11 @@ class ShapedChecker(ABC, Generic[Ready]):
         """Is equal for cases that can share a build. It may change once `_prepare` has learnt which inputs to bind."""
         return tuple(array.shape for array in inputs)
 
-    def pins(self, ready: Ready, case: Case, inputs: Sequence[Array]) -> list[Pin] | None:
-        """Says where the build stores the case's ties, or returns None if it cannot be run a step at a time."""
+    def pins(self, ready: Ready, case: Case, inputs: Sequence[Array], level: str) -> list[Pin] | None:
+        """Says where the build stores the case's ties, or returns None if it cannot be run a step at a time.
+
+        `level` is the one that runs, for a target that has several.
+        """
         return None
 
     def ordered(self, cases: Sequence[Case]) -> Sequence[Case]:
@@ -72,7 +76,7 @@ class ShapedChecker(ABC, Generic[Ready]):
         if isinstance(prepared := self.prepare(case), Result):
             return prepared
         ready, arrays = prepared
-        result = self.trial.check(ready, case, arrays, ready.sizes, lambda: self.pins(ready, case, arrays[0].arrays))
+        result = self.trial.check(ready, case, arrays, ready.sizes, partial(self.pins, ready, case, arrays[0].arrays))
         return self._with_offload(result, ready.offload) if ready.offload else result
 
     def _with_offload(self, result: Result, offload: Offload) -> Result:

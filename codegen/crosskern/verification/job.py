@@ -79,6 +79,11 @@ class Job(ABC):
         return False
 
     @property
+    def has_levels(self) -> bool:
+        """Whether its code picks a level when it runs, which its results must then name."""
+        return False
+
+    @property
     def identity(self) -> tuple[object, ...]:
         """What decides its results beside its suite and its target. All the shards of a run must agree on it."""
         options = self.options
@@ -100,7 +105,7 @@ class Job(ABC):
         """The same job, on a copy of its suite and its dependencies."""
         return replace(self, folder=folder)
 
-    def debug_command(self, case: str) -> str:
+    def debug_command(self, case: str, target: str) -> str:
         return ""
 
     def run(self) -> list[Result]:
@@ -170,7 +175,7 @@ class Job(ABC):
         where = {"board": self.board.name} if self.board else {"emulated": self.is_emulated}
         names: dict[str, Any] = {"suite": self.name, "target": self.target.name, "case": case, "variant": self.variant}
         if case and (exit_status == 1 or any(output.patterns for output in details.get("outputs", ()))):
-            names["debug_command"] = self.debug_command(case)
+            names["debug_command"] = self.debug_command(case, details.get("level") or self.target.name)
         return Result(**names, stage=stage, exit_status=exit_status, **where | details)
 
 
@@ -196,3 +201,7 @@ class CodeJob(Job):
     @property
     def can_offload(self) -> bool:
         return self.target.scalar_core is not None
+
+    @property
+    def has_levels(self) -> bool:
+        return bool(self.target.levels)

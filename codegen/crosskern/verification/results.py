@@ -47,6 +47,7 @@ class Result:
     debug_command: str = ""  # for a shell, where generated code is wrong
     unchecked: tuple[str, ...] = ()  # the suite's outputs that the user left out for a prebuilt library
     board: str = ""  # the one that it ran on, or was meant for
+    level: str = ""  # the only one that ran, of a target that has several
     toolchain: str = ""  # the compiler, in its own words
     emulated: bool = False
     offload_percent: float | None = None  # of the multiply-accumulates, where the target has a unit to take them

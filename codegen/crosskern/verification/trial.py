@@ -51,6 +51,7 @@ class Trial:
         self._clock = time.monotonic()
         self._place = job.place()
         self._running: tuple[Startable, Runner] | None = None
+        self._level = ""  # that the last runner picked
         self._board_failure: BoardFailure | None = None  # which the remaining cases need not each wait for
 
     def fault(self, case: Case, stage: Stage, error: Exception, **details: Any) -> Result:
@@ -66,7 +67,7 @@ class Trial:
         case: Case,
         arrays: Arrays | None = None,
         sizes: Sizes | None = None,
-        pins: Callable[[], Sequence[Pin] | None] = lambda: None,
+        pins: Callable[[str], Sequence[Pin] | None] = lambda level: None,
     ) -> Result:
         """`arrays` are the case's, if they have been read. `pins` gives its ties, if the subject can be stepped."""
         try:
@@ -85,7 +86,7 @@ class Trial:
         try:
             wanted, conversions = self._rules.fitted(case, inputs, expected, actual)
             found = judge(actual, wanted, bool(weaknesses))
-            if may_be_flips(found) and (located := pins()):
+            if may_be_flips(found) and (located := pins(self._level)):
                 pinned, flips = retried(partial(self._attempt_pinned, subject, inputs.arrays, located, actual))
                 found = with_ties_put_back(found, judge(pinned, wanted, bool(weaknesses)), flips)
             elif may_be_flips(found) and located is None and ties_of(case):
@@ -105,7 +106,7 @@ class Trial:
             running[1].close()
 
     def _where(self) -> dict[str, Any]:
-        return {"board": self._place.board, "emulated": self._place.is_emulated}
+        return {"board": self._place.board, "emulated": self._place.is_emulated, "level": self._level}
 
     def _attempt(self, subject: Startable, inputs: list[Array], sizes: Sizes | None) -> list[Array]:
         try:
@@ -131,8 +132,12 @@ class Trial:
         """Gives the subject's runner. After an error it is stopped, so that the next attempt gets a new process."""
         if not self._running or self._running[0] is not subject:
             self.stop()  # first, or it could hold the board that the next one waits for
+            self._level = ""
             self._running = subject, subject.start(self._job.options.timeout, self._place)
         try:
+            if self._job.has_levels and not self._level:
+                assert isinstance(self._running[1], ProcessRunner)
+                self._level = self._running[1].level()
             yield self._running[1]
         except RejectedInput:
             raise  # which leaves the runner sound

@@ -74,7 +74,9 @@ def export_jobs(
     held = list(dict.fromkeys(part.target for part in record.parts))
     every = [target.name for target in resolve_targets(held) if not board or any(b.takes(target) for b in board.boards)]
     if board and not any(b.targets for b in board.boards) and len(held) > 1 and names in (None, ["all"]):
-        every = [target.name for target in board.targets(["all"]) if target.name in held]
+        own = board.targets(["all"])
+        kinds = {target.architecture for target in own}
+        every = [t.name for t in resolve_targets(held) if t in own or (t.levels and t.architecture in kinds)]
     meanings = {"all": every or held}
     if "native" in (names or ()):  # the best that the export holds, which need not be the best that would run
         best = [t.name for t in board.targets(["all"]) if t.name in held] if board else [native_among(held).name]
@@ -85,8 +87,8 @@ def export_jobs(
         lack = f"{folder} was exported for {', '.join(held)}; export it again with -t {target.name}"
         parts = [part for part in record.parts if part.target == target.name and not damage]
         for part in parts or [_refused(target, damage or lack)]:
-            own = replace(options, tolerance=tolerance, switches=part.given_switches)
-            yield ExportJob(name, folder, target, own, variant=part.variant, record=record, part=part)
+            given = replace(options, tolerance=tolerance, switches=part.given_switches)
+            yield ExportJob(name, folder, target, given, variant=part.variant, record=record, part=part)
 
 
 def _refused(target: Target, message: str) -> Part:
@@ -103,6 +105,11 @@ def _damage(folder: Path, record: ExportedSuite) -> str:
         mend = "copy it again, or delete it and export again"
         return f"{folder / name} is missing or has changed since it was exported; {mend}"
     return ""
+
+
+def level_pins_file(build: Build, case: Case, level: str) -> str:
+    """Each level of a runner stores the ties in places of its own. `level` is empty if it has only one."""
+    return pins_file(replace(build, runner=f"{build.runner}-{level}") if level else build, case.path.name)
 
 
 class _Runnable:
@@ -138,8 +145,8 @@ class _ExportChecker(ShapedChecker[_Runnable]):
     def check(self, case: Case) -> Result:
         return self._export.settled(case.path.name) or super().check(case)
 
-    def pins(self, ready: _Runnable, case: Case, inputs: Sequence[Array]) -> list[Pin]:
-        name = pins_file(ready.build, case.path.name)
+    def pins(self, ready: _Runnable, case: Case, inputs: Sequence[Array], level: str) -> list[Pin]:
+        name = level_pins_file(ready.build, case, level)
         return read_pins(self._job.folder / name) if name in self._export.record.files else []
 
     def _key(self, inputs: Sequence[Array]) -> Hashable:

@@ -15,7 +15,7 @@ from crosskern.options.running import DEFAULT_TIMEOUT
 from crosskern.suites.model import select_model, tensors_of
 from crosskern.suites.suite import Case, Suite, ties_of
 from crosskern.suites.ties import read_ties
-from crosskern.targets import Target
+from crosskern.targets import TARGETS, Target
 from crosskern.verification.checker import ShapedChecker
 from crosskern.verification.expected_refusal import check_refusal
 from crosskern.verification.job import CodeJob, Job
@@ -40,14 +40,14 @@ class GeneratedJob(CodeJob):
     def check_whole(self, suite: Suite) -> Result:
         return self.skipped(suite, "") or check_refusal(self, suite)
 
-    def debug_command(self, case: str) -> str:
+    def debug_command(self, case: str, target: str) -> str:
         if not self.origin:
             return ""
         options, suite = self.options, f"./{self.origin}" if self.origin.startswith("-") else self.origin
         timeout = None if options.timeout == DEFAULT_TIMEOUT else options.timeout
         values = {**options.switches, **options.tolerance.given, "timeout": timeout, "plugin": options.plugin}
         words = command_line((*SWITCHES, *TOLERANCE, *RUNNING, *JUDGING), values) + options.board_arguments
-        return shlex.join(("crosskern", "debug", suite, "-t", self.target.name, "--case", case, *words))
+        return shlex.join(("crosskern", "debug", suite, "-t", target, "--case", case, *words))
 
 
 class ModelChecker(ShapedChecker[Built]):
@@ -55,16 +55,17 @@ class ModelChecker(ShapedChecker[Built]):
         self._target, self._selection = target, select_model(suite)
         super().__init__(job, suite, tensors_of(self._selection))
         self._binder, self._options = Binder(self._selection), suite.settings.options(job.options.switches)
-        self._mapped: tuple[Built, LayerMap] | None = None
+        self._mapped: tuple[Built, dict[str, LayerMap]] | None = None  # by level
 
-    def pins(self, ready: Built, case: Case, inputs: Sequence[Array]) -> list[Pin]:
+    def pins(self, ready: Built, case: Case, inputs: Sequence[Array], level: str) -> list[Pin]:
         if not (ties := ties_of(case)):
             return []
         if not self._mapped or self._mapped[0] is not ready:
-            shapes = self._binder.shapes(inputs)
-            layers = self._binder.attempt(inputs, lambda bound: LayerMap(bound, shapes, self._target, self._options))
-            self._mapped = ready, layers
-        return locate(read_ties(ties), self._mapped[1])
+            self._mapped = ready, {}
+        if level not in (maps := self._mapped[1]):
+            shapes, target = self._binder.shapes(inputs), TARGETS[level] if level else self._target
+            maps[level] = self._binder.attempt(inputs, lambda bound: LayerMap(bound, shapes, target, self._options))
+        return locate(read_ties(ties), maps[level])
 
     def check(self, case: Case) -> Result:
         try:

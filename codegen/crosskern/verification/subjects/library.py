@@ -35,6 +35,11 @@ class LibraryJob(CodeJob):
         return super().fitness(machine)
 
     @property
+    def has_levels(self) -> bool:
+        """Such a library picks by the processor, whatever target was named."""
+        return super().has_levels or bool(self.library.built_for and self.library.built_for.levels)
+
+    @property
     def identity(self) -> tuple[object, ...]:
         return *super().identity, self.library.path.name, self.library.prefix, tuple(self.options.outputs)
 

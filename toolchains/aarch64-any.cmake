@@ -1,0 +1,9 @@
+# AArch64 Linux. On a host of another kind this takes Debian's cross compiler, unless CMAKE_CXX_COMPILER is set.
+if(NOT CMAKE_HOST_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
+  set(CMAKE_SYSTEM_NAME Linux)
+  set(CMAKE_SYSTEM_PROCESSOR aarch64)
+  if(NOT CMAKE_CXX_COMPILER)
+    set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
+    set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
+  endif()
+endif()
