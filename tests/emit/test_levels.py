@@ -51,8 +51,10 @@ def core(monkeypatch):
     """Makes qemu run every program, as this core."""
 
     def choose(name):
-        tool = lambda target: host.Tool((shutil.which(target.architecture.emulator), "-cpu", name), True, "")  # noqa: E731
-        monkeypatch.setattr(host, "emulator", tool)
+        def emulator(target):
+            return target.architecture and host.Tool((target.architecture.emulator, "-cpu", name), True, "")
+
+        monkeypatch.setattr(host, "emulator", emulator)
 
     return choose
 
