@@ -6,6 +6,8 @@ import pytest
 
 import crosskern
 from crosskern.build import host
+from crosskern.verification.plan import plan_jobs
+from crosskern.verification.run_options import RunOptions
 from tests.support.compilers import wrap_compiler
 from tests.support.models import doubling_suite
 from tests.support.recording import command
@@ -90,6 +92,16 @@ def test_a_compiler_that_is_too_old_is_a_fault_of_the_machine(processor, gcc_10,
     assert "needs at least GCC 11 or Clang 12" in result.message and "CROSSKERN_CXX_X86_AVXVNNI" in result.message
     assert names("native") == ["x86-avx2"] and "does not know -mavxvnni" in caplog.text
     assert "x86-avxvnni" not in names("all")
+
+
+@pytest.mark.parametrize(
+    ("flags", "targets", "warns"), [(ICE_LAKE, None, 1), (HASWELL, None, 0), (ICE_LAKE, ["all"], 0)]
+)
+def test_settings_for_a_lower_level_do_not_lapse_unnoticed(processor, tmp_path, caplog, flags, targets, warns):
+    processor(flags)
+    host.warn_once.cache_clear()
+    plan_jobs([doubling_suite(tmp_path / "suite", "[budget.targets.x86-avx2]\nmax_arena = 64")], targets, RunOptions())
+    assert caplog.text.count("suite has settings for x86-avx2, which do not apply: native is x86-avx512") == warns
 
 
 def test_a_missing_compiler_does_not_change_native(processor, monkeypatch):

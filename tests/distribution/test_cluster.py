@@ -59,11 +59,11 @@ def _in_a_folder_of_the_client(client_root, tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory, client_root):
-    """Only `two` has the toolchain of aarch64-neon, and neither has that of armv7-neon or aarch64-dotprod."""
+    """Only `two` has the toolchain of aarch64-neon, and neither has that of another ARM target."""
     folder = tmp_path_factory.mktemp("cluster")
     (folder / "c++").write_text(COMPILER)
     (folder / "c++").chmod(0o755)
-    lacking = {"CROSSKERN_CXX_ARMV7_NEON": "absent", "CROSSKERN_CXX_AARCH64_DOTPROD": "absent"}
+    lacking = {f"CROSSKERN_CXX_{name}": "absent" for name in ("ARMV7_NEON", "AARCH64_DOTPROD", "AARCH64_I8MM")}
     both = {"CXX": str(folder / "c++"), "GATE": str(folder / "gate"), **lacking}
     with DaskCluster(folder, client_root) as cluster:
         cluster.add_worker("one", **both, CROSSKERN_CXX_AARCH64_NEON="absent")
@@ -177,7 +177,8 @@ def test_jobs_go_where_their_toolchain_is(cluster, monkeypatch):
     assert [result.exit_status for result in results] == [0, 3] * 3
     assert "no worker has the toolchain of armv7-neon" in results[1].message
     output = crosskern("verify", "a", "-v", "-t", "all", "--scheduler", cluster.address)
-    assert "a on aarch64-neon: passed" in output and "not installed: armv7-neon, aarch64-dotprod" in output
+    assert "a on aarch64-neon: passed" in output
+    assert "armv7-neon, aarch64-dotprod, aarch64-i8mm" in output.partition("not installed: ")[2]
 
 
 def test_a_suite_is_sent_once(cluster):

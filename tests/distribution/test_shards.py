@@ -161,7 +161,7 @@ def test_the_commands_of_the_jenkinsfile(tmp_path):
     """Each `sh` step as Jenkins would call it: a workspace for each cell, and the stashes brought together."""
     text = (ROOT / "Jenkinsfile").read_text()
     axes = {name: re.findall("'(.*?)'", values) for name, values in re.findall(r"name '(\w+)'\s+values (.*)", text)}
-    assert axes["TARGET"] == list(TARGETS)
+    assert axes["TARGET"] == [name for name, target in TARGETS.items() if target.emulated_cpu or target.is_portable]
     assert [re.findall("'(.*?)'", values) for values in re.findall(r"for \(\w+ in \[(.*)\]", text)] == [*axes.values()]
     assert (ROOT / re.search("defaultValue: '(.*?)'", text)[1]).is_dir()
     in_cells, afterwards = (re.findall(r"\bsh '(.*)'", part) for part in text.split("stage('Merge')"))

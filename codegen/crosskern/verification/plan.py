@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from crosskern.build.elf import read_library
+from crosskern.build.host import warn_once
 from crosskern.errors import InputError
 from crosskern.network import choose_targets
 from crosskern.options import Given
@@ -40,7 +41,7 @@ def plan_jobs(
         raise InputError("--name and --output are for --library; choose a model's outputs in suite.toml")
     library, board = options.library and read_library(options.library, options.name), options.board_choice
     spell_out = spell_out or (lambda names, _: names)
-    wanted = ["native"] if targets is None else targets
+    wanted = ["native"] if targets is None else list(targets)
     chosen = cache(lambda: choose_targets(spell_out(wanted, TARGETS.values()), board, options.runner_options or {}))
     manifest_in, jobs = cache(read_manifest), list[Job]()
     for name, folder in _named(find_suites(paths)):
@@ -56,6 +57,8 @@ def plan_jobs(
             jobs += export_jobs(name, folder, manifest, targets, options)
         else:
             jobs += _model_jobs(name, folder, chosen(), options)
+            if wanted == ["native"]:
+                _warn_of_lower_levels(name, folder, chosen())
     if options.require_offload is not None and not any(job.can_offload for job in jobs):
         raise InputError("--require-offload is for a target with a unit to offload to; add -t hexagon-hvx")
     return jobs
@@ -86,6 +89,26 @@ def _model_jobs(
                 yield GeneratedJob(name, folder, target, own, variant=variant, origin=str(folder))
             elif n == 0:  # the generator's switches mean nothing to a runtime
                 yield RuntimeJob(name, folder, target, own)
+
+
+def _warn_of_lower_levels(name: str, folder: Path, targets: Sequence[Target | RuntimeTarget]) -> None:
+    """What `native` means depends on the machine, so a budget or a tolerance could otherwise lapse unnoticed."""
+    try:
+        settings = suite_settings(folder)
+    except InputError:  # running the job reports it
+        return
+    tables = settings.skip, settings.expected_failure, settings.tolerance.targets, settings.budget.targets
+    named = {key for table in tables for key in table}
+    for target in (target for target in targets if isinstance(target, Target) and target.name not in named):
+        if lower := [t.name for t in TARGETS.values() if t.name in named and _is_lower(t, target)]:
+            warn_once(
+                f"{name} has settings for {lower[-1]}, which do not apply: native is {target.name} here. "
+                f"Repeat them for it in suite.toml, or give -t {lower[-1]}."
+            )
+
+
+def _is_lower(target: Target, other: Target) -> bool:
+    return target.architecture == other.architecture and set(target.features) < set(other.features)
 
 
 def _variants(folder: Path, switches: Given) -> dict[str, Given]:
