@@ -98,6 +98,7 @@ def test_mismatches_are_named(lab, tmp_path, kind):
         (f"architecture is {platform.machine()}", OTHER.name, {"launcher": "env"}),
         ("lacks avx2", "x86-avx2", {"launcher": f"{x86} -cpu Nehalem"}),
         ("lacks asimddp", "aarch64-dotprod", {"launcher": f"{arm64} -cpu cortex-a53"}),
+        ("lacks i8mm", "aarch64-i8mm", {"launcher": f"{arm64} -cpu cortex-a76"}),
         ("lacks neon", "armv7-neon", {"launcher": f"{arm} -cpu cortex-r5f"}),
         ("launcher, absent, was not found", "generic", {"launcher": "absent -x"}),
         ("did not start through its launcher", "generic", {"launcher": "true"}),

@@ -13,7 +13,8 @@ from tests.support.compilers import before_each_run, wrap_compiler
 from tests.support.libraries import GENERIC, blueoils, compiled
 from tests.support.models import RAMP, crosskern, doubling_model, node, save_case, save_onnx
 
-LOADABLE = pytest.mark.parametrize("target", [n for n, t in TARGETS.items() if t.has_shared_library], indirect=True)
+_RUNNABLE = [t for t in TARGETS.values() if t.emulated_cpu or runs_natively(t)]
+LOADABLE = pytest.mark.parametrize("target", [t.name for t in _RUNNABLE if t.has_shared_library], indirect=True)
 
 
 def ours(model, target=GENERIC):
