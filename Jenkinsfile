@@ -18,7 +18,7 @@ pipeline {
                 axes {
                     axis {
                         name 'TARGET'
-                        values 'generic', 'x86-avx2', 'armv7-neon', 'aarch64-neon', 'aarch64-dotprod', 'hexagon-hvx'
+                        values 'generic', 'x86-avx2', 'armv7-neon', 'aarch64-neon', 'aarch64-dotprod', 'aarch64-i8mm', 'hexagon-hvx'
                     }
                     axis {
                         name 'SHARD'
@@ -44,7 +44,7 @@ pipeline {
             steps {
                 sh 'rm -rf shards reports'
                 script {
-                    for (target in ['generic', 'x86-avx2', 'armv7-neon', 'aarch64-neon', 'aarch64-dotprod', 'hexagon-hvx']) {
+                    for (target in ['generic', 'x86-avx2', 'armv7-neon', 'aarch64-neon', 'aarch64-dotprod', 'aarch64-i8mm', 'hexagon-hvx']) {
                         for (shard in ['1', '2']) {
                             unstash "${target}-${shard}"
                         }

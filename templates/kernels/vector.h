@@ -94,7 +94,8 @@ I32 truncated(F32 x) {
 // Of any floats. 2^31 - 1 is no float, so that end is set after converting.
 template <class = void>
 I32 saturated(F32 x) {
-  const F32 top = splat(0x1.fffffep30f), inside = at_most(at_least(select(equal(x, x), x, F32{}), splat(-0x1p31f)), top);
+  const F32 top = splat(0x1.fffffep30f),
+            inside = at_most(at_least(select(equal(x, x), x, F32{}), splat(-0x1p31f)), top);
   return select(less(top, x), splat(INT32_MAX), truncated(inside));
 }
 

@@ -29,8 +29,9 @@ template <class Last, int RowStride, int Rows, int Channels, class V, class X, c
 void slide(Tile<Rows, Channels, V>& tile, const X* x, Combine combine) {
   static_assert(Channels <= kLanes);
   VectorOf<X> data;
-  slide<Last, RowStride, Rows>([&](int at) { data = load(Count<Channels>{}, x + at); },
-                               [&](int row, int tap) { tile.values[row][0] = combine(tap, data, tile.values[row][0]); });
+  slide<Last, RowStride, Rows>(
+      [&](int at) { data = load(Count<Channels>{}, x + at); },
+      [&](int row, int tap) { tile.values[row][0] = combine(tap, data, tile.values[row][0]); });
 }
 
 // A target with too few registers overloads this to keep the sums in their order. Elsewhere reordering them helps.

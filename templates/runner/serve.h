@@ -13,7 +13,8 @@
 //   time   first last repeats     -> nanoseconds for each repeat
 //   target                        -> the name of the level that runs
 //
-// Buffers are numbered: the inputs, the outputs, the arena, the state. Include the model's header and processor.h first.
+// Buffers are numbered: the inputs, the outputs, the arena, the state.
+// Include the model's header and processor.h first.
 #pragma once
 
 #include <stdio.h>

@@ -162,13 +162,15 @@ inline U8 load_table(const uint8_t* sixteen) {
 }
 inline U8 look_up(U8 table, U8 indices) { return U8(_mm256_shuffle_epi8(__m256i(table), __m256i(indices))); }
 
-// A table of 256 bytes. vpshufb looks in a row of 16, and gives 0 for a negative index. So an index that is lowered by 16
-// for each row picks from every row up to its own in its half of the table, and each row is XORed with the one before.
+// A table of 256 bytes. vpshufb looks in a row of 16, and gives 0 for a negative index. So an index that is lowered by
+// 16 for each row picks from every row up to its own in its half of the table, and each row is XORed with the one
+// before.
 struct ByteTable {
   U8 rows[16];
 
   explicit ByteTable(const uint8_t* table) {
-    for (int n = 0; n < 16; ++n) rows[n] = load_table(table + 16 * n) ^ (n % 8 ? load_table(table + 16 * n - 16) : U8{});
+    for (int n = 0; n < 16; ++n)
+      rows[n] = load_table(table + 16 * n) ^ (n % 8 ? load_table(table + 16 * n - 16) : U8{});
   }
 
   U8 operator[](U8 indices) const {

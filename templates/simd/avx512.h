@@ -3,6 +3,11 @@
 
 #include "x86.h"
 
+#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ < 13  // it warns of its intrinsics' own undefined operands
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
 #define CROSSKERN_LANES 16
 #include "types.h"
 

@@ -14,15 +14,10 @@
 #include <avxvnniintrin.h>
 #endif
 #ifdef __AVX512F__
-// Up to GCC 12, the intrinsics' deliberately undefined operands give these warnings.
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #include <avx512fintrin.h>
 #include <avx512vlintrin.h>
 #include <avx512bwintrin.h>
 #include <avx512vlbwintrin.h>
-#pragma GCC diagnostic pop
 #endif
 // clang-format on
 #undef _IMMINTRIN_H_INCLUDED

@@ -81,6 +81,13 @@ def test_a_missing_target_is_an_error_by_name_and_a_notice_under_all(tmp_path):
     assert "install qemu-user" in crosskern("doctor", "-t", "armv7-neon", status=3, **bare)
 
 
+def test_the_reports_name_the_level_that_ran(tmp_path):
+    suite = doubling_suite(tmp_path / "suite", "[budget.targets.aarch64-any]\nmax_arena = 4096")
+    printed = crosskern("verify", suite, "-t", "aarch64-any", "--junit", tmp_path / "r.xml")
+    assert "aarch64-any ran suite at the level aarch64-neon" in printed
+    assert 'name="level" value="aarch64-neon"' in (tmp_path / "r.xml").read_text()
+
+
 def test_doctor_tries_the_toolchain(target):
     assert crosskern("doctor", "-t", target.name).splitlines()[-1] == "Targets: 1 ready"
 

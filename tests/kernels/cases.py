@@ -1,16 +1,18 @@
 """Seeded random layers, for the kernels and the loop generator."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from crosskern.ir import expr
-from crosskern.ir.dtypes import INT8, INT32, INT64
+from crosskern.ir.dtypes import FLOAT32, INT8, INT32, INT64
 from crosskern.ops import functions as fn
 from crosskern.ops import linear, quantised, reductions, resize
 from crosskern.ops import movement as mv
 from crosskern.ops.basic import apply, cast, constant, reshape
 from crosskern.ops.rescale import fixed_point, requantise
+from crosskern.ops.tables import lookup
 
 CHANNELS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 19, 24, 33)
 
@@ -180,13 +182,22 @@ def _integer_weights(b, shape):
 
 
 def _requantised(b, sums, depth):
-    if not b.between(0, 3):
-        return sums
-    dtype, channels = np.dtype(b.pick("int8", "uint8")), sums.shape[-1:]
+    return _codes_of(b, sums, depth, np.dtype(b.pick("int8", "uint8"))) if b.between(0, 3) else sums
+
+
+def _codes_of(b, sums, depth, dtype):
+    channels = sums.shape[-1:]
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     factor = fixed_point(b.random.uniform(0.2, 5, b.pick((), channels)) / b.pick(200, 200, 1, 1e7) / depth**0.5)
     biased, zero_point = apply("add", sums, cast(b.constant(channels, "int16"), INT32)), b.between(low, high)
-    return requantise(biased, factor, zero_point, (b.pick(low, zero_point), high), dtype, 255 * 255 * depth + 2**15)
+    return requantise(
+        biased,
+        factor,
+        zero_point,
+        (b.pick(low, zero_point), b.pick(high, b.between(zero_point, high))),
+        dtype,
+        255 * 255 * depth + 2**15,
+    )
 
 
 def _integer_image(b, space, channels):
@@ -222,6 +233,46 @@ def integer_pool(b):
     chosen, pads, space = window(b)
     x = _integer_image(b, space, b.pick(*CHANNELS))
     return linear.pool("max", x, chosen, pads) if b.between(0, 1) else linear.pool("add", cast(x, INT32), chosen, pads)
+
+
+def _table(b, x):
+    return lookup(x, b.values(256, b.pick(x.dtype.name, "int8", "uint8")))
+
+
+def integer_chain(b):
+    """Codes that layers, tables, sums and moves all read, some of them through each other."""
+    side, channels = b.between(2, 9), b.pick(3, 8, 16, 19, 40, 70)
+
+    def layer(x):
+        size, groups = b.pick(1, 3), b.pick(1, 1, x.shape[-1])
+        w = _integer_weights(b, (size, size, x.shape[-1] // groups, channels if groups == 1 else groups))
+        sums = quantised.conv(x, 3, w, linear.window([size] * 2), [(size // 2, size // 2)] * 2, groups)
+        return _codes_of(b, sums, w.size // w.shape[-1], x.dtype)
+
+    def through_floats(x):
+        steps = apply(fn.sigmoid, quantised.dequantize(x, constant(0.05, FLOAT32), constant(7, x.dtype)))
+        return quantised.quantize(steps, 1 / 200, int(np.iinfo(x.dtype).min), x.dtype)
+
+    def product(x):
+        other = b.pick(x, lookup(x, b.values(256, x.dtype.name)), b.input(x.shape[-1:], x.dtype.name))
+        return _codes_of(b, apply("multiply", cast(x, INT32), cast(other, INT32)), 1, x.dtype)
+
+    steps = (
+        layer,
+        partial(_table, b),
+        through_floats,
+        product,
+        lambda x: mv.concat([x, layer(x), b.constant(x.shape, x.dtype.name)][: b.between(2, 3)], -1),
+        lambda x: linear.pool("max", x, linear.window([2, 2]), [(0, 1)] * 2),
+        lambda x: resize.nearest(x, 2, np.array(b.between(0, side - 1, side))),
+        lambda x: mv.take(x, {-1: slice(x.shape[-1] // 2, None)}),
+    )
+    x = b.input((1, side, side, channels), b.pick("int8", "uint8"))
+    for _ in range(b.between(2, 4)):
+        x = b.pick(*steps)(x)
+        if not b.between(0, 5):
+            b.output(x, "a link of a chain")
+    return layer(x)
 
 
 def binary(b):
@@ -285,4 +336,4 @@ HVX_KERNELS = KERNELS | {
     integer_matmul: "byte_dot",
     integer_pool: "byte_pool",
 }
-FAMILIES = {family.__name__: family for family in (*KERNELS, few_outputs, transposes, loops, integers)}
+FAMILIES = {family.__name__: family for family in (*KERNELS, few_outputs, transposes, loops, integers, integer_chain)}

@@ -26,12 +26,18 @@ def random_batch(families, count, seed):
 
 def case_count(family, target):
     """The targets share the kernels' loops, and each draws other cases."""
-    if SLOW_TESTS or len(SEEDS) > 1 or is_native(target):
+    if SLOW_TESTS or len(SEEDS) > 1:
+        return 30
+    if family == "integer_chain":  # each has several layers
+        return 8 if is_native(target) or target.name == "x86-avx512" else 3
+    if is_native(target):
         return 30
     if target.has_hvx:  # its vector unit has kernels of its own
         return 20 if family.startswith(("integer", "binary")) else 8
-    if target.has_byte_dot and family not in ("integer_conv", "integer_matmul"):  # the same C++ as for aarch64-neon
+    if target.name == "aarch64-dotprod" and not family.startswith("integer_"):  # the same C++ as for aarch64-neon
         return 3
+    if target.name == "aarch64-i8mm" and family not in ("integer_conv", "integer_matmul"):  # and as for that
+        return 2
     return 10
 
 
@@ -45,7 +51,10 @@ def test_matches_the_evaluator(family, seed, target):
 def test_the_cases_reach_their_kernel(family, target):
     plan = lower(optimise(random_batch([family.__name__], 24, 0).graph), target)
     kernel = (HVX_KERNELS if target.has_hvx else KERNELS)[family]
-    assert sum(step.name == kernel for step in plan.steps) >= 15
+    if target.has_byte_dot and family.__name__ == "integer_depthwise":
+        kernel = "integer_depthwise"
+    names = [step.name.replace("matrix_dot", "integer_dot") for step in plan.steps]
+    assert names.count(kernel) >= 15
 
 
 @pytest.mark.parametrize(("family", "kernel"), [("few_outputs", "inner"), ("transposes", "transposed")])

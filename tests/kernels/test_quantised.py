@@ -30,13 +30,14 @@ def test_rounding_and_long_sums(target):
     for bound, shifts in (
         (300, (-4, -1)),
         (2**20, (-14, -9)),
+        (2**29 - 1, (-31, -21)),
         (2**30, (-26, -22)),
         (2**31 - 1, (-31, -22)),
         (60, (0, 2)),
         (9, (-31, -2)),
     ):
         for zero_point, low in ((-7, -128), (-7, -7), (100, -128)):
-            multipliers = np.int32([2**30, 2**31 - 1, *b.between(2**30, 2**31 - 1, 9)])
+            multipliers = np.int32([2**30, 2**31 - 1, 3 << 29, 2**30 + 2, 77 << 24, *b.between(2**30, 2**31 - 1, 6)])
             shift, sums = (
                 np.int32(b.between(*shifts, 11)),
                 np.int32([[bound] * 11, [-bound] * 11, *b.between(-bound, bound, (200, 11))]),

@@ -27,7 +27,7 @@ LAYERS = {
     "int8, depthwise": (50, 32, 3, 1, 32, 32, "int8"),
     "1-bit, 3x3": (18, 128, 3, 1, 128, 1, "uint8"),
 }
-WORK = re.compile(r"\s(fmla|smlal2?|sdot|tbl|vmlal?\S*|vcnt\S*)\s")
+WORK = re.compile(r"\s(fmla|smlal2?|sdot|smmla|tbl|vmlal?\S*|vcnt\S*)\s")
 _STORE = re.compile(r"\tv?st(?!.*\[(sp|x29))")
 _SPILL = re.compile(r"\s(v?(ld|st)\S*)\s+\{?[dqv]\d.*\[(sp|x29)\b")
 
@@ -46,10 +46,18 @@ def inner_loops(target, folder):
     for name, sizes in LAYERS.items():
         b.output(_layer(b, *sizes), name)
     write_project(compile_graph(b.graph, [target]), folder)
-    flags = "-O2", "-std=c++17", "-fPIC", "-fno-strict-aliasing", "-ffp-contract=off", *target.flags
+    flags = (
+        "-O2",
+        "-std=c++17",
+        "-fPIC",
+        "-fno-strict-aliasing",
+        "-ffp-contract=off",
+        "-fno-schedule-insns",
+        *target.flags,
+    )
     command = *compiler(target).required(target), *flags, "-S", "-o", "-", folder / f"src/{target.name}/model.cpp"
     assembly = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-    kernels = r"(?:dot|integer_dot|winograd|depthwise|inner|binary)"
+    kernels = r"(?:dot|integer_dot|matrix_dot|winograd|depthwise|integer_depthwise|inner|binary)"
     bodies = re.findall(rf"^\w+\d{kernels}_(\d+)E[\w.]*:\n(.*?)\t\.size", assembly, re.MULTILINE | re.DOTALL)
     bodies.sort(key=lambda found: int(found[0]))
     hottest = (max(_loops(body), key=lambda loop: len(work(loop)), default=[]) for _, body in bodies)

@@ -54,7 +54,7 @@ def build(
 ) -> None:
     """Build a generated project into DIR/build/TARGET."""
     from crosskern.build.cmake import Products, build_in_place
-    from crosskern.build.host import compiler, resolve_targets
+    from crosskern.build.host import compiler, native_among, resolve_targets
     from crosskern.emit import check_whole, read_manifest
     from crosskern.network import generated_targets
     from crosskern.reports.terminal import show
@@ -66,7 +66,8 @@ def build(
         )
     generated = resolve_targets(manifest["targets"])
     installed = [target for target in generated if compiler(target).is_found] or generated
-    names = [n for name in targets or () for n in ([t.name for t in installed] if name == "all" else [name])]
+    meanings = {"all": installed, "native": [native_among(manifest["targets"])]}
+    names = [n for name in targets or () for n in ([t.name for t in meanings[name]] if name in meanings else [name])]
     chosen = generated_targets(names) if names else generated
     if missing := [target.name for target in chosen if target not in generated]:
         raise InputError(

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from crosskern.errors import InputError
-from crosskern.targets import TARGETS
+from crosskern.targets import NAMED
 
-_GENERATED = ", ".join(TARGETS)
-_RUNTIMES = "a runtime: onnxruntime, litert, tensorflow, torch:DEVICE, tosa-ref, qnn-htp or a plug-in"
+_GENERATED = ", ".join(NAMED)
+_RUNTIMES = "a runtime: onnxruntime, litert, openvino, tensorflow, torch:DEVICE, tosa-ref, qnn-htp or a plug-in"
 
 
 def target_option(text: str, default: str = "native", metavar: str = "TARGET") -> Any:

@@ -31,7 +31,7 @@ def join_levels(target: Target, plans: Sequence[Plan]) -> Dispatch:
     weights += b"".join(dict.fromkeys(p.initial_state for p in others if p.initial_state != basic.initial_state))
     levels = tuple(replace(plan, offsets=plan.offsets | offsets, weights=weights) for plan in kept)
     largest = {size: max(getattr(plan, size) for plan in kept) for size in ("arena_size", "live_size", "scratch_size")}
-    return Dispatch(**vars(levels[0]) | largest | {"target": target}, levels=levels)
+    return Dispatch(**vars(replace(levels[0], target=target, **largest)), levels=levels)
 
 
 def _code(plan: Plan) -> Hashable:

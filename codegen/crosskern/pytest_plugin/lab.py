@@ -20,7 +20,7 @@ from crosskern.pytest_plugin.properties import record
 from crosskern.reports.text import printable, shortened
 from crosskern.runtimes.child import RuntimeRunner
 from crosskern.runtimes.registry import RuntimeTarget, runtimes
-from crosskern.targets import TARGETS, Target
+from crosskern.targets import NAMED, Target
 from crosskern.verification.run_options import RunOptions, run_options
 from crosskern.verification.trial import toolchain
 
@@ -92,7 +92,7 @@ class Workbench:
         if isinstance(network, RuntimeRunner):
             tool, is_emulated = network.title, network.is_emulated
         else:
-            tool, is_emulated = toolchain(TARGETS[target.name]), place.is_emulated
+            tool, is_emulated = toolchain(NAMED[target.name]), place.is_emulated
         facts = {"target": target.name, "toolchain": tool, "board": place.board, "emulated": str(is_emulated).lower()}
         record(self._item, ((name, value) for name, value in facts.items() if value))
         return network

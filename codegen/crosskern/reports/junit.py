@@ -53,6 +53,8 @@ def setting_properties(result: Result) -> Iterator[tuple[str, str]]:
     """Yields the properties that say where and how a case ran."""
     named = {"target": result.target, "variant": result.variant, "toolchain": result.toolchain, "board": result.board}
     yield from ((name, value) for name, value in named.items() if value)
+    if result.level:
+        yield "level", result.level
     yield "emulated", str(result.emulated).lower()
     yield from (("unchecked", name) for name in result.unchecked)
 

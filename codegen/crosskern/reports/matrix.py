@@ -62,6 +62,7 @@ def remarks(results: Results) -> list[str]:
     return [
         *_offloads(results),
         *_budgets(results),
+        *levels(results),
         *unchecked(results),
         *excused(results),
         *skips_and_known_failures(results),
@@ -84,6 +85,18 @@ def unchecked(results: Results) -> list[str]:
     """Names the outputs that were not compared, for each suite."""
     suites = {result.suite: result.unchecked for result in results if result.unchecked}
     return [f"Not checked in {suite}: {', '.join(names)}" for suite, names in suites.items()]
+
+
+def levels(results: Results) -> list[str]:
+    """Names the level that ran, wherever the code has several."""
+    suites: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for result in results:
+        if result.level:
+            suites[result.target, result.level][result.suite] = None
+    return [
+        f"{target} ran {some(list(names))} at the level {level}. That checks no other level."
+        for (target, level), names in suites.items()
+    ]
 
 
 def excused(results: Results) -> list[str]:

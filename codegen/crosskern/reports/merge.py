@@ -10,7 +10,7 @@ from crosskern.distribution.shards import Shard
 from crosskern.errors import InputError
 from crosskern.reports.json import Report, read_report
 from crosskern.reports.junit import junit_report
-from crosskern.targets import TARGETS
+from crosskern.targets import NAMED
 from crosskern.verification.results import Results
 
 _MISSING_SHOWN = 20
@@ -24,7 +24,7 @@ def merge_reports(paths: Sequence[Path]) -> Results:
     results = [result for _, report in reports for result in report.results]
     if not results:
         raise InputError(f"there are no results in {', '.join(map(str, paths))}; run them again")
-    order = {name: position for position, name in enumerate(TARGETS)}
+    order = {name: position for position, name in enumerate(NAMED)}
     return Results(sorted(results, key=lambda r: (r.suite, r.variant, order.get(r.target, len(order)), r.target)))
 
 

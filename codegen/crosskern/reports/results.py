@@ -82,8 +82,8 @@ def show_details(results: Results, verbose: bool = False, heading: str = "suite"
         for remark in matrix.remarks(results):
             show_wrapped(remark)
     else:
-        for remarks in (matrix.unchecked(results), matrix.excused(results), matrix.skips_and_known_failures(results)):
-            _show_some(remarks, _REMARKS_SHOWN)
+        for remarks in (matrix.levels, matrix.unchecked, matrix.excused, matrix.skips_and_known_failures):
+            _show_some(remarks(results), _REMARKS_SHOWN)
     if matrix.outcome(results) == "skipped":
         show_wrapped(f"error: {NOTHING_CHECKED}", STYLES["error"])
 

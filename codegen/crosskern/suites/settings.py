@@ -15,7 +15,7 @@ from crosskern.options.declaration import spelled
 from crosskern.options.tables import table_of
 from crosskern.runtimes.registry import runtimes
 from crosskern.system.validation import Table, check_version, parse, read_toml
-from crosskern.targets import TARGETS
+from crosskern.targets import NAMED
 
 FORMAT_VERSION = 1  # of a suite as a whole; one that states none is 1
 _EXAMPLES = {
@@ -128,6 +128,6 @@ def read_settings(path: Path) -> Settings:
 
 def _check_targets(origin: str, names: Iterable[str], *others: str) -> None:
     """Refuses a name that is neither a target nor an installed runtime."""
-    known = [*TARGETS, *runtimes(), *others]
+    known = [*NAMED, *runtimes(), *others]
     if unknown := [name for name in names if name not in known]:
         raise InputError(f"{origin} has {unknown[0]!r}, but the targets installed here are {', '.join(known)}")
