@@ -127,13 +127,17 @@ def save_float(net, folder):
 
 
 def save_qdq(net, folder):
-    """Quantises statically, with a scale for each channel of the weights and otherwise the quantiser's defaults."""
-    from onnxruntime.quantization import quantize_static
+    """Quantises statically, in the way that suits ONNX Runtime on x86.
 
+    With signed activations it would run most layers in float, and without VNNI its products of 8-bit weights saturate.
+    """
+    from onnxruntime.quantization import QuantType, quantize_static
+
+    settings = {"activation_type": QuantType.QUInt8, "per_channel": True, "reduce_range": True}
     feeds = ({"image": image.transpose(0, 3, 1, 2)} for image in net.images())
     reader = SimpleNamespace(get_next=lambda: next(feeds, None))
     with tempfile.TemporaryDirectory() as scratch:
-        quantize_static(save_float(net, Path(scratch)), folder / "model.onnx", reader, per_channel=True)
+        quantize_static(save_float(net, Path(scratch)), folder / "model.onnx", reader, **settings)
     return folder / "model.onnx"
 
 
