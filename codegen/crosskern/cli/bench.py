@@ -27,9 +27,8 @@ def bench(
     verbose: Verbose = False,
     **values: Any,
 ) -> None:
-    """Time models beside their own runtimes, on the same pinned cores; or alone, on a board."""
-    from crosskern.build.host import cpu_features
-    from crosskern.network import generated_targets
+    """Time models beside the fastest installed runtime, on the same pinned cores; or alone, on a board."""
+    from crosskern.network import build, generated_targets
     from crosskern.reports.bench import show_benchmarks
     from crosskern.suites.suite import has_cases
     from crosskern.timing.bench import bench as measure
@@ -44,9 +43,10 @@ def bench(
     refuse_emulated(() if choice else chosen)
     bound = options.parse_bindings(bindings)
     subjects = ((path, load_subject(path, pins, bound, asked.switches)) for path in paths)
-    benchmarks = [measure(*subject, target, seconds, choice) for subject in subjects for target in chosen]
-    notes = []
-    if "avx512f" in cpu_features() and any(benchmark.peer_seconds for benchmark in benchmarks):
-        notes.append("This processor has AVX-512, which a peer uses unless it is hidden, and crosskern does not.")
-    show_benchmarks(benchmarks, verbose, notes)
+    benchmarks = [
+        measure(path, subject, build(subject.graph, target, subject.options), seconds, choice)
+        for path, subject in subjects
+        for target in chosen
+    ]
+    show_benchmarks(benchmarks, verbose)
     raise Exit(0 if all(output.passed for benchmark in benchmarks for output in benchmark.agreement) else 1)

@@ -1,6 +1,7 @@
 """Prints the result of `bench`."""
 
 from collections.abc import Sequence
+from textwrap import shorten
 
 import numpy as np
 
@@ -10,23 +11,22 @@ from crosskern.reports.terminal import show, show_wrapped
 from crosskern.reports.text import describe_comparison
 from crosskern.timing.bench import Benchmark
 
+_NOTE_LENGTH = 320  # a runtime's message may take a page
 _LEGEND = (
     "Times are medians. Without a board, both sides are pinned to the same cores and called from Python.\n"
     "The ratio is crosskern's time over the peer's, with its 10th to 90th percentile over alternating turns."
 )
 
 
-def show_benchmarks(benchmarks: Sequence[Benchmark], verbose: bool = False, notes: Sequence[str] = ()) -> None:
-    """Prints the table of times, the caller's `notes`, and last any output that differs from the peer's."""
-    header = ["model", "target", "crosskern"]
-    if any(benchmark.peer for benchmark in benchmarks):
-        header += ["peer's time", "crosskern / peer", "peer"]
-    rows = [_row(benchmark)[: len(header)] for benchmark in benchmarks]
+def show_benchmarks(benchmarks: Sequence[Benchmark], verbose: bool = False) -> None:
+    """Prints the table of times, the peers that were passed over, and last any output that is wrong."""
+    header = ["model", "target", "crosskern", "peer's time", "crosskern / peer", "peer"]
+    rows = [_row(benchmark) for benchmark in benchmarks]
     show_table(header, rows, names=["model"], prose=["peer"], verbose=verbose)
     if verbose:
         show_wrapped(_LEGEND, "dim")
-    for note in notes:
-        show_wrapped(note, "dim")
+    for model, note in dict.fromkeys((benchmark.model, note) for benchmark in benchmarks for note in notes(benchmark)):
+        show_wrapped(f"{model}: {note if verbose else shorten(note, _NOTE_LENGTH, placeholder=' ...')}", "dim")
     differing = [benchmark for benchmark in benchmarks if not all(output.passed for output in benchmark.agreement)]
     for benchmark in differing:
         short = short_names(output.name for output in benchmark.agreement)
@@ -37,7 +37,15 @@ def show_benchmarks(benchmarks: Sequence[Benchmark], verbose: bool = False, note
                     f"{benchmark.model}: {name!r} differs from its own runtime's: {describe_comparison(output)}"
                 )
     if differing:
-        show(f"FAILED: {len(differing)} of {len(benchmarks)} gave other outputs than the peer", "bold red")
+        show(f"FAILED: {len(differing)} of {len(benchmarks)} gave other outputs than the reference", "bold red")
+
+
+def notes(benchmark: Benchmark) -> list[str]:
+    """Says which peers were passed over, and whether the outputs went unchecked."""
+    lines = [f"{each.peer} is passed over, as it {each.reason} ({each.detail})" for each in benchmark.passed_over]
+    if benchmark.unchecked:
+        lines.append(f"the outputs are not checked: {benchmark.unchecked}")
+    return lines
 
 
 def _row(benchmark: Benchmark) -> list[str]:

@@ -16,7 +16,7 @@ from crosskern.options.running import DEFAULT_TIMEOUT
 from crosskern.runners.base import Runner
 from crosskern.runners.channel import CLOSED, ended, timed_out
 from crosskern.runtimes import host
-from crosskern.runtimes.base import RuntimeRequest
+from crosskern.runtimes.base import Runtime, RuntimeRequest
 from crosskern.runtimes.registry import RuntimeTarget
 from crosskern.system.workers import Worker, WorkerLost
 
@@ -77,6 +77,12 @@ class RuntimeRunner(Runner):
             outputs: list[Array] = self._call(partial(host.run_model, self._target, len(names), inputs), self._timeout)
         self.outputs = tuple(TensorInfo(name, y.dtype, y.shape) for name, y in zip(names, outputs, strict=True))
         return outputs
+
+    def measure(self, function: Callable[[Runtime], float]) -> float:
+        """Calls a picklable function with the runtime inside the worker, where no transfer adds to its time."""
+        with self._lock:
+            self._has_run = True
+            return float(self._call(partial(host.use_model, self._target, function), self._timeout))
 
     def reset(self) -> None:
         with self._lock:

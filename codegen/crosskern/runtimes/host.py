@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from crosskern.errors import CrosskernError, GeneratedCodeError, InputError
 from crosskern.ir.dtypes import Array
 from crosskern.runtimes.base import Runtime, RuntimeRequest
 from crosskern.runtimes.registry import RuntimeTarget
+
+T = TypeVar("T")
 
 _loaded: list[Runtime] = []  # the worker's current model
 
@@ -46,13 +49,18 @@ def load_model(target: RuntimeTarget, request: RuntimeRequest) -> tuple[str, boo
     return str(runtime.title), bool(runtime.is_emulated)
 
 
-def run_model(target: RuntimeTarget, count: int, arrays: list[Array]) -> list[Array]:
+def use_model(target: RuntimeTarget, function: Callable[[Runtime], T]) -> T:
+    """Calls a function with the worker's model, and blames the runtime for any exception."""
     try:
-        outputs = [np.asarray(output) for output in _loaded[0].run(*arrays)]
+        return function(_loaded[0])
     except CrosskernError:
         raise
     except Exception as error:
         raise GeneratedCodeError(f"{target.name} failed while running: {error}", traceback.format_exc()) from None
+
+
+def run_model(target: RuntimeTarget, count: int, arrays: list[Array]) -> list[Array]:
+    outputs = use_model(target, lambda runtime: [np.asarray(output) for output in runtime.run(*arrays)])
     if len(outputs) != count or any(output.dtype.kind in "OSU" for output in outputs):
         raise GeneratedCodeError(f"{target.name} did not return {count} array(s) of numbers")
     return outputs

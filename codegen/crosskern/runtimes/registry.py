@@ -27,6 +27,7 @@ class _BuiltIn:
 _BUILT_IN = {
     "onnxruntime": _BuiltIn("onnxruntime:OnnxRuntime", "onnxruntime", "references", (".onnx",)),
     "litert": _BuiltIn("litert:LiteRt", "ai_edge_litert", "references", (".tflite",)),
+    "openvino": _BuiltIn("openvino:OpenVino", "openvino", "openvino", (".onnx", ".tflite")),
     "tensorflow": _BuiltIn("tensorflow:TensorFlow", "tensorflow", "tensorflow", (".pb", ".h5", ".keras")),
     "qnn-htp": _BuiltIn("qnn:QnnHtp", "onnxruntime_qnn", "qnn", (".onnx",)),
     "tosa-ref": _BuiltIn("tosa:TosaReference", "tosa_tools", "tosa", (".tosa",)),
@@ -102,7 +103,12 @@ _REFERENCES = {
     ".pt2": "torch:cpu",
     ".tosa": "tosa-ref",
 }
-_FAST_SETTINGS = {"onnxruntime": [("optimization", "all")], "litert": [("kernels", "xnnpack"), ("kernels", "builtin")]}
+# The runtimes and settings that may be the fastest, where the reference is not the only one. The first is the reference
+# runtime with its fast kernels.
+_PEERS: dict[str, list[tuple[str, dict[str, str]]]] = {
+    ".onnx": [("onnxruntime", {"optimization": "all"}), ("openvino", {})],
+    ".tflite": [("litert", {"kernels": "xnnpack"}), ("litert", {"kernels": "builtin"}), ("openvino", {})],
+}
 
 
 def reference_for(model: Path) -> RuntimeTarget:
@@ -110,11 +116,11 @@ def reference_for(model: Path) -> RuntimeTarget:
     return RuntimeTarget(_REFERENCES[model.suffix.lower()])
 
 
-def fastest_for(model: Path, threads: int) -> list[RuntimeTarget]:
-    """The model's reference runtime, once for each setting that may be the fastest."""
-    own = reference_for(model)
-    settings = _FAST_SETTINGS.get(own.name, ())
-    return [RuntimeTarget(own.name, (setting, ("threads", str(threads)))) for setting in settings] or [own]
+def peers_for(model: Path, threads: int) -> list[RuntimeTarget]:
+    """Each runtime that may be the fastest for a model, once for each such setting. Some may not be installed."""
+    listed = _PEERS.get(model.suffix.lower(), [])
+    peers = [RuntimeTarget(name, (*options.items(), ("threads", str(threads)))) for name, options in listed]
+    return peers or [reference_for(model)]
 
 
 def choose_runtimes(names: Iterable[str], options: RunnerOptions) -> dict[str, RuntimeTarget]:

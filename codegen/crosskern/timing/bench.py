@@ -1,11 +1,10 @@
-"""Times generated code against the model's own runtime, alternating between them on the same cores."""
+"""Times generated code against the fastest installed runtime for the model, in alternating turns on the same cores."""
 
 import math
-import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,23 +17,23 @@ from crosskern.build.host import runs_natively
 from crosskern.compare import Comparison, compare
 from crosskern.compare.overrides import Overrides, tolerances
 from crosskern.errors import CrosskernError, InputError
-from crosskern.importers import Binder, Inputs, bind, convert, read_model, select
+from crosskern.importers import Binder, Inputs, Selection, bind, convert, read_model, select
 from crosskern.ir.dtypes import Array
 from crosskern.ir.graph import Graph
-from crosskern.network import Built, build
+from crosskern.network import Built
 from crosskern.options import Given, Options
-from crosskern.runners.base import Runner, tensor_infos
+from crosskern.runners.base import tensor_infos
 from crosskern.runners.channel import Place, retried
-from crosskern.runtimes.base import Runtime, RuntimeRequest
-from crosskern.runtimes.host import load_runtime
-from crosskern.runtimes.registry import fastest_for, reference_for
+from crosskern.runtimes.base import RuntimeRequest
+from crosskern.runtimes.registry import RuntimeTarget, peers_for
 from crosskern.suites.fitting import fit_and_warn
 from crosskern.suites.model import select_model
 from crosskern.suites.suite import read_suite
 from crosskern.targets import Target
+from crosskern.timing.peers import Peer, PeerFault, reference_outputs
+from crosskern.timing.turns import MIN_TURNS, TURN, take_turns, time_turn
 
-_TURN = 0.02  # seconds: long enough to warm the caches, short enough that both sides see the same machine
-_MIN_TURNS = 5
+_CONTENDER = 1.5  # a peer is timed in full if a short trial puts it within this factor of the fastest
 
 
 @dataclass(frozen=True)
@@ -42,9 +41,12 @@ class Benchmark:
     model: str
     target: str
     seconds: list[float]  # for a run, the median of each turn
-    peer: str  # or why there is none
+    peer: str  # the fastest one's title, or that there is none
     peer_seconds: list[float] | None = None
     agreement: tuple[Comparison, ...] = ()  # our outputs against those of the format's own runtime
+    unchecked: str = ""  # why there is no `agreement`
+    passed_over: tuple[PeerFault, ...] = ()
+    peer_target: RuntimeTarget | None = None
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,12 @@ class Subject:
     graph: Graph
     options: Options
     arrays: list[Array]
-    request: RuntimeRequest  # for a peer
+    selection: Selection
+
+    @property
+    def request(self) -> RuntimeRequest:
+        model, inputs = self.selection.model.path, tensor_infos(self.graph.inputs)
+        return RuntimeRequest(model=model, inputs=inputs, outputs=self.selection.outputs, options={})
 
 
 def load_subject(path: Path, pins: Inputs, bound: Mapping[str, Any], switches: Given | None = None) -> Subject:
@@ -69,8 +76,7 @@ def load_subject(path: Path, pins: Inputs, bound: Mapping[str, Any], switches: G
     graph = Binder(selection).convert(arrays) if arrays else convert(selection, pins)
     inputs = tensor_infos(graph.inputs)
     arrays = arrays or [graph.bound.get(n, x) for n, x in enumerate(_random_inputs(inputs))]
-    request = RuntimeRequest(model=selection.model.path, inputs=inputs, outputs=selection.outputs, options={})
-    return Subject(graph, options, [np.array(x) for x in as_inputs(inputs, arrays, graph.bound)], request)
+    return Subject(graph, options, [np.array(x) for x in as_inputs(inputs, arrays, graph.bound)], selection)
 
 
 def refuse_emulated(targets: Sequence[Target]) -> None:
@@ -78,39 +84,52 @@ def refuse_emulated(targets: Sequence[Target]) -> None:
         raise _emulation_error(emulated[0], "here")
 
 
-def bench(path: Path, subject: Subject, target: Target, duration: float, board: BoardChoice | None) -> Benchmark:
-    built, arrays, threads = build(subject.graph, target, subject.options), subject.arrays, subject.options.threads
-    name = f"{target.name}, {threads} threads" if threads > 1 else target.name
+def bench(path: Path, subject: Subject, built: Built, duration: float, board: BoardChoice | None = None) -> Benchmark:
+    """Checks a build's outputs and times it: beside its peers, or alone on a board."""
+    arrays, threads = subject.arrays, subject.options.threads
+    name = f"{built.target.name}, {threads} threads" if threads > 1 else built.target.name
     if board:
-        place, checks = open_place(board), tuple[Comparison, ...]()
+        place = open_place(board)
         actual, seconds = retried(partial(_time_on_board, built, place, arrays, duration))
-        with suppress(CrosskernError):
-            checks = agreement(actual, subject)
-        return Benchmark(str(path), f"{name} on {place.board}", seconds, "none on a board", None, checks)
-    with built.load() as ours:
-        try:
-            peers = load_peers(subject, threads)
-            checks = agreement(ours.run(*arrays), subject)
-        except CrosskernError as error:
-            return Benchmark(str(path), name, take_turns([(ours, threads)], arrays, duration)[0], f"none: {error}")
-        seconds, *theirs = take_turns([(ours, threads), *((peer, threads) for peer in peers)], arrays, duration)
-    peer_seconds, peer = min(zip(theirs, peers, strict=True), key=lambda pair: np.median(pair[0]))
-    title = f"{peer.title}, one thread" if threads > 1 and "threads" not in peer.request.options else peer.title
-    return Benchmark(str(path), name, seconds, title, peer_seconds, checks)
+        expected, unchecked = _expected(subject)
+        checks = _compared(actual, expected, subject)
+        return Benchmark(str(path), f"{name} on {place.board}", seconds, "none on a board", None, checks, unchecked)
+    with built.load() as ours, ExitStack() as stack:
+        peers = [
+            stack.enter_context(closing(Peer(target, subject.selection, arrays, threads)))
+            for target in peers_for(subject.selection.model.path, threads)
+        ]
+        expected, unchecked = _expected(subject, peers)
+        checks = _compared(ours.run(*arrays), expected, subject)
+        for peer in peers:
+            peer.check(expected)
+        timed = _contenders(peers)
+        timers = [partial(time_turn, ours, arrays, threads), *(peer.time_turn for peer in timed)]
+        seconds, *theirs = take_turns(timers, duration)
+    faults = tuple(peer.fault for peer in peers if peer.fault)
+    alone = Benchmark(str(path), name, seconds, "none: each was passed over", None, checks, unchecked, faults)
+    if not (finishers := [(peer, turns) for peer, turns in zip(timed, theirs, strict=True) if not peer.fault]):
+        return alone
+    fastest, peer_seconds = min(finishers, key=lambda pair: np.median(pair[1]))
+    return replace(alone, peer=fastest.title, peer_seconds=peer_seconds, peer_target=fastest.target)
 
 
-def load_peers(subject: Subject, threads: int) -> list[Runtime]:
-    """Loads each runtime that may be the fastest for the model's format, and that accepts the model."""
-    peers, errors = [], []
-    for peer in fastest_for(subject.request.model, threads):
-        try:
-            with _pinned(threads):  # its threads keep the cores that they start with
-                peers.append(load_runtime(peer, subject.request))
-        except CrosskernError as error:
-            errors.append(error)
-    if not peers:
-        raise errors[0]
-    return peers
+def _expected(subject: Subject, peers: Sequence[Peer] = ()) -> tuple[list[Array], str]:
+    """Returns the reference's outputs; or none, and the reason."""
+    try:
+        return reference_outputs(subject.selection, subject.arrays, peers), ""
+    except CrosskernError as error:
+        return [], str(error)
+
+
+def _contenders(peers: Sequence[Peer]) -> list[Peer]:
+    """Drops the peers that are clearly slower than another, so that they take no time from the measurement."""
+    working = [peer for peer in peers if not peer.fault]
+    if len(working) < 2:
+        return working
+    times = np.median(take_turns([peer.time_turn for peer in working], 0), axis=1)
+    fastest = min((seconds for peer, seconds in zip(working, times, strict=True) if not peer.fault), default=0)
+    return [peer for peer, seconds in zip(working, times, strict=True) if seconds <= _CONTENDER * fastest]
 
 
 def _emulation_error(target: Target, where: str) -> InputError:
@@ -119,13 +138,14 @@ def _emulation_error(target: Target, where: str) -> InputError:
 
 def agreement(actual: Sequence[Array], subject: Subject) -> tuple[Comparison, ...]:
     """Compares outputs with the format's reference runtime. The fastest will not do: XNNPACK's integers differ."""
-    try:
-        judge = load_runtime(reference_for(subject.request.model), subject.request)
-    except InputError:  # it lacks an operator that a peer may have
-        judge = load_peers(subject, 1)[0]
-    expected, names = map(np.asarray, judge.run(*subject.arrays)), judge.request.outputs
+    return _compared(actual, reference_outputs(subject.selection, subject.arrays), subject)
+
+
+def _compared(actual: Sequence[Array], expected: Sequence[Array], subject: Subject) -> tuple[Comparison, ...]:
+    if not expected:
+        return ()
     rules = tolerances([array.dtype for array in actual], [], [None] * len(actual), Overrides())
-    return tuple(compare(*each) for each in zip(actual, expected, rules, names, strict=True))
+    return tuple(compare(*each) for each in zip(actual, expected, rules, subject.selection.outputs, strict=True))
 
 
 def _time_on_board(
@@ -136,8 +156,8 @@ def _time_on_board(
         if place.is_emulated:
             raise _emulation_error(built.target, f"on {place.board}")
         outputs, medians = runner.run(*arrays), list[float]()
-        repeats, end = math.ceil(_TURN / max(runner.time(1)[0], 1e-6)), time.perf_counter() + duration
-        while len(medians) < _MIN_TURNS or time.perf_counter() < end:
+        repeats, end = math.ceil(TURN / max(runner.time(1)[0], 1e-6)), time.perf_counter() + duration
+        while len(medians) < MIN_TURNS or time.perf_counter() < end:
             medians.append(float(np.median(runner.time(repeats))))
     return outputs, medians
 
@@ -146,31 +166,3 @@ def _random_inputs(inputs: Sequence[TensorInfo]) -> list[Array]:
     random = np.random.default_rng(0)
     # Integers are 0 or 1, which are valid as indices and as masks.
     return [(random.random(x.shape) * (1 if x.dtype.kind == "f" else 2)).astype(x.dtype) for x in inputs]
-
-
-@contextmanager
-def _pinned(count: int) -> Iterator[None]:
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, sorted(cores)[-count:])
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, cores)
-
-
-def take_turns(
-    runners: Sequence[tuple[Runner | Runtime, int]], arrays: Sequence[Array], duration: float
-) -> list[list[float]]:
-    """Times the runners in turns, each pinned to its number of cores. Returns each one's median for every turn."""
-    turns: list[list[float]] = [[] for _ in runners]
-    end = time.perf_counter() + duration
-    while len(turns[0]) < _MIN_TURNS or time.perf_counter() < end:
-        for (runner, cores), medians in zip(runners, turns, strict=True):
-            with _pinned(cores):
-                runner.run(*arrays)
-                clock = [time.perf_counter()]
-                while clock[-1] < clock[0] + _TURN:
-                    runner.run(*arrays)
-                    clock.append(time.perf_counter())
-            medians.append(float(np.median(np.diff(clock))))
-    return turns

@@ -1,0 +1,45 @@
+"""Cuts an ONNX model down to the inputs and outputs that a runtime is asked for."""
+
+from collections.abc import Iterator
+
+import onnx
+
+from crosskern.errors import InputError
+from crosskern.runtimes.base import RuntimeRequest
+
+
+def cut_model(request: RuntimeRequest) -> onnx.ModelProto:
+    """Cuts and pins the model as requested. Weights are dropped from its inputs, where they prevent optimisation."""
+    model, given = onnx.load(request.model), {x.name for x in request.inputs}
+    graph, needed, nodes = model.graph, set(request.outputs), []
+    for node in reversed(graph.node):
+        if any(name and name in needed and name not in given for name in node.output):
+            needed.update(_reads(node))
+            nodes.append(node)
+    if any(map(_holds_code, [*nodes, *(node for function in model.functions for node in function.node)])):
+        raise InputError(
+            "it has an EPContext node, whose compiled code is never run; use the model that it was made from"
+        )
+    inputs = [
+        onnx.helper.make_tensor_value_info(x.name, onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for x in request.inputs
+    ]
+    outputs = [onnx.helper.make_empty_tensor_value_info(name) for name in dict.fromkeys(request.outputs)]
+    weights = [tensor for tensor in graph.initializer if tensor.name in needed and tensor.name not in given]
+    sparse = graph.sparse_initializer
+    graph.CopyFrom(onnx.helper.make_graph(nodes[::-1], "cut", inputs, outputs, weights, sparse_initializer=sparse))
+    model.ir_version = max(model.ir_version, 4)  # the first in which weights need not be inputs
+    return model
+
+
+def _holds_code(node: onnx.NodeProto) -> bool:
+    inner = (inner for attribute in node.attribute for inner in attribute.g.node)
+    return node.op_type == "EPContext" or any(map(_holds_code, inner))
+
+
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    """Yields the tensors that a node reads, including those that its branches or loop body read."""
+    yield from node.input
+    for body in (attribute.g for attribute in node.attribute):
+        yield from (output.name for output in body.output)
+        yield from (name for inner in body.node for name in _reads(inner))
