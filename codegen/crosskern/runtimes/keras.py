@@ -1,4 +1,4 @@
-"""A Keras model as a TensorFlow function, loaded by the generation of Keras that wrote it."""
+"""Loads a Keras model as a TensorFlow function, with the major version of Keras that wrote it."""
 
 import importlib
 import json
@@ -59,7 +59,7 @@ def _copy(source: Path, config: Any, is_archive: bool, folder: Path) -> Path:
 
 
 def _tensors(model: Any) -> dict[str, Any]:
-    """The model's tensors by the importer's names. Keras has no public access to a layer's calls."""
+    """Maps the importer's names to the model's tensors. Keras has no public access to a layer's calls."""
 
     def call_of(tensor: Any) -> Any:
         layer, number, _ = tensor._keras_history

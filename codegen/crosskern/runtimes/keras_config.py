@@ -1,4 +1,4 @@
-"""What the configuration of a Keras model may ask Keras to build: its own layers, and their parts.
+"""Restricts the configuration of a Keras model to Keras's own layers and their parts.
 
 Keras looks up whatever class or function a configuration names, and some of those run code or open files.
 """
@@ -57,7 +57,7 @@ def _checked(value: Any, classes: Collection[str]) -> Any:
 
 
 def _fault(described: Any, classes: Collection[str]) -> str:
-    """Names the object if it may not be built, and is otherwise empty."""
+    """Returns the object's name if it may not be built, and otherwise an empty string."""
     name, config = str(described["class_name"]), described.get("config")
     if name in _PLAIN_VALUES:
         return ""

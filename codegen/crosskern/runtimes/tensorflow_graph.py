@@ -1,4 +1,4 @@
-"""A GraphDef or a SavedModel as a function.
+"""Loads a GraphDef or a SavedModel as a TensorFlow function.
 
 A graph can hold operators that write files, use the network or call Python. So TensorFlow is given a new graph, which
 has only the nodes and functions that must run, and each is checked as it is copied there.

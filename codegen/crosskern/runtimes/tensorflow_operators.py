@@ -1,4 +1,4 @@
-"""Which of TensorFlow's operators a model may run: those that touch nothing but the memory of this process."""
+"""Lists the TensorFlow operators that a model may run: those that touch only the memory of this process."""
 
 from typing import Any
 

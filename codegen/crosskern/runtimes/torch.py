@@ -1,4 +1,4 @@
-"""PyTorch, eagerly, on one thread of the CPU or on another device."""
+"""Runs a `.pt2` model eagerly in PyTorch, on one thread of the CPU or on another device."""
 
 import importlib
 import os
@@ -76,7 +76,7 @@ class PyTorch(Runtime):
         return {name + ending: value for name, value in results for ending in ("", FINAL)}
 
     def _stepped(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Runs the nodes whose operands can be had. A later one may overwrite a tensor, so those wanted are copied."""
+        """Runs each node whose operands are known. It copies the wanted tensors, as later nodes may overwrite them."""
         found, wanted = dict(self._numbers), {*self.request.outputs, *self._updates.values()}
         finals = {}
         for name, value in self._graph.walk(given):

@@ -78,7 +78,7 @@ watching_copies = _Registration()  # holding it around many calls of `run_watche
 
 
 def run_watched(name: str, operands: object, call: Callable[[], Any]) -> tuple[Any, str]:
-    """The call's result, and the evidence that it ran on the CPU, which is empty if it did not.
+    """Returns the call's result, and the evidence that it ran on the CPU, which is empty if it did not.
 
     `name` is that of an operator or a function. `operands` holds the tensors that it may write.
     """

@@ -84,7 +84,7 @@ class ExportedGraph:
         return {position: x for position, x in enumerate(self._results) if not isinstance(x, _Name)}
 
     def walk(self, given: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-        """Each value that follows from `given`, as soon as it exists. What is given is not computed again."""
+        """Yields each value that can be computed from `given`, as soon as it exists. Given values are kept."""
         values = dict(given)
         yield from given.items()
         for step in self._steps:

@@ -1,4 +1,4 @@
-"""What a node of a `.pt2` may call: operators that compute with tensors and numbers, and nothing else."""
+"""Lists the operators that a `.pt2` may call: those that only compute with tensors and numbers."""
 
 import math
 import operator

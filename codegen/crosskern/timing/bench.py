@@ -104,8 +104,8 @@ def bench(path: Path, subject: Subject, built: Built, duration: float, board: Bo
         for peer in peers:
             peer.check(expected)
         timed = _contenders(peers)
-        timers = [partial(time_turn, ours, arrays, threads), *(peer.time_turn for peer in timed)]
-        seconds, *theirs = take_turns(timers, duration)
+        our_turn = partial(time_turn, ours, arrays, threads)
+        seconds, *theirs = take_turns([our_turn, *(peer.time_turn for peer in timed)], duration)
     faults = tuple(peer.fault for peer in peers if peer.fault)
     alone = Benchmark(str(path), name, seconds, "none: each was passed over", None, checks, unchecked, faults)
     if not (finishers := [(peer, turns) for peer, turns in zip(timed, theirs, strict=True) if not peer.fault]):
