@@ -11,7 +11,7 @@ from pathlib import Path
 from crosskern.errors import EnvironmentFailure, InputError
 from crosskern.options.running import RunnerOptions
 from crosskern.runtimes.base import Runtime
-from crosskern.targets import TARGETS
+from crosskern.targets import NAMED
 
 GROUP = "crosskern.runners"
 
@@ -52,7 +52,7 @@ class _Runtimes(dict[str, EntryPoint]):
 def runtimes() -> dict[str, EntryPoint]:
     """The built-in and plug-in runtimes by name. A plug-in cannot take a built-in name."""
     own = {name: EntryPoint(name, f"{__package__}.{entry.place}", GROUP) for name, entry in _BUILT_IN.items()}
-    taken = {*own, *TARGETS, "all", "native"}
+    taken = {*own, *NAMED, "all", "native"}
     return _Runtimes(own | {p.name: p for p in entry_points(group=GROUP) if _registered_name(p.name) not in taken})
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from crosskern.arrays import TensorInfo, as_inputs
 from crosskern.boards.choice import BoardChoice, open_place
-from crosskern.build.host import runs_natively
+from crosskern.build.host import check_runnable, runs_natively
 from crosskern.compare import Comparison, compare
 from crosskern.compare.overrides import Overrides, tolerances
 from crosskern.errors import CrosskernError, InputError
@@ -80,8 +80,11 @@ def load_subject(path: Path, pins: Inputs, bound: Mapping[str, Any], switches: G
 
 
 def refuse_emulated(targets: Sequence[Target]) -> None:
-    if emulated := [target for target in targets if not runs_natively(target)]:
-        raise _emulation_error(emulated[0], "here")
+    """Refuses a target that this machine does not run natively."""
+    for target in targets:
+        check_runnable(target)
+        if not runs_natively(target):
+            raise _emulation_error(target, "here")
 
 
 def bench(path: Path, subject: Subject, built: Built, duration: float, board: BoardChoice | None = None) -> Benchmark:
