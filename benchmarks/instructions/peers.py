@@ -14,7 +14,7 @@ from benchmarks.instructions.counter import Core, Count, Counter
 from benchmarks.instructions.sysroot import make_prefix
 from crosskern.importers import read_model
 from crosskern.ir.dtypes import Array
-from crosskern.runtimes.onnxruntime import _cut
+from crosskern.runtimes.onnx_cut import cut_model
 from crosskern.timing.bench import Subject
 from tests.support.models import save_onnx
 from tests.support.tflite_models import Op, Tensor, fixed, given, serialise
@@ -50,7 +50,7 @@ class Peers:
         """Returns the count of each peer that reads the model's format and accepts the model."""
         model, names = subject.request.model, [x.name for x in subject.request.inputs]
         if (suffix := model.suffix.lower()) == ".onnx":
-            (cut := self._folder / "cut.onnx").write_bytes(_cut(subject.request))
+            (cut := self._folder / "cut.onnx").write_bytes(cut_model(subject.request).SerializeToString())
             job: _Job = cut, names, subject.arrays
         elif suffix == ".tflite":
             positions = read_model(model).positions
