@@ -92,6 +92,7 @@ def test_a_compiler_that_is_too_old_is_a_fault_of_the_machine(processor, gcc_10,
     assert "needs at least GCC 11 or Clang 12" in result.message and "CROSSKERN_CXX_X86_AVXVNNI" in result.message
     assert names("native") == ["x86-avx2"] and "does not know -mavxvnni" in caplog.text
     assert "x86-avxvnni" not in names("all")
+    assert "does not know -mavxvnni" in crosskern.verify(tmp_path / "suite", "x86-any")[0].message
 
 
 @pytest.mark.parametrize(

@@ -176,6 +176,7 @@ def test_jobs_go_where_their_toolchain_is(cluster, monkeypatch):
     results = verify(".", ["aarch64-neon", "armv7-neon"], scheduler=cluster.address)
     assert [result.exit_status for result in results] == [0, 3] * 3
     assert "no worker has the toolchain of armv7-neon" in results[1].message
+    assert [r.level for r in verify("a", "aarch64-any", scheduler=cluster.address)] == ["aarch64-neon"]
     output = crosskern("verify", "a", "-v", "-t", "all", "--scheduler", cluster.address)
     assert "a on aarch64-neon: passed" in output
     assert "armv7-neon, aarch64-dotprod, aarch64-i8mm" in output.partition("not installed: ")[2]
