@@ -24,6 +24,7 @@ from crosskern.ops.linear import matmul
 from crosskern.options.switches import Options
 from crosskern.runners.process import Command
 from crosskern.targets import ANY_LEVEL, NAMED, TARGETS
+from tests.support import bochs
 from tests.support.models import ROOT, doubling_suite, missing, normal, run
 from tests.support.recording import command
 from tests.support.sensitive_models import tied_layers
@@ -123,6 +124,16 @@ def test_each_core_picks_its_level_and_keeps_state(core, monkeypatch, name, pick
             first, second = runner.run(X), runner.run(X)
             runner.reset()
             np.testing.assert_array_equal([*first, *second, *runner.run(X)], [7 + SUMS, 7 + 2 * SUMS, 7 + SUMS])
+
+
+@pytest.mark.skipif(not bochs.host_is_x86(), reason="Bochs is used only on x86 hosts")
+def test_a_core_with_avx512_picks_that_level(monkeypatch):
+    if not shutil.which("bochs-bin"):
+        missing("Bochs is missing; run `make toolchains`")
+    monkeypatch.setattr(host, "emulator", lambda target: host.Tool(bochs.launcher(), True, ""))
+    with build(accumulator(), NAMED["x86-any"]).start() as runner:
+        assert runner.level() == "x86-avx512"
+        np.testing.assert_array_equal([*runner.run(X), *runner.run(X)], [7 + SUMS, 7 + 2 * SUMS])
 
 
 def entry(graph, name):
