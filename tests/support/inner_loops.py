@@ -65,12 +65,12 @@ def inner_loops(target, folder):
 
 
 def _loops(body):
-    """Those that only sum: they hold no other loop, and store no result."""
+    """Those that hold no other loop: the ones that only sum, or else the ones that store results too."""
+    loops = []
     for label, text in re.findall(r"^(\.L\d+):\n((?:(?!\.L\d+:).*\n)*)", body, re.MULTILINE):
         if loop := re.match(rf"(?s).*?\t(b\S*|cbn?z)\s[^\n]*{label}\n", text):
-            lines = [line for line in loop[0].splitlines() if re.match(r"\t[a-z]", line)]
-            if not any(_STORE.match(line) for line in lines):
-                yield lines
+            loops.append([line for line in loop[0].splitlines() if re.match(r"\t[a-z]", line)])
+    return [loop for loop in loops if work(loop) and not any(map(_STORE.match, loop))] or loops
 
 
 def work(loop):
