@@ -46,8 +46,10 @@ void add_run(Tile<Rows, Channels>& tile, const float* x, const float* w, uintptr
   const auto add_tap = [&](const float* x, const float* w) {
     // Where the rows' windows overlap, the compiler must not see that, or it keeps data in registers that it lacks.
     if constexpr (Rows > 1 && RowStride < kGroup * Last::kData) asm("" : "+r"(x));
-    add_products<Layout>(tile, w,
-                         [&](int r, F32 row, F32 sum) { return add_product(sum, splat(x[r * RowStride]), row); });
+    add_products<Layout>(tile, w, [&](int r, F32 row, F32 sum) {
+      if constexpr (Channels <= kLanes) return add_only_product(sum, x + r * RowStride, row);
+      return add_product(sum, splat(x[r * RowStride]), row);
+    });
   };
 #pragma GCC unroll 1
   for (int k = 0; k < kWhole; k += kGroup, x += kGroup * Last::kData, w += kGroup * Last::kWeights) {

@@ -73,6 +73,12 @@ F32 floor(F32 x) {
   return select(less(x, nearest), subtract(nearest, splat(1.0f)), nearest);
 }
 
+// Adds *a times b, where no other product needs that element.
+template <class V>
+V add_only_product(V sum, const float* a, V b) {
+  return add_product(sum, splat(*a), b);
+}
+
 // Adds lane `Lane` of a, times b.
 template <int Lane, class V>
 V add_lane_product(V sum, V a, V b) {

@@ -24,6 +24,11 @@ inline F32 add_product(F32 sum, F32 a, F32 b) {
   return sum;
 }
 
+inline F32 add_only_product(F32 sum, const float* a, F32 b) {
+  asm volatile("vfmadd231ps {%2%{1to16%}, %1, %0|%0, %1, %2%{1to16%}}" : "+v"(sum) : "v"(b), "m"(*a));
+  return sum;
+}
+
 inline U8 accumulate(U8 sum, U8 term) {
   asm("vpaddb %1, %0, %0" : "+v"(sum) : "v"(term));
   return sum;

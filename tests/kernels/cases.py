@@ -226,7 +226,11 @@ def integer_matmul(b):
     m, k, n = b.pick(1, 2, 5, 13), b.pick(*CHANNELS, 70, 257), b.pick(*CHANNELS[1:], 257)
     x = b.feed(_codes(b, (*b.pick((), (2,)), m, k), b.pick("int8", "uint8")))
     zero_point = b.input((), x.dtype.name) if b.between(0, 1) else b.between(0, 127)
-    return _requantised(b, quantised.matmul(x, zero_point, _integer_weights(b, (*b.pick((), (), (2,)), k, n))), k)
+    w = _integer_weights(b, (*b.pick((), (), (2,)), k, n))
+    if not b.between(0, 5):  # as in attention
+        w = b.feed(_codes(b, w.shape, b.pick("int8", "uint8")))
+        w = quantised.centred(w, b.between(0, 127)) if b.between(0, 1) else w
+    return _requantised(b, quantised.matmul(x, zero_point, w), k)
 
 
 def integer_pool(b):

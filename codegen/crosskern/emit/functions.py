@@ -171,8 +171,8 @@ class _NestWriter:
         origin = ", ".join(map(self.variable, (*kernel.rows, lane)))
         if codes := nest.packing:
             stride = address(nest.destination).stride(kernel.rows[0])
-            terms, first = f"{stride}, {codes.low}, {codes.high}, {codes.offset}", self.element(nest.destination)
-            store = f"store_codes<{terms}>(&{first}"
+            terms, place = f"{stride}, {codes.low}, {codes.high}, {codes.offset}", self.element(nest.destination)
+            store = f"store_codes<{terms}>(&{place}"
             lanes = f"[[maybe_unused]] auto {self.count(lane)}"
             return self.block(f"{store}, tile.map({origin}, [&]({position}, {lanes}, {result}) {{", "}));")
         return self.block(f"tile.each({origin}, [&]({position}, auto {self.count(lane)}, {result}) {{", "});")

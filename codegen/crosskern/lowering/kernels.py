@@ -17,6 +17,7 @@ from crosskern.lowering.binary import BinaryConv
 from crosskern.lowering.codes import with_packing
 from crosskern.lowering.contraction import Contraction, Site, contraction, is_depthwise, is_planar, product_of_groups
 from crosskern.lowering.memory import address
+from crosskern.lowering.narrow import widened_depthwise, widened_product
 from crosskern.lowering.plan import Nest
 from crosskern.lowering.products import fits_two_bytes, float_product, integer_product, multiplier_for
 from crosskern.lowering.tiles import binary_tile, interleaved_tile, window_tile
@@ -39,7 +40,8 @@ def _dot(site: Site) -> Nest:
 def _integer_dot(site: Site) -> Nest:
     x, w = site.node.operands
     multiplier = multiplier_for(x.dtype, static_value(w), site.node.size // site.node.shape[-1], site.target)
-    nest = integer_product(product_of_groups(site), multiplier, site.target, site.options.optimize == "size")
+    c = widened_product(product_of_groups(site), site.target.lanes)
+    nest = integer_product(c, multiplier, site.target, site.options.optimize == "size")
     return with_packing(nest, site.target)
 
 
@@ -62,7 +64,7 @@ def _overlap(c: Contraction) -> int:
 
 def _sliding(site: Site) -> tuple[Contraction, tuple[int, int]]:
     """The window kernels hold their last tap in registers, so a long one gets a tap of extent 1 after it."""
-    c = contraction(site, data_stride=1)
+    c = widened_depthwise(contraction(site, data_stride=1), site.target.lanes)
     if c.taps[-1].extent > _MAX_SLIDING_TAPS:
         c = replace(c, taps=(*c.taps, axis(1)))
     width = c.taps[-1].extent
@@ -77,7 +79,7 @@ def _depthwise(site: Site) -> Nest:
 
 def _integer_depthwise(site: Site) -> Nest:
     """Orders the taps as integer_window.h has them. A long row of the window is interleaved rather than slid along."""
-    c = contraction(site, data_stride=1)
+    c = widened_depthwise(contraction(site, data_stride=1), site.target.lanes)
     *taps, last = c.taps
     if taps and last.extent <= _MAX_SLIDING_TAPS:
         across, down = last, taps.pop()

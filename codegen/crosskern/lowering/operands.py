@@ -7,6 +7,7 @@ import numpy as np
 from crosskern.ir import expr, kinds
 from crosskern.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Array, DType, limits
 from crosskern.ir.evaluate import static_value
+from crosskern.ir.expr import Expr
 from crosskern.ir.graph import Graph, Node
 from crosskern.lowering import winograd
 from crosskern.lowering.binary import binary_conv
@@ -15,7 +16,8 @@ from crosskern.lowering.hvx import unwidened_bytes
 from crosskern.lowering.products import fits_two_bytes, multiplier_for
 from crosskern.lowering.recoding import code_shift, recoded, store_recoded
 from crosskern.lowering.rescaling import shorten_rescaling
-from crosskern.ops.basic import apply, constant
+from crosskern.lowering.work import multiply_accumulates
+from crosskern.ops.basic import apply, cast, constant
 from crosskern.ops.quantised import weight_sums
 from crosskern.options.switches import Options
 from crosskern.passes.constants import fold_constants, merge_duplicates
@@ -46,6 +48,8 @@ def _fitted(node: Node, target: Target, minimises_weights: bool) -> Node | None:
     if not isinstance(node.kind, kinds.Conv | kinds.MatMul) or node.dtype != INT32:
         return None
     x, w = node.operands
+    if not w.is_static and not target.has_hvx:
+        return _computed_weights_in_floats(node)
     if x.dtype not in DATA_TYPES or not w.is_static or not _fits(weights := static_value(w), INT16):
         return None
     if is_depthwise(node):
@@ -67,6 +71,33 @@ def _for_multiplier(layer: Node, weights: Array, multiplier: Multiplier) -> Node
     shift = code_shift(x.dtype, dtype)
     sums = layer.with_operands([recoded(x, dtype), constant(weights, INT16)])
     return apply("add", sums, constant(-shift * weight_sums(layer, weights), INT32)) if shift else sums
+
+
+def _computed_weights_in_floats(layer: Node) -> Node | None:
+    """The integer kernels need constant weights. Other codes are multiplied as floats, where that is exact."""
+    (x, w), depth = layer.operands, multiply_accumulates(layer) // layer.size
+    if depth * _magnitude(x) * _magnitude(w) > 2**24:
+        return None
+    sums = replace(layer, operands=(cast(x, FLOAT32), cast(w, FLOAT32)), dtype=FLOAT32)
+    return apply(lambda total: expr.narrow(total, INT32), sums)
+
+
+def _magnitude(x: Node) -> float:
+    """The largest that its elements can have. It sees through `quantised.centred`, which gives bytes in int16."""
+    while isinstance(x.kind, kinds.View):
+        (x,) = x.operands
+    if not isinstance(x.kind, kinds.Elementwise):
+        return max(map(abs, limits(x.dtype)))
+
+    def largest(e: Expr) -> float:
+        own = max(map(abs, limits(e.dtype)))
+        if e.op == "const":
+            return abs(float(expr.const_value(e)))
+        if e.op == "subtract" or (e.op == "cast" and e.args[0].dtype.kind in "iu" and e.dtype.kind == "i"):
+            return min(sum(map(largest, e.args)), own)
+        return own
+
+    return largest(x.kind.body)
 
 
 def _fits(values: Array, dtype: DType) -> bool:

@@ -56,7 +56,8 @@ def _best_dot(
         if multiplier.by_lane and not is_float:  # a load has four groups of data, or two vectors of weights
             return depth * max((products + r / 4 + v / 2 + 1) / 2, _LATENCY)
         streaming = 4 * v * target.lanes / _STREAMED if is_float else 0
-        return depth * max(products / 2, (r + v) / 2, (products + r + v + 2) / 4, _LATENCY, streaming)
+        loads = (r + v) / 8 if target.lanes > 8 else 0  # those of a whole cache line are never quite hidden
+        return depth * (max(products / 2, (r + v) / 2, (products + r + v + 2) / 4, _LATENCY, streaming) + loads)
 
     shapes = ((r, v) for r in range(1, _MAX_ROWS + 1) for v in range(1, _MAX_VECTORS + 1))
     return _cheapest((s for s in shapes if registers(*s) <= target.registers), rows, channels, cycles, target.lanes)

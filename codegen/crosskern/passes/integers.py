@@ -15,10 +15,13 @@ from crosskern.ir.graph import Graph, Node
 from crosskern.ops.basic import apply, constant, reshape
 from crosskern.ops.quantised import weight_sums
 from crosskern.options.switches import Options
+from crosskern.passes.requantising import shortened
 from crosskern.passes.rewrite import rewrite
 
 
 def keep_integers(graph: Graph, options: Options) -> Graph:
+    bounds: dict[Node, float] = {}
+
     def coding(node: Node) -> kinds.Dequantize | None:
         """Returns the node's kind, if it dequantises data with one positive scale."""
         kind = node.kind
@@ -34,7 +37,8 @@ def keep_integers(graph: Graph, options: Options) -> Graph:
     def rule(node: Node, _: Node) -> Node | None:
         if not node.operands or not node.size:
             return None
-        x = node.operands[0]
+        if (x := node.operands[0]) in bounds:
+            return shortened(node, bounds)
         if isinstance(node.kind, kinds.Pool) and node.kind.op == "max":
             inner = x.operands[0] if isinstance(x.kind, kinds.Pad) else x
             return _max_pool(node, inner, kind) if (kind := coding(inner)) else None
@@ -42,7 +46,7 @@ def keep_integers(graph: Graph, options: Options) -> Graph:
             return None
         match node.kind:
             case kinds.Conv() | kinds.MatMul():
-                return _integer_layer(node, kind)
+                return _integer_layer(node, kind, bounds)
             case kinds.Pad(_, fill) if expr.const_value(fill) == 0:
                 return _decoded(x, _padded(node, x.operands[0], kind.zero_point.item()))
             case kinds.Concat() if all(_same(kind, coding(part)) for part in node.operands):
@@ -109,20 +113,22 @@ def _integer_weights(w: Node) -> tuple[Array, Array] | None:
     return (codes, scale) if (scales == scale).all() else None
 
 
-def _integer_layer(layer: Node, data: kinds.Dequantize) -> Node | None:
+def _integer_layer(layer: Node, data: kinds.Dequantize, bounds: dict[Node, float]) -> Node | None:
     x, w = layer.operands
     if not (weights := _integer_weights(w)):
         return None
     codes, scale = weights
-    if 255 * weight_sums(layer, np.abs(codes)).max() >= 2**31:
+    if (largest := 255 * int(weight_sums(layer, np.abs(codes)).max())) >= 2**31:
         return None
     kind = replace(layer.kind, span=data.span) if isinstance(layer.kind, kinds.Conv) and data.is_low_bit else layer.kind
     sums = replace(layer, kind=kind, operands=(x.operands[0], constant(codes)), dtype=INT32)
     if zero_point := data.zero_point.item():
         sums = apply("add", sums, constant(-zero_point * weight_sums(layer, codes), INT32))
-    return apply(
-        lambda total, step: expr.cast(total, FLOAT32) * step, sums, constant(data.scale.item() * scale, FLOAT32)
-    )
+    steps = np.asarray(data.scale.item() * scale, FLOAT32)
+    result = apply(lambda total, step: expr.cast(total, FLOAT32) * step, sums, constant(steps))
+    if not data.is_low_bit and np.isfinite(steps).all():
+        bounds[result] = largest * float(np.abs(steps).max())
+    return result
 
 
 def merge_offsets(graph: Graph) -> Graph:

@@ -59,6 +59,6 @@ def _as_function(node: Node, known: dict[Node, _Function]) -> _Function | None:
     else:
         operands = (constant(parts[x].table if x in parts else static_value(x).ravel()) for x in node.operands)
         table = static_value(replace(node, operands=tuple(operands), shape=first.table.shape))
-    sources = dict.fromkeys(source for part in (*parts.values(), node) for source in part.sources)
+    sources = dict.fromkeys([*(source for part in parts.values() for source in part.sources), *node.sources])
     is_costly = is_lookup or node.dtype.kind == "f" or any(part.is_costly for part in parts.values())
     return _Function(first.codes, table, tuple(sources), is_costly)
