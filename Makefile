@@ -67,7 +67,7 @@ test-all: setup
 
 # These three write their figures into docs/performance.md.
 bench: setup
-	$(BIN)/python -m benchmarks.speed "$${CROSSKERN_CORPUS:?name a folder of suites}"
+	$(BIN)/python -m benchmarks.speed "$${CROSSKERN_CORPUS:?name a folder of suites}" $(BENCH)
 
 bench-large: setup
 	$(BIN)/python -m benchmarks.large_models
@@ -150,7 +150,7 @@ $(BIN)/pip:
 
 # tests/importers/onnx_passing.txt holds for one release of onnx.
 .venv/installed-dev: setup.cfg | .venv/installed
-	$(PIP) --editable '.[cluster,dev,hexagon,qnn,references,tensorflow]' torch==2.13.0 onnx==1.24.0 jsonschema semver
+	$(PIP) --editable '.[cluster,dev,hexagon,openvino,qnn,references,tensorflow]' torch==2.13.0 onnx==1.24.0 jsonschema semver
 	$(PIP) --no-deps tosa-tools  # its pins would hold onnx and TensorFlow back
 	$(PIP) --no-deps tf_keras  # the reference for Keras 2; it would pull in a second TensorFlow
 	@touch $@ .venv/installed

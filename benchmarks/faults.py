@@ -182,16 +182,16 @@ FAULTS = {
     "ones in the halo": InStep("pad", r"splat\(0.0f\)\);", "splat(1.0f));"),
     "a halo that covers data": InStep("pad", r"(tiles<)(1\d\d)(, \d+>)", _plus(40)),
     # Arithmetic.
-    "a dropped bias": InStep("dot|integer_dot|depthwise", r", &w2\[i\d\]\);\n(\s*tile)", r");\n\1"),
+    "a dropped bias": InStep("dot|integer_dot|depthwise", r", &w2\[i\d\]\);\n(\s*(tile|store_codes))", r");\n\1"),
     "a dropped ReLU": InStep("dot|depthwise|binary", r"at_least\((result|add\(v2, .*\)), splat\(0.0f\)\)", r"\1"),
     "a low ceiling": InStep("dot", r"at_most\(result, splat\(2.0f\)\)", "at_most(result, splat(1.0f))"),
     "truncation for rounding": InStep("dot|integer_dot|depthwise", r"rint\(", "floor("),
     "a shift that does not round": InStep(
-        "integer_dot|depthwise", r"add\((high_multiply\(result, load\(n\d, &w\d\[i\d\]\)\)), load[^;]*;", r"\1;"
+        "integer_dot|depthwise", r"shift_right\((v\d), (load\([^()]*\))\)", r"shift_right(\1 - (1 << \2) / 2, \2)"
     ),
     "a rounding that is slightly biased": InStep("integer_dot", r"int32_t\{1048576\}", "int32_t{1248576}"),
     "a wrong zero point": InStep("integer_dot|depthwise", r"(add\(rint\(v\d\), splat\()0.0f", r"\g<1>1.0f"),
-    "a narrow saturation": InStep("integer_dot|depthwise", r"splat\(int32_t\{-128\}\)", "splat(int32_t{-127})"),
+    "a narrow saturation": InStep("integer_dot|depthwise", r"(store_codes<\d+, )(-128|0)(,)", _plus(1)),
     "a scale that is 0.1% off": InStep(
         "dot|depthwise", r"at_least\(result,", "at_least(multiply(result, splat(1.001f)),"
     ),
