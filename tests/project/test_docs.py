@@ -33,6 +33,7 @@ _NOT_RUN = ("make demo", "msprobe ")  # the first would run these tests; the sec
 _OTHER_TOOLS_FLAGS = {
     *("--collect-only", "--dist", "--junitxml", "--lf", "--runxfail"),  # pytest
     *("--local-directory", "--no-nanny"),  # Dask
+    *("--core", "--networks", "--no-peers", "--only", "--steps"),  # the benchmarks
     *("--no-deps", "--sut-module-args", "--version"),
 }
 

@@ -60,9 +60,9 @@ def _merged_offsets(e: Expr, operands: _Operands) -> Expr | None:
     if e.op != "add" or e.dtype != INT32 or (inner := e.args[0]).op != "add":
         return None
     first, second = operands.known(inner.args[1]), operands.known(e.args[1])
-    if first is None or second is None or not (total := first + second).size:
+    if first is None or second is None or not 0 < np.broadcast(first, second).size <= max(first.size, second.size):
         return None
-    return inner.args[0] + operands.constant(total)
+    return inner.args[0] + operands.constant(first + second)
 
 
 def _by_upper_product(e: Expr, operands: _Operands) -> Expr | None:
