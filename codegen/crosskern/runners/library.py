@@ -4,7 +4,8 @@ import ctypes
 import math
 import struct
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -70,38 +71,47 @@ class LibraryRunner(Runner):
         self._memory = [_aligned(size, info.alignment) for size in (info.arena_size, info.state_size)]
         self._context = ctypes.byref(_Context(ctypes.sizeof(_Context), *(part.ctypes.data for part in self._memory)))
         is_small = sum(math.prod(t.shape) * t.dtype.itemsize for t in (*inputs, *outputs)) <= _MAX_STAGED
-        self._staged = [[np.empty(t.shape, t.dtype) for t in side] for side in (inputs, outputs)] if is_small else []
-        self._staged_pointers = [*map(_pointers, self._staged)]
+        self._staged_inputs, self._staged_outputs = (
+            [np.empty(t.shape, t.dtype) for t in side if is_small] for side in (inputs, outputs)
+        )
+        staged = _pointers(self._staged_inputs), _pointers(self._staged_outputs), self._context
+        self._run_staged = partial(self._run, *staged) if is_small else None
         self._lock = threading.Lock()
         self.reset()
 
     def run(self, *arrays: ArrayLike) -> list[Array]:
         inputs = as_inputs(self.inputs, arrays, self._bound)
         with self._lock:
-            if not self._staged:
+            if not self._memory:
+                raise InputError(CLOSED)
+            if self._run_staged:  # a small network takes about as long as this function, so plain loops are worth it
+                for n, place in enumerate(self._staged_inputs):
+                    place[...] = inputs[n]
+                status, outputs = self._run_staged(), []
+                for place in self._staged_outputs:
+                    outputs.append(place.copy())
+            else:
                 outputs = [np.empty(info.shape, info.dtype) for info in self.outputs]
-                self._call(self._run, _pointers(inputs), _pointers(outputs))
-                return outputs
-            for n, place in enumerate(self._staged[0]):
-                place[...] = inputs[n]
-            self._call(self._run, *self._staged_pointers)
-            return [*map(np.ndarray.copy, self._staged[1])]
+                status = self._run(_pointers(inputs), _pointers(outputs), self._context)
+        if status:
+            raise self._failure(status)
+        return outputs
 
     def reset(self) -> None:
         with self._lock:
-            self._call(self._reset)
+            if not self._memory:
+                raise InputError(CLOSED)
+            if status := self._reset(self._context):
+                raise self._failure(status)
 
     def close(self) -> None:
         with self._lock:
             self._memory = []
 
-    def _call(self, function: Callable[..., int], *arguments: bytes) -> None:
-        if not self._memory:
-            raise InputError(CLOSED)
-        if status := function(*arguments, self._context):
-            reason = self._error(status).decode()
-            if status == _ERROR_PROCESSOR:
-                raise wrong_processor(reason)
-            if status >= _ERROR_CHECK:
-                raise RejectedInput(reason)
-            raise GeneratedCodeError(f"the generated code refused its arguments: {reason}")
+    def _failure(self, status: int) -> Exception:
+        reason = self._error(status).decode()
+        if status == _ERROR_PROCESSOR:
+            return wrong_processor(reason)
+        if status >= _ERROR_CHECK:
+            return RejectedInput(reason)
+        return GeneratedCodeError(f"the generated code refused its arguments: {reason}")
