@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from crosskern.importers import load_graph
+from crosskern.ir import kinds
 from crosskern.ir.evaluate import evaluate
 from crosskern.lowering import lower
 from crosskern.ops import linear
@@ -59,3 +60,17 @@ def test_a_scale_is_folded_only_where_that_is_safe_and_saves_work():
     assert weights_after([2, 3], also_returned=True) == [1, 1]
     assert weights_after([2, np.inf], also_returned=False) == [1, 1]
     assert weights_after([[2], [3]], also_returned=False) == [1, 1]
+
+
+@pytest.mark.parametrize(("off", "weight", "is_lookup"), [(0, 1, True), (0.5, 1, False), (0, np.inf, False)])
+def test_a_product_with_one_hot_rows_is_a_lookup(off, weight, is_lookup, tmp_path):
+    """An index outside the depth gives a row of zeros."""
+    nodes = [node("OneHot", ["x", "depth", "values"], ["hot"]), node("MatMul", ["hot", "w"], ["y"])]
+    w, x = Batch().values((5, 7)), np.array([[0, 4, 2, 5], [-1, -6, 3, 2**40]])
+    w[1, 2] = weight
+    constants = {"depth": np.array(5), "values": np.float32([off, 1]), "w": w}
+    path = save_onnx(tmp_path / "m.onnx", nodes, {"x": x}, ["y"], constants)
+    graph = optimise(load_graph(path, {}))
+    assert any(isinstance(n.kind, kinds.MatMul) for n in graph.nodes) != is_lookup
+    with np.errstate(invalid="ignore"):
+        assert_matches(evaluate(graph, [x])[0], run_onnxruntime(path, {"x": x})[0])
