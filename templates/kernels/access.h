@@ -70,12 +70,28 @@ V even_then_odd(V a, V b) {
   return v;
 }
 
+// For elements so near each other that a few vectors cover them.
+template <int Stride>
+constexpr bool kIsNear = 1 < Stride && Stride <= 4;
+
+template <int Stride, int N, class T>
+VectorOf<T> load_near(Count<N> n, const T* p) {
+  return load_lanes<Stride>(n, p);
+}
+
+template <int Stride, int N, class T, class V>
+void store_near(Count<N> n, T* p, V v) {
+  store_lanes<Stride>(n, p, v);
+}
+
 template <int Stride = 1, int N, class T>
 VectorOf<T> load(Count<N> n, const T* p) {
   if constexpr (Stride == 1) {
     return load_dense(n, p);
   } else if constexpr (Stride == 2 && N == kLanes && kHasNearLanes && sizeof(T) == 4) {
     return even_then_odd(load_dense(n, p), load_dense(n, p + kLanes - 1));
+  } else if constexpr (kIsNear<Stride>) {
+    return load_near<Stride>(n, p);
   } else {
     return load_lanes<Stride>(n, p);
   }
@@ -85,6 +101,8 @@ template <int Stride = 1, int N, class T>
 void store(Count<N> n, T* p, VectorOf<T> v) {
   if constexpr (Stride == 1) {
     store_dense(n, p, v);
+  } else if constexpr (kIsNear<Stride>) {
+    store_near<Stride>(n, p, v);
   } else {
     store_lanes<Stride>(n, p, v);
   }

@@ -28,7 +28,12 @@ template <int First, int N>
 void store_part(char* p, U8 bytes) {
   constexpr int kFitting = 1 << (31 - __builtin_clz(N)), kAligned = First ? First & -First : kFitting;
   constexpr int kSize = kFitting < kAligned ? kFitting : kAligned;
-  if constexpr (kSize > 8) {
+  if constexpr (kSize == 32) {  // GCC would copy half a vector through the stack
+    typedef uint64_t Words __attribute__((vector_size(sizeof(U8))));
+    typedef uint64_t Piece __attribute__((vector_size(kSize)));
+    const Words words = Words(bytes);
+    store_bytes<kSize>(p, Piece{words[First / 8], words[First / 8 + 1], words[First / 8 + 2], words[First / 8 + 3]});
+  } else if constexpr (kSize > 8) {
     __builtin_memcpy(p, reinterpret_cast<const char*>(&bytes) + First, kSize);
   } else {
     typedef decltype(integer_of_size<kSize, false>()) Piece;

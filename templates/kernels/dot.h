@@ -1,4 +1,7 @@
 // The kernel of convolutions and matrix products: each data element meets a row of weights, one per channel.
+//
+// Channels that would leave half a vector empty can have Paired weights. Each then has two lanes, for neighbouring
+// taps, which are added at the end. The last tap's data must be dense for that.
 #pragma once
 
 #include "tile.h"
@@ -39,14 +42,22 @@ void add_lane_products(Tile<Rows, Channels>& tile, const F32 (&data)[Rows], cons
   if constexpr (Lane + 1 < kLanes) add_lane_products<Layout, WeightStride, Lane + 1>(tile, data, w);
 }
 
+// The first two floats in every pair of lanes, or the first and a zero.
+inline F32 splat_pair(const float* x, bool is_whole) {
+  typedef uint64_t Pairs __attribute__((vector_size(kLanes > 1 ? sizeof(F32) : 8)));
+  const Pairs pairs = Pairs{} + (is_whole ? load_bytes<uint64_t, 8>(x) : load_bytes<uint32_t, 4>(x));
+  return load_bytes<F32, sizeof(F32)>(&pairs);
+}
+
 // Adds the products along the first Length elements of the last tap. Each group fetches so many bytes.
 template <WeightLayout Layout, int Fetched, int RowStride, class Last, int Length, int Rows, int Channels>
 void add_run(Tile<Rows, Channels>& tile, const float* x, const float* w, uintptr_t& ahead) {
-  constexpr int kWhole = Length / kGroup * kGroup;
-  const auto add_tap = [&](const float* x, const float* w) {
+  constexpr int kWhole = Length / kGroup * kGroup, kAtOnce = Layout == Paired ? 2 : 1;
+  const auto add_tap = [&](const float* x, const float* w, [[maybe_unused]] int left) {
     // Where the rows' windows overlap, the compiler must not see that, or it keeps data in registers that it lacks.
-    if constexpr (Rows > 1 && RowStride < kGroup * Last::kData) asm("" : "+r"(x));
+    if constexpr (Rows > 1 && RowStride < 2 * kGroup * Last::kData) asm("" : "+r"(x));
     add_products<Layout>(tile, w, [&](int r, F32 row, F32 sum) {
+      if constexpr (Layout == Paired) return add_product(sum, splat_pair(x + r * RowStride, left > 1), row);
       if constexpr (Channels <= kLanes) return add_only_product(sum, x + r * RowStride, row);
       return add_product(sum, splat(x[r * RowStride]), row);
     });
@@ -63,11 +74,12 @@ void add_run(Tile<Rows, Channels>& tile, const float* x, const float* w, uintptr
       add_lane_products<Layout, Last::kWeights>(tile, rows, w);
     } else {
 #pragma GCC unroll 4
-      for (int i = 0; i < kGroup; ++i) add_tap(x + i * Last::kData, w + i * Last::kWeights);
+      for (int i = 0; i < kGroup; i += kAtOnce) add_tap(x + i * Last::kData, w + i * Last::kWeights, kGroup - i);
     }
   }
 #pragma GCC unroll 4
-  for (int i = 0; i < Length - kWhole; ++i) add_tap(x + i * Last::kData, w + i * Last::kWeights);
+  for (int i = 0; i < Length - kWhole; i += kAtOnce)
+    add_tap(x + i * Last::kData, w + i * Last::kWeights, Length - kWhole - i);
 }
 
 // Elements to bring into the cache meanwhile, for later tiles. They may lie anywhere.
@@ -76,10 +88,9 @@ struct Ahead {
   const float* first = nullptr;
 };
 
-template <WeightLayout Layout, int RowStride, class... Taps, int Rows, int Channels, class Bias = decltype(nullptr),
-          int Elements = 0>
-Tile<Rows, Channels> dot(Count<Rows>, Count<Channels>, const float* data, const float* weights, Bias bias = nullptr,
-                         Ahead<Elements> next = {}) {
+template <WeightLayout Layout, int RowStride, class... Taps, int Rows, int Channels, class Bias, int Elements>
+Tile<Rows, Channels> lane_sums(Count<Rows>, Count<Channels>, const float* data, const float* weights, Bias bias,
+                               Ahead<Elements> next) {
   using Sums = Tile<Rows, Channels>;
   constexpr int kDepth = (Taps::kExtent * ...), kFetched = (Elements * sizeof(float) * kGroup + kDepth - 1) / kDepth;
   uintptr_t ahead = reinterpret_cast<uintptr_t>(next.first);
@@ -102,6 +113,37 @@ Tile<Rows, Channels> dot(Count<Rows>, Count<Channels>, const float* data, const 
     }
   });
   return tile;
+}
+
+// The sum of each two neighbouring lanes: those of a, and then those of b.
+template <class V>
+V sum_pairs(V a, V b) {
+  V sums{};
+  for (int lane = 0; lane < kLanes / 2; ++lane) {
+    sums[lane] = a[2 * lane] + a[2 * lane + 1];
+    sums[lane + kLanes / 2] = b[2 * lane] + b[2 * lane + 1];
+  }
+  return sums;
+}
+
+template <WeightLayout Layout, int RowStride, class... Taps, int Rows, int Channels, class Bias = decltype(nullptr),
+          int Elements = 0>
+Tile<Rows, Channels> dot(Count<Rows> rows, Count<Channels> channels, const float* data, const float* weights,
+                         Bias bias = nullptr, Ahead<Elements> next = {}) {
+  if constexpr (Layout == Paired) {
+    constexpr int kVectors = Tile<Rows, Channels>::kVectors, kLast = Tile<Rows, 2 * Channels>::kVectors - 1;
+    const auto pairs = lane_sums<Paired, RowStride, Taps...>(rows, Count<2 * Channels>{}, data, weights, nullptr, next);
+    Tile<Rows, Channels> tile(bias);
+#pragma GCC unroll 64
+    for (int i = 0; i < Rows * kVectors; ++i) {
+      const int r = i / kVectors, v = i % kVectors;
+      const F32 sums = sum_pairs(pairs.values[r][2 * v], pairs.values[r][2 * v < kLast ? 2 * v + 1 : kLast]);
+      tile.values[r][v] = kSame<Bias, decltype(nullptr)> ? sums : add(tile.values[r][v], sums);
+    }
+    return tile;
+  } else {
+    return lane_sums<Layout, RowStride, Taps...>(rows, channels, data, weights, bias, next);
+  }
 }
 
 }  // namespace ck

@@ -1,4 +1,4 @@
-// Mathematical functions. For float, exp, tanh and erf use only plain multiplies and adds, so they give the same
+// Mathematical functions. For float, exp, tanh and erf round each multiply and add, so they give the same
 // bits on every target and in every lane. The others are libm's.
 #pragma once
 
@@ -27,19 +27,23 @@ F32 split_polynomial(F32 x, const float (&terms)[N]) {
   return add(add(multiply(halves[N % 2], x), multiply(halves[1 - N % 2], square)), splat(terms[0]));
 }
 
+constexpr float kRounder = 0x1.8p23f;  // added to a small number, it leaves the nearest integer in the low bits
+
+// x times 2^n, for a whole n. Scaling in two halves overflows and underflows just where the result does.
+template <class = void>
+F32 scaled(F32 x, F32 n) {
+  const I32 power = subtract(I32(add(n, splat(kRounder))), I32(splat(kRounder))), half = power >> 1;
+  const auto two_to = [](I32 exponent) { return F32((U32(exponent) + 127) << 23); };
+  return multiply(multiply(x, two_to(half)), two_to(power - half));
+}
+
 // Within 2 ulp. With x = n ln 2 + r, it is 2^n exp(r).
 inline F32 exp(F32 x) {
   x = at_most(at_least(x, splat(-104.0f)), splat(89.0f));
-  const F32 rounder = splat(0x1.8p23f);  // added to a small number, it leaves the nearest integer in the low bits
-  const F32 rounded = add(multiply(x, splat(1.442695f)), rounder);
-  const F32 n = subtract(rounded, rounder);
-  // The first part of ln 2 is so short that n times it is exact.
-  const F32 r = subtract(subtract(x, multiply(n, splat(0x1.62ep-1f))), multiply(n, splat(3.1946183e-5f)));
-  const F32 series = split_polynomial(r, {1.0f, 1.0f, 0.5f, 0.16666576f, 0.041666467f, 0.008363177f, 0.0013933646f});
-  // Scaling in two halves overflows and underflows just where the result does.
-  const I32 power = subtract(I32(rounded), I32(rounder)), half = power >> 1;
-  const auto two_to = [](I32 exponent) { return F32((U32(exponent) + 127) << 23); };
-  return multiply(multiply(series, two_to(half)), two_to(power - half));
+  const F32 n = subtract(add(multiply(x, splat(1.442695f)), splat(kRounder)), splat(kRounder));
+  // The first part of ln 2 is so short that n times it is exact, and so it makes no difference whether that is fused.
+  const F32 r = subtract(multiply_add(n, splat(-0x1.62ep-1f), x), multiply(n, splat(3.1946183e-5f)));
+  return scaled(split_polynomial(r, {1.0f, 1.0f, 0.5f, 0.16666576f, 0.041666467f, 0.008363177f, 0.0013933646f}), n);
 }
 
 // Within 2 ulp.

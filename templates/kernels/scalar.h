@@ -127,7 +127,7 @@ auto reinterpret(From x) {
 
 template <int Extent, class T>
 Index clamp_index(T x) {
-  return x <= T(0) ? 0 : uint64_t(x) >= uint64_t(Extent) ? Extent - 1 : Index(x);
+  return __builtin_expect(uint64_t(x) < uint64_t(Extent), 1) ? Index(x) : x <= T(0) ? 0 : Extent - 1;
 }
 
 }  // namespace ck

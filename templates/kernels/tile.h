@@ -19,11 +19,12 @@ template <class Pair>
 void load_together(Pair&) {}
 
 // Packed weights fill their last vector. Weights that are computed at run time end with their last channel.
-enum WeightLayout { Packed, Exact };
+// Paired ones are packed with two neighbouring taps side by side.
+enum WeightLayout { Packed, Exact, Paired };
 
 template <WeightLayout Layout, int Channels, class T>
 VectorOf<T> load_weights(const T* w, int vector) {
-  const bool is_whole = Layout == Packed || (vector + 1) * kLanes <= Channels;
+  const bool is_whole = Layout != Exact || (vector + 1) * kLanes <= Channels;
   w += vector * kLanes;
   return is_whole ? load(Count<kLanes>{}, w) : load(Count<(Channels - 1) % kLanes + 1>{}, w);
 }
@@ -35,6 +36,10 @@ struct Tile {
 
   V values[Rows][kVectors];
 
+  template <int Fewer>
+  using Part = Tile<Fewer, Channels, V>;
+
+  Tile() = default;
   explicit Tile(V start) {
 #pragma GCC unroll 64
     for (int i = 0; i < Rows * kVectors; ++i) values[i / kVectors][i % kVectors] = start;
@@ -76,6 +81,25 @@ struct Tile {
     return results;
   }
 };
+
+// Calls body(first row, part) for a few rows of a tile at a time. They wait in memory, and leave the registers to an
+// epilogue that is too long to repeat for each vector.
+template <int Step, class Whole, class Body>
+void by_rows(const Whole& tile, Index row, Body body) {
+  constexpr int kRows = sizeof tile.values / sizeof *tile.values, kWidth = sizeof *tile.values / sizeof **tile.values;
+  Whole waiting;
+#pragma GCC unroll 64
+  for (int i = 0; i < kRows * kWidth; ++i) waiting.values[i / kWidth][i % kWidth] = tile.values[i / kWidth][i % kWidth];
+  asm("" : "+m"(waiting));
+  tiles<kRows, Step>([&](Index first, auto rows) {
+    typename Whole::template Part<decltype(rows)::kValue> part;
+#pragma GCC unroll 64
+    for (int i = 0; i < decltype(rows)::kValue * kWidth; ++i) {
+      part.values[i / kWidth][i % kWidth] = waiting.values[first + i / kWidth][i % kWidth];
+    }
+    body(row + first, part);
+  });
+}
 
 // Starts to bring a tile's part of a tensor into the cache. What it will write is taken from the other cores.
 template <int RowStride, int Rows, int Channels, class T>

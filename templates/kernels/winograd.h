@@ -1,6 +1,6 @@
 // Winograd's convolution. A patch of data is evaluated at a few points, `dot` multiplies it with the weights at each
 // point, and the products are interpolated to a tile of outputs. The points are 0, ±1 and infinity; or 0, ±a, ±b and
-// infinity. lowering/winograd.py transforms the weights to match.
+// infinity; or 0, ±a, ±b, ±1 and infinity. lowering/winograd.py transforms the weights to match.
 #pragma once
 
 #include "tile.h"
@@ -29,6 +29,11 @@ struct FloatPoints {
     return x;
   }
   static F32 value(V x) { return x; }
+};
+
+// For a window along one axis alone.
+struct EightPoints : FloatPoints {
+  static constexpr float kA = 0.5f, kB = 2;
 };
 
 // The weights are scaled to be whole, by 2 for an axis of four points and by 24 for one of six. Sums wrap, so
@@ -64,6 +69,17 @@ void evaluate(V (&d)[N]) {
     d[5] = P::times_plus(odd_a, -kAA, P::times_plus(d[3], -kBB, d[5]));
     d[1] = P::times_plus(odd_a, P::kA, even_a), d[2] = P::times_plus(odd_a, -P::kA, even_a);
     d[3] = P::times_plus(odd_b, P::kB, even_b), d[4] = P::times_plus(odd_b, -P::kB, even_b);
+  } else if constexpr (N == 8) {  // the factor x^2 - 1 leaves the six other points
+    constexpr auto kSum = P::kA * P::kA + P::kB * P::kB, kProduct = P::kA * P::kA * P::kB * P::kB;
+    const V even = P::times_plus(d[2], kProduct, P::times_plus(d[4], -kSum, d[6]));
+    const V odd = P::times_plus(d[1], kProduct, P::times_plus(d[3], -kSum, d[5]));
+    V six[6];
+#pragma GCC unroll 8
+    for (int i = 0; i < 6; ++i) six[i] = P::minus(d[i + 2], d[i]);
+    evaluate<P>(six);
+#pragma GCC unroll 8
+    for (int i = 0; i < 5; ++i) d[i] = six[i];
+    d[5] = P::plus(even, odd), d[6] = P::minus(even, odd), d[7] = six[5];
   }
 }
 
@@ -77,11 +93,16 @@ void interpolate(V (&m)[N]) {
       m[Outputs - 1] = P::plus(m[Outputs - 1], last);
     } else {
       const V b[] = {P::plus(m[3], m[4]), P::minus(m[3], m[4])};
+      [[maybe_unused]] const V ones[] = {P::plus(m[N - 3], m[N - 2]), P::minus(m[N - 3], m[N - 2])};
       auto power_a = P::kA, power_b = P::kB;
       m[0] = P::plus(P::plus(a[0], b[0]), m[0]);
 #pragma GCC unroll 8
       for (int i = 1; i < Outputs; ++i, power_a *= P::kA, power_b *= P::kB) {
         m[i] = P::times_plus(b[i % 2], power_b, P::times(a[i % 2], power_a));
+      }
+      if constexpr (N == 8) {
+#pragma GCC unroll 8
+        for (int i = 0; i < Outputs; ++i) m[i] = P::plus(m[i], ones[i % 2]);
       }
       m[Outputs - 1] = P::times_plus(last, P::kLast, m[Outputs - 1]);
     }
@@ -128,16 +149,19 @@ Evaluated<P, Y, X, Channels> winograd_input(Count<Rows>, Count<Columns>, Count<C
 
 template <class P, class Y, class X, int Rows, int Columns, int Channels>
 struct Interpolated {
-  typename P::V rows[Rows][X::kPoints];
+  typename P::V values[Rows][X::kPoints];
+
+  template <int Fewer>
+  using Part = Interpolated<P, Y, X, Fewer, Columns, Channels>;
 
   template <class Epilogue>
   void each(Index row, Index column, Index channel, Epilogue epilogue) {
 #pragma GCC unroll 8
     for (int i = 0; i < Rows; ++i) {
-      interpolate<P, X::kPoints - X::kWindow + 1>(rows[i]);
+      interpolate<P, X::kPoints - X::kWindow + 1>(values[i]);
 #pragma GCC unroll 8
       for (int j = 0; j < Columns; ++j) {
-        const auto result = P::template result<Y::kPoints, X::kPoints>(rows[i][j]);
+        const auto result = P::template result<Y::kPoints, X::kPoints>(values[i][j]);
         epilogue(row + i, column + j, channel, Count<Channels>{}, result);
       }
     }
@@ -154,7 +178,7 @@ auto winograd_output(Count<Rows>, Count<Columns>, Count<Channels> lanes, const T
     for (int i = 0; i < Y::kPoints; ++i) column[i] = P::read(load(lanes, products + i * Y::kStride + j * X::kStride));
     interpolate<P, Y::kPoints - Y::kWindow + 1>(column);
 #pragma GCC unroll 8
-    for (int i = 0; i < Rows; ++i) tile.rows[i][j] = column[i];
+    for (int i = 0; i < Rows; ++i) tile.values[i][j] = column[i];
   }
   return tile;
 }

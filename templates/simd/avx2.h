@@ -101,6 +101,8 @@ void transpose(V (&v)[8]) {
   }
 }
 
+inline F32 sum_pairs(F32 a, F32 b) { return F32(_mm256_permute4x64_pd(__m256d(_mm256_hadd_ps(a, b)), 0xd8)); }
+
 inline F32 sum_each(const F32 (&v)[8]) {
   const F32 low = _mm256_hadd_ps(_mm256_hadd_ps(v[0], v[1]), _mm256_hadd_ps(v[2], v[3]));
   const F32 high = _mm256_hadd_ps(_mm256_hadd_ps(v[4], v[5]), _mm256_hadd_ps(v[6], v[7]));

@@ -43,6 +43,7 @@ inline F32 min(F32 a, F32 b) { return _mm512_mask_min_ps(b, _mm512_cmp_ps_mask(b
 inline F32 floor(F32 x) { return _mm512_floor_ps(x); }
 inline F32 rint(F32 x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
 inline F32 sqrt(F32 x) { return _mm512_sqrt_ps(x); }
+inline F32 scaled(F32 x, F32 n) { return _mm512_scalef_ps(x, n); }
 
 inline I32 saturated(F32 x) {
   I32 whole;  // as in avx2.h
@@ -122,6 +123,31 @@ constexpr I32 kLaneNumbers = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 
 // Elements 0, 2, 4... of a, then 1, 3, 5... of b.
 inline F32 even_then_odd(F32 a, F32 b) { return picked(a, b, 2 * kLaneNumbers + (kLaneNumbers >> 3)); }
 
+// Which lanes of a vector of memory hold one of N elements that lie Stride apart.
+template <int Stride, int N>
+constexpr __mmask16 spread(int vector) {
+  constexpr uint64_t kAll = kFirst<N * Stride> / kFirst<Stride>;
+  return __mmask16(kAll >> 16 * vector);
+}
+
+template <int Stride, int N>
+F32 load_near(Count<N>, const float* p) {
+  F32 v[4] = {};
+#pragma GCC unroll 4
+  for (int n = 0; 16 * n <= (N - 1) * Stride; ++n) v[n] = _mm512_maskz_loadu_ps(spread<Stride, N>(n), p + 16 * n);
+  constexpr I32 kPlaces = kLaneNumbers * Stride;
+  const F32 low = picked(v[0], v[1], kPlaces), high = (N - 1) * Stride < 32 ? F32{} : picked(v[2], v[3], kPlaces);
+  return kPlaces < 32 ? low : high;
+}
+
+template <int Stride, int N>
+void store_near(Count<N>, float* p, F32 v) {
+#pragma GCC unroll 4
+  for (int n = 0; 16 * n <= (N - 1) * Stride; ++n) {
+    _mm512_mask_storeu_ps(p + 16 * n, spread<Stride, N>(n), picked(v, v, (kLaneNumbers + 16 * n) / Stride));
+  }
+}
+
 // Interleaving the first half of the vectors with the second, once for each bit of a lane's number, transposes them.
 template <class V>
 void transpose(V (&v)[16]) {
@@ -136,6 +162,8 @@ void transpose(V (&v)[16]) {
   }
 }
 
+inline F32 sum_pairs(F32 a, F32 b) { return picked(a, b, 2 * kLaneNumbers) + picked(a, b, 2 * kLaneNumbers + 1); }
+
 // Each round adds neighbouring lanes, and so halves the number of vectors.
 template <int N>
 F32 sum_each(const F32 (&v)[N]) {
@@ -144,10 +172,7 @@ F32 sum_each(const F32 (&v)[N]) {
   } else {
     F32 halved[N / 2];
 #pragma GCC unroll 8
-    for (int i = 0; i < N / 2; ++i) {
-      const F32 a = v[2 * i], b = v[2 * i + 1];
-      halved[i] = picked(a, b, 2 * kLaneNumbers) + picked(a, b, 2 * kLaneNumbers + 1);
-    }
+    for (int i = 0; i < N / 2; ++i) halved[i] = sum_pairs(v[2 * i], v[2 * i + 1]);
     return sum_each(halved);
   }
 }
@@ -255,7 +280,7 @@ struct ByteProducts {
 
   template <int N>
   static U8 data(Count<N>, const uint8_t* x) {
-    return U8(_mm512_set1_epi32(load_bytes<int32_t, N>(x)));
+    return U8(N == 4 ? _mm512_set1_epi32(load_bytes<int32_t, N>(x)) : _mm512_broadcastd_epi32(load_sixteen<N>(x)));
   }
   static U8 weights(const int8_t* w) { return load_bytes<U8, 64>(w); }
 

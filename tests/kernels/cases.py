@@ -293,7 +293,7 @@ def binary(b):
 
 def _dense_window(b):
     """One that Winograd's method takes, with the extents of its data."""
-    size = b.pick((3, 3), (3, 3), (3, 3), (5, 5), (2, 2), (1, 3), (4, 1), (5, 3), (3,), (5,), (1, 3, 3))
+    size = b.pick((3, 3), (3, 3), (3, 3), (5, 5), (2, 2), (1, 3), (4, 1), (5, 3), (3,), (5,), (7,), (6, 1), (1, 3, 3))
     space = [n + b.between(0, 40 // len(size) ** 2 + 4) for n in size]
     return linear.window(size), [tuple(b.between(0, n - 1, 2)) for n in size], space
 

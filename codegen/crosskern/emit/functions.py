@@ -9,7 +9,7 @@ from itertools import groupby
 import numpy as np
 
 from crosskern.emit.literals import number
-from crosskern.ir.dtypes import C_TYPES, DType
+from crosskern.ir.dtypes import C_TYPES, INT32, DType
 from crosskern.ir.expr import Expr, const_value, walk
 from crosskern.ir.index import Index
 from crosskern.ir.scalars import identity
@@ -80,6 +80,14 @@ def _widens(source: DType, result: DType) -> bool:
     return source.kind in "iu" and result.kind in "iu" and np.can_cast(source, result)
 
 
+def _is_table_within(e: Expr, extent: int) -> bool:
+    """Whether `e` is read from constant positions that all lie on an axis of this extent."""
+    if e.op != "load" or e.value.space != "weights" or e.dtype != INT32:
+        return False
+    positions = e.value.data
+    return bool(positions.min() >= 0 and positions.max() < extent)
+
+
 class _NestWriter:
     def __init__(self, nest: Nest, buffers: dict[Buffer, str], origins: dict[Buffer, int], step: Step) -> None:
         self.nest, self.buffers, self.origins, self.given = nest, buffers, origins, indices(step)
@@ -105,8 +113,13 @@ class _NestWriter:
                 if test := loop.condition:
                     addresses = ", ".join(f"&{self.element(e)}" for e in test.operands)
                     self.line(f"if (!{test.name}<{', '.join(test.parameters)}>({addresses})) continue;")
-            if nest.kernel:
-                blocks.enter_context(self.kernel())
+            if kernel := nest.kernel:
+                self.call_kernel()
+                if kernel.rows_at_once:
+                    row = self.variable(kernel.rows[0])
+                    opening = f"by_rows<{kernel.rows_at_once}>(tile, {row}, [&](Index {row}, auto& tile) {{"
+                    blocks.enter_context(self.block(opening, "});"))
+                blocks.enter_context(self.epilogue())
             self.store()
 
     @property
@@ -152,8 +165,8 @@ class _NestWriter:
         body = f"[&]({index}, {count}) {{"
         return f"tiles<{extent}, {loop.tile}{f', {span}>({which}, ' if share else '>('}{body}", "});"
 
-    def kernel(self) -> AbstractContextManager[None]:
-        nest, kernel, lane = self.nest, self.nest.kernel, self.nest.lane
+    def call_kernel(self) -> None:
+        kernel, lane = self.nest.kernel, self.nest.lane
         assert kernel and lane is not None
         counts = [self.count(a) for a in (*kernel.counts, lane)]
         for e in kernel.fetched:
@@ -165,6 +178,10 @@ class _NestWriter:
                 arguments.append("nullptr")  # no bias
             arguments.append(f"Ahead<{count}>{{&{self.element(first)}}}")
         self.line(f"auto tile = {kernel.name}<{', '.join(kernel.parameters)}>({', '.join(arguments)});")
+
+    def epilogue(self) -> AbstractContextManager[None]:
+        nest, kernel, lane = self.nest, self.nest.kernel, self.nest.lane
+        assert kernel and lane is not None
         users = (nest.value,) if nest.packing else (nest.destination, nest.value)
         position = ", ".join(self.parameter(a, *users) for a in (*kernel.rows, lane))
         result = "auto result" if any(e.op == "operand" for e in self.uses) else "auto"
@@ -243,6 +260,8 @@ class _NestWriter:
                 return f"({self.index(e)})"  # type: ignore[arg-type]
             case "quotient" | "modulo":
                 return f"({self.text(e.args[0])} {'/' if e.op == 'quotient' else '%'} {e.value})"
+            case "clamp" if _is_table_within(e.args[0], e.value):
+                return f"Index{{{self.text(e.args[0])}}}"
             case "clamp":
                 return f"clamp_index<{e.value}>({self.text(e.args[0])})"
             case "load":

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from crosskern.ir.expr import Expr, substitute, walk
+from crosskern.ir.expr import Expr, fold, substitute, transform, walk
 from crosskern.ir.index import Index, as_index, axis
+from crosskern.lowering.memory import address
 
 
 def split_axes(axes: Sequence[Index], exprs: Sequence[Expr]) -> tuple[list[Index], list[Expr]]:
@@ -34,6 +35,26 @@ def merge_axes(axes: Sequence[Index], exprs: Sequence[Expr]) -> tuple[list[Index
         else:
             merged.append(inner)
     return merged, exprs
+
+
+def reorder_extremes(value: Expr) -> Expr:
+    """Lets each maximum and minimum go through memory in order, in runs that are as long as they can be."""
+
+    def reordered(e: Expr) -> Expr | None:
+        if e.op != "reduce" or e.value not in ("max", "min"):
+            return None
+        term, reduced = e, list[Index]()
+        while term.op == "reduce" and term.value == e.value and isinstance(along := term.args[1], Index):
+            term, reduced = term.args[0], [*reduced, along]
+        loads = [part for part in walk(term) if part.op == "load" and part.axes.intersection(reduced)]
+        if len(loads) != 1 or not all(a.extent for a in reduced):
+            return None
+        reduced, (term, load) = split_axes(reduced, [term, *loads])
+        reduced.sort(key=lambda a: -abs(address(load).terms.get(a, 0)))
+        reduced, (term,) = merge_axes(reduced, [term])
+        return fold(e.value, term, *reduced)
+
+    return transform(value, reordered)
 
 
 def _contiguous(outer: Index, inner: Index, exprs: Sequence[Expr]) -> bool:

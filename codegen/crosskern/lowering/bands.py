@@ -55,7 +55,8 @@ def winograd_nests(site: Site) -> Banded:
 
     def transform(name: str, start: Expr, strides: list[int], rows: tuple[Index, ...], reads: Expr) -> TileKernel:
         along = (f"Along<{s.points}, {s.window}, {stride}>" for s, stride in zip(plane, strides, strict=True))
-        parameters = "FloatPoints" if is_float else "IntegerPoints", *along
+        floats = "EightPoints" if any(side.points == 8 for side in plane) else "FloatPoints"
+        parameters = floats if is_float else "IntegerPoints", *along
         return TileKernel(name, "winograd.h", parameters, (start,), (y, x), rows, (reads,))
 
     patch = source.at((*pixel, depth))

@@ -68,6 +68,10 @@ class Contraction:
         return view.values if (view := self._constant) else None
 
     @property
+    def has_constant_weights(self) -> bool:
+        return self._constant is not None
+
+    @property
     def _constant(self) -> View | None:
         index = (*self.outer, self.channels, *self.taps)
         view = as_view(self.operands[-1], index)

@@ -12,6 +12,7 @@ from crosskern.ir.evaluate import static_value
 from crosskern.ir.graph import Node
 from crosskern.ir.index import axis
 from crosskern.lowering import hvx
+from crosskern.lowering.arena import ALIGNMENT
 from crosskern.lowering.bands import Banded, winograd_nests
 from crosskern.lowering.binary import BinaryConv
 from crosskern.lowering.codes import with_packing
@@ -27,6 +28,7 @@ from crosskern.targets import Target
 Kernel: TypeAlias = Callable[[Site], Nest | Banded]
 
 _MAX_SLIDING_TAPS = 7
+_MAX_COVERED = 40 * 1024  # bytes
 _OVERLAPS = 2, 3  # beyond them, the weights take the registers of the sums
 _MAX_CHANNEL_STRIDE = 4  # beyond it, a dense copy of the data is worth its cost
 
@@ -74,7 +76,20 @@ def _sliding(site: Site) -> tuple[Contraction, tuple[int, int]]:
 def _depthwise(site: Site) -> Nest:
     c, tile = _sliding(site)
     c = c.packed(tile[1]).biased()
-    return with_packing(c.nest("depthwise", "window.h", tile, "Packed" if c.is_packed else "Exact"), site.target)
+    return _window_nest(c, site, "depthwise", tile, "Packed" if c.is_packed else "Exact")
+
+
+def _window_nest(c: Contraction, site: Site, name: str, tile: tuple[int, int], parameter: str) -> Nest:
+    """Where the window's rows overflow the nearest cache, tiles go down the image, so each line is fetched once.
+
+    That needs tiles that use whole cache lines. Threads keep to their own rows instead.
+    """
+    nest, data = c.nest(name, "window.h", tile, parameter), c.operands[0]
+    covered = max(tap.extent * address(data).terms.get(tap, 0) for tap in c.taps) * data.dtype.itemsize
+    if c.outer and c.threads == 1 and tile[1] * data.dtype.itemsize >= ALIGNMENT and covered > _MAX_COVERED:
+        *others, down, across, channels = nest.loops
+        nest = replace(nest, loops=(*others, across, channels, down))
+    return with_packing(nest, site.target)
 
 
 def _integer_depthwise(site: Site) -> Nest:
@@ -99,7 +114,7 @@ def _integer_depthwise(site: Site) -> Nest:
 def _pool(site: Site) -> Nest:
     assert isinstance(site.node.kind, kinds.Pool)
     c, tile = _sliding(site)
-    return with_packing(c.nest("pool", "window.h", tile, site.node.kind.op.title()), site.target)
+    return _window_nest(c, site, "pool", tile, site.node.kind.op.title())
 
 
 def _is_product(node: Node) -> bool:

@@ -7,7 +7,7 @@ from crosskern.ir.dtypes import LANE_TYPES
 from crosskern.ir.expr import Expr, operand, substitute, walk
 from crosskern.ir.index import Index, axes, axis
 from crosskern.ir.scalars import SCALAR_OPS
-from crosskern.lowering.axes import merge_axes, split_axes
+from crosskern.lowering.axes import merge_axes, reorder_extremes, split_axes
 from crosskern.lowering.codes import with_packing
 from crosskern.lowering.memory import View, address
 from crosskern.lowering.plan import Loop, Nest, TileKernel
@@ -19,7 +19,7 @@ _MAX_PACKED = 60  # operations
 def loop_nest(view: View, element: Callable[[Sequence[Index]], Expr], target: Target) -> Nest | None:
     """The loops that fill a view, or None if its elements are in place already."""
     index = axes(view.shape)
-    outer, exprs = merge_axes(*split_axes(index, [view.at(index), element(index)]))
+    outer, exprs = merge_axes(*split_axes(index, [view.at(index), reorder_extremes(element(index))]))
     destination, value = exprs
     if _same_place(destination, value):
         return None

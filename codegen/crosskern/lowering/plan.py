@@ -50,6 +50,7 @@ class TileKernel:
     reads: tuple[Expr, ...]  # the same loads, at every tap
     fetched: tuple[Expr, ...] = ()  # accesses of the epilogue, to be brought into the cache while it runs
     ahead: tuple[int, Expr] | None = None  # and so many elements from this one on, which later tiles will read
+    rows_at_once: int | None = None  # if the epilogue runs in a loop over the tile
 
 
 @dataclass(frozen=True)

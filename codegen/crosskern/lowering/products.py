@@ -8,23 +8,31 @@ import numpy as np
 from crosskern.ir.dtypes import Array, DType
 from crosskern.ir.expr import Expr, load, walk
 from crosskern.ir.index import as_index, axis
+from crosskern.lowering.arena import aligned
 from crosskern.lowering.contraction import Contraction
 from crosskern.lowering.memory import address, stored
 from crosskern.lowering.plan import Loop, Nest
-from crosskern.lowering.tiles import CACHE, dot_cycles, dot_tile, inner_cycles
+from crosskern.lowering.tiles import CACHE, dot_cycles, dot_tile, inner_cycles, paired_tile
 from crosskern.targets import Multiplier, Target
 
 FEW_ROWS = 2
 _MAX_INNER_DEPTH = 16384  # a longer sum needs the blocks of `dot` to stay accurate
+_WORTHWHILE = 0.95  # of the cycles of `dot`
 _MAX_FETCHED = 12  # elements for each tap
 
 
 def float_product(c: Contraction, target: Target) -> Nest:
     rows, channels = c.rows.extent, c.channels.extent
-    if _has_dense_runs(c, target):
-        along_the_sum = inner_cycles(rows, channels, c.depth, c.taps[-1].extent, target)
-        if along_the_sum < dot_cycles(rows, channels, c.depth, target, target.floats):
-            return _inner(c, target)
+    plain = dot_cycles(rows, channels, c.depth, target, target.floats)
+    has_dense_runs, run = _has_dense_runs(c), c.taps[-1].extent
+    paired_rows, paired = paired_tile(rows, channels, c.depth, run, target) if has_dense_runs else (0, math.inf)
+    is_narrow = has_dense_runs and channels < target.lanes
+    if is_narrow and inner_cycles(rows, channels, c.depth, run, target) < min(plain, paired):
+        return _inner(c, target)
+    if paired < _WORTHWHILE * plain:
+        tile = paired_rows, aligned(channels, target.lanes)
+        c = c.packed(aligned(channels, target.lanes // 2), 2).biased()
+        return _with_prefetches(c, c.nest("dot", "dot.h", tile, "Paired"), tile)
     tile = dot_tile(rows, channels, c.depth, target, target.floats)
     c = c.packed(tile[1]).biased()
     return _with_prefetches(c, c.nest("dot", "dot.h", tile, "Packed" if c.is_packed else "Exact"), tile)
@@ -59,9 +67,9 @@ def _is_too_large_for_cache(access: Expr) -> bool:
     return bool(access.value.nbytes > CACHE // 4)
 
 
-def _has_dense_runs(c: Contraction, target: Target) -> bool:
+def _has_dense_runs(c: Contraction) -> bool:
     is_dense = address(c.operands[0]).stride(c.taps[-1]) == 1 and c.depth <= _MAX_INNER_DEPTH
-    return is_dense and c.channels.extent < target.lanes and c.weights is not None
+    return is_dense and c.has_constant_weights
 
 
 def _inner(c: Contraction, target: Target) -> Nest:

@@ -14,6 +14,7 @@ from crosskern.ir.index import Index, axes
 from crosskern.ir.traversal import postorder
 from crosskern.lowering.arena import pack, peaks, plan_arena
 from crosskern.lowering.contraction import Site
+from crosskern.lowering.epilogues import with_rolled_epilogue
 from crosskern.lowering.kernels import kernel_for
 from crosskern.lowering.lookups import is_translation, translation
 from crosskern.lowering.loops import loop_nest
@@ -168,6 +169,7 @@ class _Schedule:
         unit = self.target.scalar_core if reason and self.target.scalar_core else self.target
         if unit.scalar_core:
             nests = [self.with_inputs_in_arena(nest) for nest in nests]
+        nests = [with_rolled_epilogue(nest, unit) for nest in nests]
         fused = postorder([node], lambda x: (y for y in x.operands if y not in self.views))
         sources = tuple(dict.fromkeys(source for x in fused for source in x.sources))
         self.steps.append(Step(name, sources, node.dtype, node.shape, tuple(nests), unit, products, reason))

@@ -1,5 +1,6 @@
 """Chooses the size of a register tile, by a cost model of a core that issues two multiplies and two loads a cycle."""
 
+import math
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 
@@ -13,6 +14,7 @@ _MAX_ROWS = 12
 _MAX_VECTORS = 8
 _MAX_HVX_RESULTS = 16  # vectors: the epilogue is unrolled for each, and needs registers of its own
 _BY_LANE_SPARE = 4  # registers: two of weights, and two without which GCC spills sums
+_PAIR_SUMS = 1.5  # cycles for a vector of results
 _TILE_OVERHEAD = 12  # cycles to enter and leave a tile
 
 
@@ -26,6 +28,13 @@ def dot_tile(
 def dot_cycles(rows: int, channels: int, depth: int, target: Target, multiplier: Multiplier) -> float:
     share = (1 + multiplier.instructions) / 2 / multiplier.group  # an add has more ports than a multiply
     return _best_dot(rows, channels, depth, target, multiplier, False)[1] * share
+
+
+def paired_tile(rows: int, channels: int, depth: int, run: int, target: Target) -> tuple[int, float]:
+    """The rows of a tile with two lanes for each channel, and the layer's cycles. One tile must hold all channels."""
+    (height, width), cycles = _best_dot(rows, 2 * channels, depth // run * -(-run // 2), target, target.floats, False)
+    is_possible = target.lanes >= 8 and width >= 2 * channels
+    return height, cycles + _PAIR_SUMS * rows * -(-channels // target.lanes) if is_possible else math.inf
 
 
 def inner_cycles(rows: int, channels: int, depth: int, run: int, target: Target) -> float:

@@ -26,7 +26,7 @@ _FIRST_READ, _REREAD = 6, 20  # bytes a cycle, for weights that the cache does n
 _TRANSFORMS = 3.0, 3.0  # cycles for a vector at one point, of the data and of the products
 
 # As templates/kernels/winograd.h has them, without infinity.
-_FLOAT_POINTS = {4: (0, 1, -1), 6: (0, 0.625, -0.625, 1.5, -1.5)}
+_FLOAT_POINTS = {4: (0, 1, -1), 6: (0, 0.625, -0.625, 1.5, -1.5), 8: (0, 0.5, -0.5, 2, -2, 1, -1)}
 _INTEGER_POINTS = {4: (0, 1, -1), 6: (0, 1, -1, 2, -2)}
 _INTEGER_SCALES = {1: (1,), 4: (2, 2, 2, 2), 6: (24, 24, 24, 24, 24, 12)}
 
@@ -58,7 +58,7 @@ def is_eligible(node: Node) -> bool:
     if not isinstance(kind := node.kind, kinds.Conv) or kind.groups > 1 or kind.span:
         return False
     windows = [size for size in kind.window.size if size > 1]
-    is_dense = {*kind.window.strides, *kind.window.dilations} == {1} and 0 < len(windows) <= 2 and max(windows) <= 5
+    is_dense = {*kind.window.strides, *kind.window.dilations} == {1} and 0 < len(windows) <= 2 and max(windows) < 8
     return is_dense and node.operands[1].is_static and min(node.operands[1].shape[-2:]) >= MIN_CHANNELS
 
 
@@ -118,7 +118,9 @@ def _candidates(node: Node, target: Target) -> Iterator[_Candidate]:
     rows, channels = next((extent for extent in node.shape[-2::-1] if extent > 1), 1), w.shape[-1]
     each = dot_cycles(rows, channels, w.size // channels, target, target.floats if is_float else target.words)
     plain = max(each * node.size / channels / rows, size / _FIRST_READ)
-    counts = [[n for n in (4, 6) if n > s.window] if s.window > 1 else [1] for s in sides(node, (1, 1))]
+    windows = [side.window for side in sides(node, (1, 1))]
+    allowed = (4, 6, 8) if is_float and 1 in windows else (4, 6)  # eight on one axis err as six on two do
+    counts = [[n for n in allowed if n > window] if window > 1 else [1] for window in windows]
     for points in product(*counts):
         if (cost := min(_bands(node, points, target))[0]) < _WORTHWHILE * plain:
             yield _Candidate(node, points, plain - cost, size // math.prod(w.shape[:-2]) * math.prod(points) - size)
