@@ -9,9 +9,11 @@ import pytest
 import crosskern
 from crosskern.compiler import compile_graph
 from crosskern.emit import project
-from crosskern.lowering import bands, threads, winograd
+from crosskern.lowering import bands, lower, threads, winograd
 from crosskern.network import build, one_target
 from crosskern.options.switches import Options
+from crosskern.passes import optimise
+from crosskern.targets import TARGETS
 from tests.kernels.cases import FAMILIES, dense_window, integer_dense_window
 from tests.support import models
 from tests.support.graphs import Batch
@@ -70,7 +72,23 @@ def test_every_kind_of_step_gives_the_same_bits(target, monkeypatch):
         assert max(parts) == 1 if target.has_hvx else np.median(parts) > 1
         with build(b.graph, target, Options(threads=count)).start() as runner:
             for port, actual, wanted in zip(b.outputs, runner.run(*b.arrays), expected, strict=True):
-                assert actual.tobytes() == wanted.tobytes(), port.name
+                np.testing.assert_array_equal(actual.view(np.uint8), wanted.view(np.uint8), port.name)
+
+
+@pytest.mark.parametrize("name", ["x86-avx2", "x86-avx512"])
+def test_the_bands_of_threads_do_not_change_how_winograd_sums(name, monkeypatch):
+    monkeypatch.setattr(bands, "MIN_CYCLES", 1)
+    monkeypatch.setattr(winograd, "_WORTHWHILE", math.inf)
+    b = Batch()
+    for _ in range(40):
+        b.output(dense_window(b), "y")
+
+    def methods(count):
+        steps = lower(optimise(b.graph), TARGETS[name], Options(threads=count)).steps
+        products = (step.nests[1].kernel for step in steps if step.name == "winograd")
+        return [(kernel.name, "Paired" in kernel.parameters) for kernel in products]
+
+    assert len(set(methods(1))) > 1 and methods(1) == methods(2) == methods(7)
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,9 @@ _WORTHWHILE = 0.95  # of the cycles of `dot`
 _MAX_FETCHED = 12  # elements for each tap
 
 
-def float_product(c: Contraction, target: Target) -> Nest:
-    rows, channels = c.rows.extent, c.channels.extent
+def float_product(c: Contraction, target: Target, usual_rows: int | None = None) -> Nest:
+    """The kernels round differently. So where the rows depend on the threads, `usual_rows` decide among them."""
+    rows, channels = usual_rows or c.rows.extent, c.channels.extent
     plain = dot_cycles(rows, channels, c.depth, target, target.floats)
     has_dense_runs, run = _has_dense_runs(c), c.taps[-1].extent
     paired_rows, paired = paired_tile(rows, channels, c.depth, run, target) if has_dense_runs else (0, math.inf)
@@ -30,10 +31,10 @@ def float_product(c: Contraction, target: Target) -> Nest:
     if is_narrow and inner_cycles(rows, channels, c.depth, run, target) < min(plain, paired):
         return _inner(c, target)
     if paired < _WORTHWHILE * plain:
-        tile = paired_rows, aligned(channels, target.lanes)
+        tile = min(paired_rows, c.rows.extent), aligned(channels, target.lanes)
         c = c.packed(aligned(channels, target.lanes // 2), 2).biased()
         return _with_prefetches(c, c.nest("dot", "dot.h", tile, "Paired"), tile)
-    tile = dot_tile(rows, channels, c.depth, target, target.floats)
+    tile = dot_tile(c.rows.extent, channels, c.depth, target, target.floats)
     c = c.packed(tile[1]).biased()
     return _with_prefetches(c, c.nest("dot", "dot.h", tile, "Packed" if c.is_packed else "Exact"), tile)
 
