@@ -153,7 +153,7 @@ TARGETS = {
             lanes=16,
             registers=32,
             flags=(*_AVX2.flags, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni"),
-            oldest_compilers="GCC 8 or Clang 6",
+            oldest_compilers="GCC 9 or Clang 14",
             features=(*_AVX2.features, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_vnni"),
         ),
         _ARMV7,

@@ -60,7 +60,7 @@ F32 load_dense(Count<N>, const float* p) {
   } else if constexpr (N > 4) {
     return _mm256_set_m128(load_half<N - 4>(p + 4), load_half<4>(p));
   } else {
-    return _mm256_zextps128_ps256(load_half<N>(p));
+    return _mm256_insertf128_ps(F32{}, load_half<N>(p), 0);  // GCC 9 has no _mm256_zextps128_ps256
   }
 }
 

@@ -5,6 +5,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ < 10  // it misses the uses in a discarded `if constexpr`
+#pragma GCC diagnostic ignored "-Wunused-but-set-parameter"
+#pragma GCC diagnostic ignored "-Wunused-but-set-variable"
+#endif
+
 // Nothing here has linkage, so that models built for different processors can share a program.
 namespace {
 namespace ck {
