@@ -69,6 +69,14 @@ def test_no_value_reaches_an_output_whose_window_never_held_it(threads, target, 
         assert (expected[-1] == 0).mean() > 0.3 and np.array_equal(actual[-1] == 0, expected[-1] == 0)
 
 
+@pytest.mark.parametrize("target", ["x86-avx512"], indirect=True)
+def test_threads_do_not_divide_the_channels_of_one_vector(target):
+    b = Batch()
+    b.output(conv(b, b.input((1, 4, 4, 768)), constant(b.values((3, 3, 768, 9)) / 83)), "y")
+    assert kernels(b, target, threads=8) == ["winograd"]
+    b.check(target, options=Options(threads=8))
+
+
 def test_an_outlier_counts_by_what_its_channel_adds_to_the_results():
     """Beside channels that are a million times larger, and have weights to match, it hardly shows in the data."""
     b, scales = Batch(), np.float32([1e6, 1] * 16)

@@ -78,6 +78,7 @@ def winograd_nests(site: Site) -> Banded:
     multiply = float_product(products, target, usual) if is_float else integer_product(products, target.words, target)
     (channels,) = (loop for loop in multiply.loops if loop.axis is channel)
     (share,) = divide_loops((channels,), part, blocks) if blocks > 1 else (channels,)
+    assert not share.share or share.share.span % lanes == 0
     multiply = replace(multiply, loops=tuple(share if loop is channels else loop for loop in multiply.loops))
     first = after.at((thread, as_index(0), tile, channel))
     strides = [after.strides[1] * plane[1].points, after.strides[1]]

@@ -145,7 +145,7 @@ def _bands(node: Node, points: Shape, target: Target, parts: int = 1) -> Iterato
     (y, x), (depth, channels), is_integer = sides(node, points), node.operands[1].shape[-2:], node.dtype == INT32
     count, images, item = math.prod(points), node.size // (y.extent * x.extent * channels), 2 if is_integer else 4
     for rows, columns in {*((n, x.tiles) for n in _even_sizes(y.tiles)), *((1, n) for n in _even_sizes(x.tiles))}:
-        for blocks in (1, parts) if parts > 1 else (1,):
+        for blocks in (1, parts) if parts > 1 and channels > target.lanes else (1,):  # each takes whole vectors
             tiles, own = rows * columns, -(-channels // blocks)
             grid = images, -(-y.tiles // rows), -(-x.tiles // columns)
             bands = min(math.prod(grid) // n * -(-n * blocks // parts) for n in grid)
