@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from crosskern.ir.dtypes import Array, DType
-from crosskern.ir.expr import Expr, load, walk
+from crosskern.ir.expr import Expr, load, substitute, walk
 from crosskern.ir.index import as_index, axis
 from crosskern.lowering.arena import aligned
 from crosskern.lowering.contraction import Contraction
@@ -17,6 +17,8 @@ from crosskern.targets import Multiplier, Target
 
 FEW_ROWS = 2
 _MAX_INNER_DEPTH = 16384  # a longer sum needs the blocks of `dot` to stay accurate
+_STREAMS = 4
+_MIN_STREAMED_DEPTH, _MAX_STREAMED_DEPTH = 64, 2048  # dot.h takes a longer sum in blocks
 _WORTHWHILE = 0.95  # of the cycles of `dot`
 _MAX_FETCHED = 12  # elements for each tap
 
@@ -36,7 +38,19 @@ def float_product(c: Contraction, target: Target, usual_rows: int | None = None)
         return _with_prefetches(c, c.nest("dot", "dot.h", tile, "Paired"), tile)
     tile = dot_tile(c.rows.extent, channels, c.depth, target, target.floats)
     c = c.packed(tile[1]).biased()
+    if rows == 1 and not target.floats.by_lane:
+        c = _in_streams(c)
     return _with_prefetches(c, c.nest("dot", "dot.h", tile, "Packed" if c.is_packed else "Exact"), tile)
+
+
+def _in_streams(c: Contraction) -> Contraction:
+    """A single row waits for its weights, which arrive sooner if the sum reads from several places at once."""
+    *taps, run = c.taps
+    if run.extent % _STREAMS or not _MIN_STREAMED_DEPTH <= c.depth <= _MAX_STREAMED_DEPTH:
+        return c
+    along, stream = axis(run.extent // _STREAMS), axis(_STREAMS)
+    operands = tuple(substitute(operand, {run: along + stream * along.extent}) for operand in c.operands)
+    return replace(c, taps=(*taps, along, stream), operands=operands)
 
 
 def _with_prefetches(c: Contraction, nest: Nest, tile: tuple[int, int]) -> Nest:
