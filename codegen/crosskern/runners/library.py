@@ -7,6 +7,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -71,21 +72,24 @@ class LibraryRunner(Runner):
         self._memory = [_aligned(size, info.alignment) for size in (info.arena_size, info.state_size)]
         self._context = ctypes.byref(_Context(ctypes.sizeof(_Context), *(part.ctypes.data for part in self._memory)))
         is_small = sum(math.prod(t.shape) * t.dtype.itemsize for t in (*inputs, *outputs)) <= _MAX_STAGED
-        self._staged_inputs, self._staged_outputs = (
-            [np.empty(t.shape, t.dtype) for t in side if is_small] for side in (inputs, outputs)
-        )
-        staged = _pointers(self._staged_inputs), _pointers(self._staged_outputs), self._context
-        self._run_staged = partial(self._run, *staged) if is_small else None
+        staged = [[np.empty(t.shape, t.dtype) for t in side if is_small] for side in (inputs, outputs)]
+        self._staged_inputs, self._staged_outputs = [*enumerate(staged[0])], staged[1]
+        self._run_staged = partial(self._run, *map(_pointers, staged), self._context) if is_small else None
         self._lock = threading.Lock()
         self.reset()
 
     def run(self, *arrays: ArrayLike) -> list[Array]:
-        inputs = as_inputs(self.inputs, arrays, self._bound)
+        """A small network takes about as long as this function. So it has plain loops, and converts only if it must."""
+        inputs: Sequence[Any] = arrays
+        if not self._run_staged or self._bound or len(inputs) != len(self.inputs):
+            inputs = as_inputs(self.inputs, inputs, self._bound)
         with self._lock:
             if not self._memory:
                 raise InputError(CLOSED)
-            if self._run_staged:  # a small network takes about as long as this function, so plain loops are worth it
-                for n, place in enumerate(self._staged_inputs):
+            if self._run_staged:
+                for n, place in self._staged_inputs:
+                    if type(x := inputs[n]) is not np.ndarray or x.dtype != place.dtype or x.shape != place.shape:
+                        inputs = as_inputs(self.inputs, inputs, self._bound)
                     place[...] = inputs[n]
                 status, outputs = self._run_staged(), []
                 for place in self._staged_outputs:
