@@ -303,6 +303,27 @@ struct ByteProducts {
     for (int n = 1; n < Taps; ++n) bytes = _mm512_mask_shuffle_epi8(bytes, 0x1111111111111111ull << n, tap(n), own);
     lanes[0] = U8(bytes);
   }
+
+  // One permutation brings four channels of each tap into each 128 bits, and a shuffle transposes them there.
+  template <int Taps, int Stride, int Channels>
+  static void interleave(U8 (&lanes)[2], Count<Channels>, const uint8_t* x) {
+    const auto tap = [&](int n) {
+      const uint8_t* p = x + n * Stride;
+      return Channels == 32 ? load_bytes<__m256i, 32>(p) : _mm256_maskz_loadu_epi8(kFirst<Channels>, p);
+    };
+    const auto two = [&](int n) {
+      return n + 1 < Taps ? _mm512_inserti64x4(_mm512_castsi256_si512(tap(n)), tap(n + 1), 1)
+                          : _mm512_castsi256_si512(tap(n));
+    };
+    const __m512i first = two(0), second = Taps > 2 ? two(2) : first;
+    const I32 own = kLaneNumbers & 3, places = (own < Taps ? 8 * own : own & 0) + (kLaneNumbers >> 2);
+#pragma GCC unroll 2
+    for (int v = 0; v < 2; ++v) {
+      const __m512i fours = picked(first, second, places + 4 * v);
+      lanes[v] = Taps == 1 ? U8(_mm512_cvtepu8_epi32(v ? load_sixteen<Channels - 16>(x + 16) : load_sixteen<16>(x)))
+                           : U8(_mm512_shuffle_epi8(fours, __m512i(0x0c080400 + own * 0x01010101)));
+    }
+  }
 };
 
 }  // namespace ck

@@ -75,3 +75,22 @@ def test_an_extreme_of_a_view_is_one_run_through_memory(op, target):
     *_, last = lower(optimise(b.graph), target).steps
     assert last.nests[0].lane.extent == 420
     b.check(target)
+
+
+@on_x86
+def test_a_single_row_reads_its_weights_in_streams(target):
+    b = Batch()
+    for weights in b.constant((132, 150)), b.input((2, 64, 40)):
+        b.output(linear.matmul(b.input((1, weights.shape[-2])), weights), f"{weights.shape}")
+    assert all(nest.kernel.parameters[-1].startswith("Tap<4,") for nest in nests(b, target))
+    b.check(target)
+
+
+@pytest.mark.parametrize("target", ["x86-avx512"], indirect=True)
+def test_depthwise_bytes_are_interleaved_two_vectors_at_a_time(target):
+    b = Batch()
+    for height, channels in (2, 17), (3, 32), (4, 56), (5, 63), (7, 72):
+        x, w = b.input((1, height + 1, 12, channels), "uint8"), b.constant((height, 3, 1, channels), "int8")
+        b.output(linear.conv(x, w, linear.window([height, 3]), [(0, 0)] * 2, channels, INT32), f"{height} rows")
+    assert [nest.loops[-1].tile for nest in nests(b, target)] == [32] * 5
+    b.check(target)

@@ -100,13 +100,13 @@ def window_tile(rows: int, channels: int, width: int, depth: int, target: Target
 def interleaved_tile(rows: int, channels: int, factors: int, target: Target) -> tuple[int, int]:
     """Rows and channels for a depthwise kernel on bytes, which holds `factors` vectors of weights for each of sums.
 
-    It loads at least 8 channels at a time, if the registers allow.
+    A tile is two vectors wide if the registers allow, except that 8 lanes interleave only one.
     """
 
     def cycles(r: int, v: int) -> float:
         return (r + 2) * (v + 5) / 2 + r * v * factors / 2
 
-    shapes = ((r, v) for r in range(1, 17) for v in range(1, max(8 // target.lanes, 1) + 1))
+    shapes = ((r, v) for r in range(1, 17) for v in ((1,) if target.lanes == 8 else (1, 2)))
     fitting = [(r, v) for r, v in shapes if (r + factors + 1) * v + 4 <= target.registers] or [(1, 1)]
     return _cheapest(fitting, rows, channels, cycles, target.lanes)[0]
 
