@@ -50,12 +50,14 @@ template <class Products, int Offset, int RowStride, class... Taps, int Rows, in
           class Bias = decltype(nullptr)>
 Tile<Rows, Channels, I32> integer_dot(Count<Rows>, Count<Channels>, const X* data, const W* weights,
                                       Bias bias = nullptr) {
-  Tile<Rows, Channels, I32> tile(bias);
+  // A few sums would each wait for their last product, so a twin takes every second group.
+  constexpr bool kIsSmall = Products::kSteps == 1 && Rows * Tile<Rows, Channels, I32>::kVectors <= 4;
+  Tile<Rows, Channels, I32> tile(bias), twin(nullptr);
   [[maybe_unused]] I32 shares[Rows] = {};
   over_taps<Taps...>(data, weights, [&](auto tap, const X* x, const W* w) {
     using Last = decltype(tap);
     constexpr int kGroup = Products::kGroup, kLoad = kGroup * Products::kSteps, kRest = Last::kExtent % kLoad;
-    const auto add_taps = [&](int k, auto count) {
+    const auto add_taps = [&](int k, auto count, Tile<Rows, Channels, I32>& tile) {
       constexpr int kSteps = (decltype(count)::kValue + kGroup - 1) / kGroup;
       const auto row = [&](int r) {
         const auto loaded = Products::data(count, x + r * RowStride + k);
@@ -74,14 +76,19 @@ Tile<Rows, Channels, I32> integer_dot(Count<Rows>, Count<Channels>, const X* dat
     if constexpr (Products::kSteps == 1) {  // two loads a trip, by hand: GCC spills where it unrolls for itself
       constexpr int kPairs = Last::kExtent / (2 * kLoad) * 2 * kLoad;
 #pragma GCC unroll 1
-      for (int k = 0; k < kPairs; k += 2 * kLoad) add_taps(k, Count<kLoad>{}), add_taps(k + kLoad, Count<kLoad>{});
-      if constexpr (kPairs < Last::kExtent - kRest) add_taps(kPairs, Count<kLoad>{});
+      for (int k = 0; k < kPairs; k += 2 * kLoad) {
+        add_taps(k, Count<kLoad>{}, tile), add_taps(k + kLoad, Count<kLoad>{}, kIsSmall ? twin : tile);
+      }
+      if constexpr (kPairs < Last::kExtent - kRest) add_taps(kPairs, Count<kLoad>{}, tile);
     } else if constexpr (Last::kExtent >= kLoad) {
 #pragma GCC unroll 1
-      for (int k = 0; k < Last::kExtent - kRest; k += kLoad) add_taps(k, Count<kLoad>{});
+      for (int k = 0; k < Last::kExtent - kRest; k += kLoad) add_taps(k, Count<kLoad>{}, tile);
     }
-    if constexpr (kRest > 0) add_taps(Last::kExtent - kRest, Count<kRest>{});
+    if constexpr (kRest > 0) add_taps(Last::kExtent - kRest, Count<kRest>{}, tile);
   });
+  if constexpr (kIsSmall) {
+    tile = tile.map(0, 0, [&](Index r, Index c, auto, I32 sums) { return add(sums, twin.values[r][c / kLanes]); });
+  }
   if constexpr (Offset != 0) {
     return tile.map(0, 0, [&](Index r, Index, auto, I32 sums) { return add(sums, Products::total(shares[r])); });
   }

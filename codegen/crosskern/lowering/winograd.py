@@ -156,7 +156,8 @@ def _bands(node: Node, points: Shape, target: Target, parts: int = 1) -> Iterato
             fetches = weights / _FIRST_READ
             if weights > CACHE:
                 fetches += (bands - 1) * weights / _REREAD
-            transforms = bands * count * tiles * (depth * _TRANSFORMS[0] + own * _TRANSFORMS[1]) / target.lanes
+            vectors = -(-depth // target.lanes), -(-own // target.lanes)
+            transforms = bands * count * tiles * (vectors[0] * _TRANSFORMS[0] + vectors[1] * _TRANSFORMS[1])
             if is_integer:
                 transforms *= 1.5
             transforms += bands * scratch / _REREAD * min(scratch / CACHE, 2)
