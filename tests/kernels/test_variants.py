@@ -15,6 +15,7 @@ from crosskern.passes import optimise
 from tests.support.graphs import Batch
 
 on_x86 = pytest.mark.parametrize("target", ["x86-avx2", "x86-avx512"], indirect=True)
+on_avx512 = pytest.mark.parametrize("target", ["x86-avx512"], indirect=True)
 DIRECT = Options(winograd=False)
 
 
@@ -36,7 +37,7 @@ def test_channels_that_end_in_half_a_vector_take_two_taps_at_once(target):
     b.check(target, options=DIRECT)
 
 
-@pytest.mark.parametrize("target", ["x86-avx512"], indirect=True)
+@on_avx512
 def test_windows_go_down_a_wide_image(target, monkeypatch):
     monkeypatch.setattr(kernels, "_MAX_COVERED", 0)
     b, window = Batch(), linear.window([3, 5], [2, 1])
@@ -77,7 +78,7 @@ def test_an_extreme_of_a_view_is_one_run_through_memory(op, target):
     b.check(target)
 
 
-@on_x86
+@on_avx512
 def test_a_single_row_reads_its_weights_in_streams(target):
     b = Batch()
     for weights in b.constant((132, 150)), b.input((2, 64, 40)):
@@ -86,7 +87,7 @@ def test_a_single_row_reads_its_weights_in_streams(target):
     b.check(target)
 
 
-@pytest.mark.parametrize("target", ["x86-avx512"], indirect=True)
+@on_avx512
 def test_depthwise_bytes_are_interleaved_two_vectors_at_a_time(target):
     b = Batch()
     for height, channels in (2, 17), (3, 32), (4, 56), (5, 63), (7, 72):

@@ -38,7 +38,7 @@ def float_product(c: Contraction, target: Target, usual_rows: int | None = None)
         return _with_prefetches(c, c.nest("dot", "dot.h", tile, "Paired"), tile)
     tile = dot_tile(c.rows.extent, channels, c.depth, target, target.floats)
     c = c.packed(tile[1]).biased()
-    if rows == 1 and not target.floats.by_lane:
+    if rows == 1 and target.lanes > 8:  # narrower vectors lose by it
         c = _in_streams(c)
     return _with_prefetches(c, c.nest("dot", "dot.h", tile, "Packed" if c.is_packed else "Exact"), tile)
 
