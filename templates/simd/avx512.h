@@ -60,8 +60,9 @@ constexpr uint64_t kFirst = ~uint64_t{0} >> (64 - N);  // the mask of the first 
 template <int N>
 __m512i load_first(const void* p) {
   if constexpr (N == 64) return _mm512_loadu_si512(p);
-  if constexpr (N == 32) return _mm512_inserti64x4(__m512i{}, load_bytes<__m256i, 32>(p), 0);
-  if constexpr (N == 4 || N == 8 || N == 16) return _mm512_inserti32x4(__m512i{}, load_bytes<__m128i, N>(p), 0);
+  // GCC 9 has no zext intrinsics. Without optimisation these two are macros, which need the extra parentheses.
+  if constexpr (N == 32) return _mm512_inserti64x4(__m512i{}, (load_bytes<__m256i, 32>(p)), 0);
+  if constexpr (N == 4 || N == 8 || N == 16) return _mm512_inserti32x4(__m512i{}, (load_bytes<__m128i, N>(p)), 0);
   if constexpr (N % 4 == 0) return _mm512_maskz_loadu_epi32(kFirst<N / 4>, p);
   return _mm512_maskz_loadu_epi8(kFirst<N>, p);
 }
