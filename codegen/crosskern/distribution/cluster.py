@@ -253,7 +253,7 @@ class _Dispatch:
         return min((a for a in free if job.fitness(workers[a].abilities) == best), key=load.__getitem__, default=None)
 
     def _send(self, job: Job, worker: str) -> tuple[dict[str, str], list[Any]]:
-        """Sends a suite once, and again only if the workers that held it have gone. The others fetch it from them."""
+        """Sends a suite once, and again only after a loss. The others fetch it from them."""
         if job.folder not in self._sent or any(chunk.status != "finished" for chunk in self._sent[job.folder][1]):
             archive = JobArchive(job)
             scatter = partial(
@@ -275,11 +275,14 @@ class _Dispatch:
                     results = self._cluster.ask(partial(self._client.gather, future, direct=False))
                 except CrosskernError as error:
                     cause = str(error)
+            if not results:
+                self._cluster.survey()  # or the next attempt could go to the worker that has just died
             self._running.remove(attempt)
             future.release()
             if results:
                 yield self._finish(job, self._explained(attempt, results))
             else:
+                self._sent.pop(job.folder, None)  # the news that its files went with the worker may come later
                 yield from self._lose(job, cause)
 
     def _lose(self, job: Job, cause: str) -> Finished:
