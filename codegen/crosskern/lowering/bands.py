@@ -74,7 +74,8 @@ def winograd_nests(site: Site) -> Banded:
     products = Contraction(
         (point,), row, channel, (depth,), loads, after.at((thread, point, row, channel)), operand(None, node.dtype)
     )
-    target, usual = site.target, math.prod(winograd.band(node, node.kind.points, site.target, 1))
+    target = site.target
+    usual = math.prod(winograd.band(node, node.kind.points, target, 1)) if is_float and thread.extent > 1 else None
     multiply = float_product(products, target, usual) if is_float else integer_product(products, target.words, target)
     (channels,) = (loop for loop in multiply.loops if loop.axis is channel)
     (share,) = divide_loops((channels,), part, blocks) if blocks > 1 else (channels,)

@@ -32,9 +32,12 @@ def dot_cycles(rows: int, channels: int, depth: int, target: Target, multiplier:
 
 def paired_tile(rows: int, channels: int, depth: int, run: int, target: Target) -> tuple[int, float]:
     """The rows of a tile with two lanes for each channel, and the layer's cycles. One tile must hold all channels."""
+    if target.lanes < 8:
+        return 0, math.inf
     (height, width), cycles = _best_dot(rows, 2 * channels, depth // run * -(-run // 2), target, target.floats, False)
-    is_possible = target.lanes >= 8 and width >= 2 * channels
-    return height, cycles + _PAIR_SUMS * rows * -(-channels // target.lanes) if is_possible else math.inf
+    if width < 2 * channels:
+        return 0, math.inf
+    return height, cycles + _PAIR_SUMS * rows * -(-channels // target.lanes)
 
 
 def inner_cycles(rows: int, channels: int, depth: int, run: int, target: Target) -> float:
