@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs what is missing of the compilers and emulators for every target, of OpenSSH's client, and of any Debian
-# packages named as arguments. It uses sudo only if it has something to install and is not root. Hexagon's compiler is
-# a Python package, which comes with crosskern's extra `hexagon`.
+# packages named as arguments. It uses sudo only if it has something to install and is not root. The compiler for
+# Hexagon, RISC-V and WebAssembly is a Python package, which comes with crosskern's extra `zig`.
 #
 # Exits 3, after naming what it left out, when it cannot install.
 set -eu
@@ -12,10 +12,13 @@ need() { # a program, and the package that has it
 }
 
 need c++ g++
-need qemu-arm qemu-user  # it has qemu-hexagon too
+need qemu-arm qemu-user  # it has the other processors' too
 need arm-linux-gnueabihf-g++ g++-arm-linux-gnueabihf
 [ "$(uname -m)" = aarch64 ] || need aarch64-linux-gnu-g++ g++-aarch64-linux-gnu
 [ "$(uname -m)" = x86_64 ] || need x86_64-linux-gnu-g++ g++-x86-64-linux-gnu
+need arm-none-eabi-g++ "gcc-arm-none-eabi libnewlib-arm-none-eabi"
+need qemu-system-arm qemu-system-arm
+need node nodejs
 need ssh openssh-client  # it reads the SSH settings for boards
 for package in "$@"; do
   dpkg-query --show --showformat='${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing="$missing $package"

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
+from crosskern.build.target_file import read_target_file
 from crosskern.network import Network, load_network, one_target
 from crosskern.options import BUDGET, JUDGING, LIBRARY, RUNNING, SWITCHES, TOLERANCE, WORKERS, Options, given, keywords
-from crosskern.options.running import RunnerOptions
+from crosskern.options.running import DEFAULT_BOARD_WAIT, RunnerOptions
 
 if TYPE_CHECKING:
     from crosskern.verification.results import Results
@@ -24,12 +25,14 @@ def compile(
     outputs: Iterable[str] | None = None,
     bind: Mapping[str, ArrayLike] | None = None,
     runner_options: RunnerOptions | None = None,
+    target_file: str | os.PathLike[str] | None = None,
     **switches: Any,
 ) -> Network:
     """Build a model and load it into this process; a target of another kind runs under qemu instead.
 
     The model is a path or a `torch.export.ExportedProgram`. The target may be another runtime, such as
-    `onnxruntime`, which gets a child process. The other keywords are the generator's switches.
+    `onnxruntime`, which gets a child process, or one from a `target_file`. The other keywords are the
+    generator's switches.
 
     `inputs` pins dynamic shapes. It and `outputs` may name tensors inside the graph, which cuts it there. `run`
     takes the model's own inputs in the model's order, and then the cut ones in the order given.
@@ -37,7 +40,8 @@ def compile(
     `bind` fixes inputs that decide a shape. `run` then takes them with those values, or does without them all.
     """
     options = Options(**given(SWITCHES, switches))
-    return load_network(model, one_target(target, None, runner_options), options, inputs or {}, outputs, bind)
+    own = read_target_file(None if target_file is None else Path(target_file), DEFAULT_BOARD_WAIT)
+    return load_network(model, one_target(target, None, runner_options, own), options, inputs or {}, outputs, bind)
 
 
 @keywords(*TOLERANCE, *JUDGING, *BUDGET, *SWITCHES, *LIBRARY, *RUNNING, *WORKERS, overrides=True)

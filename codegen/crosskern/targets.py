@@ -1,11 +1,33 @@
-"""The processors that code is generated for, as plain data."""
+"""The processors and platforms that code is generated for, as plain data."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 HVX_BYTES = 128
+INSTRUCTION_NANOSECONDS = 128  # of an emulated microcontroller's clock, as `-icount shift=7` has it
+
+
+@dataclass(frozen=True)
+class Platform:
+    """What a program runs on, apart from its processor."""
+
+    name: str
+    port: str  # of the runner: a header under templates/runner
+    has_threads: bool = False
+    has_shared_libraries: bool = False
+
+    @property
+    def is_linux(self) -> bool:
+        return self.name == "linux"
+
+
+LINUX = Platform("linux", "posix.h", has_threads=True, has_shared_libraries=True)
+BARE_METAL = Platform("bare-metal", "bare_metal.h")
+WASI = Platform("wasi", "wasi.h")
+_STATIC_LINUX = replace(LINUX, has_shared_libraries=False)  # Zig's C library comes without a dynamic linker
 
 
 @dataclass(frozen=True)
@@ -14,13 +36,58 @@ class Architecture:
 
     machines: tuple[str, ...]  # what `uname -m` and CMake call it
     triplet: str
-    emulator: str
+    emulator: str  # a command, in which {} stands for a target's `emulated_cpu`. A program's path follows it.
+    emulator_package: str = "qemu-user"  # Debian's
+    compiler_packages: str = ""  # Debian's, if they are not g++-TRIPLET
+    needs_zig: bool = False  # Debian's GCC cannot compile for it
 
 
-X86_64 = Architecture(("x86_64", "AMD64", "amd64"), "x86_64-linux-gnu", "qemu-x86_64")
-AARCH64 = Architecture(("aarch64", "arm64", "ARM64"), "aarch64-linux-gnu", "qemu-aarch64")
-ARMV7 = Architecture(("armv7l", "armv8l", "armv7-a", "armv7", "arm"), "arm-linux-gnueabihf", "qemu-arm")
-HEXAGON = Architecture(("hexagon", "Hexagon"), "hexagon-linux-musl", "qemu-hexagon")
+X86_64 = Architecture(("x86_64", "AMD64", "amd64"), "x86_64-linux-gnu", "qemu-x86_64 -cpu {}")
+AARCH64 = Architecture(("aarch64", "arm64", "ARM64"), "aarch64-linux-gnu", "qemu-aarch64 -cpu {}")
+ARMV7 = Architecture(("armv7l", "armv8l", "armv7-a", "armv7", "arm"), "arm-linux-gnueabihf", "qemu-arm -cpu {}")
+HEXAGON = Architecture(("hexagon", "Hexagon"), "hexagon-linux-musl", "qemu-hexagon -cpu {}", needs_zig=True)
+RISCV64 = Architecture(("riscv64",), "riscv64-linux-musl", "qemu-riscv64 -cpu {}", needs_zig=True)
+WASM32 = Architecture(("wasm32",), "wasm32-wasi", "node --no-warnings {}", "nodejs", needs_zig=True)
+CORTEX_M = Architecture(
+    ("cortex-m",),
+    "arm-none-eabi",
+    "qemu-system-arm -M {} -nodefaults -display none -semihosting -icount shift=7,sleep=off -kernel",
+    "qemu-system-arm",
+    "gcc-arm-none-eabi libnewlib-arm-none-eabi",
+)
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A microcontroller's flash and RAM. Only the emulated boards' linker script needs the addresses."""
+
+    flash: int | None  # bytes; None if it is not known
+    ram: int | None
+    flash_start: int = 0
+    ram_start: int = 0x2000_0000
+
+
+@dataclass(frozen=True)
+class Custom:
+    """What a target of the user's own adds to its base. `crosskern.build.target_file` reads it."""
+
+    base: str
+    file: Path
+    reading: str  # differs each time that the file is read: a build may depend on files that crosskern never sees
+    toolchain: Path | None = None
+    flags: tuple[str, ...] = ()
+    link_flags: tuple[str, ...] = ()
+    port: tuple[Path, ...] = ()
+    linker_script: Path | None = None
+    emulator: tuple[str, ...] = ()
+    flash: tuple[str, ...] = ()
+    serial: str = ""
+    baud: int = 0
+    wait: float = 0  # seconds, for a serial board that is in use
+
+    @property
+    def runs_its_own_way(self) -> bool:
+        return bool(self.emulator or self.serial)
 
 
 @dataclass(frozen=True)
@@ -36,13 +103,14 @@ class Multiplier:
     avoids_lowest: bool = False  # no weight may be the lowest value of its type
 
 
+_UNKNOWN = Memory(None, None)
 _FLOATS = Multiplier(("float32",), "float32")
 _WORDS = Multiplier(("int16", "int8", "uint8"), "int16")
 
 
 @dataclass(frozen=True)
 class Target:
-    """A kind of processor. Its toolchain file is `toolchains/<name>.cmake`."""
+    """A kind of processor on a platform. Its toolchain file is `toolchains/<name>.cmake`."""
 
     name: str
     simd: str  # the header under templates/simd
@@ -52,6 +120,8 @@ class Target:
     words: Multiplier = _WORDS  # `WordProducts` in the SIMD header
     bytes: Multiplier | None = None  # `ByteProducts`
     byte_matrices: Multiplier | None = None  # for kernels/matrix_dot.h
+    byte_kernel: Literal["", "dsp_dot", "helium_dot"] = ""  # one of its own that takes `bytes`, in templates/kernels
+    integer_registers: int = 0  # that a tile may fill, on a core that keeps integers apart from floats
     low_bit: Literal["Lookup", "Popcount", "Vlut"] = "Popcount"  # the method for 1-bit weights
     architecture: Architecture | None = None  # None is the host's, whichever that is
     flags: tuple[str, ...] = ()
@@ -62,6 +132,24 @@ class Target:
     unit: str = "cpu"  # what the manifest calls the part of the processor that this record describes
     scalar_core: Target | None = None  # beside a vector unit for integers: what runs everything else
     levels: tuple[Target, ...] = ()  # if the library picks among these when it runs; from least to most preferred
+    platform: Platform = LINUX
+    memory: Memory = _UNKNOWN  # of the board that it runs on
+    custom: Custom | None = None
+
+    @property
+    def base_name(self) -> str:
+        """The name under which suite.toml and the inventory of boards know it."""
+        return self.custom.base if self.custom else self.name
+
+    @property
+    def is_microcontroller(self) -> bool:
+        """Memory then comes before speed, and integer layers use no floats."""
+        return self.platform == BARE_METAL
+
+    @property
+    def counts_instructions(self) -> bool:
+        """Whether its runner's clock advances by `INSTRUCTION_NANOSECONDS` for each one."""
+        return self.architecture == CORTEX_M and not (self.custom and self.custom.runs_its_own_way)
 
     @property
     def has_hvx(self) -> bool:
@@ -70,12 +158,11 @@ class Target:
     @property
     def has_byte_dot(self) -> bool:
         """Whether one instruction adds four products of bytes to each lane."""
-        return self.bytes is not None and self.bytes.instructions == 1
+        return self.bytes is not None and self.bytes.instructions == 1 and not self.byte_kernel
 
     @property
     def has_shared_library(self) -> bool:
-        """Hexagon's toolchain has no dynamic linker to load one."""
-        return self.architecture != HEXAGON
+        return self.platform.has_shared_libraries
 
     @property
     def is_portable(self) -> bool:
@@ -132,6 +219,20 @@ _DOTPROD = replace(
     features=("asimddp",),
     emulated_cpu="cortex-a76",
 )
+_BOARD = Memory(4 << 20, 4 << 20)
+_CORTEX_M0 = Target(
+    "cortex-m0",
+    "scalar.h",
+    lanes=1,
+    registers=7,
+    architecture=CORTEX_M,
+    flags=("-mthumb", "-mcpu=cortex-m0"),
+    emulated_cpu=f"microbit -global nrf51-soc.flash-size={_BOARD.flash} -global nrf51-soc.sram-size={_BOARD.ram}",
+    alignment=8,
+    platform=BARE_METAL,
+    memory=_BOARD,
+)
+_SIGNED_BYTES = Multiplier(("int8",), "int8")
 
 # From least to most preferred.
 TARGETS = {
@@ -180,6 +281,54 @@ TARGETS = {
             alignment=HVX_BYTES,
             unit="hvx",
             scalar_core=Target("hexagon", "hexagon.h", lanes=1, registers=21, architecture=HEXAGON, unit="scalar"),
+            platform=replace(_STATIC_LINUX, has_threads=False),
+        ),
+        Target(
+            "riscv64-rvv",
+            "rvv.h",
+            lanes=4,
+            registers=30,
+            architecture=RISCV64,
+            flags=("-march=rv64gcv", "-fno-tree-vectorize", "-fno-tree-slp-vectorize"),  # see `truncated` in its header
+            features=("v",),
+            emulated_cpu="rv64,v=true,vext_spec=v1.0,vlen=128",
+            platform=_STATIC_LINUX,
+        ),
+        Target(
+            "wasm-simd128",
+            "wasm.h",
+            lanes=4,
+            registers=14,
+            words=Multiplier(("int16",), "int16", group=2, instructions=2),
+            architecture=WASM32,
+            flags=("-msimd128",),
+            emulated_cpu="{templates}/runner/wasi.mjs",
+            platform=WASI,
+        ),
+        _CORTEX_M0,
+        replace(
+            _CORTEX_M0,
+            name="cortex-m4",
+            simd="dsp.h",
+            registers=28,
+            integer_registers=11,
+            bytes=_SIGNED_BYTES,
+            byte_kernel="dsp_dot",
+            flags=("-mthumb", "-mcpu=cortex-m4", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"),
+            emulated_cpu="mps2-an386",
+        ),
+        replace(
+            _CORTEX_M0,
+            name="cortex-m55",
+            simd="helium.h",
+            lanes=4,
+            registers=8,
+            bytes=_SIGNED_BYTES,
+            byte_kernel="helium_dot",
+            flags=("-mthumb", "-mcpu=cortex-m55", "-mfloat-abi=hard"),
+            emulated_cpu="mps3-an547",
+            alignment=16,
+            memory=replace(_BOARD, flash_start=0x6000_0000, ram_start=0x2100_0000),
         ),
     )
 }

@@ -22,12 +22,13 @@ struct Popcount {
 
   static Planes data(const uint16_t* word) {
     const uint8_t* bytes = reinterpret_cast<const uint8_t*>(word);
+    if constexpr (kLanes == 1) return {U8(U32{} + bytes[0] * 0x01010101u), U8(U32{} + bytes[1] * 0x01010101u)};
     return {bytes[0] - U8{}, bytes[1] - U8{}};
   }
 
   static U8 step(Planes planes, U8 signs) {
     const U8 high = count_bits(planes.high ^ signs);
-    return count_bits(planes.low ^ signs) + high + high;
+    return U8(U32(count_bits(planes.low ^ signs)) + 2 * U32(high));  // no byte carries
   }
 };
 

@@ -1,7 +1,7 @@
 // Finds the instructions that the processor has and that the operating system lets a program use.
 #pragma once
 
-#if (defined(__aarch64__) || defined(__arm__)) && defined(__linux__) && __has_include(<sys/auxv.h>)
+#if (defined(__aarch64__) || defined(__arm__) || defined(__riscv)) && defined(__linux__) && __has_include(<sys/auxv.h>)
 #include <sys/auxv.h>
 #define CROSSKERN_HAS_AUXV
 #endif
@@ -34,10 +34,11 @@ enum Feature : unsigned {
   neon = 1 << 8,
   asimddp = 1 << 9,
   i8mm = 1 << 10,
+  v = 1 << 11,
 };
 // As /proc/cpuinfo names them, in the same order.
 constexpr const char* kNames[] = {"avx2",     "fma",         "avx_vnni", "avx512f", "avx512bw", "avx512dq",
-                                  "avx512vl", "avx512_vnni", "neon",     "asimddp", "i8mm"};
+                                  "avx512vl", "avx512_vnni", "neon",     "asimddp", "i8mm",     "v"};
 
 CROSSKERN_BASELINE inline unsigned if_set(unsigned long word, int bit, Feature feature) {
   return word >> bit & 1 ? feature : 0u;
@@ -70,6 +71,8 @@ CROSSKERN_BASELINE inline unsigned ask() {
 }
 #elif defined(CROSSKERN_HAS_AUXV) && defined(__aarch64__)
 inline unsigned ask() { return if_set(getauxval(AT_HWCAP), 20, asimddp) | if_set(getauxval(AT_HWCAP2), 13, i8mm); }
+#elif defined(CROSSKERN_HAS_AUXV) && defined(__riscv)
+inline unsigned ask() { return if_set(getauxval(AT_HWCAP), 'v' - 'a', v); }
 #elif defined(CROSSKERN_HAS_AUXV)
 CROSSKERN_BASELINE inline unsigned ask() { return if_set(getauxval(AT_HWCAP), 12, neon); }
 #else
@@ -84,6 +87,9 @@ CROSSKERN_BASELINE inline unsigned ask() {
 #endif
 #ifdef __ARM_FEATURE_MATMUL_INT8
   found |= i8mm;
+#endif
+#ifdef __riscv_vector
+  found |= v;
 #endif
   return found;
 }

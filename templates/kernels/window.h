@@ -57,6 +57,32 @@ Tile<Rows, Channels> depthwise(Count<Rows>, Count<Channels>, const X* data, cons
   return tile;
 }
 
+// As `over_taps`, but a window of three rows is unrolled.
+template <class First, class... Rest, class X, class W, class Body>
+void over_few_taps(const X* x, const W* w, Body body) {
+  if constexpr (sizeof...(Rest) == 1 && First::kExtent <= 3) {
+#pragma GCC unroll 3
+    for (int i = 0; i < First::kExtent; ++i) over_taps<Rest...>(x + i * First::kData, w + i * First::kWeights, body);
+  } else {
+    over_taps<First, Rest...>(x, w, body);
+  }
+}
+
+// The same in integers, for a target whose SIMD header has an `add_product` for them.
+template <int RowStride, class... Taps, int Rows, int Channels, class X, class W, class Bias = decltype(nullptr)>
+Tile<Rows, Channels, I32> widening_depthwise(Count<Rows>, Count<Channels>, const X* data, const W* weights,
+                                             Bias bias = nullptr) {
+  Tile<Rows, Channels, I32> tile(bias);
+  over_few_taps<Taps...>(data, weights, [&](auto tap, const X* x, const W* w) {
+    using Last = decltype(tap);
+    VectorOf<W> row[Last::kExtent];
+#pragma GCC unroll 8
+    for (int k = 0; k < Last::kExtent; ++k) row[k] = load_weights<Packed, Channels>(w + k * Last::kWeights, 0);
+    slide<Last, RowStride>(tile, x, [&](int k, auto value, auto sum) { return add_product(sum, value, row[k]); });
+  });
+  return tile;
+}
+
 template <class T>
 constexpr T lowest() {
   if constexpr (kIsFloat<T>) {

@@ -13,19 +13,20 @@
 #include <stdarg.h>
 
 #include "processor.h"
+
+#include "posix.h"
 #include "serve.h"
 
 namespace {
 
 constexpr int kMaxRank = 64;
 
-FILE* replies;
 void* library;
 
 void send(uint64_t status, const char* text, size_t size) {
-  runner::begin_reply(replies, status, size);
-  fwrite(text, 1, size, replies);
-  fflush(replies);
+  runner::begin_reply(status, size);
+  port::send(text, size);
+  port::end_reply();
 }
 
 [[noreturn, gnu::format(printf, 1, 2)]] void refuse(const char* format, ...) {
@@ -139,16 +140,17 @@ void send_libc_version() {
 }  // namespace
 
 int main(int count, char** arguments) {
-  if (runner::probe(count, arguments)) return 0;
+  if (port::probe(count, arguments)) return 0;
   const bool is_blueoils = count == 3 && strcmp(arguments[2], "blueoil") == 0;
   if (!is_blueoils && (count != 4 || strcmp(arguments[2], "crosskern") != 0)) {
     fputs("usage: loader LIBRARY crosskern PREFIX, or loader LIBRARY blueoil\n", stderr);
     return 2;
   }
   // The frames get streams of their own, so that what the library prints goes to the log.
-  FILE* requests = fdopen(dup(STDIN_FILENO), "rb");
-  replies = fdopen(dup(STDOUT_FILENO), "wb");
-  if (!requests || !replies || !freopen("/dev/null", "rb", stdin) || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) return 3;
+  port::requests = fdopen(dup(STDIN_FILENO), "rb");
+  port::replies = fdopen(dup(STDOUT_FILENO), "wb");
+  if (!port::requests || !port::replies) return 3;
+  if (!freopen("/dev/null", "rb", stdin) || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) return 3;
   setvbuf(stdout, nullptr, _IONBF, 0);
 
   send_libc_version();
@@ -156,5 +158,5 @@ int main(int count, char** arguments) {
   if (!library) refuse("dlopen: %s", dlerror());
   const runner::Model model = is_blueoils ? blueoil::open() : open_crosskern(arguments[3]);
   send_tensors(*model.info);
-  return runner::serve(model, requests, replies);
+  return runner::serve(model);
 }

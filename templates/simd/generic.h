@@ -30,24 +30,9 @@ inline void add_widened(uint16_t* totals, U8 bytes) {
   for (int lane = 0; lane < 4 * kLanes; ++lane) totals[lane] += bytes[lane];
 }
 
-struct WordProducts {
-  static constexpr int kGroup = 1, kSteps = 1;
-
-  template <class T>
-  static int32_t data(Count<1>, const T* x) {
-    return *x;
-  }
-  static I32 weights(const int16_t* w) { return load_narrow(Count<kLanes>{}, w); }
-  template <int Offset>
-  static I32 widened(const int8_t* w) {
-    return load_narrow(Count<kLanes>{}, w) + Offset;
-  }
-
-  template <int Step>
-  static I32 add(I32 sum, int32_t data, I32 weights) {
-    return I32(U32(sum) + U32(data * weights));
-  }
-};
+inline I32 add_product(I32 sum, I32 a, I32 b) { return I32(U32(sum) + U32(a) * U32(b)); }
 
 }  // namespace ck
 }  // namespace
+
+#include "scalar_products.h"

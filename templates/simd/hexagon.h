@@ -1,13 +1,10 @@
-// Hexagon's scalar core. A vector of one lane is an ordinary register, so the same kernels tile the register file.
+// Hexagon's scalar core.
 #pragma once
 
-#define CROSSKERN_LANES 1
-#include "types.h"
+#include "one_lane.h"
 
 namespace {
 namespace ck {
-
-constexpr bool kMultipliesByLane = false;
 
 inline F32 multiply_add(F32 a, F32 b, F32 c) { return F32{__builtin_fmaf(a[0], b[0], c[0])}; }
 inline F32 add_product(F32 sum, F32 a, F32 b) { return multiply_add(a, b, sum); }
@@ -25,16 +22,6 @@ inline double at_least(double x, double bound) { return less(x, bound) ? bound :
 inline double at_most(double x, double bound) { return less(bound, x) ? bound : x; }
 inline F32 at_least(F32 x, F32 bound) { return F32{at_least(x[0], bound[0])}; }
 inline F32 at_most(F32 x, F32 bound) { return F32{at_most(x[0], bound[0])}; }
-
-template <class T>
-I32 load_narrow(Count<1>, const T* p) {
-  return I32{*p};
-}
-
-template <class T>
-void store_narrow(Count<1>, T* p, I32 v) {
-  *p = T(v[0]);
-}
 
 }  // namespace ck
 }  // namespace

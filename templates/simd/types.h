@@ -5,6 +5,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#if defined(__FAST_MATH__) || __FINITE_MATH_ONLY__ || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__)
+#error "-ffast-math, -Ofast and their parts change this network's results. Put -fno-fast-math after them for this file."
+#endif
+
 #if defined(__GNUC__) && !defined(__clang__) && __GNUC__ < 10  // it misses the uses in a discarded `if constexpr`
 #pragma GCC diagnostic ignored "-Wunused-but-set-parameter"
 #pragma GCC diagnostic ignored "-Wunused-but-set-variable"

@@ -38,7 +38,7 @@ def verdicts(folder, *rows, target="torch:cpu", hooks=None, **settings):
     if hooks:
         (folder / "hooks.py").write_text(hooks)
         settings["plugin"] = read_plugin(folder / "hooks.py")
-    where = None if "prepare" in settings else plan.choose([target], None)[0]
+    where = None if "prepare" in settings else plan.choose([target], None, {})[0]
     found = {one.name: settled(one, target) for one in table.rows}
     device = "cpu" if where and target == "torch:cpu" else ""
     batch = Batch(tuple(one for one in table.rows if not found[one.name]), where, device)

@@ -83,7 +83,7 @@ class Board(Place):
     def takes(self, target: Target) -> bool:
         if target.levels:
             return not self.targets or any(own.architecture == target.architecture for own in self.targets)
-        return not self.targets or target in self.targets
+        return not self.targets or target.base_name in self.keys.targets
 
 
 def split_address(text: str) -> tuple[str, str, int | None]:

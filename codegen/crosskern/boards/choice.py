@@ -7,7 +7,7 @@ from pathlib import Path
 from crosskern.boards.board import Board
 from crosskern.boards.fleet import Fleet
 from crosskern.boards.inventory import DEFAULT_FILE, board_at, read_inventory
-from crosskern.build.host import best_target, resolve_targets
+from crosskern.build.host import NO_TARGETS, Own, best_target, resolve_targets
 from crosskern.errors import BoardFailure, InputError
 from crosskern.options.running import DEFAULT_BOARD_WAIT
 from crosskern.runners.channel import Place
@@ -24,7 +24,7 @@ class BoardChoice:
     wait: float = DEFAULT_BOARD_WAIT
     failure: str = ""  # why the board could not say which targets it runs; every job on it ends with this
 
-    def targets(self, names: Sequence[str] | None) -> list[Target]:
+    def targets(self, names: Sequence[str] | None, own: Own = NO_TARGETS) -> list[Target]:
         """Resolves target names. `native`, the default, is the best that the boards run, and `all` is every one."""
         listed = [target.name for target in TARGETS.values() if any(target in board.targets for board in self.boards)]
         if not listed and {"native", "all"}.intersection(names or ["native"]):
@@ -33,7 +33,7 @@ class BoardChoice:
         if listed and "native" in (names or ["native"]):
             meanings["native"] = [best_target(TARGETS[name] for name in listed).name]
         chosen = resolve_targets(
-            one for name in (["native"] if names is None else names) for one in meanings.get(name, [name])
+            (one for name in (["native"] if names is None else names) for one in meanings.get(name, [name])), own=own
         )
         return self.check(chosen)
 
@@ -48,6 +48,9 @@ class BoardChoice:
         return status.targets or ["generic"]
 
     def check(self, targets: list[Target]) -> list[Target]:
+        for target in targets:
+            if not target.platform.is_linux or (target.custom and target.custom.runs_its_own_way):
+                raise InputError(f"{target.name} does not run on a board with Linux; leave --board out")
         if lacking := [target.name for target in targets if not any(board.takes(target) for board in self.boards)]:
             listed = ", ".join(dict.fromkeys(name for board in self.boards for name in board.keys.targets))
             raise InputError(f"{self.name} does not list {lacking[0]} among its targets; choose from {listed}")

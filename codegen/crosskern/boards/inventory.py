@@ -15,6 +15,7 @@ DEFAULT_FILE = Path("boards.toml")
 FORMAT_VERSION = 1  # a file that states none is 1
 # The ways of reaching a board, by the scheme of its address. In an inventory, a host with no scheme is an SSH one.
 KINDS: dict[str, type[Board]] = {"ssh": SshBoard}
+_ON_LINUX = [name for name, target in TARGETS.items() if target.platform.is_linux]
 
 
 def read_inventory(path: Path | None) -> list[Board]:
@@ -25,7 +26,7 @@ def read_inventory(path: Path | None) -> list[Board]:
     check_version(tables.pop("format_version", 1), FORMAT_VERSION, path)
     boards = [_board(name, keys, f"{path}: [{name}]", path.parent) for name, keys in tables.items()]
     if idle := [board.name for board in boards if not board.targets]:
-        raise InputError(f"{path}: [{idle[0]}] lists no targets; choose from {', '.join(TARGETS)}")
+        raise InputError(f"{path}: [{idle[0]}] lists no targets; choose from {', '.join(_ON_LINUX)}")
     return boards
 
 
@@ -71,6 +72,6 @@ def _board(name: str, values: Any, origin: str, folder: Path) -> Board:
     keys = parse(kind.keys_type, values, origin)
     if several := [target for target in keys.targets if target in ANY_LEVEL]:
         raise InputError(f"{origin}: list the levels that the board has in place of {several[0]}, which it then takes")
-    if unknown := [target for target in keys.targets if target not in TARGETS]:
-        raise InputError(f"{origin}: there is no target {unknown[0]!r}; choose from {', '.join(TARGETS)}")
+    if unknown := [target for target in keys.targets if target not in _ON_LINUX]:
+        raise InputError(f"{origin}: there is no target {unknown[0]!r} for a board; choose from {', '.join(_ON_LINUX)}")
     return kind(name, keys.checked(origin, folder))

@@ -18,7 +18,7 @@ import platformdirs
 
 from crosskern.build import upkeep
 from crosskern.build.cmake import Products, build_project, configuration_files
-from crosskern.build.host import compiler, compiler_variable, fingerprint
+from crosskern.build.host import compiler, compiler_variable, fingerprint, warn_of_unused_toolchain_file
 from crosskern.build.sizes import measure_code
 from crosskern.build.upkeep import CHECKSUMS
 from crosskern.errors import EnvironmentFailure
@@ -30,7 +30,7 @@ _BUILD_VARIABLES = re.compile(
     r"CMAKE_.*|ASM|(CXX|ASM|LD)FLAGS|CPATH|.*_INCLUDE_PATH|(LIBRARY|COMPILER|LD_RUN)_PATH|GCC_.*|CCC_.*"
     r"|ZIG_LIB.*"
 )
-_ENTRY_FORMAT = 2  # raise it when the files of an entry change
+_ENTRY_FORMAT = 3  # raise it when the files of an entry change
 _MAX_LEASES = 256  # each holds a file descriptor, so beyond this the oldest is released
 _LEASES: deque[Callable[[], object]] = deque()  # each releases a lease when called
 # Detecting the toolchain is a fifth of a small build, so a process does it once for each. This has the name of the
@@ -52,6 +52,7 @@ def cached_build(name: str, files: dict[str, bytes], target: Target) -> Products
     The entry cannot be evicted while the returned object is alive.
     """
     builds, bound = builds_folder(), upkeep.bound()
+    warn_of_unused_toolchain_file()
     # The build does not read the manifest. Without it, switches that give the same code share an entry.
     files = {path: data for path, data in files.items() if path != "manifest.json"}
     toolchain = _toolchain_inputs(target)
@@ -83,7 +84,7 @@ def _toolchain_inputs(target: Target) -> list[object]:
         __version__,
         _ENTRY_FORMAT,
         target.name,
-        fingerprint(compiler(target).required(target)),
+        fingerprint(target),
         cmake.__version__,
         {name: value for name, value in os.environ.items() if _BUILD_VARIABLES.fullmatch(name)},
     ]
@@ -135,7 +136,7 @@ def _build(products: Products, files: dict[str, bytes], target: Target, toolchai
                 f"use it with `crosskern build`, and unset {compiler_variable(target)} to run a model"
             )
         if built.static_library.exists():
-            built.code_size.write_text(str(measure_code(built)))
+            built.code_size.write_text(json.dumps(measure_code(built, target)))
         entry.mkdir()
         (entry / CHECKSUMS).write_bytes(_checksums(built))
         for product in _cached_files(built):

@@ -1,5 +1,6 @@
 """Builds a generated project with CMake and Ninja."""
 
+import json
 import logging
 import os
 import re
@@ -15,10 +16,10 @@ from pathlib import Path
 import cmake
 import ninja
 
-from crosskern.build.host import compiler
-from crosskern.errors import EnvironmentFailure, GeneratedCodeError
+from crosskern.build.host import compiler, warn_of_unused_toolchain_file
+from crosskern.errors import EnvironmentFailure, GeneratedCodeError, InputError
 from crosskern.system.outputs import Kind, check_replaceable
-from crosskern.targets import HEXAGON, Target
+from crosskern.targets import Target
 
 CMAKE = str(Path(cmake.CMAKE_BIN_DIR) / "cmake")
 NINJA = str(Path(ninja.BIN_DIR) / "ninja")
@@ -34,6 +35,10 @@ _ENVIRONMENT_ERROR = re.compile(
     rf"|{_SIGNALS} signal|(^|execute command: ){_SIGNALS}|signal \d+ \[{_SIGNALS}\]"  # from GCC, sh, Clang and ld
     r"|Subprocess (killed|terminated)|interrupted by user|code=(129|130|137|143)\b",  # from CMake and Ninja
     re.MULTILINE,
+)
+_REFUSED_FLAGS = re.compile(
+    r"#error|error: \"|unrecognized (command-line option|argument|-m)|unknown (argument|value|CPU)|unsupported option"
+    r"|error: -m|fatal error: (stdint|stddef|arm_\w+|immintrin)\.h|target specific option mismatch"
 )
 
 
@@ -58,8 +63,14 @@ class Products:
 
     @property
     def code_size(self) -> Path:
-        """A file with the static library's code size. The cache keeps it instead of another copy of the weights."""
+        """A file with the sizes of the code and its stack, which the cache keeps in place of the static library."""
         return self.folder / "code-size"
+
+    @property
+    def measured(self) -> tuple[int, int | None]:
+        """The bytes of code and, if they are known, of stack."""
+        code, stack = json.loads(self.code_size.read_bytes())
+        return code, stack
 
     @property
     def built(self) -> list[Path]:
@@ -70,6 +81,7 @@ class Products:
 def build_in_place(source: Path, products: Products, target: Target) -> None:
     """Builds in the user's folder, which must be new or hold an earlier build. A failure removes the products."""
     folder = products.folder
+    warn_of_unused_toolchain_file()
     is_build = any((folder / name).exists() for name in ("CMakeCache.txt", "CMakeFiles", ".ninja_log"))
     kind = Kind("is not from an earlier build", lambda _: is_build)
     check_replaceable("DIR", [*products.built, folder / "build.ninja", folder / "cmake_install.cmake"], kind)
@@ -100,10 +112,27 @@ def build_project(source: Path, products: Products, target: Target, is_configure
     _raise_if_disk_full(products, target, log)
     if status < 0:
         raise EnvironmentFailure(f"the build for {target.name} was stopped ({signal.strsignal(-status)})", log)
+    if full := re.search(r"region [`'](\S+)'(?:: | )overflowed by (\d+) bytes", log):
+        raise InputError(_too_large(target, full[1], int(full[2])), log)
     _configure(source, products, target, {})
     if cause := _ENVIRONMENT_ERROR.search(log):
         raise EnvironmentFailure(f"this machine could not build for {target.name}: {cause[0]}", log)
+    if target.custom and not _cmake("--build", folder, "--target", products.name)[0]:
+        raise EnvironmentFailure(f"the library builds for {target.name}, but its runner does not; {_mend(target)}", log)
+    if target.custom and _REFUSED_FLAGS.search(log):
+        raise EnvironmentFailure(f"the compiler of {target.name} does not suit it; {_mend(target)}", log)
     raise GeneratedCodeError(f"the generated code did not compile for {target.name}", log)
+
+
+def _too_large(target: Target, region: str, excess: int) -> str:
+    size = {"FLASH": target.memory.flash, "RAM": target.memory.ram}.get(region)
+    if size and not target.custom:
+        return f"with its runner the model needs {size + excess:,} bytes of {region}, but {target.name} has {size:,}"
+    return f"with its runner the model needs {excess:,} bytes more than the region {region} of {target.name} has"
+
+
+def _mend(target: Target) -> str:
+    return f"check its settings in {target.custom.file}" if target.custom else "see `crosskern doctor`"
 
 
 def _configure(source: Path, products: Products, target: Target, overrides: dict[str, str]) -> None:
@@ -114,6 +143,8 @@ def _configure(source: Path, products: Products, target: Target, overrides: dict
         "CROSSKERN_TARGET": target.name,
         **overrides,
     }
+    if target.custom and target.custom.toolchain:
+        del settings["CMAKE_CXX_COMPILER"]
     definitions = [f"-D{key}={value}" for key, value in settings.items()]
     folder = str(products.folder.absolute())
     with _warn_if_slow(target):
@@ -123,7 +154,7 @@ def _configure(source: Path, products: Products, target: Target, overrides: dict
         paths = f"{source.absolute()} or {folder}"
         if bad := re.search(r'[;"\\]', paths):
             raise EnvironmentFailure(f"CMake cannot work in a path with {bad[0]} in it; rename or move {paths}", log)
-        raise EnvironmentFailure(f"the toolchain for {target.name} does not work; see `crosskern doctor`", log)
+        raise EnvironmentFailure(f"the toolchain for {target.name} does not work; {_mend(target)}", log)
 
 
 def _raise_if_disk_full(products: Products, target: Target, log: str) -> None:
@@ -134,10 +165,10 @@ def _raise_if_disk_full(products: Products, target: Target, log: str) -> None:
 
 @contextmanager
 def _warn_if_slow(target: Target) -> Iterator[None]:
-    """Explains a long wait for Hexagon: Zig builds its C library the first time that CMake links a program."""
-    message = "The first link for %s on a machine builds its C library, which takes over a minute."
+    """Explains a long wait: Zig builds its C library the first time that CMake links a program."""
+    message = "The first link for %s on a machine builds its C library, which takes about a minute."
     timer = threading.Timer(_SLOW_CONFIGURE, logging.getLogger("crosskern").warning, [message, target.name])
-    if target.architecture == HEXAGON:
+    if target.architecture and target.architecture.needs_zig:
         timer.start()
     try:
         yield

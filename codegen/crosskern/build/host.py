@@ -5,16 +5,23 @@ import importlib.util
 import logging
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
+from importlib.resources import files
 from pathlib import Path
+from types import MappingProxyType
+from typing import TypeAlias
 
 from crosskern.errors import EnvironmentFailure, InputError
-from crosskern.targets import HEXAGON, NAMED, TARGETS, Target
+from crosskern.targets import NAMED, TARGETS, Target
+
+Own: TypeAlias = Mapping[str, Target]  # the targets of the user's --target-file, by name
+NO_TARGETS: Own = MappingProxyType({})
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,8 @@ def _has_host_architecture(target: Target) -> bool:
 
 
 def runs_natively(target: Target) -> bool:
+    if target.custom and target.custom.runs_its_own_way:
+        return False
     return _has_host_architecture(target) and cpu_features().issuperset(target.features)
 
 
@@ -69,14 +78,28 @@ def compiler_variable(target: Target) -> str:
 def compiler(target: Target) -> Tool:
     """Finds a target's compiler. CROSSKERN_CXX_<TARGET> overrides it, and so does CXX for the host's architecture.
 
-    One that is too old for the target counts as not found.
+    One that is too old for the target, or builds for another processor, counts as not found.
     """
+    if target.custom and (file := target.custom.toolchain):  # it names the compiler, to CMake alone
+        return Tool((str(file),), file.is_file(), f"correct toolchain in {target.custom.file}")
     tool = _chosen_compiler(target)
+    if tool.is_found and not target.custom and runs_natively(target) and (other := _foreign_machine(tool.command)):
+        need = f"a compiler for this machine, but {tool.command[0]} builds for {other}"
+        return Tool(tool.command, False, f"{tool.mend}, and choose that processor with -t or --target-file", need)
     for level in target.levels or [target]:
         if tool.is_found and level.oldest_compilers and (flag := _refused_flag(tool.command, level.flags)):
             need = f"at least {level.oldest_compilers}, but {tool.command[0]} does not know {flag}"
             return Tool(tool.command, False, f"name a newer compiler in {compiler_variable(target)}", need)
     return tool
+
+
+@cache
+def _foreign_machine(command: tuple[str, ...]) -> str:
+    """The triplet that a compiler builds for, if that is known to be another processor than this machine's."""
+    triplet = _output_of(*command, "-dumpmachine")
+    known = {name: t.architecture for t in TARGETS.values() if t.architecture for name in t.architecture.machines}
+    built_for = known.get(re.sub(r"^(arm|thumb)(?!64).*", "arm", triplet.partition("-")[0]))
+    return triplet if built_for and platform.machine() not in built_for.machines else ""
 
 
 @cache
@@ -91,25 +114,31 @@ def _chosen_compiler(target: Target) -> Tool:
     for variable in (own, "CXX") if _has_host_architecture(target) else (own,):
         if command := os.environ.get(variable, "").strip():
             return _tool(command, f"correct or unset {variable}")
-    if target.architecture == HEXAGON:
+    if target.architecture and target.architecture.needs_zig:
         package = importlib.util.find_spec("ziglang")
         zig = Path(package.origin).with_name("zig") if package and package.origin else "zig"
-        return _tool(shlex.join([str(zig), "cc"]), "install it with: pip install 'crosskern[hexagon]'")
+        return _tool(shlex.join([str(zig), "cc"]), "install it with: pip install 'crosskern[zig]'")
     if target.architecture and not _has_host_architecture(target):
         triplet = target.architecture.triplet
-        return _tool(f"{triplet}-g++", _install(f"g++-{triplet.replace('_', '-')}"))
+        return _tool(
+            f"{triplet}-g++", _install(target.architecture.compiler_packages or f"g++-{triplet.replace('_', '-')}")
+        )
     return _tool("c++", _install("g++"))
 
 
 def emulator(target: Target) -> Tool | None:
-    """Finds a target's emulator. Returns None if the target runs natively."""
+    """Finds a target's emulator. Returns None if the target runs natively, or on a serial board."""
+    if target.custom and target.custom.runs_its_own_way:
+        command, mend = target.custom.emulator, f"install it, or correct emulator in {target.custom.file}"
+        return _tool(shlex.join(command), mend) if command else None
     if runs_natively(target) or not target.architecture:
         return None
     if not target.emulated_cpu:
         lacking = ", ".join(feature for feature in target.features if feature not in cpu_features())
         need = f"a processor with {lacking}, which this one lacks and qemu cannot emulate"
         return Tool((), False, "run it on such a machine, with --board or from `verify --export`", need)
-    return _tool(f"{target.architecture.emulator} -cpu {target.emulated_cpu}", _install("qemu-user"))
+    cpu = target.emulated_cpu.format(templates=shlex.quote(str(files("crosskern.templates"))))
+    return _tool(target.architecture.emulator.format(cpu), _install(target.architecture.emulator_package))
 
 
 def check_runnable(target: Target) -> None:
@@ -122,7 +151,7 @@ def launcher(target: Target, is_dynamic: bool = False) -> tuple[str, ...]:
     """The prefix of a program's command. Under qemu, a dynamically linked program uses its toolchain's libraries."""
     if not (tool := emulator(target)):
         return ()
-    if not is_dynamic or os.environ.get("QEMU_LD_PREFIX"):
+    if not is_dynamic or target.custom or os.environ.get("QEMU_LD_PREFIX"):
         return tool.required(target)
     libc = Path(_output_of(*compiler(target).required(target), "-print-file-name=libc.so.6")).resolve()
     root = next((folder.parent for folder in libc.parents if folder.name.startswith("lib")), Path("/"))
@@ -148,25 +177,35 @@ def warn_once(message: str) -> None:
     logging.getLogger("crosskern").warning("%s", message)
 
 
+def warn_of_unused_toolchain_file() -> None:
+    if file := os.environ.get("CMAKE_TOOLCHAIN_FILE"):
+        warn_once(f"CMAKE_TOOLCHAIN_FILE is ignored. To build with {file}, name it in a --target-file.")
+
+
 def native_among(names: Container[str]) -> Target:
     """What `native` means for code that exists already: the best of its targets that this machine runs natively."""
     suitable = [target for target in TARGETS.values() if runs_natively(target)]
     return ([target for target in suitable if target.name in names] or suitable)[-1]
 
 
-def resolve_targets(names: Iterable[str], to_run: bool = True) -> list[Target]:
-    """Resolves target names, in order and once each. `all` is every installed target, or every one if not `to_run`."""
+def resolve_targets(names: Iterable[str], to_run: bool = True, own: Own = NO_TARGETS) -> list[Target]:
+    """Resolves target names, in order and once each. `all` is every installed target, or every one if not `to_run`.
+
+    The user's `own` targets are always part of `all`.
+    """
     targets: list[Target] = []
+    named = {**NAMED, **own}
     for name in names:
         if name == "native":
             targets.append(best_target(filter(runs_natively, TARGETS.values())))
         elif name == "all":
             # With nothing installed, the first target stays, to say what it lacks.
             targets += [t for t in TARGETS.values() if is_installed(t) or not to_run] or [TARGETS["generic"]]
-        elif name in NAMED:
-            targets.append(NAMED[name])
+            targets += own.values()
+        elif name in named:
+            targets.append(named[name])
         else:
-            raise InputError(f"there is no target {name!r}; choose from native, all, {', '.join(NAMED)}")
+            raise InputError(f"there is no target {name!r}; choose from native, all, {', '.join(named)}")
     if not targets:
         raise InputError("no target was given; choose at least one, such as native")
     return list(dict.fromkeys(targets))
@@ -177,8 +216,18 @@ def version(command: tuple[str, ...]) -> str:
     return _output_of(*command, "--version").partition("\n")[0]
 
 
-def fingerprint(command: tuple[str, ...]) -> list[object]:
+def compiler_title(target: Target) -> str:
+    command = compiler(target).required(target)
+    return (
+        f"the toolchain of {Path(command[0]).name}" if target.custom and target.custom.toolchain else version(command)
+    )
+
+
+def fingerprint(target: Target) -> list[object]:
     """A value that changes with the compiler, its assembler and linker, or the libraries of a static binary."""
+    command = compiler(target).required(target)
+    if target.custom:
+        return [target.custom.reading]
     if zig := _zig(command):
         # It is its own assembler and linker, and builds its C library from sources that come with it. It is too
         # large to hash on every use.

@@ -2,14 +2,18 @@
 
 import io
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from crosskern.build.cmake import Products
+from crosskern.build.stack import survey
+from crosskern.targets import CORTEX_M, Target
 
 _ALLOCATED = 2  # SHF_ALLOC: the section is in the program's memory
 _ARCHIVE_START, _MEMBER_HEADER = 8, 60  # bytes
+_WASM_HEADER = 8  # bytes
+_WASM_CODE, _WASM_DATA = 10, 11  # the numbers of those sections
 
 
 @dataclass(frozen=True)
@@ -20,11 +24,26 @@ class Sizes:
     weights: int  # with the initial value of the state
     arena: int
     state: int
+    stack: int | None = None  # the most that a run can take; known only on a microcontroller
+
+    @property
+    def known(self) -> dict[str, int]:
+        return {part: size for part, size in asdict(self).items() if size is not None}
 
 
-def measure_code(products: Products) -> int:
+def measure_code(products: Products, target: Target) -> tuple[int, int | None]:
+    """Returns the bytes of code and of stack. A Cortex-M's code includes the C library's routines that it calls."""
+    own = _library_code(products)
+    if target.architecture != CORTEX_M or not (found := survey(products)):
+        return own, None
+    return own + found.library_code, found.stack
+
+
+def _library_code(products: Products) -> int:
     """Counts the bytes that the static library loads, except weights: instructions, constants and unwind tables."""
     members = list(_members(products.static_library))
+    if modules := [member for member in members if member.startswith(b"\0asm")]:
+        return sum(_wasm_code(module) for module in modules)
     sections = [section for member in members if member.startswith(b"\x7fELF") for section in _sections(member)]
     weights = sum(size for name, size in sections if name == f".rodata.{products.name}_weights")
     if not any(size for name, size in sections if name.startswith(".text")):
@@ -41,6 +60,17 @@ def _members(archive: Path) -> Iterator[bytes]:
             size = int(header[48:58])
             yield file.read(size)
             file.read(size % 2)
+
+
+def _wasm_code(module: bytes) -> int:
+    """The size of a WebAssembly object's functions and, if it has any, of their constants."""
+    from elftools.common.construct_utils import ULEB128
+
+    file, sizes = io.BytesIO(module[_WASM_HEADER:]), dict[int, int]()
+    while kind := file.read(1):
+        sizes[kind[0]] = size = ULEB128("size").parse_stream(file)
+        file.seek(size, io.SEEK_CUR)
+    return sizes[_WASM_CODE] + sizes.get(_WASM_DATA, 0) if _WASM_CODE in sizes else 0
 
 
 def _sections(data: bytes) -> Iterator[tuple[str, int]]:

@@ -36,7 +36,7 @@ def bench(
     from crosskern.verification.run_options import run_options
 
     asked = run_options(**values)
-    chosen = generated_targets(targets, choice := asked.board_choice)
+    chosen = generated_targets(targets, choice := asked.board_choice, own=asked.own_targets)
     pins = options.parse_inputs(inputs)
     if pins and all(path.is_dir() and has_cases(path) for path in paths):
         raise InputError("--input is for a model; a suite has its shapes in its cases")

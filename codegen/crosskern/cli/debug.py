@@ -65,7 +65,7 @@ def debug(
     read = [*files_named(values), ("the folder of --dump", dump)]
     claim_outputs([*named("--csv", csv, kinds.LAYERS_CSV), *named("--html", html, kinds.LAYERS_PAGE)], read)
     asked = run_options(**values)
-    job = model_job(suite, one_target(options.one_name(targets), asked.board_choice), asked)
+    job = model_job(suite, one_target(options.one_name(targets), asked.board_choice, None, asked.own_targets), asked)
     diagnoses: list[Diagnosis] = []
     for diagnosis in session.debug(job, session.Request(against, cases or (), wanted)):
         if diagnoses:

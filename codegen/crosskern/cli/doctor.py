@@ -3,13 +3,17 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit
 
 from crosskern.cli import options
+from crosskern.cli.declared import takes
 from crosskern.cli.reporting import Verbose
 from crosskern.errors import CrosskernError, EnvironmentFailure
+from crosskern.options import TARGET_FILE
+from crosskern.options.running import DEFAULT_BOARD_WAIT
 from crosskern.targets import NAMED, TARGETS, Target
 from crosskern.version import __version__
 
@@ -17,11 +21,13 @@ if TYPE_CHECKING:
     from crosskern.build.host import Tool
 
 
+@takes(*TARGET_FILE)
 def doctor(
     targets: Annotated[
         list[str] | None, options.target_option("A target or a runtime to try. Repeatable.", "every target")
     ] = None,
     verbose: Verbose = False,
+    **values: Any,
 ) -> None:
     """Show what is installed, what is missing, and how to install it.
 
@@ -31,15 +37,18 @@ def doctor(
     from crosskern.build import host
     from crosskern.build.cache import cache_folder
     from crosskern.build.cmake import CMAKE, NINJA
+    from crosskern.build.target_file import read_target_file
     from crosskern.network import choose_targets
     from crosskern.reports.terminal import show, show_wrapped
     from crosskern.runtimes.registry import runtimes
 
+    own = read_target_file(values.get("target_file"), DEFAULT_BOARD_WAIT)
+    targets = targets or [*own]
     named = [name for name in targets or () if name in runtimes()]
     generated = [name for name in targets or ["native"] if name not in named]
-    if unknown := [name for name in generated if name not in ("native", "all", *NAMED)]:
-        choose_targets(unknown, None, {})  # it refuses them, and lists the runtimes too
-    required = host.resolve_targets(generated, to_run=False) if generated else []
+    if unknown := [name for name in generated if name not in ("native", "all", *NAMED, *own)]:
+        choose_targets(unknown, None, {}, own)  # it refuses them, and lists the runtimes too
+    required = host.resolve_targets(generated, to_run=False, own=own) if generated else []
     faults = {target: _try(target) for target in (required if targets else TARGETS.values())}
     cmake, ninja = host.version((CMAKE,)), f"ninja {host.version((NINJA,))}"
     show_wrapped(", ".join([f"crosskern {__version__}", _brief(cmake, verbose), _brief(ninja, verbose)]))
@@ -76,7 +85,10 @@ def _show_targets(faults: Mapping[Target, CrosskernError | None], verbose: bool)
         else:
             state = "not working"
             advice.append(f"{target.name}: {fault}\n{fault.log if verbose else shortened(fault.log)}".rstrip())
-        rows.append([target.name, state, _title(compiler, verbose), _title(emulator, verbose)])
+        custom = target.custom
+        builds = custom.toolchain.name if custom and custom.toolchain else _title(compiler, verbose)
+        runs = (custom.serial or Path(custom.emulator[0]).name) if custom and custom.runs_its_own_way else ""
+        rows.append([target.name, state, builds, runs or _title(emulator, verbose, words=1)])
     if rows:
         show_table(["target", "state", "compiler", "runs"], rows, prose=["compiler", "runs"])
     for line in advice:
@@ -104,7 +116,7 @@ def _show_runtimes(listed: Sequence[str], tried: Sequence[str]) -> set[str]:
     return {name for name, problem in problems.items() if not problem}
 
 
-def _title(tool: "Tool | None", verbose: bool) -> str:
+def _title(tool: "Tool | None", verbose: bool, words: int | None = None) -> str:
     """Describes a compiler or an emulator in the table. None is the emulator of a target that needs none."""
     from crosskern.build import host
 
@@ -114,7 +126,7 @@ def _title(tool: "Tool | None", verbose: bool) -> str:
         return "on another processor"
     if not tool.is_found:
         return "too old" if tool.need else "missing"
-    return _brief(host.version(tool.command), verbose)
+    return _brief(host.version(tool.command[:words]), verbose)
 
 
 def _brief(version: str, verbose: bool) -> str:

@@ -52,7 +52,7 @@ def fuzz(
 
     check_folder("-o", out)
     asked = run_options(**values | {_SHARE.name: values[_SHARE.name] or _SHARE.default})
-    chosen = choose_targets(targets or None, asked.board_choice, asked.runner_options or {})
+    chosen = choose_targets(targets or None, asked.board_choice, asked.runner_options or {}, asked.own_targets)
     made, notes = session.choose_kinds(kinds or (), chosen)
     for note in notes:
         show(f"warning: {note}", "yellow", stderr=True)
@@ -93,7 +93,9 @@ def reduce(
     from crosskern.verification.run_options import run_options
 
     asked = run_options(**values)
-    job = model_job(suite, one_target(options.one_name(targets), asked.board_choice, asked.runner_options), asked)
+    job = model_job(
+        suite, one_target(options.one_name(targets), asked.board_choice, asked.runner_options, asked.own_targets), asked
+    )
     out = out or Path(f"{job.name}-reduced")
 
     def tell(count: int) -> None:

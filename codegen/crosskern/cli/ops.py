@@ -119,7 +119,9 @@ def ops(
     )
     plan.check_plugin_is_used(table, settings.plugin)
     asked = _targets_again(earlier, targets, run.board) if earlier and not prepare else targets
-    places: list[plan.TargetOrPrepare] = [None] if prepare else [*plan.choose(asked or None, settings.board)]
+    places: list[plan.TargetOrPrepare] = (
+        [None] if prepare else [*plan.choose(asked or None, settings.board, run.own_targets)]
+    )
     planned = [(x, [r for r in rows if not earlier or earlier.has_failed(r, x.name if x else PREPARE)]) for x in places]
     if earlier and is_rewritten:
         earlier.check_all_are_in({x.name if x else PREPARE: own for x, own in planned})

@@ -85,7 +85,7 @@ def _literal(name: str, text: str) -> Any:
     raise InputError(f"--bind {name}: {text!r} is not a value; write it like {name}=1,3,224 or {name}=value.npy")
 
 
-def one_name(targets: list[str] | None) -> str:
+def one_name(targets: list[str] | None) -> str | None:
     if targets and len(targets) > 1:
         raise InputError(f"this command takes one target, but got {', '.join(targets)}")
-    return targets[0] if targets else "native"
+    return targets[0] if targets else None

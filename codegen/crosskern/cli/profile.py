@@ -74,7 +74,7 @@ def profile(
         return
     claim_outputs(reports, [("the model", path), *files_named(values)])
     asked = run_options(**values)
-    target = one_generated_target(options.one_name(targets), asked.board_choice)
+    target = one_generated_target(options.one_name(targets), asked.board_choice, asked.own_targets)
     result = measure(
         Request(
             path,

@@ -129,7 +129,7 @@ def _runtime(model: Path, targets: list[str] | None, settings: RunnerOptions) ->
 
     if not (targets or settings):
         return None
-    name = options.one_name(targets) if targets else reference_for(read_model(model).path).name
+    name = options.one_name(targets) or reference_for(read_model(model).path).name
     if name not in runtimes():
         raise InputError(
             f"expected values come from a runtime, which {name!r} is not; choose from {', '.join(runtimes())}"

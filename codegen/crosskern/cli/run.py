@@ -43,7 +43,7 @@ def run(
 
     clear_outputs(out, [*(arrays or ()), *(Path(binding.partition("=")[2]) for binding in bindings or ())])
     data, asked = [read_array(path) for path in arrays or ()], run_options(**values)
-    target = network.one_target(options.one_name(targets), asked.board_choice, asked.runner_options)
+    target = network.one_target(options.one_name(targets), asked.board_choice, asked.runner_options, asked.own_targets)
     pins = options.parse_inputs(inputs)
     selection = bind(select(read_model(model), pins, outputs or ()), options.parse_bindings(bindings))
     origins = with_bound(len(selection.inputs), arrays or (), dict.fromkeys(selection.bound_positions, "--bind"))

@@ -16,7 +16,7 @@ from crosskern.ir.evaluate import evaluate_from, node_value, static_value
 from crosskern.ir.graph import Node, Source, between
 from crosskern.ir.lineage import following
 from crosskern.lowering import lower
-from crosskern.lowering.memory import View
+from crosskern.lowering.memory import Buffer
 from crosskern.lowering.plan import Store
 from crosskern.options.switches import Options
 from crosskern.passes import optimise
@@ -129,11 +129,11 @@ class LayerMap:
         form = self._forms[name]
         return list(self._sites(Site(form, (), form.dtype, 0, None), nodes))
 
-    def address(self, view: View) -> tuple[int, int]:
-        """The runner's number for the view's buffer, and the byte in that where its first element is."""
-        buffer, inputs, outputs = view.buffer, len(self.graph.inputs), len(self.graph.outputs)
+    def address(self, buffer: Buffer, element: int) -> tuple[int, int]:
+        """The runner's number for the memory that holds a buffer, and the byte in that where an element is."""
+        inputs, outputs = len(self.graph.inputs), len(self.graph.outputs)
         first = {"inputs": 0, "outputs": inputs, "arena": inputs + outputs, "state": inputs + outputs + 1}
-        return first[buffer.space] + buffer.port, self.plan.offsets.get(buffer, 0) + view.offset * buffer.dtype.itemsize
+        return first[buffer.space] + buffer.port, self.plan.offsets.get(buffer, 0) + element * buffer.dtype.itemsize
 
     def store_of(self, step: int) -> Store:
         return self.plan.stores[bisect_right(self._ends, step)]

@@ -39,7 +39,7 @@ class Trace:
     faults: list[Fault] = field(default_factory=list)
     wrong: set[Store] = field(default_factory=set)
     postponed: set[Store] = field(default_factory=set)  # not judged, since a fault had spoiled their inputs
-    stop: int | None = None  # the step that crashed
+    stop: int | None = None  # the step that crashed, or the first of its chain
     results: dict[str, Array] = field(default_factory=dict)  # on the reference's inputs, before they were replaced
     spoiled: set[str] = field(default_factory=set)  # the results that a faulty step went into
 
@@ -87,7 +87,8 @@ class Tracer:
                     trace.stored.setdefault(node, value)
                     latest[node] = store
         except StepFailure as failure:
-            trace.stop = failure.step
+            chain = layers.plan.chain_of(failure.step)
+            trace.stop = chain.steps.start if chain else failure.step
             evidence = f"The step ends with this error: {failure.error}"
             trace.faults.append(Fault(layers.store_of(failure.step), failure.step, "crashed", evidence))
         trace.faults += [self._fault(*suspect) for suspect in suspects]

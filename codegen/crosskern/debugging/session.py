@@ -61,7 +61,7 @@ class _Session:
         self._selection, self._options = select_model(suite), suite.settings.options(job.options.switches)
         self._checker, self._place = ModelChecker(job, suite, target), job.place()
         self._rules = Rules(
-            suite, self._checker.tensors, job.target.name, job.options.tolerance, job.options.plugin_source
+            suite, self._checker.tensors, job.settings_name, job.options.tolerance, job.options.plugin_source
         )
         self._binder = Binder(self._selection)
         self._current: tuple[Hashable, LayerMap, References] | None = None
@@ -152,7 +152,9 @@ class _Session:
         """As for outputs, an `atol` is meant for integers only where no output is a float."""
         table, default = self._suite.settings.tolerance, Tolerance()
         given = (
-            table.given | table.targets.get(self._target.name, Overrides()).given | self._job.options.tolerance.given
+            table.given
+            | table.targets.get(self._target.base_name, Overrides()).given
+            | self._job.options.tolerance.given
         )
         has_floats = any(port.node.dtype.kind == "f" for port in layers.graph.outputs)
         steps = given.get("max_steps", 0 if has_floats else given.get("atol", 0))

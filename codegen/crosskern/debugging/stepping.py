@@ -1,7 +1,9 @@
 """Runs the binary under test a step at a time, and reads and writes its buffers in between."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
@@ -9,8 +11,8 @@ from crosskern.compiler.layer_map import LayerMap
 from crosskern.errors import CrosskernError, GeneratedCodeError, RejectedInput
 from crosskern.ir.dtypes import BOOL, UINT8, Array
 from crosskern.ir.graph import Node
-from crosskern.lowering.memory import View
-from crosskern.lowering.plan import Store
+from crosskern.lowering.memory import Buffer, View
+from crosskern.lowering.plan import Chain, Piece, Store
 from crosskern.runners.process import ProcessRunner
 
 
@@ -23,20 +25,73 @@ class StepFailure(Exception):
 
 
 class Stepper:
+    """A chain runs as a whole. Its tensors are caught row by row, and it runs again if one of them is to change."""
+
     def __init__(self, runner: ProcessRunner, layers: LayerMap, inputs: Sequence[Array]) -> None:
-        if runner.step_count != len(layers.plan.steps):
-            raise GeneratedCodeError(f"the build has {runner.step_count} steps, and its plan {len(layers.plan.steps)}")
+        if runner.step_count != (calls := layers.plan.call(len(layers.plan.steps))):
+            raise GeneratedCodeError(f"the build has {runner.step_count} steps, and its plan {calls}")
         self._runner, self._layers, self._plan, self._inputs = runner, layers, layers.plan, inputs
+        self._copies: dict[Buffer, bytearray] = {}  # within a chain: whole buffers, as if its steps ran one by one
+        self._changes: list[tuple[Store, Array]] = []  # that have been asked for within it
 
     def stores(self, stop: int | None = None) -> Iterator[Store]:
         """Starts a run, and pauses after each store's steps. It ends before a store that needs the step `stop`."""
         self._runner.begin(*self._inputs)
-        for store in self._plan.stores:
-            if stop is not None and store.steps.stop > stop:
-                return
-            for step in store.steps:
-                self._run(step)
-            yield store
+        self._copies = {}
+        for chain, stores in groupby(self._plan.stores, lambda store: self._plan.chain_of(store.steps.stop - 1)):
+            if chain:
+                if stop is not None and chain.steps.stop > stop:
+                    return
+                yield from self._in_chain(chain, list(stores))
+                continue
+            for store in stores:
+                if stop is not None and store.steps.stop > stop:
+                    return
+                for step in store.steps:
+                    self._run(step, self._plan.call(step))
+                yield store
+
+    def _in_chain(self, chain: Chain, stores: Sequence[Store]) -> Iterator[Store]:
+        steps = (self._plan.steps[n] for n in chain.steps)
+        touched = {buffer for step in steps for buffer in step.buffers} | {store.view.buffer for store in stores}
+        kept = [b for b in touched if b.space in ("arena", "outputs") and b not in chain.windows.values()]
+        before = {buffer: self._bytes(buffer, 0, buffer.size) for buffer in kept if not self._is_unused(buffer)}
+        self._changes, applied = [], None
+        for store in (*stores, None):
+            if applied != len(self._changes):
+                self._run_chain(chain, stores, before)
+                applied = len(self._changes)
+            if store:
+                yield store
+        self._copies = {}
+
+    def _run_chain(self, chain: Chain, stores: Sequence[Store], before: Mapping[Buffer, bytearray]) -> None:
+        for buffer, data in before.items() if self._changes else ():
+            self._runner.write(*self._layers.address(buffer, 0), bytes(data))
+        self._copies = {buffer: bytearray(buffer.nbytes) for buffer in chain.windows} | {
+            buffer: data.copy() for buffer, data in before.items()
+        }
+        due = defaultdict(list)
+        for store in (store for store in stores if store.view.buffer in self._copies):
+            changed = [(self._positions(store.view), values) for one, values in self._changes if one is store]
+            for piece in self._plan.pieces(store):
+                due[piece.calls].append((store.view.buffer, piece, changed))
+        first, last = self._plan.call(chain.steps.start), self._plan.call(chain.steps.stop)
+        for done in range(first, last + 1):
+            for catch in due[done]:
+                self._catch(*catch)
+            if done < last:
+                self._run(chain.steps[(done - first) % len(chain.steps)], done)
+
+    def _catch(self, buffer: Buffer, piece: Piece, changes: Sequence[tuple[Array, Array]]) -> None:
+        """Copies a piece of a buffer that has just been computed, after making the changes that fall in it."""
+        start, stop = piece.elements.start, piece.elements.stop
+        data = self._bytes(piece.buffer, piece.start, stop - start)
+        for positions, values in changes:
+            inside = (start <= positions) & (positions < stop)
+            np.frombuffer(data, buffer.dtype)[positions[inside] - start] = values[inside]
+            self._runner.write(*self._layers.address(piece.buffer, piece.start), bytes(data))
+        self._copies[buffer][start * buffer.dtype.itemsize : stop * buffer.dtype.itemsize] = data
 
     def values(self) -> dict[Node, Array]:
         """Runs the model, and returns the value of every stored node."""
@@ -53,43 +108,55 @@ class Stepper:
 
     def overwriter(self, victim: Store, stop: int) -> int | None:
         """Returns the first step before `stop` that changes a value after it was stored."""
+        before = None
         for store in self.stores():
+            if before is not None and self.read(victim).tobytes() != before:
+                return store.steps.stop - 1
             if store is victim:
+                before = self.read(victim).tobytes()
+            if store.steps.stop >= stop:
                 break
-        before = self.read(victim).tobytes()
-        for step in range(victim.steps.stop, stop):
-            self._run(step)
-            if self.read(victim).tobytes() != before:
-                return step
         return None
 
     def read(self, store: Store) -> Array:
         view = store.view
-        if not store.node.size or self._is_unused(view):
+        if not store.node.size or (self._is_unused(view.buffer) and view.buffer not in self._copies):
             return self._layers.start(list(self._inputs)).get(store.node, np.empty(view.shape, view.buffer.dtype))
-        values = self._elements(view, self._runner.read(*self._span(view)))
+        values = self._elements(view, self._covered(view))
         return np.asarray(values.view(UINT8) != 0) if values.dtype == BOOL else values.copy()
 
     def write(self, store: Store, values: Array) -> None:
-        """Replaces a store's values. The bytes between its elements, such as a border, are kept."""
-        number, offset, size = self._span(store.view)
-        data = self._runner.read(number, offset, size)
-        self._elements(store.view, data)[...] = values
-        self._runner.write(number, offset, bytes(data))
+        """Replaces the values of the store that has just been computed. The bytes between its elements are kept."""
+        view, data = store.view, self._covered(store.view)
+        before = bytes(data)
+        self._elements(view, data)[...] = values
+        if view.buffer not in self._copies:
+            self._runner.write(*self._layers.address(view.buffer, view.offset), bytes(data))
+        elif data != before:
+            self._changes.append((store, self._elements(view, data)))
 
-    def _run(self, step: int) -> None:
+    def _run(self, step: int, call: int) -> None:
         try:
-            self._runner.run_steps(step, step + 1)
+            self._runner.run_steps(call, call + 1)
         except (GeneratedCodeError, RejectedInput) as error:
             raise StepFailure(step, error) from None
 
-    def _is_unused(self, view: View) -> bool:
-        return view.buffer.space in ("arena", "state") and view.buffer not in self._plan.offsets
+    def _is_unused(self, buffer: Buffer) -> bool:
+        return buffer.space in ("arena", "state") and buffer not in self._plan.offsets
 
-    def _span(self, view: View) -> tuple[int, int, int]:
-        """Returns the runner's number for the buffer, and the offset and size in bytes that the view covers."""
+    def _bytes(self, buffer: Buffer, start: int, count: int) -> bytearray:
+        return self._runner.read(*self._layers.address(buffer, start), count * buffer.dtype.itemsize)
+
+    def _covered(self, view: View) -> bytearray:
+        """The bytes from a view's first element to its last."""
         count = 1 + sum((extent - 1) * stride for extent, stride in zip(view.shape, view.strides, strict=True))
-        return *self._layers.address(view), count * view.buffer.dtype.itemsize
+        if (copy := self._copies.get(view.buffer)) is None:
+            return self._bytes(view.buffer, view.offset, count)
+        return copy[view.offset * view.buffer.dtype.itemsize : (view.offset + count) * view.buffer.dtype.itemsize]
+
+    @staticmethod
+    def _positions(view: View) -> Array:
+        return np.asarray(view.offset + np.tensordot(view.strides, np.indices(view.shape), 1))
 
     @staticmethod
     def _elements(view: View, data: bytearray) -> Array:

@@ -37,7 +37,7 @@ def check_whole(folder: Path, unused_targets: Sequence[str]) -> None:
     spare = (
         "README.md",
         "CMakePresets.json",
-        *(f"{x}/{name}" for x in ("src", "toolchains") for name in unused_targets),
+        *(start for name in unused_targets for start in (f"src/{name}/", f"toolchains/{name}.")),
     )
     for name in (_BUILD_FILE, *read_manifest(folder)["files"]):
         if not (name.startswith(spare) or (folder / name).exists()):

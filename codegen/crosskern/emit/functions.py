@@ -44,6 +44,10 @@ def function(step: Step) -> Function:
     names = {buffer: _name(step, buffer, n) for n, buffer in enumerate(step.buffers)}
     body: list[str] = []
     starts = origins(step)
+    if step.band and (slide := step.band.slide):
+        window = slide.first.value
+        moving = f"slide_up<{window.size}, {slide.pitch}>({names[window]})"
+        body.append(f"if ({slide.rows.start} <= row && row < {slide.rows.stop}) {moving};")
     for shared, nests in groupby(step.nests, lambda nest: nest.shared):
         writers = [_NestWriter(nest, names, starts, step) for nest in nests]
         lines = [line for writer in writers for line in (writer.lines if len(step.nests) == 1 else writer.scoped)]
@@ -57,7 +61,8 @@ def function(step: Step) -> Function:
 
 def indices(step: Step) -> dict[Expr, str]:
     """Returns the index parameters that a step takes after its buffers."""
-    return {axis: name for axis, name in ((step.part, "part"), (step.thread, "thread")) if axis is not None}
+    named = (step.part, "part"), (step.thread, "thread"), (step.band.row if step.band else None, "row")
+    return {axis: name for axis, name in named if axis is not None}
 
 
 def _name(step: Step, buffer: Buffer, position: int) -> str:
@@ -155,6 +160,8 @@ class _NestWriter:
         """Returns the opening and the closing line of a loop."""
         i, extent, share, kernel = self.variable(loop.axis), loop.axis.extent, loop.share, self.nest.kernel
         span, which = (share.span, self.variable(share.index)) if share else (extent, "")
+        if loop.only is not None:
+            return f"if (const Index {i} = {self.index(loop.only)}; 0 <= {i} && {i} < {extent}) {{", "}"
         if loop.tile is None:
             start, stop = (f"{span} * {which}", f"end_of_share<{extent}, {span}>({which})") if share else (0, extent)
             return f"for (Index {i} = {start}; {i} < {stop}; ++{i}) {{", "}"

@@ -39,4 +39,9 @@ def _code(plan: Plan) -> Hashable:
     functions = tuple(map(function, plan.steps))
     products = {"WordProducts": plan.target.words, "ByteProducts": plan.target.bytes}
     text = "".join(line for one in functions for line in one.body)
-    return plan.target.simd, functions, tuple(multiplier for name, multiplier in products.items() if name in text)
+    return (
+        plan.target.simd,
+        functions,
+        tuple((chain.steps, chain.ticks) for chain in plan.chains),
+        tuple(multiplier for name, multiplier in products.items() if name in text),
+    )

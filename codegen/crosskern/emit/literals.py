@@ -1,4 +1,6 @@
-"""Writes numbers and users' text as C++ literals."""
+"""Writes numbers and users' text as C++ and CMake literals."""
+
+import re
 
 import numpy as np
 
@@ -30,3 +32,8 @@ def string(text: str) -> str:
         for byte in text.encode(errors="backslashreplace")
     )
     return f'"{"".join(escaped)}"'
+
+
+def cmake_string(text: object) -> str:
+    """Writes a quoted argument, in which CMake expands no variable."""
+    return '"' + re.sub(r'[\\"$]', r"\\\g<0>", str(text)) + '"'

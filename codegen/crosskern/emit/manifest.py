@@ -9,6 +9,7 @@ from typing import Any
 from crosskern.arrays import storable
 from crosskern.emit.levels import Dispatch
 from crosskern.emit.offload import offload
+from crosskern.emit.recipe import source_files
 from crosskern.ir.graph import Graph, Port
 from crosskern.lowering.plan import Plan, Step
 from crosskern.lowering.work import bytes_read, bytes_written
@@ -29,7 +30,7 @@ def encode_manifest(
         "inputs": [*map(_tensor, graph.inputs)],
         "outputs": [*map(_tensor, graph.outputs)],
         "checks": [check.message for check in graph.checks],
-        "targets": {plan.target.name: _plan(plan) for plan in plans},
+        "targets": {p.target.name: {"source_files": [*map(asdict, source_files(p))], **_plan(p)} for p in plans},
     }
     return with_checksums(description, files)
 
@@ -74,5 +75,6 @@ def _step(step: Step) -> dict[str, Any]:
         "written_bytes": bytes_written(step),
         "unit": step.unit.unit,
         "parts": 1 if step.part is None else step.part.extent,
+        **({"banded": True} if step.band else {}),
         **({"reason": step.reason} if step.reason else {}),
     }

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -12,9 +13,11 @@ import jinja2
 import numpy as np
 
 from crosskern.emit import literals
+from crosskern.emit.footprint import RUNNER_STACK, runner_memory, shortage
 from crosskern.emit.functions import Function, function, indices, origins, pointer_type
 from crosskern.emit.levels import levels_of
 from crosskern.emit.manifest import MANIFEST, encode_manifest
+from crosskern.emit.recipe import ARITHMETIC_FLAGS, COMMON_FLAGS, HEXAGON_FLAGS, source_files
 from crosskern.ir.dtypes import FLOAT32, describe
 from crosskern.ir.graph import Graph
 from crosskern.ir.traversal import postorder
@@ -24,7 +27,7 @@ from crosskern.lowering.memory import Buffer
 from crosskern.lowering.plan import Step
 from crosskern.lowering.threads import cycles
 from crosskern.options.switches import Options
-from crosskern.targets import Target
+from crosskern.targets import CORTEX_M, NAMED, Target
 
 LOADER = "loader"
 _POOL_CYCLES = 500_000
@@ -42,14 +45,16 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
     targets = [plan.target for plan in plans]
     alignment = max(target.alignment for target in targets)
     state_size = aligned(len(plans[0].initial_state), alignment)
+    arena_size = aligned(max(plan.arena_size for plan in plans), alignment)
+    platforms = list({target.platform.name: target.platform for target in targets}.values())
     common = {
         "name": name,
         "targets": targets,
-        "by_demands": sorted(targets, key=lambda t: (not t.is_portable, -len(t.features), len(t.levels))),
+        "by_demands": sorted(targets, key=_modesty),
         "ports": {"input": graph.inputs, "output": graph.outputs},
         "bound": graph.bound,
         "checks": graph.checks,
-        "arena_size": aligned(max(plan.arena_size for plan in plans), alignment),
+        "arena_size": arena_size,
         "state_size": state_size,
         "alignment": alignment,
         "pooled": [plan.target for plan in plans if any(map(_has_pool, levels_of(plan)))],
@@ -59,23 +64,44 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
         "CMakeLists.txt": "CMakeLists.txt",
         "CMakePresets.json": "CMakePresets.json",
         "README.md": "README.md",
+        "cmake/install.cmake": "install.cmake",
         f"include/{name}.h": "model.h",
         "runner/main.cpp": "main.cpp",
     }
     levels = {plan.target: [level.target for level in levels_of(plan) if level is not plan] for plan in plans}
-    content = {path: _render(template, **common, levels=levels) for path, template in skeleton.items()}
-    content["runner/serve.h"] = _template("runner/serve.h")
+    building = {
+        "levels": levels,
+        "platforms": platforms,
+        "runner_memory": runner_memory(graph, arena_size, state_size),
+        "too_large": [plan.target for plan in plans if shortage(graph, plan)],
+        "common_flags": COMMON_FLAGS,
+        "arithmetic_flags": ARITHMETIC_FLAGS,
+        "hexagon_flags": HEXAGON_FLAGS,
+    }
+    content = {path: _render(template, **common, **building) for path, template in skeleton.items()}
+    content |= _with_includes(["runner/serve.h", *(f"runner/{platform.port}" for platform in platforms)])
     content["src/kernels/processor.h"] = _template("kernels/processor.h")
     for plan in plans:
         target, weights = plan.target, plan.weights + plan.initial_state.ljust(state_size, b"\0")
         content |= _sources(name, plan, weights, common)
+        digest = hashlib.sha256(weights).hexdigest()
         content |= {
-            f"src/{target.name}/weights.S": _render("weights.S", **common, digest=hashlib.sha256(weights).hexdigest()),
+            f"src/{target.name}/weights.S": _render("weights.S", **common, digest=digest, size=len(weights)),
             f"src/{target.name}/{name}_weights.bin": weights,
-            **_toolchain_file(target),
+            f"src/{target.name}/sources.mk": _render(
+                "sources.mk", name=name, target=target, sources=source_files(plan)
+            ),
+            **_toolchain_files(target),
+            **_emulator_files(target),
         }
     content[MANIFEST] = encode_manifest(name, graph, options, plans, content)
     return Project(name, content, plans)
+
+
+def _modesty(target: Target) -> tuple[object, ...]:
+    """Orders targets so that, of those which suit a processor, the last asks least of it."""
+    order = list(NAMED).index(target.base_name) if target.is_microcontroller else 0
+    return not target.is_portable, target.is_microcontroller, -len(target.features), len(target.levels), -order
 
 
 def _sources(name: str, plan: Plan, weights: bytes, common: dict[str, Any]) -> dict[str, bytes]:
@@ -86,6 +112,8 @@ def _sources(name: str, plan: Plan, weights: bytes, common: dict[str, Any]) -> d
             "target": level.target,
             "symbol": f"{name}_run_{level.target.name.replace('-', '_')}",
             "step_count": len(level.steps),
+            "call_count": level.call(len(level.steps)),
+            "stretches": _stretches(level),
             "state_offset": weights.rindex(level.initial_state, 0, len(plan.weights) + len(level.initial_state)),
         }
         for level in levels_of(plan)
@@ -103,7 +131,7 @@ def _sources(name: str, plan: Plan, weights: bytes, common: dict[str, Any]) -> d
             headers = _headers(level, unit)
             code = _code(level, unit) | {"headers": headers, "levels": levels, "is_alone": bool(target.levels)}
             content[f"src/{target.name}/{source}"] = _render(template, **common, **values, **code)
-            content |= {f"src/{header}": _template(header) for header in postorder(headers, _includes)}
+            content |= {f"src/{header}": text for header, text in _with_includes(headers).items()}
         if _has_pool(level):
             content["src/kernels/pool.h"] = _template("kernels/pool.h")
     return content
@@ -115,12 +143,33 @@ def loader_files(target: Target) -> dict[str, bytes]:
         "CMakeLists.txt": _template("runner/loader.cmake"),
         "interface.h": _render("model.h", name=LOADER, ports={}, arena_size=0, state_size=0, alignment=ALIGNMENT),
         "processor.h": _template("kernels/processor.h"),
-        **_toolchain_file(target),
-    } | {name: _template(f"runner/{name}") for name in ("loader.cpp", "serve.h")}
+        **_toolchain_files(target),
+    } | {name: _template(f"runner/{name}") for name in ("loader.cpp", "serve.h", "posix.h", "streams.h")}
 
 
-def _toolchain_file(target: Target) -> dict[str, bytes]:
-    return {f"toolchains/{target.name}.cmake": (files("crosskern.toolchains") / f"{target.name}.cmake").read_bytes()}
+def _toolchain_files(target: Target) -> dict[str, bytes]:
+    def read(name: str) -> bytes:
+        return (files("crosskern.toolchains") / name).read_bytes()
+
+    def included(name: str) -> list[str]:
+        return re.findall(r'^include\("\$\{CMAKE_CURRENT_LIST_DIR}/(.+)"\)', read(name).decode(), re.MULTILINE)
+
+    content = {f"toolchains/{name}": read(name) for name in postorder([f"{target.base_name}.cmake"], included)}
+    if target.custom:
+        content[f"toolchains/{target.name}.cmake"] = _render("custom.cmake", target=target, custom=target.custom)
+    return content
+
+
+def _emulator_files(target: Target) -> dict[str, bytes]:
+    """The port to the board that qemu emulates, for a microcontroller that has no port of its own."""
+    if target.architecture != CORTEX_M or (target.custom and target.custom.port):
+        return {}
+    script = _render("qemu.ld", target=target, memory=NAMED[target.base_name].memory, stack_size=RUNNER_STACK)
+    return {f"src/{target.name}/qemu.ld": script} | _with_includes(["runner/qemu_cortex_m.cpp"])
+
+
+def _with_includes(paths: Iterable[str]) -> dict[str, bytes]:
+    return {path: _template(path) for path in postorder(paths, _includes)}
 
 
 def _template(path: str) -> bytes:
@@ -138,6 +187,8 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters.update(
         c_string=literals.string,
+        cmake_string=literals.cmake_string,
+        shell_word=shlex.quote,
         c_float=lambda value: literals.number(np.asarray(value, FLOAT32)),
         described=lambda tensor: describe(tensor.dtype, tensor.shape),
     )
@@ -154,7 +205,18 @@ def _headers(plan: Plan, unit: Target) -> list[str]:
     shared = ["loops.h"] if unit.scalar_core else ["loops.h", "functions.h"]  # a vector unit has no float functions
     if _threaded_steps(plan):
         shared.append("parts.h")
+    if plan.chains:
+        shared.append("chains.h")
     return [f"simd/{unit.simd}", *(f"kernels/{header}" for header in (*shared, *kernels))]
+
+
+def _stretches(plan: Plan) -> list[tuple[int, int]]:
+    """The steps and the ticks of each chain, and of the plain steps between them. It is empty without chains."""
+    stretches, done = [], 0
+    for chain in plan.chains:
+        stretches += [(chain.steps.start - done, 1), (len(chain.steps), chain.ticks)]
+        done = chain.steps.stop
+    return [stretch for stretch in (*stretches, (len(plan.steps) - done, 1)) if stretch[0] and plan.chains]
 
 
 def _threaded_steps(plan: Plan) -> dict[int, int]:
@@ -181,7 +243,10 @@ def _code(plan: Plan, unit: Target) -> dict[str, Any]:
             name = names.setdefault(function(step), f"{step.name}_{n}")
             starts = origins(step)
             arguments = [_argument(plan, step, buffer, starts[buffer]) for buffer in step.buffers]
-            calls.append((n, step, f"{name}({', '.join([*arguments, *indices(step).values()])})"))
+            arguments += (
+                [f"row_at<{band.period}, {band.phase}>(tick)"] if (band := step.band) else indices(step).values()
+            )
+            calls.append((n, step, f"{name}({', '.join(arguments)})"))
     checking = ((n, step) for n, step in enumerate(plan.steps) if step.check is not None)
     verdicts = [(n, plan.offsets[step.nests[0].destination.value], step.check) for n, step in checking]
     threads = {"divided": _threaded_steps(plan), "has_pool": _has_pool(plan)}

@@ -57,6 +57,7 @@ class Campaign:
         d = Draw(self.seed, start, *kind.name.encode(), 0)
         flags = {switch.name: d.chance(0.8) == switch.default for switch in SWITCHES if switch.kind is bool}
         drawn = Options(**flags, optimize=d.pick("speed", "speed", "size"), threads=d.pick(1, 1, 2, 3, 4, 7))
+        drawn = replace(drawn, banding=d.pick("auto", "auto", "on", "on", "off"))
         return replace(drawn if self.varies_switches else DEFAULTS, **self.options.switches)
 
 

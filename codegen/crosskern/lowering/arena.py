@@ -3,49 +3,79 @@
 import hashlib
 import io
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from crosskern.lowering.memory import Buffer
-from crosskern.lowering.plan import Step
+from crosskern.lowering.plan import Chain, Overlap, Step
 
-ALIGNMENT = 64  # a cache line: the least that any target asks for
+ALIGNMENT = 64  # a cache line
+
+Lives: TypeAlias = dict[Buffer, tuple[int, int]]
 
 
 def aligned(size: int, alignment: int) -> int:
     return -(-size // alignment) * alignment
 
 
-def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, tuple[int, int]]:
-    """The first and the last step that touch each buffer of the arena."""
-    lives: dict[Buffer, tuple[int, int]] = {}
+def lifetimes(steps: Sequence[Step], chains: Sequence[Chain] = ()) -> Lives:
+    """The first and the last step that need each buffer of the arena. What a chain touches, all its steps need."""
+    spans = {step: chain.steps for chain in chains for step in chain.steps}
+    lives: Lives = {}
     for time, step in enumerate(steps):
+        span = spans.get(time, [time])
         for buffer in step.buffers:
             if buffer.space == "arena":
-                lives[buffer] = lives.get(buffer, (time,))[0], time
+                lives[buffer] = lives.get(buffer, span)[0], span[-1]
     return lives
 
 
-def peaks(steps: Sequence[Step]) -> tuple[int, int]:
+def peaks(steps: Sequence[Step], chains: Sequence[Chain] = ()) -> tuple[int, int]:
     """The most bytes that are alive at once: of tensors, and of the steps' own scratch."""
     changes = np.zeros((2, len(steps) + 1), np.int64)
-    for buffer, (born, dies) in _lifetimes(steps).items():
+    for buffer, (born, dies) in lifetimes(steps, chains).items():
         changes[1 if buffer.is_scratch else 0, [born, dies + 1]] += buffer.nbytes, -buffer.nbytes
+    for chain in chains:
+        if chain.overlap:
+            changes[0, [chain.steps.start, chain.steps.stop]] += -chain.overlap.saving, chain.overlap.saving
     tensors, scratch = changes.cumsum(1).max(1).tolist()
     return tensors, scratch
 
 
-def plan_arena(steps: Sequence[Step], alignment: int = ALIGNMENT) -> tuple[dict[Buffer, int], int]:
-    """Offsets and the total size. The largest buffer goes first, into the tightest gap among those alive with it."""
-    lives = _lifetimes(steps)
-    buffers = sorted(lives, key=lambda buffer: -buffer.nbytes)
+def plan_arena(
+    steps: Sequence[Step], alignment: int = ALIGNMENT, chains: Sequence[Chain] = ()
+) -> tuple[dict[Buffer, int], int]:
+    """Offsets and the total size. The largest buffer goes first, into the tightest gap among those alive with it.
+
+    A result can lie over its operand only from below. So with chains, it also tries placing the later buffers first.
+    """
+    lives, overlaps = lifetimes(steps, chains), [chain.overlap for chain in chains if chain.overlap]
+    orders = [sorted(lives, key=lambda buffer: -buffer.nbytes)]
+    if overlaps:
+        paired = dict.fromkeys(buffer for one in reversed(overlaps) for buffer in (one.result, one.operand))
+        orders.append([*paired, *(buffer for buffer in orders[0] if buffer not in paired)])
+    return min((_placed(order, lives, overlaps, alignment) for order in orders), key=lambda placed: placed[1])
+
+
+def _placed(
+    buffers: Sequence[Buffer], lives: Lives, overlaps: Sequence[Overlap], alignment: int
+) -> tuple[dict[Buffer, int], int]:
     first, last, start, end = placed = np.zeros((4, len(buffers)), np.int64)
+    numbers = {buffer: n for n, buffer in enumerate(buffers)}
     for n, buffer in enumerate(buffers):
         (born, dies), size = lives[buffer], aligned(buffer.nbytes, alignment)
-        overlapping = np.flatnonzero((first[:n] <= dies) & (last[:n] >= born))
-        overlapping = overlapping[np.argsort(start[overlapping], kind="stable")]
-        floors = np.maximum.accumulate(np.append(0, end[overlapping]))
-        gaps = np.append(start[overlapping], np.iinfo(np.int64).max) - floors
+        lows, highs = start[:n].copy(), end[:n].copy()  # of what each of the others forbids
+        for overlap in overlaps:
+            gap = aligned(overlap.gap, alignment)
+            if buffer is overlap.result and (other := numbers[overlap.operand]) < n:
+                lows[other] += max(size - gap, 0)
+            elif buffer is overlap.operand and (other := numbers[overlap.result]) < n:
+                highs[other] = min(start[other] + gap, end[other])
+        alive = np.flatnonzero((first[:n] <= dies) & (last[:n] >= born))
+        alive = alive[np.argsort(lows[alive], kind="stable")]
+        floors = np.maximum.accumulate(np.append(0, highs[alive]))
+        gaps = np.append(lows[alive], np.iinfo(np.int64).max) - floors
         fitting = np.flatnonzero(gaps >= size)
         offset = floors[fitting[np.argmin(gaps[fitting])]]
         placed[:, n] = born, dies, offset, offset + size

@@ -2,9 +2,15 @@
 
 from collections.abc import Sequence
 
+from crosskern.ir.dtypes import Shape
 from crosskern.ir.expr import Expr, fold, substitute, transform, walk
 from crosskern.ir.index import Index, as_index, axis
 from crosskern.lowering.memory import address
+
+
+def row_axis(shape: Shape) -> int | None:
+    """The axis along which a chain goes through a tensor: the first that has any length, unless that is the last."""
+    return next((n for n, extent in enumerate(shape[:-1]) if extent > 1), None)
 
 
 def split_axes(axes: Sequence[Index], exprs: Sequence[Expr]) -> tuple[list[Index], list[Expr]]:

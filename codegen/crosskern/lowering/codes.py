@@ -9,14 +9,14 @@ from crosskern.ir.expr import Expr, cast, const_value
 from crosskern.lowering.memory import address
 from crosskern.lowering.plan import Nest, Packing
 from crosskern.ops.functions import clip
-from crosskern.targets import HEXAGON, Target
+from crosskern.targets import AARCH64, ARMV7, X86_64, Target
 
 
 def with_packing(nest: Nest, target: Target) -> Nest:
     """Returns the nest as it is, unless it stores narrow integers side by side and the target has `pack`."""
     assert nest.kernel and nest.lane is not None
     dtype, place = nest.destination.dtype, address(nest.destination)
-    if target.architecture in (None, HEXAGON) or dtype.kind not in "iu" or dtype.itemsize > 2:
+    if target.architecture not in (X86_64, AARCH64, ARMV7) or dtype.kind not in "iu" or dtype.itemsize > 2:
         return nest
     if place.stride(nest.lane) != 1 or place.stride(nest.kernel.rows[0]) is None:
         return nest

@@ -15,7 +15,7 @@ from crosskern.ir.dtypes import INT8, Array, DType, Shape
 from crosskern.ir.expr import Expr, load, substitute, walk
 from crosskern.ir.graph import Node
 from crosskern.ir.index import Index, affine, as_index, axes, axis
-from crosskern.lowering.axes import merge_axes
+from crosskern.lowering.axes import merge_axes, row_axis
 from crosskern.lowering.memory import Buffer, View, address, as_view, deferred, stored
 from crosskern.lowering.plan import Loop, Nest, TileKernel
 from crosskern.lowering.tiles import CACHE
@@ -43,6 +43,7 @@ class Site:
     view: Callable[[Node, int | None], View]  # an operand in memory, with at most this stride on its last axis
     epilogue: Callable[[Sequence[Index]], tuple[Expr, Expr]]  # an element's destination and final value
     options: Options
+    row: Index | None = None  # for the node's `row_axis`, if that is to stay a loop of its own
 
 
 @dataclass(frozen=True)
@@ -169,6 +170,8 @@ def contraction(site: Site, data_stride: int | None) -> Contraction:
     node = site.node
     groups = node.kind.groups if isinstance(node.kind, kinds.Conv) and not is_depthwise(node) else 1
     group, pixels, channels = axis(groups), axes(node.shape[:-1]), axis(node.shape[-1] // groups)
+    if site.row is not None:
+        pixels = tuple(site.row if n == row_axis(node.shape) else a for n, a in enumerate(pixels))
     index = (*pixels, group * channels.extent + channels)
     views = [site.view(x, data_stride if n == 0 else None if x.is_static else 1) for n, x in enumerate(node.operands)]
     loads: list[Expr] = []
@@ -181,10 +184,11 @@ def contraction(site: Site, data_stride: int | None) -> Contraction:
     reduced = [a for e in walk(total) if e.op == "reduce" and isinstance(a := e.args[1], Index)][::-1]
     reduced.sort(key=lambda tap: -abs(address(loads[0]).terms.get(tap, 0)))
     taps, loads = merge_axes(reduced, loads)
-    outer, (destination, value, *loads) = merge_axes([group, *pixels], [*site.epilogue(index), *loads])
+    free = [a for a in (group, *pixels) if a is not site.row]
+    outer, (destination, value, *loads) = merge_axes(free, [*site.epilogue(index), *loads])
     sharing = [a for a in outer if not any(a in weight.axes for weight in loads[1:])]
     rows = sharing[-1] if sharing else axis(1)
-    others = tuple(a for a in outer if a is not rows)
+    others = tuple(a for a in (site.row, *outer) if a is not None and a is not rows)
     return Contraction(
         others,
         rows,

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from crosskern.ir.expr import walk
+from crosskern.ir.expr import Expr, walk
 from crosskern.ir.scalars import SCALAR_OPS
 from crosskern.lowering.plan import Nest
 from crosskern.targets import Target
@@ -11,15 +11,18 @@ _MAX_UNROLLED = 30  # instructions for each vector
 _FEWEST = 4  # vectors in a trip, so that codes are packed together
 
 
+def is_short(epilogue: Expr) -> bool:
+    return sum(SCALAR_OPS[e.op].cost if e.op in SCALAR_OPS else e.op == "load" for e in walk(epilogue)) <= _MAX_UNROLLED
+
+
 def with_rolled_epilogue(nest: Nest, target: Target) -> Nest:
     kernel = nest.kernel
-    if not kernel or nest.lane is None or kernel.name == "binary" or target.has_hvx:  # those have other tiles
+    if not kernel or nest.lane is None or not kernel.has_registers or target.has_hvx:
         return nest
     lengths = {loop.axis: min(loop.tile or 1, loop.axis.extent) for loop in nest.loops}
     rows, *columns = (lengths[a] for a in kernel.rows)
     width = columns[0] if columns else -(-lengths[nest.lane] // target.lanes)
-    each = sum(SCALAR_OPS[e.op].cost if e.op in SCALAR_OPS else e.op == "load" for e in walk(nest.value))
     step = max(_FEWEST // width, 1) if nest.packing else 1
-    if each <= _MAX_UNROLLED or rows < 2 * step:
+    if is_short(nest.value) or rows < 2 * step:
         return nest
     return replace(nest, kernel=replace(kernel, rows_at_once=step))

@@ -18,6 +18,7 @@ from crosskern.lowering.binary import BinaryConv
 from crosskern.lowering.codes import with_packing
 from crosskern.lowering.contraction import Contraction, Site, contraction, is_depthwise, is_planar, product_of_groups
 from crosskern.lowering.memory import address
+from crosskern.lowering.microcontrollers import byte_product
 from crosskern.lowering.narrow import widened_depthwise, widened_product
 from crosskern.lowering.plan import Nest
 from crosskern.lowering.products import fits_two_bytes, float_product, integer_product, multiplier_for
@@ -33,6 +34,10 @@ _OVERLAPS = 2, 3  # beyond them, the weights take the registers of the sums
 _MAX_CHANNEL_STRIDE = 4  # beyond it, a dense copy of the data is worth its cost
 
 
+def _for_integers(target: Target) -> Target:
+    return replace(target, registers=target.integer_registers) if target.integer_registers else target
+
+
 def _dot(site: Site) -> Nest:
     is_free = is_planar(site.node) or isinstance(site.node.kind, kinds.MatMul)
     nest = float_product(contraction(site, None if is_free else _MAX_CHANNEL_STRIDE), site.target)
@@ -42,8 +47,11 @@ def _dot(site: Site) -> Nest:
 def _integer_dot(site: Site) -> Nest:
     x, w = site.node.operands
     multiplier = multiplier_for(x.dtype, static_value(w), site.node.size // site.node.shape[-1], site.target)
-    c = widened_product(product_of_groups(site), site.target.lanes)
-    nest = integer_product(c, multiplier, site.target, site.options.optimize == "size")
+    c = product_of_groups(site)
+    if site.target.byte_kernel and multiplier is site.target.bytes:
+        return byte_product(c, site.target) or integer_product(c, site.target.words, _for_integers(site.target), True)
+    c = c if site.target.is_microcontroller else widened_product(c, site.target.lanes)  # it enlarges the weights
+    nest = integer_product(c, multiplier, _for_integers(site.target), site.options.optimize == "size")
     return with_packing(nest, site.target)
 
 
@@ -53,8 +61,9 @@ def _binary(site: Site) -> Nest:
     method = site.target.low_bit if site.node.kind.group == 4 else "Popcount"
     width = _overlap(c) if method == "Lookup" else 1
     spare = 8 if method == "Popcount" else 4 if width == 1 else 2
-    tile = binary_tile(c.rows.extent, c.channels.extent, c.depth, width, site.target, spare)
-    return c.packed(tile[1]).nest("binary", f"binary_{method.lower()}.h", tile, method, str(width))
+    tile = binary_tile(c.rows.extent, c.channels.extent, c.depth, width, _for_integers(site.target), spare)
+    nest = c.packed(tile[1]).nest("binary", f"binary_{method.lower()}.h", tile, method, str(width))
+    return replace(nest, kernel=nest.kernel and replace(nest.kernel, has_registers=False))
 
 
 def _overlap(c: Contraction) -> int:
@@ -69,22 +78,24 @@ def _sliding(site: Site) -> tuple[Contraction, tuple[int, int]]:
     c = widened_depthwise(contraction(site, data_stride=1), site.target.lanes)
     if c.taps[-1].extent > _MAX_SLIDING_TAPS:
         c = replace(c, taps=(*c.taps, axis(1)))
-    width = c.taps[-1].extent
-    return c, window_tile(c.rows.extent, c.channels.extent, width, c.depth // width, site.target)
+    width, unit = c.taps[-1].extent, site.target if site.node.dtype == FLOAT32 else _for_integers(site.target)
+    return c, window_tile(c.rows.extent, c.channels.extent, width, c.depth // width, unit)
 
 
 def _depthwise(site: Site) -> Nest:
     c, tile = _sliding(site)
     c = c.packed(tile[1]).biased()
+    if site.node.dtype == INT32:
+        return _window_nest(c, site, "widening_depthwise", tile)
     return _window_nest(c, site, "depthwise", tile, "Packed" if c.is_packed else "Exact")
 
 
-def _window_nest(c: Contraction, site: Site, name: str, tile: tuple[int, int], parameter: str) -> Nest:
+def _window_nest(c: Contraction, site: Site, name: str, tile: tuple[int, int], *parameters: str) -> Nest:
     """Where the window's rows overflow the nearest cache, tiles go down the image, so each line is fetched once.
 
     That needs tiles that use whole cache lines. Threads keep to their own rows instead.
     """
-    nest, data = c.nest(name, "window.h", tile, parameter), c.operands[0]
+    nest, data = c.nest(name, "window.h", tile, *parameters), c.operands[0]
     covered = max(tap.extent * address(data).terms.get(tap, 0) for tap in c.taps) * data.dtype.itemsize
     if c.outer and c.threads == 1 and tile[1] * data.dtype.itemsize >= ALIGNMENT and covered > _MAX_COVERED:
         *others, down, across, channels = nest.loops
@@ -136,6 +147,13 @@ def _is_interleaved_depthwise(node: Node, target: Target) -> bool:
     return x.dtype.name in target.bytes.data and fits_two_bytes(static_value(w))
 
 
+def _is_widening_depthwise(node: Node, target: Target) -> bool:
+    if not (target.is_microcontroller and is_depthwise(node) and node.dtype == INT32):
+        return False
+    x, w = node.operands
+    return x.dtype in (*hvx.BYTES, INT16) and w.dtype in (INT8, INT16) and isinstance(w.kind, kinds.Const)
+
+
 def _is_lane_pool(node: Node) -> bool:
     if not isinstance(node.kind, kinds.Pool):
         return False
@@ -168,6 +186,7 @@ _KERNELS: tuple[tuple[Callable[[Node, Target], bool], Kernel], ...] = (
     (lambda node, target: target.has_hvx and _is_byte_depthwise(node), hvx.byte_depthwise),
     (lambda node, target: target.has_hvx and _is_byte_pool(node), hvx.byte_pool),
     (_is_interleaved_depthwise, _integer_depthwise),
+    (_is_widening_depthwise, _depthwise),
     (lambda node, _: is_depthwise(node) and node.dtype == FLOAT32, _depthwise),
     (lambda node, _: _is_product(node) and _has_float_weights(node), _dot),
     (lambda node, target: _is_product(node) and _is_integer_product(node, target), _integer_dot),

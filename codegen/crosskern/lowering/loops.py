@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from crosskern.ir.dtypes import LANE_TYPES
 from crosskern.ir.expr import Expr, operand, substitute, walk
@@ -16,10 +17,18 @@ from crosskern.targets import Target
 _MAX_PACKED = 60  # operations
 
 
-def loop_nest(view: View, element: Callable[[Sequence[Index]], Expr], target: Target) -> Nest | None:
-    """The loops that fill a view, or None if its elements are in place already."""
+def loop_nest(
+    view: View, element: Callable[[Sequence[Index]], Expr], target: Target, row_axis: int | None = None
+) -> Nest | None:
+    """The loops that fill a view, or None if its elements are in place already. `row_axis` stays a loop of its own."""
     index = axes(view.shape)
-    outer, exprs = merge_axes(*split_axes(index, [view.at(index), reorder_extremes(element(index))]))
+    row = None if row_axis is None else index[row_axis]
+    nest = _nest([a for a in index if a is not row], view.at(index), reorder_extremes(element(index)), target)
+    return replace(nest, loops=(Loop(row), *nest.loops), row=row) if nest and row is not None else nest
+
+
+def _nest(index: Sequence[Index], destination: Expr, value: Expr, target: Target) -> Nest | None:
+    outer, exprs = merge_axes(*split_axes(index, [destination, value]))
     destination, value = exprs
     if _same_place(destination, value):
         return None
@@ -31,6 +40,8 @@ def loop_nest(view: View, element: Callable[[Sequence[Index]], Expr], target: Ta
     lane = (
         min([*candidates, None], key=lambda lane: _cost(parts, outer, lane, target.lanes)) if target.lanes > 1 else None
     )
+    if target.is_microcontroller and target.lanes == 1 and outer and _only_moves(destination, value, outer[-1]):
+        lane = outer[-1]  # a register holds several such elements
     is_move = lane is not None and not target.has_hvx and _only_moves(destination, value, lane)
     if lane is not None and not is_move and (nest := _packing(outer, destination, value, lane, parts, target)):
         return nest

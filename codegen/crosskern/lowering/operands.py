@@ -15,7 +15,7 @@ from crosskern.lowering.contraction import is_depthwise
 from crosskern.lowering.hvx import unwidened_bytes
 from crosskern.lowering.products import fits_two_bytes, multiplier_for
 from crosskern.lowering.recoding import code_shift, recoded, store_recoded
-from crosskern.lowering.rescaling import shorten_rescaling
+from crosskern.lowering.rescaling import narrow_early, shorten_rescaling
 from crosskern.lowering.work import multiply_accumulates
 from crosskern.ops.basic import apply, cast, constant
 from crosskern.ops.quantised import weight_sums
@@ -38,23 +38,26 @@ def fit_operands(graph: Graph, target: Target, options: Options) -> Graph:
     fitted = rewrite(graph, rule)
     if fitted != graph:
         fitted = fuse_elementwise(store_recoded(merge_duplicates(fold_constants(fitted))))
-    return shorten_rescaling(fitted, target)
+    return shorten_rescaling(narrow_early(fitted) if target.is_microcontroller else fitted, target)
 
 
 def _fitted(node: Node, target: Target, minimises_weights: bool) -> Node | None:
-    if target.has_hvx and isinstance(node.kind, kinds.Pool) and node.kind.op == "add" and node.dtype == INT32:
+    sums_bytes = target.has_hvx or target.is_microcontroller
+    if sums_bytes and isinstance(node.kind, kinds.Pool) and node.kind.op == "add" and node.dtype == INT32:
         codes = unwidened_bytes(node.operands[0])
         return codes and node.with_operands([codes])
     if not isinstance(node.kind, kinds.Conv | kinds.MatMul) or node.dtype != INT32:
         return None
     x, w = node.operands
-    if not w.is_static and not target.has_hvx:
+    if not w.is_static and not sums_bytes:
         return _computed_weights_in_floats(node)
     if x.dtype not in DATA_TYPES or not w.is_static or not _fits(weights := static_value(w), INT16):
         return None
     if is_depthwise(node):
         if target.has_hvx:
             return node.with_operands([x, constant(weights, INT16)])
+        if target.is_microcontroller:
+            return node.with_operands([x, constant(weights, INT8 if _fits(weights, INT8) else INT16)])
         if target.bytes and target.has_byte_dot and x.dtype != INT16 and fits_two_bytes(weights):
             return _for_multiplier(node, weights, target.bytes)
         return _in_floats(node, weights, (INT8 if _fits(weights, INT8) else INT16) if minimises_weights else FLOAT32)

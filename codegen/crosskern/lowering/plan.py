@@ -1,6 +1,7 @@
 """The plan: the steps, loop nests and buffers that lowering decides on and `emit` writes as C++."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from crosskern.ir.dtypes import DType, Shape
@@ -35,6 +36,7 @@ class Loop:
     tile: int | None = None  # steps by this many, with a shorter last tile
     share: Share | None = None
     condition: Condition | None = None  # a trip for which it is false is skipped
+    only: Index | None = None  # it makes just this one trip, or none if it has no such trip
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class TileKernel:
     fetched: tuple[Expr, ...] = ()  # accesses of the epilogue, to be brought into the cache while it runs
     ahead: tuple[int, Expr] | None = None  # and so many elements from this one on, which later tiles will read
     rows_at_once: int | None = None  # if the epilogue runs in a loop over the tile
+    has_registers: bool = True  # its results are in registers, as a `Tile`
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,7 @@ class Nest:
     is_move: bool = False  # narrow elements are copied or filled as they are, without a lane each
     packing: Packing | None = None
     table: Expr | None = None  # a load: the first of 256 bytes, in which a move looks each element up by its bits
+    row: Index | None = None  # an axis that has a plain loop to itself, so that a chain can run one trip at a time
 
     @property
     def conditions(self) -> tuple[Condition, ...]:
@@ -100,6 +104,26 @@ class Nest:
 
 
 @dataclass(frozen=True)
+class Slide:
+    """Before each of these rows is written to a window, the rows that it holds move up by one."""
+
+    first: Expr  # a load of the window's first element
+    pitch: int  # elements in a row
+    rows: range
+
+
+@dataclass(frozen=True)
+class Band:
+    """When a step of a chain runs: it writes row r of its buffer at the tick `phase + period * r`."""
+
+    row: Index
+    period: int
+    phase: int
+    pitch: int  # elements in a row
+    slide: Slide | None = None
+
+
+@dataclass(frozen=True)
 class Step:
     name: str  # of the kernel, or of what the loops do
     sources: tuple[Source, ...]
@@ -112,6 +136,7 @@ class Step:
     part: Index | None = None  # if threads divide it: which of its parts is running
     thread: Index | None = None  # and on which of them, if each has scratch of its own
     check: int | None = None  # the number of the graph's check whose verdict it writes, as one bool
+    band: Band | None = None
 
     @property
     def usual_nests(self) -> tuple[Nest, ...]:
@@ -122,7 +147,8 @@ class Step:
         """Its accesses to memory, destinations included."""
         read = (e for nest in self.nests for e in (*(x for call in nest.calls for x in call.operands), nest.value))
         tables = (nest.table for nest in self.nests if nest.table is not None)
-        return tuple(e for e in walk(*read, *tables, *(nest.destination for nest in self.nests)) if e.op == "load")
+        slid = [self.band.slide.first] if self.band and self.band.slide else []
+        return tuple(e for e in walk(*read, *tables, *slid, *(n.destination for n in self.nests)) if e.op == "load")
 
     @cached_property
     def buffers(self) -> tuple[Buffer, ...]:
@@ -143,7 +169,42 @@ class Store:
 
 
 @dataclass(frozen=True)
+class Overlap:
+    """A chain's result may lie over its operand, if it starts at least `gap` bytes lower. That may be negative."""
+
+    result: Buffer
+    operand: Buffer
+    gap: int
+
+    @property
+    def saving(self) -> int:
+        return min(self.result.nbytes - max(self.gap, 0), self.operand.nbytes)
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """Steps that take turns: at each tick, each one is called, and computes a row or nothing."""
+
+    steps: range
+    ticks: int = 1
+    windows: Mapping[Buffer, Buffer] = field(default_factory=dict)  # for a tensor, the few rows of it that exist
+    overlap: Overlap | None = None
+
+
+@dataclass(frozen=True)
+class Piece:
+    """After so many calls, these elements of a tensor's buffer lie in `buffer`, from `start` on."""
+
+    calls: int
+    elements: range
+    buffer: Buffer
+    start: int
+
+
+@dataclass(frozen=True)
 class Plan:
+    """A run is a sequence of calls, by which the runner counts. Outside the chains, each step is one call."""
+
     target: Target
     steps: tuple[Step, ...]
     offsets: dict[Buffer, int]  # in bytes, into the arena, the state or the weights
@@ -153,3 +214,33 @@ class Plan:
     live_size: int = 0  # the most bytes of tensors that are alive in the arena at once
     scratch_size: int = 0  # the most that one step needs beside those
     stores: tuple[Store, ...] = ()  # in order: the inputs, the states, and then every step once
+    chains: tuple[Chain, ...] = ()
+
+    def chain_of(self, step: int) -> Chain | None:
+        return next((chain for chain in self.chains if step in chain.steps), None)
+
+    def call(self, step: int, tick: int = 0) -> int:
+        """The number of a step's call at a tick. For the step after the last, it is the number of calls."""
+        earlier = sum(len(chain.steps) * (chain.ticks - 1) for chain in self.chains if chain.steps.stop <= step)
+        return step + earlier + (tick * len(chain.steps) if (chain := self.chain_of(step)) else 0)
+
+    def calls_of(self, step: int) -> range:
+        chain = self.chain_of(step) or Chain(range(step, step + 1))
+        return range(self.call(step), self.call(step) + chain.ticks * len(chain.steps), len(chain.steps))
+
+    def pieces(self, store: Store) -> list[Piece]:
+        """Says when and where a store's buffer is complete: all at once or, in a chain, row by row."""
+        last, buffer = store.steps.stop - 1, store.view.buffer
+        if not (chain := self.chain_of(last)):
+            return [Piece(self.call(last + 1), range(buffer.size), buffer, 0)]
+        held = chain.windows.get(buffer, buffer)
+        if not (
+            band := next((self.steps[n].band for n in chain.steps if n <= last and self.steps[n].writes(held)), None)
+        ):
+            return [Piece(self.call(chain.steps.start), range(buffer.size), buffer, 0)]
+        pieces = []
+        for row, start in enumerate(range(0, buffer.size, band.pitch)):
+            calls = self.call(last, min(max(band.phase + band.period * row, 0), chain.ticks - 1)) + 1
+            elements = range(start, min(start + band.pitch, buffer.size))
+            pieces.append(Piece(calls, elements, held, start if held is buffer else held.size - band.pitch))
+        return pieces

@@ -40,7 +40,8 @@ def float_product(c: Contraction, target: Target, usual_rows: int | None = None)
     c = c.packed(tile[1]).biased()
     if rows == 1 and target.lanes > 8:  # narrower vectors lose by it
         c = _in_streams(c)
-    return _with_prefetches(c, c.nest("dot", "dot.h", tile, "Packed" if c.is_packed else "Exact"), tile)
+    nest = c.nest("dot", "dot.h", tile, "Packed" if c.is_packed else "Exact")
+    return nest if target.is_microcontroller else _with_prefetches(c, nest, tile)
 
 
 def _in_streams(c: Contraction) -> Contraction:
@@ -106,10 +107,12 @@ def multiplier_for(data: DType, weights: Array, rows: int, target: Target) -> Mu
     bytewise = target.bytes
     if not bytewise or data.itemsize > 1:
         return target.words
+    if target.byte_kernel:
+        return target.words if byte_offset(weights) is None else bytewise
     if target.has_byte_dot:
-        return target.words if _byte_offset(weights) in (None, 128) else bytewise
+        return target.words if byte_offset(weights) in (None, 128) else bytewise
     # For so few rows the time goes on fetching weights, so bytes are quicker even where they take more instructions.
-    is_taken = _byte_offset(weights) == 0 and (weights.min() > -128 or not bytewise.avoids_lowest)
+    is_taken = byte_offset(weights) == 0 and (weights.min() > -128 or not bytewise.avoids_lowest)
     return bytewise if is_taken and rows <= FEW_ROWS else target.words
 
 
@@ -117,7 +120,7 @@ def integer_product(c: Contraction, multiplier: Multiplier, target: Target, mini
     """Builds the nest of an integer product. Weights that span at most 256 values may be stored as bytes."""
     rows, channels, run = c.rows.extent, c.channels.extent, c.taps[-1].extent
     if multiplier.weights == "int8":
-        offset = _byte_offset(c.weights)
+        offset = byte_offset(c.weights)
         if (squares := target.byte_matrices) and rows > 1 and run > multiplier.group:
             multiplier = squares
         tile = dot_tile(rows, channels, c.depth // run * -(-run // multiplier.group), target, multiplier, bool(offset))
@@ -127,7 +130,7 @@ def integer_product(c: Contraction, multiplier: Multiplier, target: Target, mini
         return c.nest("integer_dot", "integer_dot.h", tile, "ByteProducts", str(offset))
     tile = dot_tile(rows, channels, -(-c.depth // multiplier.group), target, multiplier)
     is_fetching = multiplier.group > 1 and rows * math.prod(a.extent for a in c.outer) <= FEW_ROWS
-    offset = _byte_offset(c.weights) if minimises_weights or is_fetching else None
+    offset = byte_offset(c.weights) if minimises_weights or is_fetching else None
     products = "WordProducts" if offset is None else f"Widening<WordProducts, {offset}>"
     c = c.packed(tile[1], multiplier.group, offset=offset).biased()
     return c.nest("integer_dot", "integer_dot.h", tile, products, "0")
@@ -138,7 +141,7 @@ def fits_two_bytes(weights: Array) -> bool:
     return bool(weights.min() >= -256 and weights.max() <= 254)
 
 
-def _byte_offset(weights: Array | None) -> int | None:
+def byte_offset(weights: Array | None) -> int | None:
     """Finds the smallest offset that brings the weights, and the zeros that fill their last block, into int8."""
     assert weights is not None
     low, high = min(int(weights.min()), 0), max(int(weights.max()), 0)

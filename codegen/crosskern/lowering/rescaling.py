@@ -93,3 +93,28 @@ def _by_upper_product(e: Expr, operands: _Operands) -> Expr | None:
     rounding = expr.select(positive < operands.constant(offset), operands.constant(rest - 1), operands.constant(rest))
     total = call("upper_product", positive + positive, e.args[1]) + rounding
     return call("shift_right", total, operands.constant(-shift))
+
+
+def narrow_early(graph: Graph) -> Graph:
+    """Where the sums of two layers meet in one elementwise node, only the last has it as its epilogue.
+
+    The other's would wait as int32. This gives it an epilogue of its own, up to its first codes.
+    """
+
+    def rule(node: Node, _: Node) -> Node | None:
+        if not isinstance(node.kind, kinds.Elementwise):
+            return None
+        body, operands = node.kind.body, _Operands(nodes := list(node.operands))
+        sums = [
+            n for n, x in enumerate(nodes) if isinstance(x.kind, kinds.Conv | kinds.MatMul) and x.shape == node.shape
+        ]
+        for position in sums[:-1]:
+            for e in expr.walk(body):
+                computed = {x.value for x in expr.walk(e) if x.op == "operand" and not nodes[x.value].is_static}
+                if e.dtype.itemsize == 1 and computed == {position}:
+                    nodes.append(operands.applied(e, replace(node, dtype=e.dtype)))
+                    body = expr.substitute(body, {e: expr.operand(len(nodes) - 1, e.dtype)})
+                    break
+        return None if body is node.kind.body else operands.applied(body, node)
+
+    return rewrite(graph, rule)

@@ -10,9 +10,12 @@ from crosskern.ir import kinds
 from crosskern.ir.define import element
 from crosskern.ir.expr import Expr, operand, walk
 from crosskern.ir.graph import Graph, Node, Port
-from crosskern.ir.index import Index, axes
+from crosskern.ir.index import Index, axes, axis
 from crosskern.ir.traversal import postorder
 from crosskern.lowering.arena import pack, peaks, plan_arena
+from crosskern.lowering.axes import row_axis
+from crosskern.lowering.banding import with_chains
+from crosskern.lowering.chains import ByRows
 from crosskern.lowering.contraction import Site
 from crosskern.lowering.epilogues import with_rolled_epilogue
 from crosskern.lowering.kernels import kernel_for
@@ -36,14 +39,20 @@ _Fill: TypeAlias = tuple[View, Callable[[Sequence[Index]], Expr]]  # a place, an
 
 def lower(graph: Graph, target: Target, options: Options = DEFAULTS) -> Plan:
     """Lowers a graph to a plan for one target. The graph must have been through `crosskern.passes.optimise`."""
+    if not target.platform.has_threads:
+        options = replace(options, threads=1)
+    if target.is_microcontroller:
+        options = replace(options, optimize="size")
     schedule = _Schedule(fit_operands(graph, target, options), target, options)
-    steps = tuple(divided(step, schedule.options.threads) for step in schedule.steps)
-    scratch_offsets, arena_size = plan_arena(steps, target.alignment)
+    steps, chains = with_chains(schedule.steps, schedule.by_rows, target.alignment)
+    steps = [step if step.band else divided(step, options.threads) for step in steps]
+    scratch_offsets, arena_size = plan_arena(steps, target.alignment, chains)
     (weight_offsets, weights), (state_offsets, state) = pack(steps, "weights", target.alignment), pack(steps, "state")
     if target.has_hvx:
         arena_size, weights = arena_size + _HVX_SLACK, weights + bytes(_HVX_SLACK)
     offsets = scratch_offsets | weight_offsets | state_offsets
-    return Plan(target, steps, offsets, arena_size, weights, state, *peaks(steps), tuple(schedule.stores))
+    sizes = peaks(steps, chains)
+    return Plan(target, tuple(steps), offsets, arena_size, weights, state, *sizes, tuple(schedule.stores), chains)
 
 
 def _port_views(space: str, ports: Sequence[Port]) -> list[View]:
@@ -53,8 +62,10 @@ def _port_views(space: str, ports: Sequence[Port]) -> list[View]:
 
 class _Schedule:
     def __init__(self, graph: Graph, target: Target, options: Options) -> None:
-        self.target, self.options = target, replace(options, threads=1) if target.has_hvx else options
+        self.target, self.options = target, options
         self.steps: list[Step] = []
+        self.by_rows: dict[int, ByRows] = {}  # the steps that could be part of a chain, in the form that it needs
+        self.has_chains = {"auto": target.is_microcontroller, "on": not target.has_hvx, "off": False}[options.banding]
         # Where the values that exist so far are.
         self.views = dict(zip((port.node for port in graph.inputs), _port_views("inputs", graph.inputs), strict=True))
         self.copies: dict[Buffer, Buffer] = {}  # in the arena, of the caller's buffers as they are now
@@ -116,11 +127,15 @@ class _Schedule:
         if kernel := kernel_for(heavy, self.target):
             unit = unit_for(heavy, self.target)
             epilogue = partial(self.epilogue, node, heavy, view)
-            made = kernel(Site(heavy, unit, self.strided, epilogue, self.options))
+            made = kernel(site := Site(heavy, unit, self.strided, epilogue, self.options))
             reason = "" if unit is self.target else scalar_reason_for_types([heavy.dtype])
             if isinstance(made, Nest):
                 assert made.kernel
                 self.add_step(made.kernel.name, node, [made], multiply_accumulates(heavy), reason)
+                if (along := self.row_axis(view)) is not None:
+                    by_rows = kernel(replace(site, row=(row := axis(node.shape[along]))))
+                    assert isinstance(by_rows, Nest)
+                    self.offer_rows([replace(by_rows, row=row)], view.strides[along])
             else:
                 self.add_step(made.name, node, made.nests, multiply_accumulates(heavy), reason)
                 self.steps[-1] = replace(self.steps[-1], part=made.part, thread=made.thread)
@@ -132,7 +147,7 @@ class _Schedule:
             fills: list[_Fill] = [(part, partial(self.read, x)) for x, part in parts(node, view)]
             if isinstance(kind, kinds.Pad):
                 fills += [(slab, lambda _: kind.fill) for slab in border(node, view)]
-            self.add_loops(type(kind).__name__.lower(), node, fills)
+            self.add_loops(type(kind).__name__.lower(), node, fills, whole=view)
         else:
             fill = view, partial(self.read, node)
             self.add_loops(type(kind).__name__.lower(), node, [fill], multiply_accumulates(node))
@@ -147,8 +162,10 @@ class _Schedule:
 
         return view.at(index), result if node is heavy else element(node, index, read)
 
-    def add_loops(self, name: str, node: Node, fills: Sequence[_Fill], products: int = 0) -> None:
-        """Adds a step of plain loops, or two if a vector unit can do only some of the fills."""
+    def add_loops(
+        self, name: str, node: Node, fills: Sequence[_Fill], products: int = 0, whole: View | None = None
+    ) -> None:
+        """Adds a step of plain loops, or two if a vector unit can do only some of the fills of the `whole`."""
         core = self.target.scalar_core
         kept: list[Nest] = []
         refused: list[tuple[Nest, str]] = []
@@ -163,6 +180,17 @@ class _Schedule:
             self.add_step(name, node, [nest for nest, _ in refused], products, refused[0][1])
         if kept:
             self.add_step(name, node, kept, products, "")
+            if (along := self.row_axis(whole := whole or fills[0][0])) is not None:
+                nests = (loop_nest(*fill, self.target, along) for fill in fills)
+                self.offer_rows([nest for nest in nests if nest], whole.strides[along])
+
+    def row_axis(self, view: View) -> int | None:
+        """A state is written only after all that reads it, so never in a chain."""
+        return row_axis(view.shape) if self.has_chains and view.buffer.space != "state" else None
+
+    def offer_rows(self, nests: Sequence[Nest], pitch: int) -> None:
+        rolled = tuple(with_rolled_epilogue(nest, self.target) for nest in nests)
+        self.by_rows[len(self.steps) - 1] = ByRows(rolled, pitch)
 
     def add_step(self, name: str, node: Node, nests: Sequence[Nest], products: int, reason: str) -> None:
         """Adds a step. `reason` is empty, or says why the step runs on the scalar core."""

@@ -87,7 +87,7 @@ def binary_tile(rows: int, channels: int, depth: int, width: int, target: Target
         return depth * max(r * v * 2 / 3, loads / 2, (2 * r * v + loads + 2) / 4 + v / 2)
 
     shapes = ((r, v) for r in range(1, 9) for v in range(1, 5) if (r + width) * v + spare <= target.registers)
-    return _cheapest(shapes, rows, channels, cycles, 4 * target.lanes)[0]
+    return _cheapest([*shapes] or [(1, 1)], rows, channels, cycles, 4 * target.lanes)[0]
 
 
 def window_tile(rows: int, channels: int, width: int, depth: int, target: Target) -> tuple[int, int]:
@@ -96,7 +96,7 @@ def window_tile(rows: int, channels: int, width: int, depth: int, target: Target
     def cycles(r: int, _: int) -> float:
         return depth * max(r * width / 2, (r + 2 * width) / 2, _LATENCY * width)
 
-    most = min(_MAX_ROWS, target.registers - width - 2)
+    most = min(_MAX_ROWS, max(target.registers - width - 2, 1))
     return _cheapest(((r, 1) for r in range(1, most + 1)), rows, channels, cycles, target.lanes)[0]
 
 

@@ -8,6 +8,8 @@ from crosskern.build.cmake import Products
 from crosskern.build.sizes import Sizes
 from crosskern.compiler import compile_graph
 from crosskern.emit import Offload, Project, offload
+from crosskern.emit.footprint import shortage
+from crosskern.errors import InputError
 from crosskern.ir.graph import Graph
 from crosskern.options.running import DEFAULT_TIMEOUT
 from crosskern.options.switches import DEFAULTS, Options
@@ -46,7 +48,9 @@ class Built:
 
     def open(self) -> Runner:
         """Loads it if this machine runs it natively, and starts it under an emulator otherwise."""
-        return self.load() if host.runs_natively(self.target) else self.start()
+        return (
+            self.load() if self.products.shared_library.exists() and host.runs_natively(self.target) else self.start()
+        )
 
 
 def build(graph: Graph, target: Target, options: Options = DEFAULTS) -> Built:
@@ -56,6 +60,14 @@ def build(graph: Graph, target: Target, options: Options = DEFAULTS) -> Built:
 def build_project(graph: Graph, project: Project) -> Built:
     """Builds a project that was compiled from the graph for one target."""
     (plan,) = project.plans
+    _require_room(shortage(graph, plan))
     products, state = cached_build(project.name, project.files, plan.target), len(plan.initial_state)
-    sizes = Sizes(int(products.code_size.read_bytes()), len(plan.weights) + state, plan.arena_size, state)
+    code, stack = products.measured
+    _require_room(shortage(graph, plan, code, stack or 0))
+    sizes = Sizes(code, len(plan.weights) + state, plan.arena_size, state, stack)
     return Built(graph, plan.target, products, offload(plan), sizes)
+
+
+def _require_room(lack: str) -> None:
+    if lack:
+        raise InputError(f"{lack}; use a smaller model, or describe a larger board in a --target-file")

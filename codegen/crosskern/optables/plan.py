@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from typing import TypeAlias
 
 from crosskern.boards.choice import BoardChoice
+from crosskern.build.host import Own
 from crosskern.compare.plugin import Plugin
 from crosskern.errors import InputError
 from crosskern.network import choose_targets
@@ -74,8 +75,8 @@ def takes_tables(target: Target | RuntimeTarget) -> bool:
     return isinstance(target, Target) or bool(target.implied)
 
 
-def choose(names: Sequence[str] | None, board: BoardChoice | None) -> list[Target | RuntimeTarget]:
-    targets = choose_targets(names, board, {})
+def choose(names: Sequence[str] | None, board: BoardChoice | None, own: Own) -> list[Target | RuntimeTarget]:
+    targets = choose_targets(names, board, {}, own)
     if others := [target.name for target in targets if not takes_tables(target)]:
         raise InputError(f"{others[0]} runs models, and not tables; choose a generated target or torch:DEVICE")
     return targets

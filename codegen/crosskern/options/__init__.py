@@ -7,7 +7,18 @@ and the pytest plugin quick; `tables`, which is for suite.toml, is the exception
 from crosskern.options.budget import BUDGET, Budget
 from crosskern.options.declaration import Given, Group, Option, command_line, given, only, parsed, reworded
 from crosskern.options.keywords import keywords
-from crosskern.options.running import BOARD, JUDGING, LIBRARY, RUNNING, WORKERS, Judging, Library, Running, Workers
+from crosskern.options.running import (
+    BOARD,
+    JUDGING,
+    LIBRARY,
+    RUNNING,
+    TARGET_FILE,
+    WORKERS,
+    Judging,
+    Library,
+    Running,
+    Workers,
+)
 from crosskern.options.switches import DEFAULTS, SWITCHES, Options
 from crosskern.options.tolerance import TOLERANCE, ToleranceOptions
 
@@ -19,6 +30,7 @@ __all__ = [
     "LIBRARY",
     "RUNNING",
     "SWITCHES",
+    "TARGET_FILE",
     "TOLERANCE",
     "WORKERS",
     "Budget",

@@ -12,6 +12,7 @@ class Budget:
     )
     max_arena: int | None = option(None, "Fail if the arena is larger.", metavar="BYTES")
     max_size: int | None = option(None, "Fail if code plus weights are larger.", metavar="BYTES")
+    max_instructions: int | None = option(None, "Fail if a run takes more. Judged on the Cortex-M targets.")
 
 
 BUDGET = declared(Budget, "Budgets", overrides_suite=True)

@@ -34,6 +34,7 @@ class Running:
         metavar="NAME:KEY=VALUE",
         gather=parse_runner_options,
     )
+    target_file: Path | None = option(None, "A TOML file with targets of your own. Its commands are run.")
     board: str | None = option(None, "Run on a board: its name, a tag, or ssh://USER@HOST:PORT.", metavar="BOARD")
     boards: Path | None = option(None, "The inventory.  [default: boards.toml]")
     board_wait: float = option(
@@ -70,10 +71,16 @@ class Workers:
 
 RUNNING, JUDGING = declared(Running, "Running"), declared(Judging, "Comparison")
 LIBRARY, WORKERS = declared(Library), declared(Workers)
-BOARD = only(RUNNING, "board", "boards", "board_wait")
+BOARD = only(RUNNING, "target_file", "board", "boards", "board_wait")
+TARGET_FILE = only(RUNNING, "target_file")
 
 
 def files_named(values: Given) -> list[tuple[str, Path | None]]:
     """The files that these options tell a run to read, which no report may replace."""
-    roles = {"library": "the library", "plugin": "the plug-in", "boards": "the inventory"}
+    roles = {
+        "library": "the library",
+        "plugin": "the plug-in",
+        "boards": "the inventory",
+        "target_file": "the target file",
+    }
     return [(role, values.get(name)) for name, role in roles.items()]

@@ -16,6 +16,9 @@ class Options:
     winograd: bool = option(True, "Convolve with fewer products and larger weights.")
     optimize: Literal["speed", "size"] = option("speed", "With size, nothing enlarges the weights.")
     threads: int = option(1, "Divide the larger steps among N threads.", least=1, most=64)
+    banding: Literal["auto", "on", "off"] = option(
+        "auto", "Run chains of layers a row at a time, for a smaller arena. With auto, on microcontrollers."
+    )
 
 
 SWITCHES = declared(Options, "The generator's switches", overrides_suite=True)

@@ -20,7 +20,7 @@ from crosskern.pytest_plugin.properties import record
 from crosskern.reports.text import printable, shortened
 from crosskern.runtimes.child import RuntimeRunner
 from crosskern.runtimes.registry import RuntimeTarget, runtimes
-from crosskern.targets import NAMED, Target
+from crosskern.targets import Target
 from crosskern.verification.run_options import RunOptions, run_options
 from crosskern.verification.trial import toolchain
 
@@ -38,7 +38,8 @@ class Lab:
         return self.resolve(self.target_names)
 
     def resolve(self, names: Sequence[str] | None) -> list[Target | RuntimeTarget]:
-        return choose_targets(names, self.options.board_choice, self.options_for(names).runner_options or {})
+        settings = self.options_for(names).runner_options or {}
+        return choose_targets(names, self.options.board_choice, settings, self.options.own_targets)
 
     def options_for(self, names: Sequence[str] | None) -> RunOptions:
         """Drops the settings of runtimes that this run leaves out, which an ini file may keep for other runs."""
@@ -79,7 +80,7 @@ class Workbench:
         """A switch that the test gives overrides the run's."""
         __tracebackhide__ = True
         options, board = Options(**{**self._options.switches, **given(SWITCHES, switches)}), self._options.board_choice
-        if board:
+        if board or (isinstance(self._target, Target) and self._target.custom and self._target.custom.serial):
             self.close()  # or the test would wait for the board that it holds
         place, target = open_place(board), self._target
         try:
@@ -92,7 +93,8 @@ class Workbench:
         if isinstance(network, RuntimeRunner):
             tool, is_emulated = network.title, network.is_emulated
         else:
-            tool, is_emulated = toolchain(NAMED[target.name]), place.is_emulated
+            assert isinstance(target, Target)
+            tool, is_emulated = toolchain(target), place.is_emulated
         facts = {"target": target.name, "toolchain": tool, "board": place.board, "emulated": str(is_emulated).lower()}
         record(self._item, ((name, value) for name, value in facts.items() if value))
         return network

@@ -1,7 +1,6 @@
 """Reports a profile as a table, a CSV file or a Chrome trace."""
 
 import json
-from dataclasses import asdict
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ _COLUMNS = (
     *("step", "layers", "ops", "kernel", "unit", "dtype", "shape"),
     *("emulated", "median_us", "fastest_us", "slowest_us", "percent"),
     *("multiply_accumulates", "gmac_per_second", "read_bytes", "written_bytes", "gb_per_second"),
-    *("input_shapes", "calls", "rounds"),
+    *("input_shapes", "calls", "rounds", "instructions"),
 )
 
 
@@ -48,7 +47,8 @@ def _cells(profile: Profile, number: int) -> dict[str, str]:
         "unit": step.unit,
         "inputs": step.input_shapes,
         "output": step.dtype if step.shape is None else f"{step.dtype}[{row['shape']}]",
-        time_unit(profile): f"{step.time.median * 1e3:.4f}",
+        "instructions": "" if step.instructions is None else f"{step.instructions:,}",
+        time_unit(profile): f"{step.time.median * 1e3:.4f}" if step.instructions is None else "",
         "share": f"{row['percent']:.1f}%",
     }
     if not profile.sizes:
@@ -71,7 +71,12 @@ def show_profile(profile: Profile, verbose: bool = False) -> None:
         work = f"Multiply-accumulates: {profile.multiply_accumulates:,}"
         rate = profile.rate(profile.multiply_accumulates, whole)
         show_wrapped(f"{work}, at {rate / 1e9:.2f} GMAC/s" if rate else work)
-        show_wrapped(f"Bytes: {', '.join(f'{part} {size:,}' for part, size in asdict(profile.sizes).items())}")
+        show_wrapped(f"Bytes: {', '.join(f'{part} {size:,}' for part, size in profile.sizes.known.items())}")
+    if profile.instructions is not None:
+        show_wrapped("The emulator counts instructions exactly. They are not cycles: for those, use a board.", "dim")
+        show_wrapped(f"Sum of the steps: {sum(step.instructions or 0 for step in profile.steps):,} instructions")
+        show(f"Whole run: {profile.instructions:,} instructions", "bold")
+        return
     medians = f"Medians of {profile.repeats} repeat(s)"
     show_wrapped(f"{medians}." if profile.warmup is None else f"{medians}, after {profile.warmup} to warm up.", "dim")
     if profile.is_emulated:
@@ -111,7 +116,8 @@ def write_trace(path: Path, profile: Profile) -> None:
         "trace_id": profile.trace_id,
         **{key: getattr(profile, key) for key in ("model", "target", "board", "warmup", "repeats", "rank", "notes")},
         "emulated": profile.is_emulated,
-        **{f"{part}_bytes": size for part, size in (asdict(profile.sizes) if profile.sizes else {}).items()},
+        **{f"{part}_bytes": size for part, size in (profile.sizes.known if profile.sizes else {}).items()},
+        **({} if profile.instructions is None else {"instructions": profile.instructions}),
         "metadata": dict(profile.metadata),
     }
     events = [
@@ -143,7 +149,7 @@ def _row(profile: Profile, number: int) -> dict[str, Any]:
             step.written_bytes,
             traffic,
         ),
-        *(step.input_shapes, step.calls, step.rounds),
+        *(step.input_shapes, step.calls, step.rounds, step.instructions),
     )
     return dict(zip(_COLUMNS, values, strict=True))
 

@@ -21,6 +21,7 @@ _BUDGETS = {  # what each limits, and the form of an amount
     "max_time_ms": ("time", "{:.4g} ms"),
     "max_arena": ("arena", "{:.0f} bytes"),
     "max_size": ("size of code and weights", "{:.0f} bytes"),
+    "max_instructions": ("run", "{:.0f} instructions"),
 }
 
 

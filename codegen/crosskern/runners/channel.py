@@ -43,16 +43,21 @@ class Program:
 
 
 class Channel(ABC):
+    most_repeats = 1_000_000  # that its runner can time in one request
+    # For a `Link` over it: the seconds that a start gets however short the timeout, and what to do if it fails.
+    least_wait, advice = DEFAULT_TIMEOUT, "see `crosskern doctor`"
+
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
         self._limit = self._deadline = 0.0
-        self._is_open = True
+        self._is_open, self.is_model = True, False
         self.on_loss: Callable[[], None] = lambda: None  # a channel to a board calls it when the connection breaks
 
     def start_clock(self, is_model: bool) -> None:
         """Starts a deadline. The user's timeout applies to the model; a transfer gets at least the default timeout."""
         if not self._is_open:
             raise InputError(CLOSED)
+        self.is_model = is_model
         self._limit = self._timeout if is_model else max(self._timeout, DEFAULT_TIMEOUT)
         self._deadline = time.monotonic() + self._limit
 
@@ -65,8 +70,19 @@ class Channel(ABC):
     def receive(self, size: int) -> bytearray:
         data = bytearray()
         while len(data) < size:
-            data += self._read(min(size - len(data), 1 << 20), self._time_left())
+            data += self.receive_some(size - len(data))
         return data
+
+    def receive_some(self, most: int) -> bytes:
+        return self._read(min(most, 1 << 20), self._time_left())
+
+    def poll(self, seconds: float) -> bytes:
+        """Returns whatever arrives first in that time."""
+        return self._read(4096, seconds)
+
+    def fault(self, event: str) -> CrosskernError:
+        """The error for a runner that broke the protocol. Only the code can cause that, unless a wire can."""
+        return GeneratedCodeError(event)
 
     def close(self) -> None:
         """Ends the program, whatever it is doing."""

@@ -1,16 +1,19 @@
-"""Runs programs on this machine, natively or under qemu."""
+"""Runs programs from this machine: natively, under an emulator, or on a board at one of its serial ports."""
 
 import os
 import selectors
+import signal
 import subprocess
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import IO
 
 from crosskern.build import host
 from crosskern.errors import CrosskernError, EnvironmentFailure
 from crosskern.runners.channel import Channel, Place, Program, ended
+from crosskern.runners.link import Link, stamp
 from crosskern.system.scratch import Scratch
 from crosskern.system.workers import read_log
 from crosskern.targets import Target
@@ -21,14 +24,36 @@ class Local(Place):
         host.check_runnable(target)
 
     def open(self, program: Program, timeout: float) -> Channel:
-        launcher = host.launcher(program.target, program.is_dynamic)
-        self.is_emulated = bool(launcher)
-        return LocalChannel([*launcher, *map(str, (program.executable.absolute(), *program.arguments))], timeout)
+        target = program.target
+        self.board = target.custom.serial if target.custom else ""
+        self.is_emulated = host.emulator(target) is not None
+        if not target.is_microcontroller:
+            return _start(program, program.executable.absolute(), timeout)
+        with Scratch() as folder:  # by the end of the handshake, the image has been loaded
+            digest = stamp(program.executable, image := folder / "runner.elf")
+            subject = f"the board on {self.board}" if self.board else "the emulated board"
+            return Link(_start(program, image, timeout), digest, timeout, subject)
+
+
+def _start(program: Program, executable: Path, timeout: float) -> Channel:
+    custom, launcher = program.target.custom, host.launcher(program.target, program.is_dynamic)
+    if not (custom and custom.runs_its_own_way):
+        return LocalChannel([*launcher, *map(str, (executable, *program.arguments))], timeout)
+    command = [word.replace("{program}", str(executable)) for word in custom.flash or launcher]
+    if custom.serial:
+        from crosskern.runners.serial_board import SerialChannel
+
+        return SerialChannel(custom, command, timeout)
+    channel = LocalChannel([*command, *map(str, program.arguments)], timeout, custom.file.parent)
+    channel.advice = f"check emulator in {custom.file}"
+    return channel
 
 
 class LocalChannel(Channel):
-    def __init__(self, command: Sequence[str], timeout: float) -> None:
+    def __init__(self, command: Sequence[str], timeout: float, users_folder: Path | None = None) -> None:
+        """The user's own command runs in the user's folder. It may be a script, so its children end with it."""
         super().__init__(timeout)
+        self._has_group = users_folder is not None
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             # qemu writes a core file into the working folder when its guest crashes.
@@ -39,7 +64,8 @@ class LocalChannel(Channel):
                 stdout=subprocess.PIPE,
                 stderr=self._log,
                 bufsize=0,
-                cwd=self._folder.path,
+                cwd=users_folder or self._folder.path,
+                start_new_session=self._has_group,
             )
         except OSError as error:
             self._log.close()
@@ -67,6 +93,9 @@ class LocalChannel(Channel):
         return data
 
     def _close(self) -> None:
+        if self._has_group:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
         self._process.wait()
         for file in (self._stdin, self._stdout, self._log):

@@ -145,7 +145,16 @@ class ProcessRunner(Runner):
     def time(self, repeats: int) -> Array:
         """Repeats the run on the last inputs, and returns each one's seconds by the runner's own clock."""
         with self._lock:
-            return np.asarray(np.frombuffer(self.request(Command.TIME, 0, self.step_count, repeats), "<u8") * 1e-9)
+            most = self._channel.most_repeats
+            counts = [min(most, repeats - done) for done in range(0, repeats, most)]
+            return np.asarray(np.concatenate(self._times([(0, self.step_count, count) for count in counts])) * 1e-9)
+
+    def nanoseconds(self, stretches: Sequence[range]) -> list[int]:
+        """Runs each stretch of steps once, in order, and returns how long each took."""
+        return [int(times[0]) for times in self._times([(steps.start, steps.stop, 1) for steps in stretches])]
+
+    def _times(self, requests: Sequence[tuple[int, int, int]]) -> list[Array]:
+        return [np.frombuffer(data, "<u8") for data in self._exchange([(Command.TIME, x, b"") for x in requests])]
 
     def reset(self) -> None:
         with self._lock:

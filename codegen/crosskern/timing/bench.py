@@ -91,7 +91,7 @@ def bench(path: Path, subject: Subject, built: Built, duration: float, board: Bo
     """Checks a build's outputs and times it: beside its peers, or alone on a board."""
     arrays, threads = subject.arrays, subject.options.threads
     name = f"{built.target.name}, {threads} threads" if threads > 1 else built.target.name
-    if board:
+    if board or built.target.is_microcontroller:
         place = open_place(board)
         actual, seconds = retried(partial(_time_on_board, built, place, arrays, duration))
         expected, unchecked = _expected(subject)

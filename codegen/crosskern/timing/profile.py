@@ -44,6 +44,7 @@ class StepProfile:
     read_bytes: int | None = None
     written_bytes: int | None = None
     input_shapes: str = ""
+    instructions: int | None = None  # where an emulator counts them
 
     @property
     def moved_bytes(self) -> int:
@@ -69,6 +70,7 @@ class Profile:
     repeats: int
     steps: tuple[StepProfile, ...]
     whole: Timing  # of a run in one call
+    instructions: int | None = None  # of that run, where an emulator counts them
     sizes: Sizes | None = None  # only generated code has them, and counts of work and bytes
     trace_id: str
     metadata: Mapping[str, str]

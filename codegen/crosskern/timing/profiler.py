@@ -18,17 +18,17 @@ from crosskern.inputs.feed import Values, feeds
 from crosskern.inputs.slots import slots_of
 from crosskern.ir.dtypes import Array
 from crosskern.ir.evaluate import evaluate
-from crosskern.lowering.plan import Step
+from crosskern.lowering.plan import Plan, Step
 from crosskern.lowering.work import bytes_read, bytes_written
 from crosskern.network import Built, build_project, require_one_level
 from crosskern.runners.base import tensor_infos
 from crosskern.runners.channel import Place, retried
-from crosskern.runners.process import Command, ProcessRunner
+from crosskern.runners.process import ProcessRunner
 from crosskern.suites.fitting import fit_and_warn
 from crosskern.suites.model import select_model
 from crosskern.suites.settings import Settings
 from crosskern.suites.suite import read_suite
-from crosskern.targets import Target
+from crosskern.targets import INSTRUCTION_NANOSECONDS, Target
 from crosskern.timing.profile import Profile, StepProfile, Timing
 from crosskern.verification.run_options import RunOptions
 
@@ -58,8 +58,11 @@ def profile(request: Request) -> Profile:
     arrays = as_inputs(inputs, arrays, graph.bound)
     project = compile_graph(graph, [request.target], settings.options(request.options.switches))
     built, place = build_project(graph, project), open_place(request.options.board_choice)
-    warmup, seconds = retried(partial(_measure, built, place, arrays, request))
-    *steps, whole = map(Timing.of, seconds.T)
+    plan = project.plans[0]
+    warmup, nanoseconds = retried(partial(_measure, built, plan, place, arrays, request))
+    *steps, whole = map(Timing.of, nanoseconds.T * 1e-9)
+    is_counted = request.target.counts_instructions
+    *counts, total = (int(n) // INSTRUCTION_NANOSECONDS if is_counted else None for n in nanoseconds[-1])
     return Profile(
         model=str(request.path),
         target=request.target.name,
@@ -67,9 +70,10 @@ def profile(request: Request) -> Profile:
         is_emulated=place.is_emulated,
         inputs=tuple(f"{tensor}: {origin}" for tensor, origin in zip(inputs, origins, strict=True)),
         warmup=warmup,
-        repeats=len(seconds),
-        steps=tuple(_step(step, time, len(seconds)) for step, time in zip(project.plans[0].steps, steps, strict=True)),
+        repeats=len(nanoseconds),
+        steps=tuple(_step(*row, len(nanoseconds)) for row in zip(plan.steps, steps, counts, strict=True)),
         whole=whole,
+        instructions=total,
         sizes=built.sizes,
         trace_id=request.trace_id or uuid.uuid4().hex,
         metadata=dict(request.metadata),
@@ -115,28 +119,39 @@ def _from_suite(request: Request) -> _Subject:
     return selection, arrays, [case.path.name] * len(selection.inputs), suite.settings
 
 
-def _measure(built: Built, place: Place, arrays: Sequence[Array], request: Request) -> tuple[int, Array]:
-    """Returns the number of warm-up rounds, and a row of seconds for each repeat: every step, then the whole run."""
+def _measure(built: Built, plan: Plan, place: Place, arrays: Sequence[Array], request: Request) -> tuple[int, Array]:
+    """Returns the number of warm-up rounds, and a row of nanoseconds for each repeat: every step, then the whole."""
     with built.start(request.options.timeout, place) as runner:
         warmup, repeats = _EMULATED_ROUNDS if place.is_emulated else _ROUNDS
+        if plan.target.is_microcontroller:  # its counts are exact, and its clock nearly so
+            warmup, repeats = 0, 1
         warmup = warmup if request.warmup is None else request.warmup
         runner.begin(*arrays)
-        return warmup, np.array([time_round(runner) for _ in range(warmup + (request.repeats or repeats))][warmup:])
+        rounds = np.array([time_round(runner, plan) for _ in range(warmup + (request.repeats or repeats))][warmup:])
+    if plan.target.is_microcontroller and not rounds.any():
+        raise InputError(f"the port of {plan.target.name} has no timer; define crosskern_port_start_timer and its pair")
+    return warmup, rounds
 
 
-def time_round(runner: ProcessRunner) -> list[float]:
-    """Times each step once and in order, so that it sees the data and the caches that the earlier steps leave."""
+def time_round(runner: ProcessRunner, plan: Plan) -> list[int]:
+    """Times each call once and in order, so that it sees the data and the caches that the earlier ones leave."""
 
-    def time(first: int, last: int) -> float:
-        if first == 0:
-            runner.reset()
-        return int.from_bytes(runner.request(Command.TIME, first, last, 1), "little") * 1e-9
+    def times(stretches: Sequence[range]) -> Array:
+        found = np.array(runner.nanoseconds(stretches), np.int64)
+        if not plan.target.counts_instructions:
+            return found
+        return np.asarray((found + INSTRUCTION_NANOSECONDS // 2) // INSTRUCTION_NANOSECONDS * INSTRUCTION_NANOSECONDS)
 
-    whole = time(0, runner.step_count)
-    return [*(time(step, step + 1) for step in range(runner.step_count)), whole]
+    runner.reset()
+    (whole,) = times([range(runner.step_count)])
+    runner.reset()
+    each = times([range(call, call + 1) for call in range(runner.step_count)])
+    if plan.target.counts_instructions and runner.step_count > 1:  # less the checks of the arguments
+        each -= times([range(call, call) for call in range(runner.step_count)])
+    return [*(int(each[plan.calls_of(step)].sum()) for step in range(len(plan.steps))), int(whole)]
 
 
-def _step(step: Step, time: Timing, rounds: int) -> StepProfile:
+def _step(step: Step, time: Timing, instructions: int | None, rounds: int) -> StepProfile:
     return StepProfile(
         sources=step.sources,
         kernel=step.name,
@@ -147,6 +162,7 @@ def _step(step: Step, time: Timing, rounds: int) -> StepProfile:
         read_bytes=bytes_read(step),
         written_bytes=bytes_written(step),
         time=time,
+        instructions=instructions,
         calls=rounds,
         rounds=rounds,
     )

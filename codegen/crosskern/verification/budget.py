@@ -1,13 +1,16 @@
 """Holds a build to limits on its time and its memory."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from crosskern.build.sizes import Sizes
+from crosskern.ir.dtypes import Array
 from crosskern.options import Budget
 from crosskern.runners.base import Runner
 from crosskern.runners.process import ProcessRunner
+from crosskern.targets import INSTRUCTION_NANOSECONDS
 
 _DURATION = 0.25  # seconds to spend on timing, where the bounds on the runs allow
 _FEWEST_RUNS, _MOST_RUNS = 5, 1001
@@ -36,7 +39,10 @@ def spending(
         if is_emulated:
             found.append(Spending("max_time_ms", limit, None, "emulated time says nothing; run it on a board"))
         elif isinstance(runner, ProcessRunner):
-            found.append(Spending("max_time_ms", limit, 1e3 * _median_seconds(runner, timeout)))
+            median = 1e3 * _median_seconds(runner, timeout)
+            found.append(
+                Spending("max_time_ms", limit, median or None, "" if median else "the board's port has no timer")
+            )
         else:
             found.append(Spending("max_time_ms", limit, None, "another runtime is not timed"))
     if (limit := budget.max_arena) is not None:
@@ -45,6 +51,18 @@ def spending(
         size = sizes.code + sizes.weights if sizes else None
         found.append(Spending("max_size", limit, size, "" if sizes else not_generated))
     return tuple(found)
+
+
+def instructions_spent(
+    limit: int | None, runner: Runner, inputs: Sequence[Array], is_counted: bool
+) -> tuple[Spending, ...]:
+    """Counts the instructions of one case. They can depend on its data, so every case is counted."""
+    if limit is None:
+        return ()
+    if not (is_counted and isinstance(runner, ProcessRunner)):
+        return (Spending("max_instructions", limit, None, "only the emulator of a Cortex-M target counts them"),)
+    runner.begin(*inputs)
+    return (Spending("max_instructions", limit, round(runner.time(1)[0] * 1e9 / INSTRUCTION_NANOSECONDS)),)
 
 
 def _median_seconds(runner: ProcessRunner, timeout: float) -> float:

@@ -75,6 +75,15 @@ class Job(ABC):
         return False
 
     @property
+    def settings_name(self) -> str:
+        """The target whose settings in suite.toml apply."""
+        return self.target.name
+
+    @property
+    def counts_instructions(self) -> bool:
+        return False
+
+    @property
     def can_offload(self) -> bool:
         return False
 
@@ -151,7 +160,7 @@ class Job(ABC):
         return replace(result, exit_status=status, expectation="failure", reason=reason)
 
     def _reason(self, marks: Mapping[str, Mark], suite: Suite, case: str) -> str:
-        for mark in filter(None, (marks.get(self.target.name), marks.get("all"))):
+        for mark in filter(None, (marks.get(self.settings_name), marks.get("all"))):
             if mark.covers(case, suite.settings.options(self.options.switches) if self.checks_generator else None):
                 return mark.reason
         return ""
@@ -197,6 +206,14 @@ class CodeJob(Job):
     @property
     def is_emulated(self) -> bool:
         return bool((tool := emulator(self.target)) and tool.command)
+
+    @property
+    def settings_name(self) -> str:
+        return self.target.base_name
+
+    @property
+    def counts_instructions(self) -> bool:
+        return self.target.counts_instructions
 
     @property
     def can_offload(self) -> bool:

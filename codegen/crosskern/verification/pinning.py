@@ -1,6 +1,6 @@
 """Runs a build with each flipped tie put back as the reference has it, so that a flip cannot hide a fault after it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,14 +21,14 @@ from crosskern.suites.ties import Ties, encode_ties, is_label, read_ties
 class Pin:
     """A tensor's ties, as one build stores them."""
 
-    steps: int  # that have run when the tensor is complete
+    steps: int  # calls that have run when the tensor, or these of its rows, are complete
     buffer: int  # by the runner's numbering
     ties: Ties  # with the buffer's type, and positions in it
 
 
 def locate(tensors: Mapping[str, Ties], layers: LayerMap) -> list[Pin]:
     """Finds where the build stores each tensor's ties, in the order that it computes them."""
-    pins, readers = [], _copying_readers(layers)
+    pins, readers = list[Pin](), _copying_readers(layers)
     for name, ties in tensors.items():
         if (
             name not in layers.tensors
@@ -42,7 +42,7 @@ def locate(tensors: Mapping[str, Ties], layers: LayerMap) -> list[Pin]:
             while node in readers:
                 numbers, node = _copied(numbers, node, readers[node]), readers[node]
             if (numbers >= 0).any():
-                pins.append(_pin(layers, layers.first_store[node], numbers, site.encoded(ties.values)))
+                pins += _pins(layers, layers.first_store[node], numbers, site.encoded(ties.values))
     return sorted(pins, key=lambda pin: pin.steps)
 
 
@@ -64,12 +64,16 @@ def _copied(numbers: Array, operand: Node, reader: Node) -> Array:
     return np.asarray(node_value(reader, [numbers if x is operand else np.full(x.shape, -1) for x in reader.operands]))
 
 
-def _pin(layers: LayerMap, store: Store, numbers: Array, values: Array) -> Pin:
-    view, (buffer, offset), is_tied = store.view, layers.address(store.view), numbers >= 0
+def _pins(layers: LayerMap, store: Store, numbers: Array, values: Array) -> Iterator[Pin]:
+    view, is_tied = store.view, numbers >= 0
     values = values.astype(view.buffer.dtype)[:, numbers[is_tied]]
     values[1:].sort(axis=0)  # a negative scale swaps the ends
-    positions = offset // values.itemsize + np.argwhere(is_tied) @ np.array(view.strides, np.int64)
-    return Pin(store.steps.stop, buffer, Ties(positions, values))
+    elements = view.offset + np.argwhere(is_tied) @ np.array(view.strides, np.int64)
+    for piece in layers.plan.pieces(store):
+        if (inside := (piece.elements.start <= elements) & (elements < piece.elements.stop)).any():
+            buffer, offset = layers.address(piece.buffer, piece.start)
+            positions = offset // values.itemsize + elements[inside] - piece.elements.start
+            yield Pin(piece.calls, buffer, Ties(positions, values[:, inside]))
 
 
 def encode_pins(pins: Sequence[Pin]) -> bytes:

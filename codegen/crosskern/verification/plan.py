@@ -41,8 +41,11 @@ def plan_jobs(
         raise InputError("--name and --output are for --library; choose a model's outputs in suite.toml")
     library, board = options.library and read_library(options.library, options.name), options.board_choice
     spell_out = spell_out or (lambda names, _: names)
-    wanted = ["native"] if targets is None else list(targets)
-    chosen = cache(lambda: choose_targets(spell_out(wanted, TARGETS.values()), board, options.runner_options or {}))
+    own, settings = options.own_targets, options.runner_options or {}
+    if own and (library or options.scheduler):
+        raise InputError(f"--target-file cannot be combined with --{'library' if library else 'scheduler'}; drop one")
+    wanted = [*own] or ["native"] if targets is None else list(targets)
+    chosen = cache(lambda: choose_targets(spell_out(wanted, TARGETS.values()), board, settings, own))
     manifest_in, jobs = cache(read_manifest), list[Job]()
     for name, folder in _named(find_suites(paths)):
         manifest = manifest_in(folder.resolve().parent)
@@ -99,7 +102,9 @@ def _warn_of_lower_levels(name: str, folder: Path, targets: Sequence[Target | Ru
         return
     tables = settings.skip, settings.expected_failure, settings.tolerance.targets, settings.budget.targets
     named = {key for table in tables for key in table}
-    for target in (target for target in targets if isinstance(target, Target) and target.name not in named):
+    for target in (
+        target for target in targets if isinstance(target, Target) and not target.custom and target.name not in named
+    ):
         if lower := [t.name for t in TARGETS.values() if t.name in named and _is_lower(t, target)]:
             warn_once(
                 f"{name} has settings for {lower[-1]}, which do not apply: native is {target.name} here. "

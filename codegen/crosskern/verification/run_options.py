@@ -1,8 +1,10 @@
 """The options of one run, checked and with their files read."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from crosskern.boards.choice import BoardChoice, choose_board
+from crosskern.build.target_file import read_target_file
 from crosskern.compare.overrides import Overrides, overrides
 from crosskern.compare.plugin import Plugin, read_plugin
 from crosskern.options import (
@@ -21,6 +23,7 @@ from crosskern.options import (
     given,
     only,
 )
+from crosskern.targets import Target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,11 +35,12 @@ class RunOptions(Running, Judging, Library, Workers):
     budget: Given = field(default_factory=dict)
     board_choice: BoardChoice | None = None  # None is this machine
     plugin_source: Plugin | None = None
+    own_targets: Mapping[str, Target] = field(default_factory=dict)  # those of the target file
 
     @property
     def board_arguments(self) -> list[str]:
-        """The arguments that choose the same boards in another command."""
-        return command_line(only(RUNNING, "board", "boards"), vars(self)) if self.board else []
+        """The arguments that choose the same boards and targets in another command."""
+        return command_line(only(RUNNING, "target_file", *(("board", "boards") if self.board else ())), vars(self))
 
 
 def run_options(**values: object) -> RunOptions:
@@ -49,4 +53,5 @@ def run_options(**values: object) -> RunOptions:
         budget=given(BUDGET, values),
         plugin_source=read_plugin(wanted.plugin),
         board_choice=choose_board(wanted.board, wanted.boards, wanted.board_wait),
+        own_targets=read_target_file(wanted.target_file, wanted.board_wait),
     )

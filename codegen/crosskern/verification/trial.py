@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, TypeAlias
 
-from crosskern.build.host import compiler, version
+from crosskern.build.host import compiler_title
 from crosskern.build.sizes import Sizes
 from crosskern.errors import BoardFailure, EnvironmentFailure, GeneratedCodeError, RejectedInput, Stage
 from crosskern.ir.dtypes import Array
@@ -18,7 +18,7 @@ from crosskern.suites.fitting import Fitted
 from crosskern.suites.rules import Rules, Tensors
 from crosskern.suites.suite import Case, Suite, ties_of
 from crosskern.targets import Target
-from crosskern.verification.budget import Spending, spending
+from crosskern.verification.budget import Spending, instructions_spent, spending
 from crosskern.verification.job import Job
 from crosskern.verification.judgement import allowing_for_flips, judge, may_be_flips, with_ties_put_back
 from crosskern.verification.pinning import Pin, run_pinned
@@ -30,7 +30,7 @@ Arrays: TypeAlias = tuple[Fitted, list[Array]]  # a case's inputs and expected o
 def toolchain(target: Target) -> str:
     """The compiler's name and version. It is empty if the compiler does not answer; building then says why."""
     try:
-        return version(compiler(target).required(target))
+        return compiler_title(target)
     except EnvironmentFailure:
         return ""
 
@@ -45,8 +45,8 @@ class Trial:
     def __init__(self, job: Job, suite: Suite, tensors: Tensors) -> None:
         self.toolchain = ""  # for whoever builds to set
         self._job, self._suite, self._tensors = job, suite, tensors
-        self._rules = Rules(suite, tensors, job.target.name, job.options.tolerance, job.options.plugin_source)
-        self._budget = suite.settings.budget.on(job.target.name, job.options.budget)
+        self._rules = Rules(suite, tensors, job.settings_name, job.options.tolerance, job.options.plugin_source)
+        self._budget = suite.settings.budget.on(job.settings_name, job.options.budget)
         self._spent: dict[int, tuple[Spending, ...]] = {}  # by the id of a subject, which its checker keeps
         self._clock = time.monotonic()
         self._place = job.place()
@@ -79,7 +79,7 @@ class Trial:
         if self._board_failure:
             return self.fault(case, "run", self._board_failure, **self._where())
         try:
-            actual = retried(partial(self._attempt, subject, inputs.arrays, sizes))
+            actual, spent = retried(partial(self._attempt, subject, inputs.arrays, sizes))
         except Exception as error:
             self._board_failure = error if isinstance(error, BoardFailure) else None
             return self.fault(case, "run", error, **self._where())
@@ -97,7 +97,6 @@ class Trial:
         findings: dict[str, Any] = {"outputs": found.comparisons, "flips": found.flips, "warnings": warnings}
         details = {"unchecked": self._tensors.unchecked, "toolchain": self.toolchain, "seconds": self._lap()}
         result = self._job.result(case.path.name, "compare", status, **findings, **details, **self._where())
-        spent = self._spent[id(subject)]
         return replace(result, exit_status=status or int(any(s.is_over for s in spent)), budget=spent, sizes=sizes)
 
     def stop(self) -> None:
@@ -108,7 +107,9 @@ class Trial:
     def _where(self) -> dict[str, Any]:
         return {"board": self._place.board, "emulated": self._place.is_emulated, "level": self._level}
 
-    def _attempt(self, subject: Startable, inputs: list[Array], sizes: Sizes | None) -> list[Array]:
+    def _attempt(
+        self, subject: Startable, inputs: list[Array], sizes: Sizes | None
+    ) -> tuple[list[Array], tuple[Spending, ...]]:
         try:
             with self._started(subject) as runner:
                 runner.reset()
@@ -116,9 +117,12 @@ class Trial:
                 if id(subject) not in self._spent:
                     is_emulated, timeout = self._place.is_emulated, self._job.options.timeout
                     self._spent[id(subject)] = spending(self._budget, runner, sizes, is_emulated, timeout)
+                counted = instructions_spent(
+                    self._budget.max_instructions, runner, inputs, self._job.counts_instructions
+                )
         except RejectedInput as error:  # the case has expected outputs, so its reference took these inputs
             raise GeneratedCodeError(f"the code rejected the case's inputs: {error}") from None
-        return actual
+        return actual, (*self._spent[id(subject)], *counted)
 
     def _attempt_pinned(
         self, subject: Startable, inputs: list[Array], pins: Sequence[Pin], whole: list[Array]

@@ -74,7 +74,7 @@ hold() {
 # Changes nothing, and needs no hold.
 describe() {
   echo "machine $(uname -m)"
-  echo "features $(grep -E '^(flags|Features)' /proc/cpuinfo | head -n 1)"
+  echo "features $(grep -E '^(flags|Features)' /proc/cpuinfo | head -n 1)$(grep -qE '^isa.*rv64[a-y]*v' /proc/cpuinfo && echo ' v')"
   echo "folder $root"
   echo "space $({ df -Pk "$root" || df -Pk "${root%/*}/"; } 2>/dev/null | tail -n 1)"
   for claim in "$root/holds/$boot".*; do

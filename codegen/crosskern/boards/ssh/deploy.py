@@ -19,6 +19,7 @@ _MACHINES = {
     62: ("x86_64", "x86_64"),
     164: ("Hexagon", "hexagon"),
     183: ("aarch64", "aarch64|arm64"),
+    243: ("riscv64", "riscv64"),
 }
 _CHOOSE_ANOTHER = "choose another target"
 

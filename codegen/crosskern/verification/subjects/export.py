@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ from crosskern.suites.suite import SETTINGS, Case, Suite
 from crosskern.suites.tolerance_file import TOLERANCES
 from crosskern.system.files import digest
 from crosskern.system.scratch import Scratch
-from crosskern.targets import Target
+from crosskern.targets import NAMED, Target
 from crosskern.verification.abilities import Abilities
 from crosskern.verification.checker import ShapedChecker
 from crosskern.verification.expected_refusal import check_refusal
@@ -72,18 +73,21 @@ def export_jobs(
     board = options.board_choice
     record = manifest.suites[folder.resolve().name]
     held = list(dict.fromkeys(part.target for part in record.parts))
-    every = [target.name for target in resolve_targets(held) if not board or any(b.takes(target) for b in board.boards)]
+    resolve = partial(resolve_targets, own=options.own_targets)
+    if unknown := [name for name in held if name not in (*NAMED, *options.own_targets)]:
+        raise InputError(f"{folder} was exported for {unknown[0]}; give the --target-file that has it")
+    every = [target.name for target in resolve(held) if not board or any(b.takes(target) for b in board.boards)]
     if board and not any(b.targets for b in board.boards) and len(held) > 1 and names in (None, ["all"]):
         own = board.targets(["all"])
         kinds = {target.architecture for target in own}
-        every = [t.name for t in resolve_targets(held) if t in own or (t.levels and t.architecture in kinds)]
+        every = [t.name for t in resolve(held) if t in own or (t.levels and t.architecture in kinds)]
     meanings = {"all": every or held}
     if "native" in (names or ()):  # the best that the export holds, which need not be the best that would run
         best = [t.name for t in board.targets(["all"]) if t.name in held] if board else [native_among(held).name]
         meanings["native"] = best[-1:] or ["native"]
     wanted = [one for given in names or ["all"] for one in meanings.get(given, [given])]
     tolerance, damage = manifest.tolerance.under(options.tolerance), _damage(folder, record)
-    for target in (board.targets if board else resolve_targets)(wanted):
+    for target in board.targets(wanted, options.own_targets) if board else resolve(wanted):
         lack = f"{folder} was exported for {', '.join(held)}; export it again with -t {target.name}"
         parts = [part for part in record.parts if part.target == target.name and not damage]
         for part in parts or [_refused(target, damage or lack)]:

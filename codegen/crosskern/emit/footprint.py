@@ -1,0 +1,29 @@
+"""The flash and the RAM that a plan takes on a microcontroller, before its code is known."""
+
+from crosskern.ir.graph import Graph
+from crosskern.lowering.arena import aligned
+from crosskern.lowering.plan import Plan
+
+RUNNER_STACK = 32 * 1024  # bytes, on an emulated board
+_SLOT = 64  # as in templates/runner/fences.h
+
+
+def tensor_bytes(graph: Graph) -> list[int]:
+    return [port.node.size * port.node.dtype.itemsize for port in (*graph.inputs, *graph.outputs)]
+
+
+def runner_memory(graph: Graph, arena_size: int, state_size: int) -> int:
+    """The bytes in which a runner without pages keeps its buffers, their table and their fences."""
+    buffers = [*tensor_bytes(graph), max(arena_size, 2 * _SLOT), state_size]
+    return sum(_SLOT + aligned(size, _SLOT) for size in (*buffers, 8 * len(buffers))) + _SLOT
+
+
+def shortage(graph: Graph, plan: Plan, code: int = 0, stack: int = 0) -> str:
+    """Says which memory of the target's board is too small, or returns "" if the model fits."""
+    memory, state = plan.target.memory, len(plan.initial_state)
+    flash, ram = code + len(plan.weights) + state, plan.arena_size + state + sum(tensor_bytes(graph)) + stack
+    for kind, needed, size in (("flash", flash, memory.flash), ("RAM", ram, memory.ram)):
+        if size is not None and needed > size:
+            amount = f"{needed:,}" if code else f"at least {needed:,}"
+            return f"the model needs {amount} bytes of {kind}, but {plan.target.name} has {size:,}"
+    return ""

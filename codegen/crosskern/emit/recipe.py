@@ -1,0 +1,44 @@
+"""How each source of a target must be compiled. CMakeLists.txt, the Makefile fragment and the manifest all say it."""
+
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from crosskern.emit.levels import levels_of
+from crosskern.lowering.plan import Plan
+
+COMMON_FLAGS = ("-fno-exceptions", "-fno-rtti", "-fno-strict-aliasing")
+ARITHMETIC_FLAGS = ("-fno-fast-math", "-ffp-contract=off", "-fno-math-errno")
+HEXAGON_FLAGS = (
+    # Clang's `flatten` goes one call deep, and a tile that is not inlined leaves its registers.
+    "-mllvm -inline-threshold=100000",
+    # Both passes recompute which registers are live, and LLVM 22's analysis (RDF) can miss one that only a later trip
+    # of a loop reads. Its scheduler then gives that register to another value.
+    "-mllvm -rdf-opt=false",
+    "-mllvm -disable-hexagon-amodeopt",
+    # That pass takes a 32-bit product that is shifted right for a fixed-point one, which does not wrap.
+    "-mllvm -hexagon-vector-combine=false",
+)
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    path: str  # from the project's folder, as is any path in the flags
+    flags: tuple[str, ...]
+
+    @property
+    def stem(self) -> str:
+        return PurePosixPath(self.path).stem
+
+
+def source_files(plan: Plan) -> list[SourceFile]:
+    """A microcontroller's flags are left to the firmware, all of which must agree on the core and the float ABI."""
+    target, folder = plan.target, f"src/{plan.target.name}"
+    common = "-std=c++17", "-O2", *COMMON_FLAGS, *ARITHMETIC_FLAGS, "-DCROSSKERN_NO_POOL"
+    if target.scalar_core:
+        core = tuple(word for flag in HEXAGON_FLAGS for word in flag.split())
+        units = {"model": core, "vector": (*core, *target.flags)}
+    else:
+        units = {"model": () if target.is_microcontroller else target.flags}
+        units |= {level.target.name: level.target.flags for level in levels_of(plan) if level is not plan}
+    code = [SourceFile(f"{folder}/{unit}.cpp", (*common, *flags)) for unit, flags in units.items()]
+    return [*code, SourceFile(f"{folder}/weights.S", (f"-I{folder}",))]
