@@ -3,15 +3,15 @@ PYTHON ?= $(firstword $(wildcard $(shell python3 -c 'import sys; print("/usr/bin
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-CPP := $(wildcard benchmarks/*.cpp benchmarks/*/*.cpp templates/*/*.h templates/*/*.cpp tests/support/*/*.cpp)
+CPP := $(wildcard examples/*/*.[ch] benchmarks/*.cpp benchmarks/*/*.cpp templates/*/*.h templates/*/*.cpp tests/support/*/*.cpp)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 SELECT :=
 
 .PHONY: demo check test pytest setup bytecode toolchains lint format sweep test-all
-.PHONY: bench bench-large bench-arm bench-cases bench-ops
+.PHONY: bench bench-large bench-arm bench-mcu bench-cases bench-ops
 .PHONY: conformance conformance-list tosa mutations verdicts fuzz examples clean
 
-# Verifies the examples on every target that can be installed here. The first link for Hexagon takes over a minute.
+# Verifies the examples on every target that can be installed here. Zig's first link for a target takes about a minute.
 demo: .venv/installed
 	@toolchains/install.sh || echo "Going on with the targets that this machine has."
 	$(BIN)/crosskern verify examples -t all -j 2
@@ -29,7 +29,7 @@ pytest: bytecode
 	MAKEFLAGS= $(BIN)/pytest -n $$(($$(nproc) + 1)) --dist worksteal $(SELECT)
 
 setup: toolchains
-	@$(MAKE) --no-print-directory -j2 .venv/installed-dev .venv/hexagon-libc
+	@$(MAKE) --no-print-directory -j2 .venv/installed-dev .venv/zig-libc
 	@$(MAKE) --no-print-directory -j2 .venv/junit-10.xsd .venv/onnx-tests
 
 # The tests start hundreds of interpreters, which may not be allowed to save it. pytest saves its own for each plugin.
@@ -37,11 +37,11 @@ bytecode: .venv/installed-dev
 	$(BIN)/python -m compileall -q codegen tests/support
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --markers >/dev/null
 
-# The tests also need git, a browser and SSH servers. Outside CI, a test of what is missing is skipped.
+# The tests also need git, pkg-config, a browser and SSH servers. Outside CI, a test of what is missing is skipped.
 # ccache and tcmalloc only make their builds quicker. Bochs runs the x86 targets that qemu cannot.
 BOCHS := $(if $(filter x86_64,$(shell uname -m)),bochs bochs-term)
 toolchains:
-	@toolchains/install.sh git openssh-server dropbear-bin busybox chromium ccache libtcmalloc-minimal4 $(BOCHS) \
+	@toolchains/install.sh git pkgconf openssh-server dropbear-bin busybox chromium ccache libtcmalloc-minimal4 $(BOCHS) \
 		|| [ -z "$$CI" ]
 
 lint: .venv/installed-dev
@@ -49,12 +49,12 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/clang-format --dry-run --Werror $(CPP)
+	@$(BIN)/clang-format --dry-run --Werror $(CPP)
 
 format: .venv/installed-dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
-	$(BIN)/clang-format -i $(CPP)
+	@$(BIN)/clang-format -i $(CPP)
 	$(BIN)/python tests/project/operator_table.py
 
 # The kernels' property tests, with many more seeds.
@@ -65,7 +65,7 @@ sweep: setup
 test-all: setup
 	@CROSSKERN_SLOW_TESTS=1 $(MAKE) --no-print-directory pytest
 
-# These three write their figures into docs/performance.md.
+# These four write their figures into docs/performance.md.
 bench: setup
 	$(BIN)/python -m benchmarks.speed "$${CROSSKERN_CORPUS:?name a folder of suites}" $(BENCH)
 
@@ -74,6 +74,9 @@ bench-large: setup
 
 bench-arm: setup
 	$(BIN)/python -m benchmarks.instructions "$${CROSSKERN_CORPUS:?name a folder of suites}"
+
+bench-mcu: setup
+	$(BIN)/python -m benchmarks.microcontrollers "$${CROSSKERN_CORPUS:?name a folder of suites}"
 
 # Runs all of ONNX's tests on three targets, and writes the tables of docs/supported-operators.md.
 conformance: setup
@@ -99,6 +102,7 @@ FUZZ = $(BIN)/python -m tests.support.bochs fuzz --vary-switches --kernels -o ou
 
 # Takes hours; -j runs its parts side by side.
 fuzz: $(addprefix fuzz-,x86-avx2 sanitised generic armv7-neon aarch64-neon aarch64-dotprod aarch64-i8mm hexagon-hvx)
+fuzz: $(addprefix fuzz-,riscv64-rvv wasm-simd128 cortex-m0 cortex-m4 cortex-m55)
 fuzz: $(if $(BOCHS),fuzz-x86-avxvnni fuzz-x86-avx512)
 
 fuzz-%: setup
@@ -140,17 +144,17 @@ $(BIN)/pip:
 	rm -r .venv/onnx-1.21*
 
 .venv/installed: setup.cfg | $(BIN)/pip
-	$(PIP) --editable '.[hexagon,references]'
+	$(PIP) --editable '.[references,zig]'
 	@touch $@
 
-# Zig builds its C library at the first link, which can happen while pip installs the rest.
-.venv/hexagon-libc: | .venv/installed
-	-$(BIN)/crosskern doctor -t hexagon-hvx >/dev/null 2>&1
+# Zig builds a C library at the first link for each target, which can happen while pip installs the rest.
+.venv/zig-libc: | .venv/installed
+	-$(BIN)/crosskern doctor -t hexagon-hvx -t riscv64-rvv -t wasm-simd128 >/dev/null 2>&1
 	@touch $@
 
 # tests/importers/onnx_passing.txt holds for one release of onnx.
 .venv/installed-dev: setup.cfg | .venv/installed
-	$(PIP) --editable '.[cluster,dev,hexagon,openvino,qnn,references,tensorflow]' torch==2.13.0 onnx==1.24.0 jsonschema semver
+	$(PIP) --editable '.[cluster,dev,openvino,qnn,references,tensorflow,zig]' torch==2.13.0 onnx==1.24.0 jsonschema semver
 	$(PIP) --no-deps tosa-tools  # its pins would hold onnx and TensorFlow back
 	$(PIP) --no-deps tf_keras  # the reference for Keras 2; it would pull in a second TensorFlow
 	@touch $@ .venv/installed

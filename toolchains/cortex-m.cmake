@@ -9,6 +9,18 @@ set(CROSSKERN_BOARD qemu)  # the runner is for this one
 include("${CMAKE_CURRENT_LIST_DIR}/compiler.cmake")
 crosskern_find_compiler(arm-none-eabi-g++)
 
+# A target file's flags replace these. Given both, GCC would link the C library of neither.
+foreach(crosskern_flag ${CROSSKERN_FLAGS})
+  if(crosskern_flag MATCHES "^-m(cpu|arch)=")
+    list(FILTER crosskern_core EXCLUDE REGEX "^-m(cpu|fpu)=")
+  elseif(crosskern_flag MATCHES "^(-m[a-z-]+=)")
+    list(FILTER crosskern_core EXCLUDE REGEX "^${CMAKE_MATCH_1}")
+  endif()
+endforeach()
+set(crosskern_own_core ${CROSSKERN_FLAGS})
+list(FILTER crosskern_own_core INCLUDE REGEX "^-m[a-z-]+=")
+list(APPEND crosskern_core ${crosskern_own_core})
+
 list(GET CROSSKERN_COMPILER 0 crosskern_program)
 get_filename_component(crosskern_name "${crosskern_program}" NAME)
 if(crosskern_is_zig OR crosskern_name MATCHES "clang")
@@ -26,5 +38,7 @@ endif()
 
 # The C driver links, so that nobody needs a C++ library for this processor.
 list(JOIN crosskern_core " " crosskern_core_flags)
+set(CMAKE_C_COMPILER "${CROSSKERN_GCC}")  # for a port
+set(CMAKE_C_FLAGS_INIT "${crosskern_core_flags} -O1")
 set(CMAKE_CXX_LINK_EXECUTABLE
     "\"${CROSSKERN_GCC}\" ${crosskern_core_flags} <LINK_FLAGS> <OBJECTS> -o <TARGET> <LINK_LIBRARIES>")

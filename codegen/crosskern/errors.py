@@ -35,6 +35,10 @@ class NotSupported(InputError):
     """A layer has an attribute, a value or a type that crosskern lacks, whatever the sizes of its operands."""
 
 
+class TooLarge(InputError):
+    """A model does not fit the flash or the RAM of a microcontroller."""
+
+
 class Cause(NamedTuple):
     """One reason for a refusal, without the names and sizes that change when a model is cut down."""
 

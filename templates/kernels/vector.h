@@ -123,7 +123,7 @@ auto convert(I32 x) {
   if constexpr (kSame<To, float>) {
     return to_float(x);
   } else if constexpr (kSame<To, bool>) {
-    return truth(x != 0);
+    return ~equal(x, I32{});
   } else {
     constexpr int kSpare = 32 - 8 * sizeof(To);
     return kIsSigned<To> ? I32(U32(x) << kSpare) >> kSpare : I32(U32(x) << kSpare >> kSpare);

@@ -4,16 +4,18 @@ import hashlib
 import json
 import os
 import shutil
-import struct
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from crosskern.build import host
+from crosskern.arrays import TensorInfo
 from crosskern.emit import default_name, write_project
 from crosskern.emit.manifest import MANIFEST_FORMAT
 from crosskern.emit.project import Project
+from crosskern.runners.channel import Program
+from crosskern.runners.local import Local
+from crosskern.runners.process import ProcessRunner
 from tests.support.models import ROOT, crosskern, doubling_model, node, run, save_onnx
 
 CNN, MLP = ROOT / "examples/digits_cnn", ROOT / "examples/digits_mlp"
@@ -88,10 +90,12 @@ def test_plain_cmake_builds_every_target(together, tmp_path, target):
     run("cmake", "--preset", target.name, cwd=together)
     for build in (alone / "build", together / "build" / target.name):
         run("cmake", "--build", build)
-        launcher = host.emulator(target).command if host.emulator(target) else ()
-        describe = run(*launcher, build / "net_runner", input="\x08" + "\0" * 15, encoding="latin-1")
-        assert struct.unpack_from("<5Q", describe.encode("latin-1"), 8)[3:] == (1, 2)
-        assert (build / "libnet.so").exists() == (target.name != "hexagon-hvx")
+        x = TensorInfo("x", np.dtype("float32"), (9,))
+        with ProcessRunner(Local().open(Program(target, build / "net_runner"), 60), [x], [x, x]) as runner:
+            assert runner.run(np.arange(9))[0].tolist() == [-n for n in range(9)]
+        assert (build / "libnet.so").exists() == target.has_shared_library
+        if target.name == "wasm-simd128":  # the rest reads ELF
+            continue
         linked = build / ("libnet.so" if target.has_shared_library else "net_runner")
         assert "libstdc++" not in run("readelf", "-d", linked)
         assert "RWE" not in run("readelf", "-lW", linked)

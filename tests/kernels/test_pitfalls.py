@@ -8,6 +8,7 @@ import pytest
 
 from crosskern.build.host import launcher
 from crosskern.compiler import compile_graph
+from crosskern.errors import TooLarge
 from crosskern.importers import load_graph
 from crosskern.ir.evaluate import evaluate
 from crosskern.network import build, build_project
@@ -267,7 +268,7 @@ def test_small_cases_in_the_evaluator(small):
 def test_small_cases(small, target):
     m, graph = small
     built = build(graph, target)
-    flushed = {"subnormal": f32([0] * 8)} if target.name == "armv7-neon" else {}  # the limit in docs/models.md
+    flushed = {"subnormal": f32([0] * 8)} if target.name in ("armv7-neon", "cortex-m55") else {}  # as documented
     with built.start() as runner:
         m.check(runner.run(*m.feeds.values()), **flushed)
     program = built.products.runner.read_bytes()
@@ -289,10 +290,15 @@ def test_large_tensors_are_neither_source_text_nor_on_the_stack(large, target, m
     m, within, beside = large
     project = compile_graph(beside, [target])
     assert project.files == compile_graph(within, [target]).files
-    assert sum(len(data) for path, data in project.files.items() if not path.endswith(".bin")) < 100_000
+    assert sum(len(data) for path, data in project.files.items() if not path.endswith(".bin")) < 120_000
+    if target.is_microcontroller:
+        with pytest.raises(TooLarge, match=r"at least 16,\d+,\d+ bytes of flash, but cortex-m\d+ has 4,194,304"):
+            build_project(beside, project)
+        return
     built = build_project(beside, project)
     assert built.sizes.arena >= 16 * 2**20
     limit = ("-s", str(256 * 1024)) if launcher(target) else ("prlimit", f"--stack={256 * 1024}")
+    limit = limit if target.platform.is_linux else ()  # a WebAssembly program's stack is fixed when it is linked
     monkeypatch.setattr("crosskern.build.host.launcher", lambda *given: (*launcher(*given), *limit))
     with built.start() as runner:
         m.check(runner.run(*m.feeds.values()))

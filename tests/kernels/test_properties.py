@@ -1,16 +1,21 @@
 """Generated code against the NumPy evaluator. CROSSKERN_SEEDS sets how many batches each family gets."""
 
 import os
+import re
+from dataclasses import replace
 
 import pytest
 
 from crosskern.build.host import runs_natively
+from crosskern.errors import EnvironmentFailure
+from crosskern.ir.evaluate import evaluate
 from crosskern.lowering import lower
+from crosskern.network import build
 from crosskern.options.switches import Options
 from crosskern.passes import optimise
 from crosskern.targets import TARGETS
 from tests.kernels.cases import FAMILIES, HVX_KERNELS, KERNELS
-from tests.support.graphs import Batch
+from tests.support.graphs import Batch, assert_matches
 from tests.support.slow import SLOW_TESTS, is_native, slow_on_hexagon, slow_when_emulated
 
 SEEDS = range(int(os.environ.get("CROSSKERN_SEEDS", "1")))
@@ -47,13 +52,35 @@ def test_matches_the_evaluator(family, seed, target):
     random_batch([family], case_count(family, target), [seed, *target.name.encode()]).check(target)
 
 
+@pytest.mark.parametrize("target", ["cortex-m0", "cortex-m4", "cortex-m55", "wasm-simd128"], indirect=True)
+def test_every_family_in_one_build(target):
+    """`make test` gives these targets few of the tests that take each family apart."""
+    random_batch(FAMILIES, 2, list(target.name.encode())).check(target)
+
+
+@pytest.mark.parametrize("target", ["riscv64-rvv"], indirect=True)
+def test_risc_v_is_right_at_every_vector_length(target):
+    b = random_batch(FAMILIES, 2, list(target.name.encode()))
+    built, expected = build(b.graph, target), evaluate(b.graph, b.arrays)
+    for length in 128, 256, 512, 1024:
+        longer = replace(target, emulated_cpu=target.emulated_cpu.replace("vlen=128", f"vlen={length}"))
+        with replace(built, target=longer).start() as runner:
+            for actual, wanted in zip(runner.run(*b.arrays), expected, strict=True):
+                assert_matches(actual, wanted)
+    with pytest.raises(EnvironmentFailure, match=r"lacks instructions that code for riscv64-rvv needs \(v\)"):
+        replace(built, target=replace(target, emulated_cpu="rv64")).start()
+
+
 @pytest.mark.parametrize("family", KERNELS)
 def test_the_cases_reach_their_kernel(family, target):
     plan = lower(optimise(random_batch([family.__name__], 24, 0).graph), target)
     kernel = (HVX_KERNELS if target.has_hvx else KERNELS)[family]
     if target.has_byte_dot and family.__name__ == "integer_depthwise":
         kernel = "integer_depthwise"
-    names = [step.name.replace("matrix_dot", "integer_dot") for step in plan.steps]
+    if target.is_microcontroller and family.__name__ == "integer_depthwise":
+        kernel = "widening_depthwise"
+    assert any(step.name == "byte_sums" for step in plan.steps) == bool(target.byte_kernel and kernel == "integer_dot")
+    names = [re.sub("matrix_dot|byte_sums", "integer_dot", step.name) for step in plan.steps]
     assert names.count(kernel) >= 15
 
 
@@ -68,7 +95,7 @@ def test_optimising_for_size(target):
     slow_on_hexagon(target)
     b = random_batch(["integer_conv", "integer_depthwise", "integer_matmul", "binary"], 4, list(target.name.encode()))
     small, fast = (len(lower(optimise(b.graph), target, Options(optimize=goal)).weights) for goal in ("size", "speed"))
-    assert small == fast if target.has_hvx else small < fast
+    assert small == fast if target.has_hvx or target.is_microcontroller else small < fast
     b.check(target, options=Options(optimize="size"))
 
 
@@ -79,6 +106,10 @@ def test_is_clean_under_sanitisers(seed, target, monkeypatch):
         monkeypatch.setenv("CMAKE_BUILD_TYPE", "Debug")
     if target.has_hvx:  # no run-time library; the traps catch a misaligned load, which qemu lets through
         monkeypatch.setenv("CXXFLAGS", "-Werror -fsanitize=undefined -fsanitize-trap=undefined")
+    elif not target.has_shared_library:
+        slow_when_emulated(target)
+        traps = "-fsanitize-undefined-trap-on-error" if target.is_microcontroller else "-fsanitize-trap=undefined"
+        monkeypatch.setenv("CXXFLAGS", f"-Werror -fsanitize=undefined {traps}")
     elif not runs_natively(target):
         if target.name != "aarch64-neon":
             slow_when_emulated(target)

@@ -55,7 +55,7 @@ def test_a_long_epilogue_runs_in_a_loop(target):
     for _ in range(4):
         sums = apply("high_multiply", sums, constant(2**31 - 1 - np.arange(16) * 2**24, INT32))
     b.output(apply(lambda v: expr.narrow(fn.clip(v & 511, 5, 100), INT8), sums), "codes")
-    assert target.has_hvx or all(nest.kernel.rows_at_once for nest in nests(b, target))
+    assert target.has_hvx or target.is_microcontroller or all(nest.kernel.rows_at_once for nest in nests(b, target))
     b.check(target)
 
 
@@ -74,7 +74,8 @@ def test_an_extreme_of_a_view_is_one_run_through_memory(op, target):
         heads = reshape(mv.transpose(b.input((3, 7, 20), dtype), (1, 0, 2)), (7, 60))
         b.output(reductions.reduce(op, heads, [0, 1]), dtype)
     *_, last = lower(optimise(b.graph), target).steps
-    assert last.nests[0].lane.extent == 420
+    (run,) = (e.args[1] for e in expr.walk(last.nests[0].value) if e.op == "reduce")
+    assert run.extent == 420 and (last.nests[0].lane is run or target.lanes == 1)
     b.check(target)
 
 

@@ -43,7 +43,7 @@ def test_matches_the_evaluator(family, seed, target, monkeypatch):
     for values in b.arrays:  # in floats, the tiles on this edge get plain sums
         if values.ndim > 2:
             values[:, :, : values.shape[2] // 2] = 0
-    has_better = target.has_hvx or (target.has_byte_dot and family is integer_dense_window)
+    has_better = target.has_hvx or target.is_microcontroller or (target.has_byte_dot and family is integer_dense_window)
     chosen = kernels(b, target).count("winograd")
     assert chosen == 0 if has_better else chosen >= count / 2  # extreme integer weights are not exact
     b.check(target)

@@ -14,6 +14,7 @@ import pytest
 from crosskern import InputError, verify
 from crosskern.boards.choice import choose_board
 from crosskern.boards.inventory import read_inventory
+from crosskern.build.target_file import read_target_file
 from crosskern.reports.json import read_report
 from crosskern.suites.suite import read_suite
 from crosskern.verification.pinning import read_pins
@@ -124,6 +125,17 @@ def test_an_inventory():
     assert pi.identity_file == str(HERE / "boards-1/keys/pi")
 
 
+def test_a_target_file():
+    tuned, nucleo = read_target_file(HERE / "targets-1/targets.toml").values()
+    sdk, board = HERE / "targets-1/sdk", nucleo.custom
+    assert (tuned.name, tuned.base_name, tuned.custom.toolchain) == ("tuned", "aarch64-neon", sdk / "toolchain.cmake")
+    assert tuned.custom.flags == ("-mcpu=cortex-a72", "-DNAME=a b")
+    assert tuned.custom.emulator == ("qemu-aarch64", "-cpu", "cortex-a72", "{program}")
+    assert (board.port, board.linker_script) == ((sdk / "port.c",), sdk / "board.ld")
+    assert (board.flash, board.link_flags) == ((str(sdk / "flash"), "--image={program}"), ("-nostartfiles",))
+    assert (board.serial, board.baud, nucleo.memory.flash, nucleo.memory.ram) == ("/dev/ttyACM0", 921600, 2**19, 2**17)
+
+
 def test_a_trace_keeps_its_keys(tmp_path):
     crosskern("profile", HERE / "record-1", "-tgeneric", "--trace", tmp_path / "trace.json", "--metadata", "run=7")
     old, new = (json.loads((folder / "trace.json").read_text()) for folder in (HERE / "trace-1", tmp_path))
@@ -188,6 +200,7 @@ def test_a_c_program_works_with_the_old_header_and_with_the_new(tmp_path):
         ("export-1/crosskern-export.json", lambda path: verify(path.parent)),
         ("results-1/1.json", read_report),
         ("boards-1/boards.toml", read_inventory),
+        ("targets-1/targets.toml", read_target_file),
     ],
 )
 def test_a_later_version_is_refused_whatever_else_it_has(name, read, tmp_path):

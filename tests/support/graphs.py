@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from crosskern.errors import TooLarge
 from crosskern.ir.evaluate import evaluate
-from crosskern.ir.graph import Graph, Port
+from crosskern.ir.graph import Graph, Port, ancestry
 from crosskern.network import build
 from crosskern.ops.basic import constant, placeholder
 from crosskern.options.switches import DEFAULTS
@@ -58,8 +59,21 @@ class Batch:
         return Graph(tuple(self.inputs), tuple(self.outputs), checks=tuple(self.checks))
 
     def run(self, target, options=DEFAULTS):
-        with build(self.graph, target, options).start() as runner:
+        try:
+            built = build(self.graph, target, options)
+        except TooLarge:
+            if not (middle := len(self.outputs) // 2):
+                raise
+            halves = self._only(self.outputs[:middle]), self._only(self.outputs[middle:])
+            return [array for half in halves for array in half.run(target, options)]
+        with built.start() as runner:
             return runner.run(*self.arrays)
+
+    def _only(self, outputs):
+        part, needed = Batch(), set(ancestry(port.node for port in outputs))
+        pairs = [(port, array) for port, array in zip(self.inputs, self.arrays, strict=True) if port.node in needed]
+        part.outputs, part.inputs, part.arrays = outputs, [port for port, _ in pairs], [array for _, array in pairs]
+        return part
 
     def check(self, target, rtol=1e-4, atol=1e-4, options=DEFAULTS):
         """Every value must be right. With no target, it is the evaluator that is checked."""

@@ -17,7 +17,7 @@ import cmake
 import ninja
 
 from crosskern.build.host import compiler, warn_of_unused_toolchain_file
-from crosskern.errors import EnvironmentFailure, GeneratedCodeError, InputError
+from crosskern.errors import EnvironmentFailure, GeneratedCodeError, TooLarge
 from crosskern.system.outputs import Kind, check_replaceable
 from crosskern.targets import Target
 
@@ -113,7 +113,7 @@ def build_project(source: Path, products: Products, target: Target, is_configure
     if status < 0:
         raise EnvironmentFailure(f"the build for {target.name} was stopped ({signal.strsignal(-status)})", log)
     if full := re.search(r"region [`'](\S+)'(?:: | )overflowed by (\d+) bytes", log):
-        raise InputError(_too_large(target, full[1], int(full[2])), log)
+        raise TooLarge(_too_large(target, full[1], int(full[2])), log)
     _configure(source, products, target, {})
     if cause := _ENVIRONMENT_ERROR.search(log):
         raise EnvironmentFailure(f"this machine could not build for {target.name}: {cause[0]}", log)

@@ -63,6 +63,7 @@ def _target(name: str, table: object, path: Path, wait: float) -> Target:
             found = tuple(shlex.split(value) if isinstance(value, str) else value)
         except ValueError as error:
             raise InputError(f"{origin}: cannot split {key} ({error}); write it as a list of words") from None
+        found = tuple(word.replace("{folder}", str(file.parent)) for word in found)
         return tuple(checked(key, word) for word in found) if key.endswith("flags") else found
 
     def checked(key: str, text: str) -> str:

@@ -46,8 +46,9 @@ def generate(
     for role, ports in (("input", graph.inputs), ("output", graph.outputs)):
         for position, (tensor, port) in enumerate(zip(tensor_infos(ports), ports, strict=True)):
             show(f"  {role} {position}: {tensor}" + ("" if port.bound is None else f", bound to {port.bound.tolist()}"))
-    for plan in (plan for plan in project.plans if plan.target.is_microcontroller):
-        show(footprint(graph, project, plan))
+    for plan in project.plans:
+        if plan.target.is_microcontroller and plan.target.name in (targets or own):  # and not just as part of `all`
+            show(footprint(graph, project, plan))
     show(f"Build it with plain CMake, or with: crosskern build {shlex.quote(str(out))}")
 
 

@@ -1,6 +1,7 @@
 """Writes numbers and users' text as C++ and CMake literals."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -37,3 +38,8 @@ def string(text: str) -> str:
 def cmake_string(text: object) -> str:
     """Writes a quoted argument, in which CMake expands no variable."""
     return '"' + re.sub(r'[\\"$]', r"\\\g<0>", str(text)) + '"'
+
+
+def cmake_shell(words: Iterable[str]) -> str:
+    """Writes options as one, since CMake would otherwise drop each word that it has seen before."""
+    return "SHELL:" + " ".join('"' + re.sub(r'[\\"]', r"\\\g<0>", word) + '"' for word in words)

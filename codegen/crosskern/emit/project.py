@@ -2,9 +2,8 @@
 
 import hashlib
 import re
-import shlex
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -73,7 +72,7 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
         "levels": levels,
         "platforms": platforms,
         "runner_memory": runner_memory(graph, arena_size, state_size),
-        "too_large": [plan.target for plan in plans if shortage(graph, plan)],
+        "too_large": [plan.target for plan in plans if shortage(graph, replace(plan, arena_size=arena_size))],
         "common_flags": COMMON_FLAGS,
         "arithmetic_flags": ARITHMETIC_FLAGS,
         "hexagon_flags": HEXAGON_FLAGS,
@@ -155,8 +154,11 @@ def _toolchain_files(target: Target) -> dict[str, bytes]:
         return re.findall(r'^include\("\$\{CMAKE_CURRENT_LIST_DIR}/(.+)"\)', read(name).decode(), re.MULTILINE)
 
     content = {f"toolchains/{name}": read(name) for name in postorder([f"{target.base_name}.cmake"], included)}
-    if target.custom:
-        content[f"toolchains/{target.name}.cmake"] = _render("custom.cmake", target=target, custom=target.custom)
+    if custom := target.custom:
+        libraries = [word for word in custom.link_flags if word.startswith("-l") or word.endswith(".a")]  # they go last
+        options = [word for word in (*custom.flags, *custom.link_flags) if word not in libraries]
+        values = {"target": target, "custom": custom, "link_options": options, "libraries": libraries}
+        content[f"toolchains/{target.name}.cmake"] = _render("custom.cmake", **values)
     return content
 
 
@@ -188,7 +190,7 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         c_string=literals.string,
         cmake_string=literals.cmake_string,
-        shell_word=shlex.quote,
+        cmake_shell=literals.cmake_shell,
         c_float=lambda value: literals.number(np.asarray(value, FLOAT32)),
         described=lambda tensor: describe(tensor.dtype, tensor.shape),
     )

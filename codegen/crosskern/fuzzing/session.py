@@ -11,7 +11,7 @@ import numpy as np
 
 from crosskern.boards.choice import open_place
 from crosskern.compare.overrides import Overrides
-from crosskern.errors import EnvironmentFailure, GeneratedCodeError, InputError
+from crosskern.errors import EnvironmentFailure, GeneratedCodeError, InputError, TooLarge
 from crosskern.fuzzing.draw import OUTLIER, Draw
 from crosskern.fuzzing.kinds import KINDS, Kind
 from crosskern.fuzzing.reducing.model_case import ModelCase, RuntimePool, make_model_case
@@ -158,7 +158,9 @@ class _BatchRun:
         for attempt in attempts(members, target, place, timeout, max(timeout, _LEAST_SHARED_TIMEOUT), self.options):
             self.tally.note(attempt.steps)
             self.tally.is_emulated |= place.is_emulated
-            if attempt.was_split:
+            if isinstance(attempt.error, TooLarge):
+                verdicts |= {} if attempt.was_split else {attempt.members[0]: self.refused(str(attempt.error))}
+            elif attempt.was_split:
                 parted.append(attempt)
             elif attempt.error:
                 for n in attempt.members:

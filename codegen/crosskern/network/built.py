@@ -9,7 +9,7 @@ from crosskern.build.sizes import Sizes
 from crosskern.compiler import compile_graph
 from crosskern.emit import Offload, Project, offload
 from crosskern.emit.footprint import shortage
-from crosskern.errors import InputError
+from crosskern.errors import TooLarge
 from crosskern.ir.graph import Graph
 from crosskern.options.running import DEFAULT_TIMEOUT
 from crosskern.options.switches import DEFAULTS, Options
@@ -70,4 +70,4 @@ def build_project(graph: Graph, project: Project) -> Built:
 
 def _require_room(lack: str) -> None:
     if lack:
-        raise InputError(f"{lack}; use a smaller model, or describe a larger board in a --target-file")
+        raise TooLarge(f"{lack}; use a smaller model, or describe a larger board in a --target-file")

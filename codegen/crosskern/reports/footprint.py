@@ -1,5 +1,7 @@
 """Says how much flash, RAM and stack a project takes on a microcontroller."""
 
+from dataclasses import replace
+
 from crosskern.build.cache import cached_build
 from crosskern.emit import Project
 from crosskern.emit.footprint import shortage, tensor_bytes
@@ -10,6 +12,7 @@ from crosskern.lowering.plan import Plan
 
 def footprint(graph: Graph, project: Project, plan: Plan) -> str:
     """The code and its stack are measured on a build. Generating needs no compiler, so it may say why there is none."""
+    own, plan = plan.arena_size, replace(plan, arena_size=max(one.arena_size for one in project.plans))
     state, tensors = len(plan.initial_state), sum(tensor_bytes(graph))
     weights, ram = len(plan.weights) + state, plan.arena_size + state + tensors
     code, stack, problem = 0, None, shortage(graph, plan)
@@ -27,4 +30,6 @@ def footprint(graph: Graph, project: Project, plan: Plan) -> str:
         f"RAM:   {ram:,} bytes ({parts})",
         f"stack: {'not known' if stack is None else f'at most {stack:,} bytes'}",
     ]
+    if own < plan.arena_size:
+        lines.append(f"In a project of its own, this target's arena would have {own:,} bytes.")
     return "\n  ".join([*lines, f"Note: {problem}"] if problem else lines)

@@ -83,7 +83,7 @@ def refuse_emulated(targets: Sequence[Target]) -> None:
     """Refuses a target that this machine does not run natively."""
     for target in targets:
         check_runnable(target)
-        if not runs_natively(target):
+        if not (runs_natively(target) or (target.custom and target.custom.serial)):
             raise _emulation_error(target, "here")
 
 
