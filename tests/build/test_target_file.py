@@ -36,7 +36,9 @@ def test_a_toolchain_file_is_read_again_for_each_run(target, tmp_path):
 def test_flags_reach_the_compiler_as_they_were_typed(tmp_path):
     header, text = tmp_path / "a b.h", r'''"a \"b\" ${c} 'd' `e` #f"'''
     header.write_text(f"static_assert(__builtin_strcmp(TEXT, {text}) == 0);")
-    file = written(tmp_path, "mine", base="generic", flags=["-include", "{folder}/a b.h", f"-DTEXT={text}", "-ffast-math"])
+    file = written(
+        tmp_path, "mine", base="generic", flags=["-include", "{folder}/a b.h", f"-DTEXT={text}", "-ffast-math"]
+    )
     suite = doubling_suite(tmp_path / "suite", "[tolerance.targets.generic]\natol = 0.5", error=0.25)
     assert "1 passed" in run_module("pytest", "--crosskern", suite, "--crosskern-target-file", file, cwd=tmp_path)
     header.write_text('static_assert(false, "it was read");')

@@ -41,7 +41,7 @@ def test_a_fault_is_a_failure_with_its_cause(target, tmp_path, monkeypatch):
         f"{hidden} p[6] = 1;": "past the end of a buffer",
         f"{hidden} p[-1] = 1;": "a write before the start of a buffer",
         f"{hidden} y[1] = p[7];": "an access past the end of a buffer" if has_mpu else "",
-        "*reinterpret_cast<volatile int*>(0xf0000000) = 1;": "where there is no memory" if has_mpu else "a bad or unal",
+        "*reinterpret_cast<volatile int*>(0xf0001000) = 1;": "where there is no memory" if has_mpu else "a bad or unal",
     }
     plant_in_steps(monkeypatch, " ".join(f"if (y[0] == {2 * n}) {{ {text} }}" for n, text in enumerate(faults)))
     doubling_suite(tmp_path)

@@ -88,7 +88,7 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
             f"src/{target.name}/weights.S": _render("weights.S", **common, digest=digest, size=len(weights)),
             f"src/{target.name}/{name}_weights.bin": weights,
             f"src/{target.name}/sources.mk": _render(
-                "sources.mk", name=name, target=target, sources=source_files(plan)
+                "sources.mk", name=name, target=target, sources=source_files(plan), is_pooled=target in common["pooled"]
             ),
             **_toolchain_files(target),
             **_emulator_files(target),

@@ -33,7 +33,7 @@ class SourceFile:
 def source_files(plan: Plan) -> list[SourceFile]:
     """A microcontroller's flags are left to the firmware, all of which must agree on the core and the float ABI."""
     target, folder = plan.target, f"src/{plan.target.name}"
-    common = "-std=c++17", "-O2", *COMMON_FLAGS, *ARITHMETIC_FLAGS, "-DCROSSKERN_NO_POOL"
+    common = "-std=c++17", "-O2", *COMMON_FLAGS, *ARITHMETIC_FLAGS
     if target.scalar_core:
         core = tuple(word for flag in HEXAGON_FLAGS for word in flag.split())
         units = {"model": core, "vector": (*core, *target.flags)}

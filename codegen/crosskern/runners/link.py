@@ -49,21 +49,24 @@ class Link(Channel):
             raise
 
     def _shake_hands(self, digest: bytes, deadline: float) -> None:
-        heard, has_begun = b"", False
+        heard, has_begun, strangers = b"", False, 0
         while not (has_begun and heard.endswith(_READY)):
+            if strangers > 1:  # the first may have come before the flashing
+                raise EnvironmentFailure(f"{self._subject} runs another build; {self._line.advice}")
             if time.monotonic() > deadline:
                 answer = f"sends only {heard[-_SHOWN:]!r}" if heard else "is silent"
                 raise EnvironmentFailure(f"the runner did not start: {self._subject} {answer}; {self._line.advice}")
             try:
                 more = self._line.poll(_PAUSE)
                 heard = heard[-4096:] + more
-                if not has_begun and (greeting := _GREETING.search(heard)):
-                    if greeting[1] != digest:
-                        raise EnvironmentFailure(f"{self._subject} runs another build; {self._line.advice}")
+                if has_begun:
+                    continue
+                if digest in (greetings := _GREETING.findall(heard)):
                     self._line.send(_BEGIN)
-                    has_begun = True
-                elif not (has_begun or more):
+                    heard, has_begun = b"", True
+                elif not more:
                     self._line.send(_ASK)
+                    heard, strangers = (b"", strangers + 1) if greetings else (heard, strangers)
             except GeneratedCodeError as error:  # none of the model's code has run yet
                 raise EnvironmentFailure(f"the runner did not start: {error}; {self._line.advice}", error.log) from None
 
