@@ -5,10 +5,10 @@ COPY toolchains/install.sh /tmp/install.sh
 RUN /tmp/install.sh python3-venv && rm -rf /var/lib/apt/lists/*
 
 COPY . /tmp/crosskern
-RUN python3 -m venv /opt/crosskern && /opt/crosskern/bin/pip install --no-cache-dir '/tmp/crosskern[hexagon,references]'
+RUN python3 -m venv /opt/crosskern && /opt/crosskern/bin/pip install --no-cache-dir '/tmp/crosskern[references,zig]'
 
 ENV PATH=/opt/crosskern/bin:$PATH
-# The first link for Hexagon builds a C library, which takes over a minute. The image keeps it.
-RUN crosskern doctor -t hexagon-hvx
+# Zig's first link for a target builds a C library, which takes about a minute. The image keeps them.
+RUN crosskern doctor -t hexagon-hvx -t riscv64-rvv -t wasm-simd128
 WORKDIR /suites
 CMD ["crosskern", "doctor"]

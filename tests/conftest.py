@@ -26,9 +26,16 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("ZIG_GLOBAL_CACHE_DIR", platformdirs.user_cache_dir("zig"))
 _CORPUS = os.environ.get("CROSSKERN_CORPUS") and Path(os.environ["CROSSKERN_CORPUS"]).resolve()
 
-# The tests that these targets get in `make test`, unless native. Two have the float code of another target.
+# The tests that these targets get in `make test`, unless native. Most of their code is that of another target.
 _INTEGER_KERNELS = "tests/kernels/.*(integer|quantised|small_cases|for_size)"
-_QUICK_TESTS = {"x86-avx512": "tests/kernels/", "x86-avxvnni": _INTEGER_KERNELS, "aarch64-i8mm": _INTEGER_KERNELS}
+_EDGES = "tests/(kernels/test_(numerics|quantised)|emit/test_(offload|rejections)|importers/test_tflite_corpus)"
+_QUICK_TESTS = {
+    "x86-avx512": "tests/kernels/",
+    "aarch64-dotprod": f"{_INTEGER_KERNELS}|{_EDGES}|tests/kernels/test_inner_loops",
+    **dict.fromkeys(["x86-avxvnni", "aarch64-i8mm"], _INTEGER_KERNELS),
+    **dict.fromkeys(["cortex-m4", "cortex-m55"], f"{_EDGES}|tests/kernels/.*integer|.*low_bit_networks"),
+    **dict.fromkeys(["cortex-m0", "riscv64-rvv", "wasm-simd128"], _EDGES),
+}
 # The tests that start the static runner from their own process. With sanitisers, it is linked dynamically.
 _FITS_BOCHS = re.compile("tests/(kernels/|importers/|verification/test_corpus|emit/test_rejections)(?!.*sanitisers)")
 

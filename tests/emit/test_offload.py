@@ -140,7 +140,7 @@ def test_a_compiler_for_no_operating_system_gives_a_static_library(target, tmp_p
     crosskern("generate", ROOT / "examples/digits_int8/model.tflite", "-o", project, "-t", target.name)
     run("cmake", "-S", project, "-B", build, f"-DCMAKE_CXX_COMPILER={clang}")
     run("cmake", "--build", build)
-    assert [path.name for path in build.glob("*model*")] == ["libmodel.a"]
+    assert [path.name for path in build.glob("libmodel*")] == ["libmodel.a"]
     symbols = [line.split() for line in run("readelf", "-sW", build / "libmodel.a").splitlines()]
     defined, needed = ({s[7] for s in symbols if len(s) == 8 and (s[6] == "UND") == want} for want in (False, True))
     assert "model_run" in defined and any("byte_dot" in name for name in defined)

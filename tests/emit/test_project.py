@@ -4,18 +4,19 @@ import hashlib
 import json
 import os
 import shutil
+import struct
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from crosskern.arrays import TensorInfo
 from crosskern.emit import default_name, write_project
 from crosskern.emit.manifest import MANIFEST_FORMAT
 from crosskern.emit.project import Project
 from crosskern.runners.channel import Program
 from crosskern.runners.local import Local
-from crosskern.runners.process import ProcessRunner
+from crosskern.runners.process import receive_reply
 from tests.support.models import ROOT, crosskern, doubling_model, node, run, save_onnx
 
 CNN, MLP = ROOT / "examples/digits_cnn", ROOT / "examples/digits_mlp"
@@ -90,9 +91,9 @@ def test_plain_cmake_builds_every_target(together, tmp_path, target):
     run("cmake", "--preset", target.name, cwd=together)
     for build in (alone / "build", together / "build" / target.name):
         run("cmake", "--build", build)
-        x = TensorInfo("x", np.dtype("float32"), (9,))
-        with ProcessRunner(Local().open(Program(target, build / "net_runner"), 60), [x], [x, x]) as runner:
-            assert runner.run(np.arange(9))[0].tolist() == [-n for n in range(9)]
+        with closing(Local().open(Program(target, build / "net_runner"), 60)) as channel:
+            channel.send(b"\x08" + bytes(15))
+            assert struct.unpack_from("<4Q", receive_reply(channel)[1])[2:] == (1, 2)
         assert (build / "libnet.so").exists() == target.has_shared_library
         if target.name == "wasm-simd128":  # the rest reads ELF
             continue

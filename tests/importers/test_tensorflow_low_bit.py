@@ -106,7 +106,7 @@ def test_every_combination_of_switches(network, switches, target):
     x, graph, expected = network
     options = Options(*switches)
     names = [step.name for step in lower(optimise(graph, options), target).steps]
-    kernels = "binary", "byte_dot" if target.has_hvx else "integer_dot", "dot"
+    kernels = "binary", "byte_dot" if target.has_hvx else "byte_sums" if target.byte_kernel else "integer_dot", "dot"
     assert [names.count(name) for name in kernels] == ([4, 1, 0] if switches[0] else [0, 0, 5])
     if not all(switches):
         slow_unless_native(target)

@@ -34,7 +34,8 @@ def casts():
         for dtype, carrier in CARRIERS.items():
             b.output(cast(b.feed(every_value(dtype)), carrier), f"from {dtype}", every_value(dtype).astype(carrier))
             x = hard_values(dtype) if carrier == FLOAT32 else np.arange(-40, 41, dtype=INT32)
-            b.output(cast(b.feed(x), dtype), f"to {dtype}", x.astype(dtype))
+            for part in np.array_split(x, -(-len(x) // 2**16)):  # each fits a microcontroller
+                b.output(cast(b.feed(part), dtype), f"to {dtype}", part.astype(dtype))
         ties = hard_values(FLOAT16)[::7].astype(FLOAT64)
         wide = np.concatenate([ties * (1 + 1e-12), ties * (1 - 1e-12), [1e300]])
         b.output(cast(b.feed(wide), FLOAT16), "rounded once", wide.astype(FLOAT16))

@@ -20,7 +20,7 @@ def floats(values):
     return np.array(values, FLOAT32)
 
 
-def edge_cases():
+def edge_cases(longest=2**22):
     b = Batch()
     odd = [-1, 256, 3e9, INF, -INF, NAN, -3e9, 2.9, -2.9]
     low, high = -(2**31), 2**31 - 1
@@ -52,14 +52,14 @@ def edge_cases():
         for axis in (0, 1):
             b.output(reduce(op, x, [axis], keep=False), f"reduce {op}", floats([NAN] * 9))
     b.output(linear.pool("max", b.feed(nans[None]), linear.window([9]), [(0, 0)]), "pool", floats([[[NAN] * 9]]))
-    b.output(reduce("mean", b.feed(np.full(2**22, 0.75 + 2**-12, FLOAT32)), [0]), "long sum", floats([0.75 + 2**-12]))
+    b.output(reduce("mean", b.feed(np.full(longest, 0.75 + 2**-12, FLOAT32)), [0]), "long sum", floats([0.75 + 2**-12]))
     b.output(apply("add", b.feed(2, FLOAT32), constant(3, FLOAT32)), "rank 0", floats(5))
     b.output(reduce("mean", b.feed([2**30] * 300, INT32), [0]), "integer mean", np.int32([2**30]))
     return b
 
 
 def test_edge_cases(target):
-    edge_cases().check(target, rtol=0, atol=0)
+    edge_cases(2**19 if target.is_microcontroller else 2**22).check(target, rtol=0, atol=0)
 
 
 def test_edge_cases_in_the_evaluator():

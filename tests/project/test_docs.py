@@ -34,6 +34,7 @@ _OTHER_TOOLS_FLAGS = {
     *("--collect-only", "--dist", "--junitxml", "--lf", "--runxfail"),  # pytest
     *("--local-directory", "--no-nanny"),  # Dask
     *("--core", "--networks", "--no-peers", "--only", "--steps"),  # the benchmarks
+    *("--install", "--prefix"),  # CMake
     *("--no-deps", "--sut-module-args", "--version"),
 }
 

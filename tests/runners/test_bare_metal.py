@@ -33,6 +33,7 @@ def on(*names):
 def test_a_fault_is_a_failure_with_its_cause(target, tmp_path, monkeypatch):
     """Case n has the input n, by which the planted code tells the cases apart."""
     has_mpu = target.name != "cortex-m0"
+    nowhere = 0xF0001000 if has_mpu else 0x30000000
     hidden = 'volatile float* p = y; asm("" : "+r"(p));'
     faults = {
         "__builtin_trap();": "an instruction that this core does not have",
@@ -41,7 +42,7 @@ def test_a_fault_is_a_failure_with_its_cause(target, tmp_path, monkeypatch):
         f"{hidden} p[6] = 1;": "past the end of a buffer",
         f"{hidden} p[-1] = 1;": "a write before the start of a buffer",
         f"{hidden} y[1] = p[7];": "an access past the end of a buffer" if has_mpu else "",
-        "*reinterpret_cast<volatile int*>(0xf0001000) = 1;": "where there is no memory" if has_mpu else "a bad or unal",
+        f"*reinterpret_cast<volatile int*>({nowhere}) = 1;": "where there is no memory" if has_mpu else "a bad or unal",
     }
     plant_in_steps(monkeypatch, " ".join(f"if (y[0] == {2 * n}) {{ {text} }}" for n, text in enumerate(faults)))
     doubling_suite(tmp_path)

@@ -118,7 +118,7 @@ class Draft:
                 last = (end - timing.phase) // timing.period
                 slide = Slide(windows[member.buffer].at(as_index(0)), timing.pitch, range(1, last + 1))
             nests = tuple(_banded(nest, row, member, timings, windows) for nest in member.nests)
-            band = Band(row, timing.period, timing.phase, timing.pitch, slide)
+            band = Band(row, timing.period, timing.phase, timing.pitch, steps[number].usual_nests, slide)
             banded.append(replace(steps[number], nests=nests, band=band))
         return Chain(self.steps, end + 1, windows, self.overlap), banded
 

@@ -120,6 +120,7 @@ class Band:
     period: int
     phase: int
     pitch: int  # elements in a row
+    whole: tuple[Nest, ...]  # the step's nests outside a chain, which show all that it reads and writes
     slide: Slide | None = None
 
 

@@ -10,7 +10,7 @@ from crosskern.ir.graph import Node
 from crosskern.ir.index import Index
 from crosskern.lowering.binary import BinaryConv
 from crosskern.lowering.memory import Buffer, address
-from crosskern.lowering.plan import Step
+from crosskern.lowering.plan import Nest, Step
 
 
 def multiply_accumulates(node: Node) -> int:
@@ -27,12 +27,16 @@ def multiply_accumulates(node: Node) -> int:
 
 def bytes_read(step: Step) -> int:
     """Counts the bytes of data and weights that a step reads. An element counts once, however often it is loaded."""
-    roots = (root for nest in step.usual_nests for root in (*(nest.kernel.reads if nest.kernel else ()), nest.value))
+    roots = (root for nest in _nests(step) for root in (*(nest.kernel.reads if nest.kernel else ()), nest.value))
     return _footprint(e for e in walk(*roots) if e.op == "load" and not e.value.is_scratch)
 
 
 def bytes_written(step: Step) -> int:
-    return _footprint(nest.destination for nest in step.usual_nests if not nest.destination.value.is_scratch)
+    return _footprint(nest.destination for nest in _nests(step) if not nest.destination.value.is_scratch)
+
+
+def _nests(step: Step) -> tuple[Nest, ...]:
+    return step.band.whole if step.band else step.usual_nests
 
 
 def _footprint(accesses: Iterable[Expr]) -> int:
