@@ -74,6 +74,7 @@ class Custom:
     base: str
     file: Path
     reading: str  # differs each time that the file is read: a build may depend on files that crosskern never sees
+    settings: str  # its keys that a build depends on, as they were typed
     toolchain: Path | None = None
     flags: tuple[str, ...] = ()
     link_flags: tuple[str, ...] = ()
@@ -84,6 +85,10 @@ class Custom:
     serial: str = ""
     baud: int = 0
     wait: float = 0  # seconds, for a serial board that is in use
+
+    @property
+    def compiles_its_own_way(self) -> bool:
+        return bool(self.toolchain or self.flags)
 
     @property
     def runs_its_own_way(self) -> bool:
@@ -135,6 +140,10 @@ class Target:
     platform: Platform = LINUX
     memory: Memory = _UNKNOWN  # of the board that it runs on
     custom: Custom | None = None
+
+    @property
+    def settings(self) -> str:
+        return self.custom.settings if self.custom else ""
 
     @property
     def base_name(self) -> str:

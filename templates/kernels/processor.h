@@ -95,13 +95,17 @@ CROSSKERN_BASELINE inline unsigned ask() {
 }
 #endif
 
-// Asks only once, since cpuid traps in a virtual machine. Threads that race to be first store the same answer.
 CROSSKERN_BASELINE inline bool has(unsigned features) {
+  if (!features) return true;
+#if defined(__x86_64__)
+  // Asks only once, since cpuid traps in a virtual machine. Threads that race to be first store the same answer.
   constexpr unsigned kAsked = 1u << 31;
   static unsigned answer;
-  if (!features) return true;
   unsigned found = __atomic_load_n(&answer, __ATOMIC_RELAXED);
   if (!found) __atomic_store_n(&answer, found = ask() | kAsked, __ATOMIC_RELAXED);
+#else
+  const unsigned found = ask();
+#endif
   return (found & features) == features;
 }
 

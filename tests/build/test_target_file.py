@@ -7,7 +7,7 @@ from crosskern import InputError, verify
 from crosskern.build.target_file import read_target_file
 from crosskern.system.validation import encode_toml
 from tests.support.firmware import FIRMWARE, QEMU, target_file
-from tests.support.models import RAMP, ROOT, crosskern, doubling_suite, run_module
+from tests.support.models import RAMP, ROOT, crosskern, doubling_suite, run, run_module
 
 on_m4 = pytest.mark.parametrize("target", ["cortex-m4"], indirect=True)
 
@@ -67,13 +67,69 @@ def test_each_command_takes_the_file(target, tmp_path):
     [
         ({"emulator": "no-such-emulator"}, "mps2 needs no-such-emulator, which was not found"),
         ({"emulator": "false"}, "the runner did not start"),
-        ({"emulator": "true", "flags": "-mcpu=cortex-m3 -mfloat-abi=soft"}, "the compiler of mps2 does not suit it"),
+        ({"emulator": "true", "flags": "-mcpu=cortex-m3 -mfloat-abi=soft"}, "the code does not compile for mps2"),
         ({"emulator": "true", "port": "port.c"}, "the library builds for mps2, but its runner does not"),
     ],
 )
 def test_a_wrong_setting_is_not_blamed_on_the_code(keys, cause, target, tmp_path):
     (result,) = verify(doubling_suite(tmp_path / "suite"), target_file=target_file(tmp_path / "port", **keys))
     assert result.exit_status == 3 and cause in result.message and "targets.toml" in result.message
+
+
+def test_a_native_target_does_not_blame_the_code_either(tmp_path):
+    suite = doubling_suite(tmp_path / "suite")
+    for keys in ({"flags": "-include missing.h"}, {"emulator": "false"}):
+        (result,) = verify(suite, target_file=written(tmp_path, "mine", base="generic", **keys))
+        assert result.exit_status == 3 and "targets.toml" in result.message
+
+
+def test_link_flags_keep_their_order_and_their_text(tmp_path):
+    """Nothing refers to the library's constructor, so only --whole-archive brings it in."""
+    (tmp_path / "mark.c").write_text(
+        f'#include <stdio.h>\n__attribute__((constructor)) void mark(void) {{ fopen("{tmp_path}/mark", "w"); }}'
+    )
+    run("cc", "-c", "mark.c", cwd=tmp_path)
+    run("ar", "rc", "lib $a.a", "mark.o", cwd=tmp_path)
+    flags = "-l m -Wl,--whole-archive '{folder}/lib $a.a' -Wl,--no-whole-archive"
+    assert verify(
+        doubling_suite(tmp_path / "suite"), target_file=written(tmp_path, "mine", base="generic", link_flags=flags)
+    )
+    assert (tmp_path / "mark").exists()
+
+
+def test_what_was_made_with_other_settings_is_refused(tmp_path):
+    suite, given = doubling_suite(tmp_path / "suite"), ("--target-file", tmp_path / "targets.toml")
+    written(tmp_path, "mine", base="generic", flags="-DFIRST")
+    crosskern("generate", suite / "model.onnx", "-o", tmp_path / "out", *given)
+    crosskern("verify", suite, "--export", tmp_path / "export", *given)
+    written(tmp_path, "mine", base="generic", flags="-DFIRST", emulator="env")
+    assert "1 passed" in crosskern("verify", tmp_path / "export", *given)
+    written(tmp_path, "mine", base="generic", flags="-DSECOND")
+    assert "-DFIRST" in crosskern("build", tmp_path / "out", *given, status=2)
+    assert "export it again" in crosskern("verify", tmp_path / "export", *given, status=2)
+
+
+@on_m4
+def test_flags_may_name_another_core(target, tmp_path):
+    suite = ROOT / "examples/digits_cnn"
+    assert verify(suite, target_file=written(tmp_path, "m7", base="cortex-m4", flags="-mcpu=cortex-m7"))
+    result, *_ = verify(suite, target_file=written(tmp_path, "fpv5", base="cortex-m4", flags="-mfpu=fpv5-d16"))
+    assert result.exit_status == 3 and "does not have" in result.message and "targets.toml" in result.message
+
+
+@on_m4
+def test_a_toolchain_of_ones_own_needs_no_port(target, tmp_path):
+    compiler = "set(CMAKE_CXX_COMPILER arm-none-eabi-g++)\nset(CMAKE_C_COMPILER arm-none-eabi-gcc)"
+    (tmp_path / "gcc.cmake").write_text(f"set(CMAKE_SYSTEM_NAME Generic)\n{compiler}")
+    file = written(tmp_path, "mine", base="cortex-m4", toolchain="gcc.cmake", flags=list(target.flags))
+    assert verify(doubling_suite(tmp_path / "suite"), target_file=file)
+
+
+@on_m4
+def test_calls_that_cannot_be_followed_leave_the_stack_unknown(target, tmp_path):
+    file = written(tmp_path, "far", base="cortex-m4", flags="-mlong-calls -ffunction-sections")
+    model = ROOT / "examples/digits_int8/model.tflite"
+    assert "stack: not known" in crosskern("generate", model, "-o", tmp_path / "out", "--target-file", file)
 
 
 @on_m4
@@ -110,6 +166,8 @@ _M4 = '[a]\nbase = "cortex-m4"\n'
         (_M4 + 'serial = "x"\nflash = "st-flash write"', r"put \{program\}"),
         (_M4 + 'serial = "x"\nflash = "f {program}"', "needs port"),
         (_M4 + 'serial = "x"\nflash = "f {program}"\nemulator = "e"', "both an emulator and a board"),
+        (_M4 + "baud = 9600", "baud is for a board on a serial line"),
+        (_M4 + "flash_size = 16_000_000", "a larger board needs a port"),
         (_M4 + 'port = "targets.toml"', "a port needs a way to run"),
         ('[a]\nbase = "aarch64-neon"\nport = "targets.toml"', "are for bare metal"),
         ('[a]\nbase = "generic"\nplatform = "bare-metal"', "needs a toolchain, a port"),

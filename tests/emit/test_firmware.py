@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from crosskern.build import host
+from crosskern.system.validation import encode_toml
 from crosskern.targets import TARGETS
 from tests.support.firmware import FIRMWARE
 from tests.support.models import ROOT, crosskern, doubling_suite, node, run, save_onnx
@@ -72,6 +73,19 @@ def test_the_bound_on_the_stack_covers_the_c_library(target, firmware):
     nodes = [node("Tan", ["x"], ["t"]), node("Pow", ["x", "t"], ["y"])]
     model = save_onnx(firmware / "model.onnx", nodes, {"x": [6]}, ["y"])
     check_stack(firmware, "", f"MODEL={model}", f"TARGET={target.name}", "CORE=-mthumb -mcpu=cortex-m0")
+
+
+def test_the_makefile_fragment_has_each_targets_own_flags_and_objects(tmp_path):
+    flags = {name: [f'-DTEXT="{name} $x #\'"', "-include", str(tmp_path / f"{name}.h")] for name in "ab"}
+    (tmp_path / "t.toml").write_bytes(encode_toml({name: {"base": "generic", "flags": flags[name]} for name in "ab"}))
+    model = save_onnx(tmp_path / "net.onnx", [node("Neg", ["x"], ["y"])], {"x": [3]}, ["y"])
+    for name in "ab":
+        (tmp_path / f"{name}.h").write_text("char mark[] = TEXT;")
+    crosskern("generate", model, "-o", tmp_path / "net", "--target-file", tmp_path / "t.toml")
+    (tmp_path / "Makefile").write_text("include net/src/$(T)/sources.mk\nrun: $(net_OBJECTS)\n\tcat $^ > all")
+    for name in "ab":
+        make(tmp_path, f"T={name}")
+        assert f"{name} $x #'".encode() in (tmp_path / "all").read_bytes()
 
 
 CALLER = r"""

@@ -109,6 +109,8 @@ def test_is_clean_under_sanitisers(seed, target, monkeypatch):
     elif not target.has_shared_library:
         slow_when_emulated(target)
         traps = "-fsanitize-undefined-trap-on-error" if target.is_microcontroller else "-fsanitize-trap=undefined"
+        if target.name == "cortex-m55":  # GCC 12 misjudges how far the short branches of these checks must reach
+            traps += " -fno-sanitize=null"
         monkeypatch.setenv("CXXFLAGS", f"-Werror -fsanitize=undefined {traps}")
     elif not runs_natively(target):
         if target.name != "aarch64-neon":

@@ -31,14 +31,11 @@ _SKIP_COMPILER_CHECK = {"CMAKE_CXX_ABI_COMPILED": "ON"}  # CMake takes its test 
 _SIGNALS = "(Killed|Terminated|Hangup|Interrupt|(File size|CPU time) limit exceeded)"  # no fault in code raises these
 _ENVIRONMENT_ERROR = re.compile(
     "No space left|Disk quota|File too large|Read-only file system|Input/output error|Too many open files"
-    "|out of memory|memory exhausted|Cannot allocate memory|Resource temporarily unavailable|cannot find -l"
+    "|out of memory|memory exhausted|Cannot allocate memory|Resource temporarily unavailable"
+    r"|cannot find -l[^\s:]*"
     rf"|{_SIGNALS} signal|(^|execute command: ){_SIGNALS}|signal \d+ \[{_SIGNALS}\]"  # from GCC, sh, Clang and ld
     r"|Subprocess (killed|terminated)|interrupted by user|code=(129|130|137|143)\b",  # from CMake and Ninja
     re.MULTILINE,
-)
-_REFUSED_FLAGS = re.compile(
-    r"#error|error: \"|unrecognized (command-line option|argument|-m)|unknown (argument|value|CPU)|unsupported option"
-    r"|error: -m|fatal error: (stdint|stddef|arm_\w+|immintrin)\.h|target specific option mismatch"
 )
 
 
@@ -119,8 +116,9 @@ def build_project(source: Path, products: Products, target: Target, is_configure
         raise EnvironmentFailure(f"this machine could not build for {target.name}: {cause[0]}", log)
     if target.custom and not _cmake("--build", folder, "--target", products.name)[0]:
         raise EnvironmentFailure(f"the library builds for {target.name}, but its runner does not; {_mend(target)}", log)
-    if target.custom and _REFUSED_FLAGS.search(log):
-        raise EnvironmentFailure(f"the compiler of {target.name} does not suit it; {_mend(target)}", log)
+    if target.custom and target.custom.compiles_its_own_way:
+        mend = f"{_mend(target)}, or try -t {target.base_name} to rule them out"
+        raise EnvironmentFailure(f"the code does not compile for {target.name}; {mend}", log)
     raise GeneratedCodeError(f"the generated code did not compile for {target.name}", log)
 
 

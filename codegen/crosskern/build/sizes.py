@@ -77,4 +77,5 @@ def _sections(data: bytes) -> Iterator[tuple[str, int]]:
     from elftools.elf.elffile import ELFFile
 
     elf: Any = ELFFile(io.BytesIO(data))
-    return ((section.name, section["sh_size"]) for section in elf.iter_sections() if section["sh_flags"] & _ALLOCATED)
+    loaded = (x for x in elf.iter_sections() if x["sh_flags"] & _ALLOCATED and x["sh_type"] != "SHT_NOBITS")
+    return ((section.name, section["sh_size"]) for section in loaded)

@@ -27,7 +27,7 @@ class _Function:
     size: int = 0
     frame: int | None = 0  # the sum of all that it takes from the stack, on whichever path
     callees: set[int] = field(default_factory=set)  # addresses, not always of a function's start
-    calls_a_pointer: bool = False
+    pointer_calls: int = 0
 
 
 def survey(products: Products) -> Survey | None:
@@ -37,22 +37,25 @@ def survey(products: Products) -> Survey | None:
     functions = _functions(_output(objdump, "-d", "-marmv8.1-m.main", "--no-show-raw-insn", products.runner))
     own = set(re.findall(r"F \.text\S*\s+\S+ (?:\.hidden )?(\S+)", _output(objdump, "-t", products.static_library)))
     entries = [start for start, f in functions.items() if f.name in (f"{products.name}_run", f"{products.name}_reset")]
-    # The only function that the generated code calls through a pointer is the one that runs its steps.
+    # The C interface reaches the steps through a pointer. Any other such call, as with -mlong-calls, is not followed.
+    interface = f"{products.name}_run", f"{products.name}_run_steps"
     levels = {start for start, f in functions.items() if re.search(rf"\d{products.name}_run_(?!steps)", f.name)}
+    steps = {start for start, f in functions.items() if f.name == interface[1]}
 
     def called(start: int) -> set[int]:
         function = functions[start]
         starts = {max(s for s in functions if s <= address) for address in function.callees}
-        return (starts | (levels if function.calls_a_pointer else set())) - {start}
+        return (starts | (levels | steps if function.pointer_calls else set())) - {start}
 
     graph, waiting = dict[int, set[int]](), set(entries)
     while waiting:
         graph |= {start: called(start) for start in waiting}
         waiting = set[int]().union(*graph.values()) - graph.keys()
     reached = [functions[start] for start in graph]
-    is_followed = all(f.frame is not None and (f.name in own or not f.calls_a_pointer) for f in reached)
-    library = sum(f.size for f in reached if f.name not in own)
-    return Survey(_deepest(functions, graph) if is_followed else None, library) if entries else None
+    is_followed = all(f.pointer_calls <= (f.name in interface) for f in reached)
+    is_bounded = is_followed and all(f.frame is not None for f in reached)
+    library = sum(f.size for f in (reached if is_followed else functions.values()) if own and f.name not in own)
+    return Survey(_deepest(functions, graph) if is_bounded else None, library) if entries else None
 
 
 def _deepest(functions: dict[int, _Function], graph: dict[int, set[int]]) -> int:
@@ -105,7 +108,7 @@ def _function(name: str, instructions: list[tuple[int, str, str]]) -> _Function:
         if _BRANCH.fullmatch(operation) and (address := re.match(r"([0-9a-f]+) <", text)):
             function.callees.add(int(address[1], 16))
         elif operation.startswith("blx") or (operation.startswith("bx") and text.strip() != "lr"):
-            function.calls_a_pointer = True
+            function.pointer_calls += 1
         elif re.match(r"v?push", operation) or (re.match(r"v?stmdb", operation) and text.startswith("sp!")):
             frame += _register_bytes(text)
         elif below := re.search(r"\[sp, #-(\d+)\]!", text):

@@ -88,6 +88,7 @@ def _target(name: str, table: object, path: Path, wait: float) -> Target:
         base.name,
         file,
         uuid.uuid4().hex,
+        keys.model_dump_json(exclude_defaults=True, exclude={"emulator", "flash", "serial", "baud"}),
         toolchain=None if keys.toolchain is None else existing("toolchain", keys.toolchain),
         flags=words("flags"),
         link_flags=words("link_flags"),
@@ -95,7 +96,7 @@ def _target(name: str, table: object, path: Path, wait: float) -> Target:
         linker_script=None if keys.linker_script is None else existing("linker_script", keys.linker_script),
         emulator=command("emulator"),
         flash=command("flash"),
-        serial=keys.serial,
+        serial=keys.serial and str(file.parent / Path(keys.serial).expanduser()),
         baud=keys.baud,
         wait=wait,
     )
@@ -103,6 +104,10 @@ def _target(name: str, table: object, path: Path, wait: float) -> Target:
     memory = replace(own, flash=keys.flash_size or own.flash, ram=keys.ram_size or own.ram)
     target = replace(base, name=name, custom=custom, memory=memory)
     target = replace(target, platform=BARE_METAL) if keys.platform else target
+    if base.name == "cortex-m4" and any(re.match(r"-mcpu=cortex[-_]m(7|33)", flag) for flag in custom.flags):
+        target = replace(target, emulated_cpu="mps2-an500")  # the same board with an M7, whose FPU both have
+    if "baud" in keys.model_fields_set and not keys.serial:
+        raise InputError(f"{origin}: baud is for a board on a serial line; add serial and flash, or leave baud out")
     if problem := _contradiction(target, custom, base):
         raise InputError(f"{origin}: {problem}")
     return target
@@ -123,4 +128,15 @@ def _contradiction(target: Target, custom: Custom, base: Target) -> str:
         return "a board of your own needs port, the sources of its start-up code and of its serial line"
     if custom.port and not custom.runs_its_own_way:
         return "a port needs a way to run: emulator, or flash and serial"
+    sizes = {"flash_size": (target.memory.flash, base.memory.flash), "ram_size": (target.memory.ram, base.memory.ram)}
+    for key, (size, emulated) in sizes.items():
+        if size and emulated and size > emulated and not custom.port:
+            return f"{key} is more than the emulated board's {emulated:,}; a larger board needs a port of its own"
     return ""
+
+
+def change_since(settings: str, target: Target) -> str:
+    """Says so if a project or an export was made with other settings than its target has now."""
+    if not target.custom or settings == target.settings:
+        return ""
+    return f"was made with {settings}, which is not what {target.custom.file} now says of {target.name}"

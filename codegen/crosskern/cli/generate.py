@@ -64,7 +64,7 @@ def build(
     """Build a generated project into DIR/build/TARGET."""
     from crosskern.build.cmake import Products, build_in_place
     from crosskern.build.host import compiler, native_among, resolve_targets
-    from crosskern.build.target_file import read_target_file
+    from crosskern.build.target_file import change_since, read_target_file
     from crosskern.emit import check_whole, read_manifest
     from crosskern.network import generated_targets
     from crosskern.reports.terminal import show
@@ -88,6 +88,8 @@ def build(
         )
     check_whole(folder, [target.name for target in generated if target not in chosen])
     for target in chosen:
+        if change := change_since(manifest["targets"][target.name].get("settings", ""), target):
+            raise InputError(f"{folder} {change}; generate it again")
         products = Products(folder / "build" / target.name, manifest["name"])
         build_in_place(folder, products, target)
         show("\n  ".join([f"Built {target.name}:", *map(str, products.built)]))

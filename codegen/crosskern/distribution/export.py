@@ -100,7 +100,9 @@ class _Writer:
         }
         toolchain = max(result.toolchain for result in results)
         switches = tuple(job.options.switches.get(switch.name) for switch in SWITCHES)
-        self.record.parts.append(Part(job.target.name, job.variant, switches, toolchain, (*builds.values(),), settled))
+        settings = job.target.settings if isinstance(job.target, Target) else ""
+        part = Part(job.target.name, job.variant, switches, toolchain, (*builds.values(),), settled, settings)
+        self.record.parts.append(part)
         return [job.as_expected(suite, r) if suite and r.case and r.exit_status else r for r in results]
 
     def _build(self, job: Job, suite: Suite, builds: dict[Path, Build]) -> list[Result]:

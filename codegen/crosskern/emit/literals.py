@@ -1,6 +1,7 @@
 """Writes numbers and users' text as C++ and CMake literals."""
 
 import re
+import shlex
 from collections.abc import Iterable
 
 import numpy as np
@@ -43,3 +44,8 @@ def cmake_string(text: object) -> str:
 def cmake_shell(words: Iterable[str]) -> str:
     """Writes options as one, since CMake would otherwise drop each word that it has seen before."""
     return "SHELL:" + " ".join('"' + re.sub(r'[\\"]', r"\\\g<0>", word) + '"' for word in words)
+
+
+def make_shell(words: Iterable[str]) -> str:
+    """Writes words that Make or Ninja passes on to the shell."""
+    return shlex.join(words).replace("$", "$$")

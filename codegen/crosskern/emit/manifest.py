@@ -30,7 +30,7 @@ def encode_manifest(
         "inputs": [*map(_tensor, graph.inputs)],
         "outputs": [*map(_tensor, graph.outputs)],
         "checks": [check.message for check in graph.checks],
-        "targets": {p.target.name: {"source_files": [*map(asdict, source_files(p))], **_plan(p)} for p in plans},
+        "targets": {plan.target.name: _building(plan) | _plan(plan) for plan in plans},
     }
     return with_checksums(description, files)
 
@@ -45,6 +45,11 @@ def _tensor(port: Port) -> dict[str, Any]:
     quantisation = {"scale": port.scale, "zero_point": port.zero_point} if port.scale else {}
     bound = {} if port.bound is None else {"bound": storable(port.bound).tolist()}
     return {"name": port.name, "dtype": port.node.dtype.name, "shape": port.node.shape, **quantisation} | bound
+
+
+def _building(plan: Plan) -> dict[str, Any]:
+    settings = {"settings": plan.target.settings} if plan.target.custom else {}
+    return {"source_files": [*map(asdict, source_files(plan))], **settings}
 
 
 def _plan(plan: Plan) -> dict[str, Any]:

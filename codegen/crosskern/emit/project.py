@@ -16,7 +16,7 @@ from crosskern.emit.footprint import RUNNER_STACK, runner_memory, shortage
 from crosskern.emit.functions import Function, function, indices, origins, pointer_type
 from crosskern.emit.levels import levels_of
 from crosskern.emit.manifest import MANIFEST, encode_manifest
-from crosskern.emit.recipe import ARITHMETIC_FLAGS, COMMON_FLAGS, HEXAGON_FLAGS, source_files
+from crosskern.emit.recipe import ARITHMETIC_FLAGS, COMMON_FLAGS, HEXAGON_FLAGS, MACHINE_FLAG, source_files
 from crosskern.ir.dtypes import FLOAT32, describe
 from crosskern.ir.graph import Graph
 from crosskern.ir.traversal import postorder
@@ -46,7 +46,7 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
     state_size = aligned(len(plans[0].initial_state), alignment)
     arena_size = aligned(max(plan.arena_size for plan in plans), alignment)
     platforms = list({target.platform.name: target.platform for target in targets}.values())
-    common = {
+    common: dict[str, Any] = {
         "name": name,
         "targets": targets,
         "by_demands": sorted(targets, key=_modesty),
@@ -76,6 +76,7 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
         "common_flags": COMMON_FLAGS,
         "arithmetic_flags": ARITHMETIC_FLAGS,
         "hexagon_flags": HEXAGON_FLAGS,
+        "machine_flag": MACHINE_FLAG,
     }
     content = {path: _render(template, **common, **building) for path, template in skeleton.items()}
     content |= _with_includes(["runner/serve.h", *(f"runner/{platform.port}" for platform in platforms)])
@@ -155,10 +156,7 @@ def _toolchain_files(target: Target) -> dict[str, bytes]:
 
     content = {f"toolchains/{name}": read(name) for name in postorder([f"{target.base_name}.cmake"], included)}
     if custom := target.custom:
-        libraries = [word for word in custom.link_flags if word.startswith("-l") or word.endswith(".a")]  # they go last
-        options = [word for word in (*custom.flags, *custom.link_flags) if word not in libraries]
-        values = {"target": target, "custom": custom, "link_options": options, "libraries": libraries}
-        content[f"toolchains/{target.name}.cmake"] = _render("custom.cmake", **values)
+        content[f"toolchains/{target.name}.cmake"] = _render("custom.cmake", target=target, custom=custom)
     return content
 
 
@@ -191,6 +189,7 @@ def _environment() -> jinja2.Environment:
         c_string=literals.string,
         cmake_string=literals.cmake_string,
         cmake_shell=literals.cmake_shell,
+        make_shell=literals.make_shell,
         c_float=lambda value: literals.number(np.asarray(value, FLOAT32)),
         described=lambda tensor: describe(tensor.dtype, tensor.shape),
     )

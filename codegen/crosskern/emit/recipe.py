@@ -1,12 +1,18 @@
 """How each source of a target must be compiled. CMakeLists.txt, the Makefile fragment and the manifest all say it."""
 
+import re
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from crosskern.emit.levels import levels_of
 from crosskern.lowering.plan import Plan
 
-COMMON_FLAGS = ("-fno-exceptions", "-fno-rtti", "-fno-strict-aliasing")
+COMMON_FLAGS = (
+    *("-fno-exceptions", "-fno-rtti", "-fno-strict-aliasing"),
+    # On ARM, GCC would start all of a tile's loads at once, and then spill them. Clang ignores the flag.
+    *("-fno-schedule-insns", "-Wno-ignored-optimization-argument"),
+)
+MACHINE_FLAG = "^(-m[a-z-]+=|-mthumb|--target=)"  # those of a target file's flags that the assembler gets
 ARITHMETIC_FLAGS = ("-fno-fast-math", "-ffp-contract=off", "-fno-math-errno")
 HEXAGON_FLAGS = (
     # Clang's `flatten` goes one call deep, and a tile that is not inlined leaves its registers.
@@ -33,12 +39,13 @@ class SourceFile:
 def source_files(plan: Plan) -> list[SourceFile]:
     """A microcontroller's flags are left to the firmware, all of which must agree on the core and the float ABI."""
     target, folder = plan.target, f"src/{plan.target.name}"
-    common = "-std=c++17", "-O2", *COMMON_FLAGS, *ARITHMETIC_FLAGS
+    common, own = ("-std=c++17", "-O2", *COMMON_FLAGS), target.custom.flags if target.custom else ()
     if target.scalar_core:
         core = tuple(word for flag in HEXAGON_FLAGS for word in flag.split())
         units = {"model": core, "vector": (*core, *target.flags)}
     else:
         units = {"model": () if target.is_microcontroller else target.flags}
         units |= {level.target.name: level.target.flags for level in levels_of(plan) if level is not plan}
-    code = [SourceFile(f"{folder}/{unit}.cpp", (*common, *flags)) for unit, flags in units.items()]
-    return [*code, SourceFile(f"{folder}/weights.S", (f"-I{folder}",))]
+    code = [SourceFile(f"{folder}/{unit}.cpp", (*common, *units[unit], *own, *ARITHMETIC_FLAGS)) for unit in units]
+    machine = (flag for flag in own if re.match(MACHINE_FLAG, flag))
+    return [*code, SourceFile(f"{folder}/weights.S", (f"-I{folder}", *machine))]

@@ -70,4 +70,4 @@ def build_project(graph: Graph, project: Project) -> Built:
 
 def _require_room(lack: str) -> None:
     if lack:
-        raise TooLarge(f"{lack}; use a smaller model, or describe a larger board in a --target-file")
+        raise TooLarge(f"{lack}; use a smaller model, or describe a larger board and its port in a --target-file")

@@ -1,5 +1,6 @@
 """Defines `Place`, which starts a program, and `Channel`, its stdin and stdout with a deadline on each transfer."""
 
+import re
 import signal
 import time
 from abc import ABC, abstractmethod
@@ -46,6 +47,7 @@ class Channel(ABC):
     most_repeats = 1_000_000  # that its runner can time in one request
     # For a `Link` over it: the seconds that a start gets however short the timeout, and what to do if it fails.
     least_wait, advice = DEFAULT_TIMEOUT, "see `crosskern doctor`"
+    may_be_foreign = False  # the user's own flags may have built the program for another processor
 
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
@@ -83,6 +85,12 @@ class Channel(ABC):
     def fault(self, event: str) -> CrosskernError:
         """The error for a runner that broke the protocol. Only the code can cause that, unless a wire can."""
         return GeneratedCodeError(event)
+
+    def blamed(self, crash: CrosskernError) -> CrosskernError:
+        """In a foreign program, an unknown instruction is no fault of the code."""
+        if self.may_be_foreign and re.search("Illegal instruction|an instruction that this core", str(crash)):
+            return EnvironmentFailure(f"{crash}; {self.advice}", crash.log)
+        return crash
 
     def close(self) -> None:
         """Ends the program, whatever it is doing."""

@@ -98,7 +98,8 @@ class Link(Channel):
         if self._checksum != int.from_bytes(whole[-4:], "little"):
             raise self._garbled(whole)
         if status == _CRASHED:
-            raise GeneratedCodeError(f"{GENERATED} crashed ({reply[16:].decode(errors='replace')})")
+            cause = reply[16:].decode(errors="replace")
+            raise self._line.blamed(GeneratedCodeError(f"{GENERATED} crashed ({cause})"))
         return reply
 
     def _received(self, start: bytes, size: int) -> bytes:

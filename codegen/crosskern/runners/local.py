@@ -38,7 +38,11 @@ class Local(Place):
 def _start(program: Program, executable: Path, timeout: float) -> Channel:
     custom, launcher = program.target.custom, host.launcher(program.target, program.is_dynamic)
     if not (custom and custom.runs_its_own_way):
-        return LocalChannel([*launcher, *map(str, (executable, *program.arguments))], timeout)
+        channel = LocalChannel([*launcher, *map(str, (executable, *program.arguments))], timeout)
+        if custom and custom.compiles_its_own_way:
+            channel.advice = f"check that {custom.file} builds for the core of {custom.base}, or add an emulator"
+            channel.may_be_foreign = True
+        return channel
     command = [word.replace("{program}", str(executable)) for word in custom.flash or launcher]
     if custom.serial:
         from crosskern.runners.serial_board import SerialChannel
@@ -109,7 +113,7 @@ class LocalChannel(Channel):
     def _ended(self) -> CrosskernError:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=5)
-        return ended(self._process.returncode, read_log(self._log))
+        return self.blamed(ended(self._process.returncode, read_log(self._log)))
 
 
 def _is_ready(pipe: IO[bytes], event: int, seconds: float) -> bool:

@@ -80,7 +80,7 @@ class ProcessRunner(Runner):
             if len(answer := self.request(Command.DESCRIBE)) % 8 or len(answer) < 16:
                 raise GeneratedCodeError("its answer is garbled")
         except GeneratedCodeError as error:  # none of the model's code has run yet
-            raise EnvironmentFailure(f"the runner did not start: {error}; see `crosskern doctor`", error.log) from None
+            raise EnvironmentFailure(f"the runner did not start: {error}; {self._channel.advice}", error.log) from None
         return [word for (word,) in struct.iter_unpack("<Q", answer)]
 
     def level(self) -> str:

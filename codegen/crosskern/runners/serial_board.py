@@ -103,7 +103,7 @@ class SerialChannel(Channel):
 @contextmanager
 def _lock(board: Custom) -> Iterator[None]:
     """The port itself cannot be locked, since it may not exist until the board has been flashed."""
-    name = hashlib.sha256(os.fsencode(board.serial)).hexdigest()[:16]
+    name = hashlib.sha256(os.fsencode(os.path.realpath(board.serial))).hexdigest()[:16]
     lock = filelock.FileLock(cache_folder() / "serial" / f"{name}.lock", thread_local=False)
     try:
         lock.acquire(board.wait)

@@ -50,6 +50,7 @@ class Part:
     toolchain: str
     builds: tuple[Build, ...]
     settled: dict[str, Settled]  # by case; under "" for the whole suite
+    settings: str = ""  # of a target of the user's own
 
     @property
     def given_switches(self) -> Given:

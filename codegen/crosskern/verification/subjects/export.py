@@ -11,6 +11,7 @@ import numpy as np
 
 from crosskern.arrays import TensorInfo
 from crosskern.build.host import native_among, resolve_targets
+from crosskern.build.target_file import change_since
 from crosskern.errors import InputError
 from crosskern.importers.model import Declared
 from crosskern.ir.dtypes import Array
@@ -90,6 +91,8 @@ def export_jobs(
     for target in board.targets(wanted, options.own_targets) if board else resolve(wanted):
         lack = f"{folder} was exported for {', '.join(held)}; export it again with -t {target.name}"
         parts = [part for part in record.parts if part.target == target.name and not damage]
+        if parts and (change := change_since(parts[0].settings, target)):
+            parts, lack = [], f"{folder} {change}; export it again"
         for part in parts or [_refused(target, damage or lack)]:
             given = replace(options, tolerance=tolerance, switches=part.given_switches)
             yield ExportJob(name, folder, target, given, variant=part.variant, record=record, part=part)
