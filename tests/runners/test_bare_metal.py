@@ -7,6 +7,7 @@ import shlex
 
 import numpy as np
 import pytest
+from elftools.elf.elffile import ELFFile
 
 from crosskern import verify
 from crosskern.build import host
@@ -127,6 +128,14 @@ def test_clang_builds_them_too(target, monkeypatch):
     monkeypatch.setenv(host.compiler_variable(target), shlex.join(host.compiler(TARGETS["hexagon-hvx"]).command))
     assert "clang" in host.compiler_title(target)
     random_batch([name for name in FAMILIES if name != "integer_chain"], 1, [1, *target.name.encode()]).check(target)
+
+
+@on("m4")
+def test_nothing_but_the_image_is_loaded_into_flash(target):
+    """qemu would fill the rest of a segment with zeros. Past the flash's end, the board has the vectors again."""
+    with build(load_graph(DIGITS / "model.tflite", {}), target).products.runner.open("rb") as file:
+        in_flash = [x.header for x in ELFFile(file).iter_segments("PT_LOAD") if x["p_paddr"] < target.memory.ram_start]
+    assert in_flash and all(segment.p_memsz == segment.p_filesz for segment in in_flash)
 
 
 @on("m4")
