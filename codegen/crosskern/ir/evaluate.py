@@ -65,6 +65,8 @@ def node_value(node: Node, operands: list[Array]) -> Any:
     match node.kind:
         case kinds.Const(value):
             return value
+        case kinds.Coded():
+            return node.kind.values(node.shape)
         case kinds.Elementwise(body):
             return _expression(body, (), operands)
         case kinds.Compute(axes, body):

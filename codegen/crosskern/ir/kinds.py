@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from crosskern.ir.coding import Coding
 from crosskern.ir.dtypes import Array, Shape
 from crosskern.ir.expr import Expr
 from crosskern.ir.index import Index
@@ -18,6 +19,18 @@ class Input:
 @dataclass(frozen=True, eq=False)
 class Const:
     value: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Coded:
+    """A float32 constant that stays narrow: a table with a channel in each row, or weights with one in each column."""
+
+    coding: Coding
+    is_table: bool
+
+    def values(self, shape: Shape) -> Array:
+        matrix = self.coding.values()
+        return (matrix if self.is_table else matrix.T).reshape(shape)
 
 
 @dataclass(frozen=True)
@@ -124,4 +137,4 @@ class Lookup(Compute):
 
 View: TypeAlias = Reshape | Transpose | Slice
 Arithmetic: TypeAlias = Reduce | Conv | Pool | MatMul
-Kind: TypeAlias = Input | Const | Elementwise | View | Pad | Concat | Arithmetic | Compute
+Kind: TypeAlias = Input | Const | Coded | Elementwise | View | Pad | Concat | Arithmetic | Compute

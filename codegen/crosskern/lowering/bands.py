@@ -22,7 +22,7 @@ from crosskern.lowering.work import multiply_accumulates
 
 @dataclass(frozen=True)
 class Banded:
-    """The nests of a Winograd convolution. The fields are those of `Step`."""
+    """Nests that work through scratch memory under shared loops. The fields are those of `Step`."""
 
     name: str
     nests: tuple[Nest, ...]

@@ -15,6 +15,7 @@ from crosskern.lowering import hvx
 from crosskern.lowering.arena import ALIGNMENT
 from crosskern.lowering.bands import Banded, winograd_nests
 from crosskern.lowering.binary import BinaryConv
+from crosskern.lowering.coded import coded_product
 from crosskern.lowering.codes import with_packing
 from crosskern.lowering.contraction import Contraction, Site, contraction, is_depthwise, is_planar, product_of_groups
 from crosskern.lowering.memory import address
@@ -38,7 +39,9 @@ def _for_integers(target: Target) -> Target:
     return replace(target, registers=target.integer_registers) if target.integer_registers else target
 
 
-def _dot(site: Site) -> Nest:
+def _dot(site: Site) -> Nest | Banded:
+    if coded := coded_product(site):
+        return coded
     is_free = is_planar(site.node) or isinstance(site.node.kind, kinds.MatMul)
     nest = float_product(contraction(site, None if is_free else _MAX_CHANNEL_STRIDE), site.target)
     return with_packing(nest, site.target)

@@ -16,6 +16,7 @@ from crosskern.lowering.arena import pack, peaks, plan_arena
 from crosskern.lowering.axes import row_axis
 from crosskern.lowering.banding import with_chains
 from crosskern.lowering.chains import ByRows
+from crosskern.lowering.coded import table_element, widened
 from crosskern.lowering.contraction import Site
 from crosskern.lowering.epilogues import with_rolled_epilogue
 from crosskern.lowering.kernels import kernel_for
@@ -85,6 +86,8 @@ class _Schedule:
         for node in graph.nodes:
             if isinstance(node.kind, kinds.Const):
                 self.views[node] = stored(node.kind.value)
+            elif isinstance(node.kind, kinds.Coded):
+                self.views[node] = widened(node)
             elif node not in computed_by_readers and node not in self.views:
                 self.store(node, destinations.get(node) or scratch(node.shape, node.dtype))
             for number in checks.get(node, [])[:1]:  # the run would end before any other with that condition
@@ -108,6 +111,8 @@ class _Schedule:
         self.stores.append(Store(node, view, range(done, len(self.steps))))
 
     def read(self, node: Node, index: Sequence[Index]) -> Expr:
+        if isinstance(node.kind, kinds.Coded) and node.kind.is_table:
+            return table_element(node, index, self.target)
         return self.views[node].at(index) if node in self.views else element(node, index, self.read)
 
     def strided(self, node: Node, last_stride: int | None = None) -> View:

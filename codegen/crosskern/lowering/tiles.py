@@ -15,6 +15,7 @@ _MAX_VECTORS = 8
 _MAX_HVX_RESULTS = 16  # vectors: the epilogue is unrolled for each, and needs registers of its own
 _BY_LANE_SPARE = 4  # registers: two of weights, and two without which GCC spills sums
 _PAIR_SUMS = 1.5  # cycles for a vector of results
+_TYPICAL_DEPTH = 256
 _TILE_OVERHEAD = 12  # cycles to enter and leave a tile
 
 
@@ -73,6 +74,16 @@ def _best_dot(
 
     shapes = ((r, v) for r in range(1, _MAX_ROWS + 1) for v in range(1, _MAX_VECTORS + 1))
     return _cheapest((s for s in shapes if registers(*s) <= target.registers), rows, channels, cycles, target.lanes)
+
+
+def coded_tile(rows: int, channels: int, target: Target) -> tuple[int, int]:
+    """Rows and channels. Each vector of weights takes a register for its codes, and one for its zero points."""
+
+    def cycles(r: int, v: int) -> float:
+        return _TYPICAL_DEPTH * max((r + 3) * v / 2 + r / 4, _LATENCY)
+
+    shapes = [(r, v) for r in range(1, 9) for v in range(1, 5) if (r + 2) * v + 3 <= target.registers]
+    return _cheapest(shapes, rows, channels, cycles, target.lanes)[0]
 
 
 def binary_tile(rows: int, channels: int, depth: int, width: int, target: Target, spare: int) -> tuple[int, int]:

@@ -15,7 +15,7 @@ from crosskern.ir.expr import Expr, call, select
 from crosskern.ir.graph import Node
 from crosskern.ops.basic import apply, cast, constant, reshape
 from crosskern.ops.linear import matmul
-from crosskern.ops.movement import matrix_transpose, repeat, transpose
+from crosskern.ops.movement import concat, matrix_transpose, repeat, stack, take, transpose
 from crosskern.ops.precision import narrowed, widened
 from crosskern.ops.reductions import reduce, rounded_softmax
 
@@ -49,6 +49,20 @@ def split_heads(x: Node, heads: int) -> Node:
 def merge_heads(x: Node) -> Node:
     """The inverse of `split_heads`."""
     return reshape(transpose(x, (0, 2, 1, 3)), (x.shape[0], x.shape[2], -1))
+
+
+def rotated(x: Node, cosines: Node, sines: Node, is_interleaved: bool) -> Node:
+    """A rotary embedding: it turns as many pairs of features as there are angles. They are neighbours, or halves."""
+    count = cosines.shape[-1]
+    if 2 * count > x.shape[-1]:
+        raise InputError(f"its {count} angles are too many for heads of {x.shape[-1]} features")
+    halves = (
+        (slice(0, 2 * count, 2), slice(1, 2 * count, 2)) if is_interleaved else (slice(count), slice(count, 2 * count))
+    )
+    operands = *(take(x, {-1: half}) for half in halves), cosines, sines
+    pairs = [apply(lambda a, b, c, s: a * c - b * s, *operands), apply(lambda a, b, c, s: a * s + b * c, *operands)]
+    turned = [reshape(stack(pairs, -1), (*x.shape[:-1], 2 * count))] if is_interleaved else pairs
+    return concat([*turned, take(x, {-1: slice(2 * count, None)})], -1)
 
 
 def attention(

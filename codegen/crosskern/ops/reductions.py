@@ -99,9 +99,13 @@ def standardise_with_statistics(x: Node, axes: Iterable[int], epsilon: float) ->
     axes = list(axes)
     mean = reduce("mean", x, axes)
     centred = apply("subtract", x, mean)
-    variance = reduce("mean", apply("multiply", centred, centred), axes)
-    factor = apply(lambda v: rsqrt(v + epsilon), variance)
+    factor = inverse_rms(centred, axes, epsilon)
     return apply("multiply", centred, factor), mean, factor
+
+
+def inverse_rms(x: Node, axes: Iterable[int], epsilon: float) -> Node:
+    """One over the root of the mean square. The axes stay, with extent 1."""
+    return apply(lambda v: rsqrt(v + epsilon), reduce("mean", apply("multiply", x, x), axes))
 
 
 def batch_norm(x: Node, axis: int, scale: Node, bias: Node, mean: Node, variance: Node, epsilon: float) -> Node:

@@ -15,7 +15,7 @@ def fold_constants(graph: Graph) -> Graph:
     """Evaluates what no input reaches. Empty tensors become constants too, so no later stage meets one."""
 
     def rule(node: Node, _: Node) -> Node | None:
-        if isinstance(node.kind, kinds.Const):
+        if isinstance(node.kind, kinds.Const | kinds.Coded):
             return None
         if not node.size:
             return constant(np.empty(node.shape, node.dtype))

@@ -41,7 +41,9 @@ def fold_scales(graph: Graph) -> Graph:
 
 
 def _has_weights(node: Node) -> bool:
-    return isinstance(node.kind, kinds.Conv | kinds.MatMul) and node.operands[1].is_static
+    if not isinstance(node.kind, kinds.Conv | kinds.MatMul):
+        return False
+    return node.operands[1].is_static and not isinstance(node.operands[1].kind, kinds.Coded)
 
 
 def _per_channel(node: Node) -> tuple[str, Node, Node] | None:

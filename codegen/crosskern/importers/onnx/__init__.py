@@ -16,6 +16,7 @@ from crosskern.importers.onnx import (
     control,
     functions,
     indexing,
+    language,
     legacy,
     networks,
     pooling,
@@ -51,6 +52,7 @@ CONVERTERS: dict[str, Converter] = (
     | tensors.CONVERTERS
     | casts.CONVERTERS
     | quantised.CONVERTERS
+    | language.CONVERTERS
     | control.CONVERTERS
     | sequences.CONVERTERS
     | functions.CONVERTERS

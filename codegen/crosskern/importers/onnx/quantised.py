@@ -63,10 +63,16 @@ def _dequantize(
         require("the type of its input", x.dtype.name, "int16", "uint16", "int32")
     dtype = element_type(output_dtype) if output_dtype else scale.dtype
     codes, zero_point = widened(x), widened(zero_point or constant(0, x.dtype))
-    scale, zero_point = (_spread(values, x, axis, block_size) for values in (widened(scale), zero_point))
+    if block_size > 0 and scale.size > 1 and x.shape[axis := as_axis(axis, x.rank)] == scale.shape[axis] * block_size:
+        # With an axis within the blocks, no scale is repeated.
+        codes = reshape(codes, (*scale.shape[: axis + 1], block_size, *scale.shape[axis + 1 :]))
+        scale, zero_point = (unsqueeze(v, [axis + 1]) if v.size > 1 else reshape(v, ()) for v in (scale, zero_point))
+        scale = widened(scale)
+    else:
+        scale, zero_point = (_spread(values, x, axis, block_size) for values in (widened(scale), zero_point))
     if codes.dtype.kind == "f":
-        return cast(apply(lambda q, s, z: (q - z) * s, codes, scale, zero_point), dtype)
-    return cast(quantised.dequantize(codes, scale, zero_point), dtype)
+        return cast(reshape(apply(lambda q, s, z: (q - z) * s, codes, scale, zero_point), x.shape), dtype)
+    return cast(reshape(quantised.dequantize(codes, scale, zero_point), x.shape), dtype)
 
 
 def _dynamic_quantize(x: Node) -> Sequence[Node]:

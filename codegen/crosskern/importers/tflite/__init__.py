@@ -130,7 +130,7 @@ def _stored(graph: Subgraph) -> list[Layer]:
             f"{t.obstacle} constant".strip(),
             (),
             (t.name,),
-            partial(_value, t) if t.obstacle in ("", "sparse") else None,
+            partial(_value, t) if t.obstacle in ("", "sparse", "int4") else None,
         )
         for t in stored
     ]
@@ -142,10 +142,13 @@ def _value(tensor: Tensor) -> Node:
         return broadcast(constant(tensor.encoding.zero_point if dtype == INT8 and all(shape) else 0, dtype), shape)
     if tensor.sparsity:
         return constant(tensor.sparsity.dense(tensor.data, shape, dtype))
-    size = math.prod(shape) * dtype.itemsize
+    count = math.prod(shape)
+    size = -(-count // 2) if tensor.obstacle == "int4" else count * dtype.itemsize
     if tensor.data.size < size:
         raise InputError(f"it has {tensor.data.size} bytes for {describe(dtype, shape)}; export the model again")
     data = tensor.data[:size]
+    if tensor.obstacle == "int4":  # two to a byte, the lower first
+        data = (np.stack([data << 4, data], -1).view(INT8) >> 4).ravel()[:count]
     return constant((data != 0 if dtype.kind == "b" else data.view(dtype).copy()).reshape(shape))
 
 

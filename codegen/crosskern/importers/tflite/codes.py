@@ -16,6 +16,7 @@ from crosskern.ir.evaluate import static_value
 from crosskern.ir.expr import Expr, call, select
 from crosskern.ir.graph import Node
 from crosskern.ops import fixed_point as fx
+from crosskern.ops import quantised
 from crosskern.ops.basic import apply, cast, constant
 from crosskern.ops.checks import reject
 from crosskern.ops.functions import clip
@@ -45,9 +46,11 @@ def _quantize(x: Node, *, ins: Encodings, out: Encoding) -> Node:
 
 
 def dequantize(x: Node, *, ins: Encodings) -> Node:
-    """Dequantises without `ops.quantised.dequantize`, after which a pass could make float operators integer."""
+    """Only weights get `ops.quantised.dequantize`. After that of data, a pass could make float operators integer."""
     scales, zeros = ins[0].per_channel(x.shape, ins[0].axis)
     scale, zero = (constant(v[0]) if v.size == 1 else along(constant(v), ins[0].axis, x.rank) for v in (scales, zeros))
+    if x.is_static:
+        return quantised.dequantize(x, scale, cast(zero, INT32))
     return apply(lambda code, s, z: expr.cast(expr.cast(code, INT32) - z, FLOAT32) * s, x, scale, cast(zero, INT32))
 
 

@@ -55,6 +55,8 @@ def choose(op: Operator) -> tuple[str, Converter | None]:
     # LiteRT's sparse integer kernels round in ways of their own.
     if op.name == "DENSIFY" or not any(tensor.encoding.is_8_bit for tensor in used):
         obstacles -= {"sparse"}
+    if op.name == "DEQUANTIZE":
+        obstacles -= {"int4"}
     if obstacles:
         return f"{op.name} on {min(obstacles)} tensors", None
     first_and_last = [tensor.encoding for tensor in (*op.inputs[:1], *op.outputs) if tensor]

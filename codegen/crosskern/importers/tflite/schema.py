@@ -15,7 +15,7 @@ from flatbuffers import flexbuffers, number_types
 
 from crosskern.importers.tflite.encoding import Encoding
 from crosskern.importers.tflite.sparse import Level, Sparsity
-from crosskern.ir.dtypes import C_TYPES, CARRIERS, FLOAT16, FLOAT32, INT64, UINT8, Array, DType, Shape
+from crosskern.ir.dtypes import C_TYPES, CARRIERS, FLOAT16, FLOAT32, INT8, INT64, UINT8, Array, DType, Shape
 
 
 @cache
@@ -148,7 +148,7 @@ def _tensor(tensor: Any, position: int, buffers: list[Array | None], taken: set[
         raise ValueError("a negative extent")
     kind, stated = _TYPES.get(tensor.Type(), f"type {tensor.Type()}").lower(), tensor.Quantization()
     encoding = Encoding(
-        _DTYPES.get(kind, FLOAT32),
+        _DTYPES.get(kind, INT8 if kind == "int4" else FLOAT32),
         _vector(stated, "Scale", FLOAT32),
         _vector(stated, "ZeroPoint"),
         stated.QuantizedDimension() if stated else 0,

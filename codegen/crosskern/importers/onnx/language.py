@@ -1,0 +1,181 @@
+"""ONNX Runtime's own operators for language models, with the meaning that its CPU kernels give them."""
+
+import numpy as np
+
+from crosskern.errors import InputError, NotSupported
+from crosskern.importers.model import Converter, require
+from crosskern.ir.dtypes import FLOAT32, INT32, INT64, UINT8
+from crosskern.ir.expr import Expr, select
+from crosskern.ir.graph import Node
+from crosskern.ir.index import Index, clamp
+from crosskern.ops import linear, quantised
+from crosskern.ops.attention import Band, attention, merge_heads, rotated, split_heads
+from crosskern.ops.basic import apply, as_axis, cast, compute, constant, known, known_ints, reshape
+from crosskern.ops.checks import reject_outside
+from crosskern.ops.movement import gather, matrix_transpose, split, take, unsqueeze
+from crosskern.ops.precision import in_float32
+from crosskern.ops.reductions import inverse_rms
+
+
+def _matmul_nbits(
+    x: Node,
+    weights: Node,
+    scales: Node,
+    zero_points: Node | None = None,
+    g_idx: Node | None = None,
+    bias: Node | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+    weight_prepacked: int = 0,
+) -> Node:
+    """`accuracy_level` only permits rounding `x`, which stays float32 here."""
+    require("bits", bits, 2, 4, 8)
+    require("weight_prepacked", weight_prepacked, 0)
+    if g_idx:
+        raise NotSupported("its g_idx is not supported; quantise without reordering the activations")
+    if (
+        block_size < 1
+        or weights.dtype != UINT8
+        or weights.size * 8 != N * (blocks := -(-K // block_size)) * block_size * bits
+    ):
+        raise InputError(f"its weights do not hold {N} by {K} codes of {bits} bits in blocks of {block_size}")
+    codes = reshape(_unpacked(weights, "weights", N, bits), (N, blocks, block_size))
+    scales, zeros = reshape(scales, (N, blocks, 1)), zero_points or constant(1 << bits - 1, UINT8)
+    if zero_points and zeros.dtype == UINT8:
+        zeros = take(_unpacked(zeros, "zero points", N, bits), {1: slice(blocks)})
+    zeros = reshape(zeros, scales.shape) if zero_points else zeros
+    if zeros.dtype == UINT8:
+        real = quantised.dequantize(codes, scales, zeros)
+    else:
+        real = apply(lambda q, z, s: (q - z) * s, cast(codes, FLOAT32), zeros, scales)
+    product = linear.matmul(x, matrix_transpose(take(reshape(real, (N, -1)), {1: slice(K)})))
+    return apply("add", product, bias) if bias else product
+
+
+def _unpacked(packed: Node, role: str, rows: int, bits: int) -> Node:
+    """Each byte has its first code in its lowest bits."""
+    data = known(reshape(packed, (rows, -1)), role)
+    return constant(np.stack([data >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)], -1).reshape(rows, -1))
+
+
+def _rms_normalization(x: Node, scale: Node, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Node:
+    require("stash_type", stash_type, 1)
+    factor = inverse_rms(x, range(as_axis(axis, x.rank), x.rank), epsilon)
+    return apply(lambda v, f, s: v * f * s, x, factor, scale)
+
+
+def _skip_rms_normalization(
+    x: Node, skip: Node, scale: Node, bias: Node | None = None, *, epsilon: float = 1e-12
+) -> list[Node]:
+    total = apply("add", apply("add", x, skip), bias) if bias else apply("add", x, skip)
+    factor = inverse_rms(total, [-1], epsilon)
+    result = apply(lambda v, f, s: v * f * s, total, factor, scale)
+    return [result, constant(np.zeros(factor.shape), x.dtype), factor, total]
+
+
+def _rotary_embedding(
+    x: Node,
+    positions: Node,
+    cosines: Node,
+    sines: Node,
+    *,
+    interleaved: int = 0,
+    is_packed_batching: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+) -> Node:
+    require("is_packed_batching", is_packed_batching, 0)
+    require("scale", scale, 1.0)
+    heads = split_heads(x, num_heads or x.shape[-1] // (2 * cosines.shape[-1])) if x.rank == 3 else x
+    if positions.size == 1:  # of the first token
+        positions = apply("add", reshape(positions, (1, 1)), constant(np.arange(heads.shape[2]), positions.dtype))
+    pairs = {1: slice((rotary_embedding_dim or heads.shape[-1]) // 2)}
+    result = _rotated_at(heads, positions, take(cosines, pairs), take(sines, pairs), interleaved)
+    return merge_heads(result) if x.rank == 3 else result
+
+
+def _rotated_at(x: Node, positions: Node, cosines: Node, sines: Node, interleaved: int) -> Node:
+    cosines, sines = (unsqueeze(gather(table, positions, 0, wraps=False), [1]) for table in (cosines, sines))
+    return rotated(x, cosines, sines, bool(interleaved))
+
+
+def _group_query_attention(
+    query: Node,
+    key: Node | None,
+    value: Node | None,
+    past_key: Node | None,
+    past_value: Node | None,
+    last_positions: Node,
+    total_length: Node,
+    cosines: Node | None = None,
+    sines: Node | None = None,
+    positions: Node | None = None,
+    *others: Node | None,
+    num_heads: int,
+    kv_num_heads: int,
+    causal: int = 1,
+    do_rotary: int = 0,
+    local_window_size: int = -1,
+    rotary_interleaved: int = 0,
+    scale: float = 0.0,
+    smooth_softmax: int = -1,
+    softcap: float = 0.0,
+) -> list[Node]:
+    """The caches keep their length if it is enough for `total_length`, and otherwise grow to that."""
+    require("causal", causal, 1)
+    require("smooth_softmax", smooth_softmax, -1, 0)
+    if any(others) or positions:
+        raise NotSupported("it takes no input after sin_cache, such as position_ids, attention_bias or head_sink")
+    if not (key and value):
+        features = query.shape[-1] // (num_heads + 2 * kv_num_heads)
+        query, key, value = split(query, 2, [n * features for n in (num_heads, kv_num_heads, kv_num_heads)])
+    query, key, value = split_heads(query, num_heads), split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
+    (batch, _, tokens, _), (total,) = query.shape, known_ints(total_length, "total_sequence_length")
+    if total < tokens or key.shape[2] != tokens:
+        raise InputError(f"its {tokens} queries do not fit {key.shape[2]} new keys in a total length of {total}")
+    held, is_prompt = past_key.shape[2] if past_key else 0, total == tokens
+    length, last = max(total, held), reshape(cast(last_positions, INT32), (batch, 1))
+    reject_outside(last, 0 if is_prompt else tokens - 1, min(length, held + tokens) - 1, "a value of seqlens_k")
+    # A prompt starts at 0, and may be padded after its last position.
+    first = constant(np.zeros((batch, 1)), INT32) if is_prompt else apply("subtract", last, tokens - 1)
+    if do_rotary:
+        if not (cosines and sines):
+            raise InputError("do_rotary needs cos_cache and sin_cache")
+        positions = apply("add", first, constant(np.arange(tokens), INT32))
+        query, key = (_rotated_at(x, positions, cosines, sines, rotary_interleaved) for x in (query, key))
+    key, value = (_appended(past, new, first, length) for past, new in ((past_key, key), (past_value, value)))
+    band = Band(
+        local_window_size - 1 if local_window_size > 0 else None, 0, cast(reshape(first, (batch, 1, 1, 1)), INT64)
+    )
+    is_real = apply("less_equal", constant(np.arange(length), INT32), reshape(last, (batch, 1, 1, 1)))
+    masks = [is_real] if is_prompt else []
+    result = attention(query, key, value, scale=scale or None, softcap=softcap, masks=masks, band=band)
+    return [merge_heads(result.output), key, value]
+
+
+def _appended(past: Node | None, new: Node, first: Node, length: int) -> Node:
+    """A cache of this length: the past up to each sequence's `first` position, then the new rows, then zeros."""
+    tokens, places = new.shape[2], apply("subtract", constant(np.arange(length), INT32), first)
+
+    def element(sequence: Index, head: Index, position: Index, feature: Index) -> Expr:
+        place = places.at(sequence, position)
+        later = select(place < tokens, new.at(sequence, head, clamp(place, tokens), feature), 0)
+        if not (past and past.size):
+            return later
+        return select(place < 0, past.at(sequence, head, clamp(position, past.shape[2]), feature), later)
+
+    return compute((*new.shape[:2], length, new.shape[3]), element)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "SimplifiedLayerNormalization": in_float32(_rms_normalization, typed_by=1),
+    "com.microsoft.GroupQueryAttention": in_float32(_group_query_attention),
+    "com.microsoft.MatMulNBits": in_float32(_matmul_nbits),
+    "com.microsoft.RotaryEmbedding": in_float32(_rotary_embedding),
+    "com.microsoft.SkipSimplifiedLayerNormalization": in_float32(_skip_rms_normalization),
+}
