@@ -24,9 +24,11 @@ constexpr int groups_in(int group) {
 // The compiler forgets where these came from, or it would keep older pointers too, for which it has no registers.
 inline void forget(const int8_t*& x, const int8_t*& w) { asm("" : "+r"(x), "+r"(w)); }
 
+// Clang's `flatten` goes one call deep, so each level of these functions has it.
+
 // Adds all the taps, and leaves the data's pointer Then beyond where it was. The weights' moves on.
 template <int Then, bool IsUnrolled, class First, class... Rest, class Block>
-void add_taps(Block& block, const int8_t*& x, const int8_t*& w, bool is_first) {
+[[gnu::flatten]] void add_taps(Block& block, const int8_t*& x, const int8_t*& w, bool is_first) {
   constexpr int kGroup = Block::kGroup, kBytes = groups_in<First, Rest...>(kGroup) * kGroup * Block::kWidth;
   if constexpr (sizeof...(Rest) == 0) {
     constexpr int kGroups = First::kExtent / kGroup, kRest = First::kExtent % kGroup, kTrip = Block::kUnrolled / 2;
@@ -61,7 +63,7 @@ void add_taps(Block& block, const int8_t*& x, const int8_t*& w, bool is_first) {
 
 // Computes the sums of one Block's rows, for all the channels.
 template <class Block, int Channels, class... Taps>
-void add_rows(const int8_t* x, const int8_t* w, int32_t* sums) {
+[[gnu::flatten]] void add_rows(const int8_t* x, const int8_t* w, int32_t* sums) {
   constexpr bool kIsUnrolled = groups_in<Taps...>(Block::kGroup) <= Block::kUnrolled;
   const int32_t* const end = sums + Channels;
 #pragma GCC unroll 1
