@@ -18,7 +18,7 @@ pipeline {
                 axes {
                     axis {
                         name 'TARGET'
-                        values 'generic', 'x86-avx2', 'armv7-neon', 'aarch64-neon', 'aarch64-dotprod', 'aarch64-i8mm', 'hexagon-hvx'
+                        values 'generic', 'x86-avx2', 'armv7-neon', 'aarch64-neon', 'aarch64-dotprod', 'aarch64-i8mm', 'hexagon-hvx', 'riscv64-rvv', 'wasm-simd128', 'cortex-m0', 'cortex-m4', 'cortex-m55'
                     }
                     axis {
                         name 'SHARD'
@@ -44,7 +44,7 @@ pipeline {
             steps {
                 sh 'rm -rf shards reports'
                 script {
-                    for (target in ['generic', 'x86-avx2', 'armv7-neon', 'aarch64-neon', 'aarch64-dotprod', 'aarch64-i8mm', 'hexagon-hvx']) {
+                    for (target in ['generic', 'x86-avx2', 'armv7-neon', 'aarch64-neon', 'aarch64-dotprod', 'aarch64-i8mm', 'hexagon-hvx', 'riscv64-rvv', 'wasm-simd128', 'cortex-m0', 'cortex-m4', 'cortex-m55']) {
                         for (shard in ['1', '2']) {
                             unstash "${target}-${shard}"
                         }

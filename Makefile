@@ -11,10 +11,12 @@ SELECT :=
 .PHONY: bench bench-large bench-arm bench-mcu bench-cases bench-ops
 .PHONY: conformance conformance-list tosa mutations verdicts fuzz examples clean
 
-# Verifies the examples on every target that can be installed here. Zig's first link for a target takes about a minute.
+# Verifies the examples on the targets that can be installed here, but for two that would each first build a C library.
+DEMO := from crosskern.build.host import resolve_targets; \
+	print(*(f"-t {t.name}" for t in resolve_targets(["all"]) if t.name not in ("riscv64-rvv", "wasm-simd128")))
 demo: .venv/installed
 	@toolchains/install.sh || echo "Going on with the targets that this machine has."
-	$(BIN)/crosskern verify examples -t all -j 2
+	$(BIN)/crosskern verify examples -j 2 $$($(BIN)/python -c '$(DEMO)')
 
 # The linters, and some quick tests from every folder, on the native target.
 check: .venv/installed-dev

@@ -31,6 +31,7 @@ _INTEGER_KERNELS = "tests/kernels/.*(integer|quantised|small_cases|for_size)"
 _EDGES = "tests/(kernels/test_(numerics|quantised)|emit/test_(offload|rejections)|importers/test_tflite_corpus)"
 _QUICK_TESTS = {
     "x86-avx512": "tests/kernels/",
+    "generic": "(?!tests/(importers/test_onnx_(quantised|conformance)|kernels/test_(winograd|coded)))",
     "aarch64-dotprod": f"{_INTEGER_KERNELS}|{_EDGES}|tests/kernels/test_inner_loops",
     **dict.fromkeys(["x86-avxvnni", "aarch64-i8mm"], _INTEGER_KERNELS),
     **dict.fromkeys(["cortex-m4", "cortex-m55"], f"{_EDGES}|tests/kernels/.*integer|.*low_bit_networks"),

@@ -24,6 +24,7 @@ class Core:
     multiplier: str  # its best instruction for bytes, as `Count.multiplier` names it
 
 
+_QEMU = AARCH64.emulator.split()[0]
 _BASE = "fp asimd aes pmull sha1 sha2 crc32 cpuid"
 _V8_2 = f"{_BASE} atomics fphp asimdhp asimdrdm lrcpc dcpop asimddp"
 CORES = {
@@ -67,7 +68,7 @@ class Counter(Place):
         subprocess.run(["c++", "-O1", "-shared", "-fPIC", source, "-o", plugin], check=True)
         self._log.write_text("")
         option = ",".join(part.replace(",", ",,") for part in (f"file={plugin}", f"log={self._log}"))
-        self.launcher = AARCH64.emulator, "-cpu", core.cpu, "-plugin", option
+        self.launcher = _QEMU, "-cpu", core.cpu, "-plugin", option
 
     def open(self, program: Program, timeout: float) -> Channel:
         return LocalChannel([*self.launcher, str(program.executable.absolute())], timeout)
@@ -82,7 +83,7 @@ class Counter(Place):
 
 def require_qemu() -> str:
     """Returns qemu's version. From 9.0, it no longer has the interface that the plug-in uses."""
-    found = re.search(r"(\d+)\.(\d+)", version((AARCH64.emulator,)))
+    found = re.search(r"(\d+)\.(\d+)", version((_QEMU,)))
     if not found or not (7, 2) <= (int(found[1]), int(found[2])) < (9, 0):
-        sys.exit(f"counting needs {AARCH64.emulator} 7.2 to 8.2, such as Debian 12's; put one first in PATH")
+        sys.exit(f"counting needs {_QEMU} 7.2 to 8.2, such as Debian 12's; put one first in PATH")
     return found[0]

@@ -38,16 +38,29 @@ struct Codes {
   }
 };
 
+template <int Vectors>
+void fetch_on(uintptr_t& address) {
+#pragma GCC unroll 4
+  for (size_t byte = 0; byte < Vectors * sizeof(I32); byte += 64)
+    __builtin_prefetch(reinterpret_cast<void*>(address + byte), 0, 2);
+  address += Vectors * sizeof(I32);
+}
+
 template <class Codes, int RowStride, int DataStride, int Rows, int Channels, class Bias>
 Tile<Rows, Channels> coded_sums(const float* data, const int32_t* words, [[maybe_unused]] const float* scales,
                                 [[maybe_unused]] const int8_t* zero_points, Bias bias) {
   constexpr int kVectors = Tile<Rows, Channels>::kVectors, kPerWord = Codes::kPerWord;
   Tile<Rows, Channels> tile(bias);
+  // A tile's runs are too short for the processor to fetch ahead by itself, so each tile fetches the next one's.
+  uintptr_t next_words = reinterpret_cast<uintptr_t>(words) + kVectors * Codes::kWords * sizeof(I32);
+  [[maybe_unused]] uintptr_t next_scales =
+      reinterpret_cast<uintptr_t>(scales) + kVectors * Codes::kBlocks * sizeof(F32);
   tiles<Codes::kDepth, Codes::kPiece>([&](Index first, auto length) {
     constexpr int kLength = decltype(length)::kValue;
     [[maybe_unused]] const auto of_block = [&](auto* values, int v) {
       return load(Count<kLanes>{}, values + (v * Codes::kBlocks + first / Codes::kBlock) * kLanes);
     };
+    if constexpr (Codes::kParts > 1) fetch_on<kVectors>(next_scales);
     I32 zeros[kVectors] = {};
     if constexpr (Codes::kParts == 3) {
 #pragma GCC unroll 8
@@ -57,6 +70,7 @@ Tile<Rows, Channels> coded_sums(const float* data, const int32_t* words, [[maybe
     const float* x = data + first * DataStride;
     const int32_t* w = words + first / kPerWord * kLanes;
     const auto add_word = [&](auto count) {
+      fetch_on<kVectors>(next_words);
       I32 loaded[kVectors];
 #pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) loaded[v] = load(Count<kLanes>{}, w + v * Codes::kWords * kLanes);

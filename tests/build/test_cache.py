@@ -13,7 +13,7 @@ import pytest
 import crosskern
 from crosskern.build import cache, upkeep
 from crosskern.build.cmake import NINJA
-from crosskern.build.host import compiler, fingerprint
+from crosskern.build.host import compiler_variable, fingerprint
 from crosskern.targets import TARGETS
 from tests.support import models
 from tests.support.compilers import wrap_compiler
@@ -48,15 +48,16 @@ def test_builds_again_only_when_something_that_matters_changes(builds, tmp_path,
 
 
 @pytest.mark.parametrize("target", ["hexagon-hvx"], indirect=True)
-def test_another_zig_is_another_build(target, tmp_path):
+def test_another_zig_is_another_build(target, tmp_path, monkeypatch):
     """The launcher stays as it is, while the release behind it changes."""
     launcher, release = tmp_path / "python-zig", tmp_path / "release"
     launcher.write_text(f"#!/bin/sh\ncat {release}\n")
     launcher.chmod(0o755)
-    prints = [fingerprint(compiler(target).command)]
+    prints = [fingerprint(target)]
+    monkeypatch.setenv(compiler_variable(target), f"{launcher} cc")
     for version in ("0.17.1", "0.17.2"):
         release.write_text(version)
-        prints.append(fingerprint((str(launcher), "cc")))
+        prints.append(fingerprint(target))
     assert metadata.version("ziglang") in prints[0] and prints[1] != prints[2]
 
 

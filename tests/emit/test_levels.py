@@ -42,7 +42,7 @@ def accumulator():
 
 def installed(name):
     target = NAMED[name]
-    if not (host.compiler(target).is_found and shutil.which(target.architecture.emulator)):
+    if not (host.compiler(target).is_found and shutil.which(target.architecture.emulator.split()[0])):
         missing(f"the compiler or the emulator of {name} is missing; run `make setup`")
     return target
 
@@ -53,7 +53,7 @@ def core(monkeypatch):
 
     def choose(name):
         def emulator(target):
-            return target.architecture and host.Tool((target.architecture.emulator, "-cpu", name), True, "")
+            return target.architecture and host.Tool((*target.architecture.emulator.format(name).split(),), True, "")
 
         monkeypatch.setattr(host, "emulator", emulator)
 

@@ -1,5 +1,6 @@
 """ONNX Runtime's operators for language models, against ONNX Runtime itself."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -64,6 +65,23 @@ def test_matmul_nbits_stays_as_small_as_its_file(rows, tmp_path):
     with crosskern.compile(path) as network:
         assert_matches(network.run(*feeds.values())[0], run_onnxruntime(path, feeds)[0])
     assert len(lower(optimise(load_graph(path, {})), TARGETS["x86-avx2"]).weights) < 1.05 * path.stat().st_size
+
+
+@pytest.mark.parametrize("has_zero_points", [False, True])
+@pytest.mark.parametrize("kind", ["int4", "uint4", "4 bits", "8 bits"])
+def test_gather_block_quantized(kind, has_zero_points, tmp_path):
+    b, bits = Batch(), 8 if kind == "8 bits" else 4
+
+    def codes(*shape):
+        if kind.endswith("bits"):
+            return b.values((shape[0], -(-shape[1] * bits // 8)), "uint8")
+        return (b.values(shape, "uint8") % 16).astype(getattr(ml_dtypes, kind))
+
+    indices, zeros = np.array([[0, 69, -1], [3, 70, -71]]), codes(70, 3) if has_zero_points else None
+    operands = [codes(70, 80), indices, b.values((70, 3)), zeros]
+    path, feeds = saved(tmp_path, "GatherBlockQuantized", operands, fed=[1], bits=bits, block_size=32)
+    check(path, feeds)
+    assert len(lower(optimise(load_graph(path, {})), TARGETS["generic"]).weights) < 1.4 * path.stat().st_size
 
 
 def test_rms_normalization(tmp_path):

@@ -82,7 +82,9 @@ def test_runs_in_the_integer_kernels_unless_switched_off(model, target):
 
     def kernels(**options):
         names = [step.name for step in lower(optimise(load_graph(path, {}), Options(**options)), target).steps]
-        return sum(map(names.count, ("integer_dot", "byte_dot", "byte_sums"))), names.count("dot")
+        return sum(map(names.count, ("integer_dot", "byte_dot", "byte_sums"))), names.count("dot") + names.count(
+            "coded_dot"
+        )
 
     assert kernels() == (3, 0)
     assert kernels(fuse_qdq=False) == ((0, 3) if kind.startswith("qdq") else (3, 0))

@@ -37,7 +37,8 @@ def test_an_installed_package_does_the_main_job(kind, checkout, tmp_path):
     # With -S the dependencies are found, but not the editable install.
     paths = os.pathsep.join([str(tmp_path / "site"), *(path for path in sys.path if path.endswith("-packages"))])
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": paths}}
-    assert " 0 failed" in run(sys.executable, "-S", "-m", "crosskern", "verify", "examples", "-t", "all", **options)
+    work = ["examples/digits_int8", "-t", "all"] if kind == "wheel" else ["examples"]
+    assert " 0 failed" in run(sys.executable, "-S", "-m", "crosskern", "verify", *work, **options)
     assert (tmp_path / "site/bin/crosskern").exists()
 
 

@@ -63,7 +63,7 @@ def check_generated_again(copies, whole, tmp_path):
             assert not (copy / "CMakeLists.txt").exists()
             words = "interrupted; generate" if len(contents(copy)) > 1 else None  # one draft is not yet a project
             with pytest.raises(InputError, match=words):
-                build(copy)
+                build(folder=copy, target_file=None)
         write_project(third, copy)
         assert contents(copy) == third.files
 
@@ -85,9 +85,8 @@ def test_a_killed_generate_does_not_build_and_is_generated_again(project, tmp_pa
 
 def test_generate_on_a_full_disk(project, tmp_path):
     whole = [contents(project)] if project.exists() else []
-    (attempts,) = on_a_full_disk(
-        project.parent, ["generate", tmp_path / "model.onnx", "-o", project, "-t", "armv7-neon"]
-    )
+    targets = "-t", "armv7-neon", "-t", "generic"  # more than fits where the old project was
+    (attempts,) = on_a_full_disk(project.parent, ["generate", tmp_path / "model.onnx", "-o", project, *targets])
     statuses, copies = zip(*attempts, strict=True)
     assert set(statuses[:-1]) == {3} and statuses[-1] == 0
     check_generated_again(copies, [*whole, contents(copies[-1] / "net")], tmp_path)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
-from crosskern.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT8, INT16, INT32, UINT32, Array, DType
+from crosskern.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT8, INT16, INT32, Array, DType
 
 _INTEGERS = {2: np.dtype(ml_dtypes.int2), 4: np.dtype(ml_dtypes.int4), 8: INT8}
 
@@ -49,11 +49,9 @@ def as_floats(matrix: Array, dtype: DType) -> Coding:
 
 
 def as_halves(matrix: Array) -> Coding | None:
-    """Finds a 16-bit type that holds each value exactly. Most matrices show in their first row that there is none."""
+    """Finds a 16-bit type that holds each value, if all are finite. Most matrices fail in their first row."""
 
     def fits(values: Array, dtype: DType) -> bool:
-        if dtype == BFLOAT16:
-            return not (values.view(UINT32) & 0xFFFF).any()
         with np.errstate(over="ignore"):
             return bool((values.astype(dtype) == values).all() and np.isfinite(values).all())
 

@@ -24,7 +24,7 @@ LAYERS_CSV = by_signature(
 PROFILE_CSV = by_signature(
     "a profile's table from crosskern",
     rb"step,layers,ops,kernel,unit,dtype,shape,emulated,median_us,fastest_us,slowest_us,percent,multiply_accumulates,"
-    rb"gmac_per_second,read_bytes,written_bytes,gb_per_second,input_shapes,calls,rounds\r?\n",
+    rb"gmac_per_second,read_bytes,written_bytes,gb_per_second,input_shapes,calls,rounds(,instructions)?\r?\n",
 )
 OPERATORS_CSV = by_signature(
     "a table of results from `crosskern ops`",

@@ -79,7 +79,8 @@ def is_grossly_wrong(actual: Array, expected: Array) -> bool:
         return True
     is_finite = np.isfinite(expected)
     wanted = expected[is_finite].astype(np.float64)
-    errors = np.abs(actual[is_finite].astype(np.float64) - wanted)
+    with np.errstate(invalid="ignore"):  # a peer's output may have signalling NaNs
+        errors = np.abs(actual[is_finite].astype(np.float64) - wanted)
     is_quantised = expected.dtype.kind in "iu" and expected.dtype.itemsize <= 2
     if errors.max(initial=0) <= (_SMALL_STEPS if is_quantised else _SMALL_ERROR):
         return False

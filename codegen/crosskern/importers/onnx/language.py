@@ -4,16 +4,17 @@ import numpy as np
 
 from crosskern.errors import InputError, NotSupported
 from crosskern.importers.model import Converter, require
+from crosskern.importers.onnx.quantised import dequantize
 from crosskern.ir.dtypes import FLOAT32, INT32, INT64, UINT8
 from crosskern.ir.expr import Expr, select
 from crosskern.ir.graph import Node
 from crosskern.ir.index import Index, clamp
-from crosskern.ops import linear, quantised
+from crosskern.ops import linear
 from crosskern.ops.attention import Band, attention, merge_heads, rotated, split_heads
 from crosskern.ops.basic import apply, as_axis, cast, compute, constant, known, known_ints, reshape
 from crosskern.ops.checks import reject_outside
-from crosskern.ops.movement import gather, matrix_transpose, split, take, unsqueeze
-from crosskern.ops.precision import in_float32
+from crosskern.ops.movement import gather, matrix_transpose, pick, split, take, unsqueeze
+from crosskern.ops.precision import in_float32, widened
 from crosskern.ops.reductions import inverse_rms
 
 
@@ -43,23 +44,57 @@ def _matmul_nbits(
         or weights.size * 8 != N * (blocks := -(-K // block_size)) * block_size * bits
     ):
         raise InputError(f"its weights do not hold {N} by {K} codes of {bits} bits in blocks of {block_size}")
-    codes = reshape(_unpacked(weights, "weights", N, bits), (N, blocks, block_size))
-    scales, zeros = reshape(scales, (N, blocks, 1)), zero_points or constant(1 << bits - 1, UINT8)
-    if zero_points and zeros.dtype == UINT8:
-        zeros = take(_unpacked(zeros, "zero points", N, bits), {1: slice(blocks)})
-    zeros = reshape(zeros, scales.shape) if zero_points else zeros
-    if zeros.dtype == UINT8:
-        real = quantised.dequantize(codes, scales, zeros)
+    codes, scales = _unpacked(reshape(weights, (N, -1)), bits), reshape(scales, (N, blocks))
+    if zero_points and zero_points.dtype != UINT8:
+        by_block = (
+            reshape(cast(codes, FLOAT32), (N, blocks, -1)),
+            *(reshape(v, (N, blocks, 1)) for v in (zero_points, scales)),
+        )
+        real = reshape(apply(lambda q, z, s: (q - z) * s, *by_block), codes.shape)
     else:
-        real = apply(lambda q, z, s: (q - z) * s, cast(codes, FLOAT32), zeros, scales)
-    product = linear.matmul(x, matrix_transpose(take(reshape(real, (N, -1)), {1: slice(K)})))
+        real = _from_bytes(codes, scales, zero_points and reshape(zero_points, (N, -1)), bits, block_size)
+    product = linear.matmul(x, matrix_transpose(take(real, {1: slice(K)})))
     return apply("add", product, bias) if bias else product
 
 
-def _unpacked(packed: Node, role: str, rows: int, bits: int) -> Node:
-    """Each byte has its first code in its lowest bits."""
-    data = known(reshape(packed, (rows, -1)), role)
-    return constant(np.stack([data >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)], -1).reshape(rows, -1))
+def _gather_block_quantized(
+    data: Node,
+    indices: Node,
+    scales: Node,
+    zero_points: Node | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Node:
+    """An index that is out of range gives zeros."""
+    require("the type of its data", data.dtype.name, "int4", "uint4", "uint8")
+    if data.dtype == UINT8:
+        require("bits", bits, 2, 4, 8)
+        require("quantize_axis", quantize_axis, -1, data.rank - 1)
+        table = _from_bytes(_unpacked(data, bits), widened(scales), zero_points, bits, block_size)
+    else:
+        table = dequantize(data, widened(scales), zero_points, axis=quantize_axis, block_size=block_size)
+    extent = table.shape[axis := as_axis(gather_axis, table.rank)]
+    places = apply(lambda i: select(i < 0, i + extent, i), indices)
+    beside = reshape(places, (*places.shape, *[1] * (table.rank - axis - 1)))
+    rows = apply(lambda i, row: select((i >= 0) & (i < extent), row, 0), beside, pick(table, places, axis))
+    return cast(rows, scales.dtype)
+
+
+def _from_bytes(codes: Node, scales: Node, zero_points: Node | None, bits: int, block_size: int) -> Node:
+    """Dequantises blocks along the last axis. The zero points are still packed, and default to the middle code."""
+    if zero_points:
+        zero_points = take(_unpacked(zero_points, bits), {-1: slice(scales.shape[-1])})
+    return dequantize(codes, scales, zero_points or constant(1 << bits - 1, UINT8), axis=-1, block_size=block_size)
+
+
+def _unpacked(packed: Node, bits: int) -> Node:
+    """Each byte has neighbours along the last axis, with the first in its lowest bits."""
+    data = known(packed, "quantised weights")
+    codes = np.stack([data >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)], -1)
+    return constant(codes.reshape(*data.shape[:-1], -1))
 
 
 def _rms_normalization(x: Node, scale: Node, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Node:
@@ -114,7 +149,6 @@ def _group_query_attention(
     total_length: Node,
     cosines: Node | None = None,
     sines: Node | None = None,
-    positions: Node | None = None,
     *others: Node | None,
     num_heads: int,
     kv_num_heads: int,
@@ -129,7 +163,7 @@ def _group_query_attention(
     """The caches keep their length if it is enough for `total_length`, and otherwise grow to that."""
     require("causal", causal, 1)
     require("smooth_softmax", smooth_softmax, -1, 0)
-    if any(others) or positions:
+    if any(others):
         raise NotSupported("it takes no input after sin_cache, such as position_ids, attention_bias or head_sink")
     if not (key and value):
         features = query.shape[-1] // (num_heads + 2 * kv_num_heads)
@@ -174,6 +208,7 @@ def _appended(past: Node | None, new: Node, first: Node, length: int) -> Node:
 
 CONVERTERS: dict[str, Converter] = {
     "SimplifiedLayerNormalization": in_float32(_rms_normalization, typed_by=1),
+    "com.microsoft.GatherBlockQuantized": _gather_block_quantized,
     "com.microsoft.GroupQueryAttention": in_float32(_group_query_attention),
     "com.microsoft.MatMulNBits": in_float32(_matmul_nbits),
     "com.microsoft.RotaryEmbedding": in_float32(_rotary_embedding),

@@ -56,7 +56,7 @@ def _quantize(
     return cast(apply(clip, codes, *limits(dtype)), dtype) if dtype in CARRIERS else codes
 
 
-def _dequantize(
+def dequantize(
     x: Node, scale: Node, zero_point: Node | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Node:
     if x.dtype.itemsize > 1:
@@ -121,7 +121,7 @@ def _qlinear_matmul(a: Node, a_scale: Node, a_zero: Node, b: Node, b_scale: Node
 
 CONVERTERS: dict[str, Converter] = {
     "ConvInteger": convolution(_conv_integer, weights_at=1),
-    "DequantizeLinear": _dequantize,
+    "DequantizeLinear": dequantize,
     "DynamicQuantizeLinear": _dynamic_quantize,
     "MatMulInteger": _matmul_integer,
     "QLinearConv": convolution(_qlinear_conv, weights_at=3),
