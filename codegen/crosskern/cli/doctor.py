@@ -44,7 +44,7 @@ def doctor(
 
     own = read_target_file(values.get("target_file"), DEFAULT_BOARD_WAIT)
     targets = targets or [*own]
-    named = [name for name in targets or () if name in runtimes()]
+    named = [name for name in targets if name in runtimes()]
     generated = [name for name in targets or ["native"] if name not in named]
     if unknown := [name for name in generated if name not in ("native", "all", *NAMED, *own)]:
         choose_targets(unknown, None, {}, own)  # it refuses them, and lists the runtimes too

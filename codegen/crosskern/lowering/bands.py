@@ -30,12 +30,17 @@ class Banded:
     thread: Index | None
 
 
+def thread_axis(site: Site) -> Index:
+    """Runs over the threads that a product is worth, each of which gets scratch of its own."""
+    return axis(site.options.threads if multiply_accumulates(site.node) > 4 * site.target.lanes * MIN_CYCLES else 1)
+
+
 def winograd_nests(site: Site) -> Banded:
     node, lanes = site.node, site.target.lanes
     assert isinstance(node.kind, winograd.WinogradConv)
     (data, weights), is_float = node.operands, node.dtype == FLOAT32
     plane, source = winograd.sides(node, node.kind.points), site.view(data, 1)
-    thread = axis(site.options.threads if multiply_accumulates(node) > 4 * lanes * MIN_CYCLES else 1)
+    thread = thread_axis(site)
     *sizes, blocks = winograd.band(node, node.kind.points, site.target, thread.extent)
 
     pixel, (depth, channel) = axes(node.shape[:-1]), axes(weights.shape[-2:])

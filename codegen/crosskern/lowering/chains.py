@@ -15,7 +15,7 @@ from functools import cached_property
 
 import numpy as np
 
-from crosskern.ir.expr import Expr, transform, walk
+from crosskern.ir.expr import Expr, transform
 from crosskern.ir.index import Index, as_index, axis
 from crosskern.lowering.arena import Lives
 from crosskern.lowering.memory import Buffer, address
@@ -58,7 +58,7 @@ class ByRows:
 
     @cached_property
     def reads(self) -> list[_Access]:
-        return [self._access(nest, e) for nest in self.nests for e in _reads(nest) if e.value.space != "weights"]
+        return [self._access(nest, e) for nest in self.nests for e in nest.reads if e.value.space != "weights"]
 
     @cached_property
     def keeps_to_rows(self) -> bool:
@@ -69,10 +69,6 @@ class ByRows:
         stride = max(address(e).stride(nest.row) or 0, 0)
         rest = address(e) - nest.row * stride
         return _Access(e.value, stride, rest.low, rest.high, nest.row.extent, self.first_row(nest))
-
-
-def _reads(nest: Nest) -> list[Expr]:
-    return [e for e in walk(*(nest.kernel.reads if nest.kernel else ()), nest.value) if e.op == "load"]
 
 
 @dataclass(frozen=True)

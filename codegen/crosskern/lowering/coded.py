@@ -18,14 +18,13 @@ from crosskern.ir.evaluate import static_value
 from crosskern.ir.expr import Expr, call, substitute
 from crosskern.ir.graph import Node
 from crosskern.ir.index import Index, affine, as_index, axes, axis
-from crosskern.lowering.bands import Banded
+from crosskern.lowering.bands import Banded, thread_axis
 from crosskern.lowering.codes import with_packing
 from crosskern.lowering.contraction import Contraction, Site, contraction
 from crosskern.lowering.memory import Buffer, View, address, deferred, dense
 from crosskern.lowering.plan import Loop, Nest, Share, TileKernel
-from crosskern.lowering.threads import MIN_CYCLES, divide_loops, whole_parts
+from crosskern.lowering.threads import divide_loops, whole_parts
 from crosskern.lowering.tiles import coded_tile, dot_tile
-from crosskern.lowering.work import multiply_accumulates
 from crosskern.ops import codec
 from crosskern.targets import Target
 
@@ -107,7 +106,7 @@ def _in_registers(c: Contraction, coding: Coding, target: Target) -> Nest:
 def _in_panels(c: Contraction, coding: Coding, site: Site) -> Banded:
     target, lanes, channels = site.target, site.target.lanes, c.channels.extent
     height, width = dot_tile(c.rows.extent, channels, c.depth, target, target.floats)
-    thread = axis(site.options.threads if multiply_accumulates(site.node) > 4 * lanes * MIN_CYCLES else 1)
+    thread = thread_axis(site)
     panel = axis(-(-channels // width))
     shared: tuple[Loop, ...] = (Loop(panel),)
     part = whole_parts(shared, thread.extent)

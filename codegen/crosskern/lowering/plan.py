@@ -90,6 +90,11 @@ class Nest:
         return tuple(loop.condition for loop in self.loops if loop.condition)
 
     @property
+    def reads(self) -> list[Expr]:
+        """The loads of its kernel, at every tap, and of its value."""
+        return [e for e in walk(*(self.kernel.reads if self.kernel else ()), self.value) if e.op == "load"]
+
+    @property
     def headers(self) -> list[str]:
         """The files of templates/kernels that it needs."""
         headers = [call.header for call in self.calls]

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from crosskern.ir import kinds
-from crosskern.ir.expr import Expr, walk
+from crosskern.ir.expr import Expr
 from crosskern.ir.graph import Node
 from crosskern.ir.index import Index
 from crosskern.lowering.binary import BinaryConv
@@ -27,8 +27,7 @@ def multiply_accumulates(node: Node) -> int:
 
 def bytes_read(step: Step) -> int:
     """Counts the bytes of data and weights that a step reads. An element counts once, however often it is loaded."""
-    roots = (root for nest in _nests(step) for root in (*(nest.kernel.reads if nest.kernel else ()), nest.value))
-    return _footprint(e for e in walk(*roots) if e.op == "load" and not e.value.is_scratch)
+    return _footprint({e for nest in _nests(step) for e in nest.reads if not e.value.is_scratch})
 
 
 def bytes_written(step: Step) -> int:

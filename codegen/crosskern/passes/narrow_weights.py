@@ -15,19 +15,19 @@ MIN_WEIGHTS = 4096  # fewer are not worth the code that unpacks them
 def keep_narrow(graph: Graph) -> Graph:
     """A table has a channel in each row, and a layer's weights one in each column. Tied ones get equal codes."""
     places = {node: place for node in graph.nodes if (place := _weights(node))}
-    tables = [_matrix(static_value(x), True) for x, is_table in places.values() if is_table]
+    tables = [x for x, is_table in places.values() if is_table]
     coded: dict[tuple[Node, bool], Node] = {}
-    tied: list[Coding | None] = [None] * len(tables)
+    tied: dict[Node, Coding] = {}
 
     def coding(x: Node, is_table: bool) -> Coding | None:
         if (parts := _quantised(x)) and (found := as_integers(*(_matrix(part, is_table) for part in parts))):
             return found
         if found := as_halves(matrix := _matrix(static_value(x), is_table)):
             return found
-        twin = next((n for n, table in enumerate(tables) if _are_equal(table, matrix)), None)
-        if twin is not None and not is_table:
-            tied[twin] = tied[twin] or as_floats(tables[twin], FLOAT32)
-        return None if twin is None else tied[twin]
+        twin = next((table for table in tables if _holds(table, matrix)), None)
+        if twin and not is_table and twin not in tied:
+            tied[twin] = as_floats(matrix, FLOAT32)
+        return tied.get(twin) if twin else None
 
     # The layers come first, since they show which tables are tied.
     for x, is_table in sorted(dict.fromkeys(places.values()), key=lambda place: place[1]):
@@ -74,5 +74,8 @@ def _quantised(x: Node) -> list[Array] | None:
     return None
 
 
-def _are_equal(a: Array, b: Array) -> bool:
-    return a.shape == b.shape and a[0].tobytes() == b[0].tobytes() and np.array_equal(a.view("u4"), b.view("u4"))
+def _holds(table: Node, matrix: Array) -> bool:
+    if table.shape != matrix.shape:
+        return False
+    rows = static_value(table)
+    return rows[0].tobytes() == matrix[0].tobytes() and np.array_equal(rows.view("u4"), matrix.view("u4"))

@@ -134,7 +134,7 @@ def _group_norm(
 
 def _rms_norm(x: Node, normalized_shape: Ints, weight: Node | None = None, eps: float | None = None) -> Node:
     least = float(np.finfo("float64" if x.dtype.itemsize == 8 else "float32").eps) if eps is None else eps
-    factor = apply(lambda m: fn.rsqrt(m + least), rd.reduce("mean", power(x, 2), range(-len(normalized_shape), 0)))
+    factor = rd.inverse_rms(x, range(-len(normalized_shape), 0), least)
     return _scaled(apply("multiply", x, factor), weight, None)
 
 
