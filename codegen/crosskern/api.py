@@ -9,7 +9,20 @@ from numpy.typing import ArrayLike
 
 from crosskern.build.target_file import read_target_file
 from crosskern.network import Network, load_network, one_target
-from crosskern.options import BUDGET, JUDGING, LIBRARY, RUNNING, SWITCHES, TOLERANCE, WORKERS, Options, given, keywords
+from crosskern.options import (
+    BUDGET,
+    FIXED,
+    JUDGING,
+    LIBRARY,
+    RUNNING,
+    SIZING,
+    SWITCHES,
+    TOLERANCE,
+    WORKERS,
+    Options,
+    given,
+    keywords,
+)
 from crosskern.options.running import DEFAULT_BOARD_WAIT, RunnerOptions
 
 if TYPE_CHECKING:
@@ -21,11 +34,13 @@ def compile(
     model: str | os.PathLike[str] | Any,
     target: str = "native",
     *,
-    inputs: Mapping[str, Sequence[int] | None] | None = None,
+    inputs: Mapping[str, Sequence[int | str] | None] | None = None,
     outputs: Iterable[str] | None = None,
     bind: Mapping[str, ArrayLike] | None = None,
     runner_options: RunnerOptions | None = None,
     target_file: str | os.PathLike[str] | None = None,
+    dims: Mapping[str, tuple[int, int]] | None = None,
+    state: Mapping[str, str] | None = None,
     **switches: Any,
 ) -> Network:
     """Build a model and load it into this process; a target of another kind runs under qemu instead.
@@ -38,13 +53,17 @@ def compile(
     takes the model's own inputs in the model's order, and then the cut ones in the order given.
 
     `bind` fixes inputs that decide a shape. `run` then takes them with those values, or does without them all.
+
+    `dims` leaves dimensions open, from a least size to a most. A name is the model's own, or stands in a shape of
+    `inputs`. `state` ties outputs to the inputs that they become at the next run; `run` has neither of them.
     """
     options = Options(**given(SWITCHES, switches))
     own = read_target_file(None if target_file is None else Path(target_file), DEFAULT_BOARD_WAIT)
-    return load_network(model, one_target(target, None, runner_options, own), options, inputs or {}, outputs, bind)
+    chosen, sizing = one_target(target, None, runner_options, own), FIXED.overridden({"dims": dims, "state": state})
+    return load_network(model, chosen, options, inputs or {}, outputs, bind, sizing)
 
 
-@keywords(*TOLERANCE, *JUDGING, *BUDGET, *SWITCHES, *LIBRARY, *RUNNING, *WORKERS, overrides=True)
+@keywords(*TOLERANCE, *JUDGING, *BUDGET, *SIZING, *SWITCHES, *LIBRARY, *RUNNING, *WORKERS, overrides=True)
 def verify(
     paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
     targets: str | Iterable[str] | None = None,

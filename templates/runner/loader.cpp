@@ -6,6 +6,7 @@
 // Two replies come unasked before the first request. One names the C library, before any of the library's code has
 // run. The other is a refusal ("dlopen: ...", "init: ..." or "interface: ..."), or the tensors as text fields that each
 // end in a zero byte: for the inputs and then the outputs their count, and each one's name, type, rank and extents.
+// An open extent is its dimension's number, least value, most value and name, with a space after each of the numbers.
 #include "interface.h"
 
 #include <dlfcn.h>
@@ -50,7 +51,9 @@ Function* find(const char* prefix, const char* function, bool is_required = true
 }
 
 // To the server, a library is a single step.
-int run_no_steps(const void* const*, void* const*, const crosskern_context*, int, int) { return CROSSKERN_OK; }
+int run_no_steps(const void* const*, void* const*, int64_t*, const crosskern_context*, int, int) {
+  return CROSSKERN_OK;
+}
 
 runner::Model open_crosskern(const char* prefix) {
   const crosskern_info* info = find<const crosskern_info*()>(prefix, "info")();
@@ -58,12 +61,15 @@ runner::Model open_crosskern(const char* prefix) {
   if (info->abi_version < 1 || info->abi_version > CROSSKERN_ABI_VERSION) {
     refuse("interface: its ABI version is %d, not %d; upgrade crosskern", info->abi_version, CROSSKERN_ABI_VERSION);
   }
+  const auto dims = find<const crosskern_dims*()>(prefix, "dims", false);
   return {info,
           find<int(const void* const*, void* const*, const crosskern_context*)>(prefix, "run"),
           find<int(const crosskern_context*)>(prefix, "reset"),
           find<const char*(int)>(prefix, "error", false),
           run_no_steps,
-          1};
+          1,
+          dims ? dims() : nullptr,
+          find<int(const void* const*, void* const*, int64_t*, const crosskern_context*)>(prefix, "run_dims", dims)};
 }
 
 namespace blueoil {
@@ -103,27 +109,35 @@ runner::Model open() {
   static const crosskern_tensor input = describe("input", "get_input_rank", "get_input_shape", shapes[0]);
   static const crosskern_tensor output = describe("output", "get_output_rank", "get_output_shape", shapes[1]);
   static const crosskern_info info = {CROSSKERN_ABI_VERSION, "network", "", 1, 1, &input, &output, 0, 0, 1};
-  return {&info, run, reset, nullptr, run_no_steps, 1};
+  return {&info, run, reset, nullptr, run_no_steps, 1, nullptr, nullptr};
 }
 
 }  // namespace blueoil
 
-void list_tensors(FILE* list, const crosskern_tensor* tensors, int count) {
+void list_tensors(FILE* list, const crosskern_tensor* tensors, int count, const crosskern_dims* dims, int& axes) {
   fprintf(list, "%d%c", count, 0);
   for (int i = 0; i < count; ++i) {
     const crosskern_tensor& tensor = tensors[i];
     fprintf(list, "%s%c%d%c%d%c", tensor.name, 0, tensor.dtype, 0, tensor.rank, 0);
-    for (int axis = 0; axis < tensor.rank; ++axis) fprintf(list, "%" PRId64 "%c", tensor.shape[axis], 0);
+    for (int axis = 0; axis < tensor.rank; ++axis) {
+      if (const int n = dims ? dims->of_axis[axes++] : -1; n >= 0) {
+        fprintf(list, "%d %" PRId64 " %" PRId64 " %s%c", n, dims->dims[n].min, dims->dims[n].max, dims->dims[n].name,
+                0);
+      } else {
+        fprintf(list, "%" PRId64 "%c", tensor.shape[axis], 0);
+      }
+    }
   }
 }
 
-void send_tensors(const crosskern_info& info) {
+void send_tensors(const crosskern_info& info, const crosskern_dims* dims) {
   char* text;
   size_t size;
   FILE* list = open_memstream(&text, &size);
   if (!list) exit(3);
-  list_tensors(list, info.inputs, info.input_count);
-  list_tensors(list, info.outputs, info.output_count);
+  int axes = 0;
+  list_tensors(list, info.inputs, info.input_count, dims, axes);
+  list_tensors(list, info.outputs, info.output_count, dims, axes);
   fclose(list);
   send(0, text, size);
   free(text);
@@ -157,6 +171,6 @@ int main(int count, char** arguments) {
   library = dlopen(arguments[1], RTLD_NOW);
   if (!library) refuse("dlopen: %s", dlerror());
   const runner::Model model = is_blueoils ? blueoil::open() : open_crosskern(arguments[3]);
-  send_tensors(*model.info);
+  send_tensors(*model.info, model.dims);
   return runner::serve(model);
 }

@@ -14,7 +14,7 @@
 //   time   first last repeats     -> nanoseconds for each repeat
 //   target                        -> the name of the level that runs
 //
-// Buffers are numbered: the inputs, the outputs, the arena, the state.
+// Buffers are numbered: the inputs, the outputs, the arena, the state and, if any are open, the dimensions.
 //
 // Include the model's header and a platform's port first. The port defines these in the namespace `port`:
 //
@@ -39,8 +39,10 @@ struct Model {
   int (*run)(const void* const*, void* const*, const crosskern_context*);
   int (*reset)(const crosskern_context*);
   const char* (*error)(int);  // may be null for a model that has no checks
-  int (*run_steps)(const void* const*, void* const*, const crosskern_context*, int, int);
+  int (*run_steps)(const void* const*, void* const*, int64_t*, const crosskern_context*, int, int);
   int step_count;
+  const crosskern_dims* dims;  // these two are null unless some are open
+  int (*run_dims)(const void* const*, void* const*, int64_t*, const crosskern_context*);
 };
 
 inline void begin_reply(uint64_t status, uint64_t size) {
@@ -50,10 +52,13 @@ inline void begin_reply(uint64_t status, uint64_t size) {
 
 class Server {
  public:
-  explicit Server(const Model& model) : model_(model), count_(model.info->input_count + model.info->output_count + 2) {
+  explicit Server(const Model& model)
+      : model_(model),
+        arena_(model.info->input_count + model.info->output_count),
+        count_(arena_ + (model.dims ? 3 : 2)) {
     buffers_ = static_cast<void**>(port::allocate(count_ * sizeof(void*)));
     for (size_t i = count_; i-- > 0;) buffers_[i] = port::allocate(size_of(i));
-    context_ = {sizeof context_, buffers_[count_ - 2], buffers_[count_ - 1], nullptr, nullptr};
+    context_ = {sizeof context_, buffers_[arena_], buffers_[arena_ + 1], nullptr, nullptr};
   }
 
   // Answers one request, or returns false at the end of the input.
@@ -114,8 +119,9 @@ class Server {
   // A whole run goes through the function that users call.
   int run(int first, int last) {
     void* const* outputs = buffers_ + model_.info->input_count;
-    if (first == 0 && last == model_.step_count) return model_.run(buffers_, outputs, &context_);
-    return model_.run_steps(buffers_, outputs, &context_, first, last);
+    int64_t* dims = model_.dims ? static_cast<int64_t*>(buffers_[arena_ + 2]) : nullptr;
+    if (first > 0 || last < model_.step_count) return model_.run_steps(buffers_, outputs, dims, &context_, first, last);
+    return dims ? model_.run_dims(buffers_, outputs, dims, &context_) : model_.run(buffers_, outputs, &context_);
   }
 
   const char* report(int status, const char* refusal = "the model refused its arguments") {
@@ -146,8 +152,9 @@ class Server {
   size_t size_of(size_t buffer) const {
     const crosskern_info& info = *model_.info;
     if (buffer < size_t(info.input_count)) return info.inputs[buffer].size;
-    if (buffer < count_ - 2) return info.outputs[buffer - info.input_count].size;
-    return buffer == count_ - 2 ? info.arena_size : info.state_size;
+    if (buffer < arena_) return info.outputs[buffer - info.input_count].size;
+    if (buffer == arena_ + 2) return model_.dims->count * sizeof(int64_t);
+    return buffer == arena_ ? info.arena_size : info.state_size;
   }
 
   char* bytes(uint64_t buffer) const { return static_cast<char*>(buffers_[buffer]); }
@@ -169,7 +176,7 @@ class Server {
   }
 
   Model model_;
-  size_t count_;
+  size_t arena_, count_;  // the number of that buffer, and of all
   void** buffers_;
   crosskern_context context_;
   uint64_t unread_ = 0;  // of the current frame

@@ -11,7 +11,7 @@ from crosskern.errors import InputError
 from crosskern.importers import load_graph
 from crosskern.network import build_project
 from crosskern.targets import TARGETS
-from crosskern.timing.profiler import time_round
+from crosskern.timing.steps import StepTimer
 from tests.support.models import doubling_suite, node, run_onnxruntime, save_onnx
 from tests.support.recording import command
 
@@ -53,8 +53,7 @@ def test_each_step_is_timed_on_its_real_data(model):
     x = np.random.default_rng(1).random((4, 32), np.float32)
     project = compile_graph(graph := load_graph(model, {"x": x.shape}), [TARGETS["generic"]])
     with build_project(graph, project).start() as runner:
-        runner.begin(x)
-        assert len(time_round(runner, project.plans[0])) == runner.step_count + 1
+        assert len(StepTimer(runner, project.plans[0], [x]).round()) == runner.step_count + 1
         assert np.allclose(runner.read_outputs(), run_onnxruntime(model, {"x": x}), atol=1e-5)
 
 

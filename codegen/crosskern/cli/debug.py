@@ -9,7 +9,7 @@ from crosskern.cli import options
 from crosskern.cli.declared import takes
 from crosskern.cli.reporting import Html, Verbose, named, report_option
 from crosskern.errors import InputError
-from crosskern.options import JUDGING, RUNNING, SWITCHES, TOLERANCE, only
+from crosskern.options import JUDGING, RUNNING, SIZING, SWITCHES, TOLERANCE, only
 from crosskern.options.running import files_named
 from crosskern.reports import kinds
 from crosskern.system.files import write_whole
@@ -28,7 +28,7 @@ _DumpLayers = Annotated[
 ]
 
 
-@takes(*TOLERANCE, *only(JUDGING, "plugin"), *SWITCHES, *RUNNING)
+@takes(*TOLERANCE, *only(JUDGING, "plugin"), *SIZING, *SWITCHES, *RUNNING)
 def debug(
     suite: options.Suite,
     targets: options.OneTarget = None,

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from crosskern.verification.run_options import RunOptions
 
 _Kinds = Annotated[
-    list[str] | None, Option("--kind", metavar="KIND", help="float, qdq, int8 or 1-bit. Repeatable.  [default: all]")
+    list[str] | None,
+    Option("--kind", metavar="KIND", help="float, qdq, int8, 1-bit or sequence. Repeatable.  [default: all]"),
 ]
 _SHARE = reworded(
     TOLERANCE,

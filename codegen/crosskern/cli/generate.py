@@ -9,11 +9,11 @@ from typer import Argument, Option
 from crosskern.cli import options
 from crosskern.cli.declared import takes
 from crosskern.errors import InputError
-from crosskern.options import SWITCHES, TARGET_FILE, Options, given
+from crosskern.options import FIXED, SIZING, SWITCHES, TARGET_FILE, Options, given
 from crosskern.targets import NAMED
 
 
-@takes(*SWITCHES, *TARGET_FILE)
+@takes(*SIZING, *SWITCHES, *TARGET_FILE)
 def generate(
     model: options.Model,
     out: options.Folder,
@@ -40,12 +40,15 @@ def generate(
     chosen, switches = generated_targets(targets, to_run=False, own=own), Options(**given(SWITCHES, values))
     name = emit.default_name(model) if name is None else name
     pins, bound = options.parse_inputs(inputs), options.parse_bindings(bindings)
-    graph, project = compile_model(model, chosen, switches, name, pins, outputs or (), bound)
+    graph, project = compile_model(model, chosen, switches, name, pins, outputs or (), bound, FIXED.overridden(values))
     emit.write_project(project, out)
     show(f"Generated {project.name} for {', '.join(target.name for target in chosen)} in {out}")
     for role, ports in (("input", graph.inputs), ("output", graph.outputs)):
         for position, (tensor, port) in enumerate(zip(tensor_infos(ports), ports, strict=True)):
             show(f"  {role} {position}: {tensor}" + ("" if port.bound is None else f", bound to {port.bound.tolist()}"))
+    for position, size in enumerate(emit.dims_of(graph)):
+        role = "given by the caller" if position < len(graph.given) else "written by a run"
+        show(f"  dimension {position}: {str(size)!r} from {size.low} to {size.high}, {role}")
     for plan in project.plans:
         if plan.target.is_microcontroller and plan.target.name in (targets or own):  # and not just as part of `all`
             show(footprint(graph, project, plan))

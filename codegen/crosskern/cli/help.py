@@ -12,6 +12,7 @@ _HEADINGS = (
     "Reports",
     "Comparison",
     "Budgets",
+    "Open dimensions and state",
     "Pictures",
     "The generator's switches",
     "Running",

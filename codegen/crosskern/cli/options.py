@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from crosskern.errors import InputError
+from crosskern.options.sizing import parse_shape
 from crosskern.targets import NAMED
 
 _GENERATED = ", ".join(NAMED)
@@ -48,16 +49,16 @@ Bind = Annotated[
 ]
 
 
-def parse_inputs(arguments: list[str] | None) -> dict[str, tuple[int, ...] | None]:
-    """Parses --input, which is `NAME`, `NAME=2x3`, or `NAME=` for a scalar."""
-    pins: dict[str, tuple[int, ...] | None] = {}
+def parse_inputs(arguments: list[str] | None) -> dict[str, tuple[int | str, ...] | None]:
+    """Parses --input, which is `NAME`, `NAME=2x3`, `NAME=1xN` with an open dimension, or `NAME=` for a scalar."""
+    pins: dict[str, tuple[int | str, ...] | None] = {}
     for argument in arguments or ():
         name, equals, shape = argument.rpartition("=") if "=" in argument else (argument, "", "")
-        if not re.fullmatch(r"([0-9]+([xX,][0-9]+)*)?", shape):
+        if (extents := parse_shape(shape)) is None:
             raise InputError(f"--input {argument}: {shape!r} is not a shape; write it like {name}=1x3x224x224")
         if name in pins:
             raise InputError(f"--input names {name!r} twice; keep one")
-        pins[name] = tuple(map(int, re.findall("[0-9]+", shape))) if equals else None
+        pins[name] = extents if equals else None
     return pins
 
 

@@ -12,7 +12,7 @@ from crosskern.cli import options
 from crosskern.cli.declared import takes
 from crosskern.cli.reporting import Verbose
 from crosskern.errors import InputError
-from crosskern.options import RUNNING, Running, given, only
+from crosskern.options import FIXED, RUNNING, SIZING, Running, given, only
 from crosskern.options.running import RunnerOptions
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _picture_option = partial(Option, rich_help_panel="Pictures")
 
 
-@takes(*only(RUNNING, "runner_options", "timeout"))
+@takes(*SIZING, *only(RUNNING, "runner_options", "timeout"))
 def record(
     model: options.Model,
     files: Annotated[
@@ -94,8 +94,21 @@ def record(
         raise InputError(f"--std {std}: nothing can be divided by 0")
     values = Values(files or (), ranges or (), special or (), cases, seed, preparation)
     running = Running(**given(RUNNING, others))
+    sizing = FIXED.overridden(others)
     if accept:
-        if any((out, targets, running.runner_options, inputs, outputs, bindings, layers, values != Values())):
+        if any(
+            (
+                out,
+                targets,
+                running.runner_options,
+                inputs,
+                outputs,
+                bindings,
+                layers,
+                sizing.arguments,
+                values != Values(),
+            )
+        ):
             raise InputError("--accept records nothing, and takes only the suite: crosskern record --accept SUITE")
         _accept(model)
         return
@@ -103,7 +116,7 @@ def record(
         raise InputError("name the suite's folder with -o SUITE")
     runtime, pins = _runtime(model, targets, running.runner_options or {}), options.parse_inputs(inputs)
     bound = options.parse_bindings(bindings)
-    request = session.Request(model, out, runtime, pins, outputs or (), bound, values, layers, running.timeout)
+    request = session.Request(model, out, runtime, pins, outputs or (), bound, values, layers, running.timeout, sizing)
     _show(session.record(request), out, verbose)
 
 

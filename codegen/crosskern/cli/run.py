@@ -9,13 +9,13 @@ from typer import Argument
 
 from crosskern.cli import options
 from crosskern.cli.declared import takes
-from crosskern.options import RUNNING, SWITCHES, Options
+from crosskern.options import RUNNING, SIZING, SWITCHES, Options
 
 if TYPE_CHECKING:
     from crosskern.ir.dtypes import Array
 
 
-@takes(*SWITCHES, *RUNNING)
+@takes(*SIZING, *SWITCHES, *RUNNING)
 def run(
     model: options.Model,
     out: options.Folder,
@@ -28,13 +28,14 @@ def run(
 ) -> None:
     """Run a model on arrays, and write DIR/output_<i>.npy."""
     from crosskern import network
-    from crosskern.arrays import as_inputs, read_array, with_bound
+    from crosskern.arrays import read_array, with_bound
     from crosskern.boards.choice import open_place
     from crosskern.importers import Binder, bind, read_model, select
     from crosskern.importers.binding import completed
     from crosskern.reports.terminal import show
-    from crosskern.runners.base import Runner, tensor_infos
+    from crosskern.runners.base import Runner
     from crosskern.runners.channel import retried
+    from crosskern.runners.dims import inputs_for
     from crosskern.runtimes.child import RuntimeRunner, input_infos
     from crosskern.runtimes.registry import RuntimeTarget
     from crosskern.suites.fitting import fit_and_warn
@@ -45,7 +46,7 @@ def run(
     data, asked = [read_array(path) for path in arrays or ()], run_options(**values)
     target = network.one_target(options.one_name(targets), asked.board_choice, asked.runner_options, asked.own_targets)
     pins = options.parse_inputs(inputs)
-    selection = bind(select(read_model(model), pins, outputs or ()), options.parse_bindings(bindings))
+    selection = bind(select(read_model(model), pins, outputs or (), asked.sizing), options.parse_bindings(bindings))
     origins = with_bound(len(selection.inputs), arrays or (), dict.fromkeys(selection.bound_positions, "--bind"))
     data = fit_and_warn(selection, completed(selection, data, pins), pins)
     start: Callable[[], Runner]
@@ -53,7 +54,7 @@ def run(
         start = partial(RuntimeRunner, target, selection, input_infos(selection, data), asked.timeout)
     else:
         graph = Binder(selection).convert(data, pins)
-        data = as_inputs(tensor_infos(graph.inputs), data, graph.bound)
+        data = inputs_for(graph, data)
         built = network.build(graph, target, Options(**asked.switches))
         start = partial(built.start, asked.timeout, open_place(asked.board_choice))
 

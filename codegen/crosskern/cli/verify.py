@@ -11,7 +11,7 @@ from crosskern.cli import options
 from crosskern.cli.declared import takes
 from crosskern.cli.reporting import Html, Json, Junit, Reports, Verbose, result_reports
 from crosskern.errors import InputError
-from crosskern.options import BUDGET, JUDGING, LIBRARY, RUNNING, SWITCHES, TOLERANCE, WORKERS
+from crosskern.options import BUDGET, JUDGING, LIBRARY, RUNNING, SIZING, SWITCHES, TOLERANCE, WORKERS
 from crosskern.options.running import files_named
 from crosskern.reports import kinds
 from crosskern.targets import TARGETS
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from crosskern.verification.results import Results
 
 
-@takes(*WORKERS, *LIBRARY, *TOLERANCE, *BUDGET, *JUDGING, *SWITCHES, *RUNNING)
+@takes(*WORKERS, *LIBRARY, *TOLERANCE, *BUDGET, *JUDGING, *SIZING, *SWITCHES, *RUNNING)
 def verify(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="A suite, or a folder of suites.")],
     targets: options.TargetsOrRuntimes = None,

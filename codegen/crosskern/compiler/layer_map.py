@@ -1,9 +1,10 @@
 """Maps the tensors of a source model to where a build stores them, by following them through the passes."""
 
+import math
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import numpy as np
@@ -12,9 +13,11 @@ from crosskern.importers import Inputs, Selection
 from crosskern.importers.convert import convert_with_tensors
 from crosskern.ir import kinds
 from crosskern.ir.dtypes import FLOAT64, INT32, Array, DType
-from crosskern.ir.evaluate import evaluate_from, node_value, static_value
+from crosskern.ir.evaluate import evaluate_from, node_value, size_values, starting_values, static_value
+from crosskern.ir.fixing import fixed, fixed_shape
 from crosskern.ir.graph import Node, Source, between
 from crosskern.ir.lineage import following
+from crosskern.ir.sizes import Symbol, symbols_of
 from crosskern.lowering import lower
 from crosskern.lowering.memory import Buffer
 from crosskern.lowering.plan import Store
@@ -34,6 +37,11 @@ class Site:
     codes: DType
     shift: int
     decoder: Node | None
+    sizes: Mapping[Symbol, int] = field(default_factory=dict)
+
+    def at(self, sizes: Mapping[Symbol, int]) -> "Site":
+        """The site in a run with these sizes."""
+        return replace(self, sizes=sizes)
 
     @property
     def is_whole(self) -> bool:
@@ -56,7 +64,8 @@ class Site:
     @property
     def positions(self) -> Array:
         """Where each of the tensor's values is in the flattened node."""
-        return self._viewed(np.arange(self.stored.size).reshape(self.stored.shape))
+        shape = fixed_shape(self.stored.shape, self.sizes)
+        return self._viewed(np.arange(math.prod(shape)).reshape(shape))
 
     def encoded(self, values: Array) -> Array:
         """What is stored for these values of the tensor."""
@@ -67,7 +76,7 @@ class Site:
 
     def _viewed(self, array: Array) -> Array:
         for view in self.views:
-            array = np.asarray(node_value(view, [array]))
+            array = np.asarray(node_value(fixed(view, self.sizes), [array]))
         return array
 
 
@@ -130,10 +139,7 @@ class LayerMap:
         return list(self._sites(Site(form, (), form.dtype, 0, None), nodes))
 
     def address(self, buffer: Buffer, element: int) -> tuple[int, int]:
-        """The runner's number for the memory that holds a buffer, and the byte in that where an element is."""
-        inputs, outputs = len(self.graph.inputs), len(self.graph.outputs)
-        first = {"inputs": 0, "outputs": inputs, "arena": inputs + outputs, "state": inputs + outputs + 1}
-        return first[buffer.space] + buffer.port, self.plan.offsets.get(buffer, 0) + element * buffer.dtype.itemsize
+        return self.plan.address(buffer, element, len(self.graph.inputs), len(self.graph.outputs))
 
     def store_of(self, step: int) -> Store:
         return self.plan.stores[bisect_right(self._ends, step)]
@@ -159,23 +165,34 @@ class LayerMap:
         main = [store for store in stores if self.layers[store][0] == tensor.layer]
         return next(((store.steps[-1], self.layers[store]) for store in main[::-1] + stores), (None, []))
 
-    def start(self, inputs: list[Array]) -> dict[Node, Array]:
-        """The values that a case begins with."""
-        given = {port.node: array for port, array in zip(self.graph.inputs, inputs, strict=True)}
-        return given | {state.node: state.initial for state in self.graph.states}
+    def start(self, inputs: Sequence[Array]) -> dict[Node, Array]:
+        return starting_values(self.graph, inputs)
 
-    def observed(self, stored: Mapping[Node, Array]) -> dict[str, Array]:
-        return {name: site.read(stored[site.stored]) for name, site in self.sites.items() if site.stored in stored}
+    def starting_sizes(self, inputs: Sequence[Array]) -> dict[Symbol, int]:
+        """The dimensions of the inputs and the states."""
+        start = self.start(inputs)
+        return size_values(symbols_of(extent for node in start for extent in node.shape), start)
 
-    def completed(self, inputs: list[Array], values: Mapping[str, Array]) -> dict[str, Array]:
-        """Returns every tensor. NumPy computes the missing ones from the nearest that are known."""
-        known = {self.tensors[name].node: value for name, value in values.items()} | self.start(inputs)
-        missing = [name for name in self.tensors if name not in values]
-        found = evaluate_from(known, [self.tensors[name].node for name in missing])
+    def sizes(self, inputs: Sequence[Array], values: Mapping[str, Array]) -> dict[Symbol, int]:
+        """Also the lengths that go with these values of the tensors."""
+        return size_values((x for x in self.graph.symbols if not x.loops), self.known(inputs, values))
+
+    def known(self, inputs: Sequence[Array], values: Mapping[str, Array]) -> dict[Node, Array]:
+        return {self.tensors[name].node: value for name, value in values.items()} | self.start(inputs)
+
+    def observed(self, stored: Mapping[Node, Array], sizes: Mapping[Symbol, int]) -> dict[str, Array]:
+        sites = ((name, site) for name, site in self.sites.items() if site.stored in stored)
+        return {name: site.at(sizes).read(stored[site.stored]) for name, site in sites}
+
+    def completed(self, inputs: list[Array], values: Mapping[str, Array], names: Iterable[str]) -> dict[str, Array]:
+        """Adds the named tensors to the values. NumPy computes them from the nearest that are known."""
+        missing = [name for name in names if name not in values]
+        found = evaluate_from(self.known(inputs, values), [self.tensors[name].node for name in missing])
         return {**values, **dict(zip(missing, found, strict=True))}
 
     def _add(self, store: Store) -> None:
-        nodes = [x for x in between(store.node, self.first_store) if not x.is_static]
+        is_looped = isinstance(store.node.kind, kinds.Loop | kinds.Result)
+        nodes = [store.node] if is_looped else [x for x in between(store.node, self.first_store) if not x.is_static]
         self.reads[store] = [x for x in nodes if x in self.first_store]
         own = [x for x in nodes if x not in self.first_store] or nodes
         heavy = [source for x in own if isinstance(x.kind, _HEAVY) for source in x.sources[:1]]
@@ -185,7 +202,8 @@ class LayerMap:
             {source for x in own for source in x.sources if source in self._order},
             key=lambda s: (s not in heavy, s in moving, "dequantize" in s.op.lower(), self._order[s]),
         )
-        self.first_store.setdefault(store.node, store)
+        for node in filter(None, (store.node, store.becomes)):
+            self.first_store.setdefault(node, store)
         for layer in self.layers[store] if store.steps else ():
             self._working[layer].append(store)
 

@@ -9,6 +9,7 @@ from crosskern.emit import Project, check_name, emit_project, join_levels
 from crosskern.importers import Inputs, bind, convert, read_model, select
 from crosskern.ir.graph import Graph
 from crosskern.lowering import Plan, lower
+from crosskern.options.sizing import FIXED, Sizing
 from crosskern.options.switches import DEFAULTS, Options
 from crosskern.passes import optimise
 from crosskern.targets import Target
@@ -22,9 +23,10 @@ def compile_model(
     inputs: Inputs,
     outputs: Sequence[str],
     bindings: Mapping[str, ArrayLike],
+    sizing: Sizing = FIXED,
 ) -> tuple[Graph, Project]:
     """Compiles a model file, with its input shapes pinned, its outputs chosen and some inputs bound to values."""
-    selection = bind(select(read_model(path), inputs, outputs), bindings)
+    selection = bind(select(read_model(path), inputs, outputs, sizing), bindings)
     graph = convert(selection, inputs)
     return graph, compile_graph(graph, targets, options, name)
 

@@ -12,6 +12,7 @@ from crosskern.errors import InputError
 from crosskern.ir.dtypes import Array
 from crosskern.system.outputs import check_folder, is_same
 
+_UNREACHED = ("not reached", "crashed")
 _PARTS = ("actual", "recomputed", "reference")
 
 
@@ -57,7 +58,7 @@ class Dump:
             wanted |= {name for name, finding in findings.items() if finding.verdict in DIVERGENT}
         elif not self.names:
             wanted = set(findings)
-        reached = [findings[name] for name in wanted if findings[name].verdict not in ("not reached", "crashed")]
+        reached = [findings[name] for name in wanted & actual.keys() if findings[name].verdict not in _UNREACHED]
         stored = {f.tensor: actual[f.tensor] for f in reached if f.is_stored}
         recomputed = {f.tensor: actual[f.tensor] for f in reached if not f.is_stored}
         expected = {name: reference[name] for name in wanted if name in reference}

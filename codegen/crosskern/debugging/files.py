@@ -20,16 +20,17 @@ _NAMES = "names.json"
 _NUMBERED = re.compile(r"[0-9]{3,9}_(.*)\.npy", re.DOTALL | re.IGNORECASE)
 
 
-def read_layers(case: Case, names: Sequence[str]) -> dict[str, Array]:
-    """Reads the named tensors, leaving out those that the case has no file for."""
+def read_layers(case: Case, names: Sequence[str], wanted: Sequence[str] | None = None) -> dict[str, Array]:
+    """Reads the `wanted` ones of the named tensors, leaving out those that the case has no file for."""
+    wanted = names if wanted is None else wanted
     if isinstance(case, TarballCase):
-        return case.layers(names)
+        return {name: value for name, value in case.layers(names).items() if name in wanted}
     case.check("layers/")
     folder = case.path / "layers"
     if not folder.is_dir():
         return {}
     files = _listed(folder) if (folder / _NAMES).exists() else _matched(folder, names)
-    return {name: read_array(folder / files[name]) for name in names if name in files}
+    return {name: read_array(folder / files[name]) for name in wanted if name in files}
 
 
 def check_layers(folder: Path) -> None:

@@ -1,6 +1,6 @@
 """Checks each step against what it should compute from the inputs that it really had, which rules out drift."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -14,6 +14,7 @@ from crosskern.debugging.stepping import StepFailure, Stepper
 from crosskern.ir import kinds
 from crosskern.ir.dtypes import Array
 from crosskern.ir.graph import Node
+from crosskern.ir.sizes import Symbol
 from crosskern.lowering.plan import Store
 from crosskern.sensitivity.bounds import Bounds, exactly
 
@@ -36,6 +37,7 @@ class Trace:
     """The values and faults of one step-by-step run."""
 
     stored: dict[Node, Array] = field(default_factory=dict)
+    sizes: Mapping[Symbol, int] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
     wrong: set[Store] = field(default_factory=set)
     postponed: set[Store] = field(default_factory=set)  # not judged, since a fault had spoiled their inputs
@@ -59,6 +61,7 @@ class Tracer:
     def _trace(self, first: Trace | None, reference: Mapping[str, Array]) -> Trace:
         layers, trace, spoiled = self._layers, Trace(), set[Node]()
         latest: dict[Node, Store] = {}
+        carried: dict[Node, tuple[Array, bool]] = {}  # into the next trip, and whether it is spoiled
         suspects: list[tuple[Store, str, list[Store]]] = []
         residents: dict[Store, list[str]] = {}
         for name in filter(reference.__contains__, layers.homes):
@@ -66,25 +69,35 @@ class Tracer:
         try:
             with self._start() as stepper:
                 for store in stepper.stores(first.stop if first else None):
-                    node, value, reads = store.node, stepper.read(store), layers.reads[store]
-                    if spoiled.intersection(reads) or (first and store in first.wrong):
+                    node, reads, trace.sizes = store.node, layers.reads[store], stepper.sizes
+                    if isinstance(node.kind, kinds.Loop):  # what it carries changes all at once
+                        trace.stored |= {x: value for x, (value, _) in carried.items()}
+                        spoiled.update(x for x, (_, is_spoiled) in carried.items() if is_spoiled)
+                        carried = {}
+                    value = stepper.read(store)
+                    if spoiled.intersection(reads or _within(node)) or (first and store in first.wrong):
                         trace.postponed.add(store)
                         spoiled.add(node)
                     elif (not first or store in first.postponed) and (evidence := self._judge(store, value, trace)):
-                        changed = [x for x in reads if stepper.read(latest[x]).tobytes() != trace.stored[x].tobytes()]
-                        suspects.append((store, evidence, [latest[x] for x in changed]))
+                        lasting = (latest[x] for x in reads if x in latest and not x.loops)
+                        changed = [x for x in lasting if x.view.buffer is not store.view.buffer]
+                        changed = [x for x in changed if stepper.read(x).tobytes() != trace.stored[x.node].tobytes()]
+                        suspects += [] if store in trace.wrong else [(store, evidence, changed)]
                         trace.wrong.add(store)
                         spoiled.add(node)
                     for name in residents.get(store, ()):
                         home = layers.homes[name]
-                        trace.results[name] = home.read(value)
+                        trace.results[name] = home.at(trace.sizes).read(value)
                         if node in spoiled:
                             trace.spoiled.add(name)
-                        if name in layers.owners:
-                            stepper.write(store, value := home.written(value, reference[name]))
+                        if name in layers.owners and stepper.replace(store, home, reference[name]):
+                            value = home.at(trace.sizes).written(value, reference[name])
                             if home.is_whole:
                                 spoiled.discard(node)
-                    trace.stored.setdefault(node, value)
+                    if node not in trace.stored or layers.first_store[node] is store:
+                        trace.stored[node] = value
+                    if store.becomes:
+                        carried[store.becomes] = value, node in spoiled
                     latest[node] = store
         except StepFailure as failure:
             chain = layers.plan.chain_of(failure.step)
@@ -96,17 +109,21 @@ class Tracer:
 
     def _judge(self, store: Store, value: Array, trace: Trace) -> str:
         """Describes the values that are outside their error bounds. Returns an empty string if there are none."""
-        known = {x: exactly(trace.stored[x]) for x in self._layers.reads[store]}
+        reads = self._layers.reads[store]
+        is_control = isinstance(store.node.kind, kinds.Control) and store.node not in reads
+        if is_control or isinstance(store.node.kind, kinds.Loop) or not value.size:
+            return ""
+        known = {x: exactly(trace.stored[x]) for x in reads if x in trace.stored}
         if isinstance(store.node.kind, kinds.Input) and not known:
             known = {store.node: exactly(self._given[store.node])}
-        allowed = Bounds(store.node, known, is_literal=True).range
+        allowed = Bounds(store.node, known, True, trace.sizes).range
         nearest = np.asarray(np.fmin(np.fmax(value, allowed.low), allowed.high))
         is_wrong = self._allowance.exceeded(value, nearest)
         if value.dtype.kind == "f":
             is_open = np.isnan(allowed.low) | np.isnan(allowed.high) | np.isinf(allowed.width)
             is_wrong &= ~is_open
             nearest = allowed.middle.astype(value.dtype)
-        return describe(value, nearest, is_wrong) if is_wrong.any() else ""
+        return describe(value, nearest, is_wrong) + _in_loops(store.node, trace.sizes) if is_wrong.any() else ""
 
     def _fault(self, store: Store, evidence: str, changed: list[Store]) -> Fault:
         """Blames the store's last step, unless another step has overwritten one of its inputs."""
@@ -120,3 +137,16 @@ class Tracer:
         text = f"{evidence}\nThat index is in the step's own layout.\n"
         text += "Rounding cannot explain this, given the inputs that the step had."
         return Fault(store, max(store.steps.stop - 1, 0), "wrong kernel", text)
+
+
+def _within(node: Node) -> Sequence[Node]:
+    """What a loop hands on to a result."""
+    return node.operands[0].operands if isinstance(node.kind, kinds.Result) else ()
+
+
+def _in_loops(node: Node, sizes: Mapping[Symbol, int]) -> str:
+    if not node.loops:
+        return ""
+    trips = " of trip ".join(str(sizes[x]) for x in sorted(node.loops, key=lambda x: -x.number))
+    layers = ", ".join(f"{source.layer!r} ({source.op})" for source in node.sources[-3:])
+    return f"\nThat is in trip {trips} of the loop, counted from 0, in a step for {layers}."

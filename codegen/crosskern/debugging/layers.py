@@ -1,6 +1,6 @@
 """Judges each layer, by comparing the reference with a normal run and with a run on the reference's inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from crosskern.ir.graph import Node, Source, between
 from crosskern.sensitivity.bounds import Bounds, Range, exactly, hull
 
 _FLIPS_KEPT = 5
+_ALL_RIGHT = "Every step computes what it should."
 
 
 @dataclass(frozen=True)
@@ -31,18 +32,28 @@ class _Blame:
 class Examination:
     """Runs one case and judges its layers.
 
-    `findings` maps each tensor to its finding, operands first. `actual` and `expected` map it to its values.
+    `findings` maps each tensor to its finding, operands first. `actual` and `expected` map it to its values, if
+    it is stored or among the `names`.
     """
 
     def __init__(
-        self, layers: LayerMap, tracer: Tracer, inputs: list[Array], reference: Reference, allowance: Allowance
+        self,
+        layers: LayerMap,
+        tracer: Tracer,
+        inputs: list[Array],
+        reference: Reference,
+        allowance: Allowance,
+        names: Sequence[str],
     ) -> None:
         self._layers, self._reference, self._allowance = layers, reference, allowance
-        self.expected = layers.completed(inputs, reference.values)
+        self.expected = layers.completed(inputs, reference.values, names)
+        self._sizes = layers.sizes(inputs, self.expected)
         run = tracer.run()
+        self.stored = layers.observed(run.stored, run.sizes)
+        run.stored.clear()
         self._rerun = tracer.rerun(run, self.expected)
-        self.stored = layers.observed(run.stored)
-        self.actual = layers.completed(inputs, self.stored)
+        self._rerun.stored.clear()
+        self.actual = layers.completed(inputs, self.stored, names)
         self.faults = sorted([*run.faults, *self._rerun.faults], key=lambda fault: fault.step)
         self._stop = run.stop
         self._blames: dict[Source, _Blame] = {}
@@ -71,7 +82,13 @@ class Examination:
         is_spoiled = self._layers.sites[name].stored in self._after_fault or not self._spoiled.isdisjoint(given)
         is_spoiled |= self._judge_rerun(tensor, nodes, given)
         verdict: LayerStatus = "agrees" if name in self._reference.values else "unchecked"
-        if (is_wrong := self._allowance.exceeded(actual, expected)).any():
+        if actual.shape != expected.shape:
+            verdict = "inherited"
+            if not is_spoiled:
+                evidence = f"Its shape is {list(actual.shape)}, and the reference's is {list(expected.shape)}."
+                self._blames.setdefault(tensor.layer, _Blame("undecided", f"{evidence}\n{_ALL_RIGHT}"))
+            self._spoiled.add(tensor.node)
+        elif (is_wrong := self._allowance.exceeded(actual, expected)).any():
             is_spoiled = is_spoiled or self._judge_flips(tensor, given, is_wrong)
             verdict = "inherited" if is_spoiled else "drift"
             if is_spoiled:
@@ -83,10 +100,12 @@ class Examination:
         """Returns whether a layer is wrong on the reference's inputs, though its steps compute what the plan says."""
         name, expected, has = tensor.name, self.expected[tensor.name], self._reference.values
         result = self._rerun.results.get(name)
-        if result is None or name in self._rerun.spoiled or not self._allowance.exceeded(result, expected).any():
+        if result is None or result.shape != expected.shape or name in self._rerun.spoiled:
+            return False
+        if not self._allowance.exceeded(result, expected).any():
             return False
         known = {node: exactly(self.expected[x]) if x else self._start[node] for node, x in given.items()}
-        is_wrong = self._allowance.exceeded(result, expected, Bounds(tensor.node, known, False).leeway(expected))
+        is_wrong = self._allowance.exceeded(result, expected, self._bounds(tensor, known).leeway(expected))
         if not is_wrong.any():
             return False
         evidence = ["It was run again on the reference's inputs.", describe(result, expected, is_wrong)]
@@ -97,7 +116,7 @@ class Examination:
             layer, verdict = tensor.layer, "undecided"
             evidence = [
                 describe(result, expected, is_wrong),
-                "Every step computes what it should.",
+                _ALL_RIGHT,
                 f"The reference has no values for the input {lacked[0]!r}, so the cause may be earlier.",
             ]
         elif not (misread := self._first_misread(nodes, known)):
@@ -112,14 +131,20 @@ class Examination:
         self._blames.setdefault(layer, _Blame(verdict, "\n".join(evidence), shown_in=name))
         return True
 
+    def _bounds(self, tensor: Tensor, known: Mapping[Node, Range]) -> Bounds:
+        return Bounds(tensor.node, known, False, self._sizes)
+
     def _first_misread(self, nodes: list[Node], given: Mapping[Node, Range]) -> Source | None:
         """Returns the first layer among the nodes for which the imported graph does not give the reference's value."""
         known, inside = dict(given), set(nodes)
+        start = {node: x.low for node, x in self._start.items()}
         for name, tensor in self._layers.tensors.items():
             if tensor.node in inside and name in self._reference.values:
-                (own,) = evaluate_from({node: x.low for node, x in known.items()}, [tensor.node])
+                (own,) = evaluate_from(
+                    {node: x.low for node, x in known.items()} | start, [tensor.node], None, self._sizes
+                )
                 value = self.expected[name]
-                if self._allowance.exceeded(own, value, Bounds(tensor.node, known, False).leeway(value)).any():
+                if self._allowance.exceeded(own, value, self._bounds(tensor, known).leeway(value)).any():
                     return tensor.layer
                 known[tensor.node] = exactly(value)
         return None
@@ -127,11 +152,13 @@ class Examination:
     def _judge_flips(self, tensor: Tensor, given: Mapping[Node, str], is_wrong: Array) -> bool:
         """Returns whether every wrong value comes from a flip at a rounding boundary."""
         actual, expected = self.stored[tensor.name], self.expected[tensor.name]
+        if any(x and self.stored[x].shape != self.expected[x].shape for x in given.values()):
+            return False
         known = {
             node: hull([self.stored[x], self.expected[x]], node.dtype) if x else self._start[node]
             for node, x in given.items()
         }
-        bounds = Bounds(tensor.node, known, False)
+        bounds = self._bounds(tensor, known)
         if bounds.range.origin is not None and not bounds.range.origin[is_wrong].all():
             return False
         found = [(i, c) for i in worst(actual, expected, is_wrong, _FLIPS_KEPT) if (c := bounds.crossing(i))]
@@ -166,16 +193,22 @@ class Examination:
         if not is_reached or finding.verdict == "crashed":
             return finding
         shown = blame.shown_in if blame and blame.shown_in in self.stored and name not in self.stored else name
+        if shown not in self.actual:
+            return finding
         finding = replace(finding, non_finite=int(np.count_nonzero(~np.isfinite(self.actual[shown]))))
         if shown not in self._reference.values:
             return finding
         actual, expected, rerun = self.actual[shown], self.expected[shown], self._rerun.results.get(shown)
+        if actual.shape != expected.shape or not actual.size:
+            return replace(finding, percent_incorrect=100.0 * (actual.shape != expected.shape))
         return replace(
             finding,
             max_error=float(errors(actual, expected).max()),
             percent_incorrect=100 * float(self._allowance.exceeded(actual, expected).mean()),
             cosine=cosine(actual, expected),
-            rerun_max_error=None if rerun is None else float(errors(rerun, expected).max()),
+            rerun_max_error=None
+            if rerun is None or rerun.shape != expected.shape
+            else float(errors(rerun, expected).max()),
         )
 
 

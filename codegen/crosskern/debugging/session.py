@@ -5,7 +5,6 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
-from crosskern.arrays import as_inputs
 from crosskern.compare import Tolerance
 from crosskern.compare.overrides import Overrides
 from crosskern.compiler.layer_map import LayerMap
@@ -21,8 +20,8 @@ from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeEr
 from crosskern.importers import Binder
 from crosskern.ir.dtypes import Array
 from crosskern.network import Built, require_one_level
-from crosskern.runners.base import tensor_infos
 from crosskern.runners.channel import retried
+from crosskern.runners.dims import inputs_for
 from crosskern.suites.model import select_model
 from crosskern.suites.rules import Rules
 from crosskern.suites.settings import is_named
@@ -31,6 +30,7 @@ from crosskern.verification.job import Job
 from crosskern.verification.results import Result
 from crosskern.verification.subjects.generated import ModelChecker
 
+_MOST_FUSED = 2**25  # values. They get no verdicts, and the scores of attention would fill the memory.
 _ERRORS: dict[int, type[CrosskernError]] = {1: GeneratedCodeError, 2: InputError, 3: EnvironmentFailure}
 
 
@@ -58,7 +58,10 @@ class _Session:
         require_one_level(target)
         self._job, self._target, self._request, self._resources = job, target, request, resources
         self._suite = suite = read_suite(job.folder)
-        self._selection, self._options = select_model(suite), suite.settings.options(job.options.switches)
+        self._selection, self._options = (
+            select_model(suite, sizing=job.options.sizing),
+            suite.settings.options(job.options.switches),
+        )
         self._checker, self._place = ModelChecker(job, suite, target), job.place()
         self._rules = Rules(
             suite, self._checker.tensors, job.settings_name, job.options.tolerance, job.options.plugin_source
@@ -87,7 +90,7 @@ class _Session:
         assert not isinstance(prepared, Result)
         built, (given, expected) = prepared
         layers, references = self._mapped(given.arrays)
-        inputs = as_inputs(tensor_infos(layers.graph.inputs), given.arrays)
+        inputs = inputs_for(layers.graph, given.arrays)
         reference, start = references.of(case, inputs), partial(self._start, built, layers, inputs)
 
         def passes(outputs: Sequence[Array]) -> bool:
@@ -98,7 +101,8 @@ class _Session:
         if _passed(result) and len(theirs) == len(expected) and not passes(theirs):
             reference = replace(reference, is_doubted=True, note="The reference itself fails this case.")
         flags = Allowance(self._job.options.tolerance.rtol or 0.0, self._job.options.tolerance.atol or 0.0)
-        seen = Examination(layers, Tracer(layers, start, inputs, flags), inputs, reference, self._allowance(layers))
+        tracer = Tracer(layers, start, inputs, flags)
+        seen = Examination(layers, tracer, inputs, reference, self._allowance(layers), references.names)
         if result.stage == "run" and not seen.faults:
             raise GeneratedCodeError(f"{case.path}: {result.message}, but not when it ran step by step", result.log)
         failing = [output.name for output in result.outputs if not output.passed]
@@ -137,11 +141,26 @@ class _Session:
             self._resources.close()
             pins = self._binder.shapes(inputs)
             layers = self._binder.attempt(inputs, lambda bound: LayerMap(bound, pins, self._target, self._options))
-            references = References(request.against, layers, self._options, run.runner_options or {}, run.timeout)
+            self._binder.note_open_axes(layers.graph)
+            settings = run.runner_options or {}
+            references = References(
+                request.against, layers, self._examined(layers), self._options, settings, run.timeout
+            )
             self._current = self._binder.key(inputs), layers, self._resources.enter_context(closing(references))
-            if request.dump:
-                request.dump.named(layers)
         return self._current[1:]
+
+    def _examined(self, layers: LayerMap) -> list[str]:
+        """The tensors to compare: those that are stored or dumped, and the fused ones unless they are too many."""
+        dump = self._request.dump
+        dumped = (dump.named(layers) if dump.names or dump.only_failures else layers.tensors) if dump else ()
+        fused = {name: x.node.capacity for name, x in layers.tensors.items() if name not in layers.sites}
+        wanted = {
+            *layers.sites,
+            *dumped,
+            *self._selection.outputs,
+            *(fused if sum(fused.values()) <= _MOST_FUSED else ()),
+        }
+        return [name for name in layers.tensors if name in wanted]
 
     @contextmanager
     def _start(self, built: Built, layers: LayerMap, inputs: list[Array]) -> Iterator[Stepper]:

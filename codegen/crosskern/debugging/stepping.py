@@ -3,16 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import takewhile
 
 import numpy as np
 
-from crosskern.compiler.layer_map import LayerMap
+from crosskern.compiler.layer_map import LayerMap, Site
 from crosskern.errors import CrosskernError, GeneratedCodeError, RejectedInput
 from crosskern.ir.dtypes import BOOL, UINT8, Array
-from crosskern.ir.graph import Node
+from crosskern.ir.fixing import fixed_shape
+from crosskern.ir.sizes import Symbol
 from crosskern.lowering.memory import Buffer, View
 from crosskern.lowering.plan import Chain, Piece, Store
+from crosskern.network.course import Course
 from crosskern.runners.process import ProcessRunner
 
 
@@ -35,21 +37,34 @@ class Stepper:
         self._changes: list[tuple[Store, Array]] = []  # that have been asked for within it
 
     def stores(self, stop: int | None = None) -> Iterator[Store]:
-        """Starts a run, and pauses after each store's steps. It ends before a store that needs the step `stop`."""
+        """Starts a run, and pauses after the steps of each store that it makes. It ends before it needs step `stop`."""
         self._runner.begin(*self._inputs)
-        self._copies = {}
-        for chain, stores in groupby(self._plan.stores, lambda store: self._plan.chain_of(store.steps.stop - 1)):
+        self._copies, plan, position = {}, self._plan, 0
+        self._course = course = Course(self._runner, plan, self._run_loop, self._layers.starting_sizes(self._inputs))
+        following = {store.steps.stop: n + 1 for n, store in enumerate(plan.stores) if store.steps}
+        while position < len(plan.stores):
+            store = plan.stores[position]
+            chain = plan.chain_of(store.steps.stop - 1)
+            if stop is not None and (chain or store).steps.stop > stop:
+                return
             if chain:
-                if stop is not None and chain.steps.stop > stop:
-                    return
-                yield from self._in_chain(chain, list(stores))
+                stores = [*takewhile(lambda x: x.steps.stop <= chain.steps.stop, plan.stores[position:])]  # noqa: B023
+                yield from self._in_chain(chain, stores)
+                position += len(stores)
                 continue
-            for store in stores:
-                if stop is not None and store.steps.stop > stop:
-                    return
-                for step in store.steps:
-                    self._run(step, self._plan.call(step))
+            is_made = course.holds(store.guards)
+            for step in store.steps:
+                self._run(step, plan.call(step))
+            if is_made:
                 yield store
+            position = following[course.after(store.steps[-1])] if store.steps else position + 1
+
+    @property
+    def sizes(self) -> Mapping[Symbol, int]:
+        return self._course.sizes
+
+    def _run_loop(self, steps: range) -> None:
+        self._run(steps.start, self._plan.call(steps.start), len(steps))
 
     def _in_chain(self, chain: Chain, stores: Sequence[Store]) -> Iterator[Store]:
         steps = (self._plan.steps[n] for n in chain.steps)
@@ -93,9 +108,10 @@ class Stepper:
             self._runner.write(*self._layers.address(piece.buffer, piece.start), bytes(data))
         self._copies[buffer][start * buffer.dtype.itemsize : stop * buffer.dtype.itemsize] = data
 
-    def values(self) -> dict[Node, Array]:
-        """Runs the model, and returns the value of every stored node."""
-        return {s.node: self.read(s) for s in self.stores() if self._layers.first_store[s.node] is s}
+    def values(self) -> dict[str, Array]:
+        """Runs the model, and returns the value of every stored tensor."""
+        stored = {s.node: self.read(s) for s in self.stores() if self._layers.first_store[s.node] is s}
+        return self._layers.observed(stored, self.sizes)
 
     def outputs_with(self, changes: Mapping[str, Array]) -> list[Array]:
         """Runs the model, replacing the given tensors as soon as they are computed, and returns its outputs."""
@@ -103,8 +119,14 @@ class Stepper:
         for store in self.stores():
             for home, values in homes:
                 if self._layers.first_store[home.stored] is store:
-                    self.write(store, home.written(self.read(store), values))
+                    self.replace(store, home, values)
         return self._runner.read_outputs()
+
+    def replace(self, store: Store, site: Site, values: Array) -> bool:
+        """Replaces a tensor that the store has just computed. Returns False if the run has given it another shape."""
+        if fits := fixed_shape((site.views or [site.stored])[-1].shape, self.sizes) == values.shape:
+            self.write(store, site.at(self.sizes).written(self.read(store), values))
+        return fits
 
     def overwriter(self, victim: Store, stop: int) -> int | None:
         """Returns the first step before `stop` that changes a value after it was stored."""
@@ -119,15 +141,17 @@ class Stepper:
         return None
 
     def read(self, store: Store) -> Array:
-        view = store.view
-        if not store.node.size or (self._is_unused(view.buffer) and view.buffer not in self._copies):
-            return self._layers.start(list(self._inputs)).get(store.node, np.empty(view.shape, view.buffer.dtype))
+        view = store.view.fixed(self.sizes)
+        if 0 in view.shape or (self._is_unused(view.buffer) and view.buffer not in self._copies):
+            return self._layers.start(self._inputs).get(store.node, np.empty(view.shape, view.buffer.dtype))
         values = self._elements(view, self._covered(view))
         return np.asarray(values.view(UINT8) != 0) if values.dtype == BOOL else values.copy()
 
     def write(self, store: Store, values: Array) -> None:
         """Replaces the values of the store that has just been computed. The bytes between its elements are kept."""
-        view, data = store.view, self._covered(store.view)
+        if not values.size:
+            return
+        data = self._covered(view := store.view.fixed(self.sizes))
         before = bytes(data)
         self._elements(view, data)[...] = values
         if view.buffer not in self._copies:
@@ -135,9 +159,9 @@ class Stepper:
         elif data != before:
             self._changes.append((store, self._elements(view, data)))
 
-    def _run(self, step: int, call: int) -> None:
+    def _run(self, step: int, call: int, count: int = 1) -> None:
         try:
-            self._runner.run_steps(call, call + 1)
+            self._runner.run_steps(call, call + count)
         except (GeneratedCodeError, RejectedInput) as error:
             raise StepFailure(step, error) from None
 

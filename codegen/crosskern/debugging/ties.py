@@ -31,9 +31,10 @@ def deciding_flip(
 
 def _near_ties(layers: LayerMap, inputs: list[Array], stored: Mapping[str, Array]) -> Iterator[tuple[str, Flip]]:
     known = {node: exactly(value) for node, value in layers.start(inputs).items()}
+    sizes = layers.sizes(inputs, stored)
     for name, value in stored.items():
         node = layers.tensors[name].node
-        bounds = Bounds(node, known, is_literal=False)
+        bounds = Bounds(node, known, False, sizes)
         known[node], allowed = exactly(value), bounds.range
         if name not in layers.owners or allowed.origin is None:
             continue

@@ -48,7 +48,7 @@ def conclude(
     cause = min(causes, key=lambda finding: finding.verdict == "drift", default=None)
     if not failing:
         return Conclusion(cause.verdict if cause else "agrees", cause)
-    known = layers.start(inputs) | {layers.tensors[name].node: value for name, value in seen.expected.items()}
+    known = layers.known(inputs, seen.expected)
     is_reproduced = passes(evaluate_from(known, [port.node for port in layers.graph.outputs]))
     if is_reproduced and cause and cause.verdict != "undecided":
         return Conclusion(cause.verdict, cause, _confirmation(layers, seen, start, passes))

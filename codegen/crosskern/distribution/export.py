@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from crosskern.compare.overrides import Overrides
+from crosskern.emit import dims_of
 from crosskern.errors import InputError
 from crosskern.ir.graph import Port
 from crosskern.network import Built
 from crosskern.options import SWITCHES
+from crosskern.runners.dims import extent_text
 from crosskern.suites import export_manifest
 from crosskern.suites.export_manifest import Build, ExportedSuite, Manifest, Part, Settled
 from crosskern.suites.suite import Case, Suite, read_suite
@@ -146,8 +148,10 @@ class _Writer:
 
     def _copy_build(self, built: Built) -> Build:
         def described(ports: Iterable[Port]) -> tuple[export_manifest.Tensor, ...]:
-            return tuple((port.name, port.node.dtype.name, port.node.shape) for port in ports)
+            shapes = ((port, tuple(extent_text(n, dims) for n in port.node.shape)) for port in ports)
+            return tuple((port.name, port.node.dtype.name, shape) for port, shape in shapes)
 
+        dims = dims_of(built.graph)
         name = f"runner-{built.target.name}-{digest(built.products.runner)[:12]}"
         self._copy(built.products.runner, name)
         (self.folder / name).chmod(0o755)

@@ -1,24 +1,18 @@
 """Writes one step of a plan as a C++ function."""
 
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+import math
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from itertools import groupby
 
-import numpy as np
-
-from crosskern.emit.literals import number
-from crosskern.ir.dtypes import C_TYPES, INT32, DType
-from crosskern.ir.expr import Expr, const_value, walk
-from crosskern.ir.index import Index
-from crosskern.ir.scalars import identity
-from crosskern.ir.traversal import postorder
+from crosskern.emit.expressions import Names, Writer
+from crosskern.ir.dtypes import C_TYPES
+from crosskern.ir.expr import Expr
+from crosskern.ir.sizes import Size
 from crosskern.lowering.memory import Buffer, address
 from crosskern.lowering.plan import Loop, Nest, Step
 from crosskern.lowering.units import is_caller_owned
-
-_INLINE_LENGTH = 48  # a longer expression gets a line of its own
 
 
 @dataclass(frozen=True)
@@ -34,10 +28,10 @@ def pointer_type(step: Step, buffer: Buffer) -> str:
 
 
 def origins(step: Step) -> dict[Buffer, int]:
-    """Returns the element that each parameter points at: the first used, so an unrolled loop's steps are equal."""
+    """Returns the element that each parameter points at: the first used, so that more steps are equal."""
     if step.unit.has_hvx:  # its parameters are aligned
         return dict.fromkeys(step.buffers, 0)
-    return {e.value: address(e).low for e in sorted(step.loads, key=lambda e: -address(e).low)}
+    return {e.value: max(address(e).low, 0) for e in sorted(step.loads, key=lambda e: -address(e).low)}
 
 
 def function(step: Step) -> Function:
@@ -48,15 +42,29 @@ def function(step: Step) -> Function:
         window = slide.first.value
         moving = f"slide_up<{window.size}, {slide.pitch}>({names[window]})"
         body.append(f"if ({slide.rows.start} <= row && row < {slide.rows.stop}) {moving};")
-    for shared, nests in groupby(step.nests, lambda nest: nest.shared):
-        writers = [_NestWriter(nest, names, starts, step) for nest in nests]
-        lines = [line for writer in writers for line in (writer.lines if len(step.nests) == 1 else writer.scoped)]
-        for loop in reversed(shared):
-            lines = _enclosed(lines, *writers[0].loop(loop))
-        body += lines
+    given = Names(names, starts, indices(step), {symbol: f"s{n}" for n, (symbol, _) in enumerate(step.sizes)})
+    head = Writer(given, step.guards)
+    for symbol, value in step.sizes:
+        head.line(f"[[maybe_unused]] const Index {given.symbols[symbol]} = {head.element(value)};")
+    for guard in step.guards:
+        head.line(f"if (!{head.text(guard)}) return;")
+    nests = _nested([_NestWriter(nest, given) for nest in step.nests], 0, len(step.nests) > 1 or head.variables > 0)
+    body += head.lines + nests
     parameters = [_parameter(step, buffer, name) for buffer, name in names.items()]
     declared = (f"[[maybe_unused]] Index {name}" for name in indices(step).values())
     return Function(", ".join([*parameters, *declared]), tuple(body))
+
+
+def _nested(writers: Sequence["_NestWriter"], depth: int, is_scoped: bool) -> list[str]:
+    """The nests' lines, within their shared loops from this depth on."""
+    lines = []
+    for loops, neighbours in groupby(writers, lambda writer: writer.nest.shared[depth : depth + 1]):
+        first, *others = neighbours
+        if loops:
+            lines += _enclosed(_nested([first, *others], depth + 1, is_scoped), *first.loop(*loops))
+        else:
+            lines += [line for writer in (first, *others) for line in (writer.scoped if is_scoped else writer.lines)]
+    return lines
 
 
 def indices(step: Step) -> dict[Expr, str]:
@@ -67,7 +75,8 @@ def indices(step: Step) -> dict[Expr, str]:
 
 def _name(step: Step, buffer: Buffer, position: int) -> str:
     letter = "t" if buffer.is_scratch else "w" if buffer.space == "weights" else "x"
-    return "y" if step.writes(buffer) and not buffer.is_scratch else f"{letter}{position}"
+    is_result = step.writes(buffer) and not buffer.is_scratch
+    return "y" if is_result and buffer is step.nests[-1].destination.value else f"{letter}{position}"
 
 
 def _enclosed(lines: list[str], opening: str, closing: str) -> list[str]:
@@ -81,38 +90,16 @@ def _parameter(step: Step, buffer: Buffer, name: str) -> str:
     return f"{pointer_type(step, buffer)}*{restrict} {name}{aligned}"
 
 
-def _widens(source: DType, result: DType) -> bool:
-    return source.kind in "iu" and result.kind in "iu" and np.can_cast(source, result)
-
-
-def _is_table_within(e: Expr, extent: int) -> bool:
-    """Whether `e` is read from constant positions that all lie on an axis of this extent."""
-    if e.op != "load" or e.value.space != "weights" or e.dtype != INT32:
-        return False
-    positions = e.value.data
-    return bool(positions.min() >= 0 and positions.max() < extent)
-
-
-class _NestWriter:
-    def __init__(self, nest: Nest, buffers: dict[Buffer, str], origins: dict[Buffer, int], step: Step) -> None:
-        self.nest, self.buffers, self.origins, self.given = nest, buffers, origins, indices(step)
-        self.lines: list[str] = []
-        self.depth = 0
-        self.texts: dict[Expr, str] = {}  # of the values that are in scope
-        self.variables = 0
-        parts = list(walk(nest.destination, nest.value))
-        self.uses = Counter([nest.value, *(arg for e in parts for arg in e.args)])
-        axes = dict.fromkeys(
-            [*(loop.axis for loop in (*nest.shared, *nest.loops)), *(e for e in parts if e.op == "axis")]
-        )
-        self.axes = {axis: n for n, axis in enumerate(axes)}
-        self.vectors: set[Expr] = set()  # what varies along the lanes, or comes from a kernel's vectors
-        for e in parts:
-            if e.op == "operand" or nest.lane in e.axes or (nest.kernel and self.vectors.intersection(e.args)):
-                self.vectors.add(e)
+class _NestWriter(Writer):
+    def __init__(self, nest: Nest, names: Names) -> None:
+        loops = [loop.axis for loop in (*nest.shared, *nest.loops)]
+        super().__init__(names, (nest.destination, nest.value), loops, nest.lane, bool(nest.kernel))
+        self.nest = nest
         if nest.table is not None:
             self.line(f"const ByteTable table(reinterpret_cast<const uint8_t*>(&{self.element(nest.table)}));")
         with ExitStack() as blocks:
+            if nest.guard is not None:
+                blocks.enter_context(self.block(f"if ({self.text(nest.guard)}) {{", "}"))
             for loop in nest.loops:
                 blocks.enter_context(self.block(*self.loop(loop)))
                 if test := loop.condition:
@@ -129,48 +116,38 @@ class _NestWriter:
 
     @property
     def scoped(self) -> list[str]:
-        return self.lines if self.nest.loops else _enclosed(self.lines, "{", "}")
-
-    def line(self, text: str) -> None:
-        self.lines.append("  " * self.depth + text)
-
-    @contextmanager
-    def block(self, opening: str, closing: str) -> Iterator[None]:
-        self.line(opening)
-        outside = dict(self.texts)
-        self.depth += 1
-        yield
-        self.depth -= 1
-        self.texts = outside
-        self.line(closing)
-
-    def variable(self, axis: Expr) -> str:
-        return self.given.get(axis) or f"i{self.axes[axis]}"
-
-    def count(self, axis: Expr | None) -> str:
-        """Names the variable whose type gives the length of the current tile."""
-        assert axis is not None
-        return f"n{self.axes[axis]}"
-
-    def parameter(self, axis: Expr, *users: Expr) -> str:
-        """Declares an index parameter. An unused one has no name, or the compiler would warn."""
-        return f"Index {self.variable(axis)}" if any(axis in e.axes for e in users) else "Index"
+        return self.lines if self.nest.loops and self.nest.guard is None else _enclosed(self.lines, "{", "}")
 
     def loop(self, loop: Loop) -> tuple[str, str]:
         """Returns the opening and the closing line of a loop."""
-        i, extent, share, kernel = self.variable(loop.axis), loop.axis.extent, loop.share, self.nest.kernel
+        i, extent, share = self.variable(loop.axis), loop.axis.extent, loop.share
         span, which = (share.span, self.variable(share.index)) if share else (extent, "")
         if loop.only is not None:
             return f"if (const Index {i} = {self.index(loop.only)}; 0 <= {i} && {i} < {extent}) {{", "}"
+        if isinstance(length := loop.axis.length, Size):
+            return self.open_loop(loop, length)
         if loop.tile is None:
             start, stop = (f"{span} * {which}", f"end_of_share<{extent}, {span}>({which})") if share else (0, extent)
             return f"for (Index {i} = {start}; {i} < {stop}; ++{i}) {{", "}"
+        return f"tiles<{extent}, {loop.tile}{f', {span}>({which}, ' if share else '>('}{self.tile_body(loop)}", "});"
+
+    def open_loop(self, loop: Loop, length: Size) -> tuple[str, str]:
+        i, start, stop = self.variable(loop.axis), "0", self.size(length)
+        if share := loop.share:
+            start = f"{share.span} * {self.variable(share.index)}"
+            stop = f"least({start} + {share.span}, {stop})"
+        if loop.tile is None:
+            return f"for (Index {i} = {start}; {i} < {stop}; ++{i}) {{", "}"
+        unit = math.gcd(loop.tile, *length.terms.values())
+        return f"open_tiles<{loop.tile}, {length.high}, {unit}>({start}, {stop}, {self.tile_body(loop)}", "});"
+
+    def tile_body(self, loop: Loop) -> str:
+        kernel = self.nest.kernel
         is_counted = not kernel or loop.axis in (*kernel.counts, self.nest.lane)
         users = (*kernel.rows, *kernel.operands) if kernel and loop.axis is not self.nest.lane else (loop.axis,)
         index = self.parameter(loop.axis, self.nest.destination, self.nest.value, *users)
         count = f"auto {self.count(loop.axis)}" if is_counted else "auto"
-        body = f"[&]({index}, {count}) {{"
-        return f"tiles<{extent}, {loop.tile}{f', {span}>({which}, ' if share else '>('}{body}", "});"
+        return f"[&]({index}, {count}) {{"
 
     def call_kernel(self) -> None:
         kernel, lane = self.nest.kernel, self.nest.lane
@@ -179,6 +156,8 @@ class _NestWriter:
         for e in kernel.fetched:
             self.line(f"fetch<{address(e).stride(kernel.rows[0])}>({', '.join(counts)}, &{self.element(e)});")
         arguments = [*counts, *(f"&{self.element(e)}" for e in kernel.operands)]
+        if kernel.depth is not None:
+            arguments.append(self.size(kernel.depth.length))
         if kernel.ahead:
             count, first = kernel.ahead
             if len(kernel.operands) == 2:
@@ -215,83 +194,3 @@ class _NestWriter:
             self.line(f"{self.access('store', destination)}, {self.vector(value)});")
         else:
             self.line(f"{self.element(destination)} = {self.scalar(value)};")
-
-    def element(self, load: Expr) -> str:
-        return f"{self.buffers[load.value]}[{self.index(address(load) - self.origins[load.value])}]"
-
-    def access(self, name: str, load: Expr) -> str:
-        assert self.nest.lane is not None
-        stride = address(load).stride(self.nest.lane)
-        return f"{name}{'' if stride in (0, 1) else f'<{stride}>'}({self.count(self.nest.lane)}, &{self.element(load)}"
-
-    def index(self, index: Index) -> str:
-        terms = sorted(index.terms.items(), key=lambda term: -abs(term[1]))
-        summands = [self.text(atom) if factor == 1 else f"{factor} * {self.text(atom)}" for atom, factor in terms]
-        return " + ".join([*summands, *([str(index.offset)] if index.offset or not terms else [])]).replace("+ -", "- ")
-
-    def scalar(self, e: Expr) -> str:
-        """Writes a scalar expression. An index is cast, since its C++ type is not that of its value."""
-        return f"int32_t({self.text(e)})" if isinstance(e, Index) else self.text(e)
-
-    def vector(self, e: Expr) -> str:
-        return self.text(e) if e in self.vectors else f"splat({self.scalar(e)})"
-
-    def text(self, root: Expr) -> str:
-        def needs(e: Expr) -> tuple[Expr, ...]:
-            return () if e in self.texts or e.op == "reduce" else e.args
-
-        for e in postorder([root], needs):
-            if e not in self.texts:
-                text = self.reduction(e) if e.op == "reduce" else self.operation(e)
-                is_plain = isinstance(e, Index) or not e.args or e.op == "reduce"
-                if not is_plain and (self.uses[e] > 1 or len(text) > _INLINE_LENGTH):
-                    name = self.new_variable()
-                    self.line(f"const auto {name} = {text};")
-                    text = name
-                self.texts[e] = text
-        return self.texts[root]
-
-    def new_variable(self) -> str:
-        self.variables += 1
-        return f"v{self.variables}"
-
-    def operation(self, e: Expr) -> str:
-        match e.op:
-            case "const":
-                return number(const_value(e))
-            case "operand":
-                return "result"
-            case "axis":
-                return self.variable(e)
-            case "affine":
-                return f"({self.index(e)})"  # type: ignore[arg-type]
-            case "quotient" | "modulo":
-                return f"({self.text(e.args[0])} {'/' if e.op == 'quotient' else '%'} {e.value})"
-            case "clamp" if _is_table_within(e.args[0], e.value):
-                return f"Index{{{self.text(e.args[0])}}}"
-            case "clamp":
-                return f"clamp_index<{e.value}>({self.text(e.args[0])})"
-            case "load":
-                return f"{self.access('load', e)})" if e in self.vectors else self.element(e)
-        if e.op == "cast" and e in self.vectors and (e.value or _widens(e.args[0].dtype, e.dtype)):
-            # Every integer fills a whole lane already.
-            return f"truncated({self.text(e.args[0])})" if e.args[0].dtype.kind == "f" else self.text(e.args[0])
-        name = f"convert<{C_TYPES[e.dtype]}, {C_TYPES[e.args[0].dtype]}>" if e.op == "cast" else e.op
-        name += f"<{C_TYPES[e.dtype]}>" if e.op == "reinterpret" else ""
-        return f"{name}({', '.join(map(self.vector if e in self.vectors else self.scalar, e.args))})"
-
-    def reduction(self, e: Expr) -> str:
-        term, axis = e.args
-        assert isinstance(axis, Index)
-        for outside in postorder([term], lambda part: () if part.axes <= e.axes else part.args):
-            if outside.axes <= e.axes:
-                self.text(outside)
-        name, start = self.new_variable(), number(np.asarray(identity(e.value, e.dtype), e.dtype))
-        head = f"{e.value.title()}, {axis.extent}>({f'splat({start})' if e in self.vectors else start}"
-        if axis is self.nest.lane:
-            opening = f"fold_lanes<{head}, [&]({self.parameter(axis, term)}, auto {self.count(axis)}) {{"
-        else:
-            opening = f"fold<{head}, [&]({self.parameter(axis, term)}) {{"
-        with self.block(f"const auto {name} = {opening}", "});"):
-            self.line(f"return {self.scalar(term)};")
-        return name

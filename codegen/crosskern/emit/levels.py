@@ -25,10 +25,8 @@ def join_levels(target: Target, plans: Sequence[Plan]) -> Dispatch:
     distinct: dict[Hashable, Plan] = {}
     for plan in plans:
         distinct.setdefault(_code(plan), plan)
-    basic, *others = kept = distinct.values()
-    offsets, weights = pack([step for plan in kept for step in plan.steps], "weights", target.alignment)
-    # Levels may order the state's tensors differently. The basic level's first state follows the weights, as usual.
-    weights += b"".join(dict.fromkeys(p.initial_state for p in others if p.initial_state != basic.initial_state))
+    kept = distinct.values()
+    offsets, weights = pack([step for plan in kept for step in plan.steps], target.alignment)
     levels = tuple(replace(plan, offsets=plan.offsets | offsets, weights=weights) for plan in kept)
     largest = {size: max(getattr(plan, size) for plan in kept) for size in ("arena_size", "live_size", "scratch_size")}
     return Dispatch(**vars(replace(levels[0], target=target, **largest)), levels=levels)

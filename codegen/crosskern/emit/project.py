@@ -15,10 +15,11 @@ from crosskern.emit import literals
 from crosskern.emit.footprint import RUNNER_STACK, runner_memory, shortage
 from crosskern.emit.functions import Function, function, indices, origins, pointer_type
 from crosskern.emit.levels import levels_of
-from crosskern.emit.manifest import MANIFEST, encode_manifest
+from crosskern.emit.manifest import MANIFEST, dims_of, encode_manifest
 from crosskern.emit.recipe import ARITHMETIC_FLAGS, COMMON_FLAGS, HEXAGON_FLAGS, MACHINE_FLAG, source_files
 from crosskern.ir.dtypes import FLOAT32, describe
 from crosskern.ir.graph import Graph
+from crosskern.ir.sizes import bounds
 from crosskern.ir.traversal import postorder
 from crosskern.lowering import Plan
 from crosskern.lowering.arena import ALIGNMENT, aligned
@@ -43,7 +44,7 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
     """Renders the plans of an optimised graph, one for each target, as the files of a CMake project."""
     targets = [plan.target for plan in plans]
     alignment = max(target.alignment for target in targets)
-    state_size = aligned(len(plans[0].initial_state), alignment)
+    state_size = aligned(plans[0].state_size, alignment)
     arena_size = aligned(max(plan.arena_size for plan in plans), alignment)
     platforms = list({target.platform.name: target.platform for target in targets}.values())
     common: dict[str, Any] = {
@@ -51,6 +52,8 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
         "targets": targets,
         "by_demands": sorted(targets, key=_modesty),
         "ports": {"input": graph.inputs, "output": graph.outputs},
+        "dims": dims_of(graph),
+        "given_count": len(graph.given),
         "bound": graph.bound,
         "checks": graph.checks,
         "arena_size": arena_size,
@@ -82,8 +85,8 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
     content |= _with_includes(["runner/serve.h", *(f"runner/{platform.port}" for platform in platforms)])
     content["src/kernels/processor.h"] = _template("kernels/processor.h")
     for plan in plans:
-        target, weights = plan.target, plan.weights + plan.initial_state.ljust(state_size, b"\0")
-        content |= _sources(name, plan, weights, common)
+        target, weights = plan.target, plan.weights + plan.initial_state
+        content |= _sources(name, plan, common | {"plan": plan})
         digest = hashlib.sha256(weights).hexdigest()
         content |= {
             f"src/{target.name}/weights.S": _render("weights.S", **common, digest=digest, size=len(weights)),
@@ -104,7 +107,7 @@ def _modesty(target: Target) -> tuple[object, ...]:
     return not target.is_portable, target.is_microcontroller, -len(target.features), len(target.levels), -order
 
 
-def _sources(name: str, plan: Plan, weights: bytes, common: dict[str, Any]) -> dict[str, bytes]:
+def _sources(name: str, plan: Plan, common: dict[str, Any]) -> dict[str, bytes]:
     """Renders a target's C++, with the headers that it uses. A single level shares model.cpp with the C interface."""
     target, content = plan.target, {}
     levels = [
@@ -114,7 +117,7 @@ def _sources(name: str, plan: Plan, weights: bytes, common: dict[str, Any]) -> d
             "step_count": len(level.steps),
             "call_count": level.call(len(level.steps)),
             "stretches": _stretches(level),
-            "state_offset": weights.rindex(level.initial_state, 0, len(plan.weights) + len(level.initial_state)),
+            "jumps": _jumps(level),
         }
         for level in levels_of(plan)
     ]
@@ -141,7 +144,9 @@ def loader_files(target: Target) -> dict[str, bytes]:
     """Returns the project files of the program that serves a prebuilt shared library."""
     return {
         "CMakeLists.txt": _template("runner/loader.cmake"),
-        "interface.h": _render("model.h", name=LOADER, ports={}, arena_size=0, state_size=0, alignment=ALIGNMENT),
+        "interface.h": _render(
+            "model.h", name=LOADER, ports={}, dims=[], arena_size=0, state_size=0, alignment=ALIGNMENT
+        ),
         "processor.h": _template("kernels/processor.h"),
         **_toolchain_files(target),
     } | {name: _template(f"runner/{name}") for name in ("loader.cpp", "serve.h", "posix.h", "streams.h")}
@@ -191,6 +196,7 @@ def _environment() -> jinja2.Environment:
         cmake_shell=literals.cmake_shell,
         make_shell=literals.make_shell,
         c_float=lambda value: literals.number(np.asarray(value, FLOAT32)),
+        bounds=bounds,
         described=lambda tensor: describe(tensor.dtype, tensor.shape),
     )
     return environment
@@ -206,6 +212,8 @@ def _headers(plan: Plan, unit: Target) -> list[str]:
     shared = ["loops.h"] if unit.scalar_core else ["loops.h", "functions.h"]  # a vector unit has no float functions
     if _threaded_steps(plan):
         shared.append("parts.h")
+    if any(step.sizes for step in plan.steps):
+        shared.append("open.h")
     if plan.chains:
         shared.append("chains.h")
     return [f"simd/{unit.simd}", *(f"kernels/{header}" for header in (*shared, *kernels))]
@@ -218,6 +226,16 @@ def _stretches(plan: Plan) -> list[tuple[int, int]]:
         stretches += [(chain.steps.start - done, 1), (len(chain.steps), chain.ticks)]
         done = chain.steps.stop
     return [stretch for stretch in (*stretches, (len(plan.steps) - done, 1)) if stretch[0] and plan.chains]
+
+
+def _jumps(plan: Plan) -> list[tuple[int, int, int, int]]:
+    """For each call that decides on a trip: its number, its verdict's offset, and the next call if yes and if no."""
+    return [
+        (plan.call(step), plan.offsets[verdict], plan.call(loop.start), plan.call(loop.stop))
+        for loop in plan.loops
+        for step in (loop.start - 1, loop.stop - 1)
+        if (verdict := plan.steps[step].goes_on)
+    ]
 
 
 def _threaded_steps(plan: Plan) -> dict[int, int]:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crosskern.ir.dtypes import Array, Shape
+from crosskern.options.sizing import FIXED, Sizing
 
 T = TypeVar("T")
 
@@ -26,6 +27,7 @@ class RandomModel:
     content: bytes  # a model file
     inputs: Sequence[Array]
     outputs: Sequence[str] = ()  # if the format does not list them
+    sizing: Sizing = FIXED
 
 
 @dataclass(frozen=True)
@@ -156,10 +158,10 @@ class Draw:
         divided = (*shape[:a], factor, shape[a] // factor, *shape[a + 1 :]) if len(shape) < 5 else joined
         return self.pick(joined, divided, (shape[0], math.prod(shape[1:])), (math.prod(shape[:-1]), shape[-1]))
 
-    def grow(self, tensors: list[T], layers: Mapping[Callable[[T], T | None], int]) -> list[T]:
+    def grow(self, tensors: list[T], layers: Mapping[Callable[[T], T | None], int], most: int = 12) -> list[T]:
         """Adds layers, chosen by weight, and returns the outputs. A layer returns None if it does not fit its input."""
         choices, ends = [layer for layer, weight in layers.items() for _ in range(weight)], list[T]()
-        for _ in range(self.pick(1, 2, 3, 4, 5, 6, 8, 12)):
+        for _ in range(min(self.pick(1, 2, 3, 4, 5, 6, 8, 12), most)):
             x, y = tensors[-1] if self.chance(0.8) else self.pick(*tensors), None
             while y is None:
                 y = self.pick(*choices)(x)

@@ -111,7 +111,8 @@ def _make_case(campaign: Campaign, kind: Kind, number: int, work: Path, referenc
     folder.mkdir()
     (folder / kind.file).write_bytes(drawn.content)
     try:
-        return make_model_case(folder / kind.file, drawn.inputs, references, campaign.options.tolerance, drawn.outputs)
+        allowed = campaign.options.tolerance
+        return make_model_case(folder / kind.file, drawn.inputs, references, allowed, drawn.outputs, None, drawn.sizing)
     except (GeneratedCodeError, InputError) as error:
         return f"{folder.name} has no reference: {error}"
 

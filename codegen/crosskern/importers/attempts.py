@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from crosskern.arrays import TensorInfo, as_inputs
 from crosskern.errors import InputError
 from crosskern.importers.conversion import Conversion, check_interface
+from crosskern.importers.dimensions import Dimensions, formula, names_in
 from crosskern.importers.model import Declared
 from crosskern.importers.selection import Inputs, Selection, select
 from crosskern.importers.shapes import DynamicShape, example_shapes, named_extents, with_extents
 from crosskern.ir.dtypes import FLOAT32, Array, Shape
 from crosskern.ir.graph import Node
+from crosskern.ir.sizes import highest, is_open, symbols_of
 from crosskern.ops.basic import constant, placeholder
 
 _UNDECLARED = Declared(None, None)
@@ -40,15 +42,71 @@ def attempt(selection: Selection, pins: Inputs, *, with_examples: bool = True) -
     model = selection.model
     shapes = {model.full_name(name): shape for name, shape in pins.items() if shape is not None}
     shapes |= {name: _bound_shape(model.declared.get(name), x, shapes.get(name)) for name, x in selection.bound.items()}
-    declared = {name: model.declared.get(name, _UNDECLARED) for name in selection.inputs}
+    declared = {name: model.declared.get(name, _UNDECLARED) for name in (*selection.inputs, *selection.state)}
     declared |= _cut_inputs(selection, shapes)
+    named = {name: _named(name, x, shapes.get(name), selection) for name, x in declared.items()}
+    dimensions = _dimensions(selection, named)
+    if dimensions.guessed or len(symbols_of(dimensions.sizes.values())) > 1:
+        while dimensions.learn(_attempt(selection, declared, shapes, named, dimensions, False).conversion.assumed):
+            pass
+        dimensions.drop_guesses()
+    tried = _attempt(selection, declared, shapes, named, dimensions, with_examples)
+    dimensions.learn(tried.conversion.assumed)  # it refuses a dimension that can have only one size
+    return tried
+
+
+def _named(name: str, declared: Declared, pinned: Sequence[int | str] | None, selection: Selection) -> DynamicShape:
+    """An input's shape with the names of its dimensions: the user's, or else the model's."""
+    stated = tuple(selection.shapes.get(name) or declared.shape or ["?"] * len(pinned or ()))
+    if pinned is None or len(pinned) != len(stated):
+        return stated
+    for text in (
+        text for text in pinned if isinstance(text, str) and formula(text, dict.fromkeys(selection.dims, 1)) is None
+    ):
+        raise InputError(
+            f"input {name!r} has the dimension {text!r}, which has no bounds; give them, as in --dim {text}=1..256"
+        )
+    return tuple(own if isinstance(own, str) else theirs for own, theirs in zip(pinned, stated, strict=True))
+
+
+def _dimensions(selection: Selection, named: Mapping[str, DynamicShape]) -> Dimensions:
+    free = [named[name] for name in selection.inputs if name not in selection.bound]
+    found = Dimensions.of(selection.dims, free, (named[name] for name in selection.state))
+    known = {*found.sizes, *selection.loop_bounds.values()}
+    if strangers := [name for name in selection.dims if name not in known]:
+        own = dict.fromkeys(text for shape in named.values() for text in shape if isinstance(text, str) and text != "?")
+        hint = (
+            f"it has {', '.join(map(repr, own))}" if own else "name one in the shape of an input, as in --input x=1xN"
+        )
+        raise InputError(f"{selection.model.path} has no dimension {strangers[0]!r}; {hint}")
+    if is_open(*found.sizes.values()):
+        others = (text for shape in free for text in shape[1 if shape[1:] else 0 :] if isinstance(text, str))
+        for text in dict.fromkeys(text for text in others if text != "?" and text not in found.sizes):
+            if len(names_in(text) & found.sizes.keys()) != 1 or names_in(text) & {x.name for x in found.lengths}:
+                found.guess(text)
+    return found
+
+
+def _attempt(
+    selection: Selection,
+    declared: Mapping[str, Declared],
+    shapes: Mapping[str, Sequence[int | str]],
+    named: Mapping[str, DynamicShape],
+    dimensions: Dimensions,
+    with_examples: bool,
+) -> Attempt:
     inputs: dict[str, Node] = {}
     bound, dynamic, errors = {}, {}, []
+    numbers = {name: [n if isinstance(n, int) else 0 for n in shape] for name, shape in shapes.items()}
     for name, stated in declared.items():
         try:
             if stated.obstacle:
                 raise InputError(f"the input {name!r} is {stated.obstacle}, which is not supported")
-            if (shape := _input_shape(name, stated, shapes.get(name))) is None:
+            sizes = {} if name in selection.bound else dimensions.sizes
+            if name in selection.state:  # no array gives its shape
+                sizes = named_extents(named, numbers) | sizes
+            opened = [n if isinstance(n, int) or (size := formula(n, sizes)) is None else size for n in named[name]]
+            if (shape := _input_shape(name, stated, shapes.get(name), opened)) is None:
                 dynamic[name] = stated
                 continue
             node = _placeholder(stated, shape)
@@ -62,10 +120,10 @@ def attempt(selection: Selection, pins: Inputs, *, with_examples: bool = True) -
 
     def with_shapes(examples: Mapping[str, Shape]) -> Conversion:
         chosen = {name: _placeholder(dynamic[name], shape) for name, shape in examples.items()}
-        return Conversion(selection, inputs | chosen, constants, chosen).run()
+        return Conversion(selection, inputs | chosen, constants, dimensions, chosen).run()
 
     extents = named_extents({name: x.shape for name, x in declared.items()}, {n: x.shape for n, x in inputs.items()})
-    candidates = _candidates(dynamic, extents) if with_examples else [{}]
+    candidates = _candidates(dynamic, {name: highest(n) for name, n in extents.items()}) if with_examples else [{}]
     return Attempt(_first_that_fits(map(with_shapes, candidates)), bound, dynamic, errors)
 
 
@@ -73,22 +131,31 @@ def shape_text(shape: DynamicShape) -> str:
     return f"[{', '.join(map(str, shape))}]"
 
 
-def _input_shape(name: str, declared: Declared, pinned: Sequence[int] | None) -> Sequence[int] | None:
-    """None if the input is dynamic, and has not been pinned."""
-    if pinned is None:
-        return declared.static_shape if declared.default_shape is None else declared.default_shape
+def _input_shape(
+    name: str, declared: Declared, pinned: Sequence[int | str] | None, opened: Sequence[int | str]
+) -> Sequence[int] | None:
+    """None if the input is dynamic, and has not been pinned. `opened` has the sizes of the dimensions that have one."""
+    usual = declared.default_shape if pinned is None else pinned
+    if usual is None or len(usual) == len(opened):
+        is_taken = [
+            is_open(n) or (not isinstance(n, str) and (pinned is None or isinstance(p, str)))
+            for n, p in zip(opened, usual or opened, strict=True)
+        ]
+        usual = [n if taken else p for n, p, taken in zip(opened, usual or opened, is_taken, strict=True)]
+    if (pinned is None and declared.shape is None and not opened) or any(isinstance(n, str) for n in usual):
+        return None
     if (stated := declared.shape) is not None and (
-        len(stated) != len(pinned) or any(isinstance(n, int) and n != p for n, p in zip(stated, pinned, strict=True))
+        len(stated) != len(usual) or any(isinstance(n, int) and n != p for n, p in zip(stated, usual, strict=True))
     ):
-        raise InputError(f"input {name!r} has shape {shape_text(stated)}, so {list(pinned)} does not fit")
-    return pinned
+        raise InputError(f"input {name!r} has shape {shape_text(stated)}, so {list(usual)} does not fit")
+    return usual  # type: ignore[return-value]
 
 
 def _placeholder(declared: Declared, shape: Sequence[int]) -> Node:
     return placeholder(shape, FLOAT32 if declared.dtype is None else declared.dtype)
 
 
-def _bound_shape(declared: Declared | None, value: Array, pinned: Sequence[int] | None) -> Sequence[int]:
+def _bound_shape(declared: Declared | None, value: Array, pinned: Sequence[int | str] | None) -> Sequence[int | str]:
     """A scalar or a plain list fills whatever shape has been pinned or declared."""
     if pinned is not None:
         return pinned
@@ -138,13 +205,14 @@ def _first_that_fits(conversions: Iterable[Conversion]) -> Conversion:
 def _cut_inputs(selection: Selection, shapes: Inputs) -> dict[str, Declared]:
     """Types for the inputs that are inner tensors. Files seldom state them, so the layers before the cut are asked."""
     model = selection.model
-    if not (names := [name for name in selection.inputs if name not in model.inputs]):
+    if not (names := [name for name in (*selection.inputs, *selection.state) if name not in model.inputs]):
         return {}
     try:
         before = select(model, outputs=names)
     except InputError:  # the part that is cut off may be damaged
         return {}
-    earlier = attempt(before, {name: shapes[name] for name in model.inputs if name in shapes}).conversion
+    fixed = {name: shape for name, shape in shapes.items() if shape is None or str not in map(type, shape)}
+    earlier = attempt(before, {name: fixed[name] for name in model.inputs if name in fixed}).conversion
     return {name: _cut_input(name, earlier, is_pinned=name in shapes) for name in names}
 
 

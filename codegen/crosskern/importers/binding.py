@@ -14,6 +14,7 @@ from crosskern.importers.refusals import NeedsBinding
 from crosskern.importers.selection import Inputs, Selection
 from crosskern.ir.dtypes import Array
 from crosskern.ir.graph import Graph
+from crosskern.ir.sizes import is_open
 
 _T = TypeVar("_T")
 
@@ -29,7 +30,10 @@ def bind(selection: Selection, values: Mapping[str, ArrayLike]) -> Selection:
 def bound_values(selection: Selection, pins: Inputs) -> dict[str, Array]:
     """Returns the bound values in their inputs' own types and shapes. The model's layers need not be supported."""
     names = tuple(name for name in selection.inputs if name in selection.bound)
-    graph = convert(replace(selection, inputs=names, layers=(), outputs=()), pins)
+    graph = convert(
+        replace(selection, inputs=names, layers=(), outputs=(), dims={}, state={}),
+        {name: pins.get(name) for name in names},
+    )
     return {names[n]: value for n, value in graph.bound.items()}
 
 
@@ -53,11 +57,15 @@ class Binder:
 
     selection: Selection
     deciding: set[str] = field(default_factory=set)
+    open_axes: set[tuple[int, int]] = field(default_factory=set)  # by input and axis
 
     def key(self, arrays: Sequence[Array]) -> Hashable:
         """Returns a cache key that is equal for arrays that give the same graph, as far as is known so far."""
         values = ((name, x.dtype, x.tobytes()) for name, x in self._values(arrays).items())
-        return (*(x.shape for x in arrays), *values)
+        shapes = (
+            tuple(None if (n, a) in self.open_axes else e for a, e in enumerate(x.shape)) for n, x in enumerate(arrays)
+        )
+        return (*shapes, *values)
 
     def bound(self, arrays: Sequence[Array]) -> Selection:
         return bind(self.selection, self._values(arrays))
@@ -67,7 +75,12 @@ class Binder:
 
     def convert(self, arrays: Sequence[Array], pins: Inputs | None = None) -> Graph:
         pinned = {name: shape for name, shape in (pins or {}).items() if shape is not None}
-        return self.attempt(arrays, lambda selection: convert(selection, self.shapes(arrays) | pinned))
+        graph = self.attempt(arrays, lambda selection: convert(selection, {**self.shapes(arrays), **pinned}))
+        self.note_open_axes(graph)
+        return graph
+
+    def note_open_axes(self, graph: Graph) -> None:
+        self.open_axes = {(n, a) for n, x in enumerate(graph.inputs) for a, e in enumerate(x.node.shape) if is_open(e)}
 
     def attempt(self, arrays: Sequence[Array], conversion: Callable[[Selection], _T]) -> _T:
         while True:

@@ -1,14 +1,14 @@
 """Subgraphs: branches, the bodies of loops, and functions. Each use converts them again, in place."""
 
 from collections.abc import Container, Mapping, Sequence
+from functools import partial
 
 from crosskern.errors import InputError
 from crosskern.importers.model import Layer
-from crosskern.ir.expr import select
-from crosskern.ir.graph import Node
+from crosskern.ir.graph import Node, Source, current_sources, standing_for
 from crosskern.ir.traversal import postorder
-from crosskern.ops.basic import apply, known, not_known, reshape
-from crosskern.ops.checks import both_branches, reached
+from crosskern.ops.checks import current_scope
+from crosskern.ops.control import branched
 
 Tensors = Mapping[str, Node | None]
 
@@ -33,7 +33,10 @@ def convert_inner(layer: Layer, operands: Sequence[Node | None]) -> Sequence[Nod
     try:
         if not layer.converter:
             raise MissingConverter(f"{layer.op} is not supported")
-        return layer.convert(operands)
+        with standing_for(
+            [*current_sources()[:1], Source(layer.name, layer.op, next(filter(None, layer.outputs), ""))]
+        ):
+            return layer.convert(operands)
     except InputError as error:
         raise InnerLayerError(layer, error) from None
 
@@ -57,7 +60,7 @@ class Body:
         own = {"", *inputs, *(name for layer in self.layers for name in layer.outputs)}
         read = dict.fromkeys([*(name for layer in self.layers for name in layer.inputs), *outputs])
         self.captured = tuple(name for name in read if name not in own)  # tensors of the graphs around it
-        self._latest: dict[Layer, tuple[list[Node | None], Sequence[Node]]] = {}
+        self._latest: dict[Layer, tuple[list[object], Sequence[Node]]] = {}
 
     def __call__(self, arguments: Sequence[Node | None], outer: Tensors | None = None) -> list[Node]:
         tensors = {**(outer or {}), **dict(zip(self.inputs, arguments, strict=True)), "": None}
@@ -71,7 +74,7 @@ class Body:
 
     def _results(self, layer: Layer, operands: Sequence[Node | None]) -> Sequence[Node]:
         # A layer's checks hold only under the condition that it was converted for.
-        key = [*operands, reached() if any(x and not x.is_static for x in operands) else None]
+        key = [*operands, current_scope() if any(x and not x.is_static for x in operands) else None]
         if layer not in self._latest or self._latest[layer][0] != key:
             self._latest[layer] = key, convert_inner(layer, operands)
         return self._latest[layer][1]
@@ -91,18 +94,5 @@ def all_supported(*bodies: Body) -> bool:
     return all(layer.converter for layer in layers_of(*bodies))
 
 
-def check_same_shape(condition: Node, if_true: Node, if_false: Node) -> None:
-    """Refuses branches that give different shapes, when only a run can tell which is taken."""
-    if if_true.shape != if_false.shape:
-        shapes = f"{list(if_true.shape)} or {list(if_false.shape)}"
-        raise not_known(condition, f"the model's input decides whether a result is {shapes}")
-
-
 def branch(then: Body, otherwise: Body, condition: Node, *operands: Node) -> list[Node]:
-    """Converts an `if`. Unless the condition is constant, both branches run, which is safe as no operation traps."""
-    if condition.is_static:
-        return then(operands) if known(condition, "condition").item() else otherwise(operands)
-    pairs = list(zip(*both_branches(condition, lambda: then(operands), lambda: otherwise(operands)), strict=True))
-    for if_true, if_false in pairs:
-        check_same_shape(condition, if_true, if_false)
-    return [apply(select, reshape(condition, ()), if_true, if_false) for if_true, if_false in pairs]
+    return branched(condition, partial(then, operands), partial(otherwise, operands))

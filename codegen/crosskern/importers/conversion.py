@@ -8,13 +8,16 @@ from functools import partial
 
 from crosskern.errors import InputError, NotSupported
 from crosskern.importers.bodies import InnerLayerError, MissingConverter
+from crosskern.importers.dimensions import Dimensions
 from crosskern.importers.limits import TOO_DEEP, TooManyLayers, check_size, counting_layers
+from crosskern.importers.loops import at_most
 from crosskern.importers.model import Declared, Layer, collecting_settings
 from crosskern.importers.selection import Selection
 from crosskern.importers.shapes import named_extents, with_extents
 from crosskern.ir import kinds
 from crosskern.ir.dtypes import C_TYPES, CARRIERS, FLOAT32, Array, describe
-from crosskern.ir.graph import Check, Node, Source, State, ancestry, standing_for
+from crosskern.ir.graph import Node, Source, State, ancestry, needs, standing_for
+from crosskern.ir.sizes import assuming, symbols_of
 from crosskern.ir.traversal import postorder
 from crosskern.ops.basic import NotKnown, known, placeholder
 from crosskern.ops.checks import collecting_checks
@@ -51,12 +54,15 @@ class Conversion:
         selection: Selection,
         inputs: Mapping[str, Node],
         constants: Mapping[str, Node],
+        dimensions: Dimensions,
         examples: Iterable[str] = (),
     ) -> None:
-        self.selection, self.inputs = selection, inputs
+        self.selection, self.inputs, self._dimensions = selection, inputs, dimensions
+        self._given = {*selection.inputs, *selection.state}
+        self.assumed: list[tuple[int, int]] = []  # sizes that a layer needs to be equal
+        self.given, self.checks = dimensions.given(x for name, x in inputs.items() if name not in selection.state)
         self.tensors: dict[str, Node] = {**inputs, **constants}
         self.states: list[State] = []
-        self.checks: list[Check] = []
         self.problems: list[Problem] = []
         self.misfits: list[Problem] = []  # errors that other example shapes may not have
         self.skipped: list[Layer] = []  # the layers that were not converted, for any reason
@@ -65,7 +71,7 @@ class Conversion:
         self._from_placeholders: set[str] = set()
         self._from_data = {name for name, x in inputs.items() if not _is_bindable(x)}
         self._maybe_constant: set[Node] = set()  # placeholders for results that no data is known to reach
-        self._unknown = {name for name in selection.inputs if name not in inputs}
+        self._unknown = {name for name in self._given if name not in inputs}
         self._initial: dict[str, Array] = {}
         self._checked: set[Node] = set()
         self._is_too_large = False
@@ -77,7 +83,7 @@ class Conversion:
     @counting_layers()
     def run(self) -> "Conversion":
         for layer in self.selection.layers:
-            results = [name for name in layer.outputs if name and name not in self.selection.inputs]
+            results = [name for name in layer.outputs if name and name not in self._given]
             for derived in (self.from_examples, self._from_placeholders):
                 if not derived.isdisjoint(layer.inputs):
                     derived.update(results)
@@ -120,15 +126,17 @@ class Conversion:
 
     def _convert(self, layer: Layer) -> None:
         source = Source(layer.name, layer.op, next(filter(None, layer.outputs), ""))
-        with standing_for([source]), collecting_checks() as checks:
+        bound = self.selection.dims[name][1] if (name := self.selection.loop_bounds.get(layer)) else None
+        with standing_for([source]), collecting_checks() as checks, at_most(bound), assuming() as assumed:
             results = layer.convert([self._tensor(name) if name else None for name in layer.inputs])
+        self.assumed += assumed
         if layer.outputs[0] in self.selection.model.states:
             self._initial[layer.outputs[0]] = value = known(results[0], "initial value")
             results = [placeholder(value.shape, value.dtype)]
         self._check_nodes([*results, *(check.fails for check in checks)])
         self.checks += checks
         named = zip(layer.outputs, results, strict=False)
-        self.tensors.update((name, node) for name, node in named if name and name not in self.selection.inputs)
+        self.tensors.update((name, node) for name, node in named if name and name not in self._given)
 
     def _tensor(self, name: str) -> Node:
         if name not in self.tensors:
@@ -138,7 +146,7 @@ class Conversion:
 
     def _check_nodes(self, results: Sequence[Node]) -> None:
         """Refuses what generated code would have to hold and cannot."""
-        for node in postorder(results, lambda node: () if node in self._checked else node.operands):
+        for node in postorder(results, lambda node: () if node in self._checked else needs(node)):
             check_size(node.shape)  # even a constant, before a later layer asks for its value
             if node not in self._checked and not node.is_static:
                 for x in (node, *node.operands):
@@ -149,7 +157,13 @@ class Conversion:
 
     def _record(self, layers: tuple[Layer, ...], error: InputError) -> None:
         self._is_too_large |= isinstance(error, TooManyLayers)
-        if isinstance(error, NotKnown):
+        operands = (self.tensors[name] for name in layers[0].inputs if name in self.tensors)
+        lengths = [symbol.source for symbol in symbols_of(n for x in operands for n in x.shape)]
+        deciding = {node for node in ancestry(lengths) if isinstance(node.kind, kinds.Input)}
+        small = {name: x for name, x in self.inputs.items() if x in deciding and _is_bindable(x)}
+        if small and len(small) == len(deciding):  # with those bound, its operands have fixed shapes
+            self.problems.append(Problem(layers, error, tuple(small)))
+        elif isinstance(error, NotKnown):
             roots = {node for node in ancestry([error.operand]) if isinstance(node.kind, kinds.Input)}
             small = {name: x for name, x in self.inputs.items() if x in roots and _is_bindable(x)}
             if roots - self._maybe_constant - set(small.values()):
@@ -176,7 +190,7 @@ class Conversion:
             options = [Declared(dtype, with_extents(x.shape, self._extents)) for x in sources if x.shape is not None]
             static = [x for x in options if x.static_shape is not None]
             self.inferred[name] = best = next(iter(static or options), Declared(dtype, None))
-            if dtype is None or best.static_shape is None or min(best.static_shape, default=0) < 0:
+            if dtype is None or best.static_shape is None or any(n < 0 for n in best.static_shape):
                 self._unknown.add(name)
                 continue
             self.tensors[name] = placeholder(best.static_shape, dtype)
@@ -191,6 +205,8 @@ class Conversion:
         steps = [partial(self._check_output, name) for name in self.selection.outputs if self.is_computed(name)]
         updates = self.selection.model.states
         steps += [partial(self._add_state, name) for name in self._initial if self.is_computed(updates[name])]
+        if all(self.is_computed(name) for pair in self.selection.state.items() for name in pair):
+            steps.append(partial(self._add_tied_states))
         for step in steps:
             try:
                 step()
@@ -201,6 +217,12 @@ class Conversion:
         if name not in self.inputs:
             check_interface(f"output {name!r}", self._tensor(name))
 
+    def _add_tied_states(self) -> None:
+        tied = {name: (self.inputs[name], self._tensor(output)) for name, output in self.selection.state.items()}
+        states, checks = self._dimensions.states(tied)
+        self.states += states
+        self.checks += checks
+
     def _add_state(self, name: str) -> None:
         node, update = self._tensor(name), self._tensor(self.selection.model.states[name])
         if (node.dtype, node.shape) != (update.dtype, update.shape):
@@ -210,7 +232,7 @@ class Conversion:
 
 
 def _is_bindable(x: Node) -> bool:
-    return x.rank < 2 and x.size <= _MAX_BINDABLE
+    return x.rank < 2 and not x.symbols and x.size <= _MAX_BINDABLE
 
 
 def check_interface(title: str, node: Node) -> None:

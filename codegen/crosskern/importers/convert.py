@@ -1,4 +1,4 @@
-"""Converts a selection of layers to a graph with static shapes, or raises a Refusal that lists what is in the way."""
+"""Converts a selection of layers to a graph, or raises a Refusal that lists what is in the way."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -10,6 +10,8 @@ from crosskern.importers.model import Model
 from crosskern.importers.refusals import refusal
 from crosskern.importers.selection import Inputs, Selection, select
 from crosskern.ir.graph import Graph, Node, Port
+from crosskern.ir.sizes import Size
+from crosskern.ops.basic import constant
 
 
 def load_graph(path: Path, inputs: Inputs, outputs: Iterable[str] = ()) -> Graph:
@@ -41,9 +43,15 @@ def refuse_unsupported(selection: Selection) -> None:
 
 def _graph(tried: Attempt) -> Graph:
     done, model = tried.conversion, tried.conversion.selection.model
-    inputs = tuple(replace(_port(model, name, x), bound=tried.bound.get(name)) for name, x in done.inputs.items())
+    inputs = tuple(
+        replace(_port(model, name, x), bound=tried.bound.get(name))
+        for name, x in done.inputs.items()
+        if name not in done.selection.state
+    )
     outputs = tuple(_port(model, name, done.tensors[name]) for name in done.selection.outputs)
-    return Graph(inputs, outputs, tuple(done.states), tuple(done.checks))
+    extents = dict.fromkeys(n for port in outputs for n in port.node.shape if isinstance(n, Size))
+    told = tuple((size, constant(size)) for size in extents if size not in dict(done.given))
+    return Graph(inputs, outputs, tuple(done.states), tuple(done.checks), done.given, told)
 
 
 def _port(model: Model, name: str, node: Node) -> Port:

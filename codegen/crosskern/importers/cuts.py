@@ -79,7 +79,7 @@ def _cut(selection: Selection, starts: Sequence[str], outputs: Sequence[str]) ->
         cut = select(selection.model, [name for name in (*selection.inputs, *starts) if name in used], outputs)
     except InputError:
         return None
-    return replace(cut, bound=selection.bound)
+    return None if selection.dims or selection.state else replace(cut, bound=selection.bound)
 
 
 def _options(cut: Selection, tried: Attempt, pins: Inputs) -> Options:

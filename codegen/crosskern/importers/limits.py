@@ -11,6 +11,7 @@ from pathlib import Path
 from crosskern.errors import InputError
 from crosskern.ir.dtypes import FLOAT64, DType
 from crosskern.ir.graph import Node
+from crosskern.ir.sizes import bounds, is_open
 from crosskern.ops.basic import arange, known
 
 MAX_ELEMENTS = 2**31 - 1  # generated code indexes with `int`
@@ -29,14 +30,15 @@ class TooManyLayers(InputError):
 
 
 def check_size(shape: Sequence[int]) -> None:
-    if math.prod(shape) > MAX_ELEMENTS:
+    if math.prod(bounds(shape)) > MAX_ELEMENTS:
         raise InputError(f"a tensor of shape {list(shape)} has more than {MAX_ELEMENTS} elements")
 
 
 def bounded_range(start: Node, limit: Node, step: Node, counted_in: DType = FLOAT64) -> Node:
     """Computes a range after checking its size, which cannot wait for the check of the layer's results."""
     first, last, delta = (known(x, "range").item() for x in (start, limit, step))
-    check_size([math.ceil((last - first) / delta) if delta else 0])
+    if not is_open(first, last):  # a size is within the limit already
+        check_size([math.ceil((last - first) / delta) if delta else 0])
     return arange(start, limit, step, counted_in)
 
 
@@ -52,9 +54,7 @@ def counting_layers() -> Iterator[None]:
 
 def count_layer() -> None:
     if (counted := _counted.get()) and next(counted) > MAX_LAYERS:
-        raise TooManyLayers(
-            f"the model has more than {MAX_LAYERS} layers, with each call and each step of a loop written out; split it"
-        )
+        raise TooManyLayers(f"the model has more than {MAX_LAYERS} layers, with each call written out; split it")
 
 
 @contextmanager

@@ -14,7 +14,8 @@ from crosskern.importers.limits import count_layer, nested
 from crosskern.ir.dtypes import DType, Shape
 from crosskern.ir.expr import Expr
 from crosskern.ir.graph import Node
-from crosskern.ops.basic import apply
+from crosskern.ops.basic import apply, as_extent, simplified
+from crosskern.ops.checks import checking_sizes
 
 # Takes a layer's operands by position (None for an absent one) and its attributes by keyword.
 Converter: TypeAlias = Callable[..., Node | Sequence[Node]]
@@ -39,7 +40,7 @@ class Declared:
         """The shape, if no part of it is dynamic or unknown."""
         if self.shape is None or any(isinstance(extent, str) for extent in self.shape):
             return None
-        return tuple(map(int, self.shape))
+        return tuple(map(as_extent, self.shape))
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +72,8 @@ class Layer:
             refuse_setting(f"its attribute {', '.join(map(repr, unknown))} is not supported")
         keywords = {name: x for name, x in {**attributes, **(self.facts or {})}.items() if name in accepted}
         count_layer()
-        with nested():
-            return as_results(self.converter(*operands, **keywords))
+        with nested(), checking_sizes():
+            return [*map(simplified, as_results(self.converter(*operands, **keywords)))]
 
 
 @dataclass(frozen=True)

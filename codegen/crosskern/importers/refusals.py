@@ -157,6 +157,10 @@ def _pinning(failed: Attempt, interface: Interface) -> str:
     if misfits := failed.conversion.misfits:
         text += "\nNo sizes that were tried suit the model, so put in those that it was made for. With these,\n  "
         text += _shortened(_described(misfits[0], interface), _MAX_LINE)
+    shapes = (x.shape or () for x in failed.dynamic.values())
+    if names := [n for shape in shapes for n in shape if isinstance(n, str) and n.isidentifier()]:
+        example = f"dims={{{names[-1]!r}: (1, 256)}}" if interface == "python" else f"--dim {names[-1]}=1..256"
+        text += f"\nOne build can also serve every size within bounds, as with {example}."
     return text
 
 

@@ -1,17 +1,20 @@
 """Selects the part of a model that lies between the chosen inputs and outputs."""
 
 import difflib
+import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TypeAlias
 
 from crosskern.errors import InputError
 from crosskern.importers.model import Layer, Model
 from crosskern.ir.dtypes import Array
 from crosskern.ir.traversal import postorder
+from crosskern.options.sizing import FIXED, Dims, Sizing
 
-# Tensor names, each with a shape to pin or None.
-Inputs: TypeAlias = Mapping[str, Sequence[int] | None]
+# Tensor names, each with a shape to pin or None. An extent that is text names an open dimension.
+Inputs: TypeAlias = Mapping[str, Sequence[int | str] | None]
 
 
 @dataclass(frozen=True)
@@ -21,25 +24,44 @@ class Selection:
     outputs: tuple[str, ...]
     layers: tuple[Layer, ...]  # operands first
     bound: Mapping[str, Array] = field(default_factory=dict, compare=False)  # inputs that are fixed to a value
+    dims: Dims = field(default_factory=dict)
+    state: Mapping[str, str] = field(default_factory=dict)  # the output that each of these inputs gets at the next run
+    shapes: Inputs = field(default_factory=dict)  # in place of those that the model declares
+
+    @cached_property
+    def loop_bounds(self) -> dict[Layer, str]:
+        """The dimensions that bound a loop's trips. Each is the name of its layer, or of an extent of its results."""
+        found = {}
+        for layer in self.layers if self.dims else ():
+            declared = (self.model.declared.get(name) for name in layer.outputs)
+            names = [layer.name, *(x.shape[0] for x in declared if x and x.shape)]
+            if re.search("loop|while", layer.op, re.IGNORECASE) and (own := [x for x in names if x in self.dims]):
+                found[layer] = str(own[0])
+        return found
 
     @property
     def bound_positions(self) -> list[int]:
         return [n for n, name in enumerate(self.inputs) if name in self.bound]
 
 
-def select(model: Model, inputs: Iterable[str] = (), outputs: Iterable[str] = ()) -> Selection:
+def select(model: Model, inputs: Iterable[str] = (), outputs: Iterable[str] = (), sizing: Sizing = FIXED) -> Selection:
     """Selects the layers that the outputs need. Naming a tensor inside the model cuts it there.
 
     The model's own inputs come first, in its order, and then the inner ones in the order given. A cut
     drops the model's own inputs that are neither named nor needed any more, and the assertions on what it removes.
     """
     named = [_tensor(model, name) for name in inputs]
-    wanted = [_tensor(model, name) for name in outputs] or list(model.outputs)
+    outputs = [_tensor(model, name) for name in outputs]
+    wanted = outputs or list(model.outputs)
     if len(set(named)) < len(named):
         raise InputError(f"{model.path}: an input is named twice in {named}")
     if not wanted:
         raise InputError(f"{model.path} has no outputs; name one with --output NAME")
     given = {*named, *model.inputs, ""}
+    state = _tied(model, sizing.state or {}, [*model.inputs, *named])
+    returned = [name for name in wanted if name not in state.values() or outputs]
+    is_cut_short = set(wanted) != set(model.outputs)
+    wanted = [*wanted, *(name for name in state.values() if name not in wanted)]
 
     def producers(names: Iterable[str]) -> list[Layer]:
         needed = [name for name in names if name not in given]
@@ -58,11 +80,39 @@ def select(model: Model, inputs: Iterable[str] = (), outputs: Iterable[str] = ()
     inner = [name for name in named if name not in model.inputs]
     if idle := [name for name in inner if name not in used]:
         raise InputError(f"{model.path}: no output depends on the input {idle[0]!r}; check --input and --output")
-    is_cut = bool(inner) or set(wanted) != set(model.outputs)
+    is_cut = bool(inner) or is_cut_short
     kept = [name for name in model.inputs if not is_cut or name in used or name in named] + inner
     if model.assertions:
         layers = needed_for(wanted, _surviving(model, layers, {*kept, ""}) if is_cut else model.assertions)
-    return Selection(model, tuple(kept), tuple(wanted), layers)
+    if not returned:
+        raise InputError(f"{model.path}: every output is a state; name a tensor to return with --output NAME")
+    pins = inputs.items() if isinstance(inputs, Mapping) else ()
+    stated = {**(sizing.shapes or {}), **{name: shape for name, shape in pins if str in map(type, shape or ())}}
+    shapes = {_tensor(model, name): shape for name, shape in stated.items()}
+    interface = tuple(name for name in kept if name not in state), tuple(returned)
+    return Selection(model, *interface, layers, {}, sizing.dims or {}, state, shapes)
+
+
+def _tied(model: Model, patterns: Mapping[str, str], inputs: Sequence[str]) -> dict[str, str]:
+    """Pairs inputs with outputs. A `*` stands for the same text on both sides."""
+    state: dict[str, str] = {}
+    for source, result in patterns.items():
+        before, star, after = source.partition("*")
+        if star and source not in inputs:
+            if source.count("*") != 1 or result.count("*") != 1:
+                raise InputError(f"the state {source!r} = {result!r} needs one * on each side, or none")
+            matches = (re.fullmatch(f"{re.escape(before)}(.*){re.escape(after)}", x, re.DOTALL) for x in inputs)
+            pairs = {match[0]: result.replace("*", match[1]) for match in matches if match}
+        else:
+            pairs = {model.full_name(source): result}
+        if not pairs or not pairs.keys() <= set(inputs):
+            raise InputError(
+                f"{model.path} has no input {source!r} to keep as state; its inputs are {list(model.inputs)}"
+            )
+        for name, output in pairs.items():
+            if state.setdefault(name, output := _tensor(model, output)) != output:
+                raise InputError(f"the input {name!r} is tied to both {state[name]!r} and {output!r}; keep one")
+    return state
 
 
 def _surviving(model: Model, kept: Sequence[Layer], given: Container[str]) -> list[Layer]:

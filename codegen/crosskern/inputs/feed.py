@@ -72,7 +72,7 @@ def feeds(selection: Selection, slots: Sequence[Slot], values: Values) -> tuple[
     given = gather(values.files, slots, selection.model, values.preparation)
     if values.preparation != Preparation() and not any(one.is_picture for each in given.values() for one in each):
         raise InputError("--resize, --scale, --mean, --std, --channels and --layout are for pictures; none was given")
-    bound = bound_values(selection, {slot.name: slot.shape for slot in slots if not slot.is_open})  # type: ignore[misc]
+    bound = bound_values(selection, {slot.name: slot.shape for slot in slots if not slot.is_open})
     if twice := [name for name in given if name in bound]:
         raise InputError(f"the input {twice[0]!r} is both bound and given in files; keep one")
     known = {name: each[0].read().shape for name, each in given.items()} | {name: x.shape for name, x in bound.items()}

@@ -4,16 +4,20 @@ import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from crosskern.errors import InputError
 from crosskern.importers import Inputs, Selection, convert, try_convert
+from crosskern.importers.attempts import attempt
 from crosskern.importers.limits import check_size
 from crosskern.importers.model import Declared
 from crosskern.importers.shapes import example_shapes, named_extents, with_extents
 from crosskern.ir.dtypes import FLOAT32, DType, Shape, carrier
+from crosskern.ir.fixing import fixed_shape
+from crosskern.ir.sizes import Size, symbols_of
 
 Shapes: TypeAlias = dict[str, Shape]
+_SAMPLE = 64
 
 
 @dataclass(frozen=True)
@@ -48,14 +52,15 @@ class Slot:
 def slots_of(selection: Selection, pins: Inputs) -> list[Slot]:
     """Describes the selected inputs, with pinned shapes applied. The model's layers need not be supported."""
     model, slots = selection.model, []
-    shapes = {model.full_name(name): tuple(shape) for name, shape in pins.items() if shape is not None}
+    shapes = sample_shapes(selection, pins)
     for name in selection.inputs:
         declared = model.declared.get(name, Declared(None, None))
         dtype = FLOAT32 if declared.dtype is None else declared.dtype
         slot = Slot(name, dtype, declared.shape, declared.scale, declared.zero_point)
         if name not in model.inputs:
             with suppress(InputError):  # the layers before the cut may know better
-                node = convert(replace(selection, inputs=(name,), layers=(), outputs=()), shapes).inputs[0].node
+                alone = replace(selection, inputs=(name,), layers=(), outputs=(), dims={}, state={})
+                node = convert(alone, shapes).inputs[0].node
                 slot = replace(slot, dtype=node.dtype, shape=node.shape)
         if slot.kind not in "biuf":
             raise InputError(f"{model.path}: input {slot} does not hold real numbers; {_cut_advice(selection)}")
@@ -65,6 +70,21 @@ def slots_of(selection: Selection, pins: Inputs) -> list[Slot]:
         slots.append(slot)
     named = named_extents({slot.name: slot.shape for slot in slots}, shapes)
     return [replace(slot, shape=shapes[slot.name]) if slot.name in shapes else _narrowed(slot, named) for slot in slots]
+
+
+def sample_shapes(selection: Selection, pins: Inputs) -> Shapes:
+    """The pinned shapes. An open dimension has its pinned size, or else a small one within its bounds."""
+    given = {selection.model.full_name(name): (*shape,) for name, shape in pins.items() if shape is not None}
+    shapes: dict[str, Any] = dict(given)
+    if selection.dims or selection.shapes:
+        nodes = attempt(selection, pins).conversion.inputs
+        extents = (n for name, x in nodes.items() if name not in selection.state for n in x.shape)
+        sizes = {x: min(max(_SAMPLE, x.low), x.high) for x in symbols_of(extents)}
+        sizes |= dict.fromkeys(symbols_of(n for x in selection.state if x in nodes for n in nodes[x].shape), 0)
+        pairs = (pair for name in given.keys() & nodes for pair in zip(nodes[name].shape, given[name], strict=True))
+        sizes |= {a.symbol: b for a, b in pairs if isinstance(a, Size) and a.symbol and isinstance(b, int)}
+        shapes |= {name: fixed_shape(nodes[name].shape, sizes) for name in selection.inputs if name in nodes}
+    return shapes
 
 
 def _cut_advice(selection: Selection) -> str:

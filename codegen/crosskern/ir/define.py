@@ -13,7 +13,7 @@ Read: TypeAlias = Callable[[Node, Sequence[Index]], Expr]
 
 
 def broadcast_index(index: Sequence[Index], shape: Shape) -> list[Index]:
-    return [i if extent > 1 else as_index(0) for i, extent in zip(index, shape, strict=True)]
+    return [i if extent != 1 else as_index(0) for i, extent in zip(index, shape, strict=True)]
 
 
 def window_index(window: kinds.Window, position: Sequence[Index], taps: Sequence[Index]) -> list[Index]:
@@ -36,7 +36,7 @@ def element(node: Node, index: Sequence[Index], read: Read) -> Expr:
 
             def place(e: Expr) -> Expr | None:
                 if e.op == "axis":
-                    return renamed.setdefault(e, axis(e.extent))  # type: ignore[attr-defined]
+                    return renamed.setdefault(e, axis(e.length))  # type: ignore[attr-defined]
                 return read(operands[e.value], e.args) if e.op == "load" else None  # type: ignore[arg-type]
 
             return transform(body, place)

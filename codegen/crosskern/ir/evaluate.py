@@ -3,9 +3,9 @@
 It shares no indexing with `crosskern.ir.define`, so that each checks the other. Sums are taken in 64 bits.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import reduce
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,9 +14,11 @@ from crosskern.errors import RejectedInput
 from crosskern.ir import kinds
 from crosskern.ir.dtypes import FLOAT64, INT64, Array, DType, Shape, convert
 from crosskern.ir.expr import Expr, const_value, walk
-from crosskern.ir.graph import Graph, Node
+from crosskern.ir.fixing import fixed
+from crosskern.ir.graph import Graph, Node, loop_parts, needs
 from crosskern.ir.index import Index
 from crosskern.ir.scalars import SCALAR_OPS, identity
+from crosskern.ir.sizes import Size, Symbol
 from crosskern.ir.traversal import postorder
 
 Disturb: TypeAlias = Callable[[Node, list[Array], Array], Array]  # from a node's operands and value, another value
@@ -24,41 +26,126 @@ Disturb: TypeAlias = Callable[[Node, list[Array], Array], Array]  # from a node'
 
 def evaluate(graph: Graph, arrays: Sequence[Array]) -> list[Array]:
     """The graph's outputs for these inputs, from its initial state."""
-    feeds = {port.node: array for port, array in zip(graph.inputs, arrays, strict=True)}
-    wanted = [*(check.fails for check in graph.checks), *(port.node for port in graph.outputs)]
-    values = _evaluate(wanted, feeds | {s.node: s.initial for s in graph.states})
-    for check, fails in zip(graph.checks, values, strict=False):
-        if fails:
-            raise RejectedInput(check.message)
+    start = starting_values(graph, arrays)
+    # Sizes that a check rejects need not fit together, so those checks come first.
+    early = [check for check in graph.checks if check.fails in graph.of_sizes]
+    for checks, outputs in (early, []), (graph.checks, [port.node for port in graph.outputs]):
+        values = _Evaluation(dict(start), None, dict(graph.lengths)).of([*(check.fails for check in checks), *outputs])
+        for check, fails in zip(checks, values, strict=False):
+            if fails:
+                raise RejectedInput(check.message)
     return values[len(graph.checks) :]
 
 
-def evaluate_from(known: Mapping[Node, Array], wanted: Sequence[Node], disturb: Disturb | None = None) -> list[Array]:
+def starting_values(graph: Graph, arrays: Sequence[Array]) -> dict[Node, Array]:
+    """The values of the Input nodes at the start of a case."""
+    values = {port.node: array for port, array in zip(graph.inputs, arrays, strict=True)}
+    extents = {a: b for node, array in values.items() for a, b in zip(node.shape, np.shape(array), strict=False)}
+    given = {node: np.asarray(extents[size], node.dtype) for size, node in graph.given}
+    return values | given | {state.node: state.initial for state in graph.states}
+
+
+def evaluate_from(
+    known: Mapping[Node, Array],
+    wanted: Sequence[Node],
+    disturb: Disturb | None = None,
+    sizes: Mapping[Symbol, int] | None = None,
+) -> list[Array]:
     """The values of some nodes, given those of others, which may lie anywhere before them."""
-    return _evaluate(list(wanted), dict(known), disturb)
+    return _Evaluation(dict(known), disturb, sizes={**_shown_sizes(known), **(sizes or {})}).of(wanted)
+
+
+def size_values(symbols: Iterable[Symbol], known: Mapping[Node, Array]) -> dict[Symbol, int]:
+    """The values of dimensions and lengths: as the known arrays' shapes show them, or else computed."""
+    shown = _shown_sizes(known)
+    others = [symbol for symbol in symbols if symbol not in shown]
+    found = evaluate_from(known, [symbol.source for symbol in others])
+    return shown | {symbol: _clipped(symbol, value) for symbol, value in zip(others, found, strict=True)}
+
+
+def _shown_sizes(known: Mapping[Node, Array]) -> dict[Symbol, int]:
+    pairs = (pair for x, value in known.items() if x.symbols for pair in zip(x.shape, value.shape, strict=True))
+    return {size.symbol: n for size, n in pairs if isinstance(size, Size) and size.symbol and size.symbol.source}
+
+
+def _clipped(symbol: Symbol, value: Array) -> int:
+    return min(max(int(value), symbol.low), symbol.high)
 
 
 def static_value(node: Node) -> Array:
     """The value of a node that no input reaches."""
-    return _evaluate([node], {})[0]
+    return node.kind.value if isinstance(node.kind, kinds.Const) else _Evaluation({}).of([node])[0]
 
 
-def _evaluate(wanted: list[Node], values: dict[Node, Array], disturb: Disturb | None = None) -> list[Array]:
-    needed = postorder(wanted, lambda node: () if node in values else node.operands)
-    nodes = [node for node in needed if node not in values]
-    uses = Counter([*wanted, *(operand for node in nodes for operand in node.operands)])
-    for node in nodes:
+class _Evaluation:
+    def __init__(
+        self,
+        values: dict[Node, Any],
+        disturb: Disturb | None = None,
+        sources: Mapping[Symbol, Node] | None = None,
+        sizes: Mapping[Symbol, int] | None = None,
+    ) -> None:
+        self._values, self._disturb, self._sizes = values, disturb, dict(sizes or {})
+        self._sources = {**(sources or {}), **dict.fromkeys(self._sizes)}
+        self._bodies: dict[Symbol | None, list[Node]] = defaultdict(list)
+        self._results: dict[Node, list[Array]] = {}  # of each loop
+
+    def of(self, wanted: Sequence[Node]) -> list[Array]:
+        values, needed = self._values, partial(needs, sources=self._sources)
+        nodes = [x for x in postorder(wanted, lambda node: () if node in values else needed(node)) if x not in values]
+        for node in nodes:
+            self._bodies[node.home].append(node)
+        uses = Counter([*wanted, *(x for node in nodes for x in needed(node))])
+        for node in self._bodies[None]:
+            self._compute(node)
+            for x in needed(node):
+                uses[x] -= 1
+                if not uses[x]:
+                    values.pop(x, None)
+        return [values[node] for node in wanted]
+
+    def _compute(self, node: Node) -> None:
+        values = self._values
+        match node.kind:
+            case kinds.Loop(counter):
+                values[node] = np.asarray(self._loop(node, counter), node.dtype)
+            case kinds.Result(position):
+                values[node] = np.resize(self._results[node.operands[0]][position], self._fixed(node).shape)
+            case kinds.Carried():
+                pass
+            case _:
+                values[node] = self._value(self._fixed(node), [values[x] for x in node.operands], node)
+
+    def _value(self, node: Node, operands: list[Array], original: Node) -> Array:
         with np.errstate(all="ignore"):
-            operands = [values[x] for x in node.operands]
             result = np.asarray(node_value(node, operands) if node.size else np.empty(node.shape))
             result = result.astype(node.dtype, copy=False)
             result = result if result.shape == node.shape else np.broadcast_to(result, node.shape)
-            values[node] = disturb(node, operands, result) if disturb else result
-        for operand in node.operands:
-            uses[operand] -= 1
-            if not uses[operand]:
-                del values[operand]
-    return [values[node] for node in wanted]
+            return self._disturb(original, operands, result) if self._disturb else result
+
+    def _fixed(self, node: Node) -> Node:
+        def value(symbol: Symbol) -> int:
+            if symbol in self._sizes:
+                return self._sizes[symbol]
+            return _clipped(symbol, self._values[self._sources.get(symbol) or symbol.source])
+
+        return fixed(node, {symbol: value(symbol) for symbol in node.symbols}) if node.symbols else node
+
+    def _loop(self, loop: Node, counter: Symbol) -> int:
+        values, (most, goes_on), (carried, updates, rows) = self._values, loop.operands[:2], loop_parts(loop)
+        values.update({x: values[x.operands[0]] for x in carried})
+        trips, stacks = 0, [list[Array]() for _ in rows]
+        while trips < values[most] and values[goes_on]:
+            self._sizes[counter] = trips
+            for node in self._bodies[counter]:
+                self._compute(node)
+            for stack, row in zip(stacks, rows, strict=True):
+                stack.append(values[row])
+            values.update({x: values[update] for x, update in zip(carried, updates, strict=True)})
+            trips += 1
+        stacked = (np.array(stack, row.dtype) for stack, row in zip(stacks, rows, strict=True))
+        self._results[loop] = [*(values[x] for x in carried), *stacked]
+        return trips
 
 
 def node_value(node: Node, operands: list[Array]) -> Any:
@@ -92,6 +179,8 @@ def node_value(node: Node, operands: list[Array]) -> Any:
             return _product(lambda x, w: _convolve(x, w, window, groups, node.shape), *operands)
         case kinds.MatMul():
             return _product(np.matmul, *operands)
+        case kinds.Branch():
+            return operands[1] if operands[0] else operands[2]
     raise TypeError(f"{node} has no value")
 
 
@@ -157,7 +246,8 @@ def scalar_value(e: Expr, args: list[Array], operands: list[Array]) -> Any:
         case "operand":
             return operands[e.value]
         case "load":
-            return operands[e.value][tuple(args)]
+            source = operands[e.value]  # an open axis may be empty, and then what is read does not matter
+            return source[tuple(args)] if source.size else np.zeros(np.broadcast(0, *args).shape, e.dtype)
         case "cast":
             return convert(args[0], e.dtype)
         case "reinterpret":
@@ -170,6 +260,8 @@ def scalar_value(e: Expr, args: list[Array], operands: list[Array]) -> Any:
             return args[0] // e.value
         case "modulo":
             return args[0] % e.value
+        case "product" | "ratio" | "least":
+            return {"product": np.multiply, "ratio": np.floor_divide, "least": np.minimum}[e.op](*args)
         case "clamp":
             return np.clip(args[0], 0, e.value - 1)
     return SCALAR_OPS[e.op].numpy(*args)

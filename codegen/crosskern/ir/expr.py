@@ -3,6 +3,7 @@
 Expressions are interned, so `is` compares structure. Besides the operations of `SCALAR_OPS` there are:
 
     const    value: its bytes
+    size     value: an open size
     operand  value: which operand of an elementwise node, or None for the result of a tile kernel
     load     value: what is read (a node, an operand's position or a buffer); args: the indices
     cast     args: the value; value: True if it is known to fit
@@ -24,8 +25,9 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from crosskern.errors import InputError
-from crosskern.ir.dtypes import BOOL, CARRIERS, Array, DType, convert
+from crosskern.ir.dtypes import BOOL, CARRIERS, INT64, Array, DType, convert
 from crosskern.ir.scalars import SCALAR_OPS
+from crosskern.ir.sizes import Size, Symbol, symbols_of
 from crosskern.ir.traversal import postorder
 
 
@@ -36,6 +38,7 @@ class Expr:
     args: tuple[Expr, ...]
     value: Any
     axes: frozenset[Expr]  # the axes that it depends on
+    symbols: frozenset[Symbol]  # of the open sizes that it depends on
 
     def __add__(self, other: Scalar) -> Expr:
         return call("add", self, other)
@@ -106,7 +109,10 @@ def intern(cls: type[Any], op: str, dtype: DType, args: tuple[Expr, ...], value:
     found = _interned.get(key)
     if found is None:
         axes = frozenset[Expr]().union(*(arg.axes for arg in args))
-        found = _interned[key] = cls(op, dtype, args, value, axes - {args[1]} if op == "reduce" else axes, *extra)
+        own = symbols_of([value])
+        symbols = own.union(*(arg.symbols for arg in args))
+        free = axes - {args[1]} if op == "reduce" else axes
+        found = _interned[key] = cls(op, dtype, args, value, free, symbols, *extra)
     return found
 
 
@@ -116,6 +122,8 @@ def _expr(op: str, dtype: DType, args: tuple[Expr, ...] = (), value: Hashable = 
 
 
 def const(value: Any, dtype: DType) -> Expr:
+    if isinstance(value, Size):
+        return cast(_expr("size", INT64, value=value), dtype)
     # Bytes tell -0 from 0, and make NaN equal to itself.
     return _expr("const", dtype, value=np.asarray(value, dtype).tobytes())
 

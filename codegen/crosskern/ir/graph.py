@@ -1,18 +1,18 @@
-"""Immutable graphs of tensors with static shapes."""
+"""Immutable graphs of tensors, whose extents are numbers or open sizes."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
-from crosskern.ir import expr
+from crosskern.ir import expr, kinds
 from crosskern.ir.dtypes import Array, DType, Shape, describe
 from crosskern.ir.index import Index, as_index
-from crosskern.ir.kinds import Input, Kind
+from crosskern.ir.sizes import Size, Symbol, bounds, highest, symbols_of
 from crosskern.ir.traversal import postorder
 
 
@@ -46,16 +46,38 @@ def current_sources() -> tuple[Source, ...]:
 class Node:
     """A tensor, and how it is computed."""
 
-    kind: Kind
+    kind: kinds.Kind
     operands: tuple[Node, ...]
     shape: Shape
     dtype: DType
     sources: tuple[Source, ...] = field(default_factory=current_sources)
-    is_static: bool = field(init=False)  # no input reaches it
+    symbols: frozenset[Symbol] = field(init=False)  # that its shape and its kind use
+    loops: frozenset[Symbol] = field(init=False)  # the counters of those in which it varies
+    is_static: bool = field(init=False)  # it has one value, which can be found when the code is generated
+    is_data: bool = field(init=False)  # it depends on more than constants and open sizes
 
     def __post_init__(self) -> None:
-        static = not isinstance(self.kind, Input) and all(operand.is_static for operand in self.operands)
-        object.__setattr__(self, "is_static", static)
+        kind, symbols = self.kind, symbols_of(self.shape)
+        if isinstance(kind, kinds.Elementwise | kinds.Compute):
+            symbols |= kind.body.symbols
+        elif isinstance(kind, kinds.Slice | kinds.Pad):
+            symbols |= symbols_of(kind.starts)
+        elif isinstance(kind, kinds.Carried):
+            symbols |= {kind.counter}
+        loops = frozenset[Symbol]().union(*(x.loops for x in self.operands), *(symbol.loops for symbol in symbols))
+        is_data = isinstance(kind, kinds.Input | kinds.Carried | kinds.Loop) or any(x.is_data for x in self.operands)
+        derived = {
+            "symbols": symbols,
+            "loops": loops - {kind.counter} if isinstance(kind, kinds.Loop) else loops,
+            "is_static": not (is_data or symbols) and all(x.is_static for x in self.operands),
+            "is_data": is_data,
+        }
+        vars(self).update(derived)
+
+    @property
+    def home(self) -> Symbol | None:
+        """The counter of the innermost loop in which it is computed."""
+        return max(self.loops, key=lambda counter: counter.number, default=None)
 
     def __repr__(self) -> str:
         return f"<{type(self.kind).__name__} {describe(self.dtype, self.shape)}>"
@@ -68,11 +90,16 @@ class Node:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def capacity(self) -> int:
+        """The most elements that it can have."""
+        return math.prod(bounds(self.shape))
+
     def at(self, *index: Index | int) -> expr.Expr:
         """One element, for the body of a `Compute`."""
         indices = [as_index(i) for i in index]
         for i, extent in zip(indices, self.shape, strict=True):
-            if i.low < 0 or i.high >= extent:
+            if not i.symbols and (i.low < 0 or i.high >= highest(extent)):
                 raise IndexError(f"indices {i.low} to {i.high} leave an axis of {self}")
         return expr.load(self, self.dtype, indices)
 
@@ -97,7 +124,11 @@ class Port:
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """A tensor that survives between runs. `node` is an Input: it holds `initial`, or the last run's `update`."""
+    """A tensor that survives between runs. `node` is an Input: it holds `initial`, or the last run's `update`.
+
+    If its shape is open, it starts empty and grows. Its length is then another state, and until that changes, the
+    elements of `update` that lie beyond it are no part of the state.
+    """
 
     node: Node
     update: Node
@@ -118,11 +149,25 @@ class Graph:
     outputs: tuple[Port, ...]
     states: tuple[State, ...] = ()
     checks: tuple[Check, ...] = ()
+    given: tuple[tuple[Size, Node], ...] = ()  # for each open extent of the inputs, the scalar Input that states it
+    told: tuple[tuple[Size, Node], ...] = ()  # for each other one of the outputs, the scalar that the caller gets
+    lengths: tuple[tuple[Symbol, Node], ...] = ()  # what the passes have made of the symbols' sources
 
     @property
     def results(self) -> tuple[Node, ...]:
-        """The outputs, then the states' updates."""
-        return (*(port.node for port in self.outputs), *(state.update for state in self.states))
+        """The outputs, then their open extents, then the states' updates."""
+        outputs = (port.node for port in self.outputs)
+        return *outputs, *(node for _, node in self.told), *(state.update for state in self.states)
+
+    @cached_property
+    def _sources(self) -> dict[Symbol, Node]:
+        return dict(self.lengths)
+
+    def source_of(self, symbol: Symbol) -> Node:
+        return self._sources.get(symbol, symbol.source)
+
+    def needs(self, node: Node) -> tuple[Node, ...]:
+        return needs(node, self._sources)
 
     @property
     def bound(self) -> dict[int, Array]:
@@ -132,19 +177,38 @@ class Graph:
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
         """Every node that the results and the checks need, operands first. A check comes as early as it can."""
-        places = {node: n for n, node in enumerate(ancestry(self.results))}
-        for node in postorder((check.fails for check in self.checks), lambda x: () if x in places else x.operands):
-            places.setdefault(node, max((places.get(x, -1) for x in node.operands), default=-1))
-        return tuple(sorted(places, key=places.__getitem__))
+        # A state can be written in place only after the last check.
+        roots = *(check.fails for check in self.checks if self.states), *self.results
+        places = {node: n for n, node in enumerate(postorder(roots, self.needs))}
+        for node in postorder((check.fails for check in self.checks), lambda x: () if x in places else self.needs(x)):
+            places.setdefault(node, max((places.get(x, -1) for x in self.needs(node)), default=-1))
+        return tuple(sorted(places, key=lambda node: (node not in self.of_sizes, places[node])))
+
+    @cached_property
+    def of_sizes(self) -> set[Node]:
+        """The scalars that follow from the sizes of the inputs and states. They come first, and so do their checks."""
+        found = {node for _, node in self.given}
+        found.update(symbol.source for state in self.states for symbol in state.node.symbols)
+        for node in postorder((*self.results, *(check.fails for check in self.checks)), self.needs) if found else ():
+            own = [x for x in self.needs(node) if not isinstance(x.kind, kinds.Const)]
+            if own and not (node.loops or node.shape) and found.issuperset(own):
+                found.update((node, *node.operands))
+        return found
+
+    @cached_property
+    def symbols(self) -> tuple[Symbol, ...]:
+        """The dimensions and lengths that its nodes use."""
+        used = frozenset[Symbol]().union(*(node.symbols for node in self.nodes))
+        return tuple(sorted((symbol for symbol in used if symbol.source), key=lambda symbol: symbol.number))
 
     @cached_property
     def consumers(self) -> dict[Node, list[Node | None]]:
-        """The distinct readers of each node; None stands for the caller."""
+        """The distinct readers of each node; None stands for the caller, and for the users of a length."""
         consumers: dict[Node, list[Node | None]] = {node: [] for node in self.nodes}
         for node in self.nodes:
             for operand in dict.fromkeys(node.operands):
                 consumers[operand].append(node)
-        for node in (*self.results, *(check.fails for check in self.checks)):
+        for node in (*self.results, *(check.fails for check in self.checks), *map(self.source_of, self.symbols)):
             consumers[node].append(None)
         return consumers
 
@@ -152,8 +216,16 @@ class Graph:
         first, *others = self.consumers[node]
         return None if others else first
 
-    def checks_with(self, replacements: dict[Node, Node]) -> tuple[Check, ...]:
-        return tuple(replace(check, fails=replacements[check.fails]) for check in self.checks)
+    def replaced(self, nodes: Mapping[Node, Node]) -> Graph:
+        """The graph in which these nodes stand for its results, its checks and the sources of its symbols."""
+        return replace(
+            self,
+            outputs=tuple(replace(port, node=nodes[port.node]) for port in self.outputs),
+            states=tuple(replace(state, update=nodes[state.update]) for state in self.states),
+            checks=tuple(replace(check, fails=nodes[check.fails]) for check in self.checks),
+            told=tuple((size, nodes[node]) for size, node in self.told),
+            lengths=tuple((symbol, nodes[self.source_of(symbol)]) for symbol in self.symbols),
+        )
 
 
 def side_by_side(graphs: Sequence[Graph]) -> Graph:
@@ -161,8 +233,25 @@ def side_by_side(graphs: Sequence[Graph]) -> Graph:
     return Graph(*(tuple(x for graph in graphs for x in getattr(graph, part.name)) for part in fields(Graph)))
 
 
+def needs(node: Node, sources: Mapping[Symbol, Node | None] | None = None) -> tuple[Node, ...]:
+    """What must be computed before a node: its operands, and its symbols' sources unless those are given as None."""
+    if not node.symbols:
+        return node.operands
+    symbols = sorted((symbol for symbol in node.symbols if symbol.source), key=lambda symbol: symbol.number)
+    lengths = filter(None, ((sources or {}).get(symbol, symbol.source) for symbol in symbols))
+    # What only a side of a branch needs must follow its condition.
+    return (*node.operands, *lengths) if isinstance(node.kind, kinds.Branch) else (*lengths, *node.operands)
+
+
 def ancestry(nodes: Iterable[Node]) -> Iterator[Node]:
-    return postorder(nodes, lambda node: node.operands)
+    return postorder(nodes, needs)
+
+
+def loop_parts(loop: Node) -> tuple[tuple[Node, ...], ...]:
+    """A loop's `Carried` nodes, their updates, and its rows."""
+    assert isinstance(loop.kind, kinds.Loop)
+    rest, count = loop.operands[2:], loop.kind.carried
+    return rest[:count], rest[count : 2 * count], rest[2 * count :]
 
 
 def between(node: Node, known: Container[Node]) -> list[Node]:

@@ -1,12 +1,13 @@
 """The kinds of node. An operator gets a kind only if a pass or a kernel must recognise it; the rest are `Compute`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from crosskern.ir.coding import Coding
 from crosskern.ir.dtypes import Array, Shape
 from crosskern.ir.expr import Expr
 from crosskern.ir.index import Index
+from crosskern.ir.sizes import Symbol
 
 FEW_CHANNELS = 4  # an image's: so few that a convolution can read each from a plane of its own
 
@@ -135,6 +136,45 @@ class Lookup(Compute):
     """The first operand's 8-bit codes, looked up in the second: a constant with an entry for each code, rising."""
 
 
+@dataclass(frozen=True)
+class Sizes(Compute):
+    """Integers that follow from open sizes alone, such as a shape. `values` is an array of ints and sizes."""
+
+    values: Array = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Branch:
+    """The second operand if the first, a boolean scalar, is true, and else the third. The other is not computed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Carried:
+    """What a loop carries into a trip: at first its operand, and then the last trip's update."""
+
+    counter: Symbol
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Repeats the nodes that depend on its counter or on what it carries. Its value is the number of its trips.
+
+    Its operands are the most trips, a boolean scalar that must hold before each one, and then three groups: the
+    `Carried` nodes, their updates, and the rows that it stacks. The boolean is true, or is the first `Carried` node.
+    """
+
+    counter: Symbol
+    carried: int  # how many
+
+
+@dataclass(frozen=True)
+class Result:
+    """The last value of what a loop carries or, counting on from those, a stack of its rows."""
+
+    position: int
+
+
 View: TypeAlias = Reshape | Transpose | Slice
 Arithmetic: TypeAlias = Reduce | Conv | Pool | MatMul
-Kind: TypeAlias = Input | Const | Coded | Elementwise | View | Pad | Concat | Arithmetic | Compute
+Control: TypeAlias = Branch | Carried | Loop | Result
+Kind: TypeAlias = Input | Const | Coded | Elementwise | View | Pad | Concat | Arithmetic | Compute | Control

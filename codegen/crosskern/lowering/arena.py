@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from crosskern.lowering.memory import Buffer
-from crosskern.lowering.plan import Chain, Overlap, Step
+from crosskern.lowering.plan import Chain, Overlap, Step, repeats
 
 ALIGNMENT = 64  # a cache line
 
@@ -20,7 +20,10 @@ def aligned(size: int, alignment: int) -> int:
 
 
 def lifetimes(steps: Sequence[Step], chains: Sequence[Chain] = ()) -> Lives:
-    """The first and the last step that need each buffer of the arena. What a chain touches, all its steps need."""
+    """The first and the last step that need each buffer of the arena. What a chain touches, all its steps need.
+
+    So do those of a loop, if a step outside it touches the buffer too.
+    """
     spans = {step: chain.steps for chain in chains for step in chain.steps}
     lives: Lives = {}
     for time, step in enumerate(steps):
@@ -28,6 +31,10 @@ def lifetimes(steps: Sequence[Step], chains: Sequence[Chain] = ()) -> Lives:
         for buffer in step.buffers:
             if buffer.space == "arena":
                 lives[buffer] = lives.get(buffer, span)[0], span[-1]
+    for loop in repeats(steps):
+        for buffer in {buffer for n in loop for buffer in steps[n].buffers if buffer in lives}:
+            if (life := lives[buffer])[0] not in loop or life[1] not in loop:
+                lives[buffer] = min(life[0], loop[0]), max(life[1], loop[-1])
     return lives
 
 
@@ -82,14 +89,28 @@ def _placed(
     return dict(zip(buffers, start.tolist(), strict=True)), int(end.max(initial=0))
 
 
-def pack(steps: Sequence[Step], space: str, alignment: int = ALIGNMENT) -> tuple[dict[Buffer, int], bytes]:
-    """Offsets and bytes of the weights or the first state, in order of use. Equal weights are stored once."""
+def pack(steps: Sequence[Step], alignment: int = ALIGNMENT) -> tuple[dict[Buffer, int], bytes]:
+    """Offsets and bytes of the weights, in order of use. Equal weights are stored once."""
     offsets: dict[Buffer, int] = {}
     shared: dict[bytes, int] = {}
     content = io.BytesIO()  # it hands over its bytes without a copy
-    for buffer in dict.fromkeys(buffer for step in steps for buffer in step.buffers if buffer.space == space):
+    for buffer in dict.fromkeys(buffer for step in steps for buffer in step.buffers if buffer.space == "weights"):
         chunk, end = buffer.data.view(np.uint8).data, content.tell()
-        offsets[buffer] = shared.setdefault(hashlib.sha256(chunk).digest(), end) if space == "weights" else end
+        offsets[buffer] = shared.setdefault(hashlib.sha256(chunk).digest(), end)
         if offsets[buffer] == end:
             content.writelines((chunk, bytes(-buffer.nbytes % alignment)))
     return offsets, content.getvalue()
+
+
+def plan_state(buffers: Sequence[Buffer]) -> tuple[dict[Buffer, int], bytes, int, int]:
+    """Offsets, the first bytes, how many a reset sets, and the size. Values come first, and empty tensors last."""
+    has_values = {
+        buffer: bool(buffer.make and buffer.make().view(f"u{buffer.dtype.itemsize}").any()) for buffer in buffers
+    }
+    offsets, content, cleared, size = {}, b"", 0, 0
+    for buffer in sorted(buffers, key=lambda buffer: (not buffer.make, not has_values[buffer])):
+        offsets[buffer], size = size, size + aligned(buffer.nbytes, ALIGNMENT)
+        cleared = size if buffer.make else cleared
+        if has_values[buffer]:
+            content = content.ljust(offsets[buffer], b"\0") + buffer.data.tobytes()
+    return offsets, content, cleared, size

@@ -10,7 +10,7 @@ from crosskern.lowering.memory import address
 
 def row_axis(shape: Shape) -> int | None:
     """The axis along which a chain goes through a tensor: the first that has any length, unless that is the last."""
-    return next((n for n, extent in enumerate(shape[:-1]) if extent > 1), None)
+    return next((n for n, extent in enumerate(shape[:-1]) if extent != 1), None)
 
 
 def split_axes(axes: Sequence[Index], exprs: Sequence[Expr]) -> tuple[list[Index], list[Expr]]:
@@ -18,7 +18,7 @@ def split_axes(axes: Sequence[Index], exprs: Sequence[Expr]) -> tuple[list[Index
     axes, exprs = list(axes), list(exprs)
     while True:
         for e in walk(*exprs):
-            if e.op in ("quotient", "modulo") and e.args[0] in axes:
+            if e.op in ("quotient", "modulo") and e.args[0] in axes and not e.args[0].symbols:
                 position = axes.index(e.args[0])
                 count, rest = divmod(axes[position].extent, e.value)
                 if not rest:
@@ -31,12 +31,12 @@ def split_axes(axes: Sequence[Index], exprs: Sequence[Expr]) -> tuple[list[Index
 
 def merge_axes(axes: Sequence[Index], exprs: Sequence[Expr]) -> tuple[list[Index], list[Expr]]:
     """Drop axes of extent 1, and join neighbours that every address runs through as one."""
-    units: dict[Expr, Expr] = {a: as_index(0) for a in axes if a.extent == 1}
+    units: dict[Expr, Expr] = {a: as_index(0) for a in axes if a.length == 1}
     exprs = [substitute(root, units) for root in exprs]
     merged: list[Index] = []
     for inner in (a for a in axes if a not in units):
-        if merged and _contiguous(merged[-1], inner, exprs):
-            outer, merged[-1] = merged[-1], axis(merged[-1].extent * inner.extent)
+        if merged and not inner.symbols and _contiguous(merged[-1], inner, exprs):
+            outer, merged[-1] = merged[-1], axis(merged[-1].length * inner.extent)
             exprs = [substitute(root, {outer: as_index(0), inner: merged[-1]}) for root in exprs]
         else:
             merged.append(inner)

@@ -8,6 +8,7 @@ from functools import partial
 from crosskern.ir.dtypes import FLOAT32, INT16, DType
 from crosskern.ir.expr import Expr, operand
 from crosskern.ir.index import Index, as_index, axes, axis, clamp
+from crosskern.ir.sizes import highest
 from crosskern.lowering import winograd
 from crosskern.lowering.arena import ALIGNMENT
 from crosskern.lowering.axes import merge_axes
@@ -32,7 +33,9 @@ class Banded:
 
 def thread_axis(site: Site) -> Index:
     """Runs over the threads that a product is worth, each of which gets scratch of its own."""
-    return axis(site.options.threads if multiply_accumulates(site.node) > 4 * site.target.lanes * MIN_CYCLES else 1)
+    return axis(
+        site.options.threads if highest(multiply_accumulates(site.node)) > 4 * site.target.lanes * MIN_CYCLES else 1
+    )
 
 
 def winograd_nests(site: Site) -> Banded:

@@ -18,6 +18,7 @@ from crosskern.ir.evaluate import static_value
 from crosskern.ir.expr import Expr, call, substitute
 from crosskern.ir.graph import Node
 from crosskern.ir.index import Index, affine, as_index, axes, axis
+from crosskern.ir.sizes import highest, lowest
 from crosskern.lowering.bands import Banded, thread_axis
 from crosskern.lowering.codes import with_packing
 from crosskern.lowering.contraction import Contraction, Site, contraction
@@ -29,6 +30,7 @@ from crosskern.ops import codec
 from crosskern.targets import Target
 
 _MAX_FEW_ROWS = 8
+_MAX_SINGLE_ROWS = 2  # of an open number: each unpacks the weights for itself
 _MAX_WIDENED = 16384  # weights: as floats these stay in the cache, where that is faster
 
 _stored: WeakKeyDictionary[Coding, dict[int, list[View]]] = WeakKeyDictionary()
@@ -53,10 +55,19 @@ def coded_product(site: Site) -> Nest | Banded | None:
     if site.target.is_microcontroller and math.prod(weights.shape[:-2]) > 1:  # a panel would take its RAM
         return None
     c, coding = contraction(site, None if isinstance(node.kind, kinds.MatMul) else 1).biased(), weights.kind.coding
-    is_few = node.size // node.shape[-1] <= _MAX_FEW_ROWS
-    if len(c.taps) == 1 and (is_few or site.target.is_microcontroller):
-        return with_packing(_in_registers(c, coding, site.target), site.target)
-    return _in_panels(c, coding, site)
+    rows = node.size // node.shape[-1]
+    if len(c.taps) == 1 and (highest(rows) <= _MAX_FEW_ROWS or site.target.is_microcontroller):
+        return with_packing(_in_registers(c, coding, site.target, c.rows.extent), site.target)
+    panels = _in_panels(c, coding, site)
+    if len(c.taps) > 1 or lowest(rows) > _MAX_SINGLE_ROWS:
+        return panels
+    is_few, few = (
+        expr.const(rows, INT32) <= _MAX_SINGLE_ROWS,
+        with_packing(_in_registers(c, coding, site.target, 1), site.target),
+    )
+    loops = few.loops if panels.part is None else divide_loops(few.loops, panels.part, site.options.threads)
+    nests = replace(few, loops=loops, guard=is_few), *(replace(nest, guard=~is_few) for nest in panels.nests)
+    return replace(panels, name="coded_rows", nests=nests)
 
 
 def _views(coding: Coding, lanes: int) -> list[View]:
@@ -88,7 +99,7 @@ def _weight(coding: Coding, lanes: int, vector: Index, k: Index, lane: Index) ->
     return expr.cast(code - expr.cast(zero[0], INT32) if zero else code, FLOAT32) * scale
 
 
-def _in_registers(c: Contraction, coding: Coding, target: Target) -> Nest:
+def _in_registers(c: Contraction, coding: Coding, target: Target, most_rows: int) -> Nest:
     (k,), data, views = c.taps, c.operands[0], _views(coding, target.lanes)
     # A tile's first channel is a multiple of the lanes.
     firsts = [view.buffer.at(c.channels * view.shape[1]) for view in views]
@@ -98,7 +109,7 @@ def _in_registers(c: Contraction, coding: Coding, target: Target) -> Nest:
     operands = substitute(data, {k: as_index(0)}), *firsts, *bias
     parameters = codes, str(strides.get(c.rows, 0)), str(strides.get(k, 0))
     kernel = TileKernel("coded_dot", "coded_dot.h", parameters, operands, (c.rows,), (c.rows,), (data, *reads, *bias))
-    height, width = coded_tile(c.rows.extent, c.channels.extent, target)
+    height, width = coded_tile(most_rows, c.channels.extent, target)
     loops = Loop(c.channels, width), *map(Loop, c.outer), Loop(c.rows, height)
     return Nest(loops, c.destination, c.value, c.channels, kernel)
 

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from crosskern.ir import kinds
-from crosskern.ir.define import element
+from crosskern.ir.define import Read, element
 from crosskern.ir.dtypes import INT8, Array, DType, Shape
 from crosskern.ir.expr import Expr, load, substitute, walk
 from crosskern.ir.graph import Node
@@ -28,7 +28,7 @@ _forms: WeakKeyDictionary[Buffer, dict[Hashable, View]] = WeakKeyDictionary()
 
 
 def derived(view: View, form: Hashable, shape: Shape, dtype: DType, make: Callable[[Array], Array]) -> View:
-    """Returns constant weights in another form, cached so that all the steps of an unrolled loop share it."""
+    """Returns constant weights in another form, cached so that all the layers that use them share it."""
     forms, key = _forms.setdefault(view.buffer, {}), (view.offset, view.shape, view.strides, form)
     source = replace(view, buffer=replace(view.buffer))  # an entry must not keep its own key alive
     return forms.setdefault(key, deferred(shape, dtype, lambda: make(source.values)))
@@ -43,6 +43,7 @@ class Site:
     view: Callable[[Node, int | None], View]  # an operand in memory, with at most this stride on its last axis
     epilogue: Callable[[Sequence[Index]], tuple[Expr, Expr]]  # an element's destination and final value
     options: Options
+    read: Read  # an operand's element, wherever it is
     row: Index | None = None  # for the node's `row_axis`, if that is to stay a loop of its own
 
 
@@ -76,7 +77,7 @@ class Contraction:
     def _constant(self) -> View | None:
         index = (*self.outer, self.channels, *self.taps)
         view = as_view(self.operands[-1], index)
-        if len(self.operands) < 2 or not view or view.buffer.space != "weights":
+        if len(self.operands) < 2 or not view or view.buffer.space != "weights" or self.operands[-1].symbols:
             return None
         shape = (a.extent if step or a not in self.outer else 1 for a, step in zip(index, view.strides, strict=True))
         return replace(view, shape=tuple(shape))
@@ -131,7 +132,8 @@ class Contraction:
         reads = tuple(operand for operand in (*self.operands, self.bias) if operand is not None)
         origins = tuple(substitute(operand, first_tap) for operand in reads)
         arguments = (*parameters, str(strides[0].get(self.rows, 0)), *taps)
-        kernel = TileKernel(name, header, arguments, origins, (self.rows,), (self.rows,), reads)
+        depth = self.taps[-1] if self.taps[-1].symbols else None
+        kernel = TileKernel(name, header, arguments, origins, (self.rows,), (self.rows,), reads, depth=depth)
         loops = streaming if self._streams_weights() else (*pixels, channels)
         return Nest(loops, self.destination, self.value, self.channels, kernel)
 

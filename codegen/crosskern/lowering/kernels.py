@@ -11,6 +11,7 @@ from crosskern.ir.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, LANE_TYPES
 from crosskern.ir.evaluate import static_value
 from crosskern.ir.graph import Node
 from crosskern.ir.index import axis
+from crosskern.ir.sizes import is_open
 from crosskern.lowering import hvx
 from crosskern.lowering.arena import ALIGNMENT
 from crosskern.lowering.bands import Banded, winograd_nests
@@ -49,7 +50,7 @@ def _dot(site: Site) -> Nest | Banded:
 
 def _integer_dot(site: Site) -> Nest:
     x, w = site.node.operands
-    multiplier = multiplier_for(x.dtype, static_value(w), site.node.size // site.node.shape[-1], site.target)
+    multiplier = multiplier_for(x.dtype, static_value(w), site.node.capacity // site.node.shape[-1], site.target)
     c = product_of_groups(site)
     if site.target.byte_kernel and multiplier is site.target.bytes:
         return byte_product(c, site.target) or integer_product(c, site.target.words, _for_integers(site.target), True)
@@ -133,7 +134,7 @@ def _pool(site: Site) -> Nest:
 
 def _is_product(node: Node) -> bool:
     # A single column would fill one lane; the loop generator runs its vectors along the sum instead.
-    return isinstance(node.kind, kinds.Conv) or (isinstance(node.kind, kinds.MatMul) and node.shape[-1] > 1)
+    return isinstance(node.kind, kinds.Conv) or (isinstance(node.kind, kinds.MatMul) and node.shape[-1] != 1)
 
 
 def _is_integer_product(node: Node, target: Target) -> bool:
@@ -158,7 +159,7 @@ def _is_widening_depthwise(node: Node, target: Target) -> bool:
 
 
 def _is_lane_pool(node: Node) -> bool:
-    if not isinstance(node.kind, kinds.Pool):
+    if not isinstance(node.kind, kinds.Pool) or is_open(node.shape[-1]):
         return False
     return node.dtype in (LANE_TYPES - {BOOL} if node.kind.op == "max" else (FLOAT32, INT32))
 
@@ -198,4 +199,6 @@ _KERNELS: tuple[tuple[Callable[[Node, Target], bool], Kernel], ...] = (
 
 
 def kernel_for(node: Node, target: Target) -> Kernel | None:
+    if isinstance(node.kind, kinds.Conv) and is_open(*node.operands[1].shape):
+        return None
     return next((kernel for matches, kernel in _KERNELS if matches(node, target)), None)

@@ -16,7 +16,7 @@ _FEWEST = 64  # elements, for which it pays to load the table
 
 
 def is_translation(node: Node, target: Target) -> bool:
-    is_lookup = isinstance(node.kind, kinds.Lookup) and node.size >= _FEWEST
+    is_lookup = isinstance(node.kind, kinds.Lookup) and node.capacity >= _FEWEST
     return is_lookup and target.low_bit == "Lookup" and _entries(node) is not None
 
 

@@ -23,14 +23,15 @@ def loop_nest(
     """The loops that fill a view, or None if its elements are in place already. `row_axis` stays a loop of its own."""
     index = axes(view.shape)
     row = None if row_axis is None else index[row_axis]
-    nest = _nest([a for a in index if a is not row], view.at(index), reorder_extremes(element(index)), target)
+    nest = nest_over([a for a in index if a is not row], view.at(index), element(index), target)
     return replace(nest, loops=(Loop(row), *nest.loops), row=row) if nest and row is not None else nest
 
 
-def _nest(index: Sequence[Index], destination: Expr, value: Expr, target: Target) -> Nest | None:
-    outer, exprs = merge_axes(*split_axes(index, [destination, value]))
+def nest_over(index: Sequence[Index], destination: Expr, value: Expr, target: Target) -> Nest | None:
+    """The loops over these axes. The expressions may have others, which belong to loops around them."""
+    outer, exprs = merge_axes(*split_axes(index, [destination, reorder_extremes(value)]))
     destination, value = exprs
-    if _same_place(destination, value):
+    if same_place(destination, value):
         return None
     parts = list(walk(*exprs))
     if nest := _transposing(outer, destination, value, parts, target):
@@ -88,7 +89,7 @@ def _transposing(
     return Nest(loops, destination, substitute(value, {source: operand(None, source.dtype)}), lane, kernel)
 
 
-def _same_place(a: Expr, b: Expr) -> bool:
+def same_place(a: Expr, b: Expr) -> bool:
     if b.op != "load" or a.value is not b.value:
         return False
     difference = address(a) - address(b)
@@ -126,7 +127,13 @@ def _cost(parts: Sequence[Expr], outer: Sequence[Index], lane: Index | None, lan
     """Roughly the instructions that the nest executes."""
     total = 0.0
     for e in parts:
-        each = SCALAR_OPS[e.op].cost if e.op in SCALAR_OPS else 0 if e.op in ("const", "axis", "affine") else 1
+        each = (
+            SCALAR_OPS[e.op].cost
+            if e.op in SCALAR_OPS
+            else 0
+            if e.op in ("const", "axis", "affine", "size", "open")
+            else 1
+        )
         if lane is not None and e.op == "load" and (stride := address(e).stride(lane)) not in (0, 1):
             each = 3 if stride == 2 else 2 * min(lanes, lane.extent)
         elif e.op == "reduce" and e.args[1] is lane:

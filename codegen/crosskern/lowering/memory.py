@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from crosskern.ir.dtypes import Array, DType, Shape
 from crosskern.ir.expr import Expr, load
-from crosskern.ir.index import Index, affine, as_index, axes, dense_strides, reshaped
+from crosskern.ir.fixing import fixed_shape
+from crosskern.ir.index import Index, affine, axes, dense_strides, reshaped
+from crosskern.ir.sizes import Symbol, bounds, resolved
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +38,8 @@ class Buffer:
         return np.ascontiguousarray(self.make()).ravel()
 
     def at(self, address: Index) -> Expr:
-        if address.low < 0 or address.high >= self.size:
+        # Intervals do not show that open sizes fit, as the shapes do.
+        if not address.symbols and (address.low < 0 or address.high >= self.size):
             raise IndexError(f"addresses {address.low} to {address.high} leave a buffer of {self.size}")
         return load(self, self.dtype, [address])
 
@@ -50,12 +54,12 @@ def address(element: Expr) -> Index:
 @dataclass(frozen=True)
 class View:
     buffer: Buffer
-    offset: int
+    offset: int  # it and the shape may be open, and so may the strides of a caller's tensor
     shape: Shape
     strides: Shape
 
     def at(self, index: Sequence[Index]) -> Expr:
-        return self.buffer.at(affine(zip(index, self.strides, strict=True), self.offset))
+        return self.buffer.at(affine(zip(index, self.strides, strict=True)) + self.offset)
 
     @property
     def values(self) -> Array:
@@ -64,8 +68,12 @@ class View:
         steps = [stride * data.itemsize for stride in self.strides]
         return np.lib.stride_tricks.as_strided(data[self.offset :], self.shape, steps, writeable=False)
 
+    def fixed(self, sizes: Mapping[Symbol, int]) -> View:
+        shape, strides = (fixed_shape(x, sizes) for x in (self.shape, self.strides))
+        return View(self.buffer, resolved(self.offset, sizes), shape, strides)
+
     def part(self, starts: Shape, shape: Shape) -> View:
-        return View(self.buffer, address(self.at([as_index(start) for start in starts])).offset, shape, self.strides)
+        return View(self.buffer, self.offset + sum(map(operator.mul, starts, self.strides)), shape, self.strides)
 
     def reshaped(self, shape: Shape) -> View | None:
         index = axes(shape)
@@ -74,12 +82,10 @@ class View:
 
 def as_view(element: Expr, index: Sequence[Index]) -> View | None:
     """The view that has this element at `index`, if the element is a load with constant strides."""
-    if element.op != "load" or any(atom not in index for atom in address(element).terms):
+    if element.op != "load" or any(atom not in index and atom.op != "open" for atom in address(element).terms):
         return None
-    where = address(element)
-    return View(
-        element.value, where.offset, tuple(i.extent for i in index), tuple(where.terms.get(i, 0) for i in index)
-    )
+    where, shape = address(element), tuple(i.length for i in index)
+    return View(element.value, where.fixed_part, shape, tuple(where.terms.get(i, 0) for i in index))
 
 
 def dense(buffer: Buffer, shape: Shape) -> View:
@@ -87,7 +93,8 @@ def dense(buffer: Buffer, shape: Shape) -> View:
 
 
 def scratch(shape: Shape, dtype: DType) -> View:
-    return dense(Buffer("arena", dtype, math.prod(shape)), shape)
+    """Its strides are those of the shape's bounds, so they are numbers."""
+    return replace(dense(Buffer("arena", dtype, math.prod(bounds(shape))), bounds(shape)), shape=shape)
 
 
 def stored(array: Array, space: Literal["state", "weights"] = "weights") -> View:

@@ -37,7 +37,7 @@ def widened_product(c: Contraction, lanes: int) -> Contraction:
 def _pixels(c: Contraction, lanes: int) -> int:
     """How many pixels fit a vector and divide the rows evenly, or 0 if no two do."""
     place, channels = address(c.destination), c.channels.extent
-    if 2 * channels > lanes or place.stride(c.rows) != channels or c.weights is None:
+    if 2 * channels > lanes or place.stride(c.rows) != channels or c.weights is None or c.rows.symbols:
         return 0
     return next((n for n in range(lanes // channels, 1, -1) if c.rows.extent % n == 0), 0)
 
@@ -48,7 +48,12 @@ def _widened(c: Contraction, count: int, taps: tuple[Index, ...], weights: Array
     rows, channels = axis(c.rows.extent // count), axis(count * width)
 
     def repeated(e: Expr) -> Expr | None:
-        if e.axes == {c.channels} and (view := as_view(e, [c.channels])) and view.buffer.space == "weights":
+        if (
+            e.axes == {c.channels}
+            and not e.symbols
+            and (view := as_view(e, [c.channels]))
+            and view.buffer.space == "weights"
+        ):
             return stored(np.tile(view.values, count)).at([channels])
         return None
 

@@ -9,6 +9,7 @@ from crosskern.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Array
 from crosskern.ir.evaluate import static_value
 from crosskern.ir.expr import Expr
 from crosskern.ir.graph import Graph, Node
+from crosskern.ir.sizes import highest
 from crosskern.lowering import winograd
 from crosskern.lowering.binary import binary_conv
 from crosskern.lowering.contraction import is_depthwise
@@ -64,7 +65,7 @@ def _fitted(node: Node, target: Target, minimises_weights: bool) -> Node | None:
     by_lookup = target.low_bit == "Vlut" or (target.low_bit == "Lookup" and not minimises_weights)
     if binary := binary_conv(node, weights, by_lookup):
         return binary
-    return _for_multiplier(node, weights, multiplier_for(x.dtype, weights, node.size // node.shape[-1], target))
+    return _for_multiplier(node, weights, multiplier_for(x.dtype, weights, node.capacity // node.shape[-1], target))
 
 
 def _for_multiplier(layer: Node, weights: Array, multiplier: Multiplier) -> Node:
@@ -78,7 +79,7 @@ def _for_multiplier(layer: Node, weights: Array, multiplier: Multiplier) -> Node
 
 def _computed_weights_in_floats(layer: Node) -> Node | None:
     """The integer kernels need constant weights. Other codes are multiplied as floats, where that is exact."""
-    (x, w), depth = layer.operands, multiply_accumulates(layer) // layer.size
+    (x, w), depth = layer.operands, highest(multiply_accumulates(layer) // layer.size)
     if depth * _magnitude(x) * _magnitude(w) > 2**24:
         return None
     sums = replace(layer, operands=(cast(x, FLOAT32), cast(w, FLOAT32)), dtype=FLOAT32)

@@ -1,13 +1,14 @@
 """The plan: the steps, loop nests and buffers that lowering decides on and `emit` writes as C++."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from crosskern.ir.dtypes import DType, Shape
-from crosskern.ir.expr import Expr, walk
+from crosskern.ir.expr import Expr, load, transform, walk
 from crosskern.ir.graph import Node, Source
 from crosskern.ir.index import Index
+from crosskern.ir.sizes import Symbol, highest
 from crosskern.lowering.memory import Buffer, View
 from crosskern.targets import Target
 
@@ -54,6 +55,7 @@ class TileKernel:
     ahead: tuple[int, Expr] | None = None  # and so many elements from this one on, which later tiles will read
     rows_at_once: int | None = None  # if the epilogue runs in a loop over the tile
     has_registers: bool = True  # its results are in registers, as a `Tile`
+    depth: Index | None = None  # the axis of its sum, if that is open: it gets the length last
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Nest:
     """Loops around `destination = value`.
 
     `lane` is the axis that vectors run along: a loop's or a reduction's. With a kernel, `value` is its epilogue.
-    The `shared` loops go around it and those of its neighbours that have the same ones.
+    Each of the `shared` loops goes around it and those of its neighbours that have the same ones up to there.
     """
 
     loops: tuple[Loop, ...]
@@ -83,6 +85,7 @@ class Nest:
     packing: Packing | None = None
     table: Expr | None = None  # a load: the first of 256 bytes, in which a move looks each element up by its bits
     row: Index | None = None  # an axis that has a plain loop to itself, so that a chain can run one trip at a time
+    guard: Expr | None = None  # a boolean scalar, without which it does nothing
 
     @property
     def conditions(self) -> tuple[Condition, ...]:
@@ -106,6 +109,47 @@ class Nest:
     def calls(self) -> tuple[Condition | TileKernel, ...]:
         """The functions of templates/kernels that it needs."""
         return (*self.conditions, self.kernel) if self.kernel else self.conditions
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        """All that its code evaluates, with the destination last."""
+        operands = (x for call in self.calls for x in call.operands)
+        return *operands, self.value, *(e for e in (self.table, self.guard) if e is not None), self.destination
+
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        lengths = [loop.axis for loop in (*self.shared, *self.loops)]
+        depth = [self.kernel.depth] if self.kernel and self.kernel.depth is not None else []
+        return frozenset[Symbol]().union(*(e.symbols for e in (*self.expressions, *lengths, *depth)))
+
+    def redirected(self, buffers: Mapping[Buffer, Buffer], writes: bool = True) -> "Nest":
+        """With other buffers in place of these."""
+
+        def moved(root: Expr) -> Expr:
+            return redirected(root, buffers)
+
+        kernel = self.kernel and replace(
+            self.kernel,
+            **{part: tuple(map(moved, getattr(self.kernel, part))) for part in ("operands", "reads", "fetched")},  # type: ignore[arg-type]
+            ahead=self.kernel.ahead and (self.kernel.ahead[0], moved(self.kernel.ahead[1])),
+        )
+        tests = (
+            x.condition and replace(x.condition, operands=tuple(map(moved, x.condition.operands))) for x in self.loops
+        )
+        return replace(
+            self,
+            loops=tuple(replace(loop, condition=test) for loop, test in zip(self.loops, tests, strict=True)),
+            destination=moved(self.destination) if writes else self.destination,
+            value=moved(self.value),
+            kernel=kernel,
+            guard=None if self.guard is None else moved(self.guard),
+        )
+
+
+def redirected(root: Expr, buffers: Mapping[Buffer, Buffer]) -> Expr:
+    return transform(
+        root, lambda e: load(buffers[e.value], e.dtype, e.args) if e.op == "load" and e.value in buffers else None
+    )
 
 
 @dataclass(frozen=True)
@@ -137,12 +181,21 @@ class Step:
     shape: Shape
     nests: tuple[Nest, ...]
     unit: Target  # the target, or its scalar core
-    multiply_accumulates: int
+    products: int  # the multiply-accumulates of one call, which may be open
     reason: str  # why it is on a scalar core, if it is
     part: Index | None = None  # if threads divide it: which of its parts is running
     thread: Index | None = None  # and on which of them, if each has scratch of its own
     check: int | None = None  # the number of the graph's check whose verdict it writes, as one bool
     band: Band | None = None
+    guards: tuple[Expr, ...] = ()  # it does nothing unless all hold. Each is valid only if those before it hold.
+    sizes: tuple[tuple[Symbol, Expr], ...] = ()  # a load of the value of each symbol that it uses
+    goes_on: Buffer | None = None  # for the step before a loop and for its last: the bool that asks for another trip
+    trips: int = 1  # how often the loops around it call it at most, or 1 if that has no bound
+
+    @property
+    def multiply_accumulates(self) -> int:
+        """In a whole run, with every size at its bound."""
+        return highest(self.products) * self.trips
 
     @property
     def usual_nests(self) -> tuple[Nest, ...]:
@@ -151,10 +204,10 @@ class Step:
     @cached_property
     def loads(self) -> tuple[Expr, ...]:
         """Its accesses to memory, destinations included."""
-        read = (e for nest in self.nests for e in (*(x for call in nest.calls for x in call.operands), nest.value))
-        tables = (nest.table for nest in self.nests if nest.table is not None)
+        read = (e for nest in self.nests for e in nest.expressions[:-1])
         slid = [self.band.slide.first] if self.band and self.band.slide else []
-        return tuple(e for e in walk(*read, *tables, *slid, *(n.destination for n in self.nests)) if e.op == "load")
+        others = *slid, *self.guards, *(e for _, e in self.sizes), *(nest.destination for nest in self.nests)
+        return tuple(e for e in walk(*read, *others) if e.op == "load")
 
     @cached_property
     def buffers(self) -> tuple[Buffer, ...]:
@@ -165,6 +218,16 @@ class Step:
         return any(nest.destination.value is buffer for nest in self.nests)
 
 
+def repeats(steps: Sequence[Step]) -> list[range]:
+    """The steps of each loop, the inner ones first. The step before them decides on the first trip."""
+    firsts: dict[Buffer, int] = {}
+    return [
+        range(firsts[step.goes_on], n + 1)
+        for n, step in enumerate(steps)
+        if step.goes_on and firsts.setdefault(step.goes_on, n + 1) <= n
+    ]
+
+
 @dataclass(frozen=True, eq=False)
 class Store:
     """After these steps, a node's value is in a view. There are none for a value that was there already."""
@@ -172,6 +235,8 @@ class Store:
     node: Node
     view: View
     steps: range
+    guards: tuple[Expr, ...] = ()  # as for its steps
+    becomes: Node | None = None  # what a loop carries into the next trip in this view
 
 
 @dataclass(frozen=True)
@@ -209,18 +274,35 @@ class Piece:
 
 @dataclass(frozen=True)
 class Plan:
-    """A run is a sequence of calls, by which the runner counts. Outside the chains, each step is one call."""
+    """A run is a sequence of calls, by which the runner counts. Outside the chains, each step is one call.
+
+    A loop makes its calls again for each trip.
+    """
 
     target: Target
     steps: tuple[Step, ...]
     offsets: dict[Buffer, int]  # in bytes, into the arena, the state or the weights
     arena_size: int
     weights: bytes
-    initial_state: bytes
+    initial_state: bytes  # of the tensors that do not start at zeros, which come first
     live_size: int = 0  # the most bytes of tensors that are alive in the arena at once
     scratch_size: int = 0  # the most that one step needs beside those
     stores: tuple[Store, ...] = ()  # in order: the inputs, the states, and then every step once
     chains: tuple[Chain, ...] = ()
+    state_size: int = 0
+    cleared_size: int = 0  # the bytes of the state that a reset sets. The rest is for tensors that start empty.
+    sizes: Mapping[Symbol, View] = field(default_factory=dict)  # where the value of each symbol is
+
+    @cached_property
+    def loops(self) -> list[range]:
+        return repeats(self.steps)
+
+    def address(self, buffer: Buffer, element: int, inputs: int, outputs: int) -> tuple[int, int]:
+        """The runner's number for the memory that holds a buffer, and the byte in that where an element is."""
+        first = {"inputs": 0, "outputs": inputs, "arena": inputs + outputs, "state": inputs + outputs + 1}
+        is_dims = (buffer.space, buffer.port) in (("inputs", inputs), ("outputs", outputs))
+        number = inputs + outputs + 2 if is_dims else first[buffer.space] + buffer.port
+        return number, self.offsets.get(buffer, 0) + element * buffer.dtype.itemsize
 
     def chain_of(self, step: int) -> Chain | None:
         return next((chain for chain in self.chains if step in chain.steps), None)
@@ -229,10 +311,6 @@ class Plan:
         """The number of a step's call at a tick. For the step after the last, it is the number of calls."""
         earlier = sum(len(chain.steps) * (chain.ticks - 1) for chain in self.chains if chain.steps.stop <= step)
         return step + earlier + (tick * len(chain.steps) if (chain := self.chain_of(step)) else 0)
-
-    def calls_of(self, step: int) -> range:
-        chain = self.chain_of(step) or Chain(range(step, step + 1))
-        return range(self.call(step), self.call(step) + chain.ticks * len(chain.steps), len(chain.steps))
 
     def pieces(self, store: Store) -> list[Piece]:
         """Says when and where a store's buffer is complete: all at once or, in a chain, row by row."""

@@ -21,11 +21,14 @@ _STREAMS = 4
 _MIN_STREAMED_DEPTH, _MAX_STREAMED_DEPTH = 64, 2048  # dot.h takes a longer sum in blocks
 _WORTHWHILE = 0.95  # of the cycles of `dot`
 _MAX_FETCHED = 12  # elements for each tap
+_FETCHING_TILES = 6
 
 
 def float_product(c: Contraction, target: Target, usual_rows: int | None = None) -> Nest:
     """The kernels round differently. So where the rows depend on the threads, `usual_rows` decide among them."""
     rows, channels = usual_rows or c.rows.extent, c.channels.extent
+    if c.taps[-1].symbols:
+        return c.nest("open_dot", "open_dot.h", dot_tile(rows, channels, c.depth, target, target.floats))
     plain = dot_cycles(rows, channels, c.depth, target, target.floats)
     has_dense_runs, run = _has_dense_runs(c), c.taps[-1].extent
     paired_rows, paired = paired_tile(rows, channels, c.depth, run, target) if has_dense_runs else (0, math.inf)
@@ -70,7 +73,10 @@ def _with_prefetches(c: Contraction, nest: Nest, tile: tuple[int, int]) -> Nest:
         skip = sum(steps.get(tap, 0) * (tap.extent - 1) for tap in c.taps[:-1])
     turn = as_index(0)
     for loop in inner:
-        turn = turn * -(-loop.axis.extent // (loop.tile or 1)) + loop.axis // (loop.tile or 1)
+        trips = -(-loop.axis.extent // (loop.tile or 1))
+        turn = turn * trips + loop.axis // (loop.tile or 1)
+    if source is weights and turn.symbols:  # the first tiles fetch it all, since there may be no others
+        turn %= min(_FETCHING_TILES, turn.extent)
     own = -(-block // turn.extent)
     first = load(source.value, source.dtype, [address(source) + turn * own + skip + block])
     far = (e for e in walk(c.destination, c.value) if e.op == "load" and _is_too_large_for_cache(e))

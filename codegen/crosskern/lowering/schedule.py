@@ -1,41 +1,34 @@
-"""Turns each stored node into a step."""
+"""Puts a graph's nodes in order as steps, with its loops, branches, checks and states, and makes a plan of them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from typing import TypeAlias
+from itertools import accumulate
+from typing import Literal
 
 from crosskern.ir import kinds
-from crosskern.ir.define import element
-from crosskern.ir.expr import Expr, operand, walk
-from crosskern.ir.graph import Graph, Node, Port
-from crosskern.ir.index import Index, axes, axis
+from crosskern.ir.dtypes import BOOL, INT32, INT64, Shape
+from crosskern.ir.expr import Expr, cast, const, operand
+from crosskern.ir.graph import Graph, Node, State, loop_parts
+from crosskern.ir.sizes import Symbol, lowest
 from crosskern.ir.traversal import postorder
-from crosskern.lowering.arena import pack, peaks, plan_arena
-from crosskern.lowering.axes import row_axis
+from crosskern.lowering.arena import pack, peaks, plan_arena, plan_state
 from crosskern.lowering.banding import with_chains
-from crosskern.lowering.chains import ByRows
-from crosskern.lowering.coded import table_element, widened
-from crosskern.lowering.contraction import Site
-from crosskern.lowering.epilogues import with_rolled_epilogue
-from crosskern.lowering.kernels import kernel_for
-from crosskern.lowering.lookups import is_translation, translation
-from crosskern.lowering.loops import loop_nest
-from crosskern.lowering.memory import Buffer, View, as_view, dense, scratch, stored
+from crosskern.lowering.coded import widened
+from crosskern.lowering.control import by_loop, find_guards
+from crosskern.lowering.in_place import Update, in_place
+from crosskern.lowering.memory import Buffer, View, dense, scratch, stored
 from crosskern.lowering.operands import fit_operands
-from crosskern.lowering.placement import border, find_destinations, find_epilogues, find_inlined, parts
-from crosskern.lowering.plan import Nest, Plan, Step, Store
+from crosskern.lowering.placement import find_destinations, find_inlined, row_of, stacks
+from crosskern.lowering.plan import Plan, Store, redirected
+from crosskern.lowering.steps import Steps
 from crosskern.lowering.threads import divided
-from crosskern.lowering.units import is_caller_owned, redirect_loads, scalar_reason, scalar_reason_for_types, unit_for
-from crosskern.lowering.work import multiply_accumulates
+from crosskern.ops.functions import clip
 from crosskern.options.switches import DEFAULTS, Options
 from crosskern.targets import HVX_BYTES, Target
 
 # A window kernel loads a whole vector from any byte, and LLVM may serve neighbouring loads from one vector more.
 _HVX_SLACK = 2 * HVX_BYTES
-
-_Fill: TypeAlias = tuple[View, Callable[[Sequence[Index]], Expr]]  # a place, and the value of each of its elements
 
 
 def lower(graph: Graph, target: Target, options: Options = DEFAULTS) -> Plan:
@@ -47,174 +40,189 @@ def lower(graph: Graph, target: Target, options: Options = DEFAULTS) -> Plan:
     schedule = _Schedule(fit_operands(graph, target, options), target, options)
     steps, chains = with_chains(schedule.steps, schedule.by_rows, target.alignment)
     steps = [step if step.band else divided(step, options.threads) for step in steps]
-    scratch_offsets, arena_size = plan_arena(steps, target.alignment, chains)
-    (weight_offsets, weights), (state_offsets, state) = pack(steps, "weights", target.alignment), pack(steps, "state")
+    arena_offsets, arena_size = plan_arena(steps, target.alignment, chains)
+    weight_offsets, weights = pack(steps, target.alignment)
+    state_offsets, state, cleared_size, state_size = plan_state([view.buffer for view in schedule.states])
     if target.has_hvx:
         arena_size, weights = arena_size + _HVX_SLACK, weights + bytes(_HVX_SLACK)
-    offsets = scratch_offsets | weight_offsets | state_offsets
-    sizes = peaks(steps, chains)
-    return Plan(target, tuple(steps), offsets, arena_size, weights, state, *sizes, tuple(schedule.stores), chains)
+    offsets = arena_offsets | weight_offsets | state_offsets
+    plan = Plan(
+        target, tuple(steps), offsets, arena_size, weights, state, *peaks(steps, chains), tuple(schedule.stores)
+    )
+    return replace(plan, chains=chains, state_size=state_size, cleared_size=cleared_size, sizes=schedule.sizes)
 
 
-def _port_views(space: str, ports: Sequence[Port]) -> list[View]:
-    nodes = [port.node for port in ports]
-    return [dense(Buffer(space, x.dtype, x.size, n), x.shape) for n, x in enumerate(nodes)]  # type: ignore[arg-type]
+def _port_views(space: Literal["inputs", "outputs"], nodes: Sequence[Node], extents: int, first: int) -> list[View]:
+    """The caller's tensors, and then the open extents. Those are one more tensor, in which they start at `first`."""
+    dims = Buffer(space, INT64, first + extents, len(nodes))
+    tensors = (dense(Buffer(space, x.dtype, x.capacity, n), x.shape) for n, x in enumerate(nodes))
+    return [*tensors, *(View(dims, first + n, (), ()) for n in range(extents))]
 
 
-class _Schedule:
+def _state_view(state: State) -> View:
+    if not state.node.symbols:
+        return stored(state.initial, "state")
+    room = scratch(state.node.shape, state.node.dtype)
+    return replace(room, buffer=replace(room.buffer, space="state"))
+
+
+def _twin(view: View, shape: Shape) -> View:
+    """Another buffer of the arena, with the same layout."""
+    return View(Buffer("arena", view.buffer.dtype, view.buffer.size), 0, shape, view.strides)
+
+
+class _Schedule(Steps):
     def __init__(self, graph: Graph, target: Target, options: Options) -> None:
-        self.target, self.options = target, options
-        self.steps: list[Step] = []
-        self.by_rows: dict[int, ByRows] = {}  # the steps that could be part of a chain, in the form that it needs
-        self.has_chains = {"auto": target.is_microcontroller, "on": not target.has_hvx, "off": False}[options.banding]
-        # Where the values that exist so far are.
-        self.views = dict(zip((port.node for port in graph.inputs), _port_views("inputs", graph.inputs), strict=True))
-        self.copies: dict[Buffer, Buffer] = {}  # in the arena, of the caller's buffers as they are now
-        self.epilogues = find_epilogues(graph, target)
-        states = [stored(state.initial, "state") for state in graph.states]
-        self.views |= zip((state.node for state in graph.states), states, strict=True)
-        self.stores = [Store(node, view, range(0)) for node, view in self.views.items()]
-        # A state changes only once everything has read it, so its update waits in the arena.
-        updates = [scratch(state.node.shape, state.node.dtype) for state in graph.states]
-        results = [*_port_views("outputs", graph.outputs), *updates]
-        inlined = find_inlined(graph, self.epilogues, target)
-        destinations = find_destinations(graph, results, inlined)
-        computed_by_readers = {*inlined, *self.epilogues.values()}
-        checks = defaultdict(list)
+        super().__init__(graph, target, options)
+        self._graph, self._bodies, self._guards_of = graph, by_loop(graph), find_guards(graph)
+        self._updates: list[Update] = []
+        self._checks: dict[Node, int] = {}  # the run would end before any other with the same condition
         for number, check in enumerate(graph.checks):
-            checks[check.fails].append(number)
-        for node in graph.nodes:
+            self._checks.setdefault(check.fails, number)
+        self._symbols: dict[Node, list[Symbol]] = defaultdict(list)
+        for symbol in graph.symbols:
+            self._symbols[graph.source_of(symbol)].append(symbol)
+        inputs, outputs = ([port.node for port in ports] for ports in (graph.inputs, graph.outputs))
+        self.states = [*map(_state_view, graph.states)]
+        given = *inputs, *(node for _, node in graph.given), *(state.node for state in graph.states)
+        self.views |= zip(given, (*_port_views("inputs", inputs, len(graph.given), 0), *self.states), strict=True)
+        for node in given:
+            self.note(node, self.views[node])
+        # A state changes only once everything has read it, so its update waits in the arena.
+        updates = [_twin(view, state.update.shape) for state, view in zip(graph.states, self.states, strict=True)]
+        results = [*_port_views("outputs", outputs, len(graph.told), len(graph.given)), *updates]
+        inlined = (find_inlined(graph, self.epilogues, target) - self.rows.keys()) | self.in_rows
+        self._destinations = find_destinations(graph, results, inlined)
+        self._computed_by_readers = {*inlined, *self.epilogues.values()}
+
+        self._add_body(())
+        self.enter((), ())
+        for node, view in zip(graph.results, results, strict=True):
+            self.copy(node, view)
+        for state, view, update in zip(graph.states, self.states, updates, strict=True):
+            appends = isinstance(state.update.kind, kinds.Concat) and state.update.operands[0] is state.node
+            self._keep(state.update, update, view, appends=appends)
+        self._merge_updates()
+
+    def _add_body(self, loops: tuple[Symbol, ...]) -> None:
+        for node in self._bodies[loops[-1] if loops else None]:
             if isinstance(node.kind, kinds.Const):
                 self.views[node] = stored(node.kind.value)
             elif isinstance(node.kind, kinds.Coded):
                 self.views[node] = widened(node)
-            elif node not in computed_by_readers and node not in self.views:
-                self.store(node, destinations.get(node) or scratch(node.shape, node.dtype))
-            for number in checks.get(node, [])[:1]:  # the run would end before any other with that condition
-                self.add_check(node, number)
-        for node, view in zip(graph.results, results, strict=True):
-            if node.size:
-                self.add_loops("copy", node, [(view, partial(self.read, node))])
+            elif not (node in self._computed_by_readers or isinstance(node.kind, kinds.Carried)):
+                self.enter(loops, self._guards_of[node])
+                self._add(node)
+            if node in self._checks or node in self._symbols:
+                self.enter(loops, ())
+            if node in self._checks:
+                self.copy(node, scratch((), BOOL), "check")
+                self.steps[-1] = replace(self.steps[-1], check=self._checks[node])
+            for symbol in self._symbols.get(node, ()):
+                self._add_size(symbol, node)
+
+    def _add(self, node: Node) -> None:
+        match node.kind:
+            case kinds.Input() if self._needs_copy(node):
+                self.enter((), ())
+                self.copy(node, view := scratch(node.shape, node.dtype))
+                self.views[node] = view
+            case kinds.Input():
+                pass
+            case kinds.Loop(counter):
+                self._add_loop(node, counter)
+            case kinds.Result(position):
+                carried = loop_parts(node.operands[0])[0]
+                view = self.views[carried[position]] if position < len(carried) else self._destinations[node]
+                self.views[node] = replace(view, shape=node.shape)
+                self.note(node, self.views[node])
+            case kinds.Branch():
+                view, (condition, *sides) = self._place(node), node.operands
+                outer = self.guards
+                for side, is_true in zip(sides, (True, False), strict=True):
+                    self.enter(self.loops, (*outer, (condition, is_true)))
+                    self.copy(side, replace(view, shape=side.shape), "branch")
+                self.enter(self.loops, outer)
+                self.views[node] = view
                 self.note(node, view)
-        for state, view, update in zip(graph.states, states, updates, strict=True):
-            self.add_loops("keep", state.node, [(view, update.at)])
-            self.note(state.update, view)
+            case _:
+                self.store(node, self._place(node))
 
-    def add_check(self, fails: Node, number: int) -> None:
-        verdict = scratch(fails.shape, fails.dtype)
-        self.add_loops("check", fails, [(verdict, partial(self.read, fails))])
-        self.steps[-1] = replace(self.steps[-1], check=number)
-        self.note(fails, verdict)
+    def _place(self, node: Node) -> View:
+        return self._destinations.get(node) or scratch(node.shape, node.dtype)
 
-    def note(self, node: Node, view: View) -> None:
-        done = self.stores[-1].steps.stop if self.stores else 0
-        self.stores.append(Store(node, view, range(done, len(self.steps))))
+    def _needs_copy(self, x: Node) -> bool:
+        """Whether an input may be read beyond its end: by HVX, or at a clamped index when it is empty."""
+        if self.views[x].buffer.space != "inputs" or not x.shape:
+            return False
+        if self.target.has_hvx and (x.symbols or len(self._bodies) > 1):
+            return True
+        readers = postorder(
+            [x], lambda y: filter(None, self._graph.consumers[y]) if y is x or y in self._computed_by_readers else ()
+        )
+        return bool(x.symbols) and lowest(x.size) < 1 and any(isinstance(y.kind, kinds.Compute) for y in readers)
 
-    def read(self, node: Node, index: Sequence[Index]) -> Expr:
-        if isinstance(node.kind, kinds.Coded) and node.kind.is_table:
-            return table_element(node, index, self.target)
-        return self.views[node].at(index) if node in self.views else element(node, index, self.read)
+    def _add_size(self, symbol: Symbol, source: Node) -> None:
+        """Its value is clipped to its bounds, so no address can leave a buffer."""
+        value = cast(clip(cast(operand(0, source.dtype), INT64), symbol.low, symbol.high), INT32)
+        self.copy(
+            Node(kinds.Elementwise(value), (source,), (), INT32, source.sources), view := scratch((), INT32), "size"
+        )
+        self.sizes[symbol] = view
 
-    def strided(self, node: Node, last_stride: int | None = None) -> View:
-        """The node as a view, copied first if it is none or its last axis has a larger stride."""
-        index = axes(node.shape)
-        view = as_view(self.read(node, index), index)
-        if view and (last_stride is None or node.shape[-1] == 1 or 0 < view.strides[-1] <= last_stride):
-            return view
-        view = scratch(node.shape, node.dtype)
-        self.add_loops("copy", node, [(view, partial(self.read, node))])
-        self.views[node] = view
-        self.note(node, view)
-        return view
+    def _add_loop(self, loop: Node, counter: Symbol) -> None:
+        (most, goes_on), (carried, updates, _) = loop.operands[:2], loop_parts(loop)
+        outer, guards = self.loops, self.guards
+        for x in carried:
+            self.views[x] = view = _twin(self._destinations[x], x.shape)
+            self.copy(x.operands[0], replace(view, shape=x.operands[0].shape))
+            self.note(x.operands[0], replace(view, shape=x.operands[0].shape), x)
+        count, verdict = scratch((), INT32), scratch((), BOOL)
+        self.views[loop] = self.sizes[counter] = count
 
-    def store(self, node: Node, view: View) -> None:
-        heavy = self.epilogues.get(node, node)
-        if kernel := kernel_for(heavy, self.target):
-            unit = unit_for(heavy, self.target)
-            epilogue = partial(self.epilogue, node, heavy, view)
-            made = kernel(site := Site(heavy, unit, self.strided, epilogue, self.options))
-            reason = "" if unit is self.target else scalar_reason_for_types([heavy.dtype])
-            if isinstance(made, Nest):
-                assert made.kernel
-                self.add_step(made.kernel.name, node, [made], multiply_accumulates(heavy), reason)
-                if (along := self.row_axis(view)) is not None:
-                    by_rows = kernel(replace(site, row=(row := axis(node.shape[along]))))
-                    assert isinstance(by_rows, Nest)
-                    self.offer_rows([replace(by_rows, row=row)], view.strides[along])
-            else:
-                self.add_step(made.name, node, made.nests, multiply_accumulates(heavy), reason)
-                self.steps[-1] = replace(self.steps[-1], part=made.part, thread=made.thread)
-        elif is_translation(node, self.target) and (
-            nest := translation(node, self.strided(node.operands[0]), view, self.target)
-        ):
-            self.add_step("lookup", node, [nest], 0, "")
-        elif isinstance(kind := node.kind, kinds.Pad | kinds.Concat):
-            fills: list[_Fill] = [(part, partial(self.read, x)) for x, part in parts(node, view)]
-            if isinstance(kind, kinds.Pad):
-                fills += [(slab, lambda _: kind.fill) for slab in border(node, view)]
-            self.add_loops(type(kind).__name__.lower(), node, fills, whole=view)
-        else:
-            fill = view, partial(self.read, node)
-            self.add_loops(type(kind).__name__.lower(), node, [fill], multiply_accumulates(node))
-        self.views[node] = view
-        self.note(node, view)
+        def decide(name: str, trips: Expr) -> None:
+            asks = count.at(()) < self.read(most, ())
+            asks = asks if goes_on.is_static else asks & self.read(goes_on, ())
+            self.add_loops(name, loop, [(count, lambda _: trips), (verdict, lambda _: asks)])
+            self.steps[-1] = replace(self.steps[-1], goes_on=verdict.buffer, sources=loop.sources)
+            self.note(loop, count)
 
-    def epilogue(self, node: Node, heavy: Node, view: View, index: Sequence[Index]) -> tuple[Expr, Expr]:
-        result = operand(None, heavy.dtype)
+        if guards:
+            self.enter(outer, ())
+            self.add_loops("skip", loop, [(verdict, lambda _: const(False, BOOL))])
+            self.note(loop, count)
+            self.enter(outer, guards)
+        decide("enter", const(0, INT32))
+        self._add_body(inside := (*outer, counter))
+        self.enter(inside, ())
+        for row, stack in stacks(loop, self._graph):
+            self.copy(row, row_of(self._destinations[stack], counter))
+        changing = [(x, update) for x, update in zip(carried, updates, strict=True) if update is not x]
+        for x, update in changing:
+            self.copy(update, self._destinations[x])
+        for x, update in changing:
+            self._keep(update, self._destinations[x], self.views[x], x)
+        decide("repeat", count.at(()) + 1)
+        self.enter(outer, guards)
 
-        def read(x: Node, position: Sequence[Index]) -> Expr:
-            return result if x is heavy else self.strided(x).at(position)
+    def _keep(self, update: Node, new: View, old: View, becomes: Node | None = None, appends: bool = False) -> None:
+        if update.size:
+            self.add_loops("keep", update, [(place := replace(old, shape=new.shape), new.at)])
+            self.by_rows.pop(len(self.steps) - 1, None)
+            self._updates.append(Update(new.buffer, old.buffer, len(self.steps) - 1, appends))
+            self.note(update, place, becomes)
 
-        return view.at(index), result if node is heavy else element(node, index, read)
+    def _merge_updates(self) -> None:
+        steps, merged = in_place(self.steps, self._updates)
+        numbers = [*accumulate((bool(step.nests) for step in steps), initial=0)]
 
-    def add_loops(
-        self, name: str, node: Node, fills: Sequence[_Fill], products: int = 0, whole: View | None = None
-    ) -> None:
-        """Adds a step of plain loops, or two if a vector unit can do only some of the fills of the `whole`."""
-        core = self.target.scalar_core
-        kept: list[Nest] = []
-        refused: list[tuple[Nest, str]] = []
-        for fill in fills:
-            if not (nest := loop_nest(*fill, self.target)):
-                continue
-            if core and (reason := scalar_reason(nest)):
-                refused.append((loop_nest(*fill, core) or nest, reason))
-            else:
-                kept.append(nest)
-        if refused:
-            self.add_step(name, node, [nest for nest, _ in refused], products, refused[0][1])
-        if kept:
-            self.add_step(name, node, kept, products, "")
-            if (along := self.row_axis(whole := whole or fills[0][0])) is not None:
-                nests = (loop_nest(*fill, self.target, along) for fill in fills)
-                self.offer_rows([nest for nest in nests if nest], whole.strides[along])
+        def moved(store: Store) -> Store:
+            view = replace(store.view, buffer=merged.get(store.view.buffer, store.view.buffer))
+            guards = tuple(redirected(guard, merged) for guard in store.guards)
+            return replace(
+                store, view=view, steps=range(numbers[store.steps.start], numbers[store.steps.stop]), guards=guards
+            )
 
-    def row_axis(self, view: View) -> int | None:
-        """A state is written only after all that reads it, so never in a chain."""
-        return row_axis(view.shape) if self.has_chains and view.buffer.space != "state" else None
-
-    def offer_rows(self, nests: Sequence[Nest], pitch: int) -> None:
-        rolled = tuple(with_rolled_epilogue(nest, self.target) for nest in nests)
-        self.by_rows[len(self.steps) - 1] = ByRows(rolled, pitch)
-
-    def add_step(self, name: str, node: Node, nests: Sequence[Nest], products: int, reason: str) -> None:
-        """Adds a step. `reason` is empty, or says why the step runs on the scalar core."""
-        unit = self.target.scalar_core if reason and self.target.scalar_core else self.target
-        if unit.scalar_core:
-            nests = [self.with_inputs_in_arena(nest) for nest in nests]
-        nests = [with_rolled_epilogue(nest, unit) for nest in nests]
-        fused = postorder([node], lambda x: (y for y in x.operands if y not in self.views))
-        sources = tuple(dict.fromkeys(source for x in fused for source in x.sources))
-        self.steps.append(Step(name, sources, node.dtype, node.shape, tuple(nests), unit, products, reason))
-        for nest in nests:
-            self.copies.pop(nest.destination.value, None)
-
-    def with_inputs_in_arena(self, nest: Nest) -> Nest:
-        """Copies what a nest reads of the caller's memory into the arena, since HVX loads whole vectors."""
-        for e in walk(*(nest.kernel.operands if nest.kernel else ()), nest.value):
-            if e.op == "load" and is_caller_owned(buffer := e.value) and buffer not in self.copies:
-                whole = Node(kinds.Input(), (), (buffer.size,), buffer.dtype, ())
-                copy = scratch(whole.shape, whole.dtype)
-                self.add_loops("copy", whole, [(copy, dense(buffer, whole.shape).at)])
-                self.copies[buffer] = copy.buffer
-        return redirect_loads(nest, self.copies)
+        if merged:
+            self.by_rows = {numbers[n]: rows for n, rows in self.by_rows.items() if steps[n] is self.steps[n]}
+            self.steps, self.stores = [step for step in steps if step.nests], [*map(moved, self.stores)]

@@ -4,23 +4,30 @@ import math
 from dataclasses import replace
 
 from crosskern.ir.index import Index, axis
+from crosskern.ir.sizes import highest
 from crosskern.lowering.loops import instructions
 from crosskern.lowering.plan import Loop, Share, Step
 
 MIN_CYCLES = 6000  # less is not worth waking another thread for
 _MAX_PARTS = 16  # for each thread: one that is ahead takes parts of the others
+_OPEN = 0.6  # what the evenness of an open loop is worth: a short run leaves some of its parts empty
 _EVEN = 0.9  # the evenness of the threads' work at which an outer loop is better than any inner one
 
 
 def cycles(step: Step) -> float:
     """Estimates roughly how many cycles a step takes."""
     lanes = step.unit.lanes
-    return step.multiply_accumulates / (2 * lanes) + sum(instructions(nest, lanes) for nest in step.usual_nests) / 2
+    return highest(step.products) / (2 * lanes) + sum(instructions(nest, lanes) for nest in step.usual_nests) / 2
 
 
 def divided(step: Step, threads: int) -> Step:
     """Divides a step among threads. One with scratch buffers has been divided by whatever made it, or cannot be."""
-    if threads == 1 or any(buffer.is_scratch for buffer in step.buffers) or (work := cycles(step)) < MIN_CYCLES:
+    if (
+        threads == 1
+        or step.goes_on
+        or any(buffer.is_scratch for buffer in step.buffers)
+        or (work := cycles(step)) < MIN_CYCLES
+    ):
         return step
     each = max(min(int(work / (threads * 2 * MIN_CYCLES)), _MAX_PARTS), 1)
     part = axis(min(threads * each, max(_trips(_most_even_loop(nest.loops, threads)) for nest in step.nests)))
@@ -46,6 +53,7 @@ def _trips(loop: Loop) -> int:
 
 def _most_even_loop(loops: tuple[Loop, ...], threads: int) -> Loop:
     def evenness(loop: Loop) -> float:
-        return min(loop.axis.extent / (threads * math.ceil(_trips(loop) / threads) * (loop.tile or 1)), _EVEN)
+        even = min(loop.axis.extent / (threads * math.ceil(_trips(loop) / threads) * (loop.tile or 1)), _EVEN)
+        return even * _OPEN if loop.axis.symbols else even
 
     return max(loops, key=evenness, default=Loop(axis(1)))

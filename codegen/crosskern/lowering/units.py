@@ -1,10 +1,9 @@
 """For a target with a vector unit beside a scalar core: what each can run, and what the vector unit may read."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from crosskern.ir.dtypes import LANE_TYPES, DType
-from crosskern.ir.expr import Expr, load, transform, walk
+from crosskern.ir.expr import walk
 from crosskern.ir.graph import Node
 from crosskern.ir.scalars import SCALAR_OPS
 from crosskern.lowering.loops import has_vector_form
@@ -44,17 +43,3 @@ def scalar_reason(nest: Nest) -> str:
 def is_caller_owned(buffer: Buffer) -> bool:
     """Whether the caller owns the buffer. It may then end anywhere, unlike the arena and the weights."""
     return buffer.space not in ("arena", "weights")
-
-
-def redirect_loads(nest: Nest, copies: dict[Buffer, Buffer]) -> Nest:
-    """Redirects a nest's loads from some buffers to their copies."""
-
-    def moved(root: Expr) -> Expr:
-        return transform(
-            root, lambda e: load(copies[e.value], e.dtype, e.args) if e.op == "load" and e.value in copies else None
-        )
-
-    kernel = nest.kernel and replace(
-        nest.kernel, operands=tuple(map(moved, nest.kernel.operands)), reads=tuple(map(moved, nest.kernel.reads))
-    )
-    return replace(nest, value=moved(nest.value), kernel=kernel)

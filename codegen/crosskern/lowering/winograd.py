@@ -55,7 +55,7 @@ class Side:
 
 
 def is_eligible(node: Node) -> bool:
-    if not isinstance(kind := node.kind, kinds.Conv) or kind.groups > 1 or kind.span:
+    if not isinstance(kind := node.kind, kinds.Conv) or kind.groups > 1 or kind.span or node.symbols:
         return False
     windows = [size for size in kind.window.size if size > 1]
     is_dense = {*kind.window.strides, *kind.window.dilations} == {1} and 0 < len(windows) <= 2 and max(windows) < 8

@@ -8,7 +8,7 @@ from crosskern.build.cmake import Products
 from crosskern.build.sizes import Sizes
 from crosskern.compiler import compile_graph
 from crosskern.emit import Offload, Project, offload
-from crosskern.emit.footprint import shortage
+from crosskern.emit.footprint import shortage, stored_bytes
 from crosskern.errors import TooLarge
 from crosskern.ir.graph import Graph
 from crosskern.options.running import DEFAULT_TIMEOUT
@@ -61,10 +61,10 @@ def build_project(graph: Graph, project: Project) -> Built:
     """Builds a project that was compiled from the graph for one target."""
     (plan,) = project.plans
     _require_room(shortage(graph, plan))
-    products, state = cached_build(project.name, project.files, plan.target), len(plan.initial_state)
+    products = cached_build(project.name, project.files, plan.target)
     code, stack = products.measured
     _require_room(shortage(graph, plan, code, stack or 0))
-    sizes = Sizes(code, len(plan.weights) + state, plan.arena_size, state, stack)
+    sizes = Sizes(code, stored_bytes(plan), plan.arena_size, plan.state_size, stack)
     return Built(graph, plan.target, products, offload(plan), sizes)
 
 

@@ -11,10 +11,11 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from crosskern import importers
-from crosskern.errors import Refusal
+from crosskern.errors import InputError, Refusal
 from crosskern.importers import Inputs, convert, read_model, select
 from crosskern.network.built import build
 from crosskern.options.running import DEFAULT_TIMEOUT
+from crosskern.options.sizing import Sizing
 from crosskern.options.switches import Options
 from crosskern.runners.base import Runner, tensor_infos
 from crosskern.runners.channel import Place
@@ -32,6 +33,7 @@ def load_network(
     inputs: Inputs,
     outputs: Iterable[str] | None,
     bind: Mapping[str, ArrayLike] | None,
+    sizing: Sizing,
     timeout: float = DEFAULT_TIMEOUT,
     place: Place | None = None,
 ) -> Network:
@@ -41,10 +43,13 @@ def load_network(
             from crosskern.importers.torch.saving import saved
 
             model = files.enter_context(saved(model))
-        selection = select(read_model(Path(model)), inputs, [outputs] if isinstance(outputs, str) else outputs or ())
+        wanted = [outputs] if isinstance(outputs, str) else outputs or ()
+        selection = select(read_model(Path(model)), inputs, wanted, sizing)
         selection = importers.bind(selection, bind or {})
         try:
             if isinstance(target, RuntimeTarget):
+                if selection.dims or selection.state:
+                    raise InputError(f"dims and state are for generated code, and {target.name} is a runtime")
                 interface = convert(replace(selection, layers=(), outputs=()), inputs)  # the layers may be any
                 runtime = RuntimeRunner(target, selection, tensor_infos(interface.inputs), timeout, interface.bound)
                 weakref.finalize(runtime, files.pop_all().close)  # it reads the file again at each reset

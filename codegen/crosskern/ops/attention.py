@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from crosskern.errors import InputError
-from crosskern.ir.dtypes import BOOL, FLOAT32, INT64, DType
+from crosskern.ir.dtypes import BOOL, FLOAT32, INT32, DType
 from crosskern.ir.evaluate import static_value
 from crosskern.ir.expr import Expr, call, select
 from crosskern.ir.graph import Node
-from crosskern.ops.basic import apply, cast, constant, reshape
+from crosskern.ops.basic import apply, cast, constant, counting, reshape
 from crosskern.ops.linear import matmul
 from crosskern.ops.movement import concat, matrix_transpose, repeat, stack, take, transpose
 from crosskern.ops.precision import narrowed, widened
@@ -48,7 +48,7 @@ def split_heads(x: Node, heads: int) -> Node:
 
 def merge_heads(x: Node) -> Node:
     """The inverse of `split_heads`."""
-    return reshape(transpose(x, (0, 2, 1, 3)), (x.shape[0], x.shape[2], -1))
+    return reshape(transpose(x, (0, 2, 1, 3)), (x.shape[0], x.shape[2], x.shape[1] * x.shape[3]))
 
 
 def rotated(x: Node, cosines: Node, sines: Node, is_interleaved: bool) -> Node:
@@ -152,5 +152,5 @@ def _band_mask(band: Band, queries: int, keys: int) -> Node:
             tests.append(ahead <= band.after)
         return functools.reduce(operator.and_, tests)
 
-    distances = constant(np.arange(keys) - np.arange(queries)[:, None], INT64)
-    return apply(is_seen, distances, band.offset)
+    distances = apply("subtract", counting(keys, INT32), reshape(counting(queries, INT32), (queries, 1)))
+    return apply(is_seen, distances, cast(band.offset, INT32) if isinstance(band.offset, Node) else band.offset)

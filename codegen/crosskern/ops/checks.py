@@ -1,25 +1,24 @@
 """Conditions that a model's format makes an error, and that only a run can test, such as an index out of range."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from crosskern.errors import InputError
 from crosskern.ir.dtypes import BOOL, limits
 from crosskern.ir.evaluate import static_value
+from crosskern.ir.expr import call
 from crosskern.ir.graph import Check, Node, current_sources
-from crosskern.ir.kinds import Reduce
-from crosskern.ops.basic import apply, reshape
+from crosskern.ir.kinds import Branch, Reduce
+from crosskern.ir.sizes import agreed, assuming, is_open, maximum, minimum
+from crosskern.ops.basic import apply, constant, reshape, simplified
 
-_T = TypeVar("_T")
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Scope:
     checks: list[Check]
-    is_reached: Node | None = None  # inside a branch: whether the model takes it
+    conditions: tuple[tuple[Node, bool], ...] = ()  # the values that these must have for the model to get here
 
 
 _scope: ContextVar[_Scope | None] = ContextVar("checks", default=None)
@@ -37,48 +36,51 @@ def _entered(scope: _Scope) -> Iterator[list[Check]]:
 @contextmanager
 def collecting_checks() -> Iterator[list[Check]]:
     """Gives the list that `reject` adds to. Operators that are built outside this context check nothing at run time."""
-    with _entered(_Scope([])) as checks:
+    with _entered(replace(_scope.get() or _Scope([]), checks=[])) as checks:
         yield checks
 
 
-def reached() -> Node | None:
-    """The condition under which the model reaches the operators that are being built, if there is one."""
-    scope = _scope.get()
-    return scope.is_reached if scope else None
+def current_scope() -> object:
+    """Is the same object for as long as checks go to one list, under one condition."""
+    return _scope.get()
+
+
+def add_checks(checks: Iterable[Check]) -> None:
+    (_scope.get() or _Scope([])).checks.extend(checks)
+
+
+def is_conditional() -> bool:
+    """Whether a run may skip the operators that are being built."""
+    return not if_reached(constant(True)).is_static
 
 
 @contextmanager
 def only_if(condition: Node, is_true: bool = True) -> Iterator[None]:
-    """Generated code computes both sides of a branch, but only the side that is taken may reject its operands."""
-    scope, is_taken = _scope.get() or _Scope([]), apply(lambda c: c if is_true else ~c, reshape(condition, ()))
-    with _entered(replace(scope, is_reached=_both(scope.is_reached, is_taken))):
+    """For the side of a branch or the body of a loop, which may reject its operands only if it runs."""
+    scope = _scope.get() or _Scope([])
+    with _entered(replace(scope, conditions=(*scope.conditions, (simplified(reshape(condition, ())), is_true)))):
         yield
 
 
-def both_branches(condition: Node, if_true: Callable[[], _T], if_false: Callable[[], _T]) -> tuple[_T, _T]:
-    with only_if(condition):
-        first = if_true()
-    with only_if(condition, False):
-        return first, if_false()
-
-
-def _both(a: Node | None, b: Node) -> Node:
-    if a is None:
-        return b
-    for one, other in ((a, b), (b, a)):
-        if one.is_static:
-            return other if static_value(one) else one
-    return apply("bit_and", a, b)
+def if_reached(holds: Node) -> Node:
+    """A boolean scalar that is false where the model does not reach the operators that are being built."""
+    for condition, is_true in reversed((_scope.get() or _Scope([])).conditions):
+        if not condition.is_static:
+            sides = (holds, constant(False)) if is_true else (constant(False), holds)
+            holds = Node(Branch(), (condition, *sides), (), BOOL)
+        elif static_value(condition) != is_true:
+            return constant(False)
+    return holds
 
 
 def reject(is_wrong: Node, reason: str) -> None:
     """Adds a check that ends the run if any element is true. If that is certain already, the model is refused."""
-    scope = _scope.get() or _Scope([])
+    scope, is_wrong = _scope.get() or _Scope([]), simplified(is_wrong)
     if not is_wrong.size or (is_wrong.is_static and not static_value(is_wrong).any()):
         return
     fails = reshape(is_wrong, (-1,))
-    fails = reshape(Node(Reduce("max", (0,)), (fails,), (1,), BOOL) if fails.size > 1 else fails, ())
-    fails = _both(scope.is_reached, fails)
+    fails = reshape(Node(Reduce("max", (0,)), (fails,), (1,), BOOL) if fails.size != 1 else fails, ())
+    fails = if_reached(fails)
     if not fails.is_static:
         layers = "".join(f"{source.op} {source.layer!r}: " for source in current_sources()[:1])
         scope.checks.append(Check(fails, layers + reason))
@@ -89,9 +91,20 @@ def reject(is_wrong: Node, reason: str) -> None:
 def reject_outside(x: Node, lowest: int, highest: int, role: str) -> None:
     """Adds a check that integers lie in a range. `role` names one of them, as in "an index"."""
     least, most = limits(x.dtype)
-    if lowest > least or highest < most:
-        is_outside = apply(lambda v: (v < max(lowest, least)) | (v > min(highest, most)), x)
+    if is_open(lowest, highest) or lowest > least or highest < most:
+        is_outside = apply(lambda v: (v < maximum(lowest, int(least))) | (v > minimum(highest, int(most))), x)
         reject(is_outside, f"{role} is not within {lowest} to {highest}")
+
+
+@contextmanager
+def checking_sizes() -> Iterator[None]:
+    """Checks the sizes that the operators take to be equal. An outer `assuming` learns of those that all runs need."""
+    with assuming() as pairs:
+        yield
+    for a, b in dict.fromkeys(pairs):
+        reject(apply(lambda gap: ~call("equal", gap, 0), constant(a - b)), f"the sizes {a} and {b} differ")
+        if not (is_conditional() or constant(a - b).loops):
+            agreed(a, b)
 
 
 def divisor(x: Node) -> Node:

@@ -7,21 +7,22 @@ import numpy as np
 from crosskern.errors import InputError
 from crosskern.ir.dtypes import INT32, INT64
 from crosskern.ir.evaluate import static_value
-from crosskern.ir.expr import Expr, call, cast, fold, select
+from crosskern.ir.expr import Expr, call, cast, const, fold, select
 from crosskern.ir.graph import Node
-from crosskern.ir.index import Index, axis, dense_strides
+from crosskern.ir.index import Index, axis, clamp, dense_strides
 from crosskern.ir.scalars import identity
-from crosskern.ops.basic import apply, as_axis, compute, constant, reshape
+from crosskern.ir.sizes import highest, is_open
+from crosskern.ops.basic import apply, as_axis, compute, constant, counting, cut, length, reshape
 from crosskern.ops.functions import is_nan
 from crosskern.ops.movement import concat, from_the_start, gather, pad, pick, pick_elements, take, transpose
-from crosskern.ops.reductions import along
+from crosskern.ops.reductions import along, reduce
 
 MAX_COMPARISONS = 2**30  # loops only gather, so sorting and scattering compare every pair
 
 
 def positions(x: Node, along_axis: int) -> Node:
     """Each element's position on one axis, shaped to broadcast."""
-    return along(constant(np.arange(x.shape[along_axis]), INT64), along_axis, x.rank)
+    return along(counting(x.shape[along_axis], INT64), along_axis, x.rank)
 
 
 def flat_positions(coordinates: list[Node], shape: tuple[int, ...], wraps: bool = True) -> Node:
@@ -46,18 +47,20 @@ def gather_nd(x: Node, indices: Node, batch_axes: int = 0, wraps: bool = True) -
 
 
 def _check_comparison_count(comparisons: int) -> None:
-    if comparisons > MAX_COMPARISONS:
-        raise InputError(f"it would take {comparisons} comparisons, and at most {MAX_COMPARISONS} are supported")
+    if highest(comparisons) > MAX_COMPARISONS:
+        raise InputError(
+            f"it would take {highest(comparisons)} comparisons, and at most {MAX_COMPARISONS} are supported"
+        )
 
 
 def _last_writers(targets: Node, count: int) -> Node:
     """For each of `count` places, the last position in the vector `targets` that names it, or -1."""
-    if targets.is_static:
+    if targets.is_static and not is_open(count):
         writers = np.full(count, -1, INT32)
         np.maximum.at(writers, static_value(targets), np.arange(targets.size, dtype=INT32))
         return constant(writers)
     _check_comparison_count(count * targets.size)
-    places, order = constant(np.arange(count), INT32), constant(np.arange(targets.size), INT32)
+    places, order = counting(count, INT32), counting(targets.size, INT32)
     narrow = apply(lambda t: cast(t, INT32), targets)
 
     def writer(i: Index) -> Expr:
@@ -76,7 +79,7 @@ def scatter(x: Node, targets: Node, updates: Node, op: str | None = None) -> Nod
         rows = pick(updates, writers, 0)
         return apply(lambda k, new, old: select(k < 0, old, new), reshape(writers, (-1, 1)), rows, x)
     _check_comparison_count(x.size * targets.size)
-    places = constant(np.arange(x.shape[0]), INT64)
+    places = counting(x.shape[0], INT64)
 
     def total(i: Index, j: Index) -> Expr:
         k = axis(targets.size)
@@ -93,7 +96,7 @@ def top_k(x: Node, k: int, along_axis: int, largest: bool) -> tuple[Node, Node]:
         raise InputError(f"an axis of {extent} has no top {k}")
     _check_comparison_count(x.size * extent)
     rows = reshape(transpose(x, order), (-1, extent))
-    places = constant(np.arange(extent), INT32)
+    places = counting(extent, INT32)
 
     def above(p: Expr, q: Expr) -> Expr:
         return (p > q) | is_nan(p) & ~is_nan(q)
@@ -123,7 +126,32 @@ def running(op: str, x: Node, along_axis: int, exclusive: bool, reverse: bool) -
     if exclusive and x.size:
         x = pad(x, [(1, -1) if b == a else (0, 0) for b in range(x.rank)], identity(op, x.dtype))
     distance = 1
-    while distance < x.shape[a]:
-        joined = apply(op, take(x, {a: slice(-distance)}), take(x, {a: slice(distance, None)}))
+    while distance < highest(x.shape[a]):
+        later = take(x, {a: slice(distance, None)})
+        joined = apply(op, cut(x, later.shape), later)
         x, distance = concat([take(x, {a: slice(distance)}), joined], a), 2 * distance
     return take(x, direction)
+
+
+def true_positions(is_kept: Node) -> Node:
+    """The positions of the true elements in a flattened tensor. How many there are is an open size."""
+    if is_kept.is_static or not is_kept.size:
+        return constant(np.flatnonzero(static_value(is_kept)) if is_kept.size else [], INT64)
+    ones = apply(lambda kept: cast(kept, INT32), reshape(is_kept, [is_kept.size]))
+    totals = running("add", ones, 0, False, False)
+
+    def position(n: Index) -> Expr:
+        """Finds by bisection how many of the running totals are at most `n`."""
+        found = const(0, INT32)
+        for bit in reversed(range((highest(ones.size) - 1).bit_length())):
+            found = select(totals.at(clamp(found + (2**bit - 1), ones.size)) <= n, found + 2**bit, found)
+        return cast(found, INT64)
+
+    return compute([length(reduce("add", ones, [0]), 0, ones.size)], position)
+
+
+def coordinates(is_kept: Node) -> Node:
+    """`numpy.argwhere`."""
+    flat, shape = reshape(true_positions(is_kept), (-1, 1)), is_kept.shape
+    strides, extents = (constant(sizes, INT64) for sizes in (dense_strides(shape), shape))
+    return apply(lambda n, stride, extent: call("fmod", n / stride, extent), flat, strides, extents)

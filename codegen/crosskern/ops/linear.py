@@ -1,6 +1,7 @@
 """Matrix products, and the windowed operators: convolution and pooling. Channels are last throughout."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import chain, groupby
@@ -14,7 +15,8 @@ from crosskern.ir.dtypes import Array, DType, Shape
 from crosskern.ir.graph import Node
 from crosskern.ir.kinds import Window
 from crosskern.ir.scalars import identity
-from crosskern.ops.basic import apply, broadcast, broadcast_shapes, constant, reshape, with_rank
+from crosskern.ir.sizes import agreed, is_open, maximum
+from crosskern.ops.basic import apply, broadcast, broadcast_shapes, constant, cut, fitted, reshape
 from crosskern.ops.movement import Pads, as_slice, concat, pad, repeat, squeeze, take, transpose, unsqueeze
 
 
@@ -28,7 +30,7 @@ def window(size: Sequence[int], strides: Sequence[int] | None = None, dilations:
 def same_pads(x: Node, window: Window, extra_first: bool = False) -> Pads:
     """The padding that gives one output per stride. An odd cell goes last, unless `extra_first`."""
     spans = zip(x.shape[1:-1], window.span, window.strides, strict=True)
-    totals = [max((-(-extent // stride) - 1) * stride + span - extent, 0) for extent, span, stride in spans]
+    totals = [maximum((-(-extent // stride) - 1) * stride + span - extent, 0) for extent, span, stride in spans]
     halves = [(total // 2, total - total // 2) for total in totals]
     return [(larger, smaller) for smaller, larger in halves] if extra_first else halves
 
@@ -38,7 +40,7 @@ def _positions(x: Node, window: Window) -> Shape:
         raise InputError(f"a {len(window.size)}-D window does not fit a tensor of rank {x.rank}")
     spans = zip(x.shape[1:-1], window.span, window.strides, strict=True)
     positions = tuple((extent - span) // stride + 1 for extent, span, stride in spans)
-    if min(positions) < 1:
+    if any(count < 1 for count in positions):
         raise InputError(f"a window of {list(window.span)} is larger than its padded input of {list(x.shape[1:-1])}")
     return (x.shape[0], *positions)
 
@@ -53,10 +55,11 @@ def matmul(a: Node, b: Node, dtype: DType | None = None) -> Node:
     """`numpy.matmul`, summed in `dtype` if one is given."""
     row_axis, column_axis = [-2] if a.rank == 1 else [], [-1] if b.rank == 1 else []  # added to a vector
     x, w = unsqueeze(a, row_axis), unsqueeze(b, column_axis)
-    if min(x.rank, w.rank) < 2 or x.shape[-1] != w.shape[-2]:
+    if min(x.rank, w.rank) < 2 or (depth := agreed(x.shape[-1], w.shape[-2])) is None:
         raise InputError(f"cannot multiply matrices of shapes {list(a.shape)} and {list(b.shape)}")
     shape = (*broadcast_shapes(x.shape[:-2], w.shape[:-2]), x.shape[-2], w.shape[-1])
-    operands = (with_rank(x, len(shape)), with_rank(w, len(shape)))
+    x, w = cut(x, (*x.shape[:-1], depth)), cut(w, (*w.shape[:-2], depth, w.shape[-1]))
+    operands = tuple(fitted(y, (*shape[:-2], *y.shape[-2:])) for y in (x, w))
     product = Node(kinds.MatMul(), operands, shape, _sum_type(x, w, dtype))
     return squeeze(product, row_axis + column_axis)
 
@@ -148,7 +151,7 @@ def conv_transpose(
     y = joined([])
     space = y.shape[1 : n + 1]
     y = transpose(y, (0, *chain(*((1 + axis, n + 2 + axis) for axis in range(n))), n + 1, -1))
-    y = reshape(y, (x.shape[0], *np.multiply(space, strides), -1))
+    y = reshape(y, (x.shape[0], *map(operator.mul, space, strides), -1))
     spare = [count * stride - span for count, stride, span in zip(taps, strides, window.span, strict=True)]
     return pad(
         y, [(0, 0), *((-before, -after - more) for (before, after), more in zip(crops, spare, strict=True)), (0, 0)]
@@ -177,6 +180,15 @@ def window_counts(x: Node, window: Window, pads: Pads, counted: Pads | None = No
 def average_pool(x: Node, window: Window, pads: Pads, counted: Pads | None = None) -> Node:
     """Averages each window. Padding stays out of the divisor, except for its `counted` part."""
     total = pool("add", x, window, pads)
+    if is_open(*x.shape[1:-1]):
+        counted = counted or [(0, 0)] * len(pads)
+        rest = [(before - low, after - high) for (before, after), (low, high) in zip(pads, counted, strict=True)]
+        ones = broadcast(
+            constant(1, x.dtype), (1, *(n + sum(own) for n, own in zip(x.shape[1:-1], counted, strict=True)), 1)
+        )
+        return apply(
+            "divide", total, pool("add", ones, window, rest) if any(map(any, rest)) else math.prod(window.size)
+        )
     return apply("divide", total, constant(window_counts(x, window, pads, counted), x.dtype))
 
 

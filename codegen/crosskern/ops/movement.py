@@ -13,7 +13,22 @@ from crosskern.ir.dtypes import INT32, INT64
 from crosskern.ir.evaluate import static_value
 from crosskern.ir.graph import Node
 from crosskern.ir.index import Index, clamp
-from crosskern.ops.basic import apply, as_axis, as_shape, broadcast, cast, compute, constant, reshape
+from crosskern.ir.sizes import OpenSize, agreed, is_open, lowest, maximum, minimum
+from crosskern.ir.symbolic import symbolic_value
+from crosskern.ops.basic import (
+    apply,
+    as_axis,
+    as_extent,
+    as_shape,
+    broadcast,
+    cast,
+    common_extent,
+    compute,
+    constant,
+    counting,
+    cut,
+    reshape,
+)
 from crosskern.ops.checks import reject_outside
 
 Pads = Sequence[tuple[int, int]]
@@ -43,8 +58,10 @@ def matrix_transpose(x: Node) -> Node:
 
 
 def squeeze(x: Node, axes: Iterable[int] | None) -> Node:
+    if axes is None and any(is_open(extent) and lowest(extent) <= 1 for extent in x.shape):
+        raise OpenSize(f"it drops each axis of 1 from {list(x.shape)}, so its rank is open; give it the axes to drop")
     dropped = {a for a, n in enumerate(x.shape) if n == 1} if axes is None else {as_axis(a, x.rank) for a in axes}
-    if any(x.shape[axis] != 1 for axis in dropped):
+    if any(agreed(x.shape[axis], 1) is None for axis in dropped):
         raise InputError(f"cannot squeeze axes {sorted(dropped)} of shape {list(x.shape)}")
     return reshape(x, [extent for axis, extent in enumerate(x.shape) if axis not in dropped])
 
@@ -59,11 +76,26 @@ def unsqueeze(x: Node, axes: Sequence[int]) -> Node:
 def take(x: Node, slices: Mapping[int, slice]) -> Node:
     """Slices `x`, with a Python slice for each of some axes."""
     by_axis = {as_axis(axis, x.rank): part for axis, part in slices.items()}
-    ranges = [range(extent)[by_axis.get(axis, slice(None))] for axis, extent in enumerate(x.shape)]
-    if ranges == [range(extent) for extent in x.shape]:
+    spans = [_positions(by_axis.get(axis, slice(None)), extent) for axis, extent in enumerate(x.shape)]
+    if spans == [(0, 1, extent) for extent in x.shape]:
         return x
-    kind = kinds.Slice(tuple(r.start for r in ranges), tuple(r.step if len(r) > 1 else 1 for r in ranges))
-    return Node(kind, (x,), tuple(len(r) for r in ranges), x.dtype)
+    starts, steps, shape = zip(*spans, strict=True)
+    return Node(kinds.Slice(starts, steps), (x,), shape, x.dtype)
+
+
+def _positions(part: slice, extent: int) -> tuple[int, int, int]:
+    """The first position, the step and the count of a slice, by Python's rules."""
+    if not is_open(extent, part.start, part.stop):
+        span = range(extent)[part]
+        return span.start if span else 0, span.step if len(span) > 1 else 1, len(span)
+    step = 1 if part.step is None else int(part.step)
+    ends = (0, extent) if step > 0 else (extent - 1, -1)
+    low, high = ends if step > 0 else ends[::-1]
+    start, stop = (
+        end if given is None else minimum(maximum(given + extent if given < 0 else as_extent(given), low), high)
+        for given, end in zip((part.start, part.stop), ends, strict=True)
+    )
+    return start, step, maximum(-((start - stop) // step), 0)
 
 
 def as_slice(indices: range) -> slice:
@@ -81,7 +113,7 @@ def span(start: int, size: int, extent: int) -> slice:
 
 def split(x: Node, axis: int, sizes: Sequence[int]) -> list[Node]:
     extent = x.shape[as_axis(axis, x.rank)]
-    if sum(sizes) != extent or min(sizes) < 0:
+    if any(size < 0 for size in sizes) or agreed(sum(sizes), extent) is None:
         raise InputError(f"cannot split {extent} values into parts of {list(sizes)}")
     return [take(x, {axis: slice(end - size, end)}) for size, end in zip(sizes, accumulate(sizes), strict=True)]
 
@@ -89,9 +121,12 @@ def split(x: Node, axis: int, sizes: Sequence[int]) -> list[Node]:
 def concat(parts: Sequence[Node], axis: int) -> Node:
     parts = [x for x in parts if x.size] or parts
     axis = as_axis(axis, parts[0].rank)
-    if len({(x.dtype, x.rank, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
+    is_alike = len({(x.dtype, x.rank) for x in parts}) == 1
+    extents = zip(*(x.shape for x in parts), strict=True) if is_alike else ()
+    shape: Any = tuple(sum(own) if a == axis else common_extent(own) for a, own in enumerate(extents))
+    if not is_alike or None in shape:
         raise InputError(f"cannot join {', '.join(map(repr, parts))} along axis {axis}")
-    shape = _replaced(parts[0].shape, axis, [sum(x.shape[axis] for x in parts)])
+    parts = [cut(x, _replaced(shape, axis, [x.shape[axis]])) for x in parts]
     return parts[0] if len(parts) == 1 else Node(kinds.Concat(axis), tuple(parts), shape, parts[0].dtype)
 
 
@@ -104,11 +139,17 @@ def pad(x: Node, pads: Pads, fill: Any = 0, mode: str = "constant") -> Node:
     if len(pads) != x.rank:
         raise InputError(f"{len(pads)} pairs of pads do not fit a tensor of rank {x.rank}")
     shape = as_shape(extent + sum(widths) for extent, widths in zip(x.shape, pads, strict=True))
-    x = take(x, {a: slice(max(-before, 0), min(after, 0) or None) for a, (before, after) in enumerate(pads)})
-    pads = [(max(int(before), 0), max(int(after), 0)) for before, after in pads]
+    x = take(
+        x,
+        {
+            a: slice(-before if before < 0 else 0, after if after < 0 else None)
+            for a, (before, after) in enumerate(pads)
+        },
+    )
+    pads = [(maximum(as_extent(before), 0), maximum(as_extent(after), 0)) for before, after in pads]
     if mode != "constant":
         for axis, widths in enumerate(pads):
-            x = gather(x, constant(np.pad(np.arange(x.shape[axis]), widths, mode)), axis)  # type: ignore[call-overload]
+            x = _extended(x, axis, widths, mode) if any(widths) else x
         return x
     if not x.size:
         return broadcast(constant(fill, x.dtype), shape)
@@ -118,6 +159,25 @@ def pad(x: Node, pads: Pads, fill: Any = 0, mode: str = "constant") -> Node:
     if isinstance(x.kind, kinds.Pad) and x.kind.fill is value:
         starts, (x,) = tuple(a + b for a, b in zip(starts, x.kind.starts, strict=True)), x.operands
     return Node(kinds.Pad(starts, value), (x,), shape, x.dtype)
+
+
+def _extended(x: Node, axis: int, widths: tuple[int, int], mode: str) -> Node:
+    (before, after), extent = widths, x.shape[axis]
+    if not is_open(extent, *widths):
+        return gather(x, constant(np.pad(np.arange(extent), widths, mode)), axis)  # type: ignore[call-overload]
+    if mode == "edge":
+        return pick(x, apply("subtract", counting(before + extent + after, INT32), before), axis)
+    skipped = int(mode == "reflect")
+    if extent < maximum(before, after) + skipped:
+        raise InputError(f"it pads an axis of {extent} by more than its length")
+    mirror = x if mode == "wrap" else take(x, {axis: slice(None, None, -1)})
+    first, last = slice(extent - skipped - before, extent - skipped), slice(skipped, skipped + after)
+    return concat([take(mirror, {axis: first}), x, take(mirror, {axis: last})], axis)
+
+
+def overwritten(x: Node, part: Node, axis: int, start: int) -> Node:
+    """`x` with `part` in place of its elements from `start` on. A state or a loop does that without a copy."""
+    return concat([take(x, {axis: slice(start)}), part, take(x, {axis: slice(start + part.shape[axis], None)})], axis)
 
 
 def tile(x: Node, repeats: Sequence[int]) -> Node:
@@ -146,7 +206,11 @@ def pick(x: Node, indices: Node, axis: int) -> Node:
     """`gather` for indices that need no check. Should one be out of range, it reads the nearer end of the axis."""
     axis = as_axis(axis, x.rank)
     shape = _replaced(x.shape, axis, indices.shape)
-    if indices.is_static and indices.size:
+    if indices.size == 1 and (value := symbolic_value(indices)) is not None and is_open(value.item(), x.shape[axis]):
+        position = maximum(minimum(value.item(), x.shape[axis] - 1), 0)
+        if (row := take(x, {axis: slice(position, position + 1)})).shape[axis] == 1:
+            return reshape(row, shape)
+    if indices.is_static and indices.size and not is_open(x.shape[axis]):
         indices = constant(np.clip(static_value(indices).astype(INT64), 0, x.shape[axis] - 1), INT32)
         values = static_value(indices).ravel()
         first, step = int(values[0]), int(values[min(1, values.size - 1)] - values[0]) or 1
@@ -171,13 +235,13 @@ def from_the_start(indices: Node, extent: int, wraps: bool = True) -> Node:
     """Normalises indices: a negative one counts from the end if the format `wraps`. Out of range is an error."""
     if indices.dtype.kind not in "iu":
         raise NotSupported(f"indices must be integers, not {indices.dtype}")
-    lowest = -extent if wraps else 0
-    if not indices.is_static:
-        reject_outside(indices, lowest, extent - 1, "an index")
+    least = -extent if wraps else 0
+    if not indices.is_static or is_open(extent):
+        reject_outside(indices, least, extent - 1, "an index")
         wide = cast(indices, INT64)
         return apply(lambda i: expr.select(i < 0, i + extent, i), wide) if wraps else wide
     values = static_value(indices).astype(INT64)
-    if ((values < lowest) | (values >= extent)).any():
+    if ((values < least) | (values >= extent)).any():
         raise InputError(f"indices from {values.min()} to {values.max()} do not fit an axis of {extent}")
     return constant(values % max(extent, 1), INT32)
 
@@ -186,7 +250,7 @@ def space_to_depth(x: Node, block: int) -> Node:
     """Moves blocks of pixels into the channels, which are last, in the order row, column, channel."""
     n, h, w, c = x.shape
     blocks = transpose(reshape(x, (n, h // block, block, w // block, block, c)), (0, 1, 3, 2, 4, 5))
-    return reshape(blocks, (n, h // block, w // block, -1))
+    return reshape(blocks, (n, h // block, w // block, block * block * c))
 
 
 def depth_to_space(x: Node, block: int, channel_major: bool = False) -> Node:

@@ -11,12 +11,13 @@ from typing import NamedTuple, TypeAlias
 
 from crosskern.ir.expr import select
 from crosskern.ir.graph import Node
+from crosskern.ir.sizes import highest, is_open
 from crosskern.ops import functions as fn
-from crosskern.ops.basic import apply, known, reshape
+from crosskern.ops.basic import apply, broadcast, known, reshape
+from crosskern.ops.control import Trip, loop
 from crosskern.ops.linear import matmul
-from crosskern.ops.movement import split, squeeze, stack, take
+from crosskern.ops.movement import split, squeeze, take, transpose
 from crosskern.ops.reductions import standardise
-from crosskern.ops.unrolling import MAX_STEPS, counted_steps
 
 Activation: TypeAlias = Callable[[Node], Node]
 # Multiplies rows by weights. It is a function so that a format can supply quantised weights.
@@ -44,6 +45,8 @@ def dense(weights: Node, *biases: Node | None) -> Linear:
 
 def project_inputs(linear: Linear, x: Node) -> Node:
     """Applies `linear` to the rows of all steps in one matrix product."""
+    if is_open(*x.shape[1:]):  # joining those axes would take a copy
+        return linear(x)
     rows = linear(reshape(x, (-1, x.shape[-1])))
     return reshape(rows, (*x.shape[:-1], rows.shape[-1]))
 
@@ -144,25 +147,31 @@ def scan(
     time_axis: int = 0,
     reverse: bool = False,
     lengths: Node | None = None,
-    max_steps: float = MAX_STEPS,
 ) -> list[Node]:
-    """Runs a cell over projected inputs, unrolled. Returns the outputs in the order of `x`, and then the last states.
+    """Runs a cell over projected inputs. Returns the outputs in the order of `x`, and then the last states.
 
     `lengths` has the number of steps of each sequence in the batch. Beyond it, the outputs are zero and the states stay
     as they are. A sequence with no steps ends with states of zero, as in ONNX Runtime.
     """
-    times, outputs = range(x.shape[time_axis]), {}
-    with counted_steps(max_steps) as steps:
-        for _, t in zip(steps, reversed(times) if reverse else times, strict=False):
-            row = squeeze(take(x, {time_axis: slice(t, t + 1)}), [time_axis])
-            states = _where_running(lengths, t, cell(row, *states), states)
-            (outputs[t],) = _where_running(lengths, t, states[:1], [0])
-    return [stack([outputs[t] for t in times], time_axis), *_where_running(lengths, 0, states, [0] * len(states))]
+    steps = x.shape[time_axis]
+
+    def step(trip: int, states: Sequence[Node]) -> Trip:
+        t = steps - 1 - trip if reverse else trip
+        row = squeeze(take(x, {time_axis: slice(t, t + 1)}), [time_axis])
+        states = _where_running(lengths, t, cell(row, *states), states)
+        return Trip(states, _where_running(lengths, t, states[:1], [0]))
+
+    batch = x.shape[1 - time_axis : 2 - time_axis] if x.rank == 3 else ()
+    states = [broadcast(state, (*batch, state.shape[-1])) for state in states]
+    states, (outputs,), *_ = loop(step, states, steps)
+    outputs = take(outputs, {0: slice(None, None, -1)}) if reverse else outputs
+    order = (1, 0, 2) if time_axis else range(outputs.rank)
+    return [transpose(outputs, order), *_where_running(lengths, 0, states, [0] * len(states))]
 
 
 def _where_running(lengths: Node | None, t: int, values: Sequence[Node], others: Sequence[Node | float]) -> list[Node]:
     """Selects `values` for the sequences that have a step `t`, and `others` for the rest."""
-    if not lengths or (lengths.is_static and (known(lengths, "sequence lengths") > t).all()):
+    if not lengths or (lengths.is_static and (known(lengths, "sequence lengths") > highest(t)).all()):
         return list(values)
     is_running = apply("less", t, reshape(lengths, (-1, 1)))
     return [apply(select, is_running, value, other) for value, other in zip(values, others, strict=True)]

@@ -11,7 +11,8 @@ from crosskern.ir.dtypes import FLOAT16, INT64
 from crosskern.ir.expr import Expr, call, select
 from crosskern.ir.graph import Node
 from crosskern.ir.scalars import identity
-from crosskern.ops.basic import apply, as_axis, cast, constant, reshape
+from crosskern.ir.sizes import highest
+from crosskern.ops.basic import apply, as_axis, cast, counting, reshape
 from crosskern.ops.functions import is_nan, rsqrt
 from crosskern.ops.movement import squeeze
 from crosskern.ops.precision import narrowed, widened
@@ -47,7 +48,7 @@ def arg_reduce(op: str, x: Node, axis: int, keep: bool, last: bool = False, skip
         is_best = call("equal", value, best) if skips_nan else call("equal", value, best) | is_nan(value)
         return select(is_best, position, -1 if last else extent)
 
-    positions = along(constant(np.arange(extent), INT64), axis, x.rank)
+    positions = along(counting(extent, INT64), axis, x.rank)
     candidates = apply(candidate, x, reduce(op, apply(number, x), [axis]), positions)
     return reduce("max" if last else "min", candidates, [axis], keep)
 
@@ -64,7 +65,7 @@ def softmax(x: Node, axes: Iterable[int], log: bool = False, scale: float = 1) -
 
 def rounded_softmax(x: Node, axes: Sequence[int]) -> Node:
     """Softmax for any float type. In float16 each step is rounded, as ONNX defines it, unless the sum may overflow."""
-    if x.dtype != FLOAT16 or math.prod(x.shape[axis] for axis in axes) > np.finfo(FLOAT16).max:
+    if x.dtype != FLOAT16 or highest(math.prod(x.shape[axis] for axis in axes)) > np.finfo(FLOAT16).max:
         return narrowed(softmax(widened(x), axes), x.dtype)
 
     def rounded(values: Node) -> Node:

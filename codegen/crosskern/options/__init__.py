@@ -19,6 +19,7 @@ from crosskern.options.running import (
     Running,
     Workers,
 )
+from crosskern.options.sizing import FIXED, SIZING, Sizing
 from crosskern.options.switches import DEFAULTS, SWITCHES, Options
 from crosskern.options.tolerance import TOLERANCE, ToleranceOptions
 
@@ -26,9 +27,11 @@ __all__ = [
     "BOARD",
     "BUDGET",
     "DEFAULTS",
+    "FIXED",
     "JUDGING",
     "LIBRARY",
     "RUNNING",
+    "SIZING",
     "SWITCHES",
     "TARGET_FILE",
     "TOLERANCE",
@@ -41,6 +44,7 @@ __all__ = [
     "Option",
     "Options",
     "Running",
+    "Sizing",
     "ToleranceOptions",
     "Workers",
     "command_line",

@@ -98,7 +98,7 @@ def option(default: T, help: str, **details: Any) -> T:
 def declared(options: type, heading: str = "Options", overrides_suite: bool = False) -> Group:
     """Collects the options of a dataclass. Each takes its name, its type and its choices from its field."""
     group = []
-    for one in fields(options):
+    for one in (one for one in fields(options) if one.metadata):
         kind = next(iter(get_args(one.type)), one.type)  # of `float | None`, or the first of a Literal's choices
         typed = {"kind": str, "choices": get_args(one.type)} if get_origin(one.type) is Literal else {"kind": kind}
         usual = {"heading": heading, "flags": (f"--{one.name.replace('_', '-')}",)}

@@ -7,6 +7,7 @@ from crosskern.passes.constants import fold_constants, merge_duplicates
 from crosskern.passes.fusion import fuse_elementwise
 from crosskern.passes.integers import keep_integers, merge_offsets
 from crosskern.passes.layout import settle_layout
+from crosskern.passes.loops import drop_unread_rows
 from crosskern.passes.narrow_weights import keep_narrow
 from crosskern.passes.one_hot import look_up_rows
 from crosskern.passes.scales import fold_scales
@@ -15,7 +16,7 @@ from crosskern.passes.thresholds import skip_to_thresholds
 
 
 def optimise(graph: Graph, options: Options = DEFAULTS) -> Graph:
-    graph = use_carriers(graph)
+    graph = use_carriers(drop_unread_rows(graph))
     graph = fold_constants(keep_narrow(keep_integers(graph, options)))  # later, the weights would be plain floats
     graph = fold_constants(settle_layout(look_up_rows(graph)))
     graph = fold_constants(merge_offsets(fold_scales(graph)))

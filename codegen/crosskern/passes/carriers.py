@@ -25,9 +25,10 @@ def use_carriers(graph: Graph) -> Graph:
         with standing_for(node.sources):
             return apply(partial(codec.encoded, dtype=node.dtype), done[node]) if node.dtype in CARRIERS else done[node]
 
+    carried = graph.replaced(done)
     outputs = tuple(replace(port, node=result(port.node)) for port in graph.outputs)
     states = tuple(replace(state, update=result(state.update)) for state in graph.states)
-    return Graph(graph.inputs, outputs, states, graph.checks_with(done))
+    return replace(carried, outputs=outputs, states=states)
 
 
 def _has_narrow(node: Node) -> bool:

@@ -14,7 +14,12 @@ def fuse_elementwise(graph: Graph) -> Graph:
     for node in reversed(graph.nodes):
         if isinstance(node.kind, kinds.Elementwise):
             leader, *others = {leaders.get(consumer) for consumer in graph.consumers[node]}
-            if others or not leader or leader.shape != node.shape or len(groups[leader]) >= MAX_GROUP:
+            if (
+                others
+                or not leader
+                or (leader.shape, leader.home) != (node.shape, node.home)
+                or len(groups[leader]) >= MAX_GROUP
+            ):
                 leader = node
             leaders[node] = leader
             groups.setdefault(leader, []).append(node)

@@ -89,6 +89,8 @@ def _max_pool(pool: Node, x: Node, kind: kinds.Dequantize) -> Node | None:
     """Pools the codes instead. The lowest code stands for a border of -inf, unless a window sees nothing else."""
     (padded,), codes = pool.operands, x.operands[0]
     if isinstance(padded.kind, kinds.Pad):
+        if padded.symbols:
+            return None
         lowest = pool.with_operands([padded.with_operands([constant(np.zeros(x.shape, FLOAT32))])])
         if expr.const_value(padded.kind.fill) != -np.inf or static_value(lowest).any():
             return None

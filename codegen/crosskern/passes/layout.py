@@ -11,6 +11,7 @@ from typing import TypeVar
 from crosskern.ir import expr, kinds
 from crosskern.ir.dtypes import Shape
 from crosskern.ir.graph import Graph, Node
+from crosskern.ir.sizes import highest
 from crosskern.ops.movement import transpose
 from crosskern.passes.rewrite import rewrite
 
@@ -30,8 +31,8 @@ def settle_layout(graph: Graph) -> Graph:
         if not isinstance(node.kind, _ORDER_FREE):
             return None
         # Padding an image plane by plane is a plain copy, and a convolution reads a few planes as they are.
-        stays_planar = isinstance(node.kind, kinds.Pad) and node.shape[-1] <= kinds.FEW_CHANNELS
-        for x in sorted((x for x in node.operands if x.rank == node.rank), key=lambda x: -x.size):
+        stays_planar = isinstance(node.kind, kinds.Pad) and highest(node.shape[-1]) <= kinds.FEW_CHANNELS
+        for x in sorted((x for x in node.operands if x.rank == node.rank), key=lambda x: -x.capacity):
             if is_settled(x):
                 settled.add(node)
                 return None

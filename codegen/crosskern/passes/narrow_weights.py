@@ -1,5 +1,7 @@
 """Keeps the large weights of float layers as narrow as the model has them, and stores tied weights once."""
 
+import math
+
 import numpy as np
 
 from crosskern.ir import kinds
@@ -47,7 +49,7 @@ def _weights(node: Node) -> tuple[Node, bool] | None:
     match node.kind:
         case kinds.Conv(groups=1):
             x, is_table = node.operands[1], False
-        case kinds.MatMul() if node.operands[1].size == np.prod(node.operands[1].shape[-2:]):
+        case kinds.MatMul() if node.operands[1].size == math.prod(node.operands[1].shape[-2:]):
             x, is_table = node.operands[1], False
         case kinds.Compute(_, body) if body.op == "load" and len(body.args) == 2 and body.args[0].op == "clamp":
             x, is_table = node.operands[body.value], True

@@ -50,7 +50,7 @@ def _hot_position(x: Node) -> Node | None:
 
 def _comparison(x: Node, depth: int) -> tuple[Node, Array] | None:
     """The test of equality that `x` is a function of, and what `x` is where that is false and where it is true."""
-    if not isinstance(x.kind, kinds.Elementwise) or not x.operands:
+    if not isinstance(x.kind, kinds.Elementwise) or not x.operands or x.kind.body.symbols:
         return None
     first, *others = x.operands
     if x.kind.body.op == "equal" and x.kind.body.args == (expr.operand(0, first.dtype), expr.operand(1, first.dtype)):

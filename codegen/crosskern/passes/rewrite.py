@@ -1,7 +1,6 @@
 """The walk that most passes share."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TypeAlias
 
 from crosskern.ir.graph import Graph, Node, standing_for
@@ -24,6 +23,4 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
 def with_results(graph: Graph, replacements: dict[Node, Node]) -> Graph:
     """Ends a pass. `replacements` says what has become of each node that it kept."""
     note_pass(replacements)
-    outputs = tuple(replace(port, node=replacements[port.node]) for port in graph.outputs)
-    states = tuple(replace(state, update=replacements[state.update]) for state in graph.states)
-    return Graph(graph.inputs, outputs, states, graph.checks_with(replacements))
+    return graph.replaced(replacements)

@@ -27,7 +27,7 @@ def use_tables(graph: Graph) -> Graph:
     functions: dict[Node, _Function] = {}
 
     def rule(node: Node, _: Node) -> Node | None:
-        if node.size < _FEWEST or not (function := _as_function(node, functions)):
+        if node.capacity < _FEWEST or not (function := _as_function(node, functions)):
             return None
         if node.dtype in (INT8, UINT8) and function.is_costly:
             if node.dtype == function.codes.dtype and (function.table == all_codes(node.dtype)).all():
@@ -43,7 +43,7 @@ def use_tables(graph: Graph) -> Graph:
 def _as_function(node: Node, known: dict[Node, _Function]) -> _Function | None:
     parts: dict[Node, _Function] = {}
     is_lookup = isinstance(node.kind, kinds.Lookup)
-    if node.is_static or not (is_lookup or isinstance(node.kind, kinds.Elementwise)):
+    if node.is_static or not (is_lookup or (isinstance(node.kind, kinds.Elementwise) and not node.kind.body.symbols)):
         return None
     for x in node.operands:
         if x.is_static and (is_lookup or x.size == 1):
@@ -51,8 +51,8 @@ def _as_function(node: Node, known: dict[Node, _Function]) -> _Function | None:
         if x.is_static or x.shape != node.shape or (x not in known and x.dtype not in (INT8, UINT8)):
             return None
         parts[x] = known.get(x) or _Function(x, all_codes(x.dtype))
-    first, *others = parts.values()
-    if any(other.codes is not first.codes for other in others):
+    first = next(iter(parts.values()), None)
+    if not first or any(other.codes is not first.codes for other in parts.values()):
         return None
     if is_lookup:
         table = static_value(node.operands[1])[first.table.astype(int) - int(limits(first.table.dtype)[0])]

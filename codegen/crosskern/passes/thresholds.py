@@ -28,7 +28,7 @@ def skip_to_thresholds(graph: Graph) -> Graph:
 def _chain(node: Node) -> list[Node]:
     """The node and its ancestors, for as long as each is a function, per channel, of the next one alone."""
     chain = [node]
-    while isinstance(node.kind, kinds.Elementwise):
+    while isinstance(node.kind, kinds.Elementwise) and not node.kind.body.symbols:
         variables = [x for x in node.operands if not x.is_static or x.size > x.shape[-1]] if node.rank else []
         if [x.shape for x in variables] != [node.shape]:
             break

@@ -14,7 +14,7 @@ from crosskern.boards.choice import open_place
 from crosskern.boards.inventory import DEFAULT_FILE
 from crosskern.errors import CrosskernError, InputError
 from crosskern.network import Network, choose_targets, load_network
-from crosskern.options import SWITCHES, Options, given, keywords
+from crosskern.options import FIXED, SWITCHES, Options, given, keywords
 from crosskern.pytest_plugin.options import PLUGIN, PluginOptions, values_of
 from crosskern.pytest_plugin.properties import record
 from crosskern.reports.text import printable, shortened
@@ -72,9 +72,11 @@ class Workbench:
         self,
         model: str | os.PathLike[str] | Any,
         *,
-        inputs: Mapping[str, Sequence[int] | None] | None = None,
+        inputs: Mapping[str, Sequence[int | str] | None] | None = None,
         outputs: Iterable[str] | None = None,
         bind: Mapping[str, ArrayLike] | None = None,
+        dims: Mapping[str, tuple[int, int]] | None = None,
+        state: Mapping[str, str] | None = None,
         **switches: Any,
     ) -> Network:
         """A switch that the test gives overrides the run's."""
@@ -84,7 +86,8 @@ class Workbench:
             self.close()  # or the test would wait for the board that it holds
         place, target = open_place(board), self._target
         try:
-            network = load_network(model, target, options, inputs or {}, outputs, bind, self._options.timeout, place)
+            sizing, timeout = FIXED.overridden({"dims": dims, "state": state}), self._options.timeout
+            network = load_network(model, target, options, inputs or {}, outputs, bind, sizing, timeout, place)
         except CrosskernError as error:
             if error.log:
                 self._item.add_report_section("call", "log of crosskern", printable(shortened(error.log)))

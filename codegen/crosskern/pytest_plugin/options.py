@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from crosskern.errors import CrosskernError, InputError
-from crosskern.options import BUDGET, JUDGING, RUNNING, SWITCHES, TOLERANCE, Group, Option, given, only, parsed
+from crosskern.options import BUDGET, JUDGING, RUNNING, SIZING, SWITCHES, TOLERANCE, Group, Option, given, only, parsed
 from crosskern.options.declaration import declared, option
 
 
@@ -20,8 +20,13 @@ class PluginOptions:
 
 
 PLUGIN = declared(PluginOptions)
-FOR_SUITES = (*TOLERANCE, *BUDGET, *only(JUDGING, "require_offload"))  # a hand-written test states its own checks
-_OPTIONS = (*PLUGIN, *RUNNING, *JUDGING, *TOLERANCE, *BUDGET, *SWITCHES)
+FOR_SUITES = (
+    *TOLERANCE,
+    *BUDGET,
+    *SIZING,
+    *only(JUDGING, "require_offload"),
+)  # a hand-written test states its own checks
+_OPTIONS = (*PLUGIN, *RUNNING, *JUDGING, *TOLERANCE, *BUDGET, *SIZING, *SWITCHES)
 _LISTS: tuple[tuple[str, Any, str, str, str], ...] = (
     # The ini setting, its type, the flag, the flag's value and the help.
     ("paths", "paths", "--crosskern", "PATH", "A suite, a table of operators, or a folder of them."),

@@ -14,8 +14,9 @@ from crosskern.errors import GeneratedCodeError, InputError
 from crosskern.importers import Inputs, Selection, bind, read_model
 from crosskern.inputs import pictures, ranges
 from crosskern.inputs.feed import Feed, Values, feeds
-from crosskern.inputs.slots import slots_of
+from crosskern.inputs.slots import sample_shapes, slots_of
 from crosskern.ir.dtypes import Array, Shape
+from crosskern.options.sizing import FIXED, Sizing
 from crosskern.recording.derivation import Derivation
 from crosskern.recording.destination import (
     back_up_user_files,
@@ -57,6 +58,7 @@ class Request:
     values: Values
     with_layers: bool
     timeout: float
+    sizing: Sizing = FIXED
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,9 @@ def record(request: Request) -> Recording:
     model = read_model(request.model)
     old = open_destination(request.folder, model.path)
     chosen = {"inputs": [*request.pins] or old.settings.inputs, "outputs": [*request.outputs] or old.settings.outputs}
-    selection = select_model(replace(old, settings=old.settings.model_copy(update=chosen)), model)
+    named = {name: [*shape] for name, shape in request.pins.items() if shape and str in map(type, shape)}
+    wanted = old.settings.model_copy(update={**chosen, "shapes": old.settings.shapes | named})
+    selection = select_model(replace(old, settings=wanted), model, request.sizing)
     selection = bind(selection, request.bound)
     target = request.runtime or reference_for(model.path)
     pins = _pins(request, old.record, selection)
@@ -99,7 +103,9 @@ def record(request: Request) -> Recording:
             inputs = [np.load(draft / case / f"input_{k}.npy") for k in range(len(first))]
             digests |= _write_layers(draft / case, layers, run_case(reference, feed, n, inputs, [*layers.values()]))
         listed = {"inputs": [*selection.inputs] if request.pins else [], "outputs": [*request.outputs]}
-        settings = with_keys(old.settings_file, {"model": placed.path, **{k: v for k, v in listed.items() if v}})
+        dims = {name: [*bounds] for name, bounds in (request.sizing.dims or {}).items()}
+        keys = {"model": placed.path, **listed, "dims": dims, "state": request.sizing.state, "shapes": named}
+        settings = with_keys(old.settings_file, {key: value for key, value in keys.items() if value})
         if not (old.settings_file.exists() and old.settings_file.read_bytes() == settings):
             if old.settings_file.is_symlink():
                 raise InputError(f"{old.settings_file} is a link, and recording must change it; make it a file")
@@ -136,7 +142,7 @@ def _pins(request: Request, before: Record | None, selection: Selection) -> dict
         with suppress(InputError):
             slots_of(selection, before.pins)
             return {name: shape for name, shape in before.pins.items() if name in selection.inputs}
-    return {selection.model.full_name(name): (*shape,) for name, shape in request.pins.items() if shape is not None}
+    return sample_shapes(selection, request.pins)
 
 
 def _write_cases(

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from crosskern.build.cache import cached_build
 from crosskern.emit import Project
-from crosskern.emit.footprint import shortage, tensor_bytes
+from crosskern.emit.footprint import ram_bytes, shortage, stored_bytes, tensor_bytes
 from crosskern.errors import CrosskernError
 from crosskern.ir.graph import Graph
 from crosskern.lowering.plan import Plan
@@ -13,8 +13,8 @@ from crosskern.lowering.plan import Plan
 def footprint(graph: Graph, project: Project, plan: Plan) -> str:
     """The code and its stack are measured on a build. Generating needs no compiler, so it may say why there is none."""
     own, plan = plan.arena_size, replace(plan, arena_size=max(one.arena_size for one in project.plans))
-    state, tensors = len(plan.initial_state), sum(tensor_bytes(graph))
-    weights, ram = len(plan.weights) + state, plan.arena_size + state + tensors
+    state, tensors = plan.state_size, sum(tensor_bytes(graph))
+    weights, ram = stored_bytes(plan), ram_bytes(graph, plan)
     code, stack, problem = 0, None, shortage(graph, plan)
     if not problem:
         try:

@@ -4,7 +4,7 @@ import ctypes
 import math
 import struct
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from crosskern.errors import EnvironmentFailure, GeneratedCodeError, InputError,
 from crosskern.ir.dtypes import Array
 from crosskern.runners.base import Runner
 from crosskern.runners.channel import CLOSED, wrong_processor
+from crosskern.runners.dims import Dims
 
 _ERROR_PROCESSOR, _ERROR_CHECK = 5, 256  # as in the C interface
 _MAX_STAGED = 32 * 1024  # bytes of tensors: copying so few to a known place is quicker than finding their addresses
@@ -71,7 +72,10 @@ class LibraryRunner(Runner):
         info = describe().contents
         self._memory = [_aligned(size, info.alignment) for size in (info.arena_size, info.state_size)]
         self._context = ctypes.byref(_Context(ctypes.sizeof(_Context), *(part.ctypes.data for part in self._memory)))
-        is_small = sum(math.prod(t.shape) * t.dtype.itemsize for t in (*inputs, *outputs)) <= _MAX_STAGED
+        self._dims = Dims(inputs, outputs)
+        self._run_dims = library[f"{name}_run_dims"] if self._dims.sizes else None
+        size = sum(math.prod(t.shape) * t.dtype.itemsize for t in (*inputs, *outputs))
+        is_small = not self._run_dims and size <= _MAX_STAGED
         staged = [[np.empty(t.shape, t.dtype) for t in side if is_small] for side in (inputs, outputs)]
         self._staged_inputs, self._staged_outputs = [*enumerate(staged[0])], staged[1]
         self._run_staged = partial(self._run, *map(_pointers, staged), self._context) if is_small else None
@@ -80,6 +84,8 @@ class LibraryRunner(Runner):
 
     def run(self, *arrays: ArrayLike) -> list[Array]:
         """A small network takes about as long as this function. So it has plain loops, and converts only if it must."""
+        if self._run_dims:
+            return self._run_open(self._run_dims, arrays)
         inputs: Sequence[Any] = arrays
         if not self._run_staged or self._bound or len(inputs) != len(self.inputs):
             inputs = as_inputs(self.inputs, inputs, self._bound)
@@ -100,6 +106,17 @@ class LibraryRunner(Runner):
         if status:
             raise self._failure(status)
         return outputs
+
+    def _run_open(self, run: Callable[..., int], arrays: Sequence[ArrayLike]) -> list[Array]:
+        inputs, dims = self._dims.fitted(arrays, self._bound)
+        room = [np.empty(shape, x.dtype) for shape, x in zip(self._dims.room(dims), self.outputs, strict=True)]
+        with self._lock:
+            if not self._memory:
+                raise InputError(CLOSED)
+            if status := run(_pointers(inputs), _pointers(room), ctypes.c_void_p(dims.ctypes.data), self._context):
+                raise self._failure(status)
+        pairs = zip(room, self._dims.shapes(dims), strict=True)
+        return [x if x.shape == shape else x.ravel()[: math.prod(shape)].reshape(shape).copy() for x, shape in pairs]
 
     def reset(self) -> None:
         with self._lock:

@@ -13,6 +13,7 @@ from crosskern.build.elf import SharedLibrary
 from crosskern.emit.project import LOADER, loader_files
 from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeError, InputError
 from crosskern.runners.channel import Channel, Place, Program
+from crosskern.runners.dims import extent_from
 from crosskern.runners.process import ProcessRunner, receive_reply
 from crosskern.targets import Target
 
@@ -72,15 +73,16 @@ def _refusal(library: SharedLibrary, reason: str, libc: str) -> CrosskernError:
 def _tensors(library: SharedLibrary, description: bytearray) -> list[list[TensorInfo]]:
     """Parses the loader's description of the inputs and the outputs. loader.cpp defines the format."""
     fields = iter(description.decode(errors="replace").split("\0"))
-    groups = [[_tensor(library, fields) for _ in range(int(next(fields)))] for _ in ("inputs", "outputs")]
+    dims: dict[str, int] = {}
+    groups = [[_tensor(library, fields, dims) for _ in range(int(next(fields)))] for _ in ("inputs", "outputs")]
     if not groups[1]:
         raise InputError(f"{library.path} has no outputs, so there is nothing to check")
     return groups
 
 
-def _tensor(library: SharedLibrary, fields: Iterator[str]) -> TensorInfo:
+def _tensor(library: SharedLibrary, fields: Iterator[str], dims: dict[str, int]) -> TensorInfo:
     name, dtype, rank = next(fields), int(next(fields)), int(next(fields))
-    shape = tuple(int(next(fields)) for _ in range(rank))
+    shape = tuple(extent_from(next(fields), dims) for _ in range(rank))
     if dtype not in _DTYPES:
         raise InputError(f"{library.path}: {name!r} has the unknown type {dtype}; upgrade crosskern")
     return TensorInfo(name, np.dtype(_DTYPES[dtype]), shape)

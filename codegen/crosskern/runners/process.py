@@ -9,17 +9,20 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import ArrayLike
 
-from crosskern.arrays import TensorInfo, as_inputs
+from crosskern.arrays import TensorInfo
 from crosskern.errors import EnvironmentFailure, GeneratedCodeError, RejectedInput
 from crosskern.ir.dtypes import Array
+from crosskern.ir.sizes import bounds
 from crosskern.runners.base import Runner
 from crosskern.runners.channel import Channel, wrong_processor
+from crosskern.runners.dims import Dims
 
 _PROTOCOL = 1  # an export keeps its runners, so this one must always be spoken
 _MAX_TEXT = 16 << 20  # bytes of a message or a description
 _REJECTED = 2  # the status of a run whose inputs failed a check
 _UNSUITED = 3  # and of any call of the model on a processor that lacks its instructions
 _POISON = 0xFF  # a NaN in every float type
+_WATCHED = 4096  # bytes after an output that is shorter than its buffer, which must stay poisoned
 _BATCH = 64  # requests: few enough that neither side's pipe fills while the other is still writing
 
 
@@ -65,10 +68,17 @@ class ProcessRunner(Runner):
     ) -> None:
         self._channel, self.inputs, self.outputs = channel, tuple(inputs), tuple(outputs)
         self._bound, self._lock = bound, threading.Lock()
-        self._sizes = [math.prod(t.shape) * t.dtype.itemsize for t in (*inputs, *outputs)]
+        self._dims = Dims(inputs, outputs)
+        self._given = np.zeros(0, np.int64)  # the dimensions of the last inputs
+        self._sizes = [math.prod(bounds(t.shape)) * t.dtype.itemsize for t in (*inputs, *outputs)]
         try:
             protocol, self.step_count, *layout = self._describe()
-            if [protocol, *layout[:-2]] != [_PROTOCOL, len(inputs), len(outputs), *self._sizes]:
+            if [protocol, *layout[: -3 if self._dims.sizes else -2]] != [
+                _PROTOCOL,
+                len(inputs),
+                len(outputs),
+                *self._sizes,
+            ]:
                 raise GeneratedCodeError("the sizes of the code's tensors do not match their shapes")
             self.reset()
         except BaseException:
@@ -121,7 +131,7 @@ class ProcessRunner(Runner):
         self.request(Command.RUN, first, stop)
 
     def read(self, buffer: int, offset: int, size: int) -> bytearray:
-        """Buffers are numbered: the inputs, the outputs, the arena, the state."""
+        """Buffers are numbered: the inputs, the outputs, the arena, the state, the dimensions."""
         return self.request(Command.READ, buffer, offset, size)
 
     def write(self, buffer: int, offset: int, data: bytes) -> None:
@@ -131,16 +141,33 @@ class ProcessRunner(Runner):
         return self._outputs_after([])
 
     def _preparation(self, arrays: Sequence[ArrayLike]) -> list[_Request]:
-        inputs = as_inputs(self.inputs, arrays, self._bound)
+        inputs, self._given = self._dims.fitted(arrays, self._bound)
+        first = 0 if self._dims.sizes else len(inputs)  # what lies beyond a short input is poisoned too
         return [
+            *((Command.FILL, (n, _POISON), b"") for n in range(first, len(self._sizes) + 1)),
             *((Command.WRITE, (n, 0), array.tobytes()) for n, array in enumerate(inputs)),
-            *((Command.FILL, (n, _POISON), b"") for n in range(len(self.inputs), len(self._sizes) + 1)),
+            *([(Command.WRITE, (len(self._sizes) + 2, 0), self._given.tobytes())] if self._dims.sizes else []),
         ]
 
     def _outputs_after(self, requests: Sequence[_Request]) -> list[Array]:
-        reads = [(Command.READ, (n, 0, self._sizes[n]), b"") for n in range(len(self.inputs), len(self._sizes))]
-        answers = self._exchange([*requests, *reads])[len(requests) :]
-        return [np.frombuffer(a, info.dtype).reshape(info.shape) for a, info in zip(answers, self.outputs, strict=True)]
+        shapes, first = [x.shape for x in self.outputs], len(self.inputs)
+        if self._dims.sizes:
+            *_, dims = self._exchange([*requests, (Command.READ, (len(self._sizes) + 2, 0, self._given.nbytes), b"")])
+            shapes, requests = self._dims.shapes(np.frombuffer(dims, "<i8")), []
+        sizes = [math.prod(shape) * x.dtype.itemsize for shape, x in zip(shapes, self.outputs, strict=True)]
+        reads = [
+            (Command.READ, (n, 0, min(size + _WATCHED, self._sizes[n])), b"") for n, size in enumerate(sizes, first)
+        ]
+        outputs = []
+        for answer, info, shape, size in zip(
+            self._exchange([*requests, *reads])[len(requests) :], self.outputs, shapes, sizes, strict=True
+        ):
+            if answer[size:].strip(bytes([_POISON])):
+                raise GeneratedCodeError(
+                    f"the code wrote beyond the end of {info.name!r}, whose shape is {list(shape)}"
+                )
+            outputs.append(np.frombuffer(answer, info.dtype, math.prod(shape)).reshape(shape))
+        return outputs
 
     def time(self, repeats: int) -> Array:
         """Repeats the run on the last inputs, and returns each one's seconds by the runner's own clock."""

@@ -11,7 +11,9 @@ from numpy.typing import ArrayLike
 from crosskern.arrays import TensorInfo, as_inputs
 from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeError, InputError
 from crosskern.importers import Selection
+from crosskern.importers.attempts import attempt
 from crosskern.ir.dtypes import Array
+from crosskern.ir.sizes import lowest
 from crosskern.options.running import DEFAULT_TIMEOUT
 from crosskern.runners.base import Runner
 from crosskern.runners.channel import CLOSED, ended, timed_out
@@ -22,7 +24,10 @@ from crosskern.system.workers import Worker, WorkerLost
 
 
 class RuntimeRunner(Runner):
-    """`outputs` is empty until the first run, because only a run tells their types."""
+    """`outputs` is empty until the first run, because only a run tells their types.
+
+    Each run starts from the first value of the states that the user has tied, as each case of a suite does.
+    """
 
     def __init__(
         self,
@@ -51,7 +56,11 @@ class RuntimeRunner(Runner):
     def load(self, selection: Selection, inputs: Sequence[TensorInfo]) -> None:
         """Replaces the model, which saves importing the runtime again."""
         self.inputs, self.outputs, self._selection, self._has_run = tuple(inputs), (), selection, False
-        request = RuntimeRequest(model=selection.model.path, inputs=self.inputs, outputs=selection.outputs, options={})
+        states = _state_infos(selection, inputs)
+        self._states = [np.zeros(x.shape, x.dtype) for x in states]
+        request = RuntimeRequest(
+            model=selection.model.path, inputs=(*inputs, *states), outputs=selection.outputs, options={}
+        )
         self._load = partial(host.load_model, self._target, request)
         self.title, self.is_emulated = self._call(self._load, self._timeout)
 
@@ -71,7 +80,7 @@ class RuntimeRunner(Runner):
 
     def run(self, *arrays: ArrayLike) -> list[Array]:
         names = self._selection.outputs
-        inputs = [np.array(array) for array in as_inputs(self.inputs, arrays, self._bound)]
+        inputs = [np.array(array) for array in as_inputs(self.inputs, arrays, self._bound)] + self._states
         with self._lock:
             self._has_run = True
             outputs: list[Array] = self._call(partial(host.run_model, self._target, len(names), inputs), self._timeout)
@@ -107,3 +116,12 @@ def input_infos(selection: Selection, arrays: Sequence[Array]) -> list[TensorInf
             shape = tuple(n if isinstance(n, int) else m for n, m in zip(declared.shape, given, strict=True))
         infos.append(TensorInfo(name, dtype, shape))
     return infos
+
+
+def _state_infos(selection: Selection, inputs: Sequence[TensorInfo]) -> list[TensorInfo]:
+    if not selection.state:
+        return []
+    nodes = attempt(selection, {x.name: x.shape for x in inputs}).conversion.inputs
+    if unknown := [name for name in selection.state if name not in nodes]:
+        raise InputError(f"the state {unknown[0]!r} has a dynamic shape; give its dimensions under [dims]")
+    return [TensorInfo(x, nodes[x].dtype, tuple(map(lowest, nodes[x].shape))) for x in selection.state]

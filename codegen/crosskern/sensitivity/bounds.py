@@ -5,6 +5,7 @@ have a range, and where a range reaches across a rounding boundary, both codes a
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -14,13 +15,16 @@ from typing import Any
 import numpy as np
 
 from crosskern.ir import kinds
-from crosskern.ir.dtypes import FLOAT64, INT64, Array, DType
+from crosskern.ir.dtypes import FLOAT64, INT64, Array, DType, carrier, limits
 from crosskern.ir.evaluate import node_value, reduced, scalar_value, static_value
 from crosskern.ir.expr import Expr, walk
+from crosskern.ir.fixing import fixed, fixed_shape
 from crosskern.ir.graph import Node, between
 from crosskern.ir.index import Index
+from crosskern.ir.sizes import Symbol
 from crosskern.lowering.binary import BinaryConv, unpacked
 from crosskern.lowering.winograd import is_eligible
+from crosskern.sensitivity.blocks import in_blocks
 
 _UNIT = 2.0**-24  # the relative error of one rounding in float32
 _FEW = 8 * _UNIT
@@ -64,6 +68,9 @@ def exactly(value: Array) -> Range:
     return Range(value, value)
 
 
+_FORGOTTEN = exactly(np.zeros(()))
+
+
 def hull(values: Sequence[Any], dtype: DType) -> Range:
     arrays = [np.asarray(value).astype(dtype, copy=False) for value in values]
     return Range(reduce(np.minimum, arrays), reduce(np.maximum, arrays))
@@ -86,32 +93,46 @@ class Bounds:
     rearranged, as by a pass or by another runtime.
     """
 
-    def __init__(self, node: Node, known: Mapping[Node, Range], is_literal: bool) -> None:
+    def __init__(
+        self, node: Node, known: Mapping[Node, Range], is_literal: bool, sizes: Mapping[Symbol, int] | None = None
+    ) -> None:
         nodes = between(node, known)
+        inner = [x for x in nodes if x not in known and not x.is_static]
+        controls = [x for x in inner if isinstance(x.kind, kinds.Result | kinds.Loop | kinds.Branch)]
         self._crossings: list[tuple[Node, Array, Array, bool]] = []
         self._count = 0
         self._rounding = 0.0 if is_literal else _FEW
+        self._is_rounded = bool(controls) and any(e.op in ("rint", "floor") for x in inner for e in operations(x))
+        node, ranges = _fixed(
+            node, {**{x: _unbounded(x, sizes or {}) for x in controls if not x.loops}, **known}, sizes or {}
+        )
+        nodes = between(node, ranges)
         # A bias may be where a sum starts, and then it takes part in each of the sum's roundings.
         sums = [
-            x for x in nodes if x not in known and not x.is_static and isinstance(x.kind, kinds.Conv | kinds.MatMul)
+            x for x in nodes if x not in ranges and not x.is_static and isinstance(x.kind, kinds.Conv | kinds.MatMul)
         ]
         self._adding = max([self._rounding, *map(_product_error, sums)])
-        self._is_chain = len(sums) > _MANY_SUMS
-        ranges: dict[Node, Range] = {}
+        self._is_chain = (
+            bool(controls) or sum(isinstance(x.kind, kinds.Conv | kinds.MatMul) for x in inner) > _MANY_SUMS
+        )
+        uses = Counter(operand for x in nodes for operand in x.operands)
         with np.errstate(all="ignore"):
-            for x in nodes:
-                if x in known or x.is_static or not x.size:
-                    ranges[x] = known.get(x) or exactly(static_value(x) if x.size else np.empty(x.shape, x.dtype))
-                else:
-                    found = self._node(x, [ranges[operand] for operand in x.operands])
-                    ranges[x] = _rearranged(found, lambda array, x=x: np.broadcast_to(array, x.shape))  # type: ignore[misc]
+            for x in (x for x in nodes if x not in ranges):
+                if x.is_static or not x.size:
+                    ranges[x] = exactly(static_value(x) if x.size else np.empty(x.shape, x.dtype))
+                    continue
+                found = self._node(x, [ranges[operand] for operand in x.operands])
+                ranges[x] = _rearranged(found, lambda array, x=x: np.broadcast_to(array, x.shape))  # type: ignore[misc]
+                uses.subtract(x.operands)
+                for operand in {operand for operand in x.operands if not uses[operand]}:
+                    ranges[operand] = _FORGOTTEN
         self.range = ranges[node]
 
     def leeway(self, expected: Array) -> Array:
         """How far apart two right results may be. Along a recurrence the ranges explode and real errors do not."""
         if not self._is_chain:
             return self.range.width
-        is_rounded = any(is_rounding for *_, is_rounding in self._crossings)
+        is_rounded = self._is_rounded or any(is_rounding for *_, is_rounding in self._crossings)
         largest = np.abs(np.nan_to_num(expected.astype(FLOAT64), posinf=0, neginf=0)).max()
         most = largest * (_ROUNDED_CHAIN_ERROR if is_rounded else _CHAIN_ERROR)
         return np.asarray(np.where(np.isfinite(self.range.middle), np.minimum(self.range.width, most), most))
@@ -164,6 +185,8 @@ class Bounds:
             elif e.op == "load":
                 source, indices = operands[e.value], [tuple(i.ends[-side] for i in args) for side in (0, 1)]
                 indices = indices[: max((len(i.ends) for i in args), default=1)]
+                if not source.low.size:  # an open axis is empty, and then what is read does not matter
+                    source = exactly(np.zeros([max(n, 1) for n in source.low.shape], e.dtype))
                 found = hull([end[index] for end in source.ends for index in indices], e.dtype)
                 origins = [None if source.origin is None else source.origin[indices[0]], *(i.origin for i in args)]
                 ranges[e] = replace(found, origin=_any_origin(origins))
@@ -209,6 +232,30 @@ class Bounds:
         numbers[is_new] = self._count + 1 + np.arange(len(values))
         self._count += len(values)
         return numbers
+
+
+def _unbounded(node: Node, sizes: Mapping[Symbol, int]) -> Range:
+    """For what a loop or a branch gives, whose steps are judged one by one."""
+    ends = (-np.inf, np.inf) if carrier(node.dtype).kind == "f" else limits(node.dtype)
+    low, high = (np.broadcast_to(np.asarray(end).astype(node.dtype), fixed_shape(node.shape, sizes)) for end in ends)
+    return Range(low, high)
+
+
+def _fixed(node: Node, known: Mapping[Node, Range], sizes: Mapping[Symbol, int]) -> tuple[Node, dict[Node, Range]]:
+    """The node with numbers for its sizes, and the ranges that it starts from."""
+    twins: dict[Node, Node] = {}
+    ranges: dict[Node, Range] = {}
+    for x in between(node, known):
+        if x in known:
+            twins[x] = Node(kinds.Input(), (), fixed_shape(x.shape, sizes), x.dtype) if x.symbols else x
+            ranges[twins[x]] = known[x]
+        else:
+            twins[x] = x if x.is_static else in_blocks(fixed(x, sizes, [twins[y] for y in x.operands]), ranges)
+    return twins[node], ranges
+
+
+def operations(node: Node) -> list[Expr]:
+    return list(walk(node.kind.body)) if isinstance(node.kind, kinds.Elementwise | kinds.Compute) else []
 
 
 def _rearranged(x: Range, move: Callable[[Array], Array]) -> Range:

@@ -1,6 +1,7 @@
 """Adds random errors of the size that rounding causes in a correct implementation."""
 
 import math
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -8,9 +9,9 @@ import numpy as np
 from crosskern.ir import kinds
 from crosskern.ir.dtypes import FLOAT32, INT32, Array, DType, carrier
 from crosskern.ir.evaluate import Disturb, node_value
-from crosskern.ir.expr import Expr, walk
 from crosskern.ir.graph import Node
-from crosskern.sensitivity.bounds import APPROXIMATE, ARITHMETIC
+from crosskern.ir.sizes import highest
+from crosskern.sensitivity.bounds import APPROXIMATE, ARITHMETIC, operations
 
 _SQUASHING = {"tanh", "erf", "erfc"}  # runtimes approximate them, and the sigmoid, to an absolute error
 
@@ -20,21 +21,17 @@ def is_continuous(dtype: DType) -> bool:
     return carrier(dtype).kind == "f" and dtype.itemsize > 1
 
 
-def operations(node: Node) -> list[Expr]:
-    return list(walk(node.kind.body)) if isinstance(node.kind, kinds.Elementwise | kinds.Compute) else []
-
-
 def _terms(node: Node) -> int:
-    """The number of terms in the node's sum, or 0 if it has none."""
+    """The most terms in the node's sum, or 0 if it has none."""
     match node.kind:
         case kinds.Conv():
             return math.prod(node.operands[1].shape[:-1])
         case kinds.MatMul():
-            return node.operands[0].shape[-1]
+            return highest(node.operands[0].shape[-1])
         case kinds.Pool("add", window):
             return math.prod(window.size)
         case kinds.Reduce("add" | "multiply"):
-            return node.operands[0].size // node.size
+            return node.operands[0].capacity // node.capacity
     sums = (e for e in operations(node) if e.op == "reduce" and e.value in ("add", "multiply"))
     return max((e.args[1].extent for e in sums), default=0)  # type: ignore[attr-defined]
 
@@ -56,7 +53,7 @@ def has_rounding_error(node: Node) -> bool:
 
 
 class Noise:
-    """A source of rounding errors. It sizes each node's error once, from the first operands that it sees."""
+    """A source of rounding errors. Outside loops it sizes each node's error once, from its first operands."""
 
     def __init__(self) -> None:
         self._first: dict[Node, tuple[Array, Array]] = {}  # a value, and its standard deviation
@@ -66,13 +63,13 @@ class Noise:
         random = np.random.default_rng(seed)
 
         def disturb(node: Node, operands: list[Array], value: Array) -> Array:
-            if not has_rounding_error(node):
+            if not (value.size and has_rounding_error(node)):
                 return value
-            if node not in self._first:
+            if node not in self._first or node.loops:
                 self._first[node] = value, np.nan_to_num(_deviation(node, operands, value), posinf=0)
             first, deviation = self._first[node]
             # Without a sum, code gives equal results for equal operands, which may decide the first of two maxima.
-            draws = random.standard_normal(node.shape, FLOAT32) if _terms(node) > 1 else 2 * scrambled(first, random)
+            draws = random.standard_normal(value.shape, FLOAT32) if _terms(node) > 1 else 2 * scrambled(first, random)
             errors = gain * deviation * draws
             return np.asarray(value.astype(errors.dtype, copy=False) + errors).astype(node.dtype, copy=False)
 
@@ -98,5 +95,8 @@ def _deviation(node: Node, operands: list[Array], value: Array) -> Array:
         return np.asarray(unit * size * (size != np.rint(size)))
     # Each addition rounds a partial sum. Those stray as far as a random walk of the terms, even if the total is small.
     if isinstance(node.kind, kinds.Arithmetic) and getattr(node.kind, "op", "add") == "add":
-        size = np.hypot(size, np.sqrt(node_value(node, [np.square(x, dtype=np.float64) for x in operands])))
+        size = np.hypot(
+            size,
+            np.sqrt(node_value(replace(node, shape=value.shape), [np.square(x, dtype=np.float64) for x in operands])),
+        )
     return np.asarray(unit * math.sqrt(terms) / 2 * size, carrier(node.dtype))

@@ -14,16 +14,19 @@ from typing import TypeAlias
 import ml_dtypes
 import numpy as np
 
-from crosskern.arrays import as_inputs, storable
+from crosskern.arrays import storable
 from crosskern.errors import InputError
 from crosskern.importers import Inputs, Selection
 from crosskern.importers.convert import convert_with_tensors
 from crosskern.ir.dtypes import FLOAT64, Array
-from crosskern.ir.evaluate import Disturb, evaluate_from, static_value
+from crosskern.ir.evaluate import Disturb, evaluate_from, size_values, starting_values, static_value
 from crosskern.ir.graph import Node
 from crosskern.ir.index import Index
-from crosskern.runners.base import tensor_infos
-from crosskern.sensitivity.noise import Noise, is_continuous, operations, scrambled
+from crosskern.ir.sizes import Symbol, highest
+from crosskern.ops.control import MAX_TRIPS
+from crosskern.runners.dims import inputs_for
+from crosskern.sensitivity.bounds import operations
+from crosskern.sensitivity.noise import Noise, is_continuous, scrambled
 from crosskern.sensitivity.stretches import Stretch, stretches
 from crosskern.suites.ties import Ties
 
@@ -36,6 +39,7 @@ _FEW = 32  # values: the largest of fewer errors may be small by chance, so they
 _JUMP = 2.0**-11  # of a float tensor's largest value: a smaller change is no flip
 _SLACK = 2.0**-14  # of the same: what rounding may add to a flipped float
 _MOST_TERMS = 1 << 27
+_MOST_REPEATS = 100_000  # evaluations of the nodes in loops
 _WAYS = 4  # in which the operands of a layer that rounds are pushed, if they are more than one value
 
 
@@ -53,23 +57,27 @@ class Probe:
 
     def __init__(self, selection: Selection, pins: Inputs) -> None:
         self._graph, tensors = convert_with_tensors(selection, pins)
-        if any(map(_is_too_large, self._graph.nodes)):
+        if any(map(_is_too_large, self._graph.nodes)) or sum(map(_trips, self._graph.nodes)) > _MOST_REPEATS:
             raise InputError("the model is too large to evaluate")
         self._stretches = list(stretches(self._graph, tensors))
         self._names = {node: name for name, node in reversed(tensors.items())}
         self._reaches: dict[Node, float] = {}
         flipping = [stretch for stretch in self._stretches if stretch.may_flip]
         self.flipping = [stretch.names[0] for stretch in flipping]
-        self.deciding = list(dict.fromkeys(self._names[x] for stretch in flipping for x in stretch.sources))
+        self.deciding = list(
+            dict.fromkeys(self._names[x] for stretch in flipping for x in stretch.sources if x in self._names)
+        )
         self.is_exact = all(stretch.is_exact for stretch in self._stretches)
 
     def may_have_ties(self, reference: Mapping[str, Array]) -> bool:
         """A quick test on the runtime's values of the `deciding` tensors, with the errors of the cases so far."""
         for stretch in (stretch for stretch in self._stretches if stretch.may_flip):
-            values = {x: reference.get(self._names[x]) for x in stretch.sources}
+            if any(x.symbols for x in (stretch.node, *stretch.sources)) or stretch.has_inexact_part:
+                return True
+            values = {x: reference.get(self._names.get(x, "")) for x in stretch.sources}
             known = {x: y.reshape(x.shape) for x, y in values.items() if y is not None and y.size == x.size}
             reaches = {x: _REACH * self._reaches[x] * largest_finite(y) for x, y in known.items() if x in self._reaches}
-            if stretch.has_inexact_part or len(known) < len(values) or not reaches:
+            if len(known) < len(values) or not reaches:
                 return True
             for way in range(_WAYS):
                 random = np.random.default_rng(way)
@@ -85,10 +93,10 @@ class Probe:
         graph, outputs = self._graph, [port.node for port in self._graph.outputs]
         if self.is_exact:
             return Sensitivity([np.zeros(()) for _ in outputs], [], {})
-        given = zip(graph.inputs, as_inputs(tensor_infos(graph.inputs), inputs, graph.bound), strict=True)
-        start = {port.node: array for port, array in given} | {state.node: state.initial for state in graph.states}
-        draws = 6 if min(node.size for node in outputs) < _FEW else 3 if self.flipping else 2
-        run = _Run(start, draws, pairs=2 if with_spreads and self.flipping else 0)
+        start = starting_values(graph, inputs_for(graph, inputs))
+        sizes = size_values((symbol for symbol in graph.symbols if not symbol.loops), start)
+        draws = 6 if min(node.capacity for node in outputs) < _FEW else 3 if self.flipping else 2
+        run = _Run(start, sizes, draws, pairs=2 if with_spreads and self.flipping else 0)
         uses = Counter([*outputs, *(source for stretch in self._stretches for source in stretch.sources)])
         with np.errstate(all="ignore"):
             for number, stretch in enumerate(self._stretches):
@@ -103,7 +111,8 @@ class Probe:
 class _Run:
     """Several evaluations side by side. Each keeps only the tensors in which it may differ from the base."""
 
-    def __init__(self, start: _Values, draws: int, pairs: int) -> None:
+    def __init__(self, start: _Values, sizes: Mapping[Symbol, int], draws: int, pairs: int) -> None:
+        self._sizes = sizes  # no error changes them
         self._base = start  # with no errors, and with the reference's values wherever they may flip
         self._noisy: list[_Values] = [{} for _ in range(draws)]  # with errors, but with the base's side of each tie
         self._ends: tuple[_Values, _Values] = {}, {}  # with every tie at its lowest, and at its highest
@@ -124,7 +133,8 @@ class _Run:
         known = {x: self._base[x] for x in stretch.sources} | {x: static_value(x) for x in stretch.constants}
 
         def evaluated(changed: Mapping[Node, Array], disturb: Disturb | None = None) -> Array:
-            return evaluate_from(known | {x: changed[x] for x in stretch.sources if x in changed}, [node], disturb)[0]
+            values = known | {x: changed[x] for x in stretch.sources if x in changed}
+            return evaluate_from(values, [node], disturb, self._sizes)[0]
 
         def pushed(lane: Mapping[Node, Array], sign: int, way: int) -> Array:
             """Evaluates with operands as far off as rounding allows: all alike for way 0, and otherwise at random."""
@@ -143,8 +153,8 @@ class _Run:
             ways = range(1 if stretch.is_elementwise and len(reaches) == 1 else _WAYS)
             sides = zip((-1, 1), self._ends, strict=True)
             variants = [pushed(end, sign, way) for sign, end in sides for way in ways]
-            if theirs is not None and theirs.size == node.size:
-                self._base[node] = theirs.reshape(node.shape).astype(node.dtype)
+            if theirs is not None and theirs.size == value.size:
+                self._base[node] = theirs.reshape(value.shape).astype(node.dtype)
             self._note_ties(stretch, value, variants)
         elif not (stretch.has_product or self._ends[0].keys().isdisjoint(stretch.sources)):
             self._note_ties(stretch, value, [value, *map(evaluated, self._ends)])
@@ -191,6 +201,12 @@ def _is_too_large(node: Node) -> bool:
     """The evaluator holds every term of a formula's reduction at once, such as each pair that a sort compares."""
     extents = (e.extent for e in operations(node) if isinstance(e, Index) and e.op == "axis")
     return math.prod(extents) > _MOST_TERMS and not node.is_static
+
+
+def _trips(node: Node) -> int:
+    """How often loops repeat a node, as far as they have a bound."""
+    trips = [highest(counter.trips or 0) for counter in node.loops]
+    return math.prod(n for n in trips if n < MAX_TRIPS) if trips else 0
 
 
 def _moved(values: Array, by: Array | float) -> Array:

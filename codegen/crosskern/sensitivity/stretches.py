@@ -1,13 +1,14 @@
 """Splits a graph into stretches: for each tensor of the model, the nodes that compute it from earlier tensors."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from crosskern.ir import kinds
-from crosskern.ir.graph import Graph, Node, between
+from crosskern.ir.graph import Graph, Node, needs
 from crosskern.ir.traversal import postorder
-from crosskern.sensitivity.noise import has_rounding_error, is_continuous, is_inexact, operations
+from crosskern.sensitivity.bounds import operations
+from crosskern.sensitivity.noise import has_rounding_error, is_continuous, is_inexact
 
 # Most operators that compare inside, such as LeakyRelu, are continuous. These are not.
 _WITH_STEPS = re.compile(r"\b(sign|sgn|hardmax|heaviside)|threshold|shrink", re.IGNORECASE)
@@ -41,7 +42,11 @@ def stretches(graph: Graph, tensors: Mapping[str, Node]) -> Iterator[Stretch]:
     names: dict[Node, list[str]] = {}
     for name, node in tensors.items():
         names.setdefault(node, []).append(name)
-    known = {*(port.node for port in graph.inputs), *(state.node for state in graph.states)}
+    known = {
+        *(port.node for port in graph.inputs),
+        *(state.node for state in graph.states),
+        *dict(graph.given).values(),
+    }
     drifting: set[Node] = set()
     outputs = [port.node for port in graph.outputs]
     for node in postorder(outputs, lambda x: () if x.is_static else x.operands):
@@ -54,7 +59,11 @@ def stretches(graph: Graph, tensors: Mapping[str, Node]) -> Iterator[Stretch]:
 
 
 def _stretch(node: Node, names: tuple[str, ...], known: set[Node], drifting: set[Node]) -> Stretch:
-    nodes = between(node, known)
+    def needed(x: Node) -> Sequence[Node]:
+        """The lengths outside loops are found once for a case."""
+        return () if x in known or x.is_static else needs(x) if x.loops else x.operands
+
+    nodes = list(postorder([node], needed))
     inner = [x for x in nodes if x not in known and not x.is_static]
     sources = tuple(x for x in nodes if x in known)
     after_rounding: set[Node] = set()

@@ -16,7 +16,7 @@ from crosskern.system.validation import check_version
 MANIFEST = "crosskern-export.json"
 FORMAT_VERSION = 1  # it stands for the protocol of the runners too
 
-Tensor = tuple[str, str, tuple[int, ...]]  # name, type and shape
+Tensor = tuple[str, str, tuple[int | str, ...]]  # name, type and shape, with open extents as text
 
 
 @dataclass(frozen=True)

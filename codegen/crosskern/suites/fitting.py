@@ -33,7 +33,7 @@ class Fitted:
         is silent, the inputs must have been saved in the same manner. Otherwise `saved` stays as it is, and fails.
         """
         dtype, shape = (declared or _UNKNOWN).dtype, (declared or _UNKNOWN).shape
-        if actual.shape == (1, *saved.shape) and (self.lacked_batch if shape is None else _fits(actual.shape, shape)):
+        if actual.shape == (1, *saved.shape) and (self.lacked_batch if shape is None else fits(actual.shape, shape)):
             saved = saved[np.newaxis]
         if saved.dtype == FLOAT64 and (self.were_float64 if dtype is None else dtype == actual.dtype):
             return _rounded(f"the expected output {name!r}", saved, actual.dtype)
@@ -72,15 +72,15 @@ def fit_and_warn(selection: Selection, arrays: Sequence[Array], pins: Inputs | N
     return fitted.arrays
 
 
-def _fits(shape: Shape, stated: Sequence[int | str]) -> bool:
+def fits(shape: Shape, stated: Sequence[int | str]) -> bool:
     return len(shape) == len(stated) and all(isinstance(n, str) or n == m for n, m in zip(stated, shape, strict=True))
 
 
 def _batched(title: str, array: Array, stated: Sequence[int | str] | None) -> Array:
-    if not stated or not _fits((1, *array.shape), stated):
+    if not stated or not fits((1, *array.shape), stated):
         return array
     readings = dict.fromkeys((*array.shape[:axis], 1, *array.shape[axis:]) for axis in range(len(stated)))
-    possible = [list(shape) for shape in readings if _fits(shape, stated)]
+    possible = [list(shape) for shape in readings if fits(shape, stated)]
     # A sequence may have its steps first. An image has its batch there.
     if possible[1:] and len(stated) < 4 and isinstance(stated[0], str) and not _BATCH.fullmatch(stated[0]):
         raise InputError(

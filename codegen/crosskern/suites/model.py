@@ -4,14 +4,17 @@ from dataclasses import replace
 
 from crosskern.importers import Model, Selection, read_model, select
 from crosskern.importers.steps import quantisation_step
+from crosskern.options.sizing import FIXED, Sizing
 from crosskern.suites.fitting import declarations
 from crosskern.suites.rules import Tensors
 from crosskern.suites.suite import Suite
 
 
-def select_model(suite: Suite, model: Model | None = None) -> Selection:
-    """If suite.toml lists every input, the files follow its order."""
-    selection = select(model or read_model(suite.model), suite.settings.inputs, suite.settings.outputs)
+def select_model(suite: Suite, model: Model | None = None, sizing: Sizing = FIXED) -> Selection:
+    """`sizing` overrides the suite's own. If suite.toml lists every input, the files follow its order."""
+    settings = suite.settings
+    sizing = Sizing(settings.dims, settings.state, settings.shapes).overridden(vars(sizing))
+    selection = select(model or read_model(suite.model), settings.inputs, settings.outputs, sizing)
     listed = tuple(map(selection.model.full_name, suite.settings.inputs))
     return replace(selection, inputs=listed) if len(listed) == len(selection.inputs) else selection
 

@@ -6,12 +6,13 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, StringConstraints, model_validator
 
 from crosskern.compare.overrides import ToleranceTable
 from crosskern.errors import InputError
 from crosskern.options import BUDGET, SWITCHES, Budget, Given, Options
 from crosskern.options.declaration import spelled
+from crosskern.options.sizing import checked_dims, parse_dims
 from crosskern.options.tables import table_of
 from crosskern.runtimes.registry import runtimes
 from crosskern.system.validation import Table, check_version, parse, read_toml
@@ -20,6 +21,9 @@ from crosskern.targets import NAMED
 FORMAT_VERSION = 1  # of a suite as a whole; one that states none is 1
 _EXAMPLES = {
     "budget": "max_arena = 65536",
+    "dims": "sequence_length = [1, 256]",
+    "state": '"past.*" = "present.*"',
+    "shapes": 'x = [1, "N"]',
     "matrix": "fuse_qdq = [true, false]",
     "skip": 'armv7-neon = "the reason"',
     "expected_failure": 'armv7-neon = "the reason"',
@@ -76,11 +80,23 @@ class Refusal(Table):
     invalid: bool = False  # the model must break its format's rules; that crosskern lacks something does not count
 
 
+def _bounds(value: Any) -> tuple[int, int]:
+    """A dimension is `[1, 256]`, or as on the command line."""
+    try:
+        dims = checked_dims({"": value}) if isinstance(value, list) else parse_dims([f"n={value}"])
+    except InputError:
+        raise ValueError("give its least and its most size, as in [1, 256]") from None
+    return next(iter(dims.values()))
+
+
 class Settings(Switches):
     format_version: int = 1
     model: str | None = None
     inputs: list[str] = []
     outputs: list[str] = []
+    dims: dict[str, Annotated[tuple[int, int], BeforeValidator(_bounds)]] = {}
+    state: dict[str, _Text] = {}
+    shapes: dict[str, list[NonNegativeInt | _Text]] = {}  # by input, to name dimensions that the model does not
     tolerance: ToleranceTable = ToleranceTable()
     budget: BudgetTable = BudgetTable()
     matrix: Matrix = Matrix()

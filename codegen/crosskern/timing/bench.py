@@ -11,19 +11,23 @@ from typing import Any
 
 import numpy as np
 
-from crosskern.arrays import TensorInfo, as_inputs
+from crosskern.arrays import TensorInfo
 from crosskern.boards.choice import BoardChoice, open_place
 from crosskern.build.host import check_runnable, runs_natively
 from crosskern.compare import Comparison, compare
 from crosskern.compare.overrides import Overrides, tolerances
 from crosskern.errors import CrosskernError, InputError
 from crosskern.importers import Binder, Inputs, Selection, bind, convert, read_model, select
+from crosskern.inputs.slots import sample_shapes
 from crosskern.ir.dtypes import Array
 from crosskern.ir.graph import Graph
+from crosskern.ir.sizes import is_open
 from crosskern.network import Built
 from crosskern.options import Given, Options
+from crosskern.options.sizing import FIXED, Sizing
 from crosskern.runners.base import tensor_infos
 from crosskern.runners.channel import Place, retried
+from crosskern.runners.dims import inputs_for
 from crosskern.runtimes.base import RuntimeRequest
 from crosskern.runtimes.registry import RuntimeTarget, peers_for
 from crosskern.suites.fitting import fit_and_warn
@@ -58,25 +62,35 @@ class Subject:
 
     @property
     def request(self) -> RuntimeRequest:
-        model, inputs = self.selection.model.path, tensor_infos(self.graph.inputs)
+        pairs = zip(tensor_infos(self.graph.inputs), self.arrays, strict=True)
+        model, inputs = self.selection.model.path, tuple(info._replace(shape=x.shape) for info, x in pairs)
         return RuntimeRequest(model=model, inputs=inputs, outputs=self.selection.outputs, options={})
 
 
-def load_subject(path: Path, pins: Inputs, bound: Mapping[str, Any], switches: Given | None = None) -> Subject:
+def load_subject(
+    path: Path, pins: Inputs, bound: Mapping[str, Any], switches: Given | None = None, sizing: Sizing = FIXED
+) -> Subject:
     """Loads a model with seeded random inputs, or a suite with the inputs of its first case."""
     arrays, options = None, Options(**switches or {})
     if path.is_dir():
         suite = read_suite(path)
-        selection, options = select_model(suite), suite.settings.options(switches)
+        selection, options = select_model(suite, sizing=sizing), suite.settings.options(switches)
         if suite.cases:
             arrays = fit_and_warn(selection, suite.inputs(suite.cases[0], selection.inputs))
     else:
-        selection = select(read_model(path), pins)
+        selection = select(read_model(path), pins, (), sizing)
+    if selection.state:
+        raise InputError(f"{path} has a [state], which other runtimes do not keep; time it with `crosskern profile`")
     selection = bind(selection, bound)
     graph = Binder(selection).convert(arrays) if arrays else convert(selection, pins)
-    inputs = tensor_infos(graph.inputs)
-    arrays = arrays or [graph.bound.get(n, x) for n, x in enumerate(_random_inputs(inputs))]
-    return Subject(graph, options, [np.array(x) for x in as_inputs(inputs, arrays, graph.bound)], selection)
+    if not arrays:
+        shapes = sample_shapes(selection, pins)
+        inputs = [
+            x._replace(shape=shapes.get(x.name, x.shape) if is_open(*x.shape) else x.shape)
+            for x in tensor_infos(graph.inputs)
+        ]
+        arrays = [graph.bound.get(n, x) for n, x in enumerate(_random_inputs(inputs))]
+    return Subject(graph, options, [np.array(x) for x in inputs_for(graph, arrays)], selection)
 
 
 def refuse_emulated(targets: Sequence[Target]) -> None:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from crosskern.arrays import as_inputs
 from crosskern.boards.choice import open_place
 from crosskern.compiler import compile_graph
 from crosskern.errors import InputError, RejectedInput
@@ -19,17 +18,17 @@ from crosskern.inputs.slots import slots_of
 from crosskern.ir.dtypes import Array
 from crosskern.ir.evaluate import evaluate
 from crosskern.lowering.plan import Plan, Step
-from crosskern.lowering.work import bytes_read, bytes_written
 from crosskern.network import Built, build_project, require_one_level
 from crosskern.runners.base import tensor_infos
 from crosskern.runners.channel import Place, retried
-from crosskern.runners.process import ProcessRunner
+from crosskern.runners.dims import inputs_for
 from crosskern.suites.fitting import fit_and_warn
 from crosskern.suites.model import select_model
 from crosskern.suites.settings import Settings
 from crosskern.suites.suite import read_suite
 from crosskern.targets import INSTRUCTION_NANOSECONDS, Target
 from crosskern.timing.profile import Profile, StepProfile, Timing
+from crosskern.timing.steps import StepTimer, Work
 from crosskern.verification.run_options import RunOptions
 
 _ROUNDS, _EMULATED_ROUNDS = (3, 20), (1, 3)  # to warm up and to measure
@@ -53,13 +52,13 @@ class Request:
 def profile(request: Request) -> Profile:
     require_one_level(request.target)
     selection, arrays, origins, settings = (_from_suite if request.path.is_dir() else _from_model)(request)
-    graph = Binder(selection).convert(arrays)
-    inputs = tensor_infos(graph.inputs)
-    arrays = as_inputs(inputs, arrays, graph.bound)
+    graph = Binder(selection).convert(arrays, request.pins)
+    arrays = inputs_for(graph, arrays)
+    inputs = [info._replace(shape=x.shape) for info, x in zip(tensor_infos(graph.inputs), arrays, strict=True)]
     project = compile_graph(graph, [request.target], settings.options(request.options.switches))
     built, place = build_project(graph, project), open_place(request.options.board_choice)
     plan = project.plans[0]
-    warmup, nanoseconds = retried(partial(_measure, built, plan, place, arrays, request))
+    warmup, nanoseconds, work = retried(partial(_measure, built, plan, place, arrays, request))
     *steps, whole = map(Timing.of, nanoseconds.T * 1e-9)
     is_counted = request.target.counts_instructions
     *counts, total = (int(n) // INSTRUCTION_NANOSECONDS if is_counted else None for n in nanoseconds[-1])
@@ -71,7 +70,7 @@ def profile(request: Request) -> Profile:
         inputs=tuple(f"{tensor}: {origin}" for tensor, origin in zip(inputs, origins, strict=True)),
         warmup=warmup,
         repeats=len(nanoseconds),
-        steps=tuple(_step(*row, len(nanoseconds)) for row in zip(plan.steps, steps, counts, strict=True)),
+        steps=tuple(_step(*row, len(nanoseconds)) for row in zip(plan.steps, work, steps, counts, strict=True)),
         whole=whole,
         instructions=total,
         sizes=built.sizes,
@@ -86,7 +85,9 @@ _Subject = tuple[Selection, list[Array], list[str], Settings]  # with where each
 def _from_model(request: Request) -> _Subject:
     if request.case is not None:
         raise InputError(f"--case is for a suite, which {request.path} is not")
-    selection = bind(select(read_model(request.path), request.pins, request.outputs), request.bound)
+    selection = bind(
+        select(read_model(request.path), request.pins, request.outputs, request.options.sizing), request.bound
+    )
     candidates, refusal = feeds(selection, slots_of(selection, request.pins), Values())
     if refusal:
         raise InputError(refusal)
@@ -114,55 +115,39 @@ def _from_suite(request: Request) -> _Subject:
     if not (case := next((case for case in suite.cases if request.case in (None, case.path.name)), None)):
         first = f"; its first is {suite.cases[0].path.name}" if suite.cases else ""
         raise InputError(f"{request.path} has no case {request.case or 'to run'}{first}")
-    selection = select_model(suite)
+    selection = select_model(suite, sizing=request.options.sizing)
     arrays = fit_and_warn(selection, suite.inputs(case, selection.inputs))
     return selection, arrays, [case.path.name] * len(selection.inputs), suite.settings
 
 
-def _measure(built: Built, plan: Plan, place: Place, arrays: Sequence[Array], request: Request) -> tuple[int, Array]:
-    """Returns the number of warm-up rounds, and a row of nanoseconds for each repeat: every step, then the whole."""
+def _measure(
+    built: Built, plan: Plan, place: Place, arrays: Sequence[Array], request: Request
+) -> tuple[int, Array, list[Work]]:
+    """Returns the warm-up rounds, a row of nanoseconds for each repeat (every step, then the whole), and the work."""
     with built.start(request.options.timeout, place) as runner:
         warmup, repeats = _EMULATED_ROUNDS if place.is_emulated else _ROUNDS
         if plan.target.is_microcontroller:  # its counts are exact, and its clock nearly so
             warmup, repeats = 0, 1
         warmup = warmup if request.warmup is None else request.warmup
-        runner.begin(*arrays)
-        rounds = np.array([time_round(runner, plan) for _ in range(warmup + (request.repeats or repeats))][warmup:])
+        timer = StepTimer(runner, plan, arrays)
+        rounds = np.array([timer.round() for _ in range(warmup + (request.repeats or repeats))][warmup:])
     if plan.target.is_microcontroller and not rounds.any():
         raise InputError(f"the port of {plan.target.name} has no timer; define crosskern_port_start_timer and its pair")
-    return warmup, rounds
+    return warmup, rounds, timer.work
 
 
-def time_round(runner: ProcessRunner, plan: Plan) -> list[int]:
-    """Times each call once and in order, so that it sees the data and the caches that the earlier ones leave."""
-
-    def times(stretches: Sequence[range]) -> Array:
-        found = np.array(runner.nanoseconds(stretches), np.int64)
-        if not plan.target.counts_instructions:
-            return found
-        return np.asarray((found + INSTRUCTION_NANOSECONDS // 2) // INSTRUCTION_NANOSECONDS * INSTRUCTION_NANOSECONDS)
-
-    runner.reset()
-    (whole,) = times([range(runner.step_count)])
-    runner.reset()
-    each = times([range(call, call + 1) for call in range(runner.step_count)])
-    if plan.target.counts_instructions and runner.step_count > 1:  # less the checks of the arguments
-        each -= times([range(call, call) for call in range(runner.step_count)])
-    return [*(int(each[plan.calls_of(step)].sum()) for step in range(len(plan.steps))), int(whole)]
-
-
-def _step(step: Step, time: Timing, instructions: int | None, rounds: int) -> StepProfile:
+def _step(step: Step, work: Work, time: Timing, instructions: int | None, rounds: int) -> StepProfile:
     return StepProfile(
         sources=step.sources,
         kernel=step.name,
         unit=step.unit.unit,
         dtype=step.dtype.name,
-        shape=step.shape,
-        multiply_accumulates=step.multiply_accumulates,
-        read_bytes=bytes_read(step),
-        written_bytes=bytes_written(step),
+        shape=work.shape,
+        multiply_accumulates=work.multiply_accumulates,
+        read_bytes=work.read_bytes,
+        written_bytes=work.written_bytes,
         time=time,
         instructions=instructions,
-        calls=rounds,
+        calls=rounds * work.calls,
         rounds=rounds,
     )

@@ -44,7 +44,7 @@ def check_refusal(job: CodeJob, suite: Suite) -> Result:
         return judge("import", error, may_be_accident=True)  # as when Git LFS has not fetched it
     if must_be_invalid:  # which is decided as the model is read
         return verdict("import", 1, "the model should be refused as invalid, but no fault was found in it")
-    selection = select_model(suite, model)
+    selection = select_model(suite, model, job.options.sizing)
     arrays = fit_and_warn(selection, suite.inputs(suite.cases[0], selection.inputs)) if suite.cases else []
     pins = {name: array.shape for name, array in zip(selection.inputs, arrays, strict=False)}
     stage: Stage = "import"

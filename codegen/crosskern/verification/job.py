@@ -98,7 +98,7 @@ class Job(ABC):
         options = self.options
         plugin = options.plugin_source and options.plugin_source.digest
         given = (sorted(values.items()) for values in (options.tolerance.given, options.switches, options.budget))
-        return type(self).__name__, *given, options.require_offload, options.strict, plugin
+        return type(self).__name__, *given, options.require_offload, options.strict, plugin, *options.sizing.arguments
 
     def dependencies(self, suite: Suite) -> Dependencies:
         """Lists the other files that the job reads, which by default are the model's."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,9 @@ from crosskern.errors import GeneratedCodeError
 from crosskern.ir import expr, kinds
 from crosskern.ir.dtypes import Array
 from crosskern.ir.evaluate import node_value
+from crosskern.ir.fixing import fixed, fixed_shape
 from crosskern.ir.graph import Node
+from crosskern.ir.sizes import Symbol, is_open, resolved
 from crosskern.lowering.plan import Store
 from crosskern.runners.process import ProcessRunner
 from crosskern.suites.ties import Ties, encode_ties, is_label, read_ties
@@ -26,23 +29,27 @@ class Pin:
     ties: Ties  # with the buffer's type, and positions in it
 
 
-def locate(tensors: Mapping[str, Ties], layers: LayerMap) -> list[Pin]:
+def locate(tensors: Mapping[str, Ties], layers: LayerMap, inputs: Sequence[Array]) -> list[Pin]:
     """Finds where the build stores each tensor's ties, in the order that it computes them."""
-    pins, readers = list[Pin](), _copying_readers(layers)
+    pins, readers, sizes = list[Pin](), _copying_readers(layers), layers.starting_sizes(inputs)
     for name, ties in tensors.items():
-        if (
-            name not in layers.tensors
-            or ((ties.positions < 0) | (ties.positions >= layers.tensors[name].node.size)).any()
-        ):
-            continue  # they are another model's
+        size = resolved(layers.tensors[name].node.size, sizes) if name in layers.tensors else 0
+        if is_open(size) or ((ties.positions < 0) | (ties.positions >= size)).any():
+            continue  # data decides where they are, or they are another model's
         for site in [layers.homes[name]] if name in layers.owners else layers.sites_among(name, readers)[-1:]:
-            numbers = np.full(site.stored.shape, -1)  # for each element, that of its tie
-            numbers.flat[site.positions.reshape(-1)[ties.positions]] = np.arange(len(ties.positions))
-            node = site.stored
-            while node in readers:
-                numbers, node = _copied(numbers, node, readers[node]), readers[node]
-            if (numbers >= 0).any():
-                pins += _pins(layers, layers.first_store[node], numbers, site.encoded(ties.values))
+            copies = [site.stored]
+            while copies[-1] in readers:
+                copies.append(readers[copies[-1]])
+            store = layers.first_store[copies[-1]]
+            if store.node.loops or not all(x.symbols <= sizes.keys() for x in (*copies, *site.views)):
+                continue
+            numbers = np.full(fixed_shape(site.stored.shape, sizes), -1)  # for each element, that of its tie
+            numbers.flat[site.at(sizes).positions.reshape(-1)[ties.positions]] = np.arange(len(ties.positions))
+            for operand, reader in pairwise(copies):
+                numbers = _copied(numbers, operand, fixed(reader, sizes), sizes)
+            view = store.view.fixed(sizes)
+            if (numbers >= 0).any() and not is_open(view.offset, *view.strides):
+                pins += _pins(layers, replace(store, view=view), numbers, site.encoded(ties.values))
     return sorted(pins, key=lambda pin: pin.steps)
 
 
@@ -58,10 +65,11 @@ def _copying_readers(layers: LayerMap) -> dict[Node, Node]:
     return readers
 
 
-def _copied(numbers: Array, operand: Node, reader: Node) -> Array:
+def _copied(numbers: Array, operand: Node, reader: Node, sizes: Mapping[Symbol, int]) -> Array:
     if isinstance(reader.kind, kinds.Pad):
         reader = replace(reader, kind=kinds.Pad(reader.kind.starts, expr.const(-1, numbers.dtype)))
-    return np.asarray(node_value(reader, [numbers if x is operand else np.full(x.shape, -1) for x in reader.operands]))
+    operands = [numbers if x is operand else np.full(fixed_shape(x.shape, sizes), -1) for x in reader.operands]
+    return np.asarray(node_value(reader, operands))
 
 
 def _pins(layers: LayerMap, store: Store, numbers: Array, values: Array) -> Iterator[Pin]:

@@ -50,8 +50,10 @@ def plan_jobs(
     for name, folder in _named(find_suites(paths)):
         manifest = manifest_in(folder.resolve().parent)
         is_exported = manifest and folder.resolve().name in manifest.suites
-        if (library or is_exported) and (options.runner_options or options.switches):
-            raise InputError("switches and runner options cannot change code that is already built; leave them out")
+        if (library or is_exported) and (options.runner_options or options.switches or options.sizing.arguments):
+            raise InputError(
+                "switches, --dim, --state and runner options cannot change code that is already built; leave them out"
+            )
         if library:
             suitable = library.targets(targets and spell_out(targets, filter(library.suits, TARGETS.values())))
             suitable = board.check(suitable) if board else suitable

@@ -23,15 +23,17 @@ from crosskern.options import (
     given,
     only,
 )
+from crosskern.options.sizing import FIXED, Sizing
 from crosskern.targets import Target
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions(Running, Judging, Library, Workers):
-    """`tolerance`, `switches` and `budget` hold only what the user gave, which overrides a suite's own."""
+    """`tolerance`, `switches`, `sizing` and `budget` hold only what the user gave, which overrides a suite's own."""
 
     tolerance: Overrides = field(default_factory=Overrides)
     switches: Given = field(default_factory=dict)
+    sizing: Sizing = FIXED
     budget: Given = field(default_factory=dict)
     board_choice: BoardChoice | None = None  # None is this machine
     plugin_source: Plugin | None = None
@@ -50,6 +52,7 @@ def run_options(**values: object) -> RunOptions:
         wanted,
         tolerance=overrides(**values),
         switches=given(SWITCHES, values),
+        sizing=FIXED.overridden(values),
         budget=given(BUDGET, values),
         plugin_source=read_plugin(wanted.plugin),
         board_choice=choose_board(wanted.board, wanted.boards, wanted.board_wait),

@@ -2,19 +2,16 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 
 from crosskern.arrays import as_inputs, encode_array, read_array
 from crosskern.boards.choice import open_place
 from crosskern.compiler import compile_graph
 from crosskern.errors import EnvironmentFailure, InputError, classify
 from crosskern.importers import Model, convert, read_model, select
-from crosskern.importers.model import Layer
 from crosskern.importers.tosa import InvalidGraph
 from crosskern.ir.dtypes import Array
 from crosskern.network import build_project, one_generated_target
-from crosskern.ops.basic import constant
 from crosskern.options import RUNNING, only, parsed
 from crosskern.runners.base import tensor_infos
 from crosskern.runners.channel import retried
@@ -71,7 +68,7 @@ def _run(
     if missing := [name for name in model.inputs if name not in arrays]:
         raise InputError(f"the test has no file for the input {missing[0]!r}")
     with _GENERATING:
-        graph = convert(select(_with_fixed_loop_counters(model, arrays), outputs=outputs), {})
+        graph = convert(select(model, outputs=outputs), {})
         project = compile_graph(graph, [target])
     inputs = as_inputs(tensor_infos(graph.inputs), [arrays[port.name] for port in graph.inputs])
     built = build_project(graph, project)
@@ -81,14 +78,3 @@ def _run(
             return runner.run(*inputs)
 
     return retried(attempt)
-
-
-def _with_fixed_loop_counters(model: Model, arrays: Mapping[str, Array]) -> Model:
-    """Fixes each input that a loop's condition reads to the test's value, since loops are unrolled."""
-    counters = set()
-    for loop in (layer for layer in model.layers if layer.op == "WHILE_LOOP" and layer.converter):
-        condition = loop.attributes()["cond_graph"]
-        read = {*condition.outputs, *(name for layer in condition.layers for name in layer.inputs)}
-        counters |= {outer for outer, inner in zip(loop.inputs, condition.inputs, strict=True) if inner in read}
-    fixed = [Layer(x, "CONST", (), (x,), partial(constant, arrays[x])) for x in model.inputs if x in counters]
-    return replace(model, layers=[*fixed, *model.layers], inputs=[x for x in model.inputs if x not in counters])

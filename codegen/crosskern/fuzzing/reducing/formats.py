@@ -26,13 +26,18 @@ def _onnx(model: Model) -> tuple[list[Part], Writer]:
         layer = next((model.producers[y] for y in node.output if y in model.producers), None)
         return tuple(filter(None, (*node.input, *(layer.inputs if layer else ()))))
 
+    def shape_of(name: str, x: Array) -> list[int | str]:
+        """The model's own inputs keep the names of their dimensions, which a suite may leave open."""
+        stated = name in model.inputs and model.declared[name].shape
+        return [n if own == "?" else own for own, n in zip(stated or x.shape, x.shape, strict=True)]
+
     def write(parts: Sequence[Part], inputs: Mapping[str, Array], outputs: Sequence[str]) -> bytes:
         read = {x for part in parts for x in part.inputs} - inputs.keys()
         cut = helper.make_graph(
             [graph.node[part.position] for part in parts],
             "reduced",
             [
-                helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+                helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), shape_of(n, x))
                 for n, x in inputs.items()
             ],
             [helper.make_empty_tensor_value_info(name) for name in outputs],

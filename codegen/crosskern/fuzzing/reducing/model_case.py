@@ -15,6 +15,7 @@ from crosskern.errors import CrosskernError, InputError
 from crosskern.importers import Selection, read_model, select
 from crosskern.importers.steps import quantisation_step
 from crosskern.ir.dtypes import Array
+from crosskern.options.sizing import FIXED, Sizing
 from crosskern.options.switches import DEFAULTS, Options
 from crosskern.recording.reference import infos
 from crosskern.runtimes.child import RuntimeRunner
@@ -104,6 +105,8 @@ class ModelCase:
         if [*self.selection.outputs] != self.selection.model.outputs:
             settings["outputs"] = self.selection.outputs
         settings |= {key: value for key, value in asdict(options).items() if value != getattr(DEFAULTS, key)}
+        if dims := {name: [*bounds] for name, bounds in self.selection.dims.items()}:
+            settings["dims"] = dims
         if tables := {str(n): table.given for n, table in enumerate(self.tables) if table.given}:
             settings["tolerance"] = {"outputs": tables}
         (self.folder / SETTINGS).write_bytes(encode_toml(settings))
@@ -116,9 +119,10 @@ def make_model_case(
     allowed: Overrides,
     outputs: Sequence[str] = (),
     own: Mapping[str, Overrides] | None = None,
+    sizing: Sizing = FIXED,
 ) -> ModelCase:
     """Runs the reference. An output gets its `own` tolerance, or else the parts of `allowed` that suit its type."""
-    selection = select(read_model(model), (), outputs)
+    selection = select(read_model(model), (), outputs, sizing)
     (expected,) = runtimes.expected(selection, inputs)
 
     def table(name: str, y: Array) -> Overrides:

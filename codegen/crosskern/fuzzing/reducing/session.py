@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import count
@@ -15,6 +15,8 @@ from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeEr
 from crosskern.fuzzing.reducing.formats import check_format, split_model
 from crosskern.fuzzing.reducing.model_case import RuntimePool, make_model_case
 from crosskern.fuzzing.reducing.parts import ModelParts, Part
+from crosskern.importers import Model, Selection, read_model
+from crosskern.options.sizing import FIXED, Sizing
 from crosskern.suites.model import select_model
 from crosskern.suites.settings import is_named
 from crosskern.suites.suite import Case, Suite, read_suite
@@ -108,7 +110,9 @@ def shrink(
     out: Path,
     on_progress: Callable[[int], None] = lambda _: None,
 ) -> Reduced:
-    selection, options = select_model(suite), suite.settings.options(job.options.switches)
+    selection, options = select_model(suite, sizing=job.options.sizing), suite.settings.options(job.options.switches)
+    if selection.state:
+        raise InputError(f"{suite.folder} has a [state], which cannot be reduced; record it without one")
     parts, write = split_model(selection.model)
     whole, given = ModelParts(parts, selection.inputs, selection.outputs), suite.inputs(case, selection.inputs)
     own = {output.name: _as_overrides(output.tolerance) for output in failure.outputs}
@@ -124,9 +128,10 @@ def shrink(
         folder.mkdir()
         (model := folder / f"model{suffix}").write_bytes(write(cut.parts, inputs, cut.outputs))
         named = cut.outputs if suffix == ".pb" else ()  # a GraphDef does not list its outputs
-        (made := make_model_case(model, [*inputs.values()], runtimes, allowed, named, own)).save(options)
+        sizing = _sizing(selection, read_model(model), inputs)
+        (made := make_model_case(model, [*inputs.values()], runtimes, allowed, named, own, sizing)).save(options)
         small = read_suite(folder)
-        plain = replace(job.options, tolerance=Overrides(), switches={})  # suite.toml has them now
+        plain = replace(job.options, tolerance=Overrides(), switches={}, sizing=FIXED)  # suite.toml has them now
         found = first_failure(replace(job, folder=folder, options=plain), small, small.cases)
         if not found or not _fails_alike(result := found[1], model, failure, suite.model):
             return None, False
@@ -166,6 +171,13 @@ def shrink(
         minimise(whole.layers, fails)
         copy_whole(best[0].folder, out)
     return replace(best[0], folder=out)
+
+
+def _sizing(whole: Selection, part: Model, inputs: Iterable[str]) -> Sizing:
+    """The open dimensions that a part of the model still has."""
+    shapes = (part.declared[name].shape or () for name in inputs if name in part.declared)
+    names = {extent for shape in shapes for extent in shape} | {layer.name for layer in part.layers}
+    return Sizing({name: bounds for name, bounds in whole.dims.items() if name in names})
 
 
 def _as_overrides(tolerance: Tolerance) -> Overrides:

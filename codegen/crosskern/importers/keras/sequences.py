@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from crosskern.errors import NotSupported
 from crosskern.importers.keras.activations import Activation, listed
 from crosskern.importers.keras.weights import Weights, biased, expect
@@ -15,7 +13,7 @@ from crosskern.ir.graph import Node
 from crosskern.ops import movement as mv
 from crosskern.ops import recurrent as rnn
 from crosskern.ops.attention import CAUSAL, attention, merge_heads, split_heads
-from crosskern.ops.basic import cast, constant, reshape
+from crosskern.ops.basic import broadcast, cast, constant, reshape
 from crosskern.ops.linear import matmul
 
 _GATES = {"SimpleRNN": 1, "GRU": 3, "LSTM": 4}
@@ -46,7 +44,7 @@ def _recurrent(
     recurrent_bias = None
     if reset_after and bias:
         bias[0], recurrent_bias = mv.split(bias[0], 0, [1, 1])
-    states = [constant(np.zeros((batch, units), FLOAT32))]
+    states = [broadcast(constant(0, FLOAT32), (batch, units))]
     if layer == "SimpleRNN":
         cell = rnn.rnn_cell(rnn.dense(u), activation)
     elif not (gate := recurrent_activation):

@@ -2,15 +2,14 @@
 
 import math
 
-import numpy as np
-
 from crosskern.errors import InputError, NotSupported
 from crosskern.importers.model import choice
 from crosskern.importers.onnx.values import element_type
 from crosskern.ir.dtypes import BOOL, CARRIERS, FLOAT32, INT64
 from crosskern.ir.graph import Node
+from crosskern.ir.sizes import is_open
 from crosskern.ops.attention import Band, attention, merge_heads, split_heads
-from crosskern.ops.basic import apply, broadcast_shapes, cast, constant, reshape
+from crosskern.ops.basic import apply, broadcast_shapes, cast, constant, counting, reshape
 from crosskern.ops.movement import concat, pad
 from crosskern.ops.precision import narrowed, widened
 
@@ -53,11 +52,13 @@ def convert_attention(
     keys, masks = key.shape[2], []
     if attn_mask:
         masks.append(_padded(attn_mask, keys) if opset >= 24 else attn_mask)
-        if broadcast_shapes(masks[0].shape, full := (batch, heads, queries, keys)) != full:
+        if (met := broadcast_shapes(masks[0].shape, full := (batch, heads, queries, keys))) != full and not is_open(
+            *met
+        ):
             raise InputError(f"its attn_mask of {list(attn_mask.shape)} does not fit scores of {list(full)}")
     if nonpad_kv_seqlen:
         lengths = reshape(cast(nonpad_kv_seqlen, INT64), (batch, 1, 1, 1))
-        masks.append(apply("less", constant(np.arange(keys), INT64), lengths))
+        masks.append(apply("less", counting(keys, INT64), lengths))
         offset = apply("subtract", lengths, queries)
     before, after = (None if size < 0 else size for size in (left_window_size, 0 if is_causal else right_window_size))
     present = [key, value]
@@ -89,7 +90,7 @@ def _by_head(x: Node, attribute: str, heads: int | None) -> Node:
 
 def _padded(mask: Node, keys: int) -> Node:
     """Extends a mask that is too short, so that it hides the remaining keys."""
-    if not mask.rank or mask.shape[-1] >= keys:
+    if not mask.rank or is_open(mask.shape[-1]) or mask.shape[-1] >= keys:
         return mask
     pads = [*[(0, 0)] * (mask.rank - 1), (0, keys - mask.shape[-1])]
     if mask.dtype == BOOL:

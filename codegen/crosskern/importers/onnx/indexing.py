@@ -7,14 +7,15 @@ import numpy as np
 from crosskern.errors import InputError, NotSupported
 from crosskern.importers.model import Converter, choice, require
 from crosskern.ir.dtypes import INT64
-from crosskern.ir.expr import select
+from crosskern.ir.expr import call, select
 from crosskern.ir.graph import Node
 from crosskern.ops import functions as fn
 from crosskern.ops import indexing as ix
 from crosskern.ops import movement as mv
-from crosskern.ops.basic import apply, as_axis, broadcast, cast, constant, known, known_ints, reshape
+from crosskern.ops.basic import apply, as_axis, broadcast, cast, constant, known, known_ints, length, reshape
 from crosskern.ops.checks import reject, reject_outside
 from crosskern.ops.reductions import along, arg_reduce
+from crosskern.ops.suppression import GONE, suppress_each
 
 _REDUCTIONS = {"none": None, "add": "add", "mul": "multiply", "max": "max", "min": "min", "mean": "mean"}
 
@@ -52,6 +53,8 @@ def _tensor_scatter(past: Node, new: Node, starts: Node | None = None, *, axis: 
         reject(apply("less", starts, 0), "a write index is negative")
     if starts and mode == "linear":
         reject(apply("less", room - count, starts), f"the write goes past the end of the cache, which holds {room}")
+    if mode == "linear" and past.shape[0] == 1 and new.shape[0] == 1:
+        return mv.overwritten(past, new, as_axis(axis, past.rank), length(starts, 0, room - count) if starts else 0)
     first = along(starts, 0, past.rank) if starts else 0
     rows = apply("subtract", ix.positions(past, axis), first)
     if mode == "circular":
@@ -95,12 +98,39 @@ def _reverse_sequence(x: Node, lengths: Node, *, batch_axis: int = 1, time_axis:
 
 
 def _compress(x: Node, condition: Node, *, axis: int | None = None) -> Node:
-    kept = constant(np.flatnonzero(known(condition, "condition")))
-    return mv.gather(reshape(x, [-1]) if axis is None else x, kept, axis or 0)
+    x, kept = reshape(x, [x.size]) if axis is None else x, ix.true_positions(condition)
+    return mv.gather(x, kept, axis or 0)
 
 
 def _non_zero(x: Node) -> Node:
-    return constant(np.argwhere(known(x, "input")).T, INT64)
+    is_kept = apply(lambda value: ~call("equal", value, 0), x)
+    return mv.matrix_transpose(ix.coordinates(is_kept))
+
+
+def _non_max_suppression(
+    boxes: Node,
+    scores: Node,
+    max_output_boxes_per_class: Node | None = None,
+    iou_threshold: Node | None = None,
+    score_threshold: Node | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Node:
+    a, b, c, d = (mv.unsqueeze(edge, [1]) for edge in ix.columns(boxes))
+    if choice("center_point_box", center_point_box, {0: False, 1: True}):
+        corners = [
+            apply(lambda middle, size, half: middle + size * half, *pair, half)
+            for half in (-0.5, 0.5)
+            for pair in ((b, d), (a, c))
+        ]
+    else:
+        corners = [apply(op, *pair) for op in ("min", "max") for pair in ((a, c), (b, d))]
+    overlap = reshape(iou_threshold, ()) if iou_threshold else constant(0, scores.dtype)
+    reject(apply(lambda limit: (limit < 0) | (limit > 1), overlap), "its iou_threshold is not within 0 to 1")
+    least = reshape(score_threshold, ()) if score_threshold else constant(GONE, scores.dtype)
+    scores = apply(lambda score, limit: select(score > limit, score, GONE), scores, least)
+    most = length(max_output_boxes_per_class, 0, boxes.shape[1]) if max_output_boxes_per_class else 0
+    return suppress_each(corners, scores, most, overlap) if most and scores.size else constant(np.zeros((0, 3)), INT64)
 
 
 CONVERTERS: dict[str, Converter] = {
@@ -109,6 +139,7 @@ CONVERTERS: dict[str, Converter] = {
     "CumSum": _running("add"),
     "GatherND": lambda x, indices, batch_dims=0: ix.gather_nd(x, indices, batch_dims),
     "Hardmax": _hardmax,
+    "NonMaxSuppression": _non_max_suppression,
     "NonZero": _non_zero,
     "OneHot": _one_hot,
     "ReverseSequence": _reverse_sequence,

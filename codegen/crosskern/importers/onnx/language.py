@@ -5,15 +5,29 @@ import numpy as np
 from crosskern.errors import InputError, NotSupported
 from crosskern.importers.model import Converter, require
 from crosskern.importers.onnx.quantised import dequantize
-from crosskern.ir.dtypes import FLOAT32, INT32, INT64, UINT8
-from crosskern.ir.expr import Expr, select
+from crosskern.ir.dtypes import FLOAT32, INT32, UINT8
+from crosskern.ir.expr import Expr, const, select
 from crosskern.ir.graph import Node
 from crosskern.ir.index import Index, clamp
+from crosskern.ir.sizes import agreed, highest, is_open, lowest, maximum, minimum
 from crosskern.ops import linear
 from crosskern.ops.attention import Band, attention, merge_heads, rotated, split_heads
-from crosskern.ops.basic import apply, as_axis, cast, compute, constant, known, known_ints, reshape
-from crosskern.ops.checks import reject_outside
-from crosskern.ops.movement import gather, matrix_transpose, pick, split, take, unsqueeze
+from crosskern.ops.basic import (
+    apply,
+    as_axis,
+    broadcast,
+    cast,
+    compute,
+    constant,
+    counting,
+    known,
+    known_ints,
+    length,
+    reshape,
+    simplified,
+)
+from crosskern.ops.checks import reject
+from crosskern.ops.movement import concat, gather, matrix_transpose, pick, split, take, unsqueeze
 from crosskern.ops.precision import in_float32, widened
 from crosskern.ops.reductions import inverse_rms
 
@@ -109,7 +123,7 @@ def _skip_rms_normalization(
     total = apply("add", apply("add", x, skip), bias) if bias else apply("add", x, skip)
     factor = inverse_rms(total, [-1], epsilon)
     result = apply(lambda v, f, s: v * f * s, total, factor, scale)
-    return [result, constant(np.zeros(factor.shape), x.dtype), factor, total]
+    return [result, broadcast(constant(0, x.dtype), factor.shape), factor, total]
 
 
 def _rotary_embedding(
@@ -128,7 +142,7 @@ def _rotary_embedding(
     require("scale", scale, 1.0)
     heads = split_heads(x, num_heads or x.shape[-1] // (2 * cosines.shape[-1])) if x.rank == 3 else x
     if positions.size == 1:  # of the first token
-        positions = apply("add", reshape(positions, (1, 1)), constant(np.arange(heads.shape[2]), positions.dtype))
+        positions = apply("add", reshape(positions, (1, 1)), counting(heads.shape[2], positions.dtype))
     pairs = {1: slice((rotary_embedding_dim or heads.shape[-1]) // 2)}
     result = _rotated_at(heads, positions, take(cosines, pairs), take(sines, pairs), interleaved)
     return merge_heads(result) if x.rank == 3 else result
@@ -170,31 +184,42 @@ def _group_query_attention(
         query, key, value = split(query, 2, [n * features for n in (num_heads, kv_num_heads, kv_num_heads)])
     query, key, value = split_heads(query, num_heads), split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
     (batch, _, tokens, _), (total,) = query.shape, known_ints(total_length, "total_sequence_length")
-    if total < tokens or key.shape[2] != tokens:
+    held = past_key.shape[2] if past_key else 0
+    if is_open(held):  # a cache that grows is as long as what it holds
+        total = agreed(total, held + tokens) or 0
+    if highest(total - tokens) < 0 or key.shape[2] != tokens:
         raise InputError(f"its {tokens} queries do not fit {key.shape[2]} new keys in a total length of {total}")
-    held, is_prompt = past_key.shape[2] if past_key else 0, total == tokens
-    length, last = max(total, held), reshape(cast(last_positions, INT32), (batch, 1))
-    reject_outside(last, 0 if is_prompt else tokens - 1, min(length, held + tokens) - 1, "a value of seqlens_k")
+    room, last = maximum(total, held), reshape(cast(last_positions, INT32), (batch, 1))
     # A prompt starts at 0, and may be padded after its last position.
-    first = constant(np.zeros((batch, 1)), INT32) if is_prompt else apply("subtract", last, tokens - 1)
+    before = simplified(apply(lambda past: select(past > 0, const(tokens - 1, INT32), 0), constant(total - tokens)))
+    most = minimum(total if is_open(total) else room, held + tokens) - 1
+    reject(
+        apply(lambda n, least: (n < least) | (n > most), last, before),
+        f"a value of seqlens_k is not within {'0' if total == tokens else tokens - 1} to {most}",
+    )
+    first = apply(lambda n, past: select(past > 0, n - (tokens - 1), 0), last, constant(total - tokens))
+    first = broadcast(constant(0, INT32), (batch, 1)) if total == tokens else first
     if do_rotary:
         if not (cosines and sines):
             raise InputError("do_rotary needs cos_cache and sin_cache")
-        positions = apply("add", first, constant(np.arange(tokens), INT32))
+        positions = apply("add", first, counting(tokens, INT32))
         query, key = (_rotated_at(x, positions, cosines, sines, rotary_interleaved) for x in (query, key))
-    key, value = (_appended(past, new, first, length) for past, new in ((past_key, key), (past_value, value)))
-    band = Band(
-        local_window_size - 1 if local_window_size > 0 else None, 0, cast(reshape(first, (batch, 1, 1, 1)), INT64)
-    )
-    is_real = apply("less_equal", constant(np.arange(length), INT32), reshape(last, (batch, 1, 1, 1)))
-    masks = [is_real] if is_prompt else []
-    result = attention(query, key, value, scale=scale or None, softcap=softcap, masks=masks, band=band)
+    key, value = (_appended(past, new, first, room) for past, new in ((past_key, key), (past_value, value)))
+    band = Band(local_window_size - 1 if local_window_size > 0 else None, 0, reshape(first, (batch, 1, 1, 1)))
+    seen = [take(x, {2: slice(most + 1)}) for x in (key, value)]
+    is_real = apply("less_equal", counting(seen[0].shape[2], INT32), reshape(last, (batch, 1, 1, 1)))
+    masks = [is_real] if lowest(total - tokens) <= 0 else []
+    result = attention(query, *seen, scale=scale or None, softcap=softcap, masks=masks, band=band)
     return [merge_heads(result.output), key, value]
 
 
-def _appended(past: Node | None, new: Node, first: Node, length: int) -> Node:
+def _appended(past: Node | None, new: Node, first: Node, room: int) -> Node:
     """A cache of this length: the past up to each sequence's `first` position, then the new rows, then zeros."""
-    tokens, places = new.shape[2], apply("subtract", constant(np.arange(length), INT32), first)
+    tokens, places = new.shape[2], apply("subtract", counting(room, INT32), first)
+    if past and new.shape[0] == 1 and lowest(room - tokens) >= 0:  # in a form that a state can take in place
+        start = length(first, 0, minimum(past.shape[2], room - tokens))
+        zeros = broadcast(constant(0, new.dtype), (*new.shape[:2], room - tokens - start, new.shape[3]))
+        return concat([take(past, {2: slice(start)}), new, zeros], 2)
 
     def element(sequence: Index, head: Index, position: Index, feature: Index) -> Expr:
         place = places.at(sequence, position)
@@ -203,7 +228,7 @@ def _appended(past: Node | None, new: Node, first: Node, length: int) -> Node:
             return later
         return select(place < 0, past.at(sequence, head, clamp(position, past.shape[2]), feature), later)
 
-    return compute((*new.shape[:2], length, new.shape[3]), element)
+    return compute((*new.shape[:2], room, new.shape[3]), element)
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -15,6 +15,7 @@ from crosskern.ir.expr import Expr, call, fold, select
 from crosskern.ir.graph import Node
 from crosskern.ir.index import Index, axes
 from crosskern.ir.kinds import Window
+from crosskern.ir.sizes import maximum
 from crosskern.ops import indexing, linear, reductions
 from crosskern.ops.basic import apply, broadcast, compute, constant, known_ints, power, reshape
 from crosskern.ops.functions import is_nan
@@ -72,7 +73,7 @@ def _rounded_up(x: Node, window: Window, pads: Pads) -> Pads:
         last = -(-(before + extent + after - span) // stride) * stride
         if last >= before + extent:
             last -= stride
-        widths.append((before, max(last + span - before - extent, 0)))
+        widths.append((before, maximum(last + span - before - extent, 0)))
     return widths
 
 

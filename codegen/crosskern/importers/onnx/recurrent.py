@@ -7,12 +7,11 @@ import numpy as np
 
 from crosskern.errors import InputError, NotSupported
 from crosskern.importers.model import Converter, choice, require
-from crosskern.importers.onnx.control import MAX_STEPS
 from crosskern.ir.expr import Expr, call, select
 from crosskern.ir.graph import Node
 from crosskern.ops import functions as fn
 from crosskern.ops import recurrent as rnn
-from crosskern.ops.basic import apply, constant
+from crosskern.ops.basic import apply, broadcast, constant
 from crosskern.ops.checks import reject_outside
 from crosskern.ops.movement import gather, matrix_transpose, split, stack, transpose
 
@@ -89,7 +88,7 @@ def _recurrent(
     (steps, batch, depth), hidden, count = x.shape, hidden_size or r.shape[-1], len(reversals)
     width = gates * hidden
     bias = bias or constant(np.zeros((count, 2 * width), x.dtype))
-    initial = [transpose(s, order) if s else constant(np.zeros((count, batch, hidden), x.dtype)) for s in given]
+    initial = [transpose(s, order) if s else broadcast(constant(0, x.dtype), (count, batch, hidden)) for s in given]
     shapes = {
         "W": (w, (count, width, depth)),
         "R": (r, (count, width, hidden)),
@@ -135,7 +134,7 @@ def _recurrent(
                 peepholes=rnn.split_gates(_row(peepholes, n), "iof") if peepholes else None,
             )
         projected, first = rnn.project_inputs(linear, x), [_row(state, n) for state in initial]
-        results.append(rnn.scan(cell, projected, first, reverse=reverse, lengths=lengths, max_steps=MAX_STEPS))
+        results.append(rnn.scan(cell, projected, first, reverse=reverse, lengths=lengths))
     outputs, *states = zip(*results, strict=True)
     y = transpose(stack(outputs, 1), (2, 0, 1, 3) if layout else range(4))
     return [y, *(stack(state, layout) for state in states)]

@@ -13,6 +13,7 @@ from crosskern.importers.onnx.values import element_type
 from crosskern.ir.dtypes import BOOL, FLOAT32, INT64, Array
 from crosskern.ir.expr import select
 from crosskern.ir.graph import Node
+from crosskern.ir.sizes import maximum
 from crosskern.ops import movement as mv
 from crosskern.ops.basic import apply, as_axis, broadcast, constant, known, known_ints, reshape
 from crosskern.ops.indexing import positions
@@ -57,7 +58,7 @@ def _slice(
         axes or range(len(starts)), starts, ends, steps or [1] * len(starts), strict=True
     ):
         # Unlike Python, ONNX starts a backward slice that begins before the first element at that element.
-        slices[axis] = slice(max(start, -x.shape[axis]), end, step)
+        slices[axis] = slice(maximum(start, -x.shape[axis]) if step < 0 else start, end, step)
     return mv.take(x, slices)
 
 

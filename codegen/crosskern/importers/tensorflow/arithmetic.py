@@ -5,12 +5,13 @@ from collections.abc import Callable
 from functools import partial
 
 from crosskern.importers.model import Converter, elementwise
-from crosskern.ir.dtypes import INT64, DType
+from crosskern.ir.dtypes import BOOL, INT64, DType
 from crosskern.ir.expr import Expr, call, select
 from crosskern.ir.graph import Node
 from crosskern.ops import functions as fn
 from crosskern.ops.basic import apply, cast, known_ints, power, reshape
 from crosskern.ops.checks import divisor, exponent
+from crosskern.ops.indexing import coordinates
 from crosskern.ops.reductions import arg_reduce, reduce, softmax
 
 _ELEMENTWISE: dict[str, str | Callable[..., Expr]] = {
@@ -88,5 +89,6 @@ CONVERTERS: dict[str, Converter] = {
     "LogSoftmax": lambda x: softmax(x, [-1], log=True),
     "Pow": lambda x, n: power(x, exponent(n)),
     "Select": _select,
+    "Where": lambda x: coordinates(cast(x, BOOL)),
     "Softmax": lambda x: softmax(x, [-1]),
 }

@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from crosskern.importers.loops import while_loop
 from crosskern.importers.model import Layer
 from crosskern.importers.tensorflow.layers import compute, needed_for
 from crosskern.ir.graph import Node
-from crosskern.ops.unrolling import unroll
 
 
 @dataclass(eq=False)
@@ -31,7 +31,7 @@ class _Frame:
             return entered | merged | {f"{switch.name}:1": merged[switch.inputs[0]] for switch in self.switches}
 
         condition, updates = self._source(self.switches[0].inputs[1]), [self._source(later) for _, later in ends]
-        last = unroll(
+        last = while_loop(
             lambda state: compute(self.layers, given(state), [condition])[0],
             lambda state: compute(self.layers, given(state), updates),
             [entered[first] for first, _ in ends],

@@ -6,17 +6,16 @@ from functools import partial
 from typing import Any
 
 from crosskern.errors import InputError, NotSupported
+from crosskern.importers.loops import while_loop
 from crosskern.importers.model import Converter, Layer, require
 from crosskern.importers.tensorflow import lists
 from crosskern.importers.tensorflow.layers import CONVERTERS, attributes, compute, full_name, layer, needed_for
 from crosskern.importers.tensorflow.quantisers import recognised
-from crosskern.ir.expr import select
 from crosskern.ir.graph import Node
 from crosskern.ir.traversal import postorder
-from crosskern.ops.basic import apply, known
-from crosskern.ops.checks import both_branches
+from crosskern.ops.basic import known
+from crosskern.ops.control import branched
 from crosskern.ops.movement import gather
-from crosskern.ops.unrolling import unroll
 
 _WRITERS = re.compile(r"Assign.*|.*Assign|(Resource)?(Scatter(Nd)?(Add|Sub|Update|Div|Max|Min|Mul)|(Sparse)?Apply.*)")
 
@@ -66,24 +65,18 @@ class Library:
     def _while(
         self, *state: Node, cond: str, body: str, output_shapes: Any = (), parallel_iterations: int = 0
     ) -> Sequence[Node]:
-        return unroll(lambda xs: self._inline(cond, *xs)[0], lambda xs: self._inline(body, *xs), state)
+        return while_loop(lambda xs: self._inline(cond, *xs)[0], lambda xs: self._inline(body, *xs), state)
 
     def _if(
         self, condition: Node, *operands: Node, then_branch: str, else_branch: str, output_shapes: Any = ()
     ) -> Sequence[Node]:
-        """Converts If. When the condition depends on the input, both branches are computed."""
         if condition.rank:
             raise InputError("its condition must be a scalar")
         if condition.is_static:
             return self._inline(then_branch if known(condition, "condition") else else_branch, *operands)
-        refusal = NotSupported("its condition depends on the input, so must be a bool that picks tensors of one shape")
         if condition.dtype.kind != "b":
-            raise refusal
-        branches = (partial(self._inline, name, *operands) for name in (then_branch, else_branch))
-        pairs = list(zip(*both_branches(condition, *branches), strict=True))
-        if any(a.shape != b.shape or a.dtype.hasobject for a, b in pairs):
-            raise refusal
-        return [apply(select, condition, a, b) for a, b in pairs]
+            raise NotSupported("its condition depends on the input, so must be a bool")
+        return branched(condition, *(partial(self._inline, name, *operands) for name in (then_branch, else_branch)))
 
     def _inline(self, name: str, /, *operands: Node) -> Sequence[Node]:
         if name in self._open:

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from crosskern.importers.bodies import Body, branch
+from crosskern.importers.loops import while_loop
 from crosskern.ir.graph import Node
-from crosskern.ops.unrolling import unroll
 
 
 def _while(condition: Body, step: Body, *state: Node) -> Sequence[Node]:
-    return unroll(lambda values: condition(values)[0], step, state)
+    return while_loop(lambda values: condition(values)[0], step, state)
 
 
 # Each with the options that name its subgraphs, which it takes before its operands.

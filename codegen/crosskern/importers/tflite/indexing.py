@@ -12,9 +12,10 @@ from crosskern.importers.tflite.tensors import section
 from crosskern.ir.dtypes import BOOL, INT64
 from crosskern.ir.expr import call, select
 from crosskern.ir.graph import Node
+from crosskern.ir.sizes import is_open
 from crosskern.ops import indexing as ix
 from crosskern.ops import movement as mv
-from crosskern.ops.basic import apply, broadcast, broadcast_shapes, cast, constant, known, known_ints, reshape
+from crosskern.ops.basic import apply, broadcast, broadcast_shapes, cast, constant, known, known_ints, length, reshape
 from crosskern.ops.checks import reject
 from crosskern.ops.reductions import along
 
@@ -57,9 +58,11 @@ def _update_slice(x: Node, update: Node, starts: Node) -> Node:
     if min(spares, default=0) < 0:
         raise InputError(f"an update of {list(update.shape)} does not fit into {list(x.shape)}")
     axes = [axis for axis, spare in enumerate(spares) if spare]
-    if starts.is_static and len(axes) == 1:
+    if len(axes) == 1:
         (axis,) = axes
-        start = min(max(known_ints(starts, "starts")[axis], 0), spares[axis])
+        start = length(mv.gather(starts, constant(axis), 0), 0, spares[axis])
+        if is_open(start):
+            return mv.overwritten(x, update, axis, start)
         return mv.concat([section(x, axis, 0, start), update, section(x, axis, start + update.shape[axis], None)], axis)
     is_inside = constant(True)
     for axis in axes:

@@ -3,7 +3,6 @@
 The gates' weights lie side by side, so a step has one matrix product, and the inputs of all steps share another.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -211,7 +210,7 @@ def sequence_lstm(
         raise InputError(f"its state is for a batch of {first_cell.size // size}, not {batch}")
     output, cell = reshape(first_output, (batch, -1)), reshape(first_cell, (batch, -1))
     projected = rnn.project_inputs(feed, x)
-    y, output, cell = rnn.scan(step, projected, [output, cell], time_axis=time, reverse=reverse, max_steps=math.inf)
+    y, output, cell = rnn.scan(step, projected, [output, cell], time_axis=time, reverse=reverse)
     return y, reshape(output, first_output.shape), reshape(cell, first_cell.shape)
 
 

@@ -1,6 +1,7 @@
 """TFLite's quotients, roots and products of int8 codes."""
 
 import math
+from collections.abc import Sequence
 
 from crosskern.errors import InputError, NotSupported
 from crosskern.importers.model import Converter
@@ -12,12 +13,12 @@ from crosskern.ir.expr import Expr, call, select
 from crosskern.ir.graph import Node
 from crosskern.ops import fixed_point as fx
 from crosskern.ops import movement as mv
-from crosskern.ops.basic import apply, as_axis, cast, constant, known_ints, reshape
+from crosskern.ops.basic import apply, as_axis, cast, known_ints, reshape
 from crosskern.ops.checks import reject
+from crosskern.ops.control import Trip, loop
 from crosskern.ops.functions import relu
 from crosskern.ops.rescale import rescale_wide, rounding_shift
 from crosskern.ops.tables import tabulated
-from crosskern.ops.unrolling import MAX_STEPS
 
 
 def _div(a: Node, b: Node, *, ins: Encodings, out: Encoding, fused_activation_function: str = "NONE") -> Node:
@@ -57,14 +58,18 @@ def _product(x: Node, axes: Node, *, ins: Encodings, out: Encoding, keep_dims: b
     """Converts REDUCE_PROD. Each factor takes an equal share of the rescaling, and is rounded in its turn."""
     reduced = sorted({as_axis(axis, x.rank) for axis in known_ints(axes, "axes")})
     count = math.prod(x.shape[axis] for axis in reduced)
-    if not 1 < count <= MAX_STEPS:
-        raise InputError(f"it multiplies {count} codes, and only 2 to {MAX_STEPS} are supported")
+    if count < 2:
+        raise InputError(f"it multiplies {count} codes, and needs at least 2")
     share = float(ins[0].scale) / float(out.scale) ** (1 / count)
     kept = [axis for axis in range(x.rank) if axis not in reduced]
     rows = reshape(mv.transpose(apply(ins[0].centred, x), [*reduced, *kept]), (count, -1))
-    total, *others = mv.split(rows, 0, [1] * count)
-    for row in [*others, constant(1, INT32)]:
-        total = rescale_wide(apply("multiply", cast(total, INT64), cast(row, INT64)), share)
+    factors = mv.pad(rows, [(0, 1), (0, 0)], 1)
+
+    def trip(n: int, totals: Sequence[Node]) -> Trip:
+        row = mv.take(factors, {0: slice(n + 1, n + 2)})
+        return Trip([rescale_wide(apply("multiply", cast(totals[0], INT64), cast(row, INT64)), share)])
+
+    (total,) = loop(trip, [mv.take(rows, {0: slice(1)})], count).last
     shape = [1 if axis in reduced else extent for axis, extent in enumerate(x.shape) if keep_dims or axis in kept]
     return reshape(apply(out.code, total), shape)
 

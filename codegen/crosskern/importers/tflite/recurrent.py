@@ -1,6 +1,5 @@
 """TFLite's recurrent operators other than the plain sequence LSTM. Each gives its results, and then its new states."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -51,7 +50,7 @@ def _sequence_rnn(
         raise InputError(f"its state is for a batch of {state.shape[0]}, not {x.shape[1 - time]}")
     projected = rnn.project_inputs(_linear(x, w, ins[1], asymmetric_quantize_inputs, bias), x)
     cell = rnn.rnn_cell(_linear(state, r, ins[2], asymmetric_quantize_inputs), partial(apply, squash))
-    y, state = rnn.scan(cell, projected, [state], time_axis=time, reverse=reverse, max_steps=math.inf)
+    y, state = rnn.scan(cell, projected, [state], time_axis=time, reverse=reverse)
     return y, state
 
 

@@ -26,10 +26,10 @@ DECOMPOSABLE = frozenset(_DECOMPOSABLE.split())
 _DATA_DEPENDENT = "the shape of its result depends on data"
 _REASONS = {
     r"aten\.(rand|bernoulli|normal|uniform|multinomial|poisson|exponential).*": "its result is random",
-    r"aten\.(nonzero(_numpy)?|masked_select|_?unique.*|argwhere|bincount)": _DATA_DEPENDENT,
+    r"aten\.(_?unique.*|bincount)": _DATA_DEPENDENT,
     r"aten\.(_?fft_.*|stft|istft|view_as_complex|view_as_real|polar|complex)": "it needs complex numbers",
     r"aten\..*_backward": "it finds a gradient",
-    r"higher_order\.(while_loop|map_impl|scan|associative_scan)": "write the loop in Python, so that it is unrolled",
+    r"higher_order\.associative_scan": "write it with scan or while_loop",
     r"higher_order\.wrap_with_autocast": DECOMPOSE,
     r"quantized_decomposed\..*": "it comes from convert_pt2e(); export the float model",
     r"(?!(aten|prims|higher_order|torch|math|_operator)\.).*": "a custom operator; write it with PyTorch's own",

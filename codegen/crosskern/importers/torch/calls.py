@@ -5,7 +5,7 @@ A converter has the parameter names of its operator's schema, with `x` for `self
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from crosskern.errors import InputError
@@ -17,10 +17,10 @@ from crosskern.importers.torch.promotion import rounded_operands
 from crosskern.importers.torch.sizes import FUNCTIONS, readable
 from crosskern.importers.torch.views import VIEWS
 from crosskern.ir.dtypes import BOOL, describe
-from crosskern.ir.expr import select
 from crosskern.ir.graph import Node
-from crosskern.ops.basic import apply, cast, constant, known, reshape
+from crosskern.ops.basic import cast, constant, known
 from crosskern.ops.checks import only_if
+from crosskern.ops.control import either
 from crosskern.ops.precision import narrowed, widened
 
 CONVERTERS: dict[str, Converter] = {
@@ -45,15 +45,13 @@ _TAKE_ANY_NUMBER = {
 
 
 def _cond(condition: Node | bool, results: Sequence[Any]) -> Node:
-    """Picks one result of a `cond`. Both branches run, which is safe as no operation traps."""
+    """Picks one result of a `cond`."""
     if_true, if_false = (x if isinstance(x, Node) else constant(x) for x in results)
     if not isinstance(condition, Node):
         return if_true if condition else if_false
     if condition.is_static:
         return if_true if known(condition, "condition").item() else if_false
-    if if_true.shape != if_false.shape:
-        raise InputError(f"the input decides whether its result is {list(if_true.shape)} or {list(if_false.shape)}")
-    return apply(select, reshape(arithmetic.truth(condition), ()), if_true, if_false)
+    return either(arithmetic.truth(condition), if_true, if_false)
 
 
 _OWN: dict[str, Converter] = {"cond": _cond, "number": lambda x: x if isinstance(x, Node) else constant(x)}
@@ -147,13 +145,19 @@ def _filled(value: Any, operands: Iterator[Node], role: str, takes_any: bool) ->
     return known(node, f"argument {role!r}").item()
 
 
-def convert(*operands: Node, call: Call, metas: Mapping[str, Meta]) -> Sequence[Node]:
-    """Converts a call. Its own operands come first, then the conditions of its branch, then mere dependencies."""
+@contextmanager
+def in_its_branch(call: Call, operands: Sequence[Node]) -> Iterator[None]:
+    """A call's own operands come first, then the conditions of its branch, then mere dependencies."""
     later = iter(operands[len(call.refs) :])
     with ExitStack() as stack:
         for condition, side in call.branch.conditions:
             value = next(later) if isinstance(condition, Ref) else constant(condition)
             stack.enter_context(only_if(arithmetic.truth(value), side))
+        yield
+
+
+def convert(*operands: Node, call: Call, metas: Mapping[str, Meta]) -> Sequence[Node]:
+    with in_its_branch(call, operands):
         results = run(call, operands, metas)
     for name, node in zip(call.outputs, results, strict=False):
         if (meta := metas.get(name)) and not _agrees(node, meta):

@@ -8,6 +8,7 @@ import numpy as np
 
 from crosskern.errors import NotSupported
 from crosskern.importers.model import Converter, choice
+from crosskern.importers.torch.arithmetic import truth
 from crosskern.importers.torch.promotion import pointwise, tensor
 from crosskern.importers.torch.views import move_axes
 from crosskern.ir.dtypes import BOOL, INT32, INT64, UINT8
@@ -26,12 +27,27 @@ _REDUCTIONS = {"sum": "add", "add": "add", "mean": "add", "prod": "multiply", "m
 _REDUCTIONS |= {"amax": "max", "amin": "min"}
 
 
+def _nonzero(x: Node) -> Node:
+    return ix.coordinates(truth(x))
+
+
+def _nonzero_parts(x: Node) -> list[Node]:
+    if x.is_static:
+        return [constant(part) for part in np.nonzero(known(x, "mask"))]
+    return [mv.gather(found, constant(axis), 1) for found in [_nonzero(x)] for axis in range(x.rank)]
+
+
+def _masked_select(x: Node, mask: Node) -> Node:
+    flat = (reshape(broadcast(part, other.shape), [-1]) for part, other in ((x, mask), (mask, x)))
+    return mv.pick(next(flat), ix.true_positions(next(flat)), 0)
+
+
 def _rows(x: Node, indices: Indices) -> tuple[list[int], Node, int]:
     """Returns the indexed axes, the flat positions along them, and where the indices' axes start in the result."""
     picks: list[Node | None] = []
     for index in indices:
         if index and index.dtype in (BOOL, UINT8):
-            picks += map(constant, np.nonzero(known(index, "mask, which decides a shape,")))
+            picks += _nonzero_parts(index)
         else:
             picks.append(index)
     axes = [axis for axis, pick in enumerate(picks) if pick]
@@ -189,6 +205,9 @@ def _embedding_bag(
 
 
 CONVERTERS: dict[str, Converter] = {
+    "nonzero argwhere": _nonzero,
+    "nonzero_numpy": _nonzero_parts,
+    "masked_select": _masked_select,
     "embedding": lambda weight, indices, padding_idx=-1: mv.gather(weight, indices, 0, wraps=False),
     "embedding_bag": partial(_embedding_bag, wraps=True),
     "_embedding_bag _embedding_bag_forward_only": _embedding_bag,

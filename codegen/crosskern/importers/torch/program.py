@@ -10,6 +10,12 @@ from crosskern.importers.torch.archive import Archive, Json, Stored, element_typ
 from crosskern.importers.torch.sizes import Constraints, Size, symbols_of, value_of
 from crosskern.ir.dtypes import DType, Shape
 
+# The arguments that follow a loop's graphs.
+LOOPS = {
+    "higher_order.while_loop": ("carried", "others"),
+    "higher_order.scan": ("carried", "sequences", "others"),
+    "higher_order.map_impl": ("sequences", "others"),
+}
 RENAMED = {"self": "x", "input": "x"}
 
 
@@ -63,6 +69,7 @@ class Call:
     keywords: tuple[str, ...] = ()  # the arguments that were given by name
     branch: Branch = field(default_factory=Branch)
     only_asserts: bool = False  # it is an assertion, or gives a number that only assertions read
+    bodies: tuple["Program", ...] = ()  # of a loop
 
     @property
     def refs(self) -> list[Ref]:
@@ -203,6 +210,11 @@ def _splice(program: Program, graph: Json, scope: str, given: Mapping[str, Any],
             ends = [_inline(program, body, operands, x.scope, x) for body, x in zip(bodies, sides, strict=True)]
             for output, *pair in zip(outputs, *ends, strict=True):
                 program.calls.append(Call(output, "cond", {"condition": condition, "results": pair}, (output,)))
+        elif op in LOOPS:
+            count = len(values) - len(LOOPS[op])
+            bodies = [_body(body, f"{name}/{n}/") for n, body in enumerate(values[:count])]
+            arguments = dict(zip(LOOPS[op], values[count:], strict=True))
+            program.calls.append(Call(name, op, arguments, outputs, (), branch, bodies=tuple(bodies)))
         elif (start := _body_position(op, values)) is not None:
             ends = _inline(program, values[start], values[start + 1 :], f"{name}/", branch)
             for output, end in zip(outputs, ends, strict=False):
@@ -216,6 +228,18 @@ def _splice(program: Program, graph: Json, scope: str, given: Mapping[str, Any],
     return [_argument(item, scope, given) for item in graph["outputs"]]
 
 
+def _body(body: Json, scope: str) -> Program:
+    program = Program()
+    inputs = (_argument(item, scope, {}) for item in body["graph"]["inputs"])
+    program.inputs = [ref.name if isinstance(ref, Ref) else "" for ref in inputs]
+    for position, end in enumerate(_flat(_splice(program, body["graph"], scope, {}, Branch(scope)))):
+        program.outputs.append(name := f"{scope}output.{position}")
+        inner = "aten.alias" if isinstance(end, Ref) and end.is_tensor else "number"
+        program.calls.append(Call(name, inner, {"x": end}, (name,)))
+    program.calls = _marked(program.calls, program.outputs)
+    return program
+
+
 def _on_shapes(graph: Json, condition: Any, scope: str) -> str:
     """The formula of a condition that follows from the inputs' shapes, whose symbols are s0, s1 and so on."""
     stated = graph["sym_bool_values"].get(condition.name.removeprefix(scope)) if isinstance(condition, Ref) else None
@@ -227,7 +251,11 @@ def _marked(calls: Sequence[Call], results: Sequence[str]) -> list[Call]:
     """Sets `only_asserts` on the calls that give a number that nothing but assertions read."""
     needed, marked = set(results), []
     for call in reversed(calls):
-        only_asserts = needed.isdisjoint(call.outputs) and not (any(call.outputs) and call.op.startswith("aten."))
+        only_asserts = (
+            needed.isdisjoint(call.outputs)
+            and not (any(call.outputs) and call.op.startswith("aten."))
+            and not call.bodies
+        )
         if not only_asserts:
             needed.update(ref.name for ref in call.refs)
         marked.append(replace(call, only_asserts=only_asserts))

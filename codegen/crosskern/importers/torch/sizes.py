@@ -7,11 +7,13 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial, reduce
 from typing import Any
 
 from crosskern.errors import InputError
 from crosskern.ir.dtypes import Shape
 from crosskern.ir.index import dense_strides
+from crosskern.ir.sizes import highest, is_open, lowest, maximum, minimum
 
 Size = int | str  # a number, or a formula as SymPy's `srepr` prints it
 
@@ -20,6 +22,19 @@ def _power(base: Any, exponent: Any) -> Any:
     if abs(exponent) > 64 or abs(base) > 2**64:
         raise OverflowError("a power is too large")
     return base**exponent
+
+
+def _equal(a: Any, b: Any) -> Any:
+    """An open size must give one answer for all its values."""
+    return not (a < b or a > b) if is_open(a, b) else a == b
+
+
+def _extreme(of_sizes: Callable[[int, int], int], of_numbers: Callable[..., Any], *values: Any) -> Any:
+    return reduce(of_sizes, values) if is_open(*values) else of_numbers(*values)
+
+
+def _whole(rounding: Callable[[Any], int], value: Any) -> Any:
+    return value if is_open(value) else rounding(value)
 
 
 # Python's operators and functions on sizes, by their names in a graph, in a guard and in SymPy.
@@ -36,8 +51,8 @@ _SYNONYMS: dict[str, Callable[..., Any]] = {
     "pow Pow PowByNatural FloatPow": _power,
     "lshift LShift": lambda a, bits: a * _power(2, bits),
     "rshift RShift": operator.rshift,
-    "eq Eq Equality": operator.eq,
-    "ne NotEq Unequality": operator.ne,
+    "eq Eq Equality": _equal,
+    "ne NotEq Unequality": lambda a, b: not _equal(a, b),
     "lt Lt StrictLessThan": operator.lt,
     "le LtE LessThan": operator.le,
     "gt Gt StrictGreaterThan": operator.gt,
@@ -48,9 +63,9 @@ _SYNONYMS: dict[str, Callable[..., Any]] = {
     "Or": lambda *conditions: any(conditions),
     "sym_not Not": operator.not_,
     "sym_ite": lambda condition, a, b: a if condition else b,
-    "sym_max max Max": max,
-    "sym_min min Min": min,
-    "sym_int int trunc Integer TruncToInt": int,
+    "sym_max max Max": partial(_extreme, maximum, max),
+    "sym_min min Min": partial(_extreme, minimum, min),
+    "sym_int int trunc Integer TruncToInt": partial(_whole, int),
     "sym_float float ToFloat": float,
     "Float": lambda digits: float(digits),
     "Rational": Fraction,
@@ -172,7 +187,7 @@ class Constraints:
                 symbols[symbol] = (extent - offset) // slope
                 low, high = self.ranges.get(symbol, (None, None))
                 low = low if low and low > 2 else 0  # tracing assumes 2 or more, but PyTorch runs 0 and 1 too
-                if symbols[symbol] < low or (high is not None and symbols[symbol] > high):
+                if lowest(symbols[symbol]) < low or (high is not None and highest(symbols[symbol]) > high):
                     ends = f"{max(low * slope + offset, 0)} " + (
                         "up" if high is None else f"to {high * slope + offset}"
                     )

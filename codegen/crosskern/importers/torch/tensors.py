@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 
@@ -13,18 +12,21 @@ from crosskern.importers.model import Converter, choice, require
 from crosskern.importers.torch.program import Meta
 from crosskern.importers.torch.promotion import converted, is_float, pointwise, promoted, tensor
 from crosskern.importers.torch.views import VIEWS, Ints, axis_of, diagonal_of, flattened, listed, selected, sliced
-from crosskern.ir.dtypes import BOOL, INT32, INT64, DType
+from crosskern.ir.dtypes import INT32, INT64, DType
 from crosskern.ir.evaluate import static_value
 from crosskern.ir.expr import select
 from crosskern.ir.graph import Node
+from crosskern.ir.sizes import is_open
 from crosskern.ops import movement as mv
 from crosskern.ops.basic import (
     Operand,
     apply,
+    arange,
     broadcast,
     broadcast_shapes,
     cast,
     constant,
+    counting,
     known,
     known_ints,
     reshape,
@@ -112,8 +114,10 @@ def _edge_pad(mode: str, x: Node, padding: Ints) -> Node:
     return _pad(x, padding, mode)
 
 
-def _triangle(keep: Callable[..., Any], x: Node, diagonal: int = 0) -> Node:
-    return apply(select, constant(keep(np.ones(x.shape[-2:], BOOL), diagonal)), x, 0)
+def _triangle(x: Node, diagonal: int = 0, *, is_lower: bool) -> Node:
+    rows, columns = reshape(counting(x.shape[-2], INT64), (x.shape[-2], 1)), counting(x.shape[-1], INT64)
+    above = apply(lambda row, column, first: column - row - first, rows, columns, constant(diagonal, INT64))
+    return apply(select, apply(lambda n: n <= 0 if is_lower else n >= 0, above), x, 0)
 
 
 def _diff(x: Node, n: int = 1, dim: int = -1, prepend: Node | None = None, append: Node | None = None) -> Node:
@@ -151,6 +155,8 @@ def _full(
 
 
 def _arange(end: float, start: float = 0, step: float = 1, dtype: DType | None = None, *, traced: Meta) -> Node:
+    if is_open(start, end, step):
+        return cast(arange(constant(start, INT64), constant(end, INT64), constant(step, INT64)), traced.dtype)
     check_size([count := math.ceil((end - start) / step)])
     if traced.dtype == INT64 and all(isinstance(n, int) for n in (start, end, step)):
         return constant(np.arange(start, end, step, dtype=INT64))
@@ -202,6 +208,6 @@ CONVERTERS: dict[str, Converter] = {
     "sym_size": lambda x, dim: constant(x.shape[dim]),
     "tile": lambda x, dims: _repeat(x, dims),
     "to _to_copy type_as": _to,
-    "tril": partial(_triangle, np.tril),
-    "triu": partial(_triangle, np.triu),
+    "tril": lambda x, diagonal=0: _triangle(x, diagonal, is_lower=True),
+    "triu": lambda x, diagonal=0: _triangle(x, diagonal, is_lower=False),
 }

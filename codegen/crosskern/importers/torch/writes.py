@@ -8,11 +8,13 @@ unsupported layer, so the program is refused only if an output depends on the an
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from crosskern.importers.bodies import Body, all_supported, layers_of
 from crosskern.importers.model import Converter, Layer
-from crosskern.importers.torch import assertions, calls
+from crosskern.importers.torch import assertions, calls, loops
 from crosskern.importers.torch.advice import DECOMPOSE
 from crosskern.importers.torch.program import Call, Meta, Ref, refs_in
 from crosskern.ir.dtypes import INT32
@@ -62,6 +64,9 @@ class Versions:
         return self._latest.get(name, name)
 
     def add(self, call: Call) -> None:
+        if call.bodies:
+            self._add_loop(call)
+            return
         refusal, name = calls.refusal(call), calls.function_name(call.op)
         writes = calls.is_in_place(call.op) and name not in calls.VIEW_NAMES  # `squeeze_` and the like change no value
         target = self._tensor(call.refs[0]) if call.refs else ""
@@ -86,6 +91,22 @@ class Versions:
             if output in self._metas and (view := self._view(call, position, bool(refusal))):
                 self._views[output] = view
                 self._children[view.parent].append(output)
+
+    def _add_loop(self, call: Call) -> None:
+        """PyTorch lets a loop's graphs neither change their operands nor return views of them."""
+        bodies = []
+        for program in call.bodies:
+            inner = Versions(program.metas, {})
+            for own in program.calls:
+                inner.add(own)
+            bodies.append(Body(inner.layers, program.inputs, [*map(inner.read, program.outputs)]))
+        checks = {self._checks[ref.name] for ref in call.refs if ref.name in self._checks}
+        inputs, facts = (
+            (*self._operands(call), *(self.read(x.name) for x in call.conditions), *checks),
+            {"call": call, "bodies": bodies},
+        )
+        converter, inner_layers = _loop if all_supported(*bodies) else None, partial(layers_of, *bodies)
+        self.layers.append(Layer(call.name, call.op, inputs, call.outputs, converter, facts=facts, inner=inner_layers))
 
     def _tensor(self, ref: Ref) -> str:
         return self._same.get(ref.name, ref.name)
@@ -176,3 +197,8 @@ def _write_back(value: Node, parent: Node, *others: Node, view: _View, metas: Ma
     """
     numbers = constant(np.arange(parent.size, dtype=INT32).reshape(parent.shape))
     return place(parent, static_value(_view_again(numbers, *others, view=view, metas=metas)), value)
+
+
+def _loop(*operands: Node, call: Call, bodies: Sequence[Body]) -> Sequence[Node]:
+    with calls.in_its_branch(call, operands):
+        return loops.convert(*operands, call=call, bodies=bodies)

@@ -16,8 +16,10 @@ from crosskern.errors import InputError
 from crosskern.importers.model import Declared
 from crosskern.ir.dtypes import Array
 from crosskern.runners.channel import Place, Program
+from crosskern.runners.dims import extent_from
 from crosskern.runners.process import ProcessRunner
 from crosskern.suites.export_manifest import Build, ExportedSuite, Manifest, Part, Settled, pins_file
+from crosskern.suites.fitting import fits
 from crosskern.suites.rules import Tensors
 from crosskern.suites.suite import SETTINGS, Case, Suite
 from crosskern.suites.tolerance_file import TOLERANCES
@@ -125,8 +127,9 @@ class _Runnable:
         self._program = Program(target, shutil.copyfile(folder / build.runner, self._scratch.path / "runner"))
         self._program.executable.chmod(0o755)
         self.build, self.offload, self.sizes = build, build.offload, build.sizes
+        dims: dict[str, int] = {}
         self._tensors = [
-            [TensorInfo(name, np.dtype(dtype), shape) for name, dtype, shape in tensors]
+            [TensorInfo(name, np.dtype(t), tuple(extent_from(n, dims) for n in shape)) for name, t, shape in tensors]
             for tensors in (build.inputs, build.outputs)
         ]
 
@@ -135,7 +138,8 @@ class _Runnable:
 
 
 def _takes(build: Build, inputs: Sequence[Array]) -> bool:
-    return [shape for *_, shape in build.inputs] == [array.shape for array in inputs] and all(
+    shapes = (shape for *_, shape in build.inputs)
+    return all(fits(x.shape, shape) for x, shape in zip(inputs, shapes, strict=True)) and all(
         inputs[n].astype(build.inputs[n][1]).tobytes().hex() == value for n, value in build.bound.items()
     )
 

@@ -46,13 +46,14 @@ class GeneratedJob(CodeJob):
         options, suite = self.options, f"./{self.origin}" if self.origin.startswith("-") else self.origin
         timeout = None if options.timeout == DEFAULT_TIMEOUT else options.timeout
         values = {**options.switches, **options.tolerance.given, "timeout": timeout, "plugin": options.plugin}
-        words = command_line((*SWITCHES, *TOLERANCE, *RUNNING, *JUDGING), values) + options.board_arguments
+        words = command_line((*SWITCHES, *TOLERANCE, *RUNNING, *JUDGING), values)
+        words += options.sizing.arguments + options.board_arguments
         return shlex.join(("crosskern", "debug", suite, "-t", target, "--case", case, *words))
 
 
 class ModelChecker(ShapedChecker[Built]):
     def __init__(self, job: Job, suite: Suite, target: Target) -> None:
-        self._target, self._selection = target, select_model(suite)
+        self._target, self._selection = target, select_model(suite, sizing=job.options.sizing)
         super().__init__(job, suite, tensors_of(self._selection))
         self._binder, self._options = Binder(self._selection), suite.settings.options(job.options.switches)
         self._mapped: tuple[Built, dict[str, LayerMap]] | None = None  # by level
@@ -65,7 +66,7 @@ class ModelChecker(ShapedChecker[Built]):
         if level not in (maps := self._mapped[1]):
             shapes, target = self._binder.shapes(inputs), TARGETS[level] if level else self._target
             maps[level] = self._binder.attempt(inputs, lambda bound: LayerMap(bound, shapes, target, self._options))
-        return locate(read_ties(ties), maps[level])
+        return locate(read_ties(ties), maps[level], inputs)
 
     def check(self, case: Case) -> Result:
         try:

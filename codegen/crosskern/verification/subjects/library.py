@@ -9,6 +9,7 @@ from crosskern.arrays import TensorInfo
 from crosskern.build.elf import SharedLibrary
 from crosskern.errors import InputError, Stage
 from crosskern.importers.model import Declared
+from crosskern.ir.sizes import is_open
 from crosskern.runners.base import Runner
 from crosskern.runners.channel import Place, retried
 from crosskern.runners.loader import build_loader, start_library
@@ -91,7 +92,8 @@ def _match(job: LibraryJob, suite: Suite, runner: Runner) -> Tensors:
     inputs = _names(suite.settings.inputs, runner.inputs, suite.cases[0].count("input"))
     outputs = _names(suite.settings.outputs, runner.outputs, suite.cases[0].count("output"))
     taken = zip(inputs, runner.inputs, strict=False)  # a library is not trusted about its outputs
-    declared = {name: Declared(own.dtype, own.shape) for name, own in taken if name not in outputs}
+    shapes = ((name, own.dtype, tuple(str(n) if is_open(n) else n for n in own.shape)) for name, own in taken)
+    declared = {name: Declared(dtype, shape) for name, dtype, shape in shapes if name not in outputs}
     tensors = Tensors(inputs, outputs, range(len(outputs)), partial(_spelling, outputs), declared=declared)
     if job.options.outputs:
         tensors = replace(tensors, returned=[_position(tensors, key, suite) for key in job.options.outputs])

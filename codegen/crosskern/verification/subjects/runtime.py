@@ -61,7 +61,7 @@ class _Session:
 
 class _RuntimeChecker(ShapedChecker[_Session]):
     def __init__(self, job: RuntimeJob, suite: Suite) -> None:
-        self._target, self._selection = job.target, select_model(suite)
+        self._target, self._selection = job.target, select_model(suite, sizing=job.options.sizing)
         super().__init__(job, suite, tensors_of(self._selection))
 
     def _prepare(self, inputs: Sequence[Array]) -> _Session:
