@@ -82,10 +82,10 @@ void add_run(Tile<Rows, Channels>& tile, const float* x, const float* w, uintptr
     add_tap(x + i * Last::kData, w + i * Last::kWeights, Length - kWhole - i);
 }
 
-// Elements to bring into the cache meanwhile, for later tiles. They may lie anywhere.
+// Elements of four bytes to bring into the cache meanwhile, for later tiles. They may lie anywhere.
 template <int Elements>
 struct Ahead {
-  const float* first = nullptr;
+  const void* first = nullptr;
 };
 
 template <WeightLayout Layout, int RowStride, class... Taps, int Rows, int Channels, class Bias, int Elements>

@@ -57,6 +57,8 @@ class Site:
 
     def written(self, stored: Array, values: Array) -> Array:
         """Returns the stored node's values with the tensor's replaced by these."""
+        if not self.views:
+            return self.encoded(values).astype(stored.dtype, copy=False)
         flat = stored.flatten()
         flat[self.positions] = self.encoded(values)
         return flat.reshape(stored.shape)

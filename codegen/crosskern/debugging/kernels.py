@@ -1,6 +1,6 @@
 """Checks each step against what it should compute from the inputs that it really had, which rules out drift."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -17,11 +17,13 @@ from crosskern.ir.graph import Node
 from crosskern.ir.sizes import Symbol
 from crosskern.lowering.plan import Store
 from crosskern.sensitivity.bounds import Bounds, exactly
+from crosskern.system.shelf import Shelf
 
 Start: TypeAlias = Callable[[], AbstractContextManager[Stepper]]  # starts a new process each time
 
 # Added to the error bounds, since a processor may flush tiny values to zero or round a division differently.
 _MARGIN = Allowance(rtol=2e-6, atol=1e-30)
+_LARGE = 2**32  # multiply-accumulates
 
 
 @dataclass(frozen=True)
@@ -41,25 +43,35 @@ class Trace:
     faults: list[Fault] = field(default_factory=list)
     wrong: set[Store] = field(default_factory=set)
     postponed: set[Store] = field(default_factory=set)  # not judged, since a fault had spoiled their inputs
+    deferred: set[Store] = field(default_factory=set)  # not judged, since that is slow and the reference may clear them
     stop: int | None = None  # the step that crashed, or the first of its chain
     results: dict[str, Array] = field(default_factory=dict)  # on the reference's inputs, before they were replaced
     spoiled: set[str] = field(default_factory=set)  # the results that a faulty step went into
 
 
 class Tracer:
-    def __init__(self, layers: LayerMap, start: Start, inputs: list[Array], flags: Allowance) -> None:
-        self._layers, self._start, self._given = layers, start, layers.start(inputs)
-        self._allowance = Allowance(max(flags.rtol, _MARGIN.rtol), max(flags.atol, _MARGIN.atol))
+    """`flags` is the tolerance that the user gave, and `allowance` that of a layer."""
 
-    def run(self) -> Trace:
-        return self._trace(None, {})
+    def __init__(
+        self, layers: LayerMap, start: Start, inputs: list[Array], flags: Allowance, allowance: Allowance, shelf: Shelf
+    ) -> None:
+        self._layers, self._start, self._given, self.shelf = layers, start, layers.start(inputs), shelf
+        self._allowance = Allowance(max(flags.rtol, _MARGIN.rtol), max(flags.atol, _MARGIN.atol))
+        self.layer_allowance = allowance
+
+    def run(self, trusted: Iterable[str]) -> Trace:
+        """In a large model, the steps of the tensors for which a reference is `trusted` wait for the rerun."""
+        layers = self._layers
+        is_large = sum(step.multiply_accumulates for step in layers.plan.steps) > _LARGE
+        homes = (layers.homes[name] for name in trusted if is_large and name in layers.owners)
+        return self._trace(Trace(deferred={layers.first_store[x.stored] for x in homes if x.is_whole}), None, {})
 
     def rerun(self, first: Trace, reference: Mapping[str, Array]) -> Trace:
         """Runs every layer on the reference's inputs, by replacing each stored tensor with the reference's."""
-        return self._trace(first, reference)
+        return self._trace(Trace(), first, reference)
 
-    def _trace(self, first: Trace | None, reference: Mapping[str, Array]) -> Trace:
-        layers, trace, spoiled = self._layers, Trace(), set[Node]()
+    def _trace(self, trace: Trace, first: Trace | None, reference: Mapping[str, Array]) -> Trace:
+        layers, spoiled = self._layers, set[Node]()
         latest: dict[Node, Store] = {}
         carried: dict[Node, tuple[Array, bool]] = {}  # into the next trip, and whether it is spoiled
         suspects: list[tuple[Store, str, list[Store]]] = []
@@ -74,24 +86,30 @@ class Tracer:
                         trace.stored |= {x: value for x, (value, _) in carried.items()}
                         spoiled.update(x for x, (_, is_spoiled) in carried.items() if is_spoiled)
                         carried = {}
-                    value = stepper.read(store)
+                    value, names = self.shelf.kept(stepper.read(store)), residents.get(store, [])
+                    trace.results |= {name: layers.homes[name].at(trace.sizes).read(value) for name in names}
+                    if not first:
+                        is_due = store not in trace.deferred
+                    elif store in first.deferred:
+                        is_due = not any(self._agree(trace.results[x], reference[x]) for x in layers.owners & {*names})
+                    else:
+                        is_due = store in first.postponed
                     if spoiled.intersection(reads or _within(node)) or (first and store in first.wrong):
                         trace.postponed.add(store)
                         spoiled.add(node)
-                    elif (not first or store in first.postponed) and (evidence := self._judge(store, value, trace)):
+                    elif is_due and (evidence := self._judge(store, value, trace)):
                         lasting = (latest[x] for x in reads if x in latest and not x.loops)
                         changed = [x for x in lasting if x.view.buffer is not store.view.buffer]
                         changed = [x for x in changed if stepper.read(x).tobytes() != trace.stored[x.node].tobytes()]
                         suspects += [] if store in trace.wrong else [(store, evidence, changed)]
                         trace.wrong.add(store)
                         spoiled.add(node)
-                    for name in residents.get(store, ()):
+                    for name in names:
                         home = layers.homes[name]
-                        trace.results[name] = home.at(trace.sizes).read(value)
                         if node in spoiled:
                             trace.spoiled.add(name)
                         if name in layers.owners and stepper.replace(store, home, reference[name]):
-                            value = home.at(trace.sizes).written(value, reference[name])
+                            value = self.shelf.kept(home.at(trace.sizes).written(value, reference[name]))
                             if home.is_whole:
                                 spoiled.discard(node)
                     if node not in trace.stored or layers.first_store[node] is store:
@@ -106,6 +124,9 @@ class Tracer:
             trace.faults.append(Fault(layers.store_of(failure.step), failure.step, "crashed", evidence))
         trace.faults += [self._fault(*suspect) for suspect in suspects]
         return trace
+
+    def _agree(self, actual: Array, expected: Array) -> bool:
+        return actual.shape == expected.shape and not self.layer_allowance.exceeded(actual, expected).any()
 
     def _judge(self, store: Store, value: Array, trace: Trace) -> str:
         """Describes the values that are outside their error bounds. Returns an empty string if there are none."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from crosskern.compiler.layer_map import LayerMap, Tensor
-from crosskern.debugging.differences import Allowance, cosine, describe, errors, worst
+from crosskern.debugging.differences import cosine, describe, errors, worst
 from crosskern.debugging.findings import Flip, LayerFinding, LayerStatus
 from crosskern.debugging.kernels import Fault, Tracer
 from crosskern.debugging.references import Reference
@@ -37,22 +37,15 @@ class Examination:
     """
 
     def __init__(
-        self,
-        layers: LayerMap,
-        tracer: Tracer,
-        inputs: list[Array],
-        reference: Reference,
-        allowance: Allowance,
-        names: Sequence[str],
+        self, layers: LayerMap, tracer: Tracer, inputs: list[Array], reference: Reference, names: Sequence[str]
     ) -> None:
-        self._layers, self._reference, self._allowance = layers, reference, allowance
+        self._layers, self._reference, self._allowance = layers, reference, tracer.layer_allowance
+        self._shelf = tracer.shelf
         self.expected = layers.completed(inputs, reference.values, names)
         self._sizes = layers.sizes(inputs, self.expected)
-        run = tracer.run()
-        self.stored = layers.observed(run.stored, run.sizes)
-        run.stored.clear()
+        run = tracer.run(() if reference.is_doubted else reference.values)
         self._rerun = tracer.rerun(run, self.expected)
-        self._rerun.stored.clear()
+        self.stored = layers.observed(run.stored, run.sizes)
         self.actual = layers.completed(inputs, self.stored, names)
         self.faults = sorted([*run.faults, *self._rerun.faults], key=lambda fault: fault.step)
         self._stop = run.stop
@@ -63,7 +56,7 @@ class Examination:
         self._earlier: dict[Node, str] = dict.fromkeys(self._start, "")  # the stored tensors that have been judged
         # The nodes that a fault or a flip has reached.
         self._spoiled: set[Node] = set()
-        self._after_fault = {store.node for store in run.wrong | run.postponed}
+        self._after_fault = {store.node for store in run.wrong | run.postponed | self._rerun.wrong}
         self.flipped: list[str] = []
         verdicts = {name: self._judge(layers.tensors[name]) for name in self.stored}
         self.findings = {name: self._finding(tensor, verdicts.get(name)) for name, tensor in layers.tensors.items()}
@@ -77,6 +70,7 @@ class Examination:
     def _judge(self, tensor: Tensor) -> LayerStatus:
         """Returns a tensor's verdict, and blames the layer that causes it, which may be fused into the same step."""
         name, actual, expected = tensor.name, self.stored[tensor.name], self.expected[tensor.name]
+        self._shelf.release()
         nodes = between(tensor.node, self._earlier)
         given = {node: self._earlier[node] for node in nodes if node in self._earlier}
         is_spoiled = self._layers.sites[name].stored in self._after_fault or not self._spoiled.isdisjoint(given)
@@ -172,6 +166,7 @@ class Examination:
 
     def _finding(self, tensor: Tensor, verdict: LayerStatus | None) -> LayerFinding:
         layers, name, blame = self._layers, tensor.name, self._blames.get(tensor.layer)
+        self._shelf.release()
         step, others = layers.step_of(tensor)
         if blame and blame.step is not None and layers.plan.steps:
             step, others = blame.step, layers.layers[layers.store_of(blame.step)]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import accumulate, groupby
 
 import numpy as np
 
@@ -18,9 +19,11 @@ from crosskern.options.switches import Options
 from crosskern.runtimes.child import RuntimeRunner, input_infos
 from crosskern.runtimes.registry import RuntimeTarget, reference_for, runtimes
 from crosskern.suites.suite import Case
+from crosskern.system.shelf import Shelf
 from crosskern.targets import TARGETS, Target
 
 NUMPY, FILES, RUNTIME = "numpy", "files", "runtime"
+_BATCH = 3 * 2**22  # values
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class References:
         self._timeout = max(timeout, DEFAULT_TIMEOUT)  # a short one is meant for a step that hangs
         self._runner: RuntimeRunner | None = None
         self._other: Target | RuntimeTarget | None = None
+        self._loaded: object = None
         self._note = ""
         if name in (None, RUNTIME):
             name = reference_for(layers.selection.model.path).name
@@ -62,8 +66,8 @@ class References:
             self._other = one_target(name, None, settings)
         self._may_use_files = self._name == FILES or not (self._name or settings)
 
-    def of(self, case: Case, inputs: list[Array]) -> Reference:
-        if self._may_use_files and (found := self._files(case)):
+    def of(self, case: Case, inputs: list[Array], shelf: Shelf) -> Reference:
+        if self._may_use_files and (found := self._files(case, shelf)):
             return found
         if self._name == FILES:
             raise InputError(f"{case.path} keeps no inner layers; make them with `crosskern record --layers`")
@@ -73,7 +77,7 @@ class References:
             self._note, self._other = self._other.missing_package, None
         if self._other:
             try:
-                return self._runtime(self._other, inputs)
+                return self._runtime(self._other, inputs, shelf)
             except (InputError, GeneratedCodeError) as error:
                 self.close()
                 if self._name:
@@ -90,23 +94,35 @@ class References:
             self._runner.close()
         self._runner = None
 
-    def _files(self, case: Case) -> Reference | None:
-        values = read_layers(case, list(self._layers.tensors), self.names)
+    def _files(self, case: Case, shelf: Shelf) -> Reference | None:
+        parts = (read_layers(case, list(self._layers.tensors), names) for names in self._batches(self.names))
+        values = {name: shelf.kept(x) for part in parts for name, x in part.items()}
         if not values or (not self._name and values.keys() <= set(self._layers.selection.outputs)):
             return None
         return Reference("the case's own files", self._fitted(values, str(case.path)))
 
-    def _runtime(self, target: RuntimeTarget, inputs: list[Array]) -> Reference:
-        selection = self._layers.selection
+    def _runtime(self, target: RuntimeTarget, inputs: list[Array], shelf: Shelf) -> Reference:
+        selection, values = self._layers.selection, dict[str, Array]()
         positions = selection.model.positions  # a variable's later versions have none
-        names = tuple(name for name in self.names if not positions or name in positions) or selection.outputs
-        infos = tuple(input_infos(selection, inputs))
-        if not self._runner or self._runner.inputs != infos:
-            self.close()
-            self._runner = RuntimeRunner(target, replace(selection, outputs=names), infos, self._timeout)
-        self._runner.reset()
-        values = dict(zip(names, self._runner.run(*inputs), strict=True))
+        names = [name for name in self.names if not positions or name in positions] or selection.outputs
+        for batch in self._batches(names):
+            wanted = replace(selection, outputs=tuple(batch)), input_infos(selection, inputs)
+            if not self._runner:
+                self._runner = RuntimeRunner(target, *wanted, self._timeout)
+            elif self._loaded != (batch, wanted[1]):
+                self._runner.load(*wanted)
+            self._loaded = batch, wanted[1]
+            self._runner.reset()
+            values |= zip(batch, map(shelf.kept, self._runner.run(*inputs)), strict=True)
+        assert self._runner
         return Reference(self._runner.title or target.name, self._fitted(values, target.name))
+
+    def _batches(self, names: Sequence[str]) -> list[list[str]]:
+        """Groups that fit in memory at once."""
+        tensors = self._layers.tensors
+        ends = accumulate(tensors[name].node.capacity if name in tensors else 0 for name in names)
+        groups = groupby(zip(names, ends, strict=True), lambda pair: pair[1] // _BATCH)
+        return [[name for name, _ in group] for _, group in groups]
 
     def _peer(self, target: Target, inputs: list[Array]) -> Reference:
         layers = self._layers.on(target, self._options)
@@ -127,7 +143,7 @@ class References:
             shape = tuple(theirs if is_open(n) else n for n, theirs in zip(node.shape, extents, strict=True))
             if np.squeeze(array).shape == tuple(extent for extent in shape if extent != 1):
                 with suppress(TypeError), np.errstate(all="ignore"):
-                    typed = array.astype(node.dtype)
+                    typed = array.astype(node.dtype, copy=False)
                     if node.dtype.kind == array.dtype.kind == "f" or np.array_equal(typed, array):
                         fitted[name] = typed.reshape(shape)
             if name not in fitted:

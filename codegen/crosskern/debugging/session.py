@@ -26,6 +26,7 @@ from crosskern.suites.model import select_model
 from crosskern.suites.rules import Rules
 from crosskern.suites.settings import is_named
 from crosskern.suites.suite import Case, read_suite
+from crosskern.system.shelf import Shelf
 from crosskern.verification.job import Job
 from crosskern.verification.results import Result
 from crosskern.verification.subjects.generated import ModelChecker
@@ -46,7 +47,8 @@ def debug(job: Job, request: Request) -> Iterator[Diagnosis]:
     with ExitStack() as resources:
         session = _Session(job, request, resources)
         for case, result in session.chosen():
-            yield retried(partial(session.diagnose, case, result))
+            with closing(Shelf()) as shelf:
+                yield retried(partial(session.diagnose, case, result, shelf))
 
 
 class _Session:
@@ -85,13 +87,13 @@ class _Session:
             self._checker.stop()
         return results if patterns else [pair for pair in results if not _passed(pair[1])] or results[:1]
 
-    def diagnose(self, case: Case, result: Result) -> Diagnosis:
+    def diagnose(self, case: Case, result: Result, shelf: Shelf) -> Diagnosis:
         prepared = self._checker.prepare(case)
         assert not isinstance(prepared, Result)
         built, (given, expected) = prepared
         layers, references = self._mapped(given.arrays)
         inputs = inputs_for(layers.graph, given.arrays)
-        reference, start = references.of(case, inputs), partial(self._start, built, layers, inputs)
+        reference, start = references.of(case, inputs, shelf), partial(self._start, built, layers, inputs)
 
         def passes(outputs: Sequence[Array]) -> bool:
             pairs = zip(outputs, self._rules.fitted(case, given, expected, outputs)[0], strict=True)
@@ -101,8 +103,8 @@ class _Session:
         if _passed(result) and len(theirs) == len(expected) and not passes(theirs):
             reference = replace(reference, is_doubted=True, note="The reference itself fails this case.")
         flags = Allowance(self._job.options.tolerance.rtol or 0.0, self._job.options.tolerance.atol or 0.0)
-        tracer = Tracer(layers, start, inputs, flags)
-        seen = Examination(layers, tracer, inputs, reference, self._allowance(layers), references.names)
+        tracer = Tracer(layers, start, inputs, flags, self._allowance(layers), shelf)
+        seen = Examination(layers, tracer, inputs, reference, references.names)
         if result.stage == "run" and not seen.faults:
             raise GeneratedCodeError(f"{case.path}: {result.message}, but not when it ran step by step", result.log)
         failing = [output.name for output in result.outputs if not output.passed]

@@ -11,6 +11,7 @@ from crosskern.compiler.layer_map import LayerMap, Site
 from crosskern.errors import CrosskernError, GeneratedCodeError, RejectedInput
 from crosskern.ir.dtypes import BOOL, UINT8, Array
 from crosskern.ir.fixing import fixed_shape
+from crosskern.ir.index import dense_strides
 from crosskern.ir.sizes import Symbol
 from crosskern.lowering.memory import Buffer, View
 from crosskern.lowering.plan import Chain, Piece, Store
@@ -151,7 +152,11 @@ class Stepper:
         """Replaces the values of the store that has just been computed. The bytes between its elements are kept."""
         if not values.size:
             return
-        data = self._covered(view := store.view.fixed(self.sizes))
+        view = store.view.fixed(self.sizes)
+        if view.strides == dense_strides(view.shape) and view.buffer not in self._copies:
+            self._runner.write(*self._layers.address(view.buffer, view.offset), values.tobytes())
+            return
+        data = self._covered(view)
         before = bytes(data)
         self._elements(view, data)[...] = values
         if view.buffer not in self._copies:

@@ -53,7 +53,8 @@ def as_halves(matrix: Array) -> Coding | None:
 
     def fits(values: Array, dtype: DType) -> bool:
         with np.errstate(over="ignore"):
-            return bool((values.astype(dtype) == values).all() and np.isfinite(values).all())
+            parts = np.array_split(values, values.size // 2**20 + 1)  # or the comparison would take as much again
+            return all((part.astype(dtype) == part).all() and np.isfinite(part).all() for part in parts)
 
     dtype = next((dtype for dtype in (BFLOAT16, FLOAT16) if fits(matrix[0], dtype) and fits(matrix, dtype)), None)
     return None if dtype is None else as_floats(matrix, dtype)

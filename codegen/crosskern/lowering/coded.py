@@ -24,6 +24,7 @@ from crosskern.lowering.codes import with_packing
 from crosskern.lowering.contraction import Contraction, Site, contraction
 from crosskern.lowering.memory import Buffer, View, address, deferred, dense
 from crosskern.lowering.plan import Loop, Nest, Share, TileKernel
+from crosskern.lowering.products import fetching
 from crosskern.lowering.threads import divide_loops, whole_parts
 from crosskern.lowering.tiles import coded_tile, dot_tile
 from crosskern.ops import codec
@@ -138,7 +139,13 @@ def _in_panels(c: Contraction, coding: Coding, site: Site) -> Banded:
     )
     along = affine((tap, address(c.operands[1]).terms.get(tap, 0) // channels) for tap in c.taps)
     products = replace(c, operands=(c.operands[0], floats.at((thread, along, as_index(0)))))
-    loops = Loop(c.channels, width, Share(panel, width)), *map(Loop, c.outer), Loop(c.rows, height)
+    blocks, tiles = c.row_blocks(height)
+    loops = Loop(c.channels, width, Share(panel, width)), *map(Loop, c.outer), tiles
     multiply = with_packing(replace(products.nest("dot", "dot.h", (height, width), "Packed"), loops=loops), target)
-    nests = tuple(replace(nest, shared=shared) for nest in (unpack, multiply))
+    if not target.is_microcontroller:
+        words = _views(coding, lanes)[0]
+        multiply = fetching(
+            c, multiply, words.buffer.at(panel * width * words.shape[1]), width * words.shape[1], loops[1:]
+        )
+    nests = tuple(replace(nest, shared=(*blocks, *shared)) for nest in (unpack, multiply))
     return Banded("coded_panels", nests, *(a if is_divided else None for a in (part, thread)))

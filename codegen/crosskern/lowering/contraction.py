@@ -17,11 +17,12 @@ from crosskern.ir.graph import Node
 from crosskern.ir.index import Index, affine, as_index, axes, axis
 from crosskern.lowering.axes import merge_axes, row_axis
 from crosskern.lowering.memory import Buffer, View, address, as_view, deferred, stored
-from crosskern.lowering.plan import Loop, Nest, TileKernel
+from crosskern.lowering.plan import Loop, Nest, Share, TileKernel
 from crosskern.lowering.tiles import CACHE
 from crosskern.options.switches import Options
 from crosskern.targets import Target
 
+_MIN_BLOCK = 64  # rows, among which to share the fetching or unpacking of weights
 _NEAREST_CACHE = 32 * 1024  # bytes
 
 _forms: WeakKeyDictionary[Buffer, dict[Hashable, View]] = WeakKeyDictionary()
@@ -136,6 +137,18 @@ class Contraction:
         kernel = TileKernel(name, header, arguments, origins, (self.rows,), (self.rows,), reads, depth=depth)
         loops = streaming if self._streams_weights() else (*pixels, channels)
         return Nest(loops, self.destination, self.value, self.channels, kernel)
+
+    def row_blocks(self, height: int) -> tuple[tuple[Loop, ...], Loop]:
+        """A loop over blocks of rows that fit the cache, if all of them do not; and the loop over their tiles."""
+        tiles = -(-self.rows.extent // height)
+        count = -(
+            -tiles // max(CACHE // (height * self.depth * self.operands[0].dtype.itemsize), _MIN_BLOCK // height, 1)
+        )
+        if count < 3 or self.outer:
+            return (), Loop(self.rows, height)
+        span = -(-tiles // count) * height
+        block = axis(-(-self.rows.length // span))
+        return (Loop(block),), Loop(self.rows, height, Share(block, span))
 
     def _streams_weights(self) -> bool:
         """Whether each block of weights should serve all rows before the next, while the data waits in the cache."""

@@ -1,6 +1,7 @@
 """The nests of matrix products and dense convolutions, once they are a `Contraction`."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -44,7 +45,12 @@ def float_product(c: Contraction, target: Target, usual_rows: int | None = None)
     if rows == 1 and target.lanes > 8:  # narrower vectors lose by it
         c = _in_streams(c)
     nest = c.nest("dot", "dot.h", tile, "Packed" if c.is_packed else "Exact")
-    return nest if target.is_microcontroller else _with_prefetches(c, nest, tile)
+    if target.is_microcontroller:
+        return nest
+    blocks, tiles = c.row_blocks(tile[0])
+    if blocks and c.threads == 1 and nest.loops[0].axis is c.channels:
+        nest = replace(nest, loops=(*blocks, nest.loops[0], tiles))
+    return _with_prefetches(c, nest, tile)
 
 
 def _in_streams(c: Contraction) -> Contraction:
@@ -58,27 +64,31 @@ def _in_streams(c: Contraction) -> Contraction:
 
 
 def _with_prefetches(c: Contraction, nest: Nest, tile: tuple[int, int]) -> Nest:
-    """Adds prefetches: each tile that uses a block of weights or data fetches a part of the next block.
+    """Each tile that uses a block of weights or data fetches a part of the next block."""
+    assert nest.kernel
+    data, weights, *_ = nest.kernel.operands
+    if inner := nest.loops[[loop.axis for loop in nest.loops].index(c.channels) + 1 :]:
+        return fetching(c, nest, weights, c.depth * tile[1] if c.is_packed else 0, inner)
+    steps = address(c.operands[0]).terms
+    block = tile[0] * steps.get(c.rows, 0) if _is_too_large_for_cache(data) else 0
+    skip = sum(steps.get(tap, 0) * (tap.extent - 1) for tap in c.taps[:-1])  # only a window's last row is new
+    return fetching(c, nest, load(data.value, data.dtype, [address(data) + skip]), block, nest.loops[-1:])
+
+
+def fetching(c: Contraction, nest: Nest, source: Expr, block: int, inner: Sequence[Loop]) -> Nest:
+    """The tiles of the `inner` loops read so many elements from `source` on, and between them fetch the next ones.
 
     Each also fetches what its epilogue will touch of tensors that are too large for the cache.
     """
     assert nest.kernel
-    data, weights, *_ = nest.kernel.operands
-    inner = nest.loops[[loop.axis for loop in nest.loops].index(c.channels) + 1 :]
-    if inner:
-        source, block, skip = weights, c.depth * tile[1] if c.is_packed else 0, 0
-    else:  # of the rows that a window covers, only the last is new
-        steps, source, inner = address(c.operands[0]).terms, data, nest.loops[-1:]
-        block = tile[0] * steps.get(c.rows, 0) if _is_too_large_for_cache(data) else 0
-        skip = sum(steps.get(tap, 0) * (tap.extent - 1) for tap in c.taps[:-1])
     turn = as_index(0)
     for loop in inner:
         trips = -(-loop.axis.extent // (loop.tile or 1))
         turn = turn * trips + loop.axis // (loop.tile or 1)
-    if source is weights and turn.symbols:  # the first tiles fetch it all, since there may be no others
+    if turn.symbols or inner[-1].share:  # the first tiles fetch it all, since there may be no others
         turn %= min(_FETCHING_TILES, turn.extent)
     own = -(-block // turn.extent)
-    first = load(source.value, source.dtype, [address(source) + turn * own + skip + block])
+    first = load(source.value, source.dtype, [address(source) + turn * own + block])
     far = (e for e in walk(c.destination, c.value) if e.op == "load" and _is_too_large_for_cache(e))
     fetched = tuple(e for e in far if address(e).stride(c.channels) == 1 and address(e).stride(c.rows))
     ahead = (own, first) if 0 < own <= _MAX_FETCHED * c.depth else None

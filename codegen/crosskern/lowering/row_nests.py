@@ -9,7 +9,7 @@ from functools import partial
 from crosskern.ir import kinds
 from crosskern.ir.define import broadcast_index, element
 from crosskern.ir.dtypes import FLOAT32, INT32, DType
-from crosskern.ir.expr import Expr, const, load, operand
+from crosskern.ir.expr import Expr, const, const_value, load, operand, substitute, transform
 from crosskern.ir.graph import Node
 from crosskern.ir.index import Index, affine, as_index, axes, axis, dense_strides, reshaped
 from crosskern.ir.sizes import lowest
@@ -36,7 +36,7 @@ def norm_nests(group: Rows, view: View, site: Site) -> Banded:
     loops = tuple(Loop(a) for a in rows if a.length != 1)
     if thread.extent > 1:
         loops = divide_loops(loops, part := axis(thread.extent), thread.extent)
-    nests = _row_nests(group, site, thread, rows, {}, lambda column: view.at((*rows, column)))
+    nests = _row_nests(group, site, thread, rows, {last: lambda column: view.at((*rows, column))})
     return Banded(
         "rows", tuple(replace(x, shared=loops) for x in nests), *((part, thread) if thread.extent > 1 else (None, None))
     )
@@ -114,41 +114,67 @@ def attention_nests(group: Rows, site: Site) -> Banded:
         first = [*(replace(nest, guard=~is_few) for nest in many), *(replace(nest, guard=is_few) for nest in few)]
     else:
         first = few if query.extent <= _MAX_FEW_QUERIES else many
-    weights = _row_nests(group, site, thread, (*heads, query), {scores: in_block}, in_block)
+    destination, value = site.epilogue((*heads, query, feature))
+    places: dict[Node, _Scratch] = {scores: in_block, group.members[-1]: in_block}
+    if parts := _quotient(group):  # it takes far fewer divisions to scale the results than the weights
+        group, totals = replace(group, members=group.members[:-1]), _scratch(FLOAT32, thread, 1, height)
+        places |= {parts[0]: in_block, parts[1]: lambda *_: totals(as_index(0), query - block * height)}
+        total, result = places[parts[1]](), operand(None, FLOAT32)
+        value = substitute(value, {result: result / total})
+    weights = _row_nests(group, site, thread, (*heads, query), places)
 
     position = broadcast_index((*heads, key, feature), v.shape)
     values = site.read(v, position)
     if values.op != "load" or address(values).stride(key) is None or address(values).stride(feature) != 1:
         values = site.view(v, 1).at(position)
-    results = Contraction((), query, feature, (key,), (in_block(key), values), *site.epilogue((*heads, query, feature)))
+    results = Contraction((), query, feature, (key,), (in_block(key), values), destination, value)
     nests = *first, *(replace(nest, shared=by_row) for nest in weights), sums(results, tiles[1])
     return Banded("attention", nests, *((part, thread) if thread.extent > 1 else (None, None)))
 
 
+def _quotient(group: Rows) -> tuple[Node, Node] | None:
+    """The terms and the total, if the weights are the one divided by the other, as in a softmax."""
+    *others, weights = group.members
+    if not (isinstance(weights.kind, kinds.Elementwise) and (body := weights.kind.body).op == "divide"):
+        return None
+    if any(arg.op != "operand" for arg in body.args):
+        return None
+    terms, total = (weights.operands[arg.value] for arg in body.args)
+    is_total = isinstance(total.kind, kinds.Reduce) and total.kind.op == "add" and total.operands == (terms,)
+    return (terms, total) if is_total and others[-2:] == [terms, total] else None
+
+
 def _row_nests(
-    group: Rows, site: Site, thread: Index, rows: Sequence[Index], given: dict[Node, _Scratch], destination: _Scratch
+    group: Rows, site: Site, thread: Index, rows: Sequence[Index], given: dict[Node, _Scratch]
 ) -> list[Nest]:
-    """A nest for each member that is kept, and for the last. A member that one reduction reads is computed there."""
-    *earlier, last = group.members
+    """A nest for each member that has a given place or is kept. One that only a reduction reads is computed there."""
     readers = Counter(x for member in group.members for x in set(member.operands))
     reduced = {x for member in group.members if isinstance(member.kind, kinds.Reduce) for x in member.operands}
-    places, nests, inside = dict(given), [], set(group.members)
+    places, nests, inside = {x: given[x] for x in [group.scores] if x}, [], set(group.members)
 
     def read(x: Node, index: Sequence[Index]) -> Expr:
         if x in places:
             return places[x](index[-1])
         return element(x, index, read) if x in inside else site.read(x, index)
 
-    for x in (*earlier, last):
-        if x is last or not (isinstance(x.kind, kinds.Reshape) or (x in reduced and readers[x] == 1)):
+    for x in group.members:
+        if x in given or not (isinstance(x.kind, kinds.Reshape) or (x in reduced and readers[x] == 1)):
             column, shape = axis(x.shape[-1]), tuple(a.length for a in rows)
-            place = destination if x is last else partial(_scratch(x.dtype, thread, 1, column.extent), as_index(0))
+            place = given.get(x) or partial(_scratch(x.dtype, thread, 1, column.extent), as_index(0))
+            value = read(x, (*reshaped(rows, shape, x.shape[:-1]), column))
             nest = nest_over(
-                [column], place(column), read(x, (*reshaped(rows, shape, x.shape[:-1]), column)), site.target
+                [column], place(column), transform(value, _scaling) if group.scores else value, site.target
             )
             nests += [nest] if nest else []
             places[x] = place
     return nests
+
+
+def _scaling(e: Expr) -> Expr | None:
+    """Multiplies scores where the graph divides them by a constant. That rounds far less than their sums do."""
+    if e.op == "divide" and e.dtype == FLOAT32 and e.args[1].op == "const" and 1e-9 < const_value(e.args[1]) < 1e9:
+        return e.args[0] * float(1 / const_value(e.args[1]))
+    return None
 
 
 def _scratch(dtype: DType, thread: Index, height: int, width: int) -> _Scratch:

@@ -10,7 +10,7 @@ from crosskern.ir import kinds
 from crosskern.ir.dtypes import BOOL, INT32, INT64, Shape
 from crosskern.ir.expr import Expr, cast, const, operand
 from crosskern.ir.graph import Graph, Node, State, loop_parts
-from crosskern.ir.sizes import Symbol, lowest
+from crosskern.ir.sizes import Symbol, highest, lowest
 from crosskern.ir.traversal import postorder
 from crosskern.lowering.arena import pack, peaks, plan_arena, plan_state
 from crosskern.lowering.banding import with_chains
@@ -56,7 +56,13 @@ def _port_views(space: Literal["inputs", "outputs"], nodes: Sequence[Node], exte
     """The caller's tensors, and then the open extents. Those are one more tensor, in which they start at `first`."""
     dims = Buffer(space, INT64, first + extents, len(nodes))
     tensors = (dense(Buffer(space, x.dtype, x.capacity, n), x.shape) for n, x in enumerate(nodes))
-    return [*tensors, *(View(dims, first + n, (), ()) for n in range(extents))]
+    return [*map(_without_idle_strides, tensors), *(View(dims, first + n, (), ()) for n in range(extents))]
+
+
+def _without_idle_strides(view: View) -> View:
+    """An open stride keeps kernels from a view, even along an axis of one element."""
+    pairs = zip(view.shape, view.strides, strict=True)
+    return replace(view, strides=tuple(highest(stride) if n == 1 else stride for n, stride in pairs))
 
 
 def _state_view(state: State) -> View:

@@ -45,7 +45,8 @@ def import_runtime(target: RuntimeTarget) -> None:
 
 def load_model(target: RuntimeTarget, request: RuntimeRequest) -> tuple[str, bool]:
     """Replaces the worker's model. Returns the runtime's title, and whether it is emulated."""
-    _loaded[:] = [runtime := load_runtime(target, request)]
+    _loaded.clear()
+    _loaded.append(runtime := load_runtime(target, request))
     return str(runtime.title), bool(runtime.is_emulated)
 
 

@@ -25,9 +25,13 @@ def cut_model(request: RuntimeRequest) -> onnx.ModelProto:
         for x in request.inputs
     ]
     outputs = [onnx.helper.make_empty_tensor_value_info(name) for name in dict.fromkeys(request.outputs)]
-    weights = [tensor for tensor in graph.initializer if tensor.name in needed and tensor.name not in given]
-    sparse = graph.sparse_initializer
-    graph.CopyFrom(onnx.helper.make_graph(nodes[::-1], "cut", inputs, outputs, weights, sparse_initializer=sparse))
+    for n in reversed(range(len(graph.initializer))):  # in place, since a copy would double the memory
+        if graph.initializer[n].name not in needed or graph.initializer[n].name in given:
+            del graph.initializer[n]
+    cut = onnx.helper.make_graph(nodes[::-1], "cut", inputs, outputs)
+    for field in "node", "input", "output", "value_info", "quantization_annotation":
+        graph.ClearField(field)
+    graph.MergeFrom(cut)
     model.ir_version = max(model.ir_version, 4)  # the first in which weights need not be inputs
     return model
 

@@ -30,9 +30,9 @@ class OnnxRuntime(Runtime):
         model = cut_model(request)
         if request.options.get("optimization") == "none":  # at the other levels it is what users run, faults included
             make_products_unsigned(model)
-        self._session = onnxruntime.InferenceSession(
-            model.SerializeToString(), settings, providers, enable_fallback=False
-        )
+        content = model.SerializeToString()
+        del model  # the session makes two more copies
+        self._session = onnxruntime.InferenceSession(content, settings, providers, enable_fallback=False)
 
     def _configure(self, settings: Any) -> list[str] | None:
         """Applies the options. Returns the providers, or None if it has added them to the settings."""
@@ -40,6 +40,7 @@ class OnnxRuntime(Runtime):
         settings.add_session_config_entry("session.force_spinning_stop", "1")  # between runs
         level = chosen_option(self.request, "optimization", _LEVELS)
         settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{level}")
+        settings.enable_mem_pattern = level != "DISABLE_ALL"  # it would set aside room for all the layers at once
         return ["CPUExecutionProvider"]
 
     def run(self, *arrays: Array) -> list[Array]:

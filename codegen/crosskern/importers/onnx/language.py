@@ -1,7 +1,5 @@
 """ONNX Runtime's own operators for language models, with the meaning that its CPU kernels give them."""
 
-import numpy as np
-
 from crosskern.errors import InputError, NotSupported
 from crosskern.importers.model import Converter, require
 from crosskern.importers.onnx.quantised import dequantize
@@ -27,7 +25,7 @@ from crosskern.ops.basic import (
     simplified,
 )
 from crosskern.ops.checks import reject
-from crosskern.ops.movement import concat, gather, matrix_transpose, pick, split, take, unsqueeze
+from crosskern.ops.movement import concat, gather, matrix_transpose, pick, split, stack, take, unsqueeze
 from crosskern.ops.precision import in_float32, widened
 from crosskern.ops.reductions import inverse_rms
 
@@ -106,9 +104,10 @@ def _from_bytes(codes: Node, scales: Node, zero_points: Node | None, bits: int, 
 
 def _unpacked(packed: Node, bits: int) -> Node:
     """Each byte has neighbours along the last axis, with the first in its lowest bits."""
-    data = known(packed, "quantised weights")
-    codes = np.stack([data >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)], -1)
-    return constant(codes.reshape(*data.shape[:-1], -1))
+    data = constant(known(packed, "quantised weights"))  # unpacked only when asked for, since that takes more memory
+    fields = [apply(lambda byte, unit: byte / unit & (1 << bits) - 1, data, 1 << n) for n in range(0, 8, bits)]
+    codes = stack(fields, -1)
+    return reshape(codes, (*packed.shape[:-1], -1))
 
 
 def _rms_normalization(x: Node, scale: Node, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Node:
