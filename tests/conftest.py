@@ -28,7 +28,9 @@ _CORPUS = os.environ.get("CROSSKERN_CORPUS") and Path(os.environ["CROSSKERN_CORP
 
 # The tests that these targets get in `make test`, unless native. Most of their code is that of another target.
 _INTEGER_KERNELS = "tests/kernels/.*(integer|quantised|small_cases|for_size)"
-_EDGES = "tests/(kernels/test_(numerics|quantised)|emit/test_(offload|rejections)|importers/test_tflite_corpus)"
+_EDGES = (
+    "tests/(kernels/test_(numerics|quantised|sequences)|emit/test_(offload|rejections)|importers/test_tflite_corpus)"
+)
 _QUICK_TESTS = {
     "x86-avx512": "tests/kernels/",
     "generic": "(?!tests/(importers/test_onnx_(quantised|conformance)|kernels/test_(winograd|coded)))",

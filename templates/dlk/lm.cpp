@@ -7,14 +7,19 @@
 #include "npy.h"
 #include "state.h"
 
-extern "C" int dlk_model_run_steps(const void* const*, void* const*, const crosskern_context*, int, int);
+extern "C" int dlk_model_run_steps(const void* const*, void* const*, int64_t*, const crosskern_context*, int, int);
 
 namespace {
 
 constexpr double kRtol = 1e-4, kAtol = 1e-4, kMaxIncorrectPercent = 0.1;
 
-// The source layers of each step.
-const std::vector<const char*> kSteps = {
+// A step with its source layers, or all the steps of a loop.
+struct Steps {
+  int first, last;
+  const char* label;
+};
+
+const std::vector<Steps> kSteps = {
 #include DLK_LAYERS
 };
 
@@ -83,7 +88,8 @@ std::vector<double> run(dlk::State& state, const void* input, void* output) {
   std::vector<double> times(kSteps.size());
   for (int step = 0; step < int(times.size()); ++step) {
     const double start = microseconds();
-    if (const int status = dlk_model_run_steps(&input, state.outputs, &state.context, step, step + 1)) {
+    if (const int status = dlk_model_run_steps(&input, state.outputs, nullptr, &state.context, kSteps[step].first,
+                                               kSteps[step].last)) {
       fprintf(stderr, "error: %s\n", dlk_model_error(status));
       exit(2);
     }
@@ -122,6 +128,6 @@ int main(int count, char** arguments) {
   double run_time = 0;
   for (double time : times) run_time += time;
   printf("TotalInitTime %.0f\nTotalRunTime %.0f\n", ceil(init_time), ceil(run_time));
-  for (size_t step = 0; step < times.size(); ++step) printf("  %10.1f  %s\n", times[step], kSteps[step]);
+  for (size_t step = 0; step < times.size(); ++step) printf("  %10.1f  %s\n", times[step], kSteps[step].label);
   return passed ? 0 : 1;
 }

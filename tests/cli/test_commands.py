@@ -131,7 +131,8 @@ def test_run_then_compare(tmp_path, target):
 def test_bad_usage_gets_one_message(arguments, words, tmp_path):
     doubling_model(tmp_path / "m.onnx", ["n", 3])
     np.save(tmp_path / "x.npy", RAMP)
-    (line,) = crosskern(*arguments.split(), cwd=tmp_path, status=2).splitlines()
+    line, *rest = crosskern(*arguments.split(), cwd=tmp_path, status=2).splitlines()
+    assert rest == ["One build can also serve every size within bounds, as with --dim n=1..256."] * ("pin it" in line)
     assert words in line and not (tmp_path / "out").exists()
 
 

@@ -227,11 +227,11 @@ def test_a_long_recurrence_hides_neither_other_weights_nor_a_lost_state(tmp_path
     def without_keeping(*arguments):
         project = emit_project(*arguments)
         last = len(json.loads(project.files["manifest.json"])["targets"][target]["steps"]) - 1
-        return replace(project, files=InStep("keep", r"\{\n", "{ return;\n").plant(project.files, target, last))
+        return replace(project, files=InStep("", r"\{\n", "{ return;\n").plant(project.files, target, last))
 
     monkeypatch.setattr("crosskern.compiler.pipeline.emit_project", without_keeping)
     (found,) = diagnose(tmp_path, against="numpy")
-    assert (found.verdict, found.culprit.kernel) == ("wrong kernel", "keep")
+    assert found.verdict == "wrong kernel" and "inputs that the step had" in found.culprit.detail
 
 
 def test_on_a_board(lab, tmp_path):

@@ -36,13 +36,13 @@ class Npu(OnnxRuntime):
 
 def verdicts(output):
     """By kind: passed, failed, ill-conditioned, refused."""
-    rows = re.findall(r" (float|qdq|int8|1-bit) +(\d+) +(\d+) +(\d+) +(\d+)", output)
+    rows = re.findall(r" (float|qdq|int8|1-bit|sequence) +(\d+) +(\d+) +(\d+) +(\d+)", output)
     return {kind: tuple(map(int, counts)) for kind, *counts in rows}
 
 
 def test_a_seeded_slice_is_clean(target, tmp_path):
     slow_unless_native(target)
-    output = crosskern("fuzz", "-t", target.name, "--seed", 7, "--count", 8, "--vary-switches", cwd=tmp_path)
+    output = crosskern("fuzz", "-t", target.name, "--seed", 7, "--count", 10, "--vary-switches", cwd=tmp_path)
     assert verdicts(output) == dict.fromkeys(KINDS, (2, 0, 0, 0)) and not any(tmp_path.iterdir())
 
 

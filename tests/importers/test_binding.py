@@ -72,9 +72,9 @@ def test_each_case_gets_the_code_for_its_values(model, tmp_path):
 
 
 def test_data_is_never_bound(tmp_path):
-    x = np.float32(np.arange(100) % 3)
-    selection = select(read_model(save_onnx(tmp_path / "m.onnx", [node("NonZero", ["x"], ["y"])], {"x": x}, ["y"])))
-    with pytest.raises(InputError, match=r"depends on the model's input\nReplace those layers"):
+    x, nodes = np.arange(100) % 3, [node("ReduceMax", ["x"], ["n"]), node("ConstantOfShape", ["n"], ["y"])]
+    selection = select(read_model(save_onnx(tmp_path / "m.onnx", nodes, {"x": x}, ["y"])))
+    with pytest.raises(InputError, match=r"depends on the model's input\nCut them off"):
         Binder(selection).convert([x])
 
 

@@ -18,6 +18,7 @@ from tests.support.models import node, run_onnxruntime, save_onnx
 
 X = np.float32([[1, -2, 3], [0.5, 4, -1]])
 SCALARS = {"i": TensorProto.INT64, "go": TensorProto.BOOL, "again": TensorProto.BOOL}
+SCALARS |= {"j": TensorProto.INT64, "on": TensorProto.BOOL}
 
 
 def body(nodes, inputs, outputs, **constants):
@@ -94,13 +95,12 @@ def test_a_longer_sequence_adds_no_functions_and_no_weights(tmp_path):
         weights = json.loads(files["manifest.json"])["targets"]["generic"]["weight_bytes"]
         return files["src/generic/model.cpp"].count(b"CROSSKERN_STEP"), weights
 
-    assert sizes(5) == sizes(40)
+    assert sizes(100) == sizes(100_000)
 
 
 @pytest.mark.parametrize(
     ("steps", "attributes", "words"),
     [
-        (1025, {}, "more than 1024 steps"),
         (2, {"direction": "up"}, "direction='up' is not supported"),
         (2, {"activations": ["Tanh", "Tanh", "Gelu"]}, "activations='gelu' is not supported"),
         (2, {"activations": ["Tanh", "Tanh", "Affine"]}, "Affine lacks a value"),
@@ -127,7 +127,10 @@ def test_an_if_that_the_input_decides(tmp_path):
     for truth in (True, False):
         check(path, {"x": X, "c": np.array(truth)})
     assert [port.name for port in load_graph(path, {"a": None}).inputs] == ["x", "c", "a"]
-    assert "is [2, 3] or [3, 2]" in refusal(branching(path, node("Transpose", ["a"], ["e"])))
+    check(branching(path, node("Transpose", ["a"], ["e"])), {"x": X, "c": np.array(False)})
+    assert "the model's input decides whether" in refusal(
+        branching(path, node("Einsum", ["a"], ["e"], equation="ij->i"))
+    )
     assert "\n  Frobnicate: 'f' in 'choose' (1 layer)\n" in refusal(
         branching(path, node("Frobnicate", ["a"], ["e"], "f"))
     )
@@ -155,16 +158,18 @@ def test_a_loop_that_the_input_stops(tmp_path):
     path = looping(tmp_path / "m.onnx", 5, "peak", ["y"])
     for x in (X, X * 9, X * 0):
         check(path, {"x": x})
-    assert "decides when it stops" in refusal(looping(path, 5, "peak"))
-    assert "decides when it stops" in refusal(looping(path, None, "peak", ["y"]))
+        check(looping(tmp_path / "rows.onnx", 5, "peak"), {"x": x})
+        check(looping(tmp_path / "while.onnx", None, "peak", ["y"]), {"x": x})
+    assert "its results grow with its trips, which have no bound" in refusal(looping(path, None, "peak"))
     assert "disagree" in refusal(looping(path, 30, "f", condition=""))
 
 
-def test_nested_loops_share_the_limit(tmp_path):
+def test_nested_loops_stay_loops(tmp_path):
     inner = body([node("Identity", ["go"], ["again"]), node("Neg", ["u"], ["w"])], ["i", "go", "u"], ["again", "w"])
     outer = body([node("Loop", ["n", "", "v"], ["z"], body=inner)], ["j", "on", "v"], ["on", "z"])
-    path = save_onnx(tmp_path / "m.onnx", [node("Loop", ["n", "", "x"], ["y"], body=outer)], {"x": X}, ["y"], {"n": 50})
-    assert "more than 1024 steps" in refusal(path)
+    path = save_onnx(tmp_path / "m.onnx", [node("Loop", ["n", "", "x"], ["y"], body=outer)], {"x": X}, ["y"], {"n": 51})
+    check(path, {"x": X})
+    assert len(load_graph(path, {}).nodes) < 20
 
 
 @pytest.mark.parametrize(("axis", "backwards"), [(0, 0), (1, 1), (-1, 0)])

@@ -52,7 +52,7 @@ def speech(tmp_path):
         node("Add", ["text", "mask"], ["encoded"]),
         node("RandomNormalLike", ["encoded"], ["noise"], "draw"),
         node("Relu", ["noise"], ["y"]),
-        node("NonZero", ["noise"], ["frames"], "lengths"),
+        node("Tile", ["noise", "noise"], ["frames"], "lengths"),
     ]
     inputs = {"text": ["batch", 3, "phonemes"], "mask": ["batch", 1, "phonemes"]}
     return save_onnx(tmp_path / "m.onnx", nodes, inputs, ["y", "frames"])
@@ -63,11 +63,12 @@ def test_reasons_of_every_kind_are_in_the_first_message(speech):
         f"{speech} has unsupported operators:",
         "  RandomNormalLike: 'draw' (1 layer)",
         "It also has layers that cannot be converted:",
-        "  node 'lengths' (NonZero): its input must be constant, but depends on the model's input",
+        "  node 'lengths' (Tile): its repeats must be constant, but depends on the model's input",
         "It also has inputs that need a shape:",
         "  the shape of input 'text' is [batch, 3, phonemes], which is dynamic",
         "  the shape of input 'mask' is [batch, 1, phonemes], which is dynamic",
         "Pin them, for example with --input text=1x3x64 --input mask=1x1x64",
+        "One build can also serve every size within bounds, as with --dim phonemes=1..256.",
         "Cut them off, or replace them in the model.",
         "  To keep what comes before them:",
         "    --input text=1x3x64 --input mask=1x1x64 --output encoded",
@@ -77,7 +78,7 @@ def test_reasons_of_every_kind_are_in_the_first_message(speech):
 
 def test_a_refusal_survives_pickling_with_its_causes(speech):
     error = pickle.loads(pickle.dumps(refused(speech)))
-    assert error.causes == {Cause("RandomNormalLike", "operator"), Cause("NonZero", "not constant")}
+    assert error.causes == {Cause("RandomNormalLike", "operator"), Cause("Tile", "not constant")}
     assert type(error) is Refusal and str(error) == str(refused(speech))
     assert not refused(speech, outputs=["encoded"]).causes
 

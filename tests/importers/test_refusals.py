@@ -108,7 +108,7 @@ def test_all_unsupported_operators_are_named_at_once(tmp_path):
         (node("Cast", ["x"], ["y"], to=22), "use QuantizeLinear"),
         (node("BitCast", ["x"], ["y"], to=10), "the bits of float32 cannot be read as float16"),
         (node("SequenceConstruct", ["x"], ["y"]), "sequences only within a model"),
-        (node("NonZero", ["x"], ["y"]), "its input must be constant"),
+        (node("Tile", ["x", "x"], ["y"]), "must be constant"),
         (node("Relu", ["x"], ["z", "y"]), "output 1 of a Relu, is not available"),
         (node("MaxPool", ["x"], ["y"], kernel_shape=[5, 5]), "larger than its padded input"),
         (node("MaxPool", ["x"], ["y"]), "is not valid"),

@@ -74,6 +74,7 @@ def other_layers(tf, b):
         "Log Log1p Reciprocal Rsqrt Sqrt": [positive],
         binary: [x, y],
         "Pow": [positive, y],
+        "Where": [flags],
         "FloorDiv FloorMod Div": [whole, whole[::-1] | 1],
         "LogicalAnd LogicalOr": [flags, flags[::-1]],
         "LogicalNot": [flags],

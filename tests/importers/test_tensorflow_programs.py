@@ -39,6 +39,18 @@ def loops(tf, x):
     return [last, seen.stack(), tf.while_loop(lambda i, _: i < 0, lambda i, v: (i + 1, -v), [0, x])[1]]
 
 
+def test_long_loops_and_those_that_data_stops(tf, tmp_path):
+    def function(x):
+        doubled = tf.while_loop(lambda v: abs(v[0, 0]) < 900, lambda v: [v * 2], [x])[0]
+        return [doubled, tf.while_loop(lambda i, _: i < 1500, lambda i, v: (i + 1, tf.sin(v)), [0, x])[1]]
+
+    with tf.Graph().as_default() as source, tf.compat.v1.Session() as session:
+        expected = session.run(outputs := function(x := tf.compat.v1.placeholder("float32", X.shape)), {x: X})
+    (tmp_path / "m.pb").write_bytes(source.as_graph_def().SerializeToString())
+    check(graph := load_graph(tmp_path / "m.pb", {}, [y.name for y in outputs]), [X], expected)
+    assert len(graph.nodes) < 50
+
+
 @pytest.mark.parametrize("version", [1, 2])
 def test_nested_loops_with_lists(version, tf, tmp_path):
     v1 = tf.compat.v1
@@ -116,8 +128,6 @@ def test_refusals_name_their_cause(tf, tmp_path):
     for cause, body in {
         "AssignAddVariableOp": counts,
         "EagerPyFunc": lambda b, a, n: tf.py_function(abs, [a], "float32"),
-        "condition must be constant": lambda b, a, n: tf.while_loop(lambda v: v[0, 0] < 9, lambda v: [v + 1], [a]),
-        "more than 1000 steps": lambda b, a, n: tf.while_loop(lambda i: i < 1001, lambda i: [i + 1], [0]),
     }.items():
         save(tf, tmp_path, body, n=0.0)
         with pytest.raises(InputError, match=cause):

@@ -11,7 +11,8 @@ from ai_edge_litert import schema_py_generated as schema
 from crosskern.errors import InputError
 from crosskern.importers import load_graph
 from crosskern.ir.evaluate import evaluate
-from tests.support.graphs import Batch
+from crosskern.network import build, one_target
+from tests.support.graphs import Batch, assert_matches
 from tests.support.slow import slow, slow_unless_native
 from tests.support.tflite_cases import Draw
 from tests.support.tflite_models import Op, Tensor, fixed, given, inputs_of, run_reference, serialise
@@ -199,6 +200,16 @@ def test_places_after_the_last_detection_are_zero(tmp_path):
     assert [x[0, 1:].any() for x in lists] == [False] * 3
 
 
+def test_a_loop_whose_trips_are_an_input(tmp_path):
+    graph = load(content := packed(loop(limit=Tensor("int32", (1,)))), tmp_path)
+    with build(graph, one_target("native")).start() as runner:
+        for trips in (0, 1, 3):
+            arrays = [Batch().values((4, 3)), np.int32([trips])]
+            assert_matches(*runner.run(*arrays), *run_reference(content, arrays)[0])
+        with pytest.raises(InputError, match="a slice does not fit an axis of 4"):
+            runner.run(arrays[0], np.int32([2**30]))
+
+
 def _assigning_loop():
     handle, y = Tensor("resource"), matrix()
     find = Op("VAR_HANDLE", [], [handle], ("VarHandle", {"container": "", "sharedName": "v"}))
@@ -220,7 +231,6 @@ def _soft():
 _WIDE = given(np.ones(4, "int16"), scale=0.5)
 REFUSALS = {
     "UNIQUE: '.*' in '": lambda: packed(loop("UNIQUE")),
-    "condition must be constant": lambda: packed(loop(limit=Tensor("int32", (1,)))),
     "WHILE of a missing or recursive subgraph": lambda: packed(loop(body=0)),
     "loops or branches assign variables": _assigning_loop,
     "score threshold of 0 or more": _soft,

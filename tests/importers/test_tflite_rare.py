@@ -5,6 +5,7 @@ import struct
 import zlib
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
@@ -12,13 +13,13 @@ from crosskern.errors import InputError
 from crosskern.importers import load_graph
 from crosskern.importers.tflite import tensors, wide
 from crosskern.importers.tflite.operators import GENERAL, UNQUANTISED
-from crosskern.ir.evaluate import evaluate_from
+from crosskern.ir.evaluate import evaluate, evaluate_from
 from crosskern.network import build
 from tests.support.graphs import Batch, assert_matches
 from tests.support.models import crosskern
 from tests.support.slow import slow_unless_native
-from tests.support.tflite_cases import Draw
-from tests.support.tflite_models import inputs_of, serialise
+from tests.support.tflite_cases import Draw, given
+from tests.support.tflite_models import Op, Tensor, inputs_of, serialise
 from tests.support.tflite_rare_cases import CASES, TRANSPOSE_BIAS, serialise_custom, widened
 
 SEEDS = int(os.environ.get("CROSSKERN_SEEDS", 1))
@@ -55,7 +56,13 @@ def draw(name, kind, seed, folder):
 
 
 def test_every_operator_has_a_case():
-    assert {*GENERAL, *UNQUANTISED} - set(CASES) == {"DENSIFY"}
+    assert {*GENERAL, *UNQUANTISED} - set(CASES) == {"DENSIFY", "WHERE"}  # which have tests of their own
+
+
+def test_where(tmp_path):
+    mask = np.random.default_rng(0).random((3, 5)) < 0.4
+    (tmp_path / "m.tflite").write_bytes(content := serialise([Op("WHERE", [given(mask)], [Tensor("int64")])]))
+    assert_matches(*evaluate(load_graph(tmp_path / "m.tflite", {}), [mask]), *next(reference("", content, [mask])))
 
 
 @pytest.mark.parametrize(("name", "kind"), VARIANTS)

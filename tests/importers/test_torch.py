@@ -136,7 +136,7 @@ def test_dynamic_shapes_keep_their_constraints(tmp_path):
         for actual, expected in zip(outputs, (first, second), strict=True):
             assert_matches(actual, expected.numpy())
     for pins, message in [
-        ({}, "Pin them, for example with --input x=3x4 --input more_y=6$"),
+        ({}, "Pin them, for example with --input x=3x4 --input more_y=6\n"),
         ({"x": (9, 4), "more_y": (18,)}, "from 0 to 8"),
         ({"x": (2, 4), "more_y": (6,)}, "pin it to 4"),
         ({"x": (2, 6), "more_y": (4,)}, "% 3"),
@@ -166,7 +166,7 @@ def after(write):
         (nn.BatchNorm1d(4), "training mode"),
         (nn.Dropout(), "training mode"),
         (Function(torch.rand_like), "rand_like .its result is random"),
-        (Function(torch.nonzero), "depends on data"),
+        (Function(torch.unique), "depends on data"),
         (Function(torch.sinc), "aten.sinc .call run_decompositions"),
         (after(lambda y: y.sinc_()), "aten.sinc_"),
         (after(lambda y: y.hsplit(2)[0].add_(1)), "may be shared"),

@@ -162,15 +162,12 @@ def test_a_variable_is_read_as_last_written(tmp_path):
 def test_what_is_not_supported_is_not_called_invalid(tmp_path):
     half, plain = X.astype("float16"), one("ABS", "Abs", {"x": X}, {}, X)[1]
     dynamic = json.loads(json.dumps(plain).replace("[2, 3]", "[-1, 3]"))
-    _, main, *inner = next(control())
-    counted = main | {"inputs": ["x", "n"], "operators": main["operators"][1:]}
     refusals = [
         ([plain], (1, 1, 0), "is TOSA 1.1.0, and only 1.0 is supported"),
         ([plain], (0, 80, 0), "is TOSA 0.80.0"),
         ([one("ABS", "Abs", {"x": half}, {}, half)[1]], (1, 0, 1), "ABS of fp16: 'y'"),
         ([one("CUSTOM", "Custom", {"x": X}, {}, X, operator_name="mine")[1]], (1, 0, 1), "CUSTOM mine: 'y'"),
         ([dynamic], (1, 0, 1), "dynamic shapes"),
-        ([counted, *inner], (1, 0, 1), "loop's condition"),
     ]
     for blocks, version, message in refusals:
         with pytest.raises(InputError, match=message) as caught:

@@ -79,8 +79,8 @@ def test_xnnpack_is_not_the_reference(corpus):
 
 
 def test_a_model_that_we_cannot_generate(tmp_path):
-    save_onnx(tmp_path / "model.onnx", [node("NonZero", ["x"], ["y"])], {"x": ["n", 3]}, ["y"])
-    save_case(tmp_path / "case0", [RAMP], [np.array(np.nonzero(RAMP))])
+    save_onnx(tmp_path / "model.onnx", [node("Unique", ["x"], ["y"])], {"x": ["n", 3]}, ["y"])
+    save_case(tmp_path / "case0", [RAMP], [np.unique(RAMP)])
     assert verify(tmp_path, "onnxruntime") and verify(tmp_path).exit_status == 2
 
 

@@ -87,11 +87,11 @@ class Tracer:
                         spoiled.update(x for x, (_, is_spoiled) in carried.items() if is_spoiled)
                         carried = {}
                     value, names = self.shelf.kept(stepper.read(store)), residents.get(store, [])
-                    trace.results |= {name: layers.homes[name].at(trace.sizes).read(value) for name in names}
                     if not first:
                         is_due = store not in trace.deferred
                     elif store in first.deferred:
-                        is_due = not any(self._agree(trace.results[x], reference[x]) for x in layers.owners & {*names})
+                        owned = ((layers.homes[x].at(trace.sizes), reference[x]) for x in names if x in layers.owners)
+                        is_due = not any(self._agree(home.read(value), expected) for home, expected in owned)
                     else:
                         is_due = store in first.postponed
                     if spoiled.intersection(reads or _within(node)) or (first and store in first.wrong):
@@ -105,11 +105,12 @@ class Tracer:
                         trace.wrong.add(store)
                         spoiled.add(node)
                     for name in names:
-                        home = layers.homes[name]
+                        home = layers.homes[name].at(trace.sizes)
+                        trace.results[name] = home.read(value)
                         if node in spoiled:
                             trace.spoiled.add(name)
                         if name in layers.owners and stepper.replace(store, home, reference[name]):
-                            value = self.shelf.kept(home.at(trace.sizes).written(value, reference[name]))
+                            value = self.shelf.kept(home.written(value, reference[name]))
                             if home.is_whole:
                                 spoiled.discard(node)
                     if node not in trace.stored or layers.first_store[node] is store:

@@ -147,7 +147,8 @@ class _NestWriter(Writer):
         users = (*kernel.rows, *kernel.operands) if kernel and loop.axis is not self.nest.lane else (loop.axis,)
         index = self.parameter(loop.axis, self.nest.destination, self.nest.value, *users)
         count = f"auto {self.count(loop.axis)}" if is_counted else "auto"
-        return f"[&]({index}, {count}) {{"
+        mark = "[[maybe_unused]] " * (loop.axis.extent == 1 and bool(loop.axis.symbols))  # no address has the axis
+        return f"[&]({mark}{index}, {mark}{count}) {{"
 
     def call_kernel(self) -> None:
         kernel, lane = self.nest.kernel, self.nest.lane

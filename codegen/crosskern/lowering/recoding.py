@@ -54,7 +54,7 @@ def store_recoded(graph: Graph) -> Graph:
                 new = recoded(node, dtype)
         if node.is_static:
             new = constant(static_value(new))
-        old = recoded(new, node.dtype) if node.operands else node
+        old = recoded(new, node.dtype) if node.operands and not isinstance(node.kind, kinds.Carried) else node
         stored[old] = new
         note_recoding(old, new, code_shift(node.dtype, dtype))
         return old
@@ -105,7 +105,7 @@ def _with_type(move: Node, operands: list[Node], dtype: DType) -> Node:
 def _reading(node: Node, stored: dict[Node, Node]) -> Node:
     """Lets a node read the stored form of its first operand or, if it is elementwise, convert any of them itself."""
     if isinstance(node.kind, kinds.Elementwise):
-        return node.with_operands(replace(x) if x in stored and x.operands else x for x in node.operands)
+        return node.with_operands(replace(x) if x in stored and _is_recoding(x) else x for x in node.operands)
     if not node.operands or not (data := stored.get(node.operands[0])):
         return node
     if isinstance(node.kind, kinds.Lookup) and data.dtype != INT16:

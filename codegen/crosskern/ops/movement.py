@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from crosskern.ir.dtypes import INT32, INT64
 from crosskern.ir.evaluate import static_value
 from crosskern.ir.graph import Node
 from crosskern.ir.index import Index, clamp
-from crosskern.ir.sizes import OpenSize, agreed, is_open, lowest, maximum, minimum
+from crosskern.ir.sizes import OpenSize, agreed, highest, is_open, lowest, maximum, minimum
 from crosskern.ir.symbolic import symbolic_value
 from crosskern.ops.basic import (
     apply,
@@ -29,7 +30,7 @@ from crosskern.ops.basic import (
     cut,
     reshape,
 )
-from crosskern.ops.checks import reject_outside
+from crosskern.ops.checks import reject, reject_outside
 
 Pads = Sequence[tuple[int, int]]
 
@@ -106,6 +107,12 @@ def as_slice(indices: range) -> slice:
 def span(start: int, size: int, extent: int) -> slice:
     """The bounds of TensorFlow's Slice, where a size of -1 takes the rest."""
     stop = extent if size == -1 else start + size
+    if is_open(start, size, extent) and highest(least := reduce(minimum, (start, stop - start, extent - stop))) >= 0:
+        if lowest(least) < 0:
+            reject(apply("less", constant(least), 0), f"a slice does not fit an axis of {extent}")
+        count = maximum(stop - start, 0)
+        start = maximum(minimum(start, extent - count), 0)
+        return slice(start, start + count)
     if not 0 <= start <= stop <= extent:
         raise InputError(f"a slice from {start} to {stop} does not fit an axis of {extent}")
     return slice(start, stop)

@@ -7,6 +7,7 @@ from crosskern.errors import InputError
 from crosskern.importers import Inputs, Model, Selection, convert, read_model, select
 from crosskern.ir.dtypes import FLOAT32
 from crosskern.ir.graph import Graph
+from crosskern.ir.sizes import is_open
 
 _HINT = "but Blueoil's interface has one float32 input and one float32 output; use `crosskern generate` for this model"
 
@@ -25,7 +26,10 @@ def load_network(path: Path, with_layers: bool) -> Graph:
     for port in (*graph.inputs, result):
         if port.node.dtype != FLOAT32:
             raise InputError(f"{path}: {port.name!r} is {port.node.dtype}, {_HINT}")
-    return replace(graph, outputs=(*(port for port in layers if not port.node.is_static), result))
+    if is_open(*result.node.shape):
+        raise InputError(f"{path}: data decides the shape of {result.name!r}, {_HINT}")
+    kept = (port for port in layers if not (port.node.is_static or is_open(*port.node.shape)))
+    return replace(graph, outputs=(*kept, result), told=())
 
 
 def _batch_of_one(model: Model) -> Inputs:

@@ -58,7 +58,7 @@ def _slice(
         axes or range(len(starts)), starts, ends, steps or [1] * len(starts), strict=True
     ):
         # Unlike Python, ONNX starts a backward slice that begins before the first element at that element.
-        slices[axis] = slice(maximum(start, -x.shape[axis]) if step < 0 else start, end, step)
+        slices[axis] = slice(maximum(start, -maximum(x.shape[axis], 1)) if step < 0 else start, end, step)
     return mv.take(x, slices)
 
 

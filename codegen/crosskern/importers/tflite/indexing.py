@@ -17,6 +17,7 @@ from crosskern.ops import indexing as ix
 from crosskern.ops import movement as mv
 from crosskern.ops.basic import apply, broadcast, broadcast_shapes, cast, constant, known, known_ints, length, reshape
 from crosskern.ops.checks import reject
+from crosskern.ops.indexing import coordinates
 from crosskern.ops.reductions import along
 
 
@@ -103,6 +104,7 @@ CONVERTERS: dict[str, Converter] = {
 
 # These take no codes.
 PLAIN: dict[str, Converter] = {
+    "WHERE": lambda x: coordinates(cast(x, BOOL)),
     **{f"UNSORTED_SEGMENT_{name}": partial(_segments, op) for name, op in _SEGMENTS.items()},
     "BROADCAST_ARGS": _broadcast_args,
     "CUMSUM": _cumsum,

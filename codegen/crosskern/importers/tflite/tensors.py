@@ -10,14 +10,14 @@ from crosskern.importers.limits import bounded_range
 from crosskern.importers.model import Converter, choice, elementwise, require
 from crosskern.importers.tflite.encoding import Encoding, Encodings
 from crosskern.ir import expr, kinds
-from crosskern.ir.dtypes import BOOL, FLOAT32, FLOAT64, UINT8
+from crosskern.ir.dtypes import FLOAT32, FLOAT64, UINT8
 from crosskern.ir.expr import call, select
 from crosskern.ir.graph import Node
 from crosskern.ir.index import Index, clamp
 from crosskern.ir.sizes import is_open
 from crosskern.ops import movement as mv
 from crosskern.ops.basic import apply, as_axis, broadcast, cast, compute, constant, known, known_ints, reshape
-from crosskern.ops.indexing import coordinates, gather_nd
+from crosskern.ops.indexing import gather_nd
 from crosskern.ops.reductions import along
 from crosskern.ops.rounding import round_away
 
@@ -179,7 +179,6 @@ CONVERTERS: dict[str, Converter] = {
     "RESHAPE": _reshape,
     "REVERSE_V2": lambda x, axes: mv.take(x, dict.fromkeys(known_ints(axes, "axes"), slice(None, None, -1))),
     "SELECT": _select,
-    "WHERE": lambda x: coordinates(cast(x, BOOL)),
     "SELECT_V2": elementwise(select),
     "SHAPE": lambda x, out: constant(x.shape, out.dtype),
     "SLICE": _slice,
