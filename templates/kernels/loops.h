@@ -129,5 +129,12 @@ T fold_lanes(T identity, Term term) {
   }
 }
 
+// Whether a step in a branch runs. GCC 12 miscounts the bytes of Helium's constants, so that a test for zero may become
+// a short branch that cannot reach past the step.
+inline bool holds(int condition) {
+  asm("" : "+r"(condition));
+  return condition > 0;
+}
+
 }  // namespace ck
 }  // namespace

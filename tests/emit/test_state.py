@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 import crosskern
+from crosskern.importers import convert, read_model, select
+from crosskern.network import build, one_target
+from crosskern.options.sizing import Sizing
 from tests.support import models
 from tests.support.graphs import assert_matches
 from tests.support.models import RAMP, ROOT, doubling_model, run
@@ -53,9 +56,9 @@ def project(model):
 
 @pytest.fixture(scope="module")
 def example(project):
-    run("cmake", "-S", ROOT / "examples/text", "-B", build := project.parent / "build", f"-DMODEL={project}")
-    run("cmake", "--build", build, "--target", "generate")
-    return build
+    run("cmake", "-S", ROOT / "examples/text", "-B", folder := project.parent / "build", f"-DMODEL={project}")
+    run("cmake", "--build", folder, "--target", "generate")
+    return folder
 
 
 def test_a_token_writes_only_its_slot_and_a_bad_size_nothing(project, example, tmp_path):
@@ -102,6 +105,22 @@ def test_a_state_of_a_fixed_shape_starts_at_zeros(tmp_path):
     text = "net (float[2, 3] x, float[2, 3] h) => (float[2, 3] y, float[2, 3] next) { next = Add(x, h) y = Neg(h) }"
     with crosskern.compile(parsed(tmp_path / "m.onnx", text), state={"h": "next"}) as network:
         assert np.array_equal([network.run(RAMP)[0] for _ in range(3)], [-n * RAMP for n in range(3)])
+
+
+def test_an_update_that_data_makes_too_long_stays_in_bounds(tmp_path, monkeypatch):
+    monkeypatch.setenv("CXXFLAGS", "-fsanitize=address")
+    monkeypatch.setenv("CMAKE_BUILD_TYPE", "Debug")
+    text = """net (float[40] x, float[P] p) => (float[1] y, float[?] next) {
+        sizes = Abs(x) is_kept = Greater(x, nothing) kept = Compress(x, is_kept)
+        next = Concat<axis=0>(p, sizes, kept) y = ReduceSum(next)
+    }"""
+    selection = select(
+        read_model(parsed(tmp_path / "m.onnx", text, nothing=0.0)), sizing=Sizing({"P": (0, 48)}, {"p": "next"})
+    )
+    with build(convert(selection, {}), one_target("native")).start() as runner:
+        assert runner.run(-np.ones(40))[0] == 40
+        with pytest.raises(crosskern.InputError, match="the state is full"):
+            runner.run(-np.ones(40))
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,8 @@ def loops(tf, x):
 def test_long_loops_and_those_that_data_stops(tf, tmp_path):
     def function(x):
         doubled = tf.while_loop(lambda v: abs(v[0, 0]) < 900, lambda v: [v * 2], [x])[0]
-        return [doubled, tf.while_loop(lambda i, _: i < 1500, lambda i, v: (i + 1, tf.sin(v)), [0, x])[1]]
+        row = x[tf.argmax(x[:, 0], output_type="int32") - 4, 1:]
+        return [doubled, row, tf.while_loop(lambda i, _: i < 1500, lambda i, v: (i + 1, tf.sin(v)), [0, x])[1]]
 
     with tf.Graph().as_default() as source, tf.compat.v1.Session() as session:
         expected = session.run(outputs := function(x := tf.compat.v1.placeholder("float32", X.shape)), {x: X})

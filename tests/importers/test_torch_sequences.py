@@ -26,6 +26,11 @@ def masks(x):
     return attended, torch.nonzero(x > 0), x[x[:, 0] > 0], x.masked_select(x[0] < 0)
 
 
+def resized(x):
+    image = x[None, None]
+    return [torch.nn.functional.interpolate(image, scale_factor=2, mode=mode) for mode in ("nearest", "bilinear")]
+
+
 def opened(function, path, bounds):
     export(Function(function), [torch.ones(5, 6)], path, dynamic_shapes=(({0: torch.export.Dim.AUTO},),))
     model = read_model(path)
@@ -33,7 +38,7 @@ def opened(function, path, bounds):
     return optimise(convert(select(model, pins, (), Sizing({"N": bounds})), pins))
 
 
-@pytest.mark.parametrize("function", [loops, masks])
+@pytest.mark.parametrize("function", [loops, masks, resized])
 def test_one_graph_serves_every_length(function, tmp_path):
     graph = opened(function, tmp_path / "m.pt2", (2, 20))
     for rows in (2, 20):

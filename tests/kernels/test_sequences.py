@@ -6,6 +6,7 @@ import pytest
 import crosskern
 from crosskern.fuzzing.kinds import KINDS
 from crosskern.importers import convert, read_model, select
+from crosskern.ir.evaluate import evaluate
 from crosskern.ir.graph import side_by_side
 from crosskern.network import build, one_target
 from crosskern.options.sizing import Sizing
@@ -18,6 +19,10 @@ from tests.support.slow import SLOW_TESTS
 
 def graph_of(path, dims, state=None):
     return convert(select(read_model(path), sizing=Sizing(dims, state)), {})
+
+
+def softmax(x):
+    return np.exp(x) / np.exp(x).sum(1, keepdims=True)
 
 
 def test_a_cache_and_a_loop_on_every_target(target, tmp_path):
@@ -49,18 +54,26 @@ def test_random_sequences_under_sanitisers_and_threads(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("most", [1, 19])
 def test_every_size_down_to_nothing(most, tmp_path):
-    text = """net (float[N, 17] x) => (float[?] sum, float[?] gram, float[?] soft, float[?] joined, int64[?] places) {
+    text = """net (float[N, 17] x) => (float[?] sum, float[?] gram, float[?] read,
+        float[?] soft, float[?] joined, int64[?] places) {
         sum = ReduceSum(x, first) t = Transpose(x) gram = MatMul(t, x) soft = Softmax(t)
+        scores = MatMul(gram, t) weights = Softmax(scores) read = MatMul(weights, x)
         turned = Slice(x, last, far, first, last) joined = Concat<axis=0>(x, sum, turned)
         r = Relu(x) places = NonZero(r)
     }"""
     path = parsed(tmp_path / "m.onnx", text.replace("[?]", "[?, ?]"), first=[0], last=[-1], far=[-99])
     with build(graph_of(path, {"N": (0, most)}), one_target("native")).start() as runner:
         for rows in range(most + 1):
-            x = normal(rows, 17, seed=rows)
-            soft = np.exp(x.T) / np.exp(x.T).sum(1, keepdims=True)
-            total = x.sum(0, keepdims=True)
-            expected = total, x.T @ x, soft, np.concatenate([x, total, x[::-1]]), np.array(np.nonzero(x > 0))
+            x = normal(rows, 17, seed=rows) / 2
+            total, read = x.sum(0, keepdims=True), softmax(x.T @ x @ x.T) @ x
+            expected = (
+                total,
+                x.T @ x,
+                read,
+                softmax(x.T),
+                np.concatenate([x, total, x[::-1]]),
+                np.array(np.nonzero(x > 0)),
+            )
             for actual, wanted in zip(runner.run(x), expected, strict=True):
                 assert_matches(actual, wanted, f"{rows} rows")
 
@@ -92,3 +105,19 @@ def test_suppression_gives_only_what_it_keeps(tmp_path):
         for count in (1, 5, 33, 60):
             feeds = {"boxes": normal(2, count, 4, seed=count), "scores": normal(2, 3, count, seed=count + 1)}
             assert_matches(*network.run(*feeds.values()), *run_onnxruntime(path, feeds))
+
+
+def test_resizing_and_scattering_at_every_size(tmp_path):
+    text = """net (float[N, 2, H, W] x) => (float[?,?,?,?] a, float[?,?,?,?] b, float[?,?,?,?] c, float[?,?,?,?] d) {
+        a = Resize<mode="nearest">(x,, twice) b = Resize<mode="linear">(x,, uneven) c = Resize<mode="cubic">(x,, twice)
+        is_kept = Greater(x, nothing) found = NonZero(is_kept) places = Transpose(found)
+        flat = Reshape(x, all) is_flat_kept = Reshape(is_kept, all) kept = Compress(flat, is_flat_kept) new = Sin(kept)
+        d = ScatterND(x, places, new)
+    }"""
+    path = parsed(tmp_path / "m.onnx", text, twice=[1.0, 1, 2, 3], uneven=[1.0, 1, 0.5, 1.5], nothing=0.0, all=[-1])
+    graph = graph_of(path, {"N": (1, 2), "H": (2, 7), "W": (2, 6)})
+    for shape in (1, 2, 2, 2), (2, 2, 5, 3), (1, 2, 7, 6):
+        for actual, wanted in zip(evaluate(graph, [x := normal(*shape)]), run_onnxruntime(path, {"x": x}), strict=True):
+            assert_matches(actual, wanted)
+    with pytest.raises(crosskern.InputError, match=r"'b' \(Resize\): it depends on whether"):
+        graph_of(path, {"N": (1, 2), "H": (2, 7), "W": (1, 6)})

@@ -8,7 +8,7 @@ from crosskern.errors import InputError
 from crosskern.importers import read_model, select
 from crosskern.inputs.feed import Values, feeds
 from crosskern.inputs.pictures import Preparation, read_picture
-from crosskern.inputs.slots import Slot, slots_of
+from crosskern.inputs.slots import Slot, sample_shapes, slots_of
 from tests.support.models import RAMP, doubling_model, node, save_onnx
 from tests.support.recording import arrays, command
 
@@ -18,7 +18,7 @@ FLOAT = np.dtype("float32")
 def cases(model, pins=None, **values):
     """For each input, its arrays."""
     selection = select(read_model(model), pins or {})
-    feed = next(feeds(selection, slots_of(selection, pins or {}), Values(**values))[0])[0]
+    feed = next(feeds(selection, slots_of(selection, sample_shapes(selection, pins or {})), Values(**values))[0])[0]
     return dict(zip(selection.inputs, zip(*map(feed.case, range(feed.count)), strict=True), strict=True))
 
 

@@ -15,7 +15,7 @@ from tests.debugging.test_debug import diagnose
 from tests.support import models
 from tests.support.models import doubling_model, normal, save_case
 from tests.support.recording import arrays, command
-from tests.support.sequences import language_model, looping_case, looping_model
+from tests.support.sequences import language_model, looping_case, looping_model, parsed
 
 CASES = {"a": (1, 0), "b": (5, 3), "c": (9, 100)}  # rows and trips
 
@@ -58,7 +58,7 @@ def test_record_keeps_dims_and_state_for_verify_and_debug(tmp_path):
     model, flags = language_model(tmp_path / "lm.onnx"), ["--dim", "tokens=1..12", "--dim", "past=0..40"]
     command("record", model, "-o", tmp_path / "suite", "--cases", 2, *flags, "--state", "past.*=present.*")
     assert '[state]\n"past.*" = "present.*"' in (tmp_path / "suite/suite.toml").read_text()
-    assert [x.shape for x in arrays(tmp_path / "suite", "input_1")] == [(1, 12)] * 2
+    assert [x.shape for x in arrays(tmp_path / "suite", "input_1")] == [(1, 12), (1, 1)]
     (found,) = diagnose(tmp_path / "suite")
     assert found.case_passed and found.verdict == "agrees" and "ONNX Runtime" in found.reference
 
@@ -97,3 +97,13 @@ def test_bad_bounds_in_suite_toml(bounds, suite, tmp_path):
     (copy / "suite.toml").write_text(f"[dims]\nN = {bounds}\n")
     (result,) = crosskern.verify(copy)
     assert result.exit_status == 2 and "as in [1, 256]" in result.message
+
+
+def test_debug_agrees_where_data_ends_a_loop_and_gives_a_length(tmp_path):
+    text = """net (float[1, 9, 4] boxes, float[1, 2, 9] scores) => (int64[?, 3] picked) {
+        picked = NonMaxSuppression(boxes, scores, most, overlap)
+    }"""
+    model = parsed(tmp_path / "model.onnx", text, most=[7], overlap=[0.1])
+    feeds = {"boxes": normal(1, 9, 4), "scores": normal(1, 2, 9)}
+    save_case(tmp_path / "case", feeds.values(), models.run_onnxruntime(model, feeds))
+    assert [found.verdict for found in diagnose(tmp_path)] == ["agrees"]

@@ -113,7 +113,11 @@ class Tracer:
                             value = self.shelf.kept(home.written(value, reference[name]))
                             if home.is_whole:
                                 spoiled.discard(node)
-                    if node not in trace.stored or layers.first_store[node] is store:
+                    if (
+                        node not in trace.stored
+                        or layers.first_store[node] is store
+                        or isinstance(node.kind, kinds.Loop)
+                    ):
                         trace.stored[node] = value
                     if store.becomes:
                         carried[store.becomes] = value, node in spoiled

@@ -47,7 +47,7 @@ def function(step: Step) -> Function:
     for symbol, value in step.sizes:
         head.line(f"[[maybe_unused]] const Index {given.symbols[symbol]} = {head.element(value)};")
     for guard in step.guards:
-        head.line(f"if (!{head.text(guard)}) return;")
+        head.line(f"if (!holds({head.text(guard)})) return;")
     nests = _nested([_NestWriter(nest, given) for nest in step.nests], 0, len(step.nests) > 1 or head.variables > 0)
     body += head.lines + nests
     parameters = [_parameter(step, buffer, name) for buffer, name in names.items()]

@@ -205,7 +205,8 @@ class Conversion:
         steps = [partial(self._check_output, name) for name in self.selection.outputs if self.is_computed(name)]
         updates = self.selection.model.states
         steps += [partial(self._add_state, name) for name in self._initial if self.is_computed(updates[name])]
-        if all(self.is_computed(name) for pair in self.selection.state.items() for name in pair):
+        tied = [name for pair in self.selection.state.items() for name in pair]
+        if all(map(self.is_computed, tied)) and self.from_examples.isdisjoint(tied):
             steps.append(partial(self._add_tied_states))
         for step in steps:
             try:

@@ -119,7 +119,7 @@ class Dimensions:
             for old, new in zip(node.shape, update.shape, strict=False):
                 if isinstance(old, Size) and old.symbol not in self.lengths:
                     raise InputError(
-                        f"the state {name!r} has an extent of {old}, which a run could change; fix that size"
+                        f"the state {name!r} shares the dimension {old} with an input; tie that too, or fix the size"
                     )
                 fits &= new == (later.setdefault(old.symbol, new) if isinstance(old, Size) and old.symbol else old)
             if not fits:

@@ -17,7 +17,7 @@ from crosskern.importers.limits import TooManyLayers
 from crosskern.ir import kinds
 from crosskern.ir.dtypes import INT64, Array
 from crosskern.ir.graph import Node, current_sources
-from crosskern.ir.sizes import Symbol, assuming, highest, is_open, maximum, minimum, resolved, size_of
+from crosskern.ir.sizes import Symbol, assuming, highest, is_open, lowest, maximum, minimum, resolved, size_of
 from crosskern.ir.symbolic import MAX_SIZES, symbolic_value
 from crosskern.ops.basic import apply, cast, constant, known, length, not_known, reshape
 from crosskern.ops.checks import add_checks, collecting_checks, only_if, reject
@@ -147,6 +147,8 @@ class _Rolling:
         """Returns None if a guess was wrong, and has been dropped."""
         places = [n for n in range(len(self._state)) if n not in self._kept and n not in self._strides]
         growth = [self._growth(n) for n in places]
+        if any(is_open(step) and lowest(step) < 0 for own in growth for step in own):
+            raise InputError("data decides how a tensor that it carries changes its shape; use a mask instead")
         trips, is_exact = self._trips(places)
         is_shaping = bool(self._first.rows) or any(map(any, growth))
         limit = self._limit(trips) if is_shaping else trips

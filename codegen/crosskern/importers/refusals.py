@@ -158,6 +158,8 @@ def _pinning(failed: Attempt, interface: Interface) -> str:
         text += "\nNo sizes that were tried suit the model, so put in those that it was made for. With these,\n  "
         text += _shortened(_described(misfits[0], interface), _MAX_LINE)
     shapes = (x.shape or () for x in failed.dynamic.values())
+    if not failed.dynamic.keys().isdisjoint(failed.conversion.selection.state):
+        text += "\nA state that grows needs the bounds of its dimension instead, from 0."
     if names := [n for shape in shapes for n in shape if isinstance(n, str) and n.isidentifier()]:
         example = f"dims={{{names[-1]!r}: (1, 256)}}" if interface == "python" else f"--dim {names[-1]}=1..256"
         text += f"\nOne build can also serve every size within bounds, as with {example}."

@@ -1,7 +1,7 @@
 """Supplies each case's inputs: the user's files where there are any, and seeded values elsewhere."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from crosskern.errors import InputError
@@ -42,12 +42,14 @@ class Feed:
     preparation: Preparation
     notes: tuple[str, ...]
     bound: Mapping[str, Array]
+    open_shapes: Callable[[int], Shapes] = lambda _: {}  # of a case's seeded inputs, where they have open dimensions
 
     def case(self, n: int, draw: int = 0) -> list[Array]:
         """The inputs of case `n`. The last case has the special values, and so has every second one before it."""
         arrays = {name: values[n % len(values)].read() for name, values in self.given.items()} | dict(self.bound)
         candidates = candidate_shapes(self.slots, {name: array.shape for name, array in arrays.items()})
-        shapes, has_special = candidates[min(self.choice, len(candidates) - 1)], (self.count - n) % 2 == 1
+        shapes = candidates[min(self.choice, len(candidates) - 1)] | self.open_shapes(n)
+        has_special = (self.count - n) % 2 == 1
         return [
             arrays[slot.name]
             if slot.name in arrays

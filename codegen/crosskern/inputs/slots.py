@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from crosskern.errors import InputError
 from crosskern.importers import Inputs, Selection, convert, try_convert
 from crosskern.importers.attempts import attempt
@@ -49,10 +51,10 @@ class Slot:
         return f"{self.name!r} {self.dtype}[{'...' if self.shape is None else ', '.join(map(str, self.shape))}]"
 
 
-def slots_of(selection: Selection, pins: Inputs) -> list[Slot]:
+def slots_of(selection: Selection, pins: Mapping[str, Shape]) -> list[Slot]:
     """Describes the selected inputs, with pinned shapes applied. The model's layers need not be supported."""
     model, slots = selection.model, []
-    shapes = sample_shapes(selection, pins)
+    shapes = {model.full_name(name): shape for name, shape in pins.items()}
     for name in selection.inputs:
         declared = model.declared.get(name, Declared(None, None))
         dtype = FLOAT32 if declared.dtype is None else declared.dtype
@@ -72,18 +74,20 @@ def slots_of(selection: Selection, pins: Inputs) -> list[Slot]:
     return [replace(slot, shape=shapes[slot.name]) if slot.name in shapes else _narrowed(slot, named) for slot in slots]
 
 
-def sample_shapes(selection: Selection, pins: Inputs) -> Shapes:
-    """The pinned shapes. An open dimension has its pinned size, or else a small one within its bounds."""
+def sample_shapes(selection: Selection, pins: Inputs, case: int = 0) -> Shapes:
+    """The pinned shapes, and those with open dimensions. Case 0 is modest, case 1 least, and the rest random."""
     given = {selection.model.full_name(name): (*shape,) for name, shape in pins.items() if shape is not None}
     shapes: dict[str, Any] = dict(given)
     if selection.dims or selection.shapes:
-        nodes = attempt(selection, pins).conversion.inputs
+        nodes, random = attempt(selection, pins).conversion.inputs, np.random.default_rng(case)
+        sizes = dict.fromkeys(symbols_of(n for x in selection.state if x in nodes for n in nodes[x].shape), 0)
         extents = (n for name, x in nodes.items() if name not in selection.state for n in x.shape)
-        sizes = {x: min(max(_SAMPLE, x.low), x.high) for x in symbols_of(extents)}
-        sizes |= dict.fromkeys(symbols_of(n for x in selection.state if x in nodes for n in nodes[x].shape), 0)
+        for x in sorted(symbols_of(extents) - sizes.keys(), key=lambda symbol: symbol.name):
+            least, modest = max(x.low, 1), min(max(_SAMPLE, x.low), x.high)
+            sizes[x] = (modest, least)[case] if case < 2 else int(random.integers(least, modest + 1))
         pairs = (pair for name in given.keys() & nodes for pair in zip(nodes[name].shape, given[name], strict=True))
         sizes |= {a.symbol: b for a, b in pairs if isinstance(a, Size) and a.symbol and isinstance(b, int)}
-        shapes |= {name: fixed_shape(nodes[name].shape, sizes) for name in selection.inputs if name in nodes}
+        shapes |= {x: fixed_shape(nodes[x].shape, sizes) for x in selection.inputs if x in nodes and nodes[x].symbols}
     return shapes
 
 

@@ -114,6 +114,10 @@ class Size(_Number):
         return isinstance(other, Size) and self.terms == other.terms
 
     def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
         return hash(tuple(self.terms.items()))
 
     def __add__(self, other: Any) -> Any:
@@ -179,7 +183,7 @@ class Size(_Number):
     def _refuse(self, *_: object) -> NoReturn:
         raise OpenSize(f"it needs a fixed size in place of {self}, {_ranges(self)}")
 
-    __index__ = __int__ = __float__ = __ceil__ = __floor__ = __round__ = _refuse
+    __index__ = __int__ = __float__ = __ceil__ = __floor__ = __round__ = bit_length = _refuse
     __truediv__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __pow__ = __rpow__ = _refuse
 
 

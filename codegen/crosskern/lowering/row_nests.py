@@ -133,7 +133,7 @@ def attention_nests(group: Rows, site: Site) -> Banded:
 
 
 def _quotient(group: Rows) -> tuple[Node, Node] | None:
-    """The terms and the total, if the weights are the one divided by the other, as in a softmax."""
+    """The terms and the total, if the weights are a softmax that always has a term."""
     *others, weights = group.members
     if not (isinstance(weights.kind, kinds.Elementwise) and (body := weights.kind.body).op == "divide"):
         return None
@@ -141,7 +141,16 @@ def _quotient(group: Rows) -> tuple[Node, Node] | None:
         return None
     terms, total = (weights.operands[arg.value] for arg in body.args)
     is_total = isinstance(total.kind, kinds.Reduce) and total.kind.op == "add" and total.operands == (terms,)
-    return (terms, total) if is_total and others[-2:] == [terms, total] else None
+    is_softmax = isinstance(terms.kind, kinds.Elementwise) and terms.kind.body.op == "exp" and _has_maximum(others)
+    return (
+        (terms, total)
+        if is_total and is_softmax and others[-2:] == [terms, total] and lowest(terms.shape[-1])
+        else None
+    )
+
+
+def _has_maximum(members: Sequence[Node]) -> bool:
+    return any(isinstance(x.kind, kinds.Reduce) and x.kind.op == "max" for x in members)
 
 
 def _row_nests(

@@ -10,7 +10,7 @@ from crosskern.ir import kinds
 from crosskern.ir.dtypes import BOOL, INT32, INT64, Shape
 from crosskern.ir.expr import Expr, cast, const, operand
 from crosskern.ir.graph import Graph, Node, State, loop_parts
-from crosskern.ir.sizes import Symbol, highest, lowest
+from crosskern.ir.sizes import Symbol, bounds, highest, lowest, symbols_of
 from crosskern.ir.traversal import postorder
 from crosskern.lowering.arena import pack, peaks, plan_arena, plan_state
 from crosskern.lowering.banding import with_chains
@@ -65,11 +65,14 @@ def _without_idle_strides(view: View) -> View:
     return replace(view, strides=tuple(highest(stride) if n == 1 else stride for n, stride in pairs))
 
 
-def _state_view(state: State) -> View:
+def _state_view(state: State, graph: Graph) -> View:
+    """An update that data lengthens may be written before the check that it fits, so it needs room for all of that."""
     if not state.node.symbols:
         return stored(state.initial, "state")
-    room = scratch(state.node.shape, state.node.dtype)
-    return replace(room, buffer=replace(room.buffer, space="state"))
+    is_checked_first = all(graph.source_of(symbol) in graph.of_sizes for symbol in symbols_of(state.update.shape))
+    most = bounds(state.node.shape)
+    room = scratch(most if is_checked_first else tuple(map(max, most, bounds(state.update.shape))), state.node.dtype)
+    return replace(room, buffer=replace(room.buffer, space="state"), shape=state.node.shape)
 
 
 def _twin(view: View, shape: Shape) -> View:
@@ -89,7 +92,7 @@ class _Schedule(Steps):
         for symbol in graph.symbols:
             self._symbols[graph.source_of(symbol)].append(symbol)
         inputs, outputs = ([port.node for port in ports] for ports in (graph.inputs, graph.outputs))
-        self.states = [*map(_state_view, graph.states)]
+        self.states = [_state_view(state, graph) for state in graph.states]
         given = *inputs, *(node for _, node in graph.given), *(state.node for state in graph.states)
         self.views |= zip(given, (*_port_views("inputs", inputs, len(graph.given), 0), *self.states), strict=True)
         for node in given:

@@ -11,8 +11,9 @@ from crosskern.ir.expr import Expr, call, cast, const, fold, select
 from crosskern.ir.graph import Node
 from crosskern.ir.index import Index, axis, clamp, dense_strides
 from crosskern.ir.scalars import identity
-from crosskern.ir.sizes import highest, is_open
+from crosskern.ir.sizes import highest, is_open, lowest, minimum
 from crosskern.ops.basic import apply, as_axis, compute, constant, counting, cut, length, reshape
+from crosskern.ops.checks import reject
 from crosskern.ops.functions import is_nan
 from crosskern.ops.movement import concat, from_the_start, gather, pad, pick, pick_elements, take, transpose
 from crosskern.ops.reductions import along, reduce
@@ -92,8 +93,11 @@ def top_k(x: Node, k: int, along_axis: int, largest: bool) -> tuple[Node, Node]:
     """Returns the top `k` values and their indices, sorted. Ties keep their order, and a NaN is above all others."""
     a = as_axis(along_axis, x.rank)
     extent, order = x.shape[a], (*range(a), *range(a + 1, x.rank), a)
-    if not 0 <= k <= extent:
+    if k < 0 or highest(extent - k) < 0:
         raise InputError(f"an axis of {extent} has no top {k}")
+    if lowest(extent - k) < 0:
+        reject(apply("less", constant(extent - k), 0), f"an axis is too short for its top {k}")
+        k = minimum(k, extent)
     _check_comparison_count(x.size * extent)
     rows = reshape(transpose(x, order), (-1, extent))
     places = counting(extent, INT32)

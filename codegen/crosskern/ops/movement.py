@@ -28,6 +28,8 @@ from crosskern.ops.basic import (
     constant,
     counting,
     cut,
+    known_ints,
+    length,
     reshape,
 )
 from crosskern.ops.checks import reject, reject_outside
@@ -298,8 +300,20 @@ class SliceMasks(NamedTuple):
     shrink_axis: int
 
 
-def strided_slice(x: Node, begin: Sequence[int], end: Sequence[int], steps: Sequence[int], masks: SliceMasks) -> Node:
-    """TensorFlow's form of Python's subscripts."""
+def _entries(vector: Node) -> list[Node]:
+    """Its scalars. Those that are constant stay so, even if it was joined from them and from data."""
+    if isinstance(vector.kind, kinds.Concat):
+        return [x for part in vector.operands for x in _entries(part)]
+    return [pick(vector, constant(n), 0) for n in range(vector.size)]
+
+
+def strided_slice(x: Node, bounds: Sequence[Node], masks: SliceMasks) -> Node:
+    """TensorFlow's form of Python's subscripts, from their starts, stops and steps. Data may give a plain index."""
+
+    def fixed(bound: Node) -> int:
+        return known_ints(bound, "bounds")[0]
+
+    begin, end, steps = map(_entries, bounds)
     slices: dict[int, slice] = {}
     layout: list[int | None] = []  # the axis behind each of the result's, or None for a new one
     axis = 0
@@ -314,9 +328,13 @@ def strided_slice(x: Node, begin: Sequence[int], end: Sequence[int], steps: Sequ
             layout.append(None)
             continue
         if "shrink_axis" in has:
-            slices[axis] = slice(start, start + 1 or None)
+            extent = x.shape[axis]
+            first = length(from_the_start(start, extent), 0, extent - 1) if start.is_data else fixed(start)
+            slices[axis] = slice(first, first + 1 or None)
         else:
-            slices[axis] = slice(None if "begin" in has else start, None if "end" in has else stop, step)
+            slices[axis] = slice(
+                None if "begin" in has else fixed(start), None if "end" in has else fixed(stop), fixed(step)
+            )
             layout.append(axis)
         axis += 1
     part = take(x, slices)

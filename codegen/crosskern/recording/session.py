@@ -5,7 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -85,10 +87,12 @@ def record(request: Request) -> Recording:
     selection = bind(selection, request.bound)
     target = request.runtime or reference_for(model.path)
     pins = _pins(request, old.record, selection)
-    candidates, refusal = feeds(selection, slots_of(selection, pins), request.values)
+    is_sampled = bool(selection.dims) and not request.values.files
+    open_shapes = cache(partial(sample_shapes, selection, {**request.pins, **pins}) if is_sampled else lambda _: {})
+    candidates, refusal = feeds(selection, slots_of(selection, pins | open_shapes(0)), request.values)
     with closing(Reference(target, selection, request.timeout)) as reference, staged(request.folder) as draft:
         old = open_destination(request.folder, model.path)  # now that nobody else is writing it
-        feed = choose_feed(candidates, reference)
+        feed = replace(choose_feed(candidates, reference), open_shapes=open_shapes)
         check_inputs_are_kept(old, feed.given, feed.recipes)
         check_case_names(old, (f"case{n}" for n in range(feed.count)))
         placed, first = place_model(model.path, old, draft), feed.case(0)
@@ -142,7 +146,8 @@ def _pins(request: Request, before: Record | None, selection: Selection) -> dict
         with suppress(InputError):
             slots_of(selection, before.pins)
             return {name: shape for name, shape in before.pins.items() if name in selection.inputs}
-    return sample_shapes(selection, request.pins)
+    numbers: dict[str, Any] = {name: shape for name, shape in request.pins.items() if str not in map(type, shape or ())}
+    return {selection.model.full_name(name): (*shape,) for name, shape in numbers.items() if shape is not None}
 
 
 def _write_cases(

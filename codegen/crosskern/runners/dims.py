@@ -1,16 +1,26 @@
 """The open dimensions of a network's interface, as a runner gives and gets them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from crosskern.arrays import TensorInfo, as_inputs, check_count, with_bound
 from crosskern.errors import GeneratedCodeError, InputError
+from crosskern.ir.dtypes import Shape
 from crosskern.ir.graph import Graph
 from crosskern.ir.sizes import Size, Symbol, highest, resolved, size_of
 from crosskern.runners.base import tensor_infos
+
+
+class Call(NamedTuple):
+    """What the shapes of a run's inputs decide."""
+
+    inputs: list[TensorInfo]
+    dims: list[int]  # -1 for those that the run will write
+    room: list[Shape]  # the largest shapes that the outputs can have
 
 
 class Dims:
@@ -19,37 +29,40 @@ class Dims:
     def __init__(self, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> None:
         self._inputs, self._outputs = inputs, outputs
         self.sizes = [*dict.fromkeys(n for x in (*inputs, *outputs) for n in x.shape if isinstance(n, Size))]
+        self._call = lru_cache(1024)(self._call_for)  # that takes longer than a small network
 
     def fitted(
         self, arrays: Sequence[ArrayLike], bound: Mapping[int, NDArray[Any]] | None
-    ) -> tuple[list[NDArray[Any]], NDArray[np.int64]]:
-        """Returns the inputs as `as_inputs` does, and the dimensions. Those that a run will write are -1."""
-        arrays = with_bound(len(self._inputs), arrays, bound or {})
-        check_count("input", self._inputs, len(arrays))
+    ) -> tuple[list[NDArray[Any]], Call]:
+        """Returns the inputs as `as_inputs` does."""
+        if len(arrays) != len(self._inputs):
+            arrays = with_bound(len(self._inputs), arrays, bound or {})
+            check_count("input", self._inputs, len(arrays))
+        given = [np.asarray(x) for x in arrays]
+        call = self._call(*[x.shape for x in given])
+        return as_inputs(call.inputs, given, bound), call
+
+    def _call_for(self, *shapes: Shape) -> Call:
         values: dict[int, int] = {}
         infos = []
-        for info, array in zip(self._inputs, arrays, strict=True):
-            if len(shape := np.shape(array)) == len(info.shape):
+        for info, shape in zip(self._inputs, shapes, strict=True):
+            if len(shape) == len(info.shape):
                 for size, extent in zip(info.shape, shape, strict=True):
                     if isinstance(size, Size):
                         _check(info, size, extent, values.setdefault(size, extent))
                 info = info._replace(shape=tuple(values.get(size, size) for size in info.shape))
             infos.append(info)
-        return as_inputs(infos, arrays, bound), np.array([values.get(size, -1) for size in self.sizes], np.int64)
-
-    def room(self, dims: NDArray[np.int64]) -> list[tuple[int, ...]]:
-        """The largest shapes that the outputs can have, given the inputs' dimensions."""
-        values: dict[int, int] = {size: n for size, n in zip(self.sizes, dims.tolist(), strict=True) if n >= 0}
         symbols = {size.symbol: values[size] for size in self.sizes if size.symbol and size in values}
-        return [tuple(max(values.get(n, highest(resolved(n, symbols))), 0) for n in x.shape) for x in self._outputs]
+        room = [tuple(max(values.get(n, highest(resolved(n, symbols))), 0) for n in x.shape) for x in self._outputs]
+        return Call(infos, [values.get(size, -1) for size in self.sizes], room)
 
-    def shapes(self, dims: NDArray[np.int64]) -> list[tuple[int, ...]]:
+    def shapes(self, dims: Sequence[int]) -> list[Shape]:
         """Those of the outputs, after a run."""
-        values = dict(zip(self.sizes, dims.tolist(), strict=True))
-        for size, value in values.items():
+        for size, value in zip(self.sizes, dims, strict=True):
             if not size.low <= value <= size.high:
                 raise GeneratedCodeError(f"the code gave {value} for {size}, which is {size.low} to {size.high}")
-        return [tuple(values.get(n, n) for n in x.shape) for x in self._outputs]  # type: ignore[call-overload]
+        values: dict[int, int] = dict(zip(self.sizes, dims, strict=True))
+        return [tuple(values.get(n, n) for n in x.shape) for x in self._outputs]
 
 
 def inputs_for(graph: Graph, arrays: Sequence[ArrayLike]) -> list[NDArray[Any]]:

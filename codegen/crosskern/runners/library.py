@@ -73,6 +73,7 @@ class LibraryRunner(Runner):
         self._memory = [_aligned(size, info.alignment) for size in (info.arena_size, info.state_size)]
         self._context = ctypes.byref(_Context(ctypes.sizeof(_Context), *(part.ctypes.data for part in self._memory)))
         self._dims = Dims(inputs, outputs)
+        self._values = (ctypes.c_int64 * len(self._dims.sizes))()
         self._run_dims = library[f"{name}_run_dims"] if self._dims.sizes else None
         size = sum(math.prod(t.shape) * t.dtype.itemsize for t in (*inputs, *outputs))
         is_small = not self._run_dims and size <= _MAX_STAGED
@@ -108,14 +109,17 @@ class LibraryRunner(Runner):
         return outputs
 
     def _run_open(self, run: Callable[..., int], arrays: Sequence[ArrayLike]) -> list[Array]:
-        inputs, dims = self._dims.fitted(arrays, self._bound)
-        room = [np.empty(shape, x.dtype) for shape, x in zip(self._dims.room(dims), self.outputs, strict=True)]
+        inputs, call = self._dims.fitted(arrays, self._bound)
+        room = [np.empty(shape, x.dtype) for shape, x in zip(call.room, self.outputs, strict=True)]
         with self._lock:
             if not self._memory:
                 raise InputError(CLOSED)
-            if status := run(_pointers(inputs), _pointers(room), ctypes.c_void_p(dims.ctypes.data), self._context):
+            self._values[:] = call.dims
+            if status := run(_pointers(inputs), _pointers(room), self._values, self._context):
                 raise self._failure(status)
-        pairs = zip(room, self._dims.shapes(dims), strict=True)
+            if call.dims[-1] >= 0:
+                return room
+            pairs = zip(room, self._dims.shapes(self._values[:]), strict=True)
         return [x if x.shape == shape else x.ravel()[: math.prod(shape)].reshape(shape).copy() for x, shape in pairs]
 
     def reset(self) -> None:

@@ -69,16 +69,11 @@ class ProcessRunner(Runner):
         self._channel, self.inputs, self.outputs = channel, tuple(inputs), tuple(outputs)
         self._bound, self._lock = bound, threading.Lock()
         self._dims = Dims(inputs, outputs)
-        self._given = np.zeros(0, np.int64)  # the dimensions of the last inputs
         self._sizes = [math.prod(bounds(t.shape)) * t.dtype.itemsize for t in (*inputs, *outputs)]
         try:
             protocol, self.step_count, *layout = self._describe()
-            if [protocol, *layout[: -3 if self._dims.sizes else -2]] != [
-                _PROTOCOL,
-                len(inputs),
-                len(outputs),
-                *self._sizes,
-            ]:
+            tensors = layout[: -3 if self._dims.sizes else -2]
+            if [protocol, *tensors] != [_PROTOCOL, len(inputs), len(outputs), *self._sizes]:
                 raise GeneratedCodeError("the sizes of the code's tensors do not match their shapes")
             self.reset()
         except BaseException:
@@ -141,19 +136,22 @@ class ProcessRunner(Runner):
         return self._outputs_after([])
 
     def _preparation(self, arrays: Sequence[ArrayLike]) -> list[_Request]:
-        inputs, self._given = self._dims.fitted(arrays, self._bound)
+        inputs, call = self._dims.fitted(arrays, self._bound)
+        dims = np.array(call.dims, "<i8").tobytes()
         first = 0 if self._dims.sizes else len(inputs)  # what lies beyond a short input is poisoned too
         return [
             *((Command.FILL, (n, _POISON), b"") for n in range(first, len(self._sizes) + 1)),
             *((Command.WRITE, (n, 0), array.tobytes()) for n, array in enumerate(inputs)),
-            *([(Command.WRITE, (len(self._sizes) + 2, 0), self._given.tobytes())] if self._dims.sizes else []),
+            *([(Command.WRITE, (len(self._sizes) + 2, 0), dims)] if self._dims.sizes else []),
         ]
 
     def _outputs_after(self, requests: Sequence[_Request]) -> list[Array]:
         shapes, first = [x.shape for x in self.outputs], len(self.inputs)
         if self._dims.sizes:
-            *_, dims = self._exchange([*requests, (Command.READ, (len(self._sizes) + 2, 0, self._given.nbytes), b"")])
-            shapes, requests = self._dims.shapes(np.frombuffer(dims, "<i8")), []
+            *_, dims = self._exchange(
+                [*requests, (Command.READ, (len(self._sizes) + 2, 0, 8 * len(self._dims.sizes)), b"")]
+            )
+            shapes, requests = self._dims.shapes(np.frombuffer(dims, "<i8").tolist()), []
         sizes = [math.prod(shape) * x.dtype.itemsize for shape, x in zip(shapes, self.outputs, strict=True)]
         reads = [
             (Command.READ, (n, 0, min(size + _WATCHED, self._sizes[n])), b"") for n, size in enumerate(sizes, first)

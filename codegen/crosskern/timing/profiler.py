@@ -14,7 +14,7 @@ from crosskern.compiler import compile_graph
 from crosskern.errors import InputError, RejectedInput
 from crosskern.importers import Binder, Inputs, Selection, bind, read_model, select
 from crosskern.inputs.feed import Values, feeds
-from crosskern.inputs.slots import slots_of
+from crosskern.inputs.slots import sample_shapes, slots_of
 from crosskern.ir.dtypes import Array
 from crosskern.ir.evaluate import evaluate
 from crosskern.lowering.plan import Plan, Step
@@ -88,7 +88,7 @@ def _from_model(request: Request) -> _Subject:
     selection = bind(
         select(read_model(request.path), request.pins, request.outputs, request.options.sizing), request.bound
     )
-    candidates, refusal = feeds(selection, slots_of(selection, request.pins), Values())
+    candidates, refusal = feeds(selection, slots_of(selection, sample_shapes(selection, request.pins)), Values())
     if refusal:
         raise InputError(refusal)
     alternatives = next(candidates)

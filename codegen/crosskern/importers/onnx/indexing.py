@@ -1,6 +1,8 @@
 """ONNX's operators that pick, place and order values."""
 
 import math
+from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 
@@ -9,10 +11,11 @@ from crosskern.importers.model import Converter, choice, require
 from crosskern.ir.dtypes import INT64
 from crosskern.ir.expr import call, select
 from crosskern.ir.graph import Node
+from crosskern.ir.sizes import agreed
 from crosskern.ops import functions as fn
 from crosskern.ops import indexing as ix
 from crosskern.ops import movement as mv
-from crosskern.ops.basic import apply, as_axis, broadcast, cast, constant, known, known_ints, length, reshape
+from crosskern.ops.basic import apply, as_axis, broadcast, cast, constant, cut, known, known_ints, length, reshape
 from crosskern.ops.checks import reject, reject_outside
 from crosskern.ops.reductions import along, arg_reduce
 from crosskern.ops.suppression import GONE, suppress_each
@@ -31,8 +34,11 @@ def _scatter(x: Node, targets: Node, updates: Node, reduction: str) -> Node:
 
 def _scatter_nd(x: Node, indices: Node, updates: Node, *, reduction: str = "none") -> Node:
     *outer, depth = indices.shape
-    if updates.shape != (*outer, *x.shape[depth:]):
+    pairs = zip_longest(updates.shape, (*outer, *x.shape[depth:]), fillvalue=-1)
+    shape: Any = tuple(agreed(*pair) for pair in pairs)
+    if None in shape:
         raise InputError(f"updates of {list(updates.shape)} do not fit indices of {list(indices.shape)}")
+    indices, updates = cut(indices, (*shape[: len(outer)], depth)), cut(updates, shape)
     targets, width = ix.flat_positions(ix.columns(indices), x.shape[:depth]), math.prod(x.shape[depth:])
     rows, new = reshape(x, (-1, width)), reshape(updates, (-1, width))
     return reshape(_scatter(rows, reshape(targets, [-1]), new, reduction), x.shape)

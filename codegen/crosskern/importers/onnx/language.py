@@ -3,6 +3,7 @@
 from crosskern.errors import InputError, NotSupported
 from crosskern.importers.model import Converter, require
 from crosskern.importers.onnx.quantised import dequantize
+from crosskern.ir import expr
 from crosskern.ir.dtypes import FLOAT32, INT32, UINT8
 from crosskern.ir.expr import Expr, const, select
 from crosskern.ir.graph import Node
@@ -182,8 +183,14 @@ def _group_query_attention(
         features = query.shape[-1] // (num_heads + 2 * kv_num_heads)
         query, key, value = split(query, 2, [n * features for n in (num_heads, kv_num_heads, kv_num_heads)])
     query, key, value = split_heads(query, num_heads), split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
-    (batch, _, tokens, _), (total,) = query.shape, known_ints(total_length, "total_sequence_length")
-    held = past_key.shape[2] if past_key else 0
+    (batch, _, tokens, _), held = query.shape, past_key.shape[2] if past_key else 0
+    if is_open(held) and total_length.is_data:
+        stated, total_length = total_length, constant(held + tokens, total_length.dtype)
+        reject(
+            apply(lambda a, b: ~expr.call("equal", a, b), stated, total_length),
+            f"total_sequence_length is not {held + tokens}",
+        )
+    (total,) = known_ints(total_length, "total_sequence_length")
     if is_open(held):  # a cache that grows is as long as what it holds
         total = agreed(total, held + tokens) or 0
     if highest(total - tokens) < 0 or key.shape[2] != tokens:

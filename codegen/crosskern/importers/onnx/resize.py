@@ -9,6 +9,7 @@ from crosskern.importers.model import choice, require
 from crosskern.ir.dtypes import FLOAT32, Array
 from crosskern.ir.expr import select
 from crosskern.ir.graph import Node
+from crosskern.ir.sizes import highest, is_open
 from crosskern.ops import resize as resample
 from crosskern.ops.basic import apply, as_axis, constant, known, known_ints
 from crosskern.ops.reductions import along
@@ -62,26 +63,34 @@ def resize(
         scales, coordinate_transformation_mode = roi, "asymmetric"
     require("coordinate_transformation_mode", coordinate_transformation_mode, *_POSITIONS, "tf_crop_and_resize")
     chosen = [as_axis(axis, x.rank) for axis in axes or range(x.rank)]
-    extents = np.array([x.shape[axis] for axis in chosen], FLOAT32)
+    extents = [x.shape[axis] for axis in chosen]
+
+    def times(old: int, factor: np.float32, rounding: float = 0.0) -> int:
+        return (
+            resample.scaled(old, float(factor))
+            if is_open(old) and not rounding
+            else int(factor * np.float32(old) + rounding)
+        )
+
     if sizes and sizes.size:
         wanted = known_ints(sizes, "sizes")
-        factors = np.array(wanted, FLOAT32) / extents
+        factors = np.array([resample.ratio(*pair) for pair in zip(wanted, extents, strict=True)])
         if common:
             factors = np.full_like(factors, common(factors))
-            wanted = np.floor(factors * extents + 0.5).astype(int).tolist()
+            wanted = [times(old, factors[0], 0.5) for old in extents]
     elif scales and scales.size:
         factors = known(scales, "scales")
-        wanted = (factors * extents).astype(int).tolist()
+        wanted = [times(*pair) for pair in zip(extents, factors, strict=True)]
     else:
         raise InputError("it has neither scales nor sizes")
-    if wanted == extents.tolist() and not crops:  # as ONNX Runtime and PyTorch do, even for a scale just above 1
+    if wanted == extents and not crops:  # as ONNX Runtime and PyTorch do, even for a scale just above 1
         return x
     boxes = known(roi, "roi").reshape(2, -1).T if roi and crops else np.tile([0, 1], (len(chosen), 1))
     outside = []
     for axis, scale, new, (start, end) in zip(chosen, factors, wanted, boxes, strict=True):
         if scale == 1 and (start, end) == (0, 1):
             continue
-        old, cells = x.shape[axis], np.arange(new, dtype=FLOAT32)
+        old, cells = x.shape[axis], np.arange(highest(new), dtype=FLOAT32)
         if crops:
             positions = _in_box(cells, start, end, old, new)
             outside.append(along(constant((positions < 0) | (positions > old - 1)), axis, x.rank))
@@ -89,14 +98,14 @@ def resize(
             positions = _POSITIONS[coordinate_transformation_mode](cells, scale, old, new)
         if mode == "nearest":
             rule = nearest_mode if opset >= 11 else "floor" if scale > 1 else "ceil"
-            x = resample.nearest(x, axis, choice("nearest_mode", rule, _NEAREST)(positions.astype(float)))
+            x = resample.nearest(x, axis, choice("nearest_mode", rule, _NEAREST)(positions.astype(float)), new)
         elif antialias:
             a = cubic_coeff_a if mode == "cubic" else None
             x = resample.antialiased(x, axis, positions, float(scale), a, bool(exclude_outside))
         elif mode == "linear":
-            x = resample.linear(x, axis, positions)
+            x = resample.linear(x, axis, positions, new)
         else:
-            x = resample.cubic(x, axis, positions, cubic_coeff_a, bool(exclude_outside))
+            x = resample.cubic(x, axis, positions, cubic_coeff_a, bool(exclude_outside), new)
     for is_outside in outside:
         x = apply(select, is_outside, extrapolation_value, x)
     return x

@@ -44,9 +44,8 @@ def _strided_slice(
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
 ) -> Node:
-    begin, end, steps = (known_ints(bound, "bounds") for bound in bounds)
     masks = mv.SliceMasks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
-    return mv.strided_slice(x, begin, end, steps, masks)
+    return mv.strided_slice(x, bounds, masks)
 
 
 def _split(axis: Node, x: Node, *, num_split: int) -> list[Node]:

@@ -106,9 +106,8 @@ def _strided_slice(
     offset: bool = False,
 ) -> Node:
     require("offset", offset, False)
-    begin, end, steps = (known_ints(bound, "bounds") for bound in bounds)
     masks = mv.SliceMasks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
-    return mv.strided_slice(x, begin, end, steps, masks)
+    return mv.strided_slice(x, bounds, masks)
 
 
 def _split(axis: Node, x: Node, *, num_splits: int) -> list[Node]:

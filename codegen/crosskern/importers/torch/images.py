@@ -15,6 +15,7 @@ from crosskern.ir.expr import call, select
 from crosskern.ir.graph import Node
 from crosskern.ir.index import dense_strides
 from crosskern.ir.kinds import Window
+from crosskern.ir.sizes import highest, is_open
 from crosskern.ops import functions as fn
 from crosskern.ops import linear as la
 from crosskern.ops import movement as mv
@@ -160,23 +161,32 @@ def _upsample(
         require("align_corners", align_corners, False)
     named = [scales] if n == 1 else [scales_d, scales_h, scales_w][-n:]
     factors = scale_factors or named
-    sizes = output_size or [int(old * factor) for old, factor in zip(x.shape[2:], scale_factors or (), strict=True)]
+    pairs = zip(x.shape[2:], scale_factors or (), strict=True)
+    sizes = output_size or [resize.scaled(old, factor) if is_open(old) else int(old * factor) for old, factor in pairs]
 
     def resampled(image: Node) -> Node:
         for axis, (old, new, factor) in enumerate(zip(x.shape[2:], sizes, factors, strict=True), 1):
+            count = new
+            if is_open(old, new):  # the positions for the largest size serve for all, if the ratio stays
+                require("align_corners", align_corners, False)
+                factor = factor or float(resize.ratio(new, old))
+                old, new = highest(old), highest(new)
             step, outputs = real(1 / factor) if factor else real(old) / real(new), np.arange(new, dtype=real)
             corners = outputs * (real(old - 1) / real(max(new - 1, 1)))
             positions = corners if align_corners else (outputs + 0.5) * step - 0.5
             if mode == "nearest":
                 # PyTorch's kernel for small images ignores the factor where the size stays or doubles.
-                step = real(old / new) if n > 1 and sum(sizes) <= 128 and new in (old, 2 * old) else step
-                image = resize.nearest(image, axis, np.floor(outputs * step))
+                is_special = n > 1 and new in (old, 2 * old) and step != real(old / new) and sum(sizes) <= 128
+                step = real(old / new) if is_special else step
+                image = resize.nearest(image, axis, np.floor(outputs * step), count)
             elif mode == "nearest-exact":
-                image = resize.nearest(image, axis, np.floor(((outputs.astype(FLOAT64) + 0.5) * step).astype(FLOAT32)))
+                image = resize.nearest(
+                    image, axis, np.floor(((outputs.astype(FLOAT64) + 0.5) * step).astype(FLOAT32)), count
+                )
             elif mode == "cubic":
-                image = resize.cubic(image, axis, positions, -0.75, False)
+                image = resize.cubic(image, axis, positions, -0.75, False, count)
             elif new != old and mode == "linear":
-                image = resize.linear(image, axis, positions)
+                image = resize.linear(image, axis, positions, count)
             elif new != old:
                 image = resize.antialiased(image, axis, positions, 1 / float(step), _FILTERS[mode], True)
         return image
