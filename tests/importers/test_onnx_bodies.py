@@ -8,13 +8,16 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from crosskern.compiler import compile_graph
-from crosskern.importers import load_graph
+from crosskern.importers import convert, load_graph, read_model, select
+from crosskern.ir.evaluate import evaluate
 from crosskern.ir.graph import Source
+from crosskern.options.sizing import Sizing
 from crosskern.targets import TARGETS
 from tests.importers.test_onnx import check
 from tests.importers.test_refusals import refusal
-from tests.support.graphs import Batch
+from tests.support.graphs import Batch, assert_matches
 from tests.support.models import node, run_onnxruntime, save_onnx
+from tests.support.sequences import parsed
 
 X = np.float32([[1, -2, 3], [0.5, 4, -1]])
 SCALARS = {"i": TensorProto.INT64, "go": TensorProto.BOOL, "again": TensorProto.BOOL}
@@ -229,3 +232,21 @@ def test_local_functions(tmp_path):
 )
 def test_function_refusals(layer, opset, words, tmp_path):
     assert words in refusal(save_onnx(tmp_path / "m.onnx", [layer], {"x": X}, ["y"], opset=opset))
+
+
+def test_a_loop_that_reads_one_sequence_and_fills_another(tmp_path):
+    text = """net (float[N, 2, 3] x) => (float[?, ?, ?] stacked, float[?, ?] joined) {
+        rows = SplitToSequence<keepdims=0>(x) count = SequenceLength(rows) none = SequenceEmpty()
+        all = Loop(count, yes, none) <body = step (int64 i, bool go, seq(float[2, 3]) some)
+            => (bool again, seq(float[2, 3]) more) {
+            again = Identity(go) row = SequenceAt(rows, i) new = Sin(row) more = SequenceInsert(some, new)
+        }>
+        stacked = ConcatFromSequence<axis=-1, new_axis=1>(all) joined = ConcatFromSequence<axis=1>(all)
+    }"""
+    path = parsed(tmp_path / "m.onnx", text, yes=True)
+    for steps, dims in (1, (1, 5000)), (7, (1, 5000)), (7, (7, 7)):
+        graph, x = convert(select(read_model(path), sizing=Sizing({"N": dims})), {}), Batch().values((steps, 2, 3))
+        for actual, expected in zip(evaluate(graph, [x]), run_onnxruntime(path, {"x": x}), strict=True):
+            assert_matches(actual, expected)
+    returning = text.replace("float[?, ?] joined", "seq(float[2, 3]) all").replace("[N", "[4")
+    assert "the output 'all' is not a tensor" in refusal(parsed(path, returning, yes=True))

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -118,10 +119,8 @@ def _attention(b: Builder, x: Value) -> Value:
     if d.chance():
         rows, columns = (b.node("Range", 0, _extent(b, y, 1), 1) for y in (x, memory))
         is_seen = b.node("LessOrEqual", columns, b.node("Unsqueeze", rows, [1]))
-        scores = d.pick(
-            lambda: b.node("Where", is_seen, scores, -np.inf),
-            lambda: b.node("Add", scores, b.node("Where", is_seen, 0.0, -1e9)),
-        )()
+        masks = b.node("Where", is_seen, scores, -np.inf), b.node("Add", scores, b.node("Where", is_seen, 0.0, -1e9))
+        scores = d.pick(*masks)
     y = b.node("MatMul", b.node("Softmax", scores), split(memory, heads, width, [0, 2, 1, 3]))
     return _like(
         b.node("Reshape", b.node("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, -1]), x, None, heads * groups * width
@@ -176,7 +175,7 @@ def _loop(b: Builder, x: Value) -> Value | None:
     d, scalar = b.draw, partial(Value, "", ())
     stated = b.node("Cast", b.node("Clip", b.node("Mul", b.node("Abs", _sample(b)), 4.0), 0.0, 5.0), to=INT64)
     grown, grows = _like(b.node("ReduceMean", x, [1]), x, b.label()), d.chance(0.4)
-    trips = d.pick(d.between(0, 5), b.node("Min", _extent(b, x, 1), 4), *([] if grows else [stated]))
+    trips: Any = d.pick(d.between(0, 5), b.node("Min", _extent(b, x, 1), 4), *([] if grows else [stated]))
 
     def step(trip: Value, goes_on: Value, one: Value, other: Value, rows: Value) -> dict[Value, int]:
         b.tensors += one, other
@@ -187,7 +186,7 @@ def _loop(b: Builder, x: Value) -> Value | None:
 
     other = b.node("Neg", x)
     body = b.body({scalar(): INT64, scalar(): BOOL, x: FLOAT, other: FLOAT, grown: FLOAT}, step)
-    starts = d.pick(True, True, b.node("Less", _sample(b), 1.0))
+    starts: Any = d.pick(True, True, b.node("Less", _sample(b), 1.0))
     one, other, rows = b.nodes("Loop", trips, starts, x, other, grown, count=3, body=body)
     return _like(rows, x, b.label()) if grows else b.node("Add", _like(one, x), d.pick(one, other))
 

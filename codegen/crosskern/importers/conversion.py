@@ -217,6 +217,8 @@ class Conversion:
     def _check_output(self, name: str) -> None:
         if name not in self.inputs:
             check_interface(f"output {name!r}", self._tensor(name))
+            if (declared := self.selection.model.declared.get(name)) and declared.obstacle:
+                raise InputError(f"the output {name!r} is {declared.obstacle}, which is not supported")
 
     def _add_tied_states(self) -> None:
         tied = {name: (self.inputs[name], self._tensor(output)) for name, output in self.selection.state.items()}

@@ -51,7 +51,6 @@ class While:
     state: Sequence[Node]
     starts: Node
     most: Node | None = None  # trips
-    stacks_lists: bool = False  # the format's operators take a tensor in place of a list
 
 
 def while_loop(
@@ -62,7 +61,7 @@ def while_loop(
     def trip(_: int, before: Sequence[Node]) -> Trip:
         return Trip(after := step(before), (), goes_on(after))
 
-    given = While(trip, lambda _, after: goes_on(after), state, goes_on(state), stacks_lists=True)
+    given = While(trip, lambda _, after: goes_on(after), state, goes_on(state))
     return converted(given, tests_state=True)
 
 
@@ -122,7 +121,8 @@ class _Rolling:
                 return found
 
     def _as_tensor(self, x: Node, update: Node) -> Node:
-        if not (isinstance(x, TensorList) and self._given.stacks_lists) or x is update:
+        """Each format's operators on lists also take their items stacked."""
+        if not isinstance(x, TensorList) or x is update:
             return x
         if isinstance(update, TensorList):
             return stacked(x, item.shape, item.dtype) if (item := next(filter(None, update.items), None)) else x
@@ -177,7 +177,8 @@ class _Rolling:
             )
             reject(is_cut_short, f"its loop takes more than {highest(limit)} trips")
         results = [*self._at(done.trips, dict(zip(places, done.last, strict=True))), *done.stacks]
-        first = [*self._first.updates, *self._first.rows]
+        lists = (x.items if isinstance(x, TensorList) else [x] for x in (*self._first.updates, *self._first.rows))
+        first = [x for items in lists for x in items if x]
         is_constant = all(x.is_static for x in first) or (not is_exact and is_shaping)
         return results, not (is_constant and self._given.starts.is_static)
 

@@ -319,7 +319,8 @@ def _quotient(size: int, divisor: int) -> int:
         if c == 1 and len(product) == 1 and isinstance(inner := product[0], Quotient):
             others: int = rest - Size({product: 1})
             return whole + _quotient(inner.dividend + others * inner.divisor, inner.divisor * divisor)
-    return whole + Size({(Quotient(rest, divisor),): 1})
+    quotient: int = Size({(Quotient(rest, divisor),): 1})
+    return whole + quotient
 
 
 def _exact_quotient(size: Size, divisor: Size) -> int:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import accumulate, chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -28,8 +28,6 @@ from crosskern.ops.basic import (
     constant,
     counting,
     cut,
-    known_ints,
-    length,
     reshape,
 )
 from crosskern.ops.checks import reject, reject_outside
@@ -74,6 +72,12 @@ def unsqueeze(x: Node, axes: Sequence[int]) -> Node:
     for axis in sorted(as_axis(axis, x.rank + len(axes)) for axis in axes):
         shape.insert(axis, 1)
     return reshape(x, shape)
+
+
+def move_axis(x: Node, source: int, destination: int) -> Node:
+    order = [axis for axis in range(x.rank) if axis != as_axis(source, x.rank)]
+    order.insert(as_axis(destination, x.rank), as_axis(source, x.rank))
+    return transpose(x, order)
 
 
 def take(x: Node, slices: Mapping[int, slice]) -> Node:
@@ -288,57 +292,6 @@ def batch_to_space(x: Node, block: Sequence[int], crops: Pads) -> Node:
     cells = transpose(by_phase, (count, *chain(*((count + 1 + axis, axis) for axis in range(count))), -1))
     whole = reshape(cells, (-1, *np.multiply(space, block), *rest))
     return pad(whole, [(0, 0), *((-before, -after) for before, after in crops), *[(0, 0)] * len(rest)])
-
-
-class SliceMasks(NamedTuple):
-    """Bit `i` of each concerns entry `i` of a strided slice."""
-
-    begin: int
-    end: int
-    ellipsis: int
-    new_axis: int
-    shrink_axis: int
-
-
-def _entries(vector: Node) -> list[Node]:
-    """Its scalars. Those that are constant stay so, even if it was joined from them and from data."""
-    if isinstance(vector.kind, kinds.Concat):
-        return [x for part in vector.operands for x in _entries(part)]
-    return [pick(vector, constant(n), 0) for n in range(vector.size)]
-
-
-def strided_slice(x: Node, bounds: Sequence[Node], masks: SliceMasks) -> Node:
-    """TensorFlow's form of Python's subscripts, from their starts, stops and steps. Data may give a plain index."""
-
-    def fixed(bound: Node) -> int:
-        return known_ints(bound, "bounds")[0]
-
-    begin, end, steps = map(_entries, bounds)
-    slices: dict[int, slice] = {}
-    layout: list[int | None] = []  # the axis behind each of the result's, or None for a new one
-    axis = 0
-    for position, (start, stop, step) in enumerate(zip(begin, end, steps, strict=True)):
-        has = {name for name, bits in masks._asdict().items() if bits >> position & 1}
-        if "ellipsis" in has:
-            later = sum(not masks.new_axis >> p & 1 for p in range(position + 1, len(begin)))
-            layout += range(axis, x.rank - later)
-            axis = x.rank - later
-            continue
-        if "new_axis" in has:
-            layout.append(None)
-            continue
-        if "shrink_axis" in has:
-            extent = x.shape[axis]
-            first = length(from_the_start(start, extent), 0, extent - 1) if start.is_data else fixed(start)
-            slices[axis] = slice(first, first + 1 or None)
-        else:
-            slices[axis] = slice(
-                None if "begin" in has else fixed(start), None if "end" in has else fixed(stop), fixed(step)
-            )
-            layout.append(axis)
-        axis += 1
-    part = take(x, slices)
-    return reshape(part, [1 if a is None else part.shape[a] for a in [*layout, *range(axis, x.rank)]])
 
 
 def _replaced(items: Sequence[Any], position: int, new: Iterable[Any]) -> tuple[Any, ...]:

@@ -73,7 +73,7 @@ class LibraryRunner(Runner):
         self._memory = [_aligned(size, info.alignment) for size in (info.arena_size, info.state_size)]
         self._context = ctypes.byref(_Context(ctypes.sizeof(_Context), *(part.ctypes.data for part in self._memory)))
         self._dims = Dims(inputs, outputs)
-        self._values = (ctypes.c_int64 * len(self._dims.sizes))()
+        self._values: Any = (ctypes.c_int64 * len(self._dims.sizes))()
         self._run_dims = library[f"{name}_run_dims"] if self._dims.sizes else None
         size = sum(math.prod(t.shape) * t.dtype.itemsize for t in (*inputs, *outputs))
         is_small = not self._run_dims and size <= _MAX_STAGED

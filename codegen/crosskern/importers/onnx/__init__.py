@@ -71,6 +71,7 @@ def read(path: Path) -> Model | None:
     graph, inputs = proto.graph, _inputs(proto.graph)
     declared = {value.name: declared_type(value.type) for value in (*graph.value_info, *graph.output, *inputs)}
     declared |= {value.name: _NO_TENSOR for value in inputs if not value.type.HasField("tensor_type")}
+    declared |= {y.name: _NO_TENSOR for y in graph.output if y.type.ByteSize() and not y.type.HasField("tensor_type")}
     return Model(
         path,
         layers=scope.layers(graph),

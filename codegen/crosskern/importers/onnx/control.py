@@ -12,7 +12,7 @@ from crosskern.ir.dtypes import BOOL, INT64
 from crosskern.ir.graph import Node
 from crosskern.ops.basic import apply, as_axis, broadcast, common_extent, constant
 from crosskern.ops.control import Trip, branched, truth
-from crosskern.ops.movement import squeeze, take, transpose
+from crosskern.ops.movement import move_axis, squeeze, take
 
 Ints = Sequence[int]
 
@@ -69,13 +69,7 @@ def _scan(
 
     results = converted(While(step, lambda *_: true, own[:count], true, constant(steps, INT64)))
     stacks = _ways(results[count:], scan_output_axes, scan_output_directions)
-    return [*results[:count], *(_along(take(x, {0: slice(None, None, way)}), axis) for x, axis, way in stacks)]
-
-
-def _along(rows: Node, axis: int) -> Node:
-    order = list(range(1, rows.rank))
-    order.insert(as_axis(axis, rows.rank), 0)
-    return transpose(rows, order)
+    return [*results[:count], *(move_axis(take(x, {0: slice(None, None, way)}), 0, axis) for x, axis, way in stacks)]
 
 
 def _ways(sequences: Sequence[Any], axes: Ints, directions: Ints) -> list[tuple[Any, int, int]]:

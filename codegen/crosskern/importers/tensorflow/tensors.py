@@ -14,6 +14,7 @@ from crosskern.ops import movement as mv
 from crosskern.ops.basic import apply, broadcast, cast, constant, known, known_ints, reshape
 from crosskern.ops.checks import reject
 from crosskern.ops.precision import widened
+from crosskern.ops.subscripts import SliceMasks, strided_slice
 
 
 def _axis(axis: Node) -> int:
@@ -44,8 +45,8 @@ def _strided_slice(
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
 ) -> Node:
-    masks = mv.SliceMasks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
-    return mv.strided_slice(x, bounds, masks)
+    masks = SliceMasks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
+    return strided_slice(x, bounds, masks)
 
 
 def _split(axis: Node, x: Node, *, num_split: int) -> list[Node]:

@@ -20,6 +20,7 @@ from crosskern.ops.basic import apply, as_axis, broadcast, cast, compute, consta
 from crosskern.ops.indexing import gather_nd
 from crosskern.ops.reductions import along
 from crosskern.ops.rounding import round_away
+from crosskern.ops.subscripts import SliceMasks, strided_slice
 
 
 def _one(x: Node, role: str) -> int:
@@ -106,8 +107,8 @@ def _strided_slice(
     offset: bool = False,
 ) -> Node:
     require("offset", offset, False)
-    masks = mv.SliceMasks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
-    return mv.strided_slice(x, bounds, masks)
+    masks = SliceMasks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
+    return strided_slice(x, bounds, masks)
 
 
 def _split(axis: Node, x: Node, *, num_splits: int) -> list[Node]:

@@ -14,6 +14,7 @@ from crosskern.importers.torch.program import Meta
 from crosskern.ir.dtypes import INT64
 from crosskern.ir.graph import Node
 from crosskern.ir.index import affine, dense_strides
+from crosskern.ir.sizes import Size
 from crosskern.ops import movement as mv
 from crosskern.ops.basic import (
     as_axis,
@@ -33,7 +34,7 @@ def axis_of(x: Node, dim: int) -> int:
 
 
 def listed(value: int | Ints) -> Ints:
-    return [value] if isinstance(value, int) else value
+    return [value] if isinstance(value, int | Size) else value
 
 
 def flattened(x: Node, start_dim: int = 0, end_dim: int = -1) -> Node:
