@@ -180,6 +180,7 @@ def test_it_compiles_for_other_systems(triplet, magic, symbol, net, tmp_path):
     assert weights.startswith(magic) and symbol in code and symbol in weights
 
 
+@slow
 @pytest.mark.parametrize("target", ["wasm-simd128"], indirect=True)
 def test_a_program_of_ones_own_runs_as_webassembly(target, net, tmp_path):
     assert run(*host.launcher(target), linked(net, target.name, "wasm32-wasi", tmp_path)) == "2.5 -2 21\n"

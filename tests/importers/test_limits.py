@@ -117,7 +117,7 @@ def test_small_files_that_ask_for_too_much(tmp_path):
         functions(tmp_path / "deep.onnx", 32): "imported",
         functions(tmp_path / "deeper.onnx", 33): nesting,
         functions(tmp_path / "deepest.onnx", 1000): nesting,
-        endless_loop(tmp_path / "loop.onnx"): "more than 1024 steps",
+        endless_loop(tmp_path / "loop.onnx"): "takes 2147483647 trips or more",
         bomb(tmp_path / "bomb.keras"): packing,
         bomb(tmp_path / "bomb.pt2", 2**32 - 2, megabytes=1): packing,
         bomb(tmp_path / "liar.keras", 10, megabytes=1): "damaged",
@@ -135,7 +135,6 @@ def test_layers_are_counted_as_they_are_written_out(tmp_path, monkeypatch):
     for path in (
         chain(tmp_path / "a.onnx", 500),
         functions(tmp_path / "b.onnx", 30, 2),
-        endless_loop(tmp_path / "c.onnx"),
     ):
         with pytest.raises(InputError, match="more than 500 layers"):
             load_graph(path, {})
@@ -192,6 +191,6 @@ def test_external_data_cannot_leave_the_folder(location, tmp_path):
 
 def test_the_page_has_the_figures():
     page = (ROOT / "docs/limits.md").read_text()
-    figures = limits.MAX_ELEMENTS, limits.MAX_LAYERS, limits.MAX_DEPTH, control.MAX_TRIPS, loops.MAX_UNROLLED
+    figures = limits.MAX_ELEMENTS, limits.MAX_LAYERS, limits.MAX_DEPTH, control.MAX_TRIPS - 1, loops.MAX_UNROLLED
     figures += fourier.MAX_LENGTH, indexing.MAX_COMPARISONS
     assert [figure for figure in figures if f"| {figure:,} " not in page] == []

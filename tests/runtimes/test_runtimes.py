@@ -13,6 +13,7 @@ from crosskern import InputError, compile, verify
 from crosskern.runtimes.registry import runtimes
 from tests.support.lab import eventually
 from tests.support.models import RAMP, ROOT, crosskern, doubling_suite, node, run, save_case, save_onnx
+from tests.support.slow import slow
 
 EXAMPLES = ROOT / "examples"
 needs_qnn = pytest.mark.skipif(not find_spec("onnxruntime_qnn"), reason="onnxruntime-qnn is not installed")
@@ -96,6 +97,7 @@ def test_run_compile_and_pytest_take_a_runtime(tmp_path):
     )
 
 
+@slow
 @needs_qnn
 def test_one_table_has_a_quantised_model_on_every_kind_of_target(tmp_path):
     names = ["x86-avx2", "aarch64-dotprod", "hexagon-hvx", "onnxruntime", "qnn-htp"]

@@ -125,6 +125,8 @@ def _function(name: str, instructions: list[tuple[int, str, str]]) -> _Function:
             if moved[1] == "sub" or (adjustments == 1 and word is None):
                 function.frame = None
             frame += 2**32 - word if word and word >= 2**31 else 0
+        elif not operation.startswith(("str", "cmp", "tst")):
+            loaded.pop(text.partition(",")[0], None)
     function.frame = None if function.frame is None else frame
     return function
 

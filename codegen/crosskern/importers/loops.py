@@ -150,6 +150,8 @@ class _Rolling:
         if any(is_open(step) and lowest(step) < 0 for own in growth for step in own):
             raise InputError("data decides how a tensor that it carries changes its shape; use a mask instead")
         trips, is_exact = self._trips(places)
+        if is_exact and trips == MAX_TRIPS:
+            raise InputError(f"it takes {MAX_TRIPS} trips or more")
         is_shaping = bool(self._first.rows) or any(map(any, growth))
         limit = self._limit(trips) if is_shaping else trips
         wrong: set[int] = set()
@@ -172,10 +174,10 @@ class _Rolling:
             self._strides = {n: d for n, d in self._strides.items() if n not in wrong}
             return None
         if limit is not trips:
-            is_cut_short = apply(
-                lambda on, more: on & (more > 0), done.goes_on or constant(True), constant(trips - limit)
-            )
-            reject(is_cut_short, f"its loop takes more than {highest(limit)} trips")
+            goes_on, more = done.goes_on or constant(True), constant(trips - limit)
+            reject(apply(lambda on, n: on & (n > 0), goes_on, more), f"its loop takes more than {highest(limit)} trips")
+        elif highest(trips) == MAX_TRIPS:
+            reject(apply("equal", constant(done.trips), MAX_TRIPS), f"its loop takes {MAX_TRIPS} trips or more")
         results = [*self._at(done.trips, dict(zip(places, done.last, strict=True))), *done.stacks]
         lists = (x.items if isinstance(x, TensorList) else [x] for x in (*self._first.updates, *self._first.rows))
         first = [x for items in lists for x in items if x]
