@@ -1,4 +1,4 @@
-"""Rewrites attention to take a block of queries at a time, so that NumPy never holds all of its scores."""
+"""Rewrites large nodes to take a block of rows at a time, so that NumPy never holds all of attention's scores."""
 
 from collections.abc import Container
 from dataclasses import replace
@@ -7,16 +7,18 @@ from functools import cache
 from crosskern.ir import kinds
 from crosskern.ir.graph import Node
 
-_MOST = 1 << 19  # elements of a block
+_MOST = 1 << 18  # elements of a block
 
 
-def in_blocks(node: Node, known: Container[Node]) -> Node:
-    """An equal node. A product whose first operand is large and unknown becomes a concatenation of its rows."""
-    if not isinstance(node.kind, kinds.MatMul) or (x := node.operands[0]) in known or x.size <= 4 * _MOST:
+def in_blocks(node: Node, known: Container[Node], is_result: bool) -> Node:
+    """An equal node: a concatenation of its rows, if it is a large result or a product of a large, unknown operand."""
+    inner = [x.size for x in node.operands[:1] if isinstance(node.kind, kinds.MatMul) and x not in known]
+    size = max([node.size if is_result else 0, *inner])
+    if size <= 4 * _MOST or node.rank < 2 or not _keeps_rows(node):
         return node
-    count, height = x.shape[-2], max(_MOST * x.shape[-2] // x.size, 1)
+    count, height = node.shape[-2], max(_MOST * node.shape[-2] // size, 1)
     blocks = (_rows(node, start, min(height, count - start), known) for start in range(0, count, height))
-    return replace(node, kind=kinds.Concat(node.rank - 2), operands=tuple(blocks))
+    return replace(node, kind=kinds.Concat(node.rank - 2), operands=tuple(blocks)) if count > height else node
 
 
 def _rows(node: Node, start: int, height: int, known: Container[Node]) -> Node:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from crosskern.ir import kinds
-from crosskern.ir.dtypes import FLOAT64, INT64, Array, DType, carrier, limits
+from crosskern.ir.dtypes import FLOAT32, FLOAT64, INT64, Array, DType, carrier, limits
 from crosskern.ir.evaluate import node_value, reduced, scalar_value, static_value
 from crosskern.ir.expr import Expr, walk
 from crosskern.ir.fixing import fixed, fixed_shape
@@ -102,10 +102,12 @@ class Bounds:
         self._crossings: list[tuple[Node, Array, Array, bool]] = []
         self._count = 0
         self._rounding = 0.0 if is_literal else _FEW
+        rounds = any(e.op in ("rint", "floor") or e.dtype != FLOAT32 for x in inner for e in operations(x) if e.args)
         self._is_rounded = bool(controls) and any(e.op in ("rint", "floor") for x in inner for e in operations(x))
-        node, ranges = _fixed(
-            node, {**{x: _unbounded(x, sizes or {}) for x in controls if not x.loops}, **known}, sizes or {}
-        )
+        given = {x: _unbounded(x, sizes or {}) for x in controls if not x.loops} | dict(known)
+        node, ranges = _fixed(node, given, sizes or {})
+        if not (rounds or node in ranges):  # blocks would lose track of the crossings
+            node = in_blocks(node, ranges, is_result=True)
         nodes = between(node, ranges)
         # A bias may be where a sum starts, and then it takes part in each of the sum's roundings.
         sums = [
@@ -250,7 +252,7 @@ def _fixed(node: Node, known: Mapping[Node, Range], sizes: Mapping[Symbol, int])
             twins[x] = Node(kinds.Input(), (), fixed_shape(x.shape, sizes), x.dtype) if x.symbols else x
             ranges[twins[x]] = known[x]
         else:
-            twins[x] = x if x.is_static else in_blocks(fixed(x, sizes, [twins[y] for y in x.operands]), ranges)
+            twins[x] = x if x.is_static else in_blocks(fixed(x, sizes, [twins[y] for y in x.operands]), ranges, False)
     return twins[node], ranges
 
 
