@@ -16,7 +16,6 @@ import numpy as np
 import onnxruntime
 import pytest
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
 
 import crosskern
 from benchmarks import language_files
@@ -43,6 +42,12 @@ def written(write, *names):
         MODELS.mkdir(parents=True, exist_ok=True)
         in_child(write, *paths)
     return paths
+
+
+def tokenizer_of(model):
+    from tokenizers import Tokenizer  # only `make bench-language` installs it
+
+    return Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
 
 
 def timed(work):
@@ -125,7 +130,7 @@ def smollm2(rows, facts):
         _, peak = measure("generate", path, "-o", folder, *flags)
         measure("build", folder)
         library, size = max(x.stat().st_size for x in Path(folder).rglob("*.so")), path.stat().st_size
-    tokenizer = Tokenizer.from_file(hf_hub_download(language_files.SMOLLM2, "tokenizer.json"))
+    tokenizer = tokenizer_of(language_files.SMOLLM2)
     prompt, tokens = tokenizer.encode((ROOT / "docs/architecture.md").read_text()).ids[:128], ([], [])
     networks = crosskern.compile(path, dims=dims, state=STATE), Cached(path)
 
@@ -157,7 +162,7 @@ def spoken(path):
 
 def whisper(rows, facts):
     encoder, decoder = written(language_files.write_whisper, "whisper_encoder.onnx", "whisper_decoder.onnx")
-    tokenizer = Tokenizer.from_file(hf_hub_download(language_files.WHISPER, "tokenizer.json"))
+    tokenizer = tokenizer_of(language_files.WHISPER)
     prompt = [tokenizer.token_to_id(f"<|{x}|>") for x in ("startoftranscript", "en", "transcribe", "notimestamps")]
     features, session, tokens = spoken(MODELS / "speech.wav"), peer(encoder), ([], [])
     encoders = crosskern.compile(encoder).run, lambda x: session.run(None, {"features": x})
