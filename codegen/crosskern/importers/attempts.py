@@ -60,12 +60,11 @@ def _named(name: str, declared: Declared, pinned: Sequence[int | str] | None, se
     stated = tuple(selection.shapes.get(name) or declared.shape or ["?"] * len(pinned or ()))
     if pinned is None or len(pinned) != len(stated):
         return stated
-    for text in (
-        text for text in pinned if isinstance(text, str) and formula(text, dict.fromkeys(selection.dims, 1)) is None
-    ):
-        raise InputError(
-            f"input {name!r} has the dimension {text!r}, which has no bounds; give them, as in --dim {text}=1..256"
-        )
+    for text in pinned:
+        if isinstance(text, str) and formula(text, dict.fromkeys(selection.dims, 1)) is None:
+            raise InputError(
+                f"input {name!r} has the dimension {text!r}, which has no bounds; give them, as in --dim {text}=1..256"
+            )
     return tuple(own if isinstance(own, str) else theirs for own, theirs in zip(pinned, stated, strict=True))
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from crosskern.errors import InputError
 from crosskern.importers.model import Layer
-from crosskern.ir.graph import Node, Source, current_sources, standing_for
+from crosskern.ir.graph import Node, current_sources, standing_for
 from crosskern.ir.traversal import postorder
 from crosskern.ops.checks import current_scope
 from crosskern.ops.control import branched
@@ -33,9 +33,7 @@ def convert_inner(layer: Layer, operands: Sequence[Node | None]) -> Sequence[Nod
     try:
         if not layer.converter:
             raise MissingConverter(f"{layer.op} is not supported")
-        with standing_for(
-            [*current_sources()[:1], Source(layer.name, layer.op, next(filter(None, layer.outputs), ""))]
-        ):
+        with standing_for([*current_sources()[:1], layer.source]):
             return layer.convert(operands)
     except InputError as error:
         raise InnerLayerError(layer, error) from None

@@ -16,7 +16,7 @@ from crosskern.importers.selection import Selection
 from crosskern.importers.shapes import named_extents, with_extents
 from crosskern.ir import kinds
 from crosskern.ir.dtypes import C_TYPES, CARRIERS, FLOAT32, Array, describe
-from crosskern.ir.graph import Node, Source, State, ancestry, needs, standing_for
+from crosskern.ir.graph import Node, State, ancestry, needs, standing_for
 from crosskern.ir.sizes import assuming, symbols_of
 from crosskern.ir.traversal import postorder
 from crosskern.ops.basic import NotKnown, known, placeholder
@@ -125,7 +125,7 @@ class Conversion:
         return False
 
     def _convert(self, layer: Layer) -> None:
-        source = Source(layer.name, layer.op, next(filter(None, layer.outputs), ""))
+        source = layer.source
         bound = self.selection.dims[name][1] if (name := self.selection.loop_bounds.get(layer)) else None
         with standing_for([source]), collecting_checks() as checks, at_most(bound), assuming() as assumed:
             results = layer.convert([self._tensor(name) if name else None for name in layer.inputs])

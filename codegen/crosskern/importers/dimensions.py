@@ -15,8 +15,6 @@ from crosskern.ir.sizes import Size, Symbol, highest, is_open, resolved, size_of
 from crosskern.ops.basic import apply, constant, placeholder
 from crosskern.options.sizing import Dims
 
-Shapes = Mapping[str, DynamicShape]
-
 
 def formula(text: str, sizes: Mapping[str, int]) -> int | None:
     """The size that a dimension's name stands for: a sum of products, such as `past + tokens` or `8*H`."""

@@ -13,7 +13,7 @@ from crosskern.errors import NotSupported
 from crosskern.importers.limits import count_layer, nested
 from crosskern.ir.dtypes import DType, Shape
 from crosskern.ir.expr import Expr
-from crosskern.ir.graph import Node
+from crosskern.ir.graph import Node, Source
 from crosskern.ops.basic import apply, as_extent, simplified
 from crosskern.ops.checks import checking_sizes
 
@@ -56,6 +56,10 @@ class Layer:
 
     def __post_init__(self) -> None:
         count_layer()
+
+    @property
+    def source(self) -> Source:
+        return Source(self.name, self.op, next(filter(None, self.outputs), ""))
 
     @property
     def unsupported(self) -> tuple["Layer", ...]:

@@ -185,6 +185,11 @@ class Graph:
         return tuple(sorted(places, key=lambda node: (node not in self.of_sizes, places[node])))
 
     @cached_property
+    def places(self) -> dict[Node, int]:
+        """Each node's position in `nodes`."""
+        return {node: n for n, node in enumerate(self.nodes)}
+
+    @cached_property
     def of_sizes(self) -> set[Node]:
         """The scalars that follow from the sizes of the inputs and states. They come first, and so do their checks."""
         found = {node for _, node in self.given}

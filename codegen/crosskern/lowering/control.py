@@ -25,7 +25,7 @@ def find_guards(graph: Graph) -> dict[Node, Guards]:
     guards: dict[Node, Guards] = defaultdict(tuple)
     if not any(isinstance(node.kind, kinds.Branch) for node in graph.nodes):
         return guards
-    places = {node: n for n, node in enumerate(graph.nodes)}
+    places = graph.places
 
     def of_use(node: Node, reader: Node | None) -> set[tuple[Node, bool]]:
         found = set(guards[reader]) if reader else set()

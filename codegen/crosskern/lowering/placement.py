@@ -77,7 +77,7 @@ def find_destinations(graph: Graph, results: Sequence[View], inlined: set[Node])
     For what a loop carries, it gives the place of the update.
     """
     destinations: dict[Node, View] = {}
-    places = {node: n for n, node in enumerate(graph.nodes)}
+    places = graph.places
 
     def offer(node: Node, view: View | None, home: Symbol | None) -> None:
         while view and node in inlined and isinstance(node.kind, kinds.Reshape):

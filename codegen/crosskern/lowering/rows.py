@@ -6,7 +6,7 @@ another takes them. The graph stays as it is, so any operators may stand between
 
 import heapq
 import math
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 
 from crosskern.ir import kinds
@@ -37,28 +37,28 @@ def find_rows(graph: Graph, epilogues: Container[Node]) -> dict[Node, Rows]:
     groups: dict[Node, Rows] = {}
     if not any(isinstance(node.kind, kinds.Reduce) for node in graph.nodes):
         return groups
-    places, taken = {node: n for n, node in enumerate(graph.nodes)}, set[Node]()
+    taken: set[Node] = set()
     for node in reversed(graph.nodes):
-        group = None if node in taken else _attention(node, graph, places) or _norm(node, graph, places, epilogues)
+        group = None if node in taken else _attention(node, graph) or _norm(node, graph, epilogues)
         if group and taken.isdisjoint(group.nodes):
             groups[node] = group
             taken |= group.nodes
     return groups
 
 
-def _norm(last: Node, graph: Graph, places: Mapping[Node, int], epilogues: Container[Node]) -> Rows | None:
+def _norm(last: Node, graph: Graph, epilogues: Container[Node]) -> Rows | None:
     if not (isinstance(last.kind, kinds.Elementwise) and last.rank and highest(last.shape[-1]) >= _MIN_WIDTH):
         return None
-    members = _grown([last], graph, places, lambda x: _is_rowwise(x, last) and x not in epilogues)
+    members = _grown([last], graph, lambda x: _is_rowwise(x, last) and x not in epilogues)
     is_wanted = last not in epilogues and any(isinstance(x.kind, kinds.Reduce) for x in members)
     return Rows(last, tuple(members)) if is_wanted else None
 
 
-def _attention(last: Node, graph: Graph, places: Mapping[Node, int]) -> Rows | None:
+def _attention(last: Node, graph: Graph) -> Rows | None:
     if not _is_product_of_data(last) or (weights := last.operands[0]).shape[:-1] != last.shape[:-1]:
         return None
     values = last.operands[1]
-    *members, _ = _grown([last], graph, places, lambda x: _is_rowwise(x, weights) and x is not values)
+    *members, _ = _grown([last], graph, lambda x: _is_rowwise(x, weights) and x is not values)
     inside = set(members)
     products = {x for member in members for x in member.operands if _is_product_of_data(x)}
     if len(products) != 1 or not any(isinstance(x.kind, kinds.Reduce) for x in members):
@@ -72,28 +72,24 @@ def _attention(last: Node, graph: Graph, places: Mapping[Node, int]) -> Rows | N
     def is_mask(x: Node) -> bool:
         return x.shape[-2:] == scores.shape[-2:] and _is_cheap(x) and x is not queries
 
-    masks = _grown(members, graph, places, is_mask)
-    of_keys = _grown(
-        [scores], graph, places, lambda x: x is not queries and (_only_moves(x) or (x is keys and _is_cheap(x)))
-    )
-    of_values = _grown([last], graph, places, lambda x: x not in inside and _only_moves(x))
+    masks = _grown(members, graph, is_mask)
+    of_keys = _grown([scores], graph, lambda x: x is not queries and (_only_moves(x) or (x is keys and _is_cheap(x))))
+    of_values = _grown([last], graph, lambda x: x not in inside and _only_moves(x))
     return Rows(last, tuple(members), scores, frozenset((*masks, *of_keys, *of_values)) - inside - {scores, last})
 
 
-def _grown(
-    seeds: Iterable[Node], graph: Graph, places: Mapping[Node, int], joins: Callable[[Node], bool]
-) -> list[Node]:
+def _grown(seeds: Iterable[Node], graph: Graph, joins: Callable[[Node], bool]) -> list[Node]:
     """The seeds, and the ancestors that may join them and that nothing else reads. They are in order."""
     found = set(seeds)
     home = next(iter(found)).home
-    waiting = sorted(-places[x] for node in found for x in node.operands)
+    waiting = sorted(-graph.places[x] for node in found for x in node.operands)
     while waiting:
         x = graph.nodes[-heapq.heappop(waiting)]
         if x not in found and x.home is home and found.issuperset(graph.consumers[x]) and joins(x):
             found.add(x)
             for operand in x.operands:
-                heapq.heappush(waiting, -places[operand])
-    return sorted(found, key=places.__getitem__)
+                heapq.heappush(waiting, -graph.places[operand])
+    return sorted(found, key=graph.places.__getitem__)
 
 
 def _is_rowwise(x: Node, like: Node) -> bool:

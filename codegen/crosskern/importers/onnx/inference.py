@@ -17,7 +17,7 @@ def infer_results(
     nodes: Mapping[str, Any], opsets: Mapping[str, int], layer: Layer, operands: Sequence[Node | None]
 ) -> dict[str, Declared]:
     """Returns the types of a layer's results, where onnx knows them. `nodes` is keyed by the names of results."""
-    if not (node := nodes.get(next(filter(None, layer.outputs), ""))) or layer.inner():
+    if not (node := nodes.get(layer.source.tensor)) or layer.inner():
         return {}
     if not all(x and x.dtype in C_TYPES for name, x in zip(node.input, operands, strict=False) if name):
         return {}
