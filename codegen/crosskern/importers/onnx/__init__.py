@@ -13,14 +13,19 @@ from crosskern.importers.model import Converter, Declared, Layer, Model
 from crosskern.importers.onnx import (
     arithmetic,
     casts,
+    classical,
     control,
     functions,
+    fused,
     indexing,
     language,
     legacy,
     networks,
     pooling,
+    qonnx,
+    qoperators,
     quantised,
+    random,
     recurrent,
     sequences,
     signals,
@@ -53,6 +58,11 @@ CONVERTERS: dict[str, Converter] = (
     | casts.CONVERTERS
     | quantised.CONVERTERS
     | language.CONVERTERS
+    | qoperators.CONVERTERS
+    | fused.CONVERTERS
+    | random.CONVERTERS
+    | qonnx.CONVERTERS
+    | classical.CONVERTERS
     | control.CONVERTERS
     | sequences.CONVERTERS
     | functions.CONVERTERS

@@ -10,7 +10,18 @@ from typing import Any
 
 from crosskern.errors import InputError
 from crosskern.importers.model import Converter, as_results, parameter_names
-from crosskern.importers.torch import arithmetic, assertions, images, indexing, networks, reductions, sequences, tensors
+from crosskern.importers.torch import (
+    arithmetic,
+    assertions,
+    images,
+    indexing,
+    networks,
+    quantised,
+    random,
+    reductions,
+    sequences,
+    tensors,
+)
 from crosskern.importers.torch.advice import DECOMPOSE, with_reason
 from crosskern.importers.torch.program import Call, Meta, Ref
 from crosskern.importers.torch.promotion import rounded_operands
@@ -25,7 +36,18 @@ from crosskern.ops.precision import narrowed, widened
 
 CONVERTERS: dict[str, Converter] = {
     name: converter
-    for module in (arithmetic, assertions, images, indexing, networks, reductions, sequences, tensors)
+    for module in (
+        arithmetic,
+        assertions,
+        images,
+        indexing,
+        networks,
+        quantised,
+        random,
+        reductions,
+        sequences,
+        tensors,
+    )
     for names, converter in module.CONVERTERS.items()
     for name in names.split()
 }

@@ -1,0 +1,5 @@
+"""The fused operators that ONNX Runtime's optimisers write."""
+
+from crosskern.importers.model import Converter
+
+CONVERTERS: dict[str, Converter] = {}

@@ -1,0 +1,5 @@
+"""QONNX's quantisers, which Brevitas exports."""
+
+from crosskern.importers.model import Converter
+
+CONVERTERS: dict[str, Converter] = {}

@@ -1,0 +1,5 @@
+"""ONNX's random operators."""
+
+from crosskern.importers.model import Converter
+
+CONVERTERS: dict[str, Converter] = {}

@@ -1,0 +1,5 @@
+"""PyTorch's random operators."""
+
+from crosskern.importers.model import Converter
+
+CONVERTERS: dict[str, Converter] = {}
