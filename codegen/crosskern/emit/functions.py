@@ -8,7 +8,8 @@ from itertools import groupby
 
 from crosskern.emit.expressions import Names, Writer
 from crosskern.ir.dtypes import C_TYPES
-from crosskern.ir.expr import Expr
+from crosskern.ir.expr import Expr, substitute
+from crosskern.ir.index import as_index
 from crosskern.ir.sizes import Size
 from crosskern.lowering.memory import Buffer, address
 from crosskern.lowering.plan import Loop, Nest, Step
@@ -112,7 +113,11 @@ class _NestWriter(Writer):
                     opening = f"by_rows<{kernel.rows_at_once}>(tile, {row}, [&](Index {row}, auto& tile) {{"
                     blocks.enter_context(self.block(opening, "});"))
                 blocks.enter_context(self.epilogue())
-            self.store()
+            if nest.routine:
+                arguments = map(self.argument, (*nest.routine.operands, nest.destination))
+                self.line(f"{nest.routine.name}({', '.join(arguments)});")
+            else:
+                self.store()
 
     @property
     def scoped(self) -> list[str]:
@@ -165,6 +170,12 @@ class _NestWriter(Writer):
                 arguments.append("nullptr")  # no bias
             arguments.append(f"Ahead<{count}>{{&{self.element(first)}}}")
         self.line(f"auto tile = {kernel.name}<{', '.join(kernel.parameters)}>({', '.join(arguments)});")
+
+    def argument(self, e: Expr) -> str:
+        """Writes a routine's size, or the address of a tensor's first element."""
+        if e.op != "load":
+            return self.text(e)
+        return f"&{self.element(substitute(e, dict.fromkeys(e.axes, as_index(0))))}"
 
     def epilogue(self) -> AbstractContextManager[None]:
         nest, kernel, lane = self.nest, self.nest.kernel, self.nest.lane

@@ -179,6 +179,8 @@ def node_value(node: Node, operands: list[Array]) -> Any:
             return _product(lambda x, w: _convolve(x, w, window, groups, node.shape), *operands)
         case kinds.MatMul():
             return _product(np.matmul, *operands)
+        case kinds.Routine(sizes=sizes, numpy=numpy):
+            return np.reshape(numpy(*sizes, *operands), node.shape)
         case kinds.Branch():
             return operands[1] if operands[0] else operands[2]
     raise TypeError(f"{node} has no value")

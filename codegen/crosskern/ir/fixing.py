@@ -31,5 +31,7 @@ def fixed(node: Node, values: Mapping[Symbol, int], operands: Sequence[Node] | N
             kind = replace(kind, axes=tuple(transform(a, change) for a in kind.axes))  # type: ignore[misc]
     elif isinstance(kind, kinds.Slice | kinds.Pad):
         kind = replace(kind, starts=fixed_shape(kind.starts, values))
+    elif isinstance(kind, kinds.Routine):
+        kind = replace(kind, sizes=fixed_shape(kind.sizes, values))
     operands = node.operands if operands is None else tuple(operands)
     return replace(node, kind=kind, operands=operands, shape=fixed_shape(node.shape, values))

@@ -62,6 +62,8 @@ class Node:
             symbols |= kind.body.symbols
         elif isinstance(kind, kinds.Slice | kinds.Pad):
             symbols |= symbols_of(kind.starts)
+        elif isinstance(kind, kinds.Routine):
+            symbols |= symbols_of(kind.sizes)
         elif isinstance(kind, kinds.Carried):
             symbols |= {kind.counter}
         loops = frozenset[Symbol]().union(*(x.loops for x in self.operands), *(symbol.loops for symbol in symbols))

@@ -1,5 +1,6 @@
 """The kinds of node. An operator gets a kind only if a pass or a kernel must recognise it; the rest are `Compute`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -144,6 +145,24 @@ class Sizes(Compute):
 
 
 @dataclass(frozen=True)
+class Routine:
+    """Calls `name(sizes..., operands..., work, result)` in a header of templates/kernels, on dense tensors.
+
+    The sizes are `Index` values, which may be open. It writes all of its result.
+    Routines with one name, which includes any template arguments, must compute the same.
+    """
+
+    name: str
+    header: str
+    sizes: Shape
+    numpy: Callable[..., Array] = field(compare=False)  # the result, in any shape, from the sizes and the operands
+    # The bytes that it works in, given the target's lanes. It gets them as a `uint64_t*`, if this is not None.
+    work: Callable[[int], int] | None = field(default=None, compare=False)
+    # If it rounds: the typical error of each element, from the operands, in any shape of its size.
+    error: Callable[..., Array] | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
 class Branch:
     """The second operand if the first, a boolean scalar, is true, and else the third. The other is not computed."""
 
@@ -177,4 +196,4 @@ class Result:
 View: TypeAlias = Reshape | Transpose | Slice
 Arithmetic: TypeAlias = Reduce | Conv | Pool | MatMul
 Control: TypeAlias = Branch | Carried | Loop | Result
-Kind: TypeAlias = Input | Const | Coded | Elementwise | View | Pad | Concat | Arithmetic | Compute | Control
+Kind: TypeAlias = Input | Const | Coded | Elementwise | View | Pad | Concat | Arithmetic | Compute | Routine | Control

@@ -59,6 +59,15 @@ class TileKernel:
 
 
 @dataclass(frozen=True)
+class Call:
+    """A function of templates/kernels that writes all of its nest's destination, whose address it gets last."""
+
+    name: str
+    header: str
+    operands: tuple[Expr, ...]  # sizes, and loads that run over a whole tensor: it gets the address of the first
+
+
+@dataclass(frozen=True)
 class Packing:
     """What is stored of a tile's values is `clip(value, low, high) + offset`, several vectors at a time."""
 
@@ -86,6 +95,7 @@ class Nest:
     table: Expr | None = None  # a load: the first of 256 bytes, in which a move looks each element up by its bits
     row: Index | None = None  # an axis that has a plain loop to itself, so that a chain can run one trip at a time
     guard: Expr | None = None  # a boolean scalar, without which it does nothing
+    routine: Call | None = None  # it takes the place of the loops and the value
 
     @property
     def conditions(self) -> tuple[Condition, ...]:
@@ -95,7 +105,8 @@ class Nest:
     @property
     def reads(self) -> list[Expr]:
         """The loads of its kernel, at every tap, and of its value."""
-        return [e for e in walk(*(self.kernel.reads if self.kernel else ()), self.value) if e.op == "load"]
+        called = self.kernel.reads if self.kernel else self.routine.operands if self.routine else ()
+        return [e for e in walk(*called, self.value) if e.op == "load"]
 
     @property
     def headers(self) -> list[str]:
@@ -106,9 +117,9 @@ class Nest:
         return [*headers, "codes.h"] if self.packing else headers
 
     @property
-    def calls(self) -> tuple[Condition | TileKernel, ...]:
+    def calls(self) -> tuple[Condition | TileKernel | Call, ...]:
         """The functions of templates/kernels that it needs."""
-        return (*self.conditions, self.kernel) if self.kernel else self.conditions
+        return *self.conditions, *(call for call in (self.kernel, self.routine) if call)
 
     @property
     def expressions(self) -> tuple[Expr, ...]:
@@ -142,6 +153,7 @@ class Nest:
             destination=moved(self.destination) if writes else self.destination,
             value=moved(self.value),
             kernel=kernel,
+            routine=self.routine and replace(self.routine, operands=tuple(map(moved, self.routine.operands))),
             guard=None if self.guard is None else moved(self.guard),
         )
 
@@ -215,7 +227,7 @@ class Step:
         return tuple(sorted(dict.fromkeys(e.value for e in self.loads), key=self.writes))
 
     def writes(self, buffer: Buffer) -> bool:
-        return any(nest.destination.value is buffer for nest in self.nests)
+        return buffer.is_scratch or any(nest.destination.value is buffer for nest in self.nests)
 
 
 def repeats(steps: Sequence[Step]) -> list[range]:

@@ -27,6 +27,7 @@ from crosskern.lowering.loops import loop_nest
 from crosskern.lowering.memory import Buffer, View, as_view, dense, scratch
 from crosskern.lowering.placement import border, find_epilogues, parts
 from crosskern.lowering.plan import Nest, Step, Store
+from crosskern.lowering.routines import dense_scratch, is_dense, routine_nest
 from crosskern.lowering.row_nests import attention_nests, norm_nests
 from crosskern.lowering.rows import find_rows
 from crosskern.lowering.units import is_caller_owned, scalar_reason, scalar_reason_for_types, unit_for
@@ -120,6 +121,8 @@ class Steps:
             nest := translation(node, self.strided(node.operands[0]), view, self.target)
         ):
             self.add_step("lookup", node, [nest], 0, "")
+        elif isinstance(node.kind, kinds.Routine):
+            self.add_routine(node, node.kind, view)
         elif isinstance(kind := node.kind, kinds.Pad | kinds.Concat):
             fills: list[Fill] = [(part, partial(self.read, x)) for x, part in parts(node, view)]
             if isinstance(kind, kinds.Pad):
@@ -130,6 +133,24 @@ class Steps:
             self.add_loops(type(kind).__name__.lower(), node, [fill], multiply_accumulates(node))
         self.views[node] = view
         self.note(node, view)
+
+    def dense(self, node: Node) -> View:
+        """The node without gaps between its elements, copied first if it has any."""
+        index = axes(node.shape)
+        view = self.views.get(node) or as_view(self.read(node, index), index)
+        if not (view and is_dense(view)):
+            self.copy(node, view := dense_scratch(node.shape, node.dtype))
+        return view
+
+    def add_routine(self, node: Node, kind: kinds.Routine, view: View) -> None:
+        operands = [self.dense(x) for x in node.operands]
+        result = view if is_dense(view) else dense_scratch(node.shape, node.dtype)
+        core = self.target.scalar_core
+        nest = routine_nest(kind, operands, result, (core or self.target).lanes)
+        self.add_step(kind.name.partition("<")[0], node, [nest], 0, "it is scalar code" if core else "")
+        if result is not view:
+            self.note(node, result)
+            self.add_loops("copy", node, [(view, result.at)])
 
     def add_banded(self, made: Banded, node: Node, products: int, reason: str) -> None:
         self.add_step(made.name, node, made.nests, products, reason)

@@ -25,6 +25,7 @@ def divided(step: Step, threads: int) -> Step:
     if (
         threads == 1
         or step.goes_on
+        or any(nest.routine for nest in step.nests)
         or any(buffer.is_scratch for buffer in step.buffers)
         or (work := cycles(step)) < MIN_CYCLES
     ):

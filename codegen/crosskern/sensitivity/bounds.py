@@ -33,6 +33,7 @@ _RELATIVE = ("exp", "pow", "tan", "erfc")  # approximate to a few units in the l
 _ABSOLUTE = ("tanh", "erf", "log", "log1p", "expm1", "sin", "cos", "asin", "acos", "atan")  # and near 0, of 1's
 APPROXIMATE = frozenset(_RELATIVE + _ABSOLUTE)
 _MANY_SUMS = 4
+_ROUTINE_ERRORS = 16  # how many times its typical error a routine may be off
 _CHAIN_ERROR, _ROUNDED_CHAIN_ERROR = 1e-3, 0.05  # of the largest value; the second if the chain quantises on its way
 _COMPARISONS = ("less", "less_equal", "equal")
 
@@ -169,6 +170,8 @@ class Bounds:
         if isinstance(kind, kinds.Pool | kinds.Reduce) and kind.op in ("add", "multiply") and node.dtype.kind == "f":
             terms = math.prod(kind.window.size) if isinstance(kind, kinds.Pool) else operands[0].low.size // node.size
             return _widened(result, _sum_error(terms) * node_value(node, [operands[0].magnitude]))
+        if isinstance(kind, kinds.Routine) and kind.error:
+            return _widened(result, _ROUTINE_ERRORS * np.reshape(kind.error(*(x.high for x in operands)), node.shape))
         return result
 
     def _expression(self, node: Node, body: Expr, axes: tuple[Index, ...], operands: list[Range]) -> Range:

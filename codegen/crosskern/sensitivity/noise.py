@@ -40,6 +40,8 @@ def is_inexact(node: Node) -> bool:
     """Whether implementations of its very formula differ: by the order of a sum, or by an approximation."""
     if node.is_static or not node.size or not is_continuous(node.dtype):
         return False
+    if isinstance(node.kind, kinds.Routine):
+        return node.kind.error is not None
     is_approximate = any(e.op in APPROXIMATE for e in operations(node))
     return is_approximate or _terms(node) > 1 or isinstance(node.kind, kinds.Dequantize)
 
@@ -85,6 +87,8 @@ def scrambled(values: Array, random: np.random.Generator) -> Array:
 
 def _deviation(node: Node, operands: list[Array], value: Array) -> Array:
     """The standard deviation of each element's error. Zeros that come from zeros have none."""
+    if isinstance(node.kind, kinds.Routine) and node.kind.error:
+        return np.asarray(node.kind.error(*operands), carrier(node.dtype)).reshape(value.shape)
     unit = float(ml_dtypes.finfo(node.dtype).eps) / 2
     size, names = np.abs(value.astype(carrier(node.dtype), copy=False)), {e.op for e in operations(node)}
     if names & _SQUASHING or {"exp", "divide"} <= names:

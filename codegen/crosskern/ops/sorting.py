@@ -1,0 +1,46 @@
+"""Sorting, and the top values along an axis."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from crosskern.errors import InputError
+from crosskern.ir.dtypes import INT64, Array, carrier
+from crosskern.ir.graph import Node
+from crosskern.ir.kinds import Routine
+from crosskern.ir.sizes import highest, lowest, minimum
+from crosskern.ops.basic import apply, as_axis, constant
+from crosskern.ops.checks import reject
+from crosskern.ops.movement import move_axis, pick_elements
+from crosskern.ops.routines import routine
+
+_FEW = 48  # so few values, or such a small share of them, go through a heap sooner than through a radix sort
+_SMALL_SHARE = 1 / 32
+
+
+def top_k(x: Node, k: int, along_axis: int, largest: bool) -> tuple[Node, Node]:
+    """Returns the top `k` values and their indices, sorted. Ties keep their order, and a NaN is above all others."""
+    a = as_axis(along_axis, x.rank)
+    extent = x.shape[a]
+    if k < 0 or highest(extent - k) < 0:
+        raise InputError(f"an axis of {extent} has no top {k}")
+    if lowest(extent - k) < 0:
+        reject(apply("less", constant(extent - k), 0), f"an axis is too short for its top {k}")
+        k = minimum(k, extent)
+    rows, entry = move_axis(x, a, -1), 16 if x.dtype.itemsize == 8 else 8
+    if highest(k) <= max(_FEW, _SMALL_SHARE * highest(extent)):
+        name, work = "heap_select", entry * highest(k)
+    else:
+        name, work = "radix_sort", 4 * 256 + 2 * entry * highest(extent)
+    sizes = math.prod(rows.shape[:-1]), extent, k
+    kind = Routine(f"{name}<{str(bool(largest)).lower()}>", "sort.h", sizes, partial(_first, largest), lambda _: work)
+    indices = move_axis(routine(kind, [rows], (*rows.shape[:-1], k), INT64), -1, a)
+    return pick_elements(x, indices, a), indices
+
+
+def _first(largest: bool, _: int, extent: int, k: int, x: Array) -> Array:
+    x = x.astype(carrier(x.dtype), copy=False)
+    if largest:  # a stable sort of the reversed row, reversed again, has the ties in their order
+        return np.asarray(extent - 1 - np.argsort(x[..., ::-1], stable=True)[..., ::-1][..., :k])
+    return np.argsort(x, stable=True)[..., :k]

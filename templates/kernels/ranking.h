@@ -1,0 +1,76 @@
+// Orders values by integer keys, in a heap.
+#pragma once
+
+#include "loops.h"
+
+namespace {
+namespace ck {
+
+// An unsigned integer that rises with the value. Both zeros have one key, and a NaN has the highest.
+template <class T>
+auto rising_key(T x) {
+  return decltype(wrapping(x))(wrapping(x) - wrapping(kLowest<T>));
+}
+
+template <class Key, class T>
+Key rising_float_key(T x) {
+  constexpr Key kSign = Key{1} << (8 * sizeof(Key) - 1);
+  const Key bits = reinterpret<Key>(x);
+  return !equal(x, x) ? ~Key{0} : bits & kSign ? Key{0} - bits : bits | kSign;
+}
+
+inline uint32_t rising_key(bool x) { return x; }
+inline uint32_t rising_key(float x) { return rising_float_key<uint32_t>(x); }
+inline uint64_t rising_key(double x) { return rising_float_key<uint64_t>(x); }
+
+// A value's key and its position. The lower key comes first, and of equal keys the lower position.
+template <class Key>
+struct Ranked {
+  Key key;
+  uint32_t position;
+
+  bool operator<(Ranked other) const {
+    if constexpr (sizeof(Key) == 4) {
+      return (uint64_t{key} << 32 | position) < (uint64_t{other.key} << 32 | other.position);
+    } else {
+      return key < other.key || (key == other.key && position < other.position);
+    }
+  }
+};
+
+template <bool Falling, class T>
+auto ranked(T x, Index position) {
+  using Key = decltype(rising_key(x));
+  return Ranked<Key>{Falling ? ~rising_key(x) : rising_key(x), uint32_t(position)};
+}
+
+// Puts an entry in the place of the one at `hole`, and moves it down until the entries below it come before it.
+template <class Entry>
+void sift_down(Entry* heap, Index size, Index hole, Entry entry) {
+  for (Index child; (child = 2 * hole + 1) < size; hole = child) {
+    child += child + 1 < size && heap[child] < heap[child + 1];
+    if (heap[child] < entry) break;
+    heap[hole] = heap[child];
+  }
+  heap[hole] = entry;
+}
+
+// The entry that comes last is then the first.
+template <class Entry>
+void make_heap(Entry* heap, Index size) {
+  for (Index i = size / 2; i-- > 0;) sift_down(heap, size, i, heap[i]);
+}
+
+// Removes the first entry of a heap of this size.
+template <class Entry>
+Entry pop_heap(Entry* heap, Index size) {
+  const Entry top = heap[0];
+  sift_down(heap, size - 1, 0, heap[size - 1]);
+  return top;
+}
+
+// Whether any lane of a comparison is true.
+inline bool any_lane(I32 mask) { return fold_vector<Add, kLanes>(0, mask) != 0; }
+
+}  // namespace ck
+}  // namespace
