@@ -23,10 +23,18 @@ _MAX_REASONS = 3  # for one operator
 _MAX_OPTIONS = 20_000  # characters; they are never shortened, since they must work when pasted
 _WIDTH = 100  # at which options are wrapped
 
-_ONNX_RUNTIME_ADVICE = (
-    "The com.microsoft operators come from ONNX Runtime's optimiser or quantiser. Use the model from before that\n"
-    "step, or quantise it with quantize_static, QuantFormat.QDQ and 8 bits, without UseQDQContribOps."
-)
+# By the start of an operator's name. The first that fits is given.
+_ADVICE = {
+    ("com.microsoft.nchwc.", "com.microsoft.NhwcFusedConv", "com.ms.internal.nhwc."): (
+        "ONNX Runtime's highest level of optimisation has laid the weights out for one processor, in a way that the\n"
+        "file does not record. Use the original model, or optimise that again with graph_optimization_level set to\n"
+        "GraphOptimizationLevel.ORT_ENABLE_EXTENDED."
+    ),
+    ("com.microsoft.",): (
+        "The com.microsoft operators are ONNX Runtime's own. If one of its tools put these in, use the model from\n"
+        "before that step."
+    ),
+}
 
 
 class NeedsBinding(Refusal):
@@ -98,8 +106,8 @@ def _message(
         lines[-1] += f"; pin it{_pinning(failed, interface)}"
     elif failed.dynamic:
         lines.append(f"Pin them{_pinning(failed, interface)}")
-    if any(problem.layers[-1].op.startswith("com.microsoft.") for problem in operators):
-        lines.append(_ONNX_RUNTIME_ADVICE)
+    names = [problem.layers[-1].op for problem in operators]
+    lines += [text for starts, text in _ADVICE.items() if any(name.startswith(starts) for name in names)][:1]
     if cuts:
         lines += _cut_lines(cuts, interface)
     suggested = [Options(input_options(failed, failed.dynamic)), *filter(None, cuts.values())]

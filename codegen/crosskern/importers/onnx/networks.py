@@ -32,7 +32,7 @@ def padding(x: Node, window: Window, auto_pad: str, pads: Ints) -> Pads:
     return _pairs(() if auto_pad == "VALID" else pads, window)
 
 
-def _biased(x: Node, bias: Node | None) -> Node:
+def biased(x: Node, bias: Node | None) -> Node:
     return apply("add", x, bias) if bias else x
 
 
@@ -42,7 +42,7 @@ class Geometry(NamedTuple):
     groups: int
 
 
-def convolution(layer: Callable[..., Node], weights_at: int) -> Converter:
+def convolution(layer: Callable[..., Node], weights_at: int) -> Callable[..., Node]:
     """Gives `layer` the geometry and then the operands, with data and weights in our layout."""
 
     def convert(
@@ -63,7 +63,10 @@ def convolution(layer: Callable[..., Node], weights_at: int) -> Converter:
 
 
 def _conv(geometry: Geometry, x: Node, w: Node, bias: Node | None = None) -> Node:
-    return _biased(linear.conv(x, w, *geometry), bias)
+    return biased(linear.conv(x, w, *geometry), bias)
+
+
+conv = convolution(_conv, weights_at=1)
 
 
 def _conv_transpose(
@@ -93,10 +96,10 @@ def _conv_transpose(
     crops = [(before, after - more) for (before, after), more in zip(crops, extra, strict=True)]
     by_group = transpose(reshape(w, (group, -1, *w.shape[1:])), (*range(3, w.rank + 1), 1, 0, 2))
     weights = reshape(by_group, (*by_group.shape[:-2], -1))
-    return channels_first(_biased(linear.conv_transpose(x, weights, window, crops, group), bias))
+    return channels_first(biased(linear.conv_transpose(x, weights, window, crops, group), bias))
 
 
-def _gemm(
+def gemm(
     a: Node, b: Node, c: Node | None = None, *, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0
 ) -> Node:
     def scaled(x: Node, factor: float) -> Node:
@@ -105,7 +108,7 @@ def _gemm(
         return x if factor == 1 else apply("multiply", x, factor)
 
     product = linear.matmul(matrix_transpose(a) if transA else a, matrix_transpose(b) if transB else b)
-    return _biased(scaled(product, alpha), scaled(c, beta) if c and beta else None)
+    return biased(scaled(product, alpha), scaled(c, beta) if c and beta else None)
 
 
 def _batch_normalization(
@@ -133,14 +136,14 @@ def _batch_normalization(
 
 
 def _scaled(x: Node, scale: Node, bias: Node | None) -> Node:
-    return _biased(apply("multiply", x, scale), bias)
+    return biased(apply("multiply", x, scale), bias)
 
 
 def _instance_normalization(x: Node, scale: Node, bias: Node, *, epsilon: float = 1e-5) -> Node:
     return _scaled(standardise(x, range(2, x.rank), epsilon), along(scale, 1, x.rank), along(bias, 1, x.rank))
 
 
-def _layer_normalization(
+def layer_normalization(
     x: Node, scale: Node, bias: Node | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> list[Node]:
     require("stash_type", stash_type, 1)
@@ -151,7 +154,7 @@ def _layer_normalization(
     ]
 
 
-def _group_normalization(
+def group_normalization(
     x: Node, scale: Node, bias: Node, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Node:
     require("stash_type", stash_type, 1)
@@ -167,11 +170,11 @@ def _lrn(x: Node, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: f
 
 
 CONVERTERS: dict[str, Converter] = {
-    "Conv": convolution(_conv, weights_at=1),
+    "Conv": conv,
     "ConvTranspose": _conv_transpose,
-    "Gemm": _gemm,
+    "Gemm": gemm,
     "GridSample": grid_sample,
-    "GroupNormalization": _group_normalization,
+    "GroupNormalization": group_normalization,
     "InstanceNormalization": _instance_normalization,
     "LRN": _lrn,
     "MatMul": lambda a, b: linear.matmul(a, b),
@@ -182,5 +185,5 @@ CONVERTERS: dict[str, Converter] = {
 MIXED: dict[str, Converter] = {
     "Attention": convert_attention,
     "BatchNormalization": _batch_normalization,
-    "LayerNormalization": _layer_normalization,
+    "LayerNormalization": layer_normalization,
 }
