@@ -72,5 +72,22 @@ Entry pop_heap(Entry* heap, Index size) {
 // Whether any lane of a comparison is true.
 inline bool any_lane(I32 mask) { return fold_vector<Add, kLanes>(0, mask) != 0; }
 
+constexpr int kSkipped = 4 * kLanes;
+
+// Whether none of kSkipped values would come before an earlier one that equals `limit`.
+template <bool Falling, class T>
+bool can_skip(const T* x, T limit) {
+  if constexpr (kSame<T, float> || kSame<T, int32_t> || kSame<T, int16_t> || kSame<T, int8_t> || kSame<T, uint8_t>) {
+    I32 may_enter{};
+    for (int i = 0; i < kSkipped; i += kLanes) {
+      const auto v = load(Count<kLanes>{}, x + i);
+      may_enter |= ~(Falling ? less_equal(v, splat(limit)) : less_equal(splat(limit), v));
+    }
+    return !any_lane(may_enter);
+  } else {
+    return false;
+  }
+}
+
 }  // namespace ck
 }  // namespace

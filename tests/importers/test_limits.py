@@ -16,7 +16,7 @@ from crosskern.importers import limits, load_graph, loops
 from crosskern.importers.isolation import isolated
 from crosskern.importers.tensorflow.schema import GraphDef
 from crosskern.network import one_target
-from crosskern.ops import control, fourier, indexing
+from crosskern.ops import control, fourier
 from tests.support.models import RAMP, ROOT, node, run, save_onnx
 from tests.support.slow import slow
 
@@ -192,5 +192,5 @@ def test_external_data_cannot_leave_the_folder(location, tmp_path):
 def test_the_page_has_the_figures():
     page = (ROOT / "docs/limits.md").read_text()
     figures = limits.MAX_ELEMENTS, limits.MAX_LAYERS, limits.MAX_DEPTH, control.MAX_TRIPS - 1, loops.MAX_UNROLLED
-    figures += fourier.MAX_LENGTH, indexing.MAX_COMPARISONS
+    figures += (fourier.MAX_LENGTH,)
     assert [figure for figure in figures if f"| {figure:,} " not in page] == []

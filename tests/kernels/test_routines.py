@@ -5,7 +5,10 @@ import math
 import numpy as np
 
 from crosskern.ops import indexing as ix
+from crosskern.ops.basic import apply
+from crosskern.ops.fourier import dft
 from crosskern.ops.sorting import top_k
+from crosskern.ops.suppression import suppress_each
 from tests.support.graphs import Batch
 
 TYPES = "float32", "float64", "int8", "uint8", "int16", "int32", "uint32", "int64", "uint64"
@@ -46,9 +49,63 @@ def add_scatters(batch):
             batch.output(ix.scatter(batch.feed(x), batch.feed(targets), batch.feed(updates), op), op, expected)
 
 
+def add_transforms(batch):
+    """The expected values are sums over the whole matrix."""
+    cases = [
+        (1, 1, 3),
+        (2, 1, 2),
+        (64, 1, 19),
+        (30, 1, 5),
+        (45, 1, 2),
+        (56, 2, 17),
+        (1024, 2, 1),
+        (67, 1, 3),
+        (134, 2, 2),
+    ]
+    for length, parts, rows in cases:
+        samples, dtype = max(length + batch.between(-3, 3), 1), "float64" if length == 30 else "float32"
+        x, inverse, onesided = batch.values((rows, samples, parts), dtype), batch.pick(True, False), length % 4 == 0
+        x[1:2] *= 1e4  # which must not disturb its neighbours
+        turns = np.outer(np.arange(min(samples, length)), np.arange(length // 2 + 1 if onesided else length))
+        z = (x[:, :length] @ [1, 1j][:parts]) @ np.exp((2j if inverse else -2j) * np.pi * turns / length)
+        scale = np.abs(z).max(1)[:, None, None].astype(dtype) / (length if inverse else 1)
+        expected = np.stack([z.real, z.imag], -1) / (length if inverse else 1) / scale
+        found = apply("divide", dft(batch.feed(x), length, onesided, inverse), batch.feed(scale))
+        batch.output(found, f"{length} of {parts} parts", expected.astype(dtype))
+
+
+def picked(boxes, scores, most, least, limit):
+    def area(top, left, bottom, right):
+        return max(bottom - top, 0) * max(right - left, 0)
+
+    def overlaps(a, b):
+        shared = area(*np.maximum(a, b)[:2], *np.minimum(a, b)[2:])
+        return shared > 0 and shared / (area(*a) + area(*b) - shared) > limit
+
+    kept = []
+    for n in top_positions(scores.tolist(), len(scores), True):
+        if len(kept) < most and scores[n] > least and not any(overlaps(boxes[n], boxes[m]) for m in kept):
+            kept.append(n)
+    return kept + [-1] * (min(most, len(scores)) - len(kept))
+
+
+def add_suppressions(batch):
+    for count, most, kinds, least in (150, 200, 1, 3.0), (150, 40, 3, -1.0), (5, 2, 1, 100.0):
+        corner, size = (batch.random.integers(0, top, (2, kinds, count, 2)) for top in (12, 7))
+        boxes = np.concatenate([corner, corner + size], -1).astype("f4")
+        scores = batch.random.integers(0, 9, (2, 3, count)).astype("f4")
+        scores[:, 0, 64:128], scores[0, 0, 1] = -5, math.nan
+        expected = [[picked(boxes[i, c % kinds], scores[i, c], most, least, 0.25) for c in range(3)] for i in range(2)]
+        limits = (batch.feed(limit, "f4") for limit in (least, 0.25))
+        picks = suppress_each(ix.columns(batch.feed(boxes)), batch.feed(scores), most, *limits)
+        batch.output(picks, f"{most} of {count} boxes", np.array(expected, "i4"))
+
+
 def test_routines_on_every_target(target):
     batch = Batch()
     add_sorts(batch)
     add_scatters(batch)
-    batch.check(None, 0, 0)
-    batch.check(target, 0, 0)
+    add_transforms(batch)
+    add_suppressions(batch)
+    batch.check(None, 0, 5e-7)
+    batch.check(target, 0, 5e-7)

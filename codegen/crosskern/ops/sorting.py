@@ -10,8 +10,9 @@ from crosskern.ir.dtypes import INT64, Array, carrier
 from crosskern.ir.graph import Node
 from crosskern.ir.kinds import Routine
 from crosskern.ir.sizes import highest, lowest, minimum
-from crosskern.ops.basic import apply, as_axis, constant
-from crosskern.ops.checks import reject
+from crosskern.ir.symbolic import symbolic_value
+from crosskern.ops.basic import apply, as_axis, as_extent, constant, length
+from crosskern.ops.checks import reject, reject_outside
 from crosskern.ops.movement import move_axis, pick_elements
 from crosskern.ops.routines import routine
 
@@ -37,6 +38,14 @@ def top_k(x: Node, k: int, along_axis: int, largest: bool) -> tuple[Node, Node]:
     kind = Routine(f"{name}<{str(bool(largest)).lower()}>", "sort.h", sizes, partial(_first, largest), lambda _: work)
     indices = move_axis(routine(kind, [rows], (*rows.shape[:-1], k), INT64), -1, a)
     return pick_elements(x, indices, a), indices
+
+
+def top_count(k: Node, extent: int) -> int:
+    """An operand that says how many values to take from an axis. If data decides that, it is an open size."""
+    if (value := symbolic_value(k)) is not None:
+        return as_extent(value.item())
+    reject_outside(k, 0, extent, "the number of top values")
+    return length(k, 0, extent)
 
 
 def _first(largest: bool, _: int, extent: int, k: int, x: Array) -> Array:

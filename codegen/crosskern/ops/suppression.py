@@ -1,99 +1,120 @@
-"""Non-maximum suppression: each trip of a loop picks the best box that is left, and scores the others anew."""
+"""Non-maximum suppression. Boxes are given as `corners`: their top, left, bottom and right edges, each a tensor."""
 
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from crosskern.errors import InputError
-from crosskern.ir.dtypes import INT32, INT64
-from crosskern.ir.expr import Expr, call, cast, select
+from crosskern.ir.dtypes import FLOAT32, INT32, Array
+from crosskern.ir.expr import Expr, call, select
 from crosskern.ir.graph import Node
-from crosskern.ir.sizes import minimum
-from crosskern.ops.basic import apply, broadcast, constant, counting, reshape
-from crosskern.ops.control import MAX_TRIPS, Trip, loop
+from crosskern.ir.kinds import Routine
+from crosskern.ir.sizes import agreed, highest, maximum, minimum
+from crosskern.ops.basic import Operand, apply, broadcast, cast, constant, counting, cut, reshape
+from crosskern.ops.control import Trip, loop
 from crosskern.ops.functions import relu
-from crosskern.ops.indexing import coordinates, gather_nd
-from crosskern.ops.movement import concat, pick, pick_elements, squeeze, take, transpose
+from crosskern.ops.indexing import columns
+from crosskern.ops.movement import pad, pick, pick_elements, stack
 from crosskern.ops.reductions import reduce
+from crosskern.ops.routines import routine
+from crosskern.ops.sorting import top_k
 
 GONE = -math.inf  # the score of a box that is out of the running
 
 
 class Picks(NamedTuple):
-    """The selected boxes as vectors, best first. Once no box is left, the score is `GONE` and the rest is 0."""
+    """The selected boxes along the last axis, best first. After the last one, the score is `GONE`."""
 
     boxes: Node
     classes: Node
     scores: Node
 
+    @property
+    def count(self) -> Node:
+        return reduce("add", cast(apply("less", GONE, self.scores), INT32), [-1], keep=False)
 
-def suppress(
-    corners: Sequence[Node],
-    scores: Node,
-    count: int,
-    rescore: Callable[[Expr, Expr, Expr], Expr],
-    per_class: int = MAX_TRIPS,
+    def or_zero(self, values: Node) -> Node:
+        """Clears what follows the last box."""
+        return apply(lambda value, score: select(score > GONE, value, 0), values, self.scores)
+
+
+def corners_of(boxes: Node) -> list[Node]:
+    """Of boxes whose last axis has any two opposite corners."""
+    a, b, c, d = columns(boxes)
+    return [apply(op, *ends) for op in ("min", "max") for ends in ((a, c), (b, d))]
+
+
+def suppress_each(corners: Sequence[Node], scores: Node, most: int, least: Node, overlap: Node) -> Node:
+    """For each row of `[images, classes, boxes]`, up to `most` boxes that score above `least`, best first, and then -1.
+
+    A box is dropped if its intersection over union with a better one exceeds `overlap`, which is not negative. Of equal
+    scores the first box wins. The edges have the shape of the scores, or a single class.
+    """
+    images, classes, boxes = scores.shape
+    most, is_shared = minimum(most, boxes), corners[0].shape[1] == 1
+    sizes = images * classes, classes if is_shared else 1, boxes, most
+    needed = images, 1 if is_shared else classes, boxes
+    if any(agreed(*pair) is None for pair in zip(corners[0].shape, needed, strict=True)):
+        raise InputError(f"scores of {list(scores.shape)} do not fit boxes of {list(corners[0].shape)}")
+    edges = stack([cut(edge, needed) for edge in corners], 2)
+    kind = Routine(
+        "suppress", "suppress.h", sizes, _suppressed, lambda lanes: 8 * highest(boxes) + 20 * (highest(most) + lanes)
+    )
+    operands = [cast(x, FLOAT32) for x in (edges, scores, least, overlap)]
+    return routine(kind, operands, (images, classes, most), INT32)
+
+
+def _suppressed(rows: int, sharing: int, boxes: int, most: int, *operands: Array) -> Array:
+    edges, scores, least, overlap = operands
+    picks = np.full((rows, most), -1)
+    for row, own in enumerate(scores.reshape(rows, boxes)):
+        lows, highs = edges.reshape(-1, 2, 2, boxes)[row // sharing]
+        areas, order = np.prod(highs - lows, 0), np.argsort(-own, stable=True)
+        left = order[own[order] > least.item()]
+        for count in range(most):
+            if not left.size:
+                break
+            best, left = left[:1], left[1:]
+            sides = np.minimum(highs[:, left], highs[:, best]) - np.maximum(lows[:, left], lows[:, best])
+            shared, are_real = np.prod(np.maximum(sides, 0), 0), (areas[left] > 0) & (areas[best] > 0)
+            left = left[~(are_real & (shared / (areas[left] + areas[best] - shared) > overlap.item()))]
+            picks[row, count] = best[0]
+    return picks
+
+
+def best_of_all_classes(picks: Node, scores: Node, count: int) -> Picks:
+    """The `count` best of what `suppress_each` picked in each image. Of equal scores the lowest class wins."""
+    images, classes, most = picks.shape
+    own = apply(lambda box, score: select(box < 0, GONE, score), picks, pick_elements(scores, picks, 2))
+    spare = [(0, 0), (0, maximum(count - classes * most, 0))]
+    best, places = top_k(pad(reshape(own, (images, classes * most)), spare, GONE), count, 1, largest=True)
+    boxes = pick_elements(reshape(picks, (images, classes * most)), places, 1)
+    return Picks(boxes, apply("divide", cast(places, INT32), constant(most, INT32)), best)
+
+
+def suppress_softly(
+    corners: Sequence[Node], scores: Node, count: int, rescore: Callable[..., Expr], *settings: Operand
 ) -> Picks:
-    """`corners` are the vectors of the top, left, bottom and right edges, and `scores` is `[classes, boxes]`.
+    """Picks the best of a vector of scores `count` times, and scores the boxes anew each time.
 
-    `rescore` takes the score of a box in the pick's class, its overlap with the pick, and whether it is the pick.
-    Of equal scores the lowest class wins, and then the first box.
+    `rescore` takes a score, the box's intersection over union with the pick, whether it is the pick, and the settings.
     """
-    if count < 1:
+    if highest(count) < 1:
         raise InputError(f"it picks {count} boxes")
-    classes, boxes = scores.shape
-    places, rows = reshape(counting(scores.size, INT32), scores.shape), reshape(counting(classes, INT32), (-1, 1))
-
-    def trip(_: int, carried: Sequence[Node]) -> Trip:
-        scores, taken = carried
-        best = reduce("max", scores, [0, 1])
-        equals = apply(lambda s, top, n: select(call("equal", s, top), n, places.size), scores, best, places)
-        place = reduce("min", equals, [0, 1])
-        box, label = apply("fmod", place, boxes), apply("divide", place, boxes)
-        overlap = apply(_overlap, *corners, *(pick(edge, box, 0) for edge in corners))
-        changed = apply(lambda s, o, n, pick: rescore(s, o, call("equal", n, pick)), scores, overlap, places, place)
-        is_rival = apply("equal", rows, label)
-        scores = apply(select, is_rival, changed, scores) if classes != 1 else changed
-        if per_class < count:
-            taken = apply(lambda n, more: n + cast(more, INT32), taken, is_rival)
-            scores = apply(lambda s, n: select(n < per_class, s, GONE), scores, taken)
-        return Trip([scores, taken], [box, label, best])
-
-    stacks = loop(trip, [scores, broadcast(constant(0, INT32), (classes, 1))], count).stacks
-    return Picks(*(reshape(x, [count]) for x in stacks))
-
-
-def suppress_each(corners: Sequence[Node], scores: Node, most: int, threshold: Node) -> Node:
-    """Suppresses in each class apart. `scores` is `[images, classes, boxes]`, and `corners` broadcast to that.
-
-    Returns a row of image, class and box for each pick, in that order and then best first.
-    """
-    boxes = scores.shape[-1]
-    places = counting(boxes, INT32)
-
-    def is_left(scores: Node) -> Node:
-        return apply("less", GONE, reduce("max", scores, range(3), keep=False))
+    places = counting(scores.size, INT32)
 
     def trip(_: int, carried: Sequence[Node]) -> Trip:
         (scores,) = carried
-        best = reduce("max", scores, [2])
-        box = reduce("min", apply(lambda s, top, n: select(call("equal", s, top), n, boxes), scores, best, places), [2])
-        picked = (pick_elements(broadcast(edge, scores.shape), box, 2) for edge in corners)
-        is_gone = apply(
-            lambda o, limit, n, pick: (o > limit) | call("equal", n, pick),
-            apply(_overlap, *corners, *picked),
-            threshold,
-            places,
-            box,
-        )
-        scores = apply(select, is_gone, GONE, scores)
-        return Trip([scores], [apply(lambda top, n: select(top > GONE, n, -1), best, box)], is_left(scores))
+        best = reduce("max", scores, [0])
+        equals = apply(lambda s, top, n: select(call("equal", s, top), n, places.size), scores, best, places)
+        box = reduce("min", equals, [0])
+        overlap = apply(_overlap, *corners, *(pick(edge, box, 0) for edge in corners))
+        return Trip([apply(rescore, scores, overlap, apply("equal", places, box), *settings)], [box, best])
 
-    (picks,) = loop(trip, [scores], minimum(most, boxes), is_left(scores)).stacks
-    picks = transpose(squeeze(picks, [3]), (1, 2, 0))
-    found = coordinates(apply("less_equal", 0, picks))
-    box = apply(lambda n: cast(n, INT64), gather_nd(picks, found, wraps=False))
-    return concat([take(found, {1: slice(2)}), reshape(box, (-1, 1))], 1)
+    boxes, best = (reshape(x, [count]) for x in loop(trip, [scores], count).stacks)
+    return Picks(boxes, broadcast(constant(0, INT32), [count]), best)
 
 
 def _overlap(*edges: Expr) -> Expr:

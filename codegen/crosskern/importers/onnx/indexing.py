@@ -18,7 +18,8 @@ from crosskern.ops import movement as mv
 from crosskern.ops.basic import apply, as_axis, broadcast, cast, constant, cut, known, known_ints, length, reshape
 from crosskern.ops.checks import reject, reject_outside
 from crosskern.ops.reductions import along, arg_reduce
-from crosskern.ops.suppression import GONE, suppress_each
+from crosskern.ops.sorting import top_count, top_k
+from crosskern.ops.suppression import GONE, corners_of, suppress_each
 
 _REDUCTIONS = {"none": None, "add": "add", "mul": "multiply", "max": "max", "min": "min", "mean": "mean"}
 
@@ -88,7 +89,7 @@ def _hardmax(x: Node, *, opset: int, axis: int | None = None) -> Node:
 def _top_k(
     x: Node, count: Node | None = None, *, k: int = -1, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Node, Node]:
-    return ix.top_k(x, known(count, "K").item() if count else k, axis, bool(largest))
+    return top_k(x, top_count(count, x.shape[axis]) if count else k, axis, bool(largest))
 
 
 def _running(op: str) -> Converter:
@@ -122,21 +123,26 @@ def _non_max_suppression(
     *,
     center_point_box: int = 0,
 ) -> Node:
-    a, b, c, d = (mv.unsqueeze(edge, [1]) for edge in ix.columns(boxes))
+    boxes = mv.unsqueeze(boxes, [1])
     if choice("center_point_box", center_point_box, {0: False, 1: True}):
+        a, b, c, d = ix.columns(boxes)
         corners = [
             apply(lambda middle, size, half: middle + size * half, *pair, half)
             for half in (-0.5, 0.5)
             for pair in ((b, d), (a, c))
         ]
     else:
-        corners = [apply(op, *pair) for op in ("min", "max") for pair in ((a, c), (b, d))]
+        corners = corners_of(boxes)
     overlap = reshape(iou_threshold, ()) if iou_threshold else constant(0, scores.dtype)
     reject(apply(lambda limit: (limit < 0) | (limit > 1), overlap), "its iou_threshold is not within 0 to 1")
     least = reshape(score_threshold, ()) if score_threshold else constant(GONE, scores.dtype)
-    scores = apply(lambda score, limit: select(score > limit, score, GONE), scores, least)
-    most = length(max_output_boxes_per_class, 0, boxes.shape[1]) if max_output_boxes_per_class else 0
-    return suppress_each(corners, scores, most, overlap) if most and scores.size else constant(np.zeros((0, 3)), INT64)
+    most = length(max_output_boxes_per_class, 0, scores.shape[2]) if max_output_boxes_per_class else 0
+    if not (most and scores.size):
+        return constant(np.zeros((0, 3)), INT64)
+    picks = suppress_each(corners, scores, most, least, overlap)
+    found = ix.coordinates(apply("less_equal", 0, picks))
+    chosen = cast(ix.gather_nd(picks, found, wraps=False), INT64)
+    return mv.concat([mv.take(found, {1: slice(2)}), reshape(chosen, (-1, 1))], 1)
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -1,12 +1,10 @@
-"""ONNX's Fourier transforms, as products with a constant matrix. The last axis is the real and any imaginary part."""
-
-import numpy as np
+"""ONNX's Fourier transforms. The last axis is the real and any imaginary part."""
 
 from crosskern.importers.model import Converter, require
 from crosskern.ir.graph import Node
-from crosskern.ops.basic import apply, as_axis, compute, constant, known, reshape
-from crosskern.ops.fourier import dft
-from crosskern.ops.movement import take, transpose
+from crosskern.ops.basic import apply, as_axis, compute, known, reshape
+from crosskern.ops.fourier import dft, inverse_real_dft
+from crosskern.ops.movement import move_axis
 
 
 def _transform(x: Node, length: int, inverse: bool, onesided: bool) -> Node:
@@ -25,18 +23,10 @@ def _dft(
     onesided: int = 0,
 ) -> Node:
     axis = as_axis(known(given, "axis").item() if given else axis if opset < 20 else -2, x.rank)
-    order = [*(a for a in range(x.rank - 1) if a != axis), axis, x.rank - 1]
-    is_to_real, rows = inverse and onesided, transpose(x, order)
+    is_to_real, rows = inverse and onesided, move_axis(x, axis, -2)
     count = known(length, "dft_length").item() if length else 2 * x.shape[axis] - 2 if is_to_real else x.shape[axis]
-    result = _to_real(rows, count) if is_to_real else _transform(rows, count, bool(inverse), bool(onesided))
-    return transpose(result, np.argsort(order).tolist())
-
-
-def _to_real(x: Node, length: int) -> Node:
-    """The inverse of a one-sided transform. A bin counts twice if it also stands for its mirror image."""
-    x = take(x, {-2: slice(length // 2 + 1)})
-    counts = constant(np.where(2 * np.arange(x.shape[-2]) % length, 2, 1)[:, None], x.dtype)
-    return take(_transform(apply("multiply", x, counts), length, True, False), {-1: slice(1)})
+    result = inverse_real_dft(rows, count) if is_to_real else _transform(rows, count, bool(inverse), bool(onesided))
+    return move_axis(result, -2, axis)
 
 
 def _stft(x: Node, step: Node, window: Node | None = None, length: Node | None = None, *, onesided: int = 1) -> Node:

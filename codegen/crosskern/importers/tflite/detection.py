@@ -4,28 +4,27 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from crosskern.errors import NotSupported
+from crosskern.errors import InputError, NotSupported
 from crosskern.importers.model import Converter, require
 from crosskern.importers.tflite.codes import dequantize
 from crosskern.importers.tflite.encoding import Encodings
 from crosskern.importers.tflite.schema import POST_PROCESS
-from crosskern.ir import expr
 from crosskern.ir.dtypes import FLOAT32, FLOAT64, INT32
 from crosskern.ir.expr import Expr, call, select
 from crosskern.ir.graph import Node
 from crosskern.ops import movement as mv
-from crosskern.ops.basic import apply, cast, constant, known, reshape
+from crosskern.ops.basic import apply, broadcast, cast, constant, counting, known, reshape, with_rank
 from crosskern.ops.indexing import columns
-from crosskern.ops.reductions import arg_reduce, reduce
-from crosskern.ops.suppression import GONE, Picks, suppress
-
-
-def _count(scores: Node) -> Node:
-    return reduce("add", apply(lambda score: expr.cast(score > GONE, INT32), scores), range(scores.rank), keep=False)
-
-
-def _or_zero(values: Node, picks: Picks) -> Node:
-    return apply(lambda value, score: select(score > GONE, value, 0), values, picks.scores)
+from crosskern.ops.reductions import reduce
+from crosskern.ops.sorting import top_k
+from crosskern.ops.suppression import (
+    GONE,
+    Picks,
+    best_of_all_classes,
+    corners_of,
+    suppress_each,
+    suppress_softly,
+)
 
 
 def _suppression(boxes: Node, scores: Node, *settings: Node) -> list[Node]:
@@ -50,13 +49,11 @@ def _suppression(boxes: Node, scores: Node, *settings: Node) -> list[Node]:
         decayed = kept(score * call("exp", -0.5 / sigma * overlap * overlap)) if sigma > 0 else score
         return select(overlap >= limit, GONE, decayed)
 
-    y1, x1, y2, x2 = columns(boxes)
-    corners = [apply(op, *ends) for op in ("min", "max") for ends in ((y1, y2), (x1, x2))]
-    rivals = reshape(apply(kept, scores), (1, y1.size))
-    picks = suppress(corners, rivals, count, rescore)
-    is_due = apply("less", constant(np.arange(count), INT32), _count(rivals))  # no more picks than there were boxes
+    rivals = apply(kept, scores)
+    picks = suppress_softly(corners_of(boxes), rivals, count, rescore)
+    is_due = apply("less", counting(count, INT32), picks._replace(scores=rivals).count)  # no more picks than boxes
     picks = picks._replace(scores=apply(select, is_due, picks.scores, GONE))
-    return [_or_zero(picks.boxes, picks), *[_or_zero(picks.scores, picks)] * len(soft), _count(picks.scores)]
+    return [picks.or_zero(picks.boxes), *[picks.or_zero(picks.scores)] * len(soft), picks.count]
 
 
 def _decoded(offsets: Sequence[Node], anchors: Sequence[Node], scales: Sequence[float]) -> list[Node]:
@@ -87,26 +84,44 @@ def _post_process(
     detections_per_class: int = 100,
     use_regular_nms: bool = False,
 ) -> list[Node]:
-    """Gives an SSD's boxes, classes, scores and count. Without regular suppression, a box has only its best class."""
-    require("max_classes_per_detection", max_classes_per_detection, 1)
+    """Gives an SSD's boxes, classes, scores and count.
+
+    Without regular suppression, boxes compete with their best class, and each then gets a slot for each of its best.
+    """
+    if min(max_detections, max_classes_per_detection, detections_per_class if use_regular_nms else 1) < 1:
+        raise InputError("it allows no detections")
+    if not 0 < nms_iou_threshold <= 1:
+        raise InputError(f"its nms_iou_threshold, {nms_iou_threshold}, is not above 0 and at most 1")
     offsets, scores, anchors = (
         dequantize(x, ins=[own]) if own.is_8_bit else x for x, own in zip(operands, ins, strict=True)
     )
     require("the number of its scores beyond num_classes", scores.shape[-1] - num_classes, 0, 1)
     corners = _decoded(columns(mv.squeeze(offsets, [0])), columns(anchors), (y_scale, x_scale, h_scale, w_scale))
-    by_box = mv.take(mv.squeeze(scores, [0]), {1: slice(-num_classes, None)})
-    rivals = mv.matrix_transpose(by_box if use_regular_nms else reduce("max", by_box, [1]))
-    picks = suppress(
-        corners,
-        apply(lambda score: select(score >= nms_score_threshold, score, GONE), rivals),
-        max_detections,
-        lambda score, overlap, is_pick: select(is_pick | (overlap > nms_iou_threshold), GONE, score),
-        detections_per_class if use_regular_nms else max_detections,
-    )
-    classes = picks.classes if use_regular_nms else arg_reduce("max", mv.pick(by_box, picks.boxes, 0), 1, keep=False)
-    boxes = mv.stack([_or_zero(mv.pick(edge, picks.boxes, 0), picks) for edge in corners], 1)
-    results = boxes, _or_zero(classes, picks), _or_zero(picks.scores, picks), _count(picks.scores)
-    return [mv.unsqueeze(cast(x, FLOAT32), [0]) for x in results]
+    by_box = mv.take(scores, {2: slice(-num_classes, None)})
+    rivals = mv.matrix_transpose(by_box if use_regular_nms else reduce("max", by_box, [2]))
+    least = np.nextafter(np.float32(nms_score_threshold), np.float32(GONE))  # a score at the threshold counts
+    most = min(detections_per_class, max_detections) if use_regular_nms else max_detections
+    edges = [with_rank(edge, 3) for edge in corners]
+    each = suppress_each(edges, rivals, most, constant(least), constant(nms_iou_threshold, FLOAT32))
+    picks = best_of_all_classes(each, rivals, max_detections)
+    count, slots = picks.count, max_detections * max_classes_per_detection
+    if use_regular_nms:
+        picks = Picks(
+            *(mv.pad(x, [(0, 0), (0, slots - max_detections)], GONE if x.dtype == FLOAT32 else 0) for x in picks)
+        )
+    else:
+        picks = _best_classes(picks, mv.squeeze(by_box, [0]), max_classes_per_detection)
+    boxes = mv.stack([picks.or_zero(mv.pick(edge, picks.boxes, 0)) for edge in corners], 2)
+    return [cast(x, FLOAT32) for x in (boxes, picks.or_zero(picks.classes), picks.or_zero(picks.scores), count)]
+
+
+def _best_classes(picks: Picks, by_box: Node, slots: int) -> Picks:
+    """Gives each pick so many slots, for its best classes."""
+    scores, classes = top_k(mv.pick(by_box, picks.boxes, 0), min(slots, by_box.shape[1]), 2, largest=True)
+    scores = apply(lambda own, best: select(best > GONE, own, GONE), scores, mv.unsqueeze(picks.scores, [2]))
+    parts = broadcast(mv.unsqueeze(picks.boxes, [2]), scores.shape), classes, scores
+    spare = [(0, 0), (0, 0), (0, slots - scores.shape[2])]
+    return Picks(*(reshape(mv.pad(x, spare, GONE if x is scores else 0), (1, -1)) for x in parts))
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -5,25 +5,16 @@ from typing import Any
 
 from crosskern.importers.model import Converter
 from crosskern.importers.tflite import tensors
-from crosskern.ir.dtypes import FLOAT32, FLOAT64
-from crosskern.ir.expr import call
 from crosskern.ir.graph import Node
 from crosskern.ops import movement as mv
-from crosskern.ops.basic import apply, cast, known_ints
-from crosskern.ops.fourier import dft
+from crosskern.ops.basic import known_ints
+from crosskern.ops.fourier import dft_2d, magnitude
 from crosskern.ops.indexing import columns
 
 
 def _rfft2d(x: Node, lengths: Node) -> Node:
     height, width = known_ints(lengths, "lengths")
-    rows = dft(mv.unsqueeze(mv.take(x, {-2: slice(height)}), [-1]), width, onesided=True)
-    swap = (*range(rows.rank - 3), -2, -3, -1)
-    return rows if height == 1 else mv.transpose(dft(mv.transpose(rows, swap), height), swap)
-
-
-def _magnitude(x: Node) -> Node:
-    """Computes the absolute value in float64, where the squares neither overflow nor vanish."""
-    return cast(apply(lambda a, b: call("sqrt", a * a + b * b), *columns(cast(x, FLOAT64))), FLOAT32)
+    return dft_2d(mv.unsqueeze(x, [-1]), height, width, onesided=True)
 
 
 def _by_parts(move: Converter) -> Converter:
@@ -38,7 +29,7 @@ def _by_parts(move: Converter) -> Converter:
 _MOVES = ("EXPAND_DIMS", "GATHER", "RESHAPE", "SLICE", "SQUEEZE", "STRIDED_SLICE", "TRANSPOSE")
 CONVERTERS: dict[str, Converter] = {
     **{name: _by_parts(tensors.CONVERTERS[name]) for name in _MOVES},
-    "COMPLEX_ABS": _magnitude,
+    "COMPLEX_ABS": magnitude,
     "IMAG": lambda x: columns(x)[1],
     "REAL": lambda x: columns(x)[0],
     "RFFT2D": _rfft2d,

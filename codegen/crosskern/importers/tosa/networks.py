@@ -15,8 +15,9 @@ from crosskern.ir.graph import Node
 from crosskern.ir.kinds import Window
 from crosskern.ops import linear, quantised
 from crosskern.ops.basic import apply, constant, reshape
-from crosskern.ops.fourier import transform_2d
-from crosskern.ops.movement import Pads, transpose
+from crosskern.ops.fourier import dft_2d
+from crosskern.ops.indexing import columns
+from crosskern.ops.movement import Pads, stack, transpose
 from crosskern.ops.scaling import scale_in_32_bits
 
 
@@ -85,8 +86,9 @@ def _average_pool(
     return saturated(scale_in_32_bits(linear.pool("add", centred(x, input_zp), window, pads), *inverse), output_zp)
 
 
-def _fourier(*parts: Node, out: Tensor, inverse: bool = False) -> list[Node]:
-    return transform_2d(list(parts), inverse, out.shape[-1])
+def _fourier(*parts: Node, inverse: bool = False) -> list[Node]:
+    *_, height, width = parts[0].shape
+    return columns(dft_2d(stack(parts, -1), height, width, len(parts) == 1, inverse))
 
 
 CONVERTERS: dict[str, Converter] = {
