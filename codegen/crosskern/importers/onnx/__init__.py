@@ -117,6 +117,8 @@ class _Scope:
         bodies = {entry.name: self.graph_body(entry.g) for entry in node.attribute if entry.HasField("g")}
         captured = tuple(dict.fromkeys(name for body in bodies.values() for name in body.captured))
         facts: dict[str, Any] = {"opset": opset, "output_count": len(node.output), "captured": captured}
+        if domain == "com.microsoft":  # it has only one version, and QLinearSoftmax has an attribute of this name
+            del facts["opset"]
         entries = node.attribute
         if op in functions.CONVERTERS:
             entries, facts = (), facts | {"node": node, "body_of": self.function_body}
