@@ -15,7 +15,7 @@ def cut_model(request: RuntimeRequest) -> onnx.ModelProto:
     for node in reversed(graph.node):
         if any(name and name in needed and name not in given for name in node.output):
             needed.update(_reads(node))
-            nodes.append(node)
+            nodes.append(_unzipped(node))
     if any(map(_holds_code, [*nodes, *(node for function in model.functions for node in function.node)])):
         raise InputError(
             "it has an EPContext node, whose compiled code is never run; use the model that it was made from"
@@ -34,6 +34,12 @@ def cut_model(request: RuntimeRequest) -> onnx.ModelProto:
     graph.MergeFrom(cut)
     model.ir_version = max(model.ir_version, 4)  # the first in which weights need not be inputs
     return model
+
+
+def _unzipped(node: onnx.NodeProto) -> onnx.NodeProto:
+    """A ZipMap gives the tensor before it, as in generated code."""
+    is_map = (node.domain, node.op_type) == ("ai.onnx.ml", "ZipMap")
+    return onnx.helper.make_node("Identity", node.input, node.output, node.name) if is_map else node
 
 
 def _holds_code(node: onnx.NodeProto) -> bool:

@@ -32,10 +32,11 @@ from crosskern.importers.onnx import (
     tensors,
 )
 from crosskern.importers.onnx.inference import infer_results
+from crosskern.importers.onnx.maps import unzipped
 from crosskern.importers.onnx.schema import ModelProto
 from crosskern.importers.onnx.values import array, attribute, check_digests, declared_type
 from crosskern.importers.protobuf import parse
-from crosskern.ir.dtypes import Array
+from crosskern.ir.dtypes import FLOAT32, Array
 from crosskern.ops.basic import constant
 from crosskern.ops.precision import in_float32
 
@@ -82,6 +83,7 @@ def read(path: Path) -> Model | None:
     declared = {value.name: declared_type(value.type) for value in (*graph.value_info, *graph.output, *inputs)}
     declared |= {value.name: _NO_TENSOR for value in inputs if not value.type.HasField("tensor_type")}
     declared |= {y.name: _NO_TENSOR for y in graph.output if y.type.ByteSize() and not y.type.HasField("tensor_type")}
+    declared |= dict.fromkeys(unzipped(graph, path), Declared(FLOAT32, None))
     return Model(
         path,
         layers=scope.layers(graph),
