@@ -9,7 +9,7 @@ from tests.support.models import missing
 from tests.support.slow import slow_on_hexagon
 
 SHARDS = 4
-WITHOUT_DATA = {"blackmanwindow", "constantofshape", "hammingwindow", "hannwindow", "range"}
+WITHOUT_DATA = {"blackmanwindow", "constantofshape", "hammingwindow", "hannwindow", "melweightmatrix", "range"}
 ADVICE = "if that is intended, run `make conformance-list`"
 
 

@@ -105,7 +105,6 @@ def test_all_unsupported_operators_are_named_at_once(tmp_path):
         (node("Add", ["x", "three"], ["y"]), "[1, 2, 4, 4] and [3] do not broadcast"),
         (node("Gather", ["x", "indices"], ["y"]), "do not fit an axis of 1"),
         (node("Cast", ["x"], ["y"], to=8), "strings are not supported"),
-        (node("Cast", ["x"], ["y"], to=22), "use QuantizeLinear"),
         (node("BitCast", ["x"], ["y"], to=10), "the bits of float32 cannot be read as float16"),
         (node("SequenceConstruct", ["x"], ["y"]), "sequences only within a model"),
         (node("Tile", ["x", "x"], ["y"]), "must be constant"),

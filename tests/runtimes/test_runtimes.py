@@ -80,8 +80,9 @@ def test_xnnpack_is_not_the_reference(corpus):
 
 
 def test_a_model_that_we_cannot_generate(tmp_path):
-    save_onnx(tmp_path / "model.onnx", [node("Unique", ["x"], ["y"])], {"x": ["n", 3]}, ["y"])
-    save_case(tmp_path / "case0", [RAMP], [np.unique(RAMP)])
+    through_strings = [node("Cast", ["x"], ["text"], to=8), node("Cast", ["text"], ["y"], to=1)]
+    save_onnx(tmp_path / "model.onnx", through_strings, {"x": ["n", 3]}, ["y"])
+    save_case(tmp_path / "case0", [RAMP], [RAMP])
     assert verify(tmp_path, "onnxruntime") and verify(tmp_path).exit_status == 2
 
 

@@ -1,17 +1,22 @@
-"""ONNX's Attention."""
+"""ONNX's Attention and FlexAttention."""
 
 import math
+from collections.abc import Sequence
 
 from crosskern.errors import InputError, NotSupported
+from crosskern.importers.bodies import Body
 from crosskern.importers.model import choice
+from crosskern.importers.onnx.control import separate
 from crosskern.importers.onnx.values import element_type
 from crosskern.ir.dtypes import BOOL, CARRIERS, FLOAT32, INT64
 from crosskern.ir.graph import Node
 from crosskern.ir.sizes import is_open
 from crosskern.ops.attention import Band, attention, merge_heads, split_heads
 from crosskern.ops.basic import apply, broadcast_shapes, cast, constant, counting, reshape
-from crosskern.ops.movement import concat, pad
+from crosskern.ops.linear import matmul
+from crosskern.ops.movement import concat, pad, repeat
 from crosskern.ops.precision import narrowed, widened
+from crosskern.ops.reductions import rounded_softmax
 
 _STAGES = {0: "scores", 1: "capped_scores", 2: "masked_scores", 3: "weights"}
 
@@ -78,6 +83,23 @@ def convert_attention(
         softmax_dtype=element_type(softmax_precision) if softmax_precision else None,
     )
     return [merge_heads(result.output) if has_merged_heads else result.output, *present, getattr(result, stage)]
+
+
+def flex_attention(
+    *operands: Node,
+    captured: Sequence[str],
+    prob_mod: Body | None = None,
+    scale: float | None = None,
+    score_mod: Body | None = None,
+    softmax_precision: int | None = None,
+) -> Node:
+    (query, key, value), outer = separate(operands, captured)
+    scores = attention(widened(query), key, value, scale=scale).scores
+    scores = cast(scores, element_type(softmax_precision)) if softmax_precision else scores
+    weights = rounded_softmax(score_mod([scores], outer)[0] if score_mod else scores, [-1])
+    weights = prob_mod([weights], outer)[0] if prob_mod else weights
+    value = widened(repeat(value, 1, query.shape[1] // value.shape[1]))
+    return cast(matmul(cast(weights, value.dtype), value), query.dtype)
 
 
 def _by_head(x: Node, attribute: str, heads: int | None) -> Node:

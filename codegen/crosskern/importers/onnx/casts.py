@@ -10,6 +10,7 @@ from crosskern.ir.dtypes import BOOL, CARRIERS, E8M0, FLOAT64, UINT8, DType, car
 from crosskern.ir.graph import Node
 from crosskern.ops import codec
 from crosskern.ops.basic import apply, cast
+from crosskern.ops.checks import reject
 from crosskern.ops.functions import clip
 from crosskern.ops.precision import widened
 
@@ -17,9 +18,12 @@ from crosskern.ops.precision import widened
 def converted(x: Node, dtype: DType, saturate: int = 1, round_mode: str = "up") -> Node:
     """Casts as ONNX does. `saturate` applies to the 8-bit floats, and `round_mode` to the one with only an exponent."""
     if carrier(x.dtype).kind == "f" and dtype in CARRIERS and carrier(dtype).kind != "f":
-        raise NotSupported(
-            f"ONNX leaves a float outside the range of {dtype} undefined, and its releases disagree; "
-            "use QuantizeLinear, or cast to int8 first"
+        reject(
+            apply(
+                lambda v: ~(expr.call("equal", v, expr.call("floor", v)) & (expr.call("abs", v) < 2**31)), widened(x)
+            ),
+            f"a value is not a whole number of 32 bits, and ONNX and ONNX Runtime disagree on its cast to {dtype}; "
+            "put a Round before the cast, or use QuantizeLinear",
         )
     if x.dtype == dtype or not dtype.name.startswith("float8"):
         return cast(x, dtype)

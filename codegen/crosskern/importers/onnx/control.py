@@ -17,18 +17,18 @@ from crosskern.ops.movement import move_axis, squeeze, take
 Ints = Sequence[int]
 
 
-def _separate(operands: Sequence[Node | None], captured: Sequence[str]) -> tuple[Sequence[Any], Tensors]:
+def separate(operands: Sequence[Node | None], captured: Sequence[str]) -> tuple[Sequence[Any], Tensors]:
     own = len(operands) - len(captured)
     return operands[:own], dict(zip(captured, operands[own:], strict=True))
 
 
 def _if(*operands: Node, captured: Sequence[str], then_branch: Body, else_branch: Body) -> list[Node]:
-    (condition,), outer = _separate(operands, captured)
+    (condition,), outer = separate(operands, captured)
     return branched(condition, partial(then_branch, (), outer), partial(else_branch, (), outer))
 
 
 def _loop(*operands: Node | None, captured: Sequence[str], body: Body) -> list[Node]:
-    (limit, condition, *state), outer = _separate(operands, captured)
+    (limit, condition, *state), outer = separate(operands, captured)
     test, true = Body(body.layers, body.inputs, body.outputs[:1]), constant(True, BOOL)
     given = broadcast(true, condition.shape) if condition else true
 
@@ -54,7 +54,7 @@ def _scan(
     scan_output_axes: Ints = (),
     scan_output_directions: Ints = (),
 ) -> list[Node]:
-    own, outer = _separate(operands, captured)
+    own, outer = separate(operands, captured)
     count, true = len(own) - num_scan_inputs, constant(True, BOOL)
     scanned = _ways(own[count:], scan_input_axes, scan_input_directions)
     lengths = [x.shape[as_axis(axis, x.rank)] for x, axis, _ in scanned]

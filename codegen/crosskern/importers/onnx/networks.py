@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from crosskern.errors import NotSupported
 from crosskern.importers.model import Converter, require
-from crosskern.importers.onnx.attention import convert_attention
+from crosskern.importers.onnx.attention import convert_attention, flex_attention
+from crosskern.importers.onnx.mel import mel_weight_matrix
 from crosskern.importers.onnx.resize import resize, upsample
 from crosskern.importers.onnx.sampling import grid_sample
 from crosskern.ir.dtypes import FLOAT32
@@ -13,6 +14,7 @@ from crosskern.ir.graph import Node
 from crosskern.ir.kinds import Window
 from crosskern.ops import linear
 from crosskern.ops.basic import apply, as_axis, cast, reshape
+from crosskern.ops.determinant import determinant
 from crosskern.ops.movement import Pads, channels_first, channels_last, matrix_transpose, transpose
 from crosskern.ops.precision import widened
 from crosskern.ops.reductions import along, batch_norm, reduce, standardise, standardise_with_statistics
@@ -172,6 +174,7 @@ def _lrn(x: Node, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: f
 CONVERTERS: dict[str, Converter] = {
     "Conv": conv,
     "ConvTranspose": _conv_transpose,
+    "Det": determinant,
     "Gemm": gemm,
     "GridSample": grid_sample,
     "GroupNormalization": group_normalization,
@@ -186,4 +189,6 @@ MIXED: dict[str, Converter] = {
     "Attention": convert_attention,
     "BatchNormalization": _batch_normalization,
     "LayerNormalization": layer_normalization,
+    "MelWeightMatrix": mel_weight_matrix,
+    "ai.onnx.preview.FlexAttention": flex_attention,
 }

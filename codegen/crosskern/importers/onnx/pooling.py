@@ -127,10 +127,6 @@ def _max_unpool(
     sides = zip(x.shape[2:], window.strides, window.span, padding(x, window, "NOTSET", pads), strict=True)
     inferred = [*x.shape[:2], *((n - 1) * stride + span - sum(widths) for n, stride, span, widths in sides)]
     full = known_ints(shape, "output_shape") if shape else inferred
-    if full != inferred:
-        raise InputError(
-            "ONNX's releases disagree on what its indices mean for this output_shape; pad its result instead"
-        )
     zeros = broadcast(constant(0, x.dtype), (math.prod(full), 1))
     targets = indexing.flat_positions([reshape(indices, [x.size])], zeros.shape[:1], wraps=False)
     return reshape(indexing.scatter(zeros, targets, reshape(x, (-1, 1))), full)
