@@ -15,21 +15,25 @@ from crosskern.importers.onnx import (
     casts,
     classical,
     control,
+    counting,
     functions,
     fused,
     indexing,
     language,
     legacy,
     networks,
+    packed,
     pooling,
     qonnx,
     qoperators,
     quantised,
     random,
     recurrent,
+    regions,
     sequences,
     signals,
     tensors,
+    training,
 )
 from crosskern.importers.onnx.inference import infer_results
 from crosskern.importers.onnx.maps import unzipped
@@ -47,6 +51,7 @@ _COMPUTING = (
     | pooling.CONVERTERS
     | recurrent.CONVERTERS
     | indexing.CONVERTERS
+    | regions.CONVERTERS
     | signals.CONVERTERS
 )
 _TYPED_BY = {"OneHot": 2, "Where": 1}
@@ -57,6 +62,9 @@ CONVERTERS: dict[str, Converter] = (
     | networks.MIXED
     | tensors.CONVERTERS
     | casts.CONVERTERS
+    | counting.CONVERTERS
+    | packed.CONVERTERS
+    | training.CONVERTERS
     | quantised.CONVERTERS
     | language.CONVERTERS
     | qoperators.CONVERTERS
