@@ -67,7 +67,7 @@ def _tree_ensemble(
     post_transform: int = 0,
 ) -> Node:
     op = choice("aggregate_function", aggregate_function, dict(enumerate(_AGGREGATES.values())))
-    transform = choice("post_transform", post_transform, dict(enumerate(TRANSFORMS)))
+    transform = choice("post_transform", post_transform, dict(enumerate(TRANSFORMS.values())))
     for mode in np.unique(nodes_modes).tolist():
         choice("nodes_modes", mode, dict(enumerate(Mode)))
     missing = nodes_missing_value_tracks_true or [0] * len(nodes_modes)
@@ -93,7 +93,7 @@ def _tree_ensemble(
         dict(zip(askers.tolist(), sets, strict=False)),
     )
     scores = _aggregated(op, _rows(x, trees), trees, n_targets or int(targets.max()) + 1)
-    return narrowed(transformed(scores, transform), x.dtype)
+    return narrowed(transform(scores), x.dtype)
 
 
 def _rows(x: Node, trees: Trees) -> Node:
