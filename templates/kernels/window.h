@@ -68,7 +68,13 @@ void over_few_taps(const X* x, const W* w, Body body) {
   }
 }
 
-// The same in integers, for a target whose SIMD header has an `add_product` for them.
+// For a target whose SIMD header has none for integers.
+template <class = void>
+I32 add_product(I32 sum, I32 a, I32 b) {
+  return add(sum, multiply(a, b));
+}
+
+// As `depthwise`, with sums of 32 bits.
 template <int RowStride, class... Taps, int Rows, int Channels, class X, class W, class Bias = decltype(nullptr)>
 Tile<Rows, Channels, I32> widening_depthwise(Count<Rows>, Count<Channels>, const X* data, const W* weights,
                                              Bias bias = nullptr) {

@@ -228,7 +228,6 @@ def _soft():
     return serialise([replace(op, inputs=[*op.inputs[:4], fixed(-1, "float32"), fixed(0.5, "float32")])])
 
 
-_WIDE = given(np.ones(4, "int16"), scale=0.5)
 REFUSALS = {
     "UNIQUE: '.*' in '": lambda: packed(loop("UNIQUE")),
     "WHILE of a missing or recursive subgraph": lambda: packed(loop(body=0)),
@@ -238,8 +237,6 @@ REFUSALS = {
         bidirectional_lstm("BIDIRECTIONAL_SEQUENCE_LSTM", Draw(0, "float32")), timeMajor=False, mergeOutputs=True
     ),
     "its weights='int8'": lambda: serialise([rnn("BIDIRECTIONAL_SEQUENCE_RNN", Draw(0, "hybrid"))]),
-    "LOGISTIC on int16 activations": lambda: serialise([Op("LOGISTIC", [_WIDE], [Tensor("int16", (), 2**-15)])]),
-    "all powers of two": lambda: serialise([Op("ADD", [_WIDE, _WIDE], [Tensor("int16", (), 1.0)])]),
     "CAST on complex64 tensors": lambda: serialise([Op("CAST", [given(np.float32([1]))], [Tensor("complex64")])]),
 }
 

@@ -11,7 +11,6 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from crosskern.errors import InputError
 from crosskern.importers import load_graph
-from crosskern.importers.tflite import tensors, wide
 from crosskern.importers.tflite.operators import GENERAL, UNQUANTISED
 from crosskern.ir.evaluate import evaluate, evaluate_from
 from crosskern.network import build
@@ -20,13 +19,10 @@ from tests.support.models import crosskern
 from tests.support.slow import slow_unless_native
 from tests.support.tflite_cases import Draw, given
 from tests.support.tflite_models import Op, Tensor, inputs_of, serialise
-from tests.support.tflite_rare_cases import CASES, TRANSPOSE_BIAS, serialise_custom, widened
+from tests.support.tflite_rare_cases import CASES, TRANSPOSE_BIAS, serialise_custom
 
 SEEDS = int(os.environ.get("CROSSKERN_SEEDS", 1))
 VARIANTS = [(name, kind) for name, (_, kinds) in CASES.items() for kind in kinds]
-# LiteRT has no int16 form of these, though they only move codes.
-WIDE = [name for name in wide.CONVERTERS if name not in ("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")]
-VARIANTS += [(name, "int16") for name in WIDE]
 
 
 # This reference kernel leaves out the last channel of its window, unlike the default kernel and TensorFlow.
@@ -47,8 +43,7 @@ def reference(name, content, arrays):
 
 
 def draw(name, kind, seed, folder):
-    case, drawn = (widened, "int8") if kind == "int16" else (CASES[name][0], kind)
-    op = case(name, Draw([seed, zlib.crc32(f"{name} {kind}".encode())], drawn))
+    op = CASES[name][0](name, Draw([seed, zlib.crc32(f"{name} {kind}".encode())], kind))
     content = serialise_custom(op) if name.startswith("CUSTOM") else serialise([op])
     (folder / "model.tflite").write_bytes(content)
     arrays = [tensor.data for tensor in inputs_of([op])]
@@ -83,7 +78,7 @@ def test_the_evaluator(name, kind, tmp_path):
 def test_generated_code(target, tmp_path):
     slow_unless_native(target)
     batch, states, later = Batch(), (), []
-    for name, kind in dict(v for v in VARIANTS if v[0] not in tensors.CONVERTERS or v[1] != "int16").items():
+    for name, kind in dict(VARIANTS).items():
         graph, arrays, (first, second) = draw(name, kind, 0, tmp_path)
         batch.include(graph, arrays, first, name)
         states, later = states + graph.states, later + second

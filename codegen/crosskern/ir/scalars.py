@@ -73,7 +73,7 @@ SCALAR_OPS: dict[str, ScalarOp] = {
     "bit_and": ScalarOp(np.bitwise_and, "biu", _BITS),
     "bit_or": ScalarOp(np.bitwise_or, "biu", _BITS),
     "bit_xor": ScalarOp(np.bitwise_xor, "biu", _BITS),
-    # Of int32. A count is taken modulo 32.
+    # Of int32, or of int64 for the shifts. A count is taken modulo 32.
     "shift_left": ScalarOp(lambda x, bits: x << (bits & 31), "i", _INT),
     "shift_right": ScalarOp(lambda x, bits: x >> (bits & 31), "i", _INT),
     "leading_zeros": ScalarOp(lambda x: 32 - np.frexp(x.astype(np.uint32))[1], "i", _INT, cost=8),

@@ -152,7 +152,7 @@ def _is_interleaved_depthwise(node: Node, target: Target) -> bool:
 
 
 def _is_widening_depthwise(node: Node, target: Target) -> bool:
-    if not (target.is_microcontroller and is_depthwise(node) and node.dtype == INT32):
+    if target.has_hvx or not (is_depthwise(node) and node.dtype == INT32):
         return False
     x, w = node.operands
     return x.dtype in (*hvx.BYTES, INT16) and w.dtype in (INT8, INT16) and isinstance(w.kind, kinds.Const)

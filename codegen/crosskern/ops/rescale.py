@@ -38,17 +38,39 @@ def rescale(x: Expr, multiplier: Scalar, shift: "Expr | int") -> Expr:
     return rounding_shift(x, -shift) if shift < 0 else x
 
 
-def rescale_wide(x: Node, factor: ArrayLike) -> Node:
-    """An int64 of up to 48 bits times a factor, or one for each channel, as int32. The multiplier keeps 15 bits."""
+def _short_factor(factor: ArrayLike) -> tuple[Array, Array]:
+    """`(multiplier, bits)`, with factor = multiplier / 2^bits, a multiplier of 15 bits, and `bits` from 8 to 46."""
     multiplier, shift = (part.astype(INT64) for part in fixed_point(factor))
     if (shift > 7).any():
         raise InputError(f"its scales differ by a factor of {np.max(factor):g}, which is too much")
+    return np.minimum(multiplier + 2**15 >> 16, 2**15 - 1), 15 - shift
 
-    def scaled(value: Expr, m: Expr, unit: Expr, half: Expr) -> Expr:
-        return expr.cast((value * m + half & -unit) / unit, INT32)
 
-    operands = np.minimum(multiplier + 2**15 >> 16, 2**15 - 1), 1 << 15 - shift, 1 << 14 - shift
-    return apply(scaled, x, *(constant(values, INT64) for values in operands))
+def rescale_wide(x: Node, factor: ArrayLike, bias: ArrayLike = 0, bound: ArrayLike = 2**31) -> Node:
+    """`(x + bias) * factor` as int32, rounded once with ties up. The sum has up to 48 bits, and the factor keeps 15.
+
+    Each constant is one value, or one for each channel of the last axis. An int32 `x` stays in 32-bit lanes unless a
+    factor is a half or more, and takes fewer steps if `bound`, the largest |x + bias|, rules out overflow.
+    """
+    multiplier, bits = _short_factor(factor)
+    offset = np.asarray(bias, INT64) * multiplier + (1 << bits - 1)
+    if x.dtype != INT32 or (bits < 16).any():
+
+        def wide(value: Expr, m: Expr, k: Expr, first: Expr, second: Expr) -> Expr:
+            product = expr.cast(value, INT64) * m + k
+            return expr.cast(call("shift_right", call("shift_right", product, first), second), INT32)
+
+        return apply(wide, x, *(_operand(v, INT64) for v in (multiplier, offset, bits // 2, bits - bits // 2)))
+    if (bits <= 31).all() and np.max(bound) < 2**31:
+        return apply("high_multiply", apply("add", x, _operand(np.asarray(bias))), _operand(multiplier << 31 - bits))
+
+    def by_halves(value: Expr, m: Expr, low: Expr, middle: Expr, right: Expr, whole: Expr) -> Expr:
+        # Each product is below 2^31 - 2^16, and the two together are at most 2^30, as is `middle`.
+        product = call("shift_right", value, 16) * m + call("shift_right", (value & 0xFFFF) * m + low, 16)
+        return call("shift_right", product + middle, right) + whole
+
+    whole, rest = np.divmod(offset, 1 << bits)
+    return apply(by_halves, x, *map(_operand, (multiplier, rest & 0xFFFF, rest >> 16, bits - 16, whole)))
 
 
 def requantise(
@@ -80,6 +102,6 @@ def requantise(
     return apply(code, sums, _operand(multiplier), _operand(-bits))
 
 
-def _operand(values: Array) -> Node:
-    flat = values.ravel()
-    return constant(flat[0] if (flat == flat[0]).all() else flat, INT32)
+def _operand(values: Array, dtype: DType = INT32) -> Node:
+    flat = values.ravel().astype(dtype)
+    return constant(flat[0] if (flat == flat[0]).all() else flat, dtype)

@@ -187,13 +187,14 @@ def libm(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
     return lambda x: function(x.astype(FLOAT64)).astype(FLOAT32)
 
 
-def _gelu(x: Node, *, ins: Encodings, out: Encoding, approximate: bool = False) -> Node:
-    def real(v: Array) -> Array:
-        if approximate:
-            return np.asarray(0.5 * v * (1 + libm(np.tanh)(math.sqrt(2 / math.pi) * (v + 0.044715 * v * v * v))))
-        return np.asarray(0.5 * v * libm(np.vectorize(math.erfc))(v * -math.sqrt(0.5)))
+def gelu(approximate: bool, v: Array) -> Array:
+    if approximate:
+        return np.asarray(0.5 * v * (1 + libm(np.tanh)(math.sqrt(2 / math.pi) * (v + 0.044715 * v * v * v))))
+    return np.asarray(0.5 * v * libm(np.vectorize(math.erfc))(v * -math.sqrt(0.5)))
 
-    return _function(real, x, ins=ins, out=out)
+
+def _gelu(x: Node, *, ins: Encodings, out: Encoding, approximate: bool = False) -> Node:
+    return _function(partial(gelu, approximate), x, ins=ins, out=out)
 
 
 _FUNCTIONS: dict[str, Callable[[Array], Array]] = {

@@ -40,6 +40,12 @@ class Encoding:
         """The tensor's one scale, in float32, so that arithmetic on it rounds where LiteRT's does."""
         return np.float32(self._per_tensor()[0])
 
+    @property
+    def exponent(self) -> int | None:
+        """The base-2 logarithm of the scale, if that is so near a power of two that LiteRT takes it for one."""
+        exponent = float(np.log2(self.scale))
+        return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None
+
     def ratio(self, out: "Encoding", times: float | np.float32 = 1.0) -> float:
         """The factor from this scale, `times` another, to that of `out`. Float32 would give other last bits."""
         return float(self.scale) * float(times) / float(out.scale)

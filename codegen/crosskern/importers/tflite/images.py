@@ -9,7 +9,7 @@ from crosskern.importers.model import Converter, choice, require
 from crosskern.importers.tflite.clamps import activate
 from crosskern.importers.tflite.encoding import Encoding, activation_bounds
 from crosskern.ir import expr
-from crosskern.ir.dtypes import FLOAT32, INT8, INT16, INT32, Array
+from crosskern.ir.dtypes import FLOAT32, INT16, INT32, UINT8, Array
 from crosskern.ir.expr import Expr, call, select
 from crosskern.ir.graph import Node
 from crosskern.ir.kinds import Window
@@ -50,9 +50,9 @@ def _average(x: Node, window: Window, pads: Pads) -> Node:
     if x.dtype.kind == "f":
         return linear.average_pool(x, window, pads)
     sums, counts = linear.pool("add", cast(x, INT32), window, pads), linear.window_counts(x, window, pads)
-    if counts.max() > 2048 or x.dtype == INT16:
+    if counts.max() > (181 if x.dtype == INT16 else 2048):
         return apply(lambda s, n: (s + select(s < 0, -n, n) / 2) / n, sums, constant(counts, INT32))
-    # Just over 1 / count: that moves a tie outwards, and is off by under 255 * count / 2^31 < 1 / (2 * count).
+    # Just over 1 / count: that moves a tie outwards, and is off by under |code| * count / 2^31 < 1 / (2 * count).
     return apply("high_multiply", sums, constant(np.minimum(2**31 // counts + 1, 2**31 - 1), INT32))
 
 
@@ -63,7 +63,7 @@ def _resize(
     height, width = known_ints(size, "size")
     if not is_bilinear or x.dtype.kind == "f":
         return resize.image(x, (height, width), is_bilinear, align_corners, half_pixel_centers)
-    interpolate = _bilinear_in_fixed_point if x.dtype == INT8 else _bilinear_in_float
+    interpolate = _bilinear_in_float if x.dtype == UINT8 else _bilinear_in_fixed_point
     return interpolate(x, (height, width), align_corners, half_pixel_centers)
 
 
@@ -73,6 +73,19 @@ def _neighbours(x: Node, axis: int, *cells: Array) -> list[Node]:
 
 def _bilinear_in_fixed_point(x: Node, size: tuple[int, int], align_corners: bool, half_pixel: bool) -> Node:
     """Resizes with positions of 10 fractional bits. Only the result is rounded, so the axes can go one at a time."""
+
+    def blend(a: Expr, b: Expr, fraction: Expr) -> Expr:
+        return call("shift_left", a, 10) + (b - a) * fraction
+
+    def code(a: Expr, b: Expr, fraction: Expr) -> Expr:
+        """Rounds `blend` over 2^20, with ties away from zero. For int16 it has 36 bits, so its last 10 go apart."""
+        if x.dtype != INT16:
+            value = blend(a, b, fraction)
+            return expr.narrow(call("shift_right", value + call("shift_right", value, 31) + 2**19, 20), x.dtype)
+        coarse, fine = a + call("shift_right", b - a, 10) * fraction, (b - a & 1023) * fraction
+        sign = call("shift_right", coarse + call("shift_right", fine, 10), 31)
+        return expr.narrow(call("shift_right", coarse + call("shift_right", fine + sign, 10) + 2**9, 10), x.dtype)
+
     total = x
     for axis, new in enumerate(size, 1):
         corners = 1 if align_corners and new > 1 else 0
@@ -80,8 +93,8 @@ def _bilinear_in_fixed_point(x: Node, size: tuple[int, int], align_corners: bool
         positions = np.maximum(np.arange(new) * step + (step // 2 - 512 if half_pixel else 0), 0)
         fractions = along(constant(positions % 1024, INT32), axis, 4)
         low, high = (cast(part, INT32) for part in _neighbours(total, axis, positions // 1024, positions // 1024 + 1))
-        total = apply(lambda a, b, f: call("shift_left", a, 10) + (b - a) * f, low, high, fractions)
-    return apply(lambda v: expr.narrow(call("shift_right", v + call("shift_right", v, 31) + 2**19, 20), x.dtype), total)
+        total = apply(blend if axis == 1 else code, low, high, fractions)
+    return total
 
 
 def _bilinear_in_float(x: Node, size: tuple[int, int], align_corners: bool, half_pixel: bool) -> Node:

@@ -14,11 +14,11 @@ from crosskern.importers.tflite.encoding import Encoding, Encodings, activation_
 from crosskern.importers.tflite.images import pads_for
 from crosskern.importers.tflite.schema import TRANSPOSE_BIAS
 from crosskern.ir import expr
-from crosskern.ir.dtypes import FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, Array
+from crosskern.ir.dtypes import FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, Array, DType
 from crosskern.ir.evaluate import static_value
 from crosskern.ir.graph import Node
 from crosskern.ir.kinds import Window
-from crosskern.ops import linear, quantised
+from crosskern.ops import linear, quantised, wide_products
 from crosskern.ops import movement as mv
 from crosskern.ops.basic import apply, cast, constant, known, known_ints, placeholder, reshape
 from crosskern.ops.reductions import reduce
@@ -33,11 +33,16 @@ class _Weights:
     node: Node
     scales: Array
     bias: Node | None
+    is_wide: bool = False  # its sums have 64 bits; otherwise those of codes wrap at 32
 
     def biased(self, sums: Node) -> Node:
-        if self.bias and self.bias.size != sums.shape[-1]:
-            raise InputError(f"its bias has {self.bias.size} values for {sums.shape[-1]} channels")
         return apply("add", sums, reshape(self.bias, [-1])) if self.bias else sums
+
+    def wide_codes(self, sums: Node, own: Encoding, out: Encoding, activation: str, depth_axes: int) -> Node:
+        """The output codes for sums from `wide_products`, which lack the bias."""
+        bias = known(self.bias, "bias").ravel() if self.bias else 0
+        steps = rescale_wide(sums, _factors(own, self, out), bias, self.bound(own, depth_axes))
+        return apply(lambda v: out.code(v, activation_bounds(activation)), steps)
 
     def bound(self, own: Encoding, depth_axes: int) -> Array:
         """For each channel, the largest |sum| that inputs in this encoding can give."""
@@ -46,17 +51,24 @@ class _Weights:
             sums = np.abs(static_value(self.node).astype(INT64)).sum(tuple(range(-1 - depth_axes, -1)))
             weight = sums.reshape(-1, sums.shape[-1]).max(axis=0)
         else:
-            weight = np.array(255 * math.prod(self.node.shape[-1 - depth_axes : -1]))
+            weight = np.array((255 if own.is_8_bit else 2**15) * math.prod(self.node.shape[-1 - depth_axes : -1]))
         return np.asarray(reach * weight + (np.abs(known(self.bias, "bias").astype(INT64).ravel()) if self.bias else 0))
 
 
-def _weights(x: Node, w: Node, bias: Node | None, own: Encoding, order: tuple[int, ...]) -> _Weights:
-    """Checks and prepares a layer's weights. `order` puts the stored axes in the order that `ops.linear` takes."""
+def _weights(
+    x: Node, w: Node, bias: Node | None, own: Encoding, order: tuple[int, ...], sum_type: DType = INT64
+) -> _Weights:
+    """Checks and prepares a layer's weights. `order` puts the stored axes in the order that `ops.linear` takes.
+
+    `sum_type` is for int16 data.
+    """
     allowed = ("float32", "int8") if x.dtype == FLOAT32 else ("int8" if x.dtype == INT16 else x.dtype.name,)
     require(f"the type of weights for {x.dtype} data", w.dtype.name, *allowed)
     if x.dtype == INT16 and bias:
-        require("the type of the bias for int16 data", bias.dtype.name, "int64")
+        require(f"the type of the bias for {sum_type} sums", bias.dtype.name, *dict.fromkeys(["int32", sum_type.name]))
     moved = mv.transpose(w, order)
+    if bias and bias.size != moved.shape[-1]:
+        raise InputError(f"its bias has {bias.size} values for {moved.shape[-1]} channels")
     if not own.is_8_bit:
         return _Weights(moved, np.ones(1, FLOAT32), bias)
     scales, zero_points = own.per_channel(w.shape, order[-1])
@@ -67,7 +79,7 @@ def _weights(x: Node, w: Node, bias: Node | None, own: Encoding, order: tuple[in
     if moved.is_static:
         values = static_value(moved).astype(INT16)
         moved = constant(values, INT8 if np.array_equal(values, values.astype(INT8)) else INT16)
-    return _Weights(moved, scales, bias)
+    return _Weights(moved, scales, bias, x.dtype == INT16 and sum_type == INT64)
 
 
 def _factors(own: Encoding, weights: _Weights, out: Encoding) -> Array:
@@ -80,10 +92,9 @@ def _convolve(
     x: Node, w: _Weights, window: Window, pads: mv.Pads, own: Encoding, out: Encoding, activation: str, kind: str
 ) -> Node:
     groups = x.shape[-1] // w.node.shape[-2]
-    if own.dtype == INT16:
-        sums = w.biased(linear.conv(x, w.node, window, pads, groups, INT64))
-        return apply(lambda v: out.code(v, activation_bounds(activation)), rescale_wide(sums, _factors(own, w, out)))
-    if not own.is_8_bit:
+    if w.is_wide:
+        return w.wide_codes(wide_products.conv(x, w.node, window, pads, groups), own, out, activation, 3)
+    if not own.is_code:
         is_hybrid = w.node.dtype != x.dtype
         sums = _hybrid_conv(x, w, window, pads, kind) if is_hybrid else linear.conv(x, w.node, window, pads, groups)
         return activate(w.biased(sums), activation)
@@ -122,8 +133,9 @@ def _conv(
     dilation_h_factor: int,
     dilation_w_factor: int,
     fused_activation_function: str,
+    sum_type: DType = INT64,
 ) -> Node:
-    weights = _weights(x, w, bias, ins[1], (1, 2, 0, 3) if kind == "depthwise" else (1, 2, 3, 0))
+    weights = _weights(x, w, bias, ins[1], (1, 2, 0, 3) if kind == "depthwise" else (1, 2, 3, 0), sum_type)
     window = linear.window(w.shape[1:3], (stride_h, stride_w), (dilation_h_factor, dilation_w_factor))
     return _convolve(x, weights, window, pads_for(padding, x, window), ins[0], out, fused_activation_function, kind)
 
@@ -140,8 +152,9 @@ def _transpose_conv(
     stride_h: int,
     stride_w: int,
     fused_activation_function: str,
+    sum_type: DType = INT64,
 ) -> Node:
-    weights, own = _weights(x, w, bias, ins[1], (1, 2, 3, 0)), ins[2]
+    weights, own = _weights(x, w, bias, ins[1], (1, 2, 3, 0), sum_type), ins[2]
     result = placeholder(known_ints(shape, "output shape"), x.dtype)
     window, phases = linear.window(w.shape[1:3], (stride_h, stride_w)), stride_h * stride_w
     more, crops = [], []
@@ -154,7 +167,7 @@ def _transpose_conv(
 
     def convolve(x: Node, by_phase: Node, taps: Window, pads: mv.Pads, _: int) -> Node:
         scales = np.tile(weights.scales, phases if weights.scales.size > 1 else 1)
-        tiled = _Weights(by_phase, scales, bias and mv.tile(bias, [phases]))
+        tiled = _Weights(by_phase, scales, bias and mv.tile(bias, [phases]), weights.is_wide)
         return _convolve(x, tiled, taps, pads, own, out, fused_activation_function, "transposed")
 
     padded = mv.pad(x, [(0, 0), *more, (0, 0)], own.zero_point if own.is_8_bit else 0)
@@ -194,11 +207,16 @@ def _fully_connected(
     weights_format: str = "DEFAULT",
     keep_num_dims: bool = False,
     asymmetric_quantize_inputs: bool = False,
+    sum_type: DType = INT64,
 ) -> Node:
     require("weights_format", weights_format, "DEFAULT")
-    weights, rows = _weights(x, w, bias, ins[1], (1, 0)), reshape(x, (-1, w.shape[1]))
+    weights, rows = _weights(x, w, bias, ins[1], (1, 0), sum_type), reshape(x, (-1, w.shape[1]))
     if x.dtype == INT16:
-        sums = weights.biased(linear.matmul(rows, weights.node, INT64))
+        if weights.is_wide:  # a double holds these sums exactly, and fewer processors convert int64 than int32
+            sums = cast(wide_products.matmul(rows, weights.node), FLOAT64)
+            sums = apply("add", sums, cast(reshape(bias, [-1]), FLOAT64)) if bias else sums
+        else:
+            sums = weights.biased(linear.matmul(rows, weights.node, INT32))
         steps = apply("multiply", cast(sums, FLOAT64), constant(_factors(ins[0], weights, out)))
         result = apply(lambda v: out.code(round_away(v), activation_bounds(fused_activation_function)), steps)
     elif ins[0].is_8_bit:
@@ -225,6 +243,11 @@ def _batch_matmul(
 ) -> Node:
     x, w = mv.matrix_transpose(a) if adj_x else a, mv.matrix_transpose(b) if adj_y else b
     require("the number of scales of its second operand", ins[1].scales.size, 0, 1)
+    if x.dtype == INT16:
+        require("the zero point of its second operand", ins[1].zero_point, 0)
+        require("the type of its second operand", w.dtype.name, "int16", "int8")
+        weights = _Weights(w, ins[1].scales, None, is_wide=True)
+        return weights.wide_codes(wide_products.matmul(x, w), ins[0], out, "NONE", 1)
     weights = _weights(x, w, None, ins[1], tuple(range(w.rank)))
     if x.dtype != w.dtype and sum(extent > 1 for extent in x.shape[:-2]) > 1:
         raise NotSupported("dynamic-range weights take one batch axis: with more, LiteRT mixes up the rows' scales")

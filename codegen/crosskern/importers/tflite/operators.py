@@ -1,7 +1,5 @@
 """Picks an operator's converter by the types of its tensors."""
 
-from tflite import TensorType
-
 from crosskern.importers.model import Converter
 from crosskern.importers.tflite import (
     arithmetic,
@@ -60,13 +58,8 @@ def choose(op: Operator) -> tuple[str, Converter | None]:
     if obstacles:
         return f"{op.name} on {min(obstacles)} tensors", None
     first_and_last = [tensor.encoding for tensor in (*op.inputs[:1], *op.outputs) if tensor]
-    if sixteens := [e for e in first_and_last if e.dtype == INT16 and e.scales.size]:
-        changes_width = op.name != "QUANTIZE" and any(e.is_8_bit for e in first_and_last)
-        if op.name not in wide.CONVERTERS or changes_width or any(e.zero_points.any() for e in sixteens):
-            return f"{op.name} on int16 activations", None
-        if op.options.get("quantized_bias_type") == TensorType.INT32:
-            return f"{op.name} on int16 activations with int32 sums", None
-        return op.name, wide.CONVERTERS[op.name]
+    if any(e.dtype == INT16 and e.scales.size for e in first_and_last):
+        return wide.choose(op, first_and_last)
     narrow = [tensor.encoding.dtype for tensor in used if tensor.encoding.is_8_bit]
     if op.name in ratios.CONVERTERS and narrow and narrow[0] == INT8:
         return op.name, ratios.CONVERTERS[op.name]

@@ -1,14 +1,14 @@
-"""TFLite's quotients, roots and products of int8 codes."""
+"""TFLite's quotients, roots and products of int8 and int16 codes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from crosskern.errors import InputError, NotSupported
 from crosskern.importers.model import Converter
 from crosskern.importers.tflite.codes import factor, reject_negative
 from crosskern.importers.tflite.encoding import Encoding, Encodings, activation_bounds
 from crosskern.ir import expr
-from crosskern.ir.dtypes import FLOAT32, INT32, INT64
+from crosskern.ir.dtypes import FLOAT32, INT8, INT32, INT64
 from crosskern.ir.expr import Expr, call, select
 from crosskern.ir.graph import Node
 from crosskern.ops import fixed_point as fx
@@ -19,6 +19,10 @@ from crosskern.ops.control import Trip, loop
 from crosskern.ops.functions import relu
 from crosskern.ops.rescale import rescale_wide, rounding_shift
 from crosskern.ops.tables import tabulated
+
+
+def _mapped(body: Callable[[Expr], Expr], x: Node) -> Node:
+    return tabulated(body, x) if x.dtype == INT8 else apply(body, x)
 
 
 def _div(a: Node, b: Node, *, ins: Encodings, out: Encoding, fused_activation_function: str = "NONE") -> Node:
@@ -40,7 +44,7 @@ def _div(a: Node, b: Node, *, ins: Encodings, out: Encoding, fused_activation_fu
         bits = headroom + (31 - shift) - call("leading_zeros", size(bottom))
         return out.code(select(bits > 31, 0, rounding_shift(value, bits)), activation_bounds(fused_activation_function))
 
-    return apply(quotient, a, b, tabulated(reciprocal, b))
+    return apply(quotient, a, b, _mapped(reciprocal, b))
 
 
 def _sqrt(x: Node, *, ins: Encodings, out: Encoding) -> Node:
@@ -51,7 +55,7 @@ def _sqrt(x: Node, *, ins: Encodings, out: Encoding) -> Node:
         real = expr.cast(relu(ins[0].centred(stored)), FLOAT32) * float(ins[0].scale)
         return out.code(expr.cast(call("sqrt", real) / float(out.scale), INT32))
 
-    return tabulated(code, x)
+    return _mapped(code, x)
 
 
 def _product(x: Node, axes: Node, *, ins: Encodings, out: Encoding, keep_dims: bool = False) -> Node:

@@ -1,39 +1,56 @@
-"""TFLite's operators on int16 codes, whose zero point is 0. Convolutions and dense layers are in `networks`."""
+"""TFLite's operators on int16 codes, whose zero point is 0. Their layers are in `networks`, and tables in `curves`."""
 
-from collections.abc import Callable
 from functools import partial
 
-import numpy as np
+from tflite import TensorType
 
-from crosskern.errors import NotSupported
-from crosskern.importers.model import Converter
-from crosskern.importers.tflite import codes, images, networks, reductions, tensors
+from crosskern.errors import InputError
+from crosskern.importers.model import Converter, parameter_names
+from crosskern.importers.tflite import (
+    arithmetic,
+    codes,
+    curves,
+    images,
+    indexing,
+    networks,
+    ratios,
+    reductions,
+    tensors,
+)
 from crosskern.importers.tflite.encoding import Encoding, Encodings, activation_bounds
+from crosskern.importers.tflite.schema import Operator
 from crosskern.ir import expr
-from crosskern.ir.dtypes import FLOAT32, INT16, INT32, Array
-from crosskern.ir.expr import Expr, call
+from crosskern.ir.dtypes import INT16, INT32, INT64
+from crosskern.ir.expr import Expr
 from crosskern.ir.graph import Node
-from crosskern.ops.basic import apply, cast, constant
-from crosskern.ops.functions import clip
-from crosskern.ops.movement import pick
-from crosskern.ops.reductions import reduce
-from crosskern.ops.rescale import rescale
-from crosskern.ops.rounding import rounded
-
-_LOW, _HIGH = -(2**15), 2**15 - 1
+from crosskern.ops.basic import apply
+from crosskern.ops.rescale import rescale, rounding_shift
 
 
 def _add(
-    sign: int, a: Node, b: Node, *, ins: Encodings, out: Encoding, fused_activation_function: str = "NONE"
+    sign: int,
+    a: Node,
+    b: Node,
+    *,
+    ins: Encodings,
+    out: Encoding,
+    may_shift: bool,
+    fused_activation_function: str = "NONE",
 ) -> Node:
-    exponents = np.log2([own.scale for own in (*ins, out)])
-    if (abs(exponents - np.rint(exponents)) < 1e-3).all():
-        raise NotSupported("int16 scales that are all powers of two are not supported")
+    """Converts ADD or SUB. With `may_shift`, and scales that are all powers of two, one operand is only shifted."""
+    exponents = [own.exponent for own in (*ins, out) if own.exponent is not None]
+    shifts = [exponents[2] - own for own in exponents[:2]] if may_shift and len(exponents) == 3 else None
+    if shifts and (min(shifts) != 0 or max(shifts) > 31):
+        raise InputError("with scales that are all powers of two, the larger of its operands' must be its output's")
     gain = codes.factor(2 * float(max(ins[0].scale, ins[1].scale)) / 2**15 / float(out.scale))
 
     def code(first: Expr, second: Expr) -> Expr:
-        x, y = codes.on_one_scale(first, second, ins, 15)
-        return out.code(rescale(x + y if sign > 0 else x - y, *gain), activation_bounds(fused_activation_function))
+        if shifts:
+            x, y = (rounding_shift(expr.cast(v, INT32), bits) for v, bits in zip((first, second), shifts, strict=True))
+        else:
+            x, y = codes.on_one_scale(first, second, ins, 15)
+        total = x + y if sign > 0 else x - y
+        return out.code(total if shifts else rescale(total, *gain), activation_bounds(fused_activation_function))
 
     return apply(code, a, b)
 
@@ -43,54 +60,39 @@ def _mul(a: Node, b: Node, *, ins: Encodings, out: Encoding, fused_activation_fu
     return apply(lambda x, y: out.code(rescale(ins[0].centred(x) * ins[1].centred(y), *gain), bounds), a, b)
 
 
-def _table(function: Callable[[Array], Array], start: float, width: float) -> Array:
-    """Samples a function at 513 points in Q0, each moved by half the error of interpolating midway to the next."""
-    step = np.float32(width) / 512
-    points = np.float32(start) + np.arange(513, dtype=FLOAT32) * step
-    samples, midway = (codes.libm(function)(at) * 2**15 for at in (points, points[:-1] + step / 2))
-    errors = rounded((samples[1:] + rounded(samples[:-1]).astype(FLOAT32)) / 2) - rounded(midway)
-    return np.asarray(np.clip(rounded(samples) - np.append(rounded(errors / 2), 0), _LOW, _HIGH), INT32)
-
-
-def _interpolated(x: Node, table: Array) -> Node:
-    x = apply(lambda value: clip(value, _LOW, _HIGH), x)
-    cells = apply(lambda value: call("shift_right", value, 7) + 256, x)
-    bases, slopes = (pick(constant(values), cells, 0) for values in (table, np.diff(table)))
-    return apply(lambda v, base, slope: base + call("shift_right", slope * (v & 127) + 64, 7), x, bases, slopes)
-
-
-def _softmax(x: Node, *, ins: Encodings, beta: float = 0.0) -> Node:
-    """Converts SOFTMAX with two tables: the exponentials from -10 to 0, and the reciprocals from 1 to 2."""
-    gain, wide = codes.factor(float(ins[0].scale) * beta / (10 / 65535)), cast(x, INT32)
-    distances = apply(lambda v, top: rescale(v - top, *gain) + _HIGH, wide, reduce("max", wide, [-1]))
-    powers = _interpolated(distances, _table(np.exp, -10, 10))
-    total = reduce("add", powers, [-1])
-    headroom = apply("leading_zeros", total)
-
-    def fraction(t: Expr, zeros: Expr) -> Expr:
-        return call("shift_right", call("shift_right", call("shift_left", t, zeros - 1), 13) + 1, 1) - 3 * 2**15
-
-    def code(power: Expr, inverse: Expr, zeros: Expr) -> Expr:
-        share = call("shift_right", call("shift_right", power * inverse, 30 - zeros) + 1, 1)
-        return expr.narrow(clip(share, 0, _HIGH), INT16)
-
-    return apply(
-        code, powers, _interpolated(apply(fraction, total, headroom), _table(lambda v: 1 / (1 + v), 0, 1)), headroom
-    )
-
-
 _AS_FOR_8_BITS = (
-    *("AVERAGE_POOL_2D", "MAX_POOL_2D", "RESIZE_NEAREST_NEIGHBOR"),
-    *("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"),
-    *("DEQUANTIZE", "LEAKY_RELU", "QUANTIZE", "RELU", "RELU6"),
+    *("ABS", "DEQUANTIZE", "LEAKY_RELU", "PRELU", "QUANTIZE", "RELU", "RELU6", "EQUAL", "NOT_EQUAL"),
     *("MEAN", "REDUCE_MAX", "REDUCE_MIN", "SUM"),
+    *("DYNAMIC_UPDATE_SLICE", "MATRIX_DIAG", "MATRIX_SET_DIAG", "REVERSE_SEQUENCE", "TOPK_V2"),
+    *("ARG_MAX", "ARG_MIN", "SCATTER_ND"),  # the converter writes these, though LiteRT has no kernels for them
 )
-_SHARED = {**codes.CONVERTERS, **images.CONVERTERS, **networks.CONVERTERS, **reductions.QUANTISED}
+_SHARED = {**codes.CONVERTERS, **indexing.CONVERTERS, **reductions.QUANTISED}
 CONVERTERS: dict[str, Converter] = {
-    **{name: move for name, move in tensors.CONVERTERS.items() if name != "EMBEDDING_LOOKUP"},
+    **{name: arithmetic.CONVERTERS[name] for name in arithmetic.COMPARISONS},  # LiteRT orders the codes themselves
+    **tensors.CONVERTERS,
+    **images.CONVERTERS,
+    **networks.CONVERTERS,
+    **ratios.CONVERTERS,
     **{name: _SHARED[name] for name in _AS_FOR_8_BITS},
+    **curves.CONVERTERS,
     "ADD": partial(_add, 1),
     "MUL": _mul,
-    "SOFTMAX": _softmax,
     "SUB": partial(_add, -1),
 }
+
+
+def choose(op: Operator, ends: Encodings) -> tuple[str, Converter | None]:
+    """As `operators.choose`. `ends` are the encodings of the operator's first operand and of its results."""
+    converter = CONVERTERS.get(op.name)
+    if not converter or (op.name != "QUANTIZE" and any(own.is_8_bit for own in ends)):
+        return f"{op.name} on int16 activations", None
+    if any(x.encoding.dtype == INT16 and x.encoding.zero_points.any() for x in (*op.inputs, *op.outputs) if x):
+        return f"{op.name} on int16 activations whose zero point is not 0", None
+    if op.name == "PADV2" and op.inputs[-1] and op.inputs[-1].encoding.dtype != INT16:  # a fault of the converter's
+        return f"{op.name} on int16 activations with a {op.inputs[-1].encoding.dtype} fill value", None
+    settings = {
+        "may_shift": bool(op.options.get("pot_scale_int16")),
+        "sum_type": INT32 if op.options.get("quantized_bias_type") == TensorType.INT32 else INT64,
+    }
+    accepted = parameter_names(converter)
+    return op.name, partial(converter, **{name: value for name, value in settings.items() if name in accepted})
