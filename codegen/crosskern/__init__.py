@@ -9,6 +9,7 @@ from crosskern.version import __version__ as __version__
 if TYPE_CHECKING:
     from crosskern.api import compile, verify
     from crosskern.network import Network
+    from crosskern.plugins.operators import operator
     from crosskern.runtimes.base import Runtime, RuntimeRequest
     from crosskern.verification.results import Result, Results
 
@@ -23,6 +24,7 @@ __all__ = [
     "Runtime",
     "RuntimeRequest",
     "compile",
+    "operator",
     "verify",
 ]
 
@@ -30,6 +32,7 @@ __all__ = [
 _MODULES = {
     "Network": "network",
     "compile": "api",
+    "operator": "plugins.operators",
     "Runtime": "runtimes.base",
     "RuntimeRequest": "runtimes.base",
     "verify": "api",

@@ -24,6 +24,7 @@ from crosskern.options import (
     keywords,
 )
 from crosskern.options.running import DEFAULT_BOARD_WAIT, RunnerOptions
+from crosskern.plugins import read_plugin
 
 if TYPE_CHECKING:
     from crosskern.verification.results import Results
@@ -41,6 +42,7 @@ def compile(
     target_file: str | os.PathLike[str] | None = None,
     dims: Mapping[str, tuple[int, int]] | None = None,
     state: Mapping[str, str] | None = None,
+    plugin: str | os.PathLike[str] | None = None,
     **switches: Any,
 ) -> Network:
     """Build a model and load it into this process; a target of another kind runs under qemu instead.
@@ -56,11 +58,13 @@ def compile(
 
     `dims` leaves dimensions open, from a least size to a most. A name is the model's own, or stands in a shape of
     `inputs`. `state` ties outputs to the inputs that they become at the next run; `run` has neither of them.
+
+    `plugin` is a file that registers custom operators. It is run.
     """
     options = Options(**given(SWITCHES, switches))
     own = read_target_file(None if target_file is None else Path(target_file), DEFAULT_BOARD_WAIT)
     chosen, sizing = one_target(target, None, runner_options, own), FIXED.overridden({"dims": dims, "state": state})
-    return load_network(model, chosen, options, inputs or {}, outputs, bind, sizing)
+    return load_network(model, chosen, options, inputs or {}, outputs, bind, sizing, read_plugin(plugin))
 
 
 @keywords(*TOLERANCE, *JUDGING, *BUDGET, *SIZING, *SWITCHES, *LIBRARY, *RUNNING, *WORKERS, overrides=True)
@@ -74,8 +78,8 @@ def verify(
     """Run suites, or folders of suites, on targets. Only a bad argument raises; all else becomes a result.
 
     The keywords are the options of `crosskern verify`. A tolerance, a budget or a switch given here overrides the
-    suites' own. `timeout` is in seconds for each case. `plugin` is the file that has the user's own methods, and
-    `strict` makes a failure of each warning.
+    suites' own. `timeout` is in seconds for each case. `plugin` is the file that has the user's own methods or
+    operators, and `strict` makes a failure of each warning.
 
     `library` is a shared library to check in place of the suites' models. `name` is its prefix if it has several, and
     `outputs` the suites' outputs that it returns if not all. The default target is the library's, or else `native`.

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from crosskern.compare.overrides import overrides
-from crosskern.compare.plugin import read_plugin
 from crosskern.compare.standalone import compare_nested
 from crosskern.errors import InputError
 from crosskern.options import JUDGING, TOLERANCE, Judging, given, keywords, only
+from crosskern.plugins import read_plugin
 from crosskern.reports.text import describe_comparison
 
 __all__ = ["ComparisonWarning", "assert_matches"]

@@ -2,11 +2,11 @@
 
 import csv
 
-from crosskern.compare.plugin import read_plugin
 from crosskern.optables import plan
 from crosskern.optables.outcomes import RowResult, settled
 from crosskern.optables.table import read_table
 from crosskern.optables.work import Batch, Settings, work
+from crosskern.plugins import read_plugin
 
 
 def row(name, operator, *shapes, dtypes=("float32",), **cells):

@@ -17,7 +17,7 @@ import cmake
 import ninja
 
 from crosskern.build.host import compiler, warn_of_unused_toolchain_file
-from crosskern.errors import EnvironmentFailure, GeneratedCodeError, TooLarge
+from crosskern.errors import EnvironmentFailure, GeneratedCodeError, InputError, TooLarge
 from crosskern.system.outputs import Kind, check_replaceable
 from crosskern.targets import Target
 
@@ -36,6 +36,10 @@ _ENVIRONMENT_ERROR = re.compile(
     rf"|{_SIGNALS} signal|(^|execute command: ){_SIGNALS}|signal \d+ \[{_SIGNALS}\]"  # from GCC, sh, Clang and ld
     r"|Subprocess (killed|terminated)|interrupted by user|code=(129|130|137|143)\b",  # from CMake and Ninja
     re.MULTILINE,
+)
+_CUSTOM_ERROR = re.compile(  # from the compiler, or from the linker
+    r"src/custom/(?:\d+/)?([^:\n]+:[\d:]+ (?:fatal )?error: .*)"
+    r"|((?:undefined|multiple|duplicate) (?:reference|symbol|def).*)"
 )
 
 
@@ -114,6 +118,9 @@ def build_project(source: Path, products: Products, target: Target, is_configure
     _configure(source, products, target, {})
     if cause := _ENVIRONMENT_ERROR.search(log):
         raise EnvironmentFailure(f"this machine could not build for {target.name}: {cause[0]}", log)
+    if (source / "src/custom").exists() and (fault := _CUSTOM_ERROR.search(log)):
+        reason = fault[1] or fault[2]
+        raise InputError(f"the C file of a custom operator does not build for {target.name}: {reason}", log)
     if target.custom and not _cmake("--build", folder, "--target", products.name)[0]:
         raise EnvironmentFailure(f"the library builds for {target.name}, but its runner does not; {_mend(target)}", log)
     if target.custom and target.custom.compiles_its_own_way:

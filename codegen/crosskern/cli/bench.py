@@ -9,10 +9,10 @@ from crosskern.cli import options
 from crosskern.cli.declared import takes
 from crosskern.cli.reporting import Verbose
 from crosskern.errors import InputError
-from crosskern.options import BOARD, SIZING, SWITCHES, only
+from crosskern.options import BOARD, OPERATORS, SIZING, SWITCHES, only
 
 
-@takes(*only(SIZING, "dims"), *SWITCHES, *BOARD)
+@takes(OPERATORS, *only(SIZING, "dims"), *SWITCHES, *BOARD)
 def bench(
     paths: Annotated[
         list[Path],
@@ -42,7 +42,7 @@ def bench(
         raise InputError("--input is for a model; a suite has its shapes in its cases")
     refuse_emulated(() if choice else chosen)
     bound = options.parse_bindings(bindings)
-    subjects = ((path, load_subject(path, pins, bound, asked.switches, asked.sizing)) for path in paths)
+    subjects = ((x, load_subject(x, pins, bound, asked.switches, asked.sizing, asked.plugin_source)) for x in paths)
     benchmarks = [
         measure(path, subject, build(subject.graph, target, subject.options), seconds, choice)
         for path, subject in subjects

@@ -19,8 +19,8 @@ def compare(
 ) -> None:
     """Compare an array with the expected one, as verify does. Two .npz files are compared name by name."""
     from crosskern.compare.overrides import overrides
-    from crosskern.compare.plugin import read_plugin
     from crosskern.compare.standalone import compare_nested
+    from crosskern.plugins import read_plugin
     from crosskern.reports.comparison import show_verdict
 
     verdict = compare_nested(actual, expected, overrides(**values), read_plugin(values["plugin"]))

@@ -105,7 +105,8 @@ def reduce(
 
     reduced = session.reduce(job, out, cases or (), tell)
     where = _where(job.target.name, asked)
-    if asked.plugin and any(output.tolerance.function for output in reduced.result.outputs):
+    is_judged = any(output.tolerance.function for output in reduced.result.outputs)
+    if asked.plugin_source and (is_judged or asked.plugin_source.has_operators):
         where += "--plugin", str(asked.plugin)
     show_suite(reduced.folder, reduced.operators, reduced.result, where, verbose)
 

@@ -11,7 +11,7 @@ from crosskern.cli import options
 from crosskern.cli.declared import takes
 from crosskern.cli.reporting import Html, Verbose, named, report_option
 from crosskern.errors import InputError
-from crosskern.options import BOARD, RUNNING, SIZING, SWITCHES, only
+from crosskern.options import BOARD, OPERATORS, RUNNING, SIZING, SWITCHES, only
 from crosskern.options.running import files_named
 from crosskern.reports import kinds
 from crosskern.system.files import is_stream, write_whole
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _FOR_TRACES = ("path", "csv", "trace", "html", "trace_id", "metadata", "verbose")
 
 
-@takes(*SIZING, *SWITCHES, *BOARD, *only(RUNNING, "timeout"))
+@takes(OPERATORS, *SIZING, *SWITCHES, *BOARD, *only(RUNNING, "timeout"))
 def profile(
     context: Context,
     path: Annotated[

@@ -9,13 +9,13 @@ from typer import Argument
 
 from crosskern.cli import options
 from crosskern.cli.declared import takes
-from crosskern.options import RUNNING, SIZING, SWITCHES, Options
+from crosskern.options import OPERATORS, RUNNING, SIZING, SWITCHES, Options
 
 if TYPE_CHECKING:
     from crosskern.ir.dtypes import Array
 
 
-@takes(*SIZING, *SWITCHES, *RUNNING)
+@takes(OPERATORS, *SIZING, *SWITCHES, *RUNNING)
 def run(
     model: options.Model,
     out: options.Folder,
@@ -46,7 +46,8 @@ def run(
     data, asked = [read_array(path) for path in arrays or ()], run_options(**values)
     target = network.one_target(options.one_name(targets), asked.board_choice, asked.runner_options, asked.own_targets)
     pins = options.parse_inputs(inputs)
-    selection = bind(select(read_model(model), pins, outputs or (), asked.sizing), options.parse_bindings(bindings))
+    selection = select(read_model(model, asked.plugin_source), pins, outputs or (), asked.sizing)
+    selection = bind(selection, options.parse_bindings(bindings))
     origins = with_bound(len(selection.inputs), arrays or (), dict.fromkeys(selection.bound_positions, "--bind"))
     data = fit_and_warn(selection, completed(selection, data, pins), pins)
     start: Callable[[], Runner]

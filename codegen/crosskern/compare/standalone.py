@@ -12,9 +12,10 @@ from crosskern.compare import Check, Verdict
 from crosskern.compare.blocks import Array
 from crosskern.compare.distances import is_float
 from crosskern.compare.overrides import Overrides, tolerances
-from crosskern.compare.plugin import Plugin, check_for
+from crosskern.compare.plugin import check_for
 from crosskern.compare.weakness import weakness
 from crosskern.errors import InputError
+from crosskern.plugins import Plugin
 
 _Number = bool | int | float
 

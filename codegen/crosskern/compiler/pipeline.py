@@ -12,6 +12,7 @@ from crosskern.lowering import Plan, lower
 from crosskern.options.sizing import FIXED, Sizing
 from crosskern.options.switches import DEFAULTS, Options
 from crosskern.passes import optimise
+from crosskern.plugins import Plugin
 from crosskern.targets import Target
 
 
@@ -24,9 +25,10 @@ def compile_model(
     outputs: Sequence[str],
     bindings: Mapping[str, ArrayLike],
     sizing: Sizing = FIXED,
+    plugin: Plugin | None = None,
 ) -> tuple[Graph, Project]:
     """Compiles a model file, with its input shapes pinned, its outputs chosen and some inputs bound to values."""
-    selection = bind(select(read_model(path), inputs, outputs, sizing), bindings)
+    selection = bind(select(read_model(path, plugin), inputs, outputs, sizing), bindings)
     graph = convert(selection, inputs)
     return graph, compile_graph(graph, targets, options, name)
 

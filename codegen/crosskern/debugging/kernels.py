@@ -12,6 +12,7 @@ from crosskern.debugging.differences import Allowance, describe
 from crosskern.debugging.findings import LayerStatus
 from crosskern.debugging.stepping import StepFailure, Stepper
 from crosskern.ir import kinds
+from crosskern.ir.c_calls import CCall
 from crosskern.ir.dtypes import Array
 from crosskern.ir.graph import Node
 from crosskern.ir.sizes import Symbol
@@ -137,7 +138,8 @@ class Tracer:
         """Describes the values that are outside their error bounds. Returns an empty string if there are none."""
         reads = self._layers.reads[store]
         is_control = isinstance(store.node.kind, kinds.Control) and store.node not in reads
-        if is_control or isinstance(store.node.kind, kinds.Loop) or not value.size:
+        # A user's C function has no known bounds, and is judged as a layer.
+        if is_control or isinstance(store.node.kind, kinds.Loop | CCall) or not value.size:
             return ""
         known = {x: exactly(trace.stored[x]) for x in reads if x in trace.stored}
         if isinstance(store.node.kind, kinds.Input) and not known:

@@ -10,6 +10,7 @@ from crosskern.debugging.differences import cosine, describe, errors, worst
 from crosskern.debugging.findings import Flip, LayerFinding, LayerStatus
 from crosskern.debugging.kernels import Fault, Tracer
 from crosskern.debugging.references import Reference
+from crosskern.ir.c_calls import CCall
 from crosskern.ir.dtypes import Array
 from crosskern.ir.evaluate import evaluate_from
 from crosskern.ir.graph import Node, Source, between
@@ -99,7 +100,9 @@ class Examination:
         if not self._allowance.exceeded(result, expected).any():
             return False
         known = {node: exactly(self.expected[x]) if x else self._start[node] for node, x in given.items()}
-        is_wrong = self._allowance.exceeded(result, expected, self._bounds(tensor, known).leeway(expected))
+        in_c = self._c_function(tensor)  # its rounding is unknown, so the allowance alone decides
+        leeway = np.zeros(()) if in_c else self._bounds(tensor, known).leeway(expected)
+        is_wrong = self._allowance.exceeded(result, expected, leeway)
         if not is_wrong.any():
             return False
         evidence = ["It was run again on the reference's inputs.", describe(result, expected, is_wrong)]
@@ -113,6 +116,8 @@ class Examination:
                 _ALL_RIGHT,
                 f"The reference has no values for the input {lacked[0]!r}, so the cause may be earlier.",
             ]
+        elif in_c:
+            evidence.append(f"It calls the plug-in's C function {in_c}, so look there first.")
         elif not (misread := self._first_misread(nodes, known)):
             evidence.append("NumPy agrees with the reference, so one of the generator's rewrites changed the layer.")
         elif self._reference.is_doubted or any(_has_nan(x.low) for x in known.values()):  # runtimes differ on NaN
@@ -124,6 +129,11 @@ class Examination:
             evidence.append("So the reference has other weights, or it gives the operator another meaning.")
         self._blames.setdefault(layer, _Blame(verdict, "\n".join(evidence), shown_in=name))
         return True
+
+    def _c_function(self, tensor: Tensor) -> str:
+        """Names a C function of the user's between the earlier tensors and this one, if there is any."""
+        nodes = (x for x in between(tensor.node, self._earlier) if x not in self._earlier)
+        return next((x.kind.function for x in nodes if isinstance(x.kind, CCall)), "")
 
     def _bounds(self, tensor: Tensor, known: Mapping[Node, Range]) -> Bounds:
         return Bounds(tensor.node, known, False, self._sizes)
@@ -147,6 +157,8 @@ class Examination:
         """Returns whether every wrong value comes from a flip at a rounding boundary."""
         actual, expected = self.stored[tensor.name], self.expected[tensor.name]
         if any(x and self.stored[x].shape != self.expected[x].shape for x in given.values()):
+            return False
+        if self._c_function(tensor):
             return False
         known = {
             node: hull([self.stored[x], self.expected[x]], node.dtype) if x else self._start[node]

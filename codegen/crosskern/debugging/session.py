@@ -22,7 +22,6 @@ from crosskern.ir.dtypes import Array
 from crosskern.network import Built, require_one_level
 from crosskern.runners.channel import retried
 from crosskern.runners.dims import inputs_for
-from crosskern.suites.model import select_model
 from crosskern.suites.rules import Rules
 from crosskern.suites.settings import is_named
 from crosskern.suites.suite import Case, read_suite
@@ -61,7 +60,7 @@ class _Session:
         self._job, self._target, self._request, self._resources = job, target, request, resources
         self._suite = suite = read_suite(job.folder)
         self._selection, self._options = (
-            select_model(suite, sizing=job.options.sizing),
+            job.options.select(suite),
             suite.settings.options(job.options.switches),
         )
         self._checker, self._place = ModelChecker(job, suite, target), job.place()

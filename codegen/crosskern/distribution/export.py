@@ -36,7 +36,8 @@ def export(jobs: Sequence[Job], flags: Overrides, out: Path, on_done: Callable[[
         raise InputError(f"--export is for generated code, which {odd.name} on {odd.target.name} is not")
     if any(job.options.require_offload is not None for job in jobs):
         raise InputError("give --require-offload to the run of the export")
-    if any(job.options.strict or job.options.plugin or job.options.budget for job in jobs):
+    only_judges = any(job.options.plugin_source and not job.options.plugin_source.has_operators for job in jobs)
+    if only_judges or any(job.options.strict or job.options.budget for job in jobs):
         raise InputError("give --strict, --plugin and the budgets to the run of the export, which keeps none of them")
     out = out.resolve()
     with drafted_folder(out, replace=True) as root:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from crosskern.emit import c_calls
 from crosskern.emit.levels import levels_of
 from crosskern.lowering.plan import Plan
 
@@ -14,6 +15,8 @@ COMMON_FLAGS = (
 )
 MACHINE_FLAG = "^(-m[a-z-]+=|-mthumb|--target=)"  # those of a target file's flags that the assembler gets
 ARITHMETIC_FLAGS = ("-fno-fast-math", "-ffp-contract=off", "-fno-math-errno")
+# For the user's C, which the C++ compiler builds, so that no toolchain needs another. Its warnings are the user's.
+C_FLAGS = ("-xc", "-std=gnu11", "-fno-strict-aliasing", "-fvisibility=hidden", "-Wno-error")
 HEXAGON_FLAGS = (
     # Clang's `flatten` goes one call deep, and a tile that is not inlined leaves its registers.
     "-mllvm -inline-threshold=100000",
@@ -47,5 +50,7 @@ def source_files(plan: Plan) -> list[SourceFile]:
         units = {"model": () if target.is_microcontroller else target.flags}
         units |= {level.target.name: level.target.flags for level in levels_of(plan) if level is not plan}
     code = [SourceFile(f"{folder}/{unit}.cpp", (*common, *units[unit], *own, *ARITHMETIC_FLAGS)) for unit in units]
+    c_flags = (*C_FLAGS, "-O2", *units["model"], *own, *ARITHMETIC_FLAGS)
+    code += [SourceFile(unit.path, c_flags) for unit in c_calls.units(plan)]
     machine = (flag for flag in own if re.match(MACHINE_FLAG, flag))
     return [*code, SourceFile(f"{folder}/weights.S", (f"-I{folder}", *machine))]

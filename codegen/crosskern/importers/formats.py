@@ -2,12 +2,15 @@
 
 import importlib
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from crosskern.errors import InputError
+from crosskern.importers.custom import offering
 from crosskern.importers.external import model_file
 from crosskern.importers.limits import TOO_DEEP, counting_layers
 from crosskern.importers.model import Model
+from crosskern.plugins import Plugin
 from crosskern.system.files import LFS_POINTER
 
 # By suffix: the format's name, and the module with its `read`, which is imported only when needed.
@@ -38,7 +41,8 @@ _SIGNATURES = {
 }
 
 
-def read_model(path: Path) -> Model:
+def read_model(path: Path, plugin: Plugin | None = None) -> Model:
+    """Reads a model, whose layers may be custom operators: the plug-in's, or installed ones."""
     path = model_file(path)
     try:
         with path.open("rb") as file:
@@ -54,8 +58,9 @@ def read_model(path: Path) -> Model:
             continue
         if head.startswith(signature) and not head.startswith(b"TFL3", 4):  # TFLite starts with an arbitrary offset
             raise InputError(f"{path} is {what}")
-    if suffix in _FORMATS and (model := _read(suffix, path)):
-        return model
+    with offering(plugin):
+        if suffix in _FORMATS and (model := _read(suffix, path)):
+            return replace(model, plugin=plugin) if plugin and plugin.has_operators else model
     for other, (name, _) in _FORMATS.items():
         if other not in (suffix, *_CONTAINERS) and _read(other, path):
             raise InputError(f"{path} is {name}; rename it to end in {other}")

@@ -16,6 +16,7 @@ from crosskern.ir.expr import Expr
 from crosskern.ir.graph import Node, Source
 from crosskern.ops.basic import apply, as_extent, simplified
 from crosskern.ops.checks import checking_sizes
+from crosskern.plugins import Plugin
 
 # Takes a layer's operands by position (None for an absent one) and its attributes by keyword.
 Converter: TypeAlias = Callable[..., Node | Sequence[Node]]
@@ -95,6 +96,7 @@ class Model:
     # What the format knows, beyond `declared`, of the results of a layer that cannot be converted, by their names.
     # It is given the layer's operands, with None for those that are unknown.
     infer_results: Callable[[Layer, Sequence[Node | None]], Mapping[str, Declared]] | None = None
+    plugin: Plugin | None = None  # with which it was read, if that has custom operators
 
     @cached_property
     def producers(self) -> dict[str, Layer]:

@@ -17,6 +17,7 @@ from crosskern.network.built import build
 from crosskern.options.running import DEFAULT_TIMEOUT
 from crosskern.options.sizing import Sizing
 from crosskern.options.switches import Options
+from crosskern.plugins import Plugin
 from crosskern.runners.base import Runner, tensor_infos
 from crosskern.runners.channel import Place
 from crosskern.runtimes.child import RuntimeRunner
@@ -34,6 +35,7 @@ def load_network(
     outputs: Iterable[str] | None,
     bind: Mapping[str, ArrayLike] | None,
     sizing: Sizing,
+    plugin: Plugin | None,
     timeout: float = DEFAULT_TIMEOUT,
     place: Place | None = None,
 ) -> Network:
@@ -44,7 +46,7 @@ def load_network(
 
             model = files.enter_context(saved(model))
         wanted = [outputs] if isinstance(outputs, str) else outputs or ()
-        selection = select(read_model(Path(model)), inputs, wanted, sizing)
+        selection = select(read_model(Path(model), plugin), inputs, wanted, sizing)
         selection = importers.bind(selection, bind or {})
         try:
             if isinstance(target, RuntimeTarget):

@@ -11,10 +11,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from crosskern.compare.plugin import Plugin, load
 from crosskern.errors import CrosskernError, InputError
 from crosskern.optables.binding import Binding, bind, signature_of
 from crosskern.optables.rows import Row
+from crosskern.plugins import Plugin, load
 
 Hook: TypeAlias = Callable[..., Any]
 PROVIDER = "data_folder"

@@ -9,7 +9,6 @@ from typing import TypeAlias
 
 from crosskern.boards.choice import BoardChoice
 from crosskern.build.host import Own
-from crosskern.compare.plugin import Plugin
 from crosskern.errors import InputError
 from crosskern.network import choose_targets
 from crosskern.optables import store
@@ -18,6 +17,7 @@ from crosskern.optables.outcomes import RowResult, settled
 from crosskern.optables.pool import Pool
 from crosskern.optables.rows import Row, Table
 from crosskern.optables.work import Batch, Settings
+from crosskern.plugins import Plugin
 from crosskern.runtimes.registry import RuntimeTarget
 from crosskern.system.signals import unwinding_on_signals
 from crosskern.targets import Target

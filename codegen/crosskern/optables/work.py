@@ -17,7 +17,6 @@ import filelock
 from crosskern.boards.choice import BoardChoice, open_place
 from crosskern.build.cache import cache_folder
 from crosskern.compare.overrides import Overrides
-from crosskern.compare.plugin import Plugin, load
 from crosskern.errors import EnvironmentFailure, GeneratedCodeError, InputError
 from crosskern.ir.dtypes import Array
 from crosskern.ir.graph import Graph
@@ -31,6 +30,7 @@ from crosskern.optables.reference import make_inputs, with_expected
 from crosskern.optables.rows import Row
 from crosskern.options import DEFAULTS, Options
 from crosskern.options.running import DEFAULT_TIMEOUT
+from crosskern.plugins import Plugin, load
 from crosskern.runners.channel import Place, RunTimeout
 from crosskern.runtimes.registry import RuntimeTarget
 from crosskern.targets import Target

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from crosskern.errors import InputError
-from crosskern.options.declaration import Given, declared, only, option
+from crosskern.options.declaration import Given, declared, only, option, reworded
 
 DEFAULT_TIMEOUT = 300.0  # seconds for one run of a model, on the slowest target
 DEFAULT_BOARD_WAIT = 600.0
@@ -47,7 +47,7 @@ class Running:
 
 @dataclass(frozen=True)
 class Judging:
-    plugin: Path | None = option(None, "A Python file with your own methods. It is run.")
+    plugin: Path | None = option(None, "A Python file with your own methods or operators. It is run.")
     strict: bool = option(False, "Fail a weak case, and one whose errors have a pattern.")
     require_offload: float | None = option(
         None, "Fail if less of the work runs on a target's vector unit.", heading="Budgets", metavar="PERCENT", most=100
@@ -73,6 +73,7 @@ RUNNING, JUDGING = declared(Running, "Running"), declared(Judging, "Comparison")
 LIBRARY, WORKERS = declared(Library), declared(Workers)
 BOARD = only(RUNNING, "target_file", "board", "boards", "board_wait")
 TARGET_FILE = only(RUNNING, "target_file")
+OPERATORS = reworded(JUDGING, "plugin", "A Python file with your own operators. It is run.", heading="Options")
 
 
 def files_named(values: Given) -> list[tuple[str, Path | None]]:

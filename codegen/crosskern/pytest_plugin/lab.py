@@ -15,6 +15,7 @@ from crosskern.boards.inventory import DEFAULT_FILE
 from crosskern.errors import CrosskernError, InputError
 from crosskern.network import Network, choose_targets, load_network
 from crosskern.options import FIXED, SWITCHES, Options, given, keywords
+from crosskern.plugins import read_plugin
 from crosskern.pytest_plugin.options import PLUGIN, PluginOptions, values_of
 from crosskern.pytest_plugin.properties import record
 from crosskern.reports.text import printable, shortened
@@ -77,9 +78,10 @@ class Workbench:
         bind: Mapping[str, ArrayLike] | None = None,
         dims: Mapping[str, tuple[int, int]] | None = None,
         state: Mapping[str, str] | None = None,
+        plugin: str | os.PathLike[str] | None = None,
         **switches: Any,
     ) -> Network:
-        """A switch that the test gives overrides the run's."""
+        """A switch or a plug-in that the test gives overrides the run's."""
         __tracebackhide__ = True
         options, board = Options(**{**self._options.switches, **given(SWITCHES, switches)}), self._options.board_choice
         if board or (isinstance(self._target, Target) and self._target.custom and self._target.custom.serial):
@@ -87,7 +89,8 @@ class Workbench:
         place, target = open_place(board), self._target
         try:
             sizing, timeout = FIXED.overridden({"dims": dims, "state": state}), self._options.timeout
-            network = load_network(model, target, options, inputs or {}, outputs, bind, sizing, timeout, place)
+            own = read_plugin(plugin) or self._options.plugin_source
+            network = load_network(model, target, options, inputs or {}, outputs, bind, sizing, own, timeout, place)
         except CrosskernError as error:
             if error.log:
                 self._item.add_report_section("call", "log of crosskern", printable(shortened(error.log)))

@@ -61,7 +61,7 @@ class RuntimeRunner(Runner):
         request = RuntimeRequest(
             model=selection.model.path, inputs=(*inputs, *states), outputs=selection.outputs, options={}
         )
-        self._load = partial(host.load_model, self._target, request)
+        self._load = partial(host.load_model, self._target, request, selection.model.plugin)
         self.title, self.is_emulated = self._call(self._load, self._timeout)
 
     def _call(self, work: Callable[[], object], timeout: float) -> Any:

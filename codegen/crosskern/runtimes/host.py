@@ -9,6 +9,7 @@ import numpy as np
 
 from crosskern.errors import CrosskernError, GeneratedCodeError, InputError
 from crosskern.ir.dtypes import Array
+from crosskern.plugins import Plugin, operators_in_force
 from crosskern.runtimes.base import Runtime, RuntimeRequest
 from crosskern.runtimes.registry import RuntimeTarget
 
@@ -43,8 +44,9 @@ def import_runtime(target: RuntimeTarget) -> None:
     target.load()
 
 
-def load_model(target: RuntimeTarget, request: RuntimeRequest) -> tuple[str, bool]:
+def load_model(target: RuntimeTarget, request: RuntimeRequest, plugin: Plugin | None) -> tuple[str, bool]:
     """Replaces the worker's model. Returns the runtime's title, and whether it is emulated."""
+    operators_in_force(plugin)  # their files may define them for the runtime too, as with torch.library
     _loaded.clear()
     _loaded.append(runtime := load_runtime(target, request))
     return str(runtime.title), bool(runtime.is_emulated)

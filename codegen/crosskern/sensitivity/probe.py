@@ -18,6 +18,7 @@ from crosskern.arrays import storable
 from crosskern.errors import InputError
 from crosskern.importers import Inputs, Selection
 from crosskern.importers.convert import convert_with_tensors
+from crosskern.ir.c_calls import CCall
 from crosskern.ir.dtypes import FLOAT64, Array
 from crosskern.ir.evaluate import Disturb, evaluate_from, size_values, starting_values, static_value
 from crosskern.ir.graph import Node
@@ -59,6 +60,8 @@ class Probe:
         self._graph, tensors = convert_with_tensors(selection, pins)
         if any(map(_is_too_large, self._graph.nodes)) or sum(map(_trips, self._graph.nodes)) > _MOST_REPEATS:
             raise InputError("the model is too large to evaluate")
+        if any(isinstance(x.kind, CCall) and not x.kind.has_twin for x in self._graph.nodes):
+            raise InputError("a C function of the model has no twin")
         self._stretches = list(stretches(self._graph, tensors))
         self._names = {node: name for name, node in reversed(tensors.items())}
         self._reaches: dict[Node, float] = {}

@@ -5,16 +5,19 @@ from dataclasses import replace
 from crosskern.importers import Model, Selection, read_model, select
 from crosskern.importers.steps import quantisation_step
 from crosskern.options.sizing import FIXED, Sizing
+from crosskern.plugins import Plugin
 from crosskern.suites.fitting import declarations
 from crosskern.suites.rules import Tensors
 from crosskern.suites.suite import Suite
 
 
-def select_model(suite: Suite, model: Model | None = None, sizing: Sizing = FIXED) -> Selection:
+def select_model(
+    suite: Suite, model: Model | None = None, sizing: Sizing = FIXED, plugin: Plugin | None = None
+) -> Selection:
     """`sizing` overrides the suite's own. If suite.toml lists every input, the files follow its order."""
     settings = suite.settings
     sizing = Sizing(settings.dims, settings.state, settings.shapes).overridden(vars(sizing))
-    selection = select(model or read_model(suite.model), settings.inputs, settings.outputs, sizing)
+    selection = select(model or read_model(suite.model, plugin), settings.inputs, settings.outputs, sizing)
     listed = tuple(map(selection.model.full_name, suite.settings.inputs))
     return replace(selection, inputs=listed) if len(listed) == len(selection.inputs) else selection
 

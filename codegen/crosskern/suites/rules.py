@@ -7,11 +7,12 @@ from typing import TypeAlias
 
 from crosskern.compare import Check, Tolerance
 from crosskern.compare.overrides import Overrides, TargetTable, tolerances
-from crosskern.compare.plugin import Plugin, check_for
+from crosskern.compare.plugin import check_for
 from crosskern.compare.weakness import Expectations, find_weak
 from crosskern.errors import InputError
 from crosskern.importers.model import Declared
 from crosskern.ir.dtypes import Array, DType
+from crosskern.plugins import Plugin
 from crosskern.suites.fitting import Fitted, fit
 from crosskern.suites.suite import SETTINGS, Case, Suite
 from crosskern.suites.tolerance_file import RecordedOutput

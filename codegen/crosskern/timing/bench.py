@@ -25,6 +25,7 @@ from crosskern.ir.sizes import is_open
 from crosskern.network import Built
 from crosskern.options import Given, Options
 from crosskern.options.sizing import FIXED, Sizing
+from crosskern.plugins import Plugin
 from crosskern.runners.base import tensor_infos
 from crosskern.runners.channel import Place, retried
 from crosskern.runners.dims import inputs_for
@@ -68,17 +69,22 @@ class Subject:
 
 
 def load_subject(
-    path: Path, pins: Inputs, bound: Mapping[str, Any], switches: Given | None = None, sizing: Sizing = FIXED
+    path: Path,
+    pins: Inputs,
+    bound: Mapping[str, Any],
+    switches: Given | None = None,
+    sizing: Sizing = FIXED,
+    plugin: Plugin | None = None,
 ) -> Subject:
     """Loads a model with seeded random inputs, or a suite with the inputs of its first case."""
     arrays, options = None, Options(**switches or {})
     if path.is_dir():
         suite = read_suite(path)
-        selection, options = select_model(suite, sizing=sizing), suite.settings.options(switches)
+        selection, options = select_model(suite, sizing=sizing, plugin=plugin), suite.settings.options(switches)
         if suite.cases:
             arrays = fit_and_warn(selection, suite.inputs(suite.cases[0], selection.inputs))
     else:
-        selection = select(read_model(path), pins, (), sizing)
+        selection = select(read_model(path, plugin), pins, (), sizing)
     if selection.state:
         raise InputError(f"{path} has a [state], which other runtimes do not keep; time it with `crosskern profile`")
     selection = bind(selection, bound)

@@ -23,7 +23,6 @@ from crosskern.runners.base import tensor_infos
 from crosskern.runners.channel import Place, retried
 from crosskern.runners.dims import inputs_for
 from crosskern.suites.fitting import fit_and_warn
-from crosskern.suites.model import select_model
 from crosskern.suites.settings import Settings
 from crosskern.suites.suite import read_suite
 from crosskern.targets import INSTRUCTION_NANOSECONDS, Target
@@ -85,9 +84,8 @@ _Subject = tuple[Selection, list[Array], list[str], Settings]  # with where each
 def _from_model(request: Request) -> _Subject:
     if request.case is not None:
         raise InputError(f"--case is for a suite, which {request.path} is not")
-    selection = bind(
-        select(read_model(request.path), request.pins, request.outputs, request.options.sizing), request.bound
-    )
+    model = read_model(request.path, request.options.plugin_source)
+    selection = bind(select(model, request.pins, request.outputs, request.options.sizing), request.bound)
     candidates, refusal = feeds(selection, slots_of(selection, sample_shapes(selection, request.pins)), Values())
     if refusal:
         raise InputError(refusal)
@@ -101,8 +99,8 @@ def _from_model(request: Request) -> _Subject:
 def _passes_checks(selection: Selection, arrays: Sequence[Array]) -> bool:
     try:
         evaluate(replace(Binder(selection).convert(arrays), outputs=()), arrays)
-    except RejectedInput:
-        return False
+    except InputError as error:  # any other is from a C function that NumPy cannot compute
+        return not isinstance(error, RejectedInput)
     return True
 
 
@@ -115,7 +113,7 @@ def _from_suite(request: Request) -> _Subject:
     if not (case := next((case for case in suite.cases if request.case in (None, case.path.name)), None)):
         first = f"; its first is {suite.cases[0].path.name}" if suite.cases else ""
         raise InputError(f"{request.path} has no case {request.case or 'to run'}{first}")
-    selection = select_model(suite, sizing=request.options.sizing)
+    selection = request.options.select(suite)
     arrays = fit_and_warn(selection, suite.inputs(case, selection.inputs))
     return selection, arrays, [case.path.name] * len(selection.inputs), suite.settings
 

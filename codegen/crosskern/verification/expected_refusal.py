@@ -39,7 +39,7 @@ def check_refusal(job: CodeJob, suite: Suite) -> Result:
         return verdict(stage, 0, str(error))
 
     try:
-        model = read_model(path)
+        model = read_model(path, job.options.plugin_source)
     except Exception as error:
         return judge("import", error, may_be_accident=True)  # as when Git LFS has not fetched it
     if must_be_invalid:  # which is decided as the model is read

@@ -125,8 +125,9 @@ def _variants(folder: Path, switches: Given) -> dict[str, Given]:
 
 
 def check_plugin_is_used(jobs: Sequence[Job]) -> None:
-    """Refuses a plug-in that no tolerance names, since the user would believe that it had judged."""
-    if not any(job.options.plugin for job in jobs) or any(job.options.tolerance.names_plugin for job in jobs):
+    """Refuses a plug-in without operators that no tolerance names, since the user would believe that it had judged."""
+    plugins = [job.options.plugin_source for job in jobs if job.options.plugin_source]
+    if all(plugin.has_operators for plugin in plugins) or any(job.options.tolerance.names_plugin for job in jobs):
         return
     try:
         tables = [t for folder in {job.folder for job in jobs} for t in suite_settings(folder).tolerance.levels]

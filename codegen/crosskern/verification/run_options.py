@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from crosskern.boards.choice import BoardChoice, choose_board
 from crosskern.build.target_file import read_target_file
 from crosskern.compare.overrides import Overrides, overrides
-from crosskern.compare.plugin import Plugin, read_plugin
+from crosskern.importers import Selection
 from crosskern.options import (
     BUDGET,
     JUDGING,
@@ -24,6 +24,9 @@ from crosskern.options import (
     only,
 )
 from crosskern.options.sizing import FIXED, Sizing
+from crosskern.plugins import Plugin, read_plugin
+from crosskern.suites.model import select_model
+from crosskern.suites.suite import Suite
 from crosskern.targets import Target
 
 
@@ -43,6 +46,10 @@ class RunOptions(Running, Judging, Library, Workers):
     def board_arguments(self) -> list[str]:
         """The arguments that choose the same boards and targets in another command."""
         return command_line(only(RUNNING, "target_file", *(("board", "boards") if self.board else ())), vars(self))
+
+    def select(self, suite: Suite) -> Selection:
+        """Reads a suite's model with this run's dimensions, states and custom operators."""
+        return select_model(suite, sizing=self.sizing, plugin=self.plugin_source)
 
 
 def run_options(**values: object) -> RunOptions:

@@ -17,7 +17,6 @@ from crosskern.fuzzing.reducing.model_case import RuntimePool, make_model_case
 from crosskern.fuzzing.reducing.parts import ModelParts, Part
 from crosskern.importers import Model, Selection, read_model
 from crosskern.options.sizing import FIXED, Sizing
-from crosskern.suites.model import select_model
 from crosskern.suites.settings import is_named
 from crosskern.suites.suite import Case, Suite, read_suite
 from crosskern.system.outputs import check_folder
@@ -80,7 +79,7 @@ def reduce(
     if not is_empty(out):
         raise InputError(f"{out} exists and is not an empty folder; remove it, or give -o another")
     suite = read_suite(job.folder)
-    check_format(select_model(suite).model)
+    check_format(job.options.select(suite).model)
     chosen = [case for case in suite.cases if not cases or any(is_named(case.path.name, name) for name in cases)]
     if not chosen:
         raise InputError(f"{job.folder} has no such case; it has {', '.join(c.path.name for c in suite.cases)}")
@@ -110,7 +109,7 @@ def shrink(
     out: Path,
     on_progress: Callable[[int], None] = lambda _: None,
 ) -> Reduced:
-    selection, options = select_model(suite, sizing=job.options.sizing), suite.settings.options(job.options.switches)
+    selection, options = job.options.select(suite), suite.settings.options(job.options.switches)
     if selection.state:
         raise InputError(f"{suite.folder} has a [state], which cannot be reduced; record it without one")
     parts, write = split_model(selection.model)

@@ -12,7 +12,7 @@ import numpy as np
 from crosskern.errors import InputError, NotSupported
 from crosskern.importers.bodies import Body, all_supported, layers_of
 from crosskern.importers.model import Declared, Layer, Model
-from crosskern.importers.tflite import control, operators
+from crosskern.importers.tflite import control, custom, operators
 from crosskern.importers.tflite.schema import Operator, Subgraph, Tensor, parse
 from crosskern.importers.tflite.variables import BOOKKEEPING, Variables
 from crosskern.ir.dtypes import INT8, DType, describe
@@ -77,6 +77,8 @@ def _layer(
         return _control(op, variables, subgraphs, within)
     name, converter = operators.choose(op)
     inputs = tuple(variables.current(tensor) if tensor else "" for tensor in op.inputs)
+    if supplied := custom.layer(op, inputs, _declared):
+        return supplied
     changed = [tensor for tensor in op.inputs if tensor and tensor.is_variable and op.name.endswith(_STATEFUL)]
     if changed and len(within) > 1:
         name, converter = f"{name} with a state, inside a subgraph", None

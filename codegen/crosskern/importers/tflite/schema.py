@@ -56,6 +56,7 @@ class Operator:
     outputs: tuple[Tensor, ...]
     intermediates: tuple[Tensor, ...]
     options: dict[str, Any]
+    custom_options: bytes
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,7 @@ def _subgraph(graph: Any, buffers: list[Array | None], names: list[str], taken: 
             listed(op, "Outputs"),
             listed(op, "Intermediates"),
             _CUSTOM_OPTIONS.get(names[op.OpcodeIndex()], _options)(op),
+            _vector(op, "CustomOptions", UINT8).tobytes(),
         )
         for op in _tables(graph, "Operators")
     )

@@ -10,7 +10,7 @@ from crosskern.ir.dtypes import Array
 from crosskern.runners.channel import Place
 from crosskern.runtimes.child import RuntimeRunner, input_infos
 from crosskern.runtimes.registry import RuntimeTarget
-from crosskern.suites.model import select_model, tensors_of
+from crosskern.suites.model import tensors_of
 from crosskern.suites.settings import Mark
 from crosskern.suites.suite import Case, Suite
 from crosskern.verification.abilities import Abilities
@@ -61,7 +61,7 @@ class _Session:
 
 class _RuntimeChecker(ShapedChecker[_Session]):
     def __init__(self, job: RuntimeJob, suite: Suite) -> None:
-        self._target, self._selection = job.target, select_model(suite, sizing=job.options.sizing)
+        self._target, self._selection = job.target, job.options.select(suite)
         super().__init__(job, suite, tensors_of(self._selection))
 
     def _prepare(self, inputs: Sequence[Array]) -> _Session:
