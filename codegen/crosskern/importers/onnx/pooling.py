@@ -36,7 +36,7 @@ def _pool(
 ) -> Node:
     x, window = channels_last(x), linear.window(kernel_shape, strides, dilations)
     stated = padding(x, window, auto_pad, pads)
-    widths = _rounded_up(x, window, stated) if ceil_mode else stated
+    widths = rounded_up(x, window, stated) if ceil_mode else stated
     if op != "mean":
         return channels_first(linear.pool(op, x, window, widths))
     if count_include_pad and max(window.dilations) > 1 and any(w > s for w, s in zip(widths, stated, strict=True)):
@@ -66,7 +66,7 @@ def _lp_pool(
     return _lp_norm(x, p, partial(total, dilations=dilations, pads=pads, strides=strides))
 
 
-def _rounded_up(x: Node, window: Window, pads: Pads) -> Pads:
+def rounded_up(x: Node, window: Window, pads: Pads) -> Pads:
     """Adds the padding that `ceil_mode` needs for a last, partial window, unless that would start beyond the input."""
     widths = []
     for extent, span, stride, (before, after) in zip(x.shape[1:-1], window.span, window.strides, pads, strict=True):
@@ -92,7 +92,7 @@ def _max_pool(
     require("storage_order", storage_order, 0, 1)
     x, window = channels_last(x), linear.window(kernel_shape, strides, dilations)
     stated = padding(x, window, auto_pad, pads)
-    widths = _rounded_up(x, window, stated) if ceil_mode else stated
+    widths = rounded_up(x, window, stated) if ceil_mode else stated
     best = linear.pool("max", x, window, widths)
     if output_count == 1:
         return [channels_first(best)]
