@@ -10,6 +10,7 @@ from crosskern.errors import Cause, Interface, NotSupported, Refusal
 from crosskern.importers.attempts import Attempt, shape_text
 from crosskern.importers.bodies import MissingConverter
 from crosskern.importers.conversion import InvalidLayer, Problem, static_problems
+from crosskern.importers.custom import is_custom
 from crosskern.importers.cuts import Options, cut_after, cut_before, input_options
 from crosskern.importers.model import Declared, Layer
 from crosskern.importers.selection import Inputs
@@ -35,6 +36,10 @@ _ADVICE = {
         "before that step."
     ),
 }
+_CUSTOM_ADVICE = (
+    "A custom operator can be registered with crosskern.operator, as a few lines of NumPy or as a C function.\n"
+    "Name its file with {}; docs/custom-operators.md has examples."
+)
 
 
 class NeedsBinding(Refusal):
@@ -108,6 +113,8 @@ def _message(
         lines.append(f"Pin them{_pinning(failed, interface)}")
     names = [problem.layers[-1].op for problem in operators]
     lines += [text for starts, text in _ADVICE.items() if any(name.startswith(starts) for name in names)][:1]
+    if any(is_custom(path, name) for name in names):
+        lines.append(_CUSTOM_ADVICE.format("plugin=FILE" if interface == "python" else "--plugin FILE"))
     if cuts:
         lines += _cut_lines(cuts, interface)
     suggested = [Options(input_options(failed, failed.dynamic)), *filter(None, cuts.values())]
