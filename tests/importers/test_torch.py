@@ -164,8 +164,7 @@ def after(write):
     ("model", "message"),
     [
         (nn.BatchNorm1d(4), "training mode"),
-        (nn.Dropout(), "training mode"),
-        (Function(torch.rand_like), "rand_like .its result is random"),
+        (Function(torch.poisson), "poisson .that distribution has no generator"),
         (Function(torch.unique), "depends on data"),
         (Function(torch.sinc), "aten.sinc .call run_decompositions"),
         (after(lambda y: y.sinc_()), "aten.sinc_"),

@@ -30,6 +30,7 @@ def generate(
     from crosskern import emit
     from crosskern.build.target_file import read_target_file
     from crosskern.compiler import compile_model
+    from crosskern.ir.seeds import seed_of
     from crosskern.network import generated_targets
     from crosskern.reports.footprint import footprint
     from crosskern.reports.terminal import show
@@ -49,6 +50,8 @@ def generate(
     for position, size in enumerate(emit.dims_of(graph)):
         role = "given by the caller" if position < len(graph.given) else "written by a run"
         show(f"  dimension {position}: {str(size)!r} from {size.low} to {size.high}, {role}")
+    if seed_of(graph):
+        show(f"  it draws random numbers, from a seed in its state: see {project.name}_seed in the header")
     for plan in project.plans:
         if plan.target.is_microcontroller and plan.target.name in (targets or own):  # and not just as part of `all`
             show(footprint(graph, project, plan))

@@ -18,6 +18,7 @@ from crosskern.options.running import DEFAULT_TIMEOUT, RunnerOptions
 from crosskern.options.switches import Options
 from crosskern.runtimes.child import RuntimeRunner, input_infos
 from crosskern.runtimes.registry import RuntimeTarget, reference_for, runtimes
+from crosskern.sensitivity import chance
 from crosskern.suites.suite import Case
 from crosskern.system.shelf import Shelf
 from crosskern.targets import TARGETS, Target
@@ -68,7 +69,7 @@ class References:
 
     def of(self, case: Case, inputs: list[Array], shelf: Shelf) -> Reference:
         if self._may_use_files and (found := self._files(case, shelf)):
-            return found
+            return self._without_chance(found, inputs)
         if self._name == FILES:
             raise InputError(f"{case.path} keeps no inner layers; make them with `crosskern record --layers`")
         if isinstance(self._other, Target):
@@ -77,7 +78,7 @@ class References:
             self._note, self._other = self._other.missing_package, None
         if self._other:
             try:
-                return self._runtime(self._other, inputs, shelf)
+                return self._without_chance(self._runtime(self._other, inputs, shelf), inputs)
             except (InputError, GeneratedCodeError) as error:
                 self.close()
                 if self._name:
@@ -93,6 +94,20 @@ class References:
         if self._runner:
             self._runner.close()
         self._runner = None
+
+    def _without_chance(self, reference: Reference, inputs: list[Array]) -> Reference:
+        """Drops the values that random numbers change, since the reference drew others. NumPy then supplies them."""
+        tensors, outputs = self._layers.tensors, self._layers.selection.outputs
+        if not (drawn := chance.spreads(self._layers.graph, inputs, {x: tensors[x].node for x in reference.values})):
+            return reference
+        first = next(tensor.layer for name, tensor in tensors.items() if name in drawn)
+        note = (
+            f"Random numbers change {len(drawn)} tensor(s), from {first.op} {first.layer!r} on. No two runtimes draw "
+            "the same numbers, so only NumPy has checked those."
+        )
+        if changed := [name for name in outputs if name in drawn]:
+            note += f"\nThe output {changed[0]!r} is one of them, so it cannot match another runtime's. {chance.ADVICE}"
+        return replace(reference, values={x: y for x, y in reference.values.items() if x not in drawn}, note=note)
 
     def _files(self, case: Case, shelf: Shelf) -> Reference | None:
         parts = (read_layers(case, list(self._layers.tensors), names) for names in self._batches(self.names))

@@ -18,7 +18,8 @@ from crosskern.emit.levels import levels_of
 from crosskern.emit.manifest import MANIFEST, dims_of, encode_manifest
 from crosskern.emit.recipe import ARITHMETIC_FLAGS, COMMON_FLAGS, HEXAGON_FLAGS, MACHINE_FLAG, source_files
 from crosskern.ir.dtypes import FLOAT32, describe
-from crosskern.ir.graph import Graph
+from crosskern.ir.graph import Graph, Node
+from crosskern.ir.seeds import seed_of
 from crosskern.ir.sizes import bounds
 from crosskern.ir.traversal import postorder
 from crosskern.lowering import Plan
@@ -47,6 +48,7 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
     state_size = aligned(plans[0].state_size, alignment)
     arena_size = aligned(max(plan.arena_size for plan in plans), alignment)
     platforms = list({target.platform.name: target.platform for target in targets}.values())
+    seed = seed_of(graph)
     common: dict[str, Any] = {
         "name": name,
         "targets": targets,
@@ -58,6 +60,7 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
         "checks": graph.checks,
         "arena_size": arena_size,
         "state_size": state_size,
+        "has_seed": bool(seed),
         "alignment": alignment,
         "pooled": [plan.target for plan in plans if any(map(_has_pool, levels_of(plan)))],
         "threads": options.threads,
@@ -86,7 +89,7 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
     content["src/kernels/processor.h"] = _template("kernels/processor.h")
     for plan in plans:
         target, weights = plan.target, plan.weights + plan.initial_state
-        content |= _sources(name, plan, common | {"plan": plan})
+        content |= _sources(name, plan, common | {"plan": plan, "seed_offset": seed and _offset(plan, seed)})
         digest = hashlib.sha256(weights).hexdigest()
         content |= {
             f"src/{target.name}/weights.S": _render("weights.S", **common, digest=digest, size=len(weights)),
@@ -99,6 +102,10 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
         }
     content[MANIFEST] = encode_manifest(name, graph, options, plans, content)
     return Project(name, content, plans)
+
+
+def _offset(plan: Plan, state: Node) -> int:
+    return next(plan.offsets[store.view.buffer] for store in plan.stores if store.node is state)
 
 
 def _modesty(target: Target) -> tuple[object, ...]:
@@ -145,7 +152,7 @@ def loader_files(target: Target) -> dict[str, bytes]:
     return {
         "CMakeLists.txt": _template("runner/loader.cmake"),
         "interface.h": _render(
-            "model.h", name=LOADER, ports={}, dims=[], arena_size=0, state_size=0, alignment=ALIGNMENT
+            "model.h", name=LOADER, ports={}, dims=[], arena_size=0, state_size=0, alignment=ALIGNMENT, has_seed=False
         ),
         "processor.h": _template("kernels/processor.h"),
         **_toolchain_files(target),

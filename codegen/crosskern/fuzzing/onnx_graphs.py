@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from crosskern.fuzzing.draw import MAX_SIZE, Draw, RandomModel, Window
+from crosskern.fuzzing.noise_layers import noise
 from crosskern.fuzzing.onnx_builder import Builder, QdqBuilder, Value
 
 _SMOOTH = "Sigmoid Tanh HardSigmoid HardSwish LeakyRelu Elu Selu Softplus Softsign Erf Mish Sin Cos Abs Neg Relu"
@@ -242,6 +243,7 @@ _INEXACT: dict[_Layer, int] = {
     _local_magnitude: 1,
     _normalise: 3,
     _reduction: 2,
+    noise: 1,
 }
 
 

@@ -71,7 +71,7 @@ def _named(name: str, declared: Declared, pinned: Sequence[int | str] | None, se
 def _dimensions(selection: Selection, named: Mapping[str, DynamicShape]) -> Dimensions:
     free = [named[name] for name in selection.inputs if name not in selection.bound]
     found = Dimensions.of(selection.dims, free, (named[name] for name in selection.state))
-    known = {*found.sizes, *selection.loop_bounds.values()}
+    known = {*found.sizes, *selection.loop_bounds.values(), *selection.length_bounds.values()}
     if strangers := [name for name in selection.dims if name not in known]:
         own = dict.fromkeys(text for shape in named.values() for text in shape if isinstance(text, str) and text != "?")
         hint = (

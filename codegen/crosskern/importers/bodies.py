@@ -9,6 +9,7 @@ from crosskern.ir.graph import Node, current_sources, standing_for
 from crosskern.ir.traversal import postorder
 from crosskern.ops.checks import current_scope
 from crosskern.ops.control import branched
+from crosskern.ops.random import draw_count
 
 Tensors = Mapping[str, Node | None]
 
@@ -74,7 +75,10 @@ class Body:
         # A layer's checks hold only under the condition that it was converted for.
         key = [*operands, current_scope() if any(x and not x.is_static for x in operands) else None]
         if layer not in self._latest or self._latest[layer][0] != key:
-            self._latest[layer] = key, convert_inner(layer, operands)
+            draws, results = draw_count(), convert_inner(layer, operands)
+            if draw_count() > draws:  # each use has random numbers of its own
+                return results
+            self._latest[layer] = key, results
         return self._latest[layer][1]
 
 

@@ -1,6 +1,7 @@
 """Converts a selection's layers in order. It goes on past a layer that fails, so that one run finds every problem."""
 
 import re
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from functools import partial
 from crosskern.errors import InputError, NotSupported
 from crosskern.importers.bodies import InnerLayerError, MissingConverter
 from crosskern.importers.dimensions import Dimensions
+from crosskern.importers.lengths import bounded, sources_of_length
 from crosskern.importers.limits import TOO_DEEP, TooManyLayers, check_size, counting_layers
 from crosskern.importers.loops import at_most
 from crosskern.importers.model import Declared, Layer, collecting_settings
@@ -19,11 +21,12 @@ from crosskern.ir.dtypes import C_TYPES, CARRIERS, FLOAT32, Array, describe
 from crosskern.ir.graph import Node, State, ancestry, needs, standing_for
 from crosskern.ir.sizes import assuming, symbols_of
 from crosskern.ir.traversal import postorder
-from crosskern.ops.basic import NotKnown, known, placeholder
+from crosskern.ops.basic import NotKnown, known, not_known, placeholder
 from crosskern.ops.checks import collecting_checks
+from crosskern.ops.random import Generator, drawing_from
 
 _MAX_BINDABLE = 64  # values in a list of extents, axes or scales; anything larger is data
-_RANDOM = re.compile(r"random|\.rand|bernoulli|multinomial", re.IGNORECASE)  # in an operator's name, in any format
+_RANDOM = re.compile(r"random|\.rand|poisson|binomial", re.IGNORECASE)  # in an operator's name, in any format
 # Converters take a valid model for granted, so this is how an invalid one shows.
 _SIGNS_OF_DAMAGE = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
 
@@ -75,6 +78,7 @@ class Conversion:
         self._initial: dict[str, Array] = {}
         self._checked: set[Node] = set()
         self._is_too_large = False
+        self._generator = Generator()
         declared = {name: stated.shape for name in inputs if (stated := selection.model.declared.get(name))}
         self._extents = named_extents(declared, {name: x.shape for name, x in inputs.items()})
         real = named_extents(declared, {name: x.shape for name, x in inputs.items() if name not in self.from_examples})
@@ -128,7 +132,10 @@ class Conversion:
         source = layer.source
         bound = self.selection.dims[name][1] if (name := self.selection.loop_bounds.get(layer)) else None
         with standing_for([source]), collecting_checks() as checks, at_most(bound), assuming() as assumed:
-            results = layer.convert([self._tensor(name) if name else None for name in layer.inputs])
+            with drawing_from(self._generator):
+                results = layer.convert([self._tensor(name) if name else None for name in layer.inputs])
+            if name := self.selection.length_bounds.get(layer):
+                results = [bounded(results[0], name, *self.selection.dims[name]), *results[1:]]
         self.assumed += assumed
         if layer.outputs[0] in self.selection.model.states:
             self._initial[layer.outputs[0]] = value = known(results[0], "initial value")
@@ -167,7 +174,7 @@ class Conversion:
             roots = {node for node in ancestry([error.operand]) if isinstance(node.kind, kinds.Input)}
             small = {name: x for name, x in self.inputs.items() if x in roots and _is_bindable(x)}
             if roots - self._maybe_constant - set(small.values()):
-                self.problems.append(Problem(layers, error))
+                self.problems.append(Problem(layers, self._with_advice(error)))
             elif roots.isdisjoint(self._maybe_constant):
                 self.problems.append(Problem(layers, error, tuple(small)))
         elif isinstance(error, NotSupported | MissingConverter | TooManyLayers):
@@ -175,6 +182,12 @@ class Conversion:
         elif self._from_placeholders.isdisjoint(layers[0].inputs):
             found = self.problems if self.from_examples.isdisjoint(layers[0].inputs) else self.misfits
             found.append(Problem(layers, error))
+
+    def _with_advice(self, error: NotKnown) -> NotKnown:
+        if not (names := sources_of_length(error.operand, self.selection.layers, self.tensors)):
+            return error
+        flags = " ".join(f"--dim {shlex.quote(f'{name}=1..MAX')}" for name in names)
+        return not_known(error.operand, f"{error}; if that is a length, give its bounds with {flags}")
 
     def _skip(self, layer: Layer, results: Sequence[str]) -> None:
         self.skipped.append(layer)
@@ -213,6 +226,11 @@ class Conversion:
                 step()
             except InputError as error:
                 self.problems.append(Problem((), error))
+        if self._generator.draws:
+            outputs = filter(None, map(self.tensors.get, self.selection.outputs))
+            results = (*outputs, *(state.update for state in self.states), *(check.fails for check in self.checks))
+            if self._generator.seed in ancestry(results):
+                self.states.append(self._generator.state)
 
     def _check_output(self, name: str) -> None:
         if name not in self.inputs:

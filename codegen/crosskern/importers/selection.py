@@ -39,6 +39,13 @@ class Selection:
                 found[layer] = str(own[0])
         return found
 
+    @cached_property
+    def length_bounds(self) -> dict[Layer, str]:
+        """The dimensions that bound an integer which the model computes. Each is the name of its layer."""
+        shapes = (*self.shapes.values(), *(x.shape for x in self.model.declared.values()))
+        names = self.dims.keys() - {extent for shape in shapes for extent in shape or ()}
+        return {layer: layer.name for layer in self.layers if layer.name in names and layer not in self.loop_bounds}
+
     @property
     def bound_positions(self) -> list[int]:
         return [n for n, name in enumerate(self.inputs) if name in self.bound]

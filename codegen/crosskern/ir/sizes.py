@@ -86,6 +86,8 @@ class Size(_Number):
     def low(self) -> int:
         """Intervals alone would miss that `n - min(n, 8)` is not negative, so atoms give way to what bounds them."""
         low = sum(min(c * end for end in _interval(product)) for product, c in self.terms.items())
+        if any(len(product) > 1 for product in self.terms):
+            low = max(low, _low_from_corner(self.terms))
         lone = [(product[0], c) for product, c in self.terms.items() if len(product) == 1]
         for atom, c in sorted(lone, key=lambda term: _order(term[0]), reverse=True):
             rest = _size({product: n for product, n in self.terms.items() if product != (atom,)})
@@ -305,6 +307,14 @@ def _interval(product: tuple[Atom, ...]) -> tuple[int, int]:
         corners = [a * b for a in ends for b in own]
         ends = min(corners), max(corners)
     return ends
+
+
+def _low_from_corner(terms: _Terms) -> int:
+    """Counts each atom from its least value, which shows that `n*n - n` is not negative."""
+    ends = {atom: _interval((atom,)) for product in terms for atom in product}
+    shifted = sum(c * math.prod(_size({(x,): 1, (): ends[x][0]}) for x in product) for product, c in terms.items())
+    falling = ((product, c) for product, c in _terms(shifted).items() if c < 0 or not product)
+    return sum(c * math.prod(ends[x][1] - ends[x][0] for x in product) for product, c in falling)
 
 
 def _quotient(size: int, divisor: int) -> int:

@@ -1,6 +1,8 @@
 """Branches and loops, which stay so in the generated code."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,6 +19,22 @@ from crosskern.ops.checks import add_checks, collecting_checks, if_reached, only
 from crosskern.ops.movement import stack, take
 
 MAX_TRIPS = 2**31 - 1
+
+_trips: ContextVar[tuple[int, ...]] = ContextVar("trips", default=())
+
+
+def current_trips() -> tuple[int, ...]:
+    """The counters of the loops whose bodies are being built, outermost first."""
+    return _trips.get()
+
+
+@contextmanager
+def _within(trip: int) -> Iterator[None]:
+    token = _trips.set((*_trips.get(), trip))
+    try:
+        yield
+    finally:
+        _trips.reset(token)
 
 
 def truth(condition: Node) -> bool | None:
@@ -92,7 +110,8 @@ def loop(
     ]
     carried = [_carried(counter, x, shape) for x, shape in zip(initial, shapes, strict=True)]
     starts = starts and if_reached(reshape(starts, ()))  # outside its branch, it might never end
-    with only_if(starts or constant(True)), only_if(apply("less", 0, constant(trips))), collecting_checks() as checks:
+    is_entered = apply("less", 0, constant(trips))
+    with only_if(starts or constant(True)), only_if(is_entered), _within(t), collecting_checks() as checks:
         trip = body(t, carried)
     _check_trip(counter, carried, trip)
     add_checks(check for check in checks if counter not in check.fails.loops)

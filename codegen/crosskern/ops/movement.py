@@ -152,13 +152,8 @@ def pad(x: Node, pads: Pads, fill: Any = 0, mode: str = "constant") -> Node:
     if len(pads) != x.rank:
         raise InputError(f"{len(pads)} pairs of pads do not fit a tensor of rank {x.rank}")
     shape = as_shape(extent + sum(widths) for extent, widths in zip(x.shape, pads, strict=True))
-    x = take(
-        x,
-        {
-            a: slice(-before if before < 0 else 0, after if after < 0 else None)
-            for a, (before, after) in enumerate(pads)
-        },
-    )
+    crops = [[maximum(-as_extent(width), 0) for width in widths] for widths in pads]
+    x = take(x, {a: slice(before, maximum(x.shape[a] - after, 0)) for a, (before, after) in enumerate(crops)})
     pads = [(maximum(as_extent(before), 0), maximum(as_extent(after), 0)) for before, after in pads]
     if mode != "constant":
         for axis, widths in enumerate(pads):

@@ -19,6 +19,7 @@ from crosskern.inputs.uneven import uneven_cases
 from crosskern.ir.dtypes import Array
 from crosskern.runtimes.child import RuntimeRunner
 from crosskern.runtimes.registry import RuntimeTarget
+from crosskern.sensitivity import chance
 
 _PROBED = 4  # cases, to choose shapes and ranges by
 _DRAWS = 6  # for one case
@@ -26,6 +27,7 @@ _DISTINCT = 16  # cases: beyond so many, equal outputs are to be expected
 _MARGIN, _SHARE = 5e-5, 5e-4  # half the default tolerance, and half its share of values
 _UNEVEN_MARGIN = 2e-5  # for every value
 _RANKING = re.compile("topk|argm|sort|suppression|detection")  # by `plain_op`
+_DRAWING = re.compile("rand|bernoulli|multinomial|dropout|geometric")  # likewise, those that may agree by luck
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ class Reference:
         self._target, self._selection, self._timeout = target, selection, timeout
         self._runner: RuntimeRunner | None = None
         self._loaded: object = None
-        self.title, self.is_emulated = target.name, False
+        self.title, self.is_emulated, self.outputs = target.name, False, selection.outputs
+        self.may_draw = any(_DRAWING.search(plain_op(layer)) for layer in selection.layers)
         self.ranks_values = any(_RANKING.search(plain_op(layer)) for layer in selection.layers)
 
     def run(self, arrays: Sequence[Array], outputs: Sequence[str] = ()) -> list[Array]:
@@ -173,8 +176,26 @@ def _check_stability(
             others = reference.run([*map(nudged, feed.slots, inputs)])
         except GeneratedCodeError:  # which says nothing of the real inputs
             return Drawn(inputs, outputs, None, False)
-        is_unstable = any(
-            y.shape != other.shape or (~np.isclose(other, y, margin, margin, equal_nan=True)).sum() > share * y.size
-            for y, other in zip(outputs, others, strict=True)
-        )
+    if is_unstable := any(_differ(y, other, margin, share) for y, other in zip(outputs, others, strict=True)):
+        check_repeats(reference, inputs, outputs)  # or chance would pass for rounding, and widen the tolerance
     return Drawn(inputs, outputs, others, is_unstable)
+
+
+def check_repeats(reference: Reference, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[str]:
+    """Runs a case again. Returns the outputs that change a little, and refuses one that no other run could match."""
+    changed = {}
+    for _ in range(chance.repeats(outputs) if reference.may_draw else 1):
+        for name, y, again in zip(reference.outputs, outputs, reference.run(inputs), strict=True):
+            if _differ(y, again, _MARGIN, _SHARE):
+                raise InputError(
+                    f"the output {name!r} is random: {reference.title} gives other values each time for the same "
+                    f"inputs, so no code could pass this suite. {chance.ADVICE}"
+                )
+            if not np.array_equal(y, again, equal_nan=True):
+                changed[name] = None
+    return [*changed]
+
+
+def _differ(y: Array, other: Array, margin: float, share: float) -> bool:
+    with np.errstate(all="ignore"):
+        return y.shape != other.shape or bool((~np.isclose(other, y, margin, margin, True)).sum() > share * y.size)

@@ -27,7 +27,7 @@ from crosskern.recording.destination import (
     open_destination,
     place_model,
 )
-from crosskern.recording.reference import Drawn, Reference, choose_feed, draw_cases, infos, run_case
+from crosskern.recording.reference import Drawn, Reference, check_repeats, choose_feed, draw_cases, infos, run_case
 from crosskern.recording.settings_edit import with_keys
 from crosskern.runtimes.registry import RuntimeTarget, reference_for
 from crosskern.suites import layer_files
@@ -97,7 +97,7 @@ def record(request: Request) -> Recording:
         check_case_names(old, (f"case{n}" for n in range(feed.count)))
         placed, first = place_model(model.path, old, draft), feed.case(0)
         results = run_case(reference, feed, 0, first)
-        warnings = [*_warnings(selection, reference, first, results, refusal)]
+        warnings = [*_warnings(reference, first, results, refusal)]
         with closing(Reference(target, selection, request.timeout)) as inner:
             derivation = Derivation(selection, inner)
             cases = _write_cases(draft, selection, draw_cases(reference, feed), derivation, warnings.append)
@@ -197,16 +197,13 @@ def _write(folder: Path, arrays: Mapping[str, Array]) -> dict[str, str]:
     return {name: digest(folder / name) for name in arrays}
 
 
-def _warnings(
-    selection: Selection, reference: Reference, inputs: Sequence[Array], outputs: Sequence[Array], refusal: str
-) -> Iterator[str]:
+def _warnings(reference: Reference, inputs: Sequence[Array], outputs: Sequence[Array], refusal: str) -> Iterator[str]:
     if refusal:
         yield f"crosskern cannot generate code for this suite, so only a runtime can be verified with it: {refusal}"
     if reference.is_emulated:
         yield f"the expected values come from an emulation ({reference.title}), not from hardware"
-    for name, once, again in zip(selection.outputs, outputs, reference.run(inputs), strict=True):
-        if not np.array_equal(once, again, equal_nan=True):
-            yield f"output {name!r} differs from one run to the next; export the model without its random layers"
+    for name in check_repeats(reference, inputs, outputs):
+        yield f"output {name!r} differs a little from one run to the next, and its tolerance may allow for that"
 
 
 def _layers(

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from crosskern.errors import NotSupported
 from crosskern.importers.limits import bounded_range
 from crosskern.importers.model import Converter, choice, require
 from crosskern.importers.onnx.values import element_type
-from crosskern.ir.dtypes import BOOL, FLOAT32, INT64, Array
+from crosskern.ir.dtypes import FLOAT32, INT64, Array
 from crosskern.ir.expr import select
 from crosskern.ir.graph import Node
 from crosskern.ir.sizes import maximum
@@ -99,14 +98,6 @@ def _pad(
     return apply(select, is_inside, mv.pad(x, every), reshape(fill, ()))
 
 
-def _dropout(
-    x: Node, share: Node | None = None, training: Node | None = None, *, opset: int, ratio: float = 0, seed: int = 0
-) -> Any:
-    if training and known(training, "training_mode").any() and (not share or known(share, "ratio").any()):
-        raise NotSupported("training mode is not supported; export the model for inference")
-    return x, broadcast(constant(True, BOOL if opset >= 10 else x.dtype), x.shape)
-
-
 def _trilu(x: Node, k: Node | None = None, *, upper: int = 1) -> Node:
     diagonals = apply("subtract", positions(x, x.rank - 1), positions(x, x.rank - 2))
     keep = apply(lambda d, bound: d >= bound if upper else d <= bound, diagonals, reshape(k, ()) if k else 0)
@@ -140,7 +131,6 @@ CONVERTERS: dict[str, Converter] = {
     "Constant": _constant,
     "ConstantOfShape": _constant_of_shape,
     "DepthToSpace": _depth_to_space,
-    "Dropout": _dropout,
     "EyeLike": _eye_like,
     "Expand": lambda x, shape: broadcast(x, known_ints(shape, "shape")),
     "Flatten": lambda x, axis=1: reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))),

@@ -2,16 +2,19 @@
 
 import shlex
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from crosskern.compiler import compile_graph
 from crosskern.compiler.layer_map import LayerMap
 from crosskern.errors import EnvironmentFailure
 from crosskern.importers import Binder
 from crosskern.ir.dtypes import Array
+from crosskern.ir.seeds import seed_of
 from crosskern.network import Built, build_project
 from crosskern.options import JUDGING, RUNNING, SWITCHES, TOLERANCE, command_line
 from crosskern.options.running import DEFAULT_TIMEOUT
+from crosskern.runners.dims import inputs_for
+from crosskern.sensitivity import chance
 from crosskern.suites.model import select_model, tensors_of
 from crosskern.suites.suite import Case, Suite, ties_of
 from crosskern.suites.ties import read_ties
@@ -22,6 +25,8 @@ from crosskern.verification.job import CodeJob, Job
 from crosskern.verification.pinning import Pin, locate
 from crosskern.verification.results import Result
 from crosskern.verification.trial import toolchain
+
+_LUCK = 100  # by how many times one pair of draws may lie closer than another
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +78,20 @@ class ModelChecker(ShapedChecker[Built]):
             self._job.place().check(self._target)
         except EnvironmentFailure as error:
             return self.trial.fault(case, "run", error)
-        return super().check(case)
+        result = super().check(case)
+        return self._with_chance(result, case) if any(not output.passed for output in result.outputs) else result
+
+    def _with_chance(self, result: Result, case: Case) -> Result:
+        """Says so if random numbers can explain why an output fails. The case has failed all the same."""
+        if isinstance(prepared := self.prepare(case), Result) or not seed_of(graph := prepared[0].graph):
+            return result
+        errors = {output.name: output.max_error for output in result.outputs if not output.passed}
+        nodes = {port.name: port.node for port in graph.outputs if port.name in errors}
+        spreads = chance.spreads(graph, inputs_for(graph, prepared[1][0].arrays), nodes)
+        if not (names := [name for name, spread in spreads.items() if spread * _LUCK >= errors[name]]):
+            return result
+        note = f"random numbers change the output {', '.join(map(repr, names))}, and no two runtimes draw the same ones"
+        return replace(result, message=f"{note}, so this failure says nothing of the code. {chance.ADVICE}")
 
     def _key(self, inputs: Sequence[Array]) -> Hashable:
         return self._binder.key(inputs)
