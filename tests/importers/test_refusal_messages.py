@@ -219,24 +219,6 @@ def test_a_suite_and_python_get_their_own_advice(speech):
     assert result.passed and 'outputs = ["encoded"]' in result.message
 
 
-def test_the_advice_for_onnx_runtimes_own_operators(tmp_path):
-    from onnxruntime.quantization import CalibrationDataReader, QuantFormat, quantize_static
-
-    class Samples(CalibrationDataReader):
-        def __init__(self):
-            self.left = [{"x": np.float32([[-1, 2]])}]
-
-        def get_next(self):
-            return self.left.pop() if self.left else None
-
-    nodes = [node("MatMul", ["x", "w"], ["a"]), node("Sigmoid", ["a"], ["y"])]
-    plain = save_onnx(tmp_path / "m.onnx", nodes, {"x": [1, 2]}, ["y"], {"w": np.float32([[1, 2], [3, 4]])})
-    quantize_static(plain, path := tmp_path / "q.onnx", Samples(), QuantFormat.QOperator)
-    assert "com.microsoft.QLinearSigmoid" in str(refused(path)) and "QuantFormat.QDQ" in str(refused(path))
-    quantize_static(plain, path, Samples(), QuantFormat.QDQ)
-    assert shapes(load_graph(path, {}).outputs) == {"y": (1, 2)}
-
-
 def test_tflite_types_and_options_behind_an_unsupported_operator(tmp_path):
     x, a, b, y = given(np.ones((1, 4), np.float32)), *(Tensor("float32", (1, 4), name=name) for name in "aby")
     ops = [

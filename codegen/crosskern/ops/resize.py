@@ -42,7 +42,7 @@ def linear(x: Node, axis: int, positions: Array, count: int | None = None) -> No
     positions = np.clip(positions, 0, highest(x.shape[axis]) - 1)
     low, high = np.floor(positions), np.ceil(positions)
     fraction = np.where(low == high, 0.5, positions - low)  # a weight of 0 would make NaN of an infinity
-    return _blend(x, axis, np.stack([low, high]), np.stack([1 - fraction, fraction]), count)
+    return blend(x, axis, np.stack([low, high]), np.stack([1 - fraction, fraction]), count)
 
 
 def cubic(x: Node, axis: int, positions: Array, a: float, exclude_outside: bool, count: int | None = None) -> Node:
@@ -52,7 +52,7 @@ def cubic(x: Node, axis: int, positions: Array, a: float, exclude_outside: bool,
     if exclude_outside:
         weights *= (cells >= 0) & (cells < int(x.shape[axis]))
         weights /= weights.sum(axis=0)
-    return _blend(x, axis, cells, weights, count)
+    return blend(x, axis, cells, weights, count)
 
 
 def antialiased(x: Node, axis: int, positions: Array, scale: float, a: float | None, exclude_outside: bool) -> Node:
@@ -64,7 +64,7 @@ def antialiased(x: Node, axis: int, positions: Array, scale: float, a: float | N
     weights = np.maximum(1 - d, 0) if a is None else _keys(d, a) * (d < 2)
     if exclude_outside:
         weights *= (cells >= 0) & (cells < extent)
-    return _blend(x, axis, cells, weights / weights.sum(axis=0), None, skips_zeros=True)
+    return blend(x, axis, cells, weights / weights.sum(axis=0), None, skips_zeros=True)
 
 
 def _keys(d: Array, a: float) -> Array:
@@ -85,7 +85,7 @@ def image(x: Node, size: Sequence[int], bilinear: bool, align_corners: bool, hal
     return x
 
 
-def _blend(x: Node, axis: int, cells: Array, weights: Array, count: int | None, skips_zeros: bool = False) -> Node:
+def blend(x: Node, axis: int, cells: Array, weights: Array, count: int | None, skips_zeros: bool = False) -> Node:
     """Sums weighted cells along an axis. With `skips_zeros`, not even a NaN counts in a cell of weight 0."""
     table, factors = constant(cells, INT32), constant(weights, x.dtype)
 

@@ -8,8 +8,14 @@ import onnx
 from onnx import TensorProto, helper
 
 # The positions of each operand and of its zero point.
-_OPERANDS = dict.fromkeys(("MatMulInteger", "ConvInteger"), ((0, 2), (1, 3)))
-_OPERANDS |= dict.fromkeys(("QLinearMatMul", "QLinearConv"), ((0, 2), (3, 5)))
+_OPERANDS: dict[str, tuple[tuple[int, int], ...]] = {
+    **dict.fromkeys(("MatMulInteger", "ConvInteger"), ((0, 2), (1, 3))),
+    **dict.fromkeys(("QLinearMatMul", "QLinearConv", "QGemm"), ((0, 2), (3, 5))),
+    "MatMulIntegerToFloat": ((0, 4), (1, 5)),
+    "QAttention": ((0, 6), (1, 7)),
+    "DynamicQuantizeMatMul": ((1, 3),),
+    "DynamicQuantizeLSTM": ((1, 9), (2, 11)),
+}
 
 
 def make_products_unsigned(model: onnx.ModelProto) -> None:
@@ -34,10 +40,15 @@ def make_products_unsigned(model: onnx.ModelProto) -> None:
         return result
 
     for node in graph.node:
-        operands = {types.get(node.input[places[0]]): places for places in _OPERANDS.get(node.op_type, ())}
-        if operands.keys() == {TensorProto.INT8, TensorProto.UINT8}:
-            node.input.extend([""] * (4 - len(node.input)))
-            for position in operands[TensorProto.INT8]:
+        names = dict(enumerate(node.input))
+        # onnx cannot infer the types that ONNX Runtime's own operators give, but a zero point has that of its codes.
+        found = {
+            (codes, zero): types.get(names.get(codes)) or types.get(names.get(zero))
+            for codes, zero in _OPERANDS.get(node.op_type, ())
+        }
+        if TensorProto.UINT8 in found.values() or node.op_type.startswith("DynamicQuantize"):  # those make uint8
+            for position in (n for places, kind in found.items() if kind == TensorProto.INT8 for n in places):
+                node.input.extend([""] * (position + 1 - len(node.input)))
                 node.input[position] = unsigned(node.input[position])
         nodes.append(node)
     graph.ClearField("node")

@@ -93,8 +93,19 @@ def _conv_integer(geometry: Geometry, x: Node, w: Node, x_zero: Node | None = No
     return quantised.conv(x, int(static_value(x_zero).item()) if x_zero else 0, w, *geometry)
 
 
-def _matmul_integer(a: Node, b: Node, a_zero: Node | None = None, b_zero: Node | None = None) -> Node:
+def matmul_integer(a: Node, b: Node, a_zero: Node | None = None, b_zero: Node | None = None) -> Node:
     return quantised.matmul(a, _by_row(a_zero) if a_zero else 0, _centred(b, b_zero))
+
+
+def scaled_product(a: Node, a_scale: Node, a_zero: Node | None, b: Node, b_scale: Node, b_zero: Node | None) -> Node:
+    """The real matrix product of two tensors of codes, summed in integers."""
+    return apply("multiply", cast(matmul_integer(a, b, a_zero, b_zero), FLOAT32), apply("multiply", a_scale, b_scale))
+
+
+def dynamic_product(x: Node, w: Node, w_scale: Node, w_zero: Node | None) -> Node:
+    """Quantises all of `x` by its own range, and multiplies it by quantised weights."""
+    codes, scale, zero_point = _dynamic_quantize(x)
+    return scaled_product(codes, scale, zero_point, w, w_scale, w_zero)
 
 
 def _by_row(values: Node) -> Node:
@@ -116,15 +127,18 @@ def _qlinear_conv(geometry: Geometry, *operands: Node) -> Node:
 def _qlinear_matmul(a: Node, a_scale: Node, a_zero: Node, b: Node, b_scale: Node, b_zero: Node, *result: Node) -> Node:
     for x in (a, b):
         require("the type of its operands", x.dtype.name, "int8", "uint8")
-    return _requantised(_matmul_integer(a, b, a_zero, b_zero), a_scale, b_scale, *result)
+    return _requantised(matmul_integer(a, b, a_zero, b_zero), a_scale, b_scale, *result)
 
 
 CONVERTERS: dict[str, Converter] = {
     "ConvInteger": convolution(_conv_integer, weights_at=1),
     "DequantizeLinear": dequantize,
     "DynamicQuantizeLinear": _dynamic_quantize,
-    "MatMulInteger": _matmul_integer,
+    "MatMulInteger": matmul_integer,
     "QLinearConv": convolution(_qlinear_conv, weights_at=3),
     "QLinearMatMul": _qlinear_matmul,
     "QuantizeLinear": _quantize,
+    # ONNX Runtime's copies, which had 16 and 4 bits before ONNX did.
+    "com.microsoft.DequantizeLinear": dequantize,
+    "com.microsoft.QuantizeLinear": _quantize,
 }

@@ -1,4 +1,4 @@
-"""Translates ONNX's RNN, GRU and LSTM into the shared cells."""
+"""Translates ONNX's RNN, GRU and LSTM, and ONNX Runtime's quantised LSTM, into the shared cells."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,13 +7,15 @@ import numpy as np
 
 from crosskern.errors import InputError, NotSupported
 from crosskern.importers.model import Converter, choice, require
+from crosskern.importers.onnx.quantised import dynamic_product
 from crosskern.ir.expr import Expr, call, select
 from crosskern.ir.graph import Node
 from crosskern.ops import functions as fn
 from crosskern.ops import recurrent as rnn
-from crosskern.ops.basic import apply, broadcast, constant
+from crosskern.ops.basic import apply, broadcast, cast, constant, counting
 from crosskern.ops.checks import reject_outside
-from crosskern.ops.movement import gather, matrix_transpose, split, stack, transpose
+from crosskern.ops.movement import concat, gather, matrix_transpose, pick_elements, split, stack, transpose
+from crosskern.ops.reductions import along, reduce
 
 # Each with the defaults of the alpha and beta that it takes, or None where runtimes agree on no default.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Expr], tuple[float | None, ...]]] = {
@@ -58,6 +60,39 @@ def _after_clip(activation: rnn.Activation, limit: float | None) -> rnn.Activati
     return lambda x: activation(rnn.clipped(x, limit))
 
 
+def _quantised(weights: Node, scale: Node, zero_point: Node, *biases: Node) -> rnn.Linear:
+    """As `rnn.dense`, for weights that are codes. It quantises all the rows that it is given with one scale."""
+
+    def product(x: Node) -> Node:
+        return dynamic_product(x, weights, scale, zero_point)
+
+    return (lambda x: apply("add", product(x), apply("add", *biases))) if biases else product
+
+
+def _ragged_scan(
+    linear: rnn.Linear, cell: rnn.Cell, x: Node, states: Sequence[Node], reverse: bool, lengths: Node
+) -> list[Node]:
+    """Runs a quantised LSTM over sequences of several lengths, which affect each other through their shared scales.
+
+    As in ONNX Runtime, they all start together in either direction, the inputs' scale covers the steps up to the end
+    of the longest, and a sequence that has ended has an output of zero.
+    """
+    times, ends = along(counting(x.shape[0], lengths.dtype), 0, 3), along(lengths, 1, 3)
+
+    def in_order(rows: Node) -> Node:
+        places = apply(lambda t, end: select(t < end, end - 1 - t, t), times, ends, shape=rows.shape)
+        return pick_elements(rows, places, 0) if reverse else rows
+
+    def step(row: Node, h: Node, c: Node) -> Sequence[Node]:
+        sums, has_output = split(row, -1, [row.shape[-1] - 1, 1])
+        return cell(sums, apply("multiply", h, has_output), c)
+
+    x = apply(lambda t, end, value: select(t < end, value, 0), times, reduce("max", lengths, [0]), in_order(x))
+    rows = concat([rnn.project_inputs(linear, x), cast(apply("less_equal", times, ends), x.dtype)], 2)
+    outputs, *last = rnn.scan(step, rows, states, lengths=lengths)
+    return [in_order(outputs), *last]
+
+
 def _recurrent(
     op: str,
     x: Node,
@@ -68,7 +103,7 @@ def _recurrent(
     initial_h: Node | None = None,
     initial_c: Node | None = None,
     peepholes: Node | None = None,
-    *,
+    *coding: Node,
     activation_alpha: Sequence[float] = (),
     activation_beta: Sequence[float] = (),
     activations: Sequence[str] = (),
@@ -79,6 +114,9 @@ def _recurrent(
     layout: int = 0,
     linear_before_reset: int = 0,
 ) -> list[Node]:
+    """`coding` has the scale and zero point of W and then of R, if these are codes, which are stored transposed."""
+    if coding:
+        w, r = matrix_transpose(w), matrix_transpose(r)
     gates, usual = _OPERATORS[op]
     given = [initial_h, initial_c] if op == "LSTM" else [initial_h]
     reversals = choice("direction", direction, {"forward": [False], "reverse": [True], "bidirectional": [False, True]})
@@ -111,9 +149,14 @@ def _recurrent(
         input_bias, recurrent_bias = split(_row(bias, n), 0, [width, width])
         own = functions[n * len(usual) : (n + 1) * len(usual)]
         f, *g = (_after_clip(activation, clip) for activation in own[:2])
-        linear = rnn.dense(input_weights, input_bias, recurrent_bias)
+        if coding:
+            w_scale, w_zero, r_scale, r_zero = (_row(values, n) for values in coding)
+            linear = _quantised(input_weights, w_scale, w_zero, input_bias, recurrent_bias)
+            recurrent = _quantised(weights, r_scale, r_zero)
+        else:
+            linear, recurrent = rnn.dense(input_weights, input_bias, recurrent_bias), rnn.dense(weights)
         if op == "RNN":
-            cell = rnn.rnn_cell(rnn.dense(weights), f)
+            cell = rnn.rnn_cell(recurrent, f)
         elif op == "GRU":
             linear = rnn.dense(input_weights, input_bias)
             cell = rnn.gru_cell(
@@ -126,18 +169,22 @@ def _recurrent(
             )
         else:
             cell = rnn.lstm_cell(
-                rnn.dense(weights),
+                recurrent,
                 "io_c" if input_forget else "iofc",
                 gate_activation=f,
                 candidate_activation=g[0],
                 output_activation=own[2],
                 peepholes=rnn.split_gates(_row(peepholes, n), "iof") if peepholes else None,
             )
-        projected, first = rnn.project_inputs(linear, x), [_row(state, n) for state in initial]
-        results.append(rnn.scan(cell, projected, first, reverse=reverse, lengths=lengths))
+        first = [_row(state, n) for state in initial]
+        if coding and lengths:
+            results.append(_ragged_scan(linear, cell, x, first, reverse, lengths))
+        else:
+            results.append(rnn.scan(cell, rnn.project_inputs(linear, x), first, reverse=reverse, lengths=lengths))
     outputs, *states = zip(*results, strict=True)
     y = transpose(stack(outputs, 1), (2, 0, 1, 3) if layout else range(4))
     return [y, *(stack(state, layout) for state in states)]
 
 
 CONVERTERS: dict[str, Converter] = {op: partial(_recurrent, op) for op in _OPERATORS}
+CONVERTERS["com.microsoft.DynamicQuantizeLSTM"] = CONVERTERS["LSTM"]

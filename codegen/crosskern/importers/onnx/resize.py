@@ -6,10 +6,11 @@ import numpy as np
 
 from crosskern.errors import InputError
 from crosskern.importers.model import choice, require
-from crosskern.ir.dtypes import FLOAT32, Array
+from crosskern.ir.dtypes import FLOAT32, INT8, INT32, UINT8, Array, DType
 from crosskern.ir.expr import select
 from crosskern.ir.graph import Node
 from crosskern.ir.sizes import highest, is_open
+from crosskern.ops import integer_resize
 from crosskern.ops import resize as resample
 from crosskern.ops.basic import apply, as_axis, constant, known, known_ints
 from crosskern.ops.reductions import along
@@ -57,7 +58,7 @@ def resize(
 ) -> Node:
     require("antialias", antialias, 0, *(() if mode == "nearest" else (1,)))
     common = choice("keep_aspect_ratio_policy", keep_aspect_ratio_policy, _COMMON_SCALES)
-    require("mode", mode, "nearest", *(("linear", "cubic") if x.dtype.kind == "f" else ()))
+    require("mode", mode, "nearest", *_modes(x.dtype, antialias))
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
     if opset < 11:
         scales, coordinate_transformation_mode = roi, "asymmetric"
@@ -85,8 +86,9 @@ def resize(
         raise InputError("it has neither scales nor sizes")
     if wanted == extents and not crops:  # as ONNX Runtime and PyTorch do, even for a scale just above 1
         return x
+    a = cubic_coeff_a if mode == "cubic" else None
     boxes = known(roi, "roi").reshape(2, -1).T if roi and crops else np.tile([0, 1], (len(chosen), 1))
-    outside = []
+    outside, pending = [], {}
     for axis, scale, new, (start, end) in zip(chosen, factors, wanted, boxes, strict=True):
         if scale == 1 and (start, end) == (0, 1):
             continue
@@ -99,16 +101,38 @@ def resize(
         if mode == "nearest":
             rule = nearest_mode if opset >= 11 else "floor" if scale > 1 else "ceil"
             x = resample.nearest(x, axis, choice("nearest_mode", rule, _NEAREST)(positions.astype(float)), new)
+        elif x.dtype.kind != "f":
+            pending[axis] = integer_resize.Samples(positions, new, scale)
         elif antialias:
-            a = cubic_coeff_a if mode == "cubic" else None
             x = resample.antialiased(x, axis, positions, float(scale), a, bool(exclude_outside))
         elif mode == "linear":
             x = resample.linear(x, axis, positions, new)
         else:
             x = resample.cubic(x, axis, positions, cubic_coeff_a, bool(exclude_outside), new)
+    if pending and antialias:
+        x = integer_resize.antialiased(x, pending, a, bool(exclude_outside))
+    elif pending:
+        x = _linear_integers(x, pending)
     for is_outside in outside:
         x = apply(select, is_outside, extrapolation_value, x)
     return x
+
+
+def _modes(dtype: DType, antialias: int) -> tuple[str, ...]:
+    """The modes that interpolate, as far as ONNX Runtime defines how they round this type."""
+    if dtype.kind == "f" or (antialias and dtype == UINT8):
+        return "linear", "cubic"
+    return ("linear",) if dtype in (INT8, UINT8, INT32) and not antialias else ()
+
+
+def _linear_integers(x: Node, changed: dict[int, integer_resize.Samples]) -> Node:
+    """ONNX Runtime guesses the layout from the axes that change, and rounds differently in each."""
+    is_channels_last = x.rank == 4 and 1 in changed
+    spatial = (1, 2) if is_channels_last else range(2 if x.rank > 3 else 0, x.rank)
+    samples = {axis: integer_resize.unchanged(x.shape[axis]) for axis in spatial} | changed
+    if is_channels_last and len(samples) == 2 and x.dtype != INT32:
+        return integer_resize.linear_in_fixed_point(x, samples)
+    return integer_resize.linear_in_floats(x, samples)
 
 
 def _in_box(i: Array, start: float, end: float, old: int, new: int) -> Array:
