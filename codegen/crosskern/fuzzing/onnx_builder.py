@@ -1,6 +1,7 @@
 """Builds ONNX graphs node by node, in floats or with every tensor quantised and dequantised."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,9 +11,10 @@ from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
 
 from crosskern.fuzzing.draw import OUTLIER, Draw, RandomModel
-from crosskern.ir.dtypes import FLOAT32, Array, Shape
+from crosskern.ir.dtypes import FLOAT32, Array, DType, Shape
 
 _OPSET, _IR_VERSION = 19, 9
+_CONTRIB = "com.microsoft"
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,15 +54,25 @@ class Builder:
         self._constants[name] = numpy_helper.from_array(array, name)
         return self._declared(name, array)
 
-    def nodes(self, op: str, *operands: Value | ArrayLike | None, count: int, **attributes: Any) -> list[Value]:
-        """Adds a node and returns its `count` outputs. An operand that is not a `Value` becomes a constant."""
+    def _added(self, op: str, operands: Sequence[Any], count: int, attributes: dict[str, Any]) -> onnx.NodeProto:
         inputs = ["" if x is None else (x if isinstance(x, Value) else self.constant(x)).name for x in operands]
         name = f"{op.lower()}{len(self._nodes)}"
-        node = helper.make_node(op, inputs, [f"{name}_{n}" for n in range(count)], name, **attributes)
-        known = {x: self._constants[x] for x in inputs if x in self._constants}
-        types = {x: self._types[x] for x in inputs if x} | {"": onnx.TypeProto()}
+        self._nodes.append(helper.make_node(op, inputs, [f"{name}_{n}" for n in range(count)], name, **attributes))
+        return self._nodes[-1]
+
+    def contrib(
+        self, op: str, shape: Shape, dtype: DType, *operands: Value | ArrayLike | None, **attributes: Any
+    ) -> Value:
+        """Adds one of ONNX Runtime's own operators. onnx cannot infer the shape and the type of its result."""
+        node = self._added(op, operands, 1, attributes | {"domain": _CONTRIB})
+        return self._declared(node.output[0], np.empty(shape, dtype))
+
+    def nodes(self, op: str, *operands: Value | ArrayLike | None, count: int, **attributes: Any) -> list[Value]:
+        """Adds a node and returns its `count` outputs. An operand that is not a `Value` becomes a constant."""
+        node = self._added(op, operands, count, attributes)
+        known = {x: self._constants[x] for x in node.input if x in self._constants}
+        types = {x: self._types[x] for x in node.input if x} | {"": onnx.TypeProto()}
         self._types |= onnx.shape_inference.infer_node_outputs(onnx.defs.get_schema(op, _OPSET), node, types, known)
-        self._nodes.append(node)
         return [Value(y, tuple(d.dim_value for d in self._types[y].tensor_type.shape.dim)) for y in node.output]
 
     def node(self, op: str, *operands: Value | ArrayLike | None, **attributes: Any) -> Value:
@@ -98,6 +110,8 @@ class Builder:
         )
         graph = helper.make_graph(self._nodes, "fuzz", inputs, ends, [*self._constants.values()])
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
+        if any(node.domain == _CONTRIB for node in self._nodes):
+            model.opset_import.add(domain=_CONTRIB, version=1)
         return RandomModel(model.SerializeToString(), [*self._inputs.values()])
 
 
