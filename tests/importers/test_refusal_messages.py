@@ -12,6 +12,7 @@ from onnx import helper
 import crosskern
 from crosskern.errors import Cause, Refusal
 from crosskern.importers import Binder, load_graph, read_model, select
+from crosskern.importers.onnx import CONVERTERS as ONNX_CONVERTERS
 from crosskern.system.validation import tomllib
 from tests.support.models import node, save_onnx
 from tests.support.tflite_models import Op, Tensor, given, serialise
@@ -46,8 +47,9 @@ def subgraph(nodes, result):
 
 
 @pytest.fixture
-def speech(tmp_path):
+def speech(tmp_path, monkeypatch):
     """Like a text-to-speech model, it has dynamic inputs, noise, and a length that depends on data."""
+    monkeypatch.delitem(ONNX_CONVERTERS, "RandomNormalLike")
     nodes = [
         node("Add", ["text", "mask"], ["encoded"]),
         node("RandomNormalLike", ["encoded"], ["noise"], "draw"),
@@ -222,12 +224,12 @@ def test_a_suite_and_python_get_their_own_advice(speech):
 def test_tflite_types_and_options_behind_an_unsupported_operator(tmp_path):
     x, a, b, y = given(np.ones((1, 4), np.float32)), *(Tensor("float32", (1, 4), name=name) for name in "aby")
     ops = [
-        Op("RANDOM_UNIFORM", [x], [a]),
+        Op("HASHTABLE_SIZE", [x], [a]),
         Op("CONCATENATION", [a], [b], ("Concatenation", {"fusedActivationFunction": 1})),
         Op("ABS", [b], [y]),
     ]
     (path := tmp_path / "m.tflite").write_bytes(serialise(ops))
-    assert refused(path).causes == {Cause("RANDOM_UNIFORM", "operator"), Cause("CONCATENATION", "setting")}
+    assert refused(path).causes == {Cause("HASHTABLE_SIZE", "operator"), Cause("CONCATENATION", "setting")}
     assert shapes(follow(path, "after them:").inputs) == {"b": (1, 4)}
 
 
