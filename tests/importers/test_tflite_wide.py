@@ -67,6 +67,18 @@ def test_generated_code(seed, target, tmp_path):
     batch.check(target, 0, 0)
 
 
+@pytest.mark.parametrize("name", cases.MICRO)
+def test_an_operator_that_only_tflite_micro_has(name, tmp_path):
+    runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
+    for seed in range(6 * SEEDS):
+        op = cases.MICRO[name](name, WideDraw(seed))
+        interpreter = runtime.Interpreter.from_bytes(serialise([op]), arena_size=2**20)
+        for n, array in enumerate(arrays_of(op)):
+            interpreter.set_input(array, n)
+        interpreter.invoke()
+        assert_matches(*evaluate(load(op, tmp_path), arrays_of(op)), interpreter.get_output(0), f"seed {seed}")
+
+
 @pytest.mark.parametrize("name", WITHOUT_KERNELS)
 def test_an_operator_without_a_kernel_does_what_it_does_in_floats(name, tmp_path):
     op = cases.CASES[name](name, WideDraw(0))

@@ -179,10 +179,32 @@ def product(name, d):
     return Op(name, [x, fixed(axes)], [y], ("Reducer", {"keepDims": d.flag()}))
 
 
+def squared_difference(name, d):
+    a, b = d.pair()
+    return Op(
+        name,
+        [a, b],
+        [replace(d.result(max(a.scale, b.scale) ** 2 * 2**15), shape=np.broadcast_shapes(a.shape, b.shape))],
+    )
+
+
+def lstm(name, d):
+    batch, steps, width, size = d.between(1, 3), d.between(2, 5), d.pick(3, 16, 1100), d.pick(4, 19)
+    options = {"timeMajor": d.flag(), "cellClip": d.pick(0.0, 0.7, 10.0), "fusedActivationFunction": 4}
+    x = d.tensor((steps, batch, width) if options["timeMajor"] else (batch, steps, width), d.result(2e-4 / width**0.5))
+    y, cell = replace(d.result(2**-15), shape=(*x.shape[:2], size)), Tensor("int16", scale=2.0 ** d.between(-15, -9))
+    weights = [d.weights((size, depth)) for depth in (width, size) for _ in range(4)]
+    states = [replace(state, shape=(batch, size), is_variable=True) for state in (y, cell)]
+    operands = [x, *weights, *[None] * 3, *(d.bias(x, w, size) for w in weights[:4]), None, None, *states, *[None] * 4]
+    return Op(name, operands, [y], ("UnidirectionalSequenceLSTM", options))
+
+
+# Only TFLite Micro has int16 kernels for these.
+MICRO = {"SQUARED_DIFFERENCE": squared_difference, "UNIDIRECTIONAL_SEQUENCE_LSTM": lstm}
 # LiteRT has no int16 kernels for these, and what they do is beyond doubt.
 WITHOUT_KERNELS = ("ARG_MAX", "ARG_MIN", "DEPTH_TO_SPACE", "SCATTER_ND", "SPACE_TO_DEPTH")
 _NARROW = {**tflite_rare_cases.CASES, **tflite_cases.CASES}
-CASES = {name: _NARROW[name][0] for name in wide.CONVERTERS} | {
+CASES = {name: _NARROW[name][0] for name in wide.CONVERTERS if name not in MICRO} | {
     **dict.fromkeys(("ADD", "SUB"), add),
     **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D"), layer(conv)),
     **dict.fromkeys(("EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "NOT_EQUAL"), compare),

@@ -90,18 +90,8 @@ def _sigmoid_table() -> Array:
     return np.append(rounded(here + (midway - (here + after) / 2) / 2), 2**16 - 1).astype(INT32)
 
 
-def _sigmoid(is_tanh: bool, x: Node, *, ins: Encodings, out: Encoding) -> Node:
-    """Converts LOGISTIC or TANH. Both rescale their input to 12288ths, and look up its magnitude."""
-    if out.exponent != -15:
-        raise InputError(f"its output's scale must be 1/32768, not {out.scale:g}")
-    exponent, gain, shift = ins[0].exponent, float(ins[0].scale) * 12288, 0
-    if exponent == -12 or (is_tanh and exponent == -11):
-        gain = 3 << exponent + 12
-    else:
-        while gain <= _HIGH / 2 and shift <= 30:
-            gain, shift = gain * 2, shift + 1
-    if gain >= 2**16:
-        raise InputError(f"its input's scale of {ins[0].scale:g} overflows LiteRT's arithmetic")
+def sigmoid(is_tanh: bool, x: Node, gain: int, shift: int) -> Node:
+    """The logistic function or tanh, as Q0. `x * gain / 2^shift` is its argument in 12288ths."""
     bits = 8 if is_tanh else 9  # between two entries, since tanh(x) = 2 * logistic(2 * x) - 1
     table = _sigmoid_table() - 2**15
 
@@ -113,9 +103,23 @@ def _sigmoid(is_tanh: bool, x: Node, *, ins: Encodings, out: Encoding) -> Node:
         signed, drop = select(value < 0, -1 - upper, upper), 8 if is_tanh else 10
         return expr.narrow(call("shift_right", signed + (1 << drop - 1) + (0 if is_tanh else 2**24), drop), INT16)
 
-    values = apply(lambda v: call("shift_right", expr.cast(v, INT32) * int(gain) + (1 << shift >> 1), shift), x)
+    values = apply(lambda v: call("shift_right", expr.cast(v, INT32) * gain + (1 << shift >> 1), shift), x)
     positions = apply(lambda v: call("shift_right", call("abs", v), bits), values)
     return apply(code, values, _cells(table, np.append(np.diff(table), 0), positions))
+
+
+def _sigmoid(is_tanh: bool, x: Node, *, ins: Encodings, out: Encoding) -> Node:
+    if out.exponent != -15:
+        raise InputError(f"its output's scale must be 1/32768, not {out.scale:g}")
+    exponent, gain, shift = ins[0].exponent, float(ins[0].scale) * 12288, 0
+    if exponent == -12 or (is_tanh and exponent == -11):
+        gain = 3 << exponent + 12
+    else:
+        while gain <= _HIGH / 2 and shift <= 30:
+            gain, shift = gain * 2, shift + 1
+    if gain >= 2**16:
+        raise InputError(f"its input's scale of {ins[0].scale:g} overflows LiteRT's arithmetic")
+    return sigmoid(is_tanh, x, int(gain), shift)
 
 
 def _softmax(x: Node, *, ins: Encodings, beta: float = 0.0) -> Node:

@@ -1,4 +1,4 @@
-"""UNIDIRECTIONAL_SEQUENCE_LSTM. Floats and dynamic-range weights use the shared cell, and int8 has an exact one here.
+"""UNIDIRECTIONAL_SEQUENCE_LSTM. Floats and dynamic-range weights use the shared cell, and codes have exact ones here.
 
 The gates' weights lie side by side, so a step has one matrix product, and the inputs of all steps share another.
 """
@@ -11,20 +11,20 @@ import numpy as np
 
 from crosskern.errors import InputError, NotSupported
 from crosskern.importers.model import Converter, choice, require
-from crosskern.importers.tflite import hybrid
+from crosskern.importers.tflite import curves, hybrid
 from crosskern.importers.tflite.codes import factor
 from crosskern.importers.tflite.encoding import ACTIVATIONS, Encoding, Encodings
 from crosskern.ir import expr
-from crosskern.ir.dtypes import FLOAT32, INT8, INT16, INT32, Array
+from crosskern.ir.dtypes import FLOAT32, FLOAT64, INT8, INT16, INT32, Array
 from crosskern.ir.expr import Expr
 from crosskern.ir.graph import Node
 from crosskern.ops import fixed_point as fx
 from crosskern.ops import functions as fn
 from crosskern.ops import movement as mv
-from crosskern.ops import quantised
+from crosskern.ops import quantised, wide_products
 from crosskern.ops import recurrent as rnn
 from crosskern.ops.basic import apply, cast, constant, known, reshape
-from crosskern.ops.rescale import fixed_point, rescale, rounding_shift
+from crosskern.ops.rescale import fixed_point, rescale, rescale_wide, rounding_shift
 
 # Positions of operands. Those that are per gate are the input gate's, which the other gates' follow.
 _FROM_INPUT, _FROM_OUTPUT, _BIAS, _PROJECTION, _PROJECTION_BIAS, _OUTPUT, _CELL, _NORM = 1, 5, 12, 16, 17, 18, 19, 20
@@ -179,6 +179,41 @@ def _integer_cell(
     return lambda x: apply(_saturated, feed(x)), step
 
 
+def _wide_cell(given: _Operands, cell_clip: float) -> tuple[rnn.Linear, rnn.Cell]:
+    """Returns the input projection and the cell for int16, with TFLite Micro's arithmetic. LiteRT has none."""
+    nodes, encodings = given.nodes, given.encodings
+    if nodes.keys() != {*range(_FROM_INPUT, _FROM_OUTPUT + 4), *range(_BIAS, _BIAS + 4), _OUTPUT, _CELL}:
+        raise NotSupported("coupled gates, peepholes, projections and layer normalisation are not supported in int16")
+    exponent = encodings[_CELL].exponent or 0
+    require("the base-2 logarithm of its cell state's scale", exponent, *range(-15, -8))
+    unit = float(encodings[_CELL].scale)
+    cell_limit = int(min(cell_clip / unit, 2**15 - 1))
+
+    def product(first: int, own: Encoding, bias: Array) -> rnn.Linear:
+        w, scales = given.joined(given.per_gate(first)), given.scales(given.per_gate(first)) * own.scale
+        require("the type of weights for int16 data", w.dtype.name, "int8")
+        factors = scales.astype(FLOAT64) * 2**12
+        return lambda x: apply(_saturated, rescale_wide(wide_products.matmul(x, w), factors, bias))
+
+    def times(a: Expr, b: Expr, real: float) -> Expr:
+        return _saturated(rescale(expr.cast(a, INT32) * expr.cast(b, INT32), *factor(real)))
+
+    def remember(forget: Expr, cell: Expr, admit: Expr, news: Expr) -> Expr:
+        total = _saturated(times(forget, cell, 2**-15) + times(admit, news, 2**-30 / unit))
+        return expr.narrow(fn.clip(total, -cell_limit, cell_limit) if cell_clip > 0 else total, INT16)
+
+    recur, to_output = product(_FROM_OUTPUT, encodings[_OUTPUT], np.array(0)), 2**-30 / float(encodings[_OUTPUT].scale)
+
+    def step(fed: Node, output: Node, cell: Node) -> tuple[Node, Node]:
+        sums = given.split(apply(lambda a, b: _saturated(a + b), fed, recur(output)))
+        admit, forget, news, share = (curves.sigmoid(n == _CELL_GATE, sums[n], 3, 0) for n in given.gates)
+        cell = apply(remember, forget, cell, admit, news)
+        squashed = curves.sigmoid(True, cell, 3 << max(exponent + 12, 0), max(-12 - exponent, 0))
+        return apply(lambda a, b: expr.narrow(times(a, b, to_output), INT16), squashed, share), cell
+
+    return product(_FROM_INPUT, encodings[0], known(given.joined(given.per_gate(_BIAS)), "bias")), step
+
+
 def sequence_lstm(
     x: Node,
     *rest: Node | None,
@@ -195,10 +230,13 @@ def sequence_lstm(
 ) -> tuple[Node, Node, Node]:
     """The outputs of all steps, and the two states after the last."""
     require("diagonal_recurrent_tensors", diagonal_recurrent_tensors, False)
-    require("the type of its input", x.dtype.name, "float32", "int8")
+    require("the type of its input", x.dtype.name, "float32", "int8", "int16")
     given = _Operands({n: node for n, node in enumerate(rest, 1) if node}, ins)
-    if x.dtype == INT8:
+    if x.dtype != FLOAT32:
         require("fused_activation_function", fused_activation_function, "TANH")
+    if x.dtype == INT16:
+        feed, step = _wide_cell(given, cell_clip)
+    elif x.dtype == INT8:
         require("the number of its intermediate tensors", len(intermediates), 5)
         feed, step = _integer_cell(given, intermediates[4], out, cell_clip, proj_clip)
     else:

@@ -12,6 +12,7 @@ from crosskern.importers.tflite import (
     curves,
     images,
     indexing,
+    lstm,
     networks,
     ratios,
     reductions,
@@ -60,6 +61,20 @@ def _mul(a: Node, b: Node, *, ins: Encodings, out: Encoding, fused_activation_fu
     return apply(lambda x, y: out.code(rescale(ins[0].centred(x) * ins[1].centred(y), *gain), bounds), a, b)
 
 
+def _squared_difference(a: Node, b: Node, *, ins: Encodings, out: Encoding) -> Node:
+    """Converts SQUARED_DIFFERENCE as TFLite Micro does. The converter writes it, but LiteRT has no such kernel."""
+    unit = 2 * float(max(ins[0].scale, ins[1].scale))
+
+    def code(*operands: Expr) -> Expr:
+        x, y = (
+            rescale(own.centred(v), *codes.factor(float(own.scale) / unit))
+            for v, own in zip(operands, ins, strict=True)
+        )
+        return out.code(rescale((x - y) * (x - y), *codes.factor(unit * unit / float(out.scale))))
+
+    return apply(code, a, b)
+
+
 _AS_FOR_8_BITS = (
     *("ABS", "DEQUANTIZE", "LEAKY_RELU", "PRELU", "QUANTIZE", "RELU", "RELU6", "EQUAL", "NOT_EQUAL"),
     *("MEAN", "REDUCE_MAX", "REDUCE_MIN", "SUM"),
@@ -71,12 +86,14 @@ CONVERTERS: dict[str, Converter] = {
     **{name: arithmetic.CONVERTERS[name] for name in arithmetic.COMPARISONS},  # LiteRT orders the codes themselves
     **tensors.CONVERTERS,
     **images.CONVERTERS,
+    **lstm.CONVERTERS,
     **networks.CONVERTERS,
     **ratios.CONVERTERS,
     **{name: _SHARED[name] for name in _AS_FOR_8_BITS},
     **curves.CONVERTERS,
     "ADD": partial(_add, 1),
     "MUL": _mul,
+    "SQUARED_DIFFERENCE": _squared_difference,
     "SUB": partial(_add, -1),
 }
 
