@@ -1,4 +1,4 @@
-"""Generates random TFLite graphs in int8 or uint8. Their arithmetic is integer, so any scales will do."""
+"""Generates random TFLite graphs in int8, uint8 or 16x8. Their arithmetic is integer, so any scales will do."""
 
 import math
 from collections.abc import Sequence
@@ -13,30 +13,43 @@ from crosskern.ir.dtypes import Shape
 
 _SPREAD = 74  # of random bytes
 _RELU, _RELU6 = 1, 3  # fused activations
+_INT32 = 2  # the schema's number for that type
 
 
 class _Builder:
-    def __init__(self, draw: Draw) -> None:
+    def __init__(self, draw: Draw, dtype: str) -> None:
         self.draw, self.ops, self.tensors = draw, list[Op](), list[Tensor]()
-        self.dtype = draw.pick("int8", "int8", "int8", "uint8")
-        self._middle = 0 if self.dtype == "int8" else 128
+        self.dtype, self._is_signed, self._is_wide = dtype, dtype != "uint8", dtype == "int16"
+        self._middle = 0 if self._is_signed else 128
+        self.fineness = 256 if self._is_wide else 1  # codes for each of 8 bits
 
     def quantised(self, scale: float) -> Tensor:
         """Draws a zero point, and a scale near this one so that few values saturate."""
         d = self.draw
-        exponent = min(max(math.log2(scale), -9), -1) + d.random.uniform(-0.7, 0.7)
-        zero_point = self._middle + d.pick(0, -128, d.between(-40, 40), d.between(-40, 40))
-        return Tensor(self.dtype, (), np.float32(2.0 ** d.pick(exponent, exponent, round(exponent))), zero_point)
+        exponent = min(max(math.log2(scale * self.fineness), -9), -1) + d.random.uniform(-0.7, 0.7)
+        zero_point = 0 if self._is_wide else self._middle + d.pick(0, -128, d.between(-40, 40), d.between(-40, 40))
+        step = 2.0 ** d.pick(exponent, exponent, round(exponent)) / self.fineness
+        return Tensor(self.dtype, (), np.float32(step), zero_point)
 
     def random(self, shape: Shape, like: Tensor, is_input: bool) -> Tensor:
-        data = self.draw.random.integers(0, 256, shape, np.uint8).view(self.dtype)
+        data = self.draw.random.integers(0, 256 * self.fineness, shape, f"u{np.dtype(self.dtype).itemsize}")
+        data = data.view(self.dtype)
         data[self.draw.region(shape)] = like.zero_point
+        if self._is_wide:
+            data[self.draw.region(shape)] = self.draw.pick(-(2**15), 2**15 - 1)
         return replace(like, shape=shape, data=data, is_input=is_input, name="")
 
     def add(
         self, name: str, operands: Sequence[Tensor | None], like: Tensor, shape: Sequence[int], *options: Any
     ) -> Tensor:
         y = Tensor(self.dtype, tuple(shape), like.scale, like.zero_point, name=f"{name.lower()}{len(self.ops)}")
+        if self._is_wide and name in ("ADD", "SUB"):
+            options = options[0], options[1] | {"potScaleInt16": False}  # as the converter has it
+        if self._is_wide and name in ("CONV_2D", "FULLY_CONNECTED") and self.draw.chance(0.2):
+            bias = operands[2] and fixed(
+                np.clip(np.asarray(operands[2].data), -(2**30), 2**30), scale=operands[2].scale
+            )
+            operands, options = [*operands[:2], bias], (options[0], options[1] | {"quantizedBiasType": _INT32})
         self.ops.append(Op(name, operands, [y], options))
         return y
 
@@ -47,7 +60,7 @@ class _Builder:
         """Draws the weights, the bias, and the quantisation of the result."""
         d, count = self.draw, shape[axis]
         step = 1 / (_SPREAD * math.sqrt(math.prod(shape) / count))
-        is_per_channel = self.dtype == "int8" and (d.chance(0.7) or not may_vary)
+        is_per_channel = self._is_signed and (d.chance(0.7) or not may_vary)
         scale = np.array(step * d.random.uniform(0.5, 1, count if is_per_channel else None), "float32")
         codes, bias = d.random.integers(-127, 128, shape), d.random.integers(-9000, 9000, count)
         like = self.quantised(x.scale)
@@ -62,11 +75,11 @@ class _Builder:
             if d.chance(0.3):
                 dead = d.between(0, count - 1)
                 scale[dead], bias[dead] = like.scale / x.scale * 2 ** d.random.uniform(-32, -24), d.pick(-1, 1) << 30
-        if self.dtype == "int8":
+        if self._is_signed:
             w = fixed(codes, "int8", scale=scale, axis=axis)
         else:
             w = fixed(d.random.integers(0, 256, shape), "uint8", scale=scale, zero_point=d.between(100, 156))
-        return w, fixed(bias, scale=x.scale * scale), like
+        return w, fixed(bias * self.fineness, "int64" if self._is_wide else "int32", scale=x.scale * scale), like
 
     def _window_options(self, x: Tensor, window: Window) -> tuple[list[int], dict[str, int]]:
         is_same = self.draw.chance(0.7) or not window.fits(x.shape[1:3])
@@ -81,7 +94,7 @@ class _Builder:
         options |= {"dilationHFactor": window.dilations[0], "dilationWFactor": window.dilations[1]}
         if d.chance(0.25):
             return self._depthwise(x, window, pixels, options, d.pick(1, 1, 1, 2))
-        groups = d.groups(channels) if self.dtype == "int8" else 1
+        groups = d.groups(channels) if self._is_signed else 1
         count = groups * -(-d.outputs(math.prod(pixels), channels * math.prod(window.size)) // groups)
         return self._conv(x, window, (*pixels, count), options, groups)
 
@@ -120,11 +133,12 @@ class _Builder:
         return self.add("FULLY_CONNECTED", operands, like, (*x.shape[:-1], count), "FullyConnected", options)
 
     def product(self, x: Tensor) -> Tensor | None:
-        if self.dtype != "int8" or len(x.shape) < 2 or (depth := x.shape[-1]) > 1024:
+        if not self._is_signed or len(x.shape) < 2 or (depth := x.shape[-1]) > 1024:
             return None
         count, is_adjoint = self.draw.outputs(math.prod(x.shape[:-1]), depth), self.draw.chance()
-        other = self.random((count, depth) if is_adjoint else (depth, count), self.quantised(2**-8), self.draw.chance())
-        like = self.quantised(x.scale * other.scale * _SPREAD * math.sqrt(depth) * 2)
+        shape = (count, depth) if is_adjoint else (depth, count)
+        other = self.random(shape, self.quantised(2**-8 / self.fineness), self.draw.chance())
+        like = self.quantised(x.scale * other.scale * _SPREAD * self.fineness * math.sqrt(depth) * 2)
         return self.add("BATCH_MATMUL", [x, other], like, (*x.shape[:-1], count), "BatchMatMul", {"adjY": is_adjoint})
 
     def pool(self, x: Tensor) -> Tensor | None:
@@ -141,13 +155,15 @@ class _Builder:
             return self.add(name, [x, self.random(d.broadcasting(x.shape), x, d.chance())], x, x.shape)
         other = d.pick(x, *(y for y in self.tensors if y.shape == x.shape))
         other = other if d.chance(0.6) else self.random(d.broadcasting(x.shape), self.quantised(x.scale), d.chance())
-        like = self.quantised(x.scale * other.scale * 100 if name == "MUL" else x.scale + other.scale)
+        like = self.quantised(x.scale * other.scale * 100 * self.fineness if name == "MUL" else x.scale + other.scale)
         return self.add(name, d.pick([x, other], [other, x]), like, x.shape, name.title(), self._activation())
 
     def unary(self, x: Tensor) -> Tensor:
-        name = self.draw.pick("LOGISTIC", "TANH", "SOFTMAX", "HARD_SWISH", "LEAKY_RELU", "RELU", "RELU6", "QUANTIZE")
-        share = Tensor(self.dtype, (), 1 / 256, self._middle - 128)
-        like = {"LOGISTIC": share, "SOFTMAX": share, "TANH": Tensor(self.dtype, (), 1 / 128, self._middle)}
+        own = ("ABS", "LOG") if self._is_wide else ("HARD_SWISH",)
+        name = self.draw.pick("LOGISTIC", "TANH", "SOFTMAX", *own, "LEAKY_RELU", "RELU", "RELU6", "QUANTIZE")
+        signed = Tensor(self.dtype, (), 1 / 128 / self.fineness, self._middle)
+        share = signed if self._is_wide else Tensor(self.dtype, (), 1 / 256, self._middle - 128)
+        like = {"LOGISTIC": share, "SOFTMAX": share, "TANH": signed}
         if name == "SOFTMAX" and x.shape[-1] > 256:  # the reference gives up on a sum above 512
             name = "LOGISTIC"
         options = {"SOFTMAX": ("Softmax", {"beta": 1.0}), "LEAKY_RELU": ("LeakyRelu", {"alpha": 0.2})}
@@ -192,15 +208,24 @@ class _Builder:
             size, mode = [d.between(n, 2 * n) for n in shape[1:3]], d.pick("BILINEAR", "NEAREST_NEIGHBOR")
             options = f"Resize{mode.title().replace('_', '')}", {"halfPixelCenters": d.chance()}
             return self.add(f"RESIZE_{mode}", [x, fixed(size)], x, (shape[0], *size, shape[3]), *options)
-        if name == "DEPTH_TO_SPACE" and len(shape) == 4 and shape[3] % 4 == 0:
+        if name == "DEPTH_TO_SPACE" and len(shape) == 4 and shape[3] % 4 == 0 and not self._is_wide:
             new = shape[0], shape[1] * 2, shape[2] * 2, shape[3] // 4
             return self.add(name, [x], x, new, "DepthToSpace", {"blockSize": 2})
         return None
 
 
 def int8_graph(draw: Draw) -> RandomModel:
-    b, is_image = _Builder(draw), draw.is_network or draw.chance(0.7)
-    b.tensors.append(b.random(draw.image() if is_image else draw.matrix(), b.quantised(2**-5), is_input=True))
+    return _graph(draw, draw.pick("int8", "int8", "int8", "uint8"))
+
+
+def int16_graph(draw: Draw) -> RandomModel:
+    return _graph(draw, "int16")
+
+
+def _graph(draw: Draw, dtype: str) -> RandomModel:
+    b, is_image = _Builder(draw, dtype), draw.is_network or draw.chance(0.7)
+    shape = draw.image() if is_image else draw.matrix()
+    b.tensors.append(b.random(shape, b.quantised(2**-5 / b.fineness), is_input=True))
     layers = {b.conv: 16 if is_image else 1, b.dense: 2 if is_image else 16, b.product: 1, b.pool: 3, b.binary: 6}
     layers |= {b.block: 150 if draw.is_network else 0}
     outputs = draw.grow(b.tensors, layers | {b.unary: 3, b.reduction: 1, b.concat: 2, b.move: 5})
