@@ -9,11 +9,11 @@ from typer import Argument, Option
 from crosskern.cli import options
 from crosskern.cli.declared import takes
 from crosskern.errors import InputError
-from crosskern.options import FIXED, SIZING, SWITCHES, TARGET_FILE, Options, given
+from crosskern.options import FIXED, OPERATORS, SIZING, SWITCHES, TARGET_FILE, Options, given
 from crosskern.targets import NAMED
 
 
-@takes(*SIZING, *SWITCHES, *TARGET_FILE)
+@takes(OPERATORS, *SIZING, *SWITCHES, *TARGET_FILE)
 def generate(
     model: options.Model,
     out: options.Folder,
@@ -32,6 +32,7 @@ def generate(
     from crosskern.compiler import compile_model
     from crosskern.ir.seeds import seed_of
     from crosskern.network import generated_targets
+    from crosskern.plugins import read_plugin
     from crosskern.reports.footprint import footprint
     from crosskern.reports.terminal import show
     from crosskern.runners.base import tensor_infos
@@ -41,7 +42,8 @@ def generate(
     chosen, switches = generated_targets(targets, to_run=False, own=own), Options(**given(SWITCHES, values))
     name = emit.default_name(model) if name is None else name
     pins, bound = options.parse_inputs(inputs), options.parse_bindings(bindings)
-    graph, project = compile_model(model, chosen, switches, name, pins, outputs or (), bound, FIXED.overridden(values))
+    sizing, plugin = FIXED.overridden(values), read_plugin(values.get("plugin"))
+    graph, project = compile_model(model, chosen, switches, name, pins, outputs or (), bound, sizing, plugin)
     emit.write_project(project, out)
     show(f"Generated {project.name} for {', '.join(target.name for target in chosen)} in {out}")
     for role, ports in (("input", graph.inputs), ("output", graph.outputs)):

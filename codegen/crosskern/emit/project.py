@@ -11,12 +11,12 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from crosskern.emit import literals
+from crosskern.emit import c_calls, literals
 from crosskern.emit.footprint import RUNNER_STACK, runner_memory, shortage
 from crosskern.emit.functions import Function, function, indices, origins, pointer_type
 from crosskern.emit.levels import levels_of
 from crosskern.emit.manifest import MANIFEST, dims_of, encode_manifest
-from crosskern.emit.recipe import ARITHMETIC_FLAGS, COMMON_FLAGS, HEXAGON_FLAGS, MACHINE_FLAG, source_files
+from crosskern.emit.recipe import ARITHMETIC_FLAGS, C_FLAGS, COMMON_FLAGS, HEXAGON_FLAGS, MACHINE_FLAG, source_files
 from crosskern.ir.dtypes import FLOAT32, describe
 from crosskern.ir.graph import Graph, Node
 from crosskern.ir.seeds import seed_of
@@ -76,6 +76,8 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
     levels = {plan.target: [level.target for level in levels_of(plan) if level is not plan] for plan in plans}
     building = {
         "levels": levels,
+        "c_units": c_calls.units(plans[0]),
+        "c_flags": C_FLAGS,
         "platforms": platforms,
         "runner_memory": runner_memory(graph, arena_size, state_size),
         "too_large": [plan.target for plan in plans if shortage(graph, replace(plan, arena_size=arena_size))],
@@ -87,6 +89,7 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
     content = {path: _render(template, **common, **building) for path, template in skeleton.items()}
     content |= _with_includes(["runner/serve.h", *(f"runner/{platform.port}" for platform in platforms)])
     content["src/kernels/processor.h"] = _template("kernels/processor.h")
+    content |= _custom_files(name, plans[0])
     for plan in plans:
         target, weights = plan.target, plan.weights + plan.initial_state
         content |= _sources(name, plan, common | {"plan": plan, "seed_offset": seed and _offset(plan, seed)})
@@ -106,6 +109,14 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
 
 def _offset(plan: Plan, state: Node) -> int:
     return next(plan.offsets[store.view.buffer] for store in plan.stores if store.node is state)
+
+
+def _custom_files(name: str, plan: Plan) -> dict[str, bytes]:
+    """The C files of custom operators, and the functions through which the steps call them."""
+    units, content = c_calls.units(plan), dict[str, bytes]()
+    for unit in units:
+        content |= {unit.path: _render("calls.c", name=name, unit=unit), **unit.files}
+    return content | {f"src/{c_calls.HEADER}": _render("calls.h", name=name, units=units)} if units else {}
 
 
 def _modesty(target: Target) -> tuple[object, ...]:
@@ -139,7 +150,8 @@ def _sources(name: str, plan: Plan, common: dict[str, Any]) -> dict[str, bytes]:
             units = [("model.cpp", "model.cpp", target)]
         for source, template, unit in units:
             headers = _headers(level, unit)
-            code = _code(level, unit) | {"headers": headers, "levels": levels, "is_alone": bool(target.levels)}
+            own = [c_calls.HEADER] if c_calls.units(level) and not unit.scalar_core else []
+            code = _code(level, unit) | {"headers": headers + own, "levels": levels, "is_alone": bool(target.levels)}
             content[f"src/{target.name}/{source}"] = _render(template, **common, **values, **code)
             content |= {f"src/{header}": text for header, text in _with_includes(headers).items()}
         if _has_pool(level):

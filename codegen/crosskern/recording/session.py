@@ -19,6 +19,7 @@ from crosskern.inputs.feed import Feed, Values, feeds
 from crosskern.inputs.slots import sample_shapes, slots_of
 from crosskern.ir.dtypes import Array, Shape
 from crosskern.options.sizing import FIXED, Sizing
+from crosskern.plugins import Plugin
 from crosskern.recording.derivation import Derivation
 from crosskern.recording.destination import (
     back_up_user_files,
@@ -76,9 +77,9 @@ class Recording:
     advice: str  # on making weak cases stronger
 
 
-def record(request: Request) -> Recording:
+def record(request: Request, plugin: Plugin | None = None) -> Recording:
     """Records a suite. A request that names no inputs or outputs keeps those of the existing suite.toml."""
-    model = read_model(request.model)
+    model = read_model(request.model, plugin)
     old = open_destination(request.folder, model.path)
     chosen = {"inputs": [*request.pins] or old.settings.inputs, "outputs": [*request.outputs] or old.settings.outputs}
     named = {name: [*shape] for name, shape in request.pins.items() if shape and str in map(type, shape)}

@@ -14,7 +14,7 @@ import numpy as np
 
 from crosskern.importers.bodies import Body, all_supported, layers_of
 from crosskern.importers.model import Converter, Layer
-from crosskern.importers.torch import assertions, calls, loops
+from crosskern.importers.torch import assertions, calls, custom, loops
 from crosskern.importers.torch.advice import DECOMPOSE
 from crosskern.importers.torch.program import Call, Meta, Ref, refs_in
 from crosskern.ir.dtypes import INT32
@@ -67,14 +67,16 @@ class Versions:
         if call.bodies:
             self._add_loop(call)
             return
-        refusal, name = calls.refusal(call), calls.function_name(call.op)
+        operator = custom.find(call)
+        convert = partial(custom.convert, operator=operator) if operator else calls.convert
+        refusal, name = "" if operator else calls.refusal(call), calls.function_name(call.op)
         writes = calls.is_in_place(call.op) and name not in calls.VIEW_NAMES  # `squeeze_` and the like change no value
         target = self._tensor(call.refs[0]) if call.refs else ""
         if writes and not self._root(target).startswith(call.branch.scope):
             refusal = f"{call.op} (it changes an operand of cond)"
         operands = self._operands(call)
         if any(call.outputs) or name in assertions.NAMES:
-            converter, facts = None if refusal else calls.convert, {"call": call, "metas": self._metas}
+            converter, facts = None if refusal else convert, {"call": call, "metas": self._metas}
             checks = {self._checks[ref.name] for ref in call.refs if ref.name in self._checks}
             inputs = (*operands, *(self.read(ref.name) for ref in call.conditions), *checks)
             layer = Layer(call.name, refusal or call.op, inputs, call.outputs or ("",), converter, facts=facts)

@@ -15,7 +15,7 @@ from crosskern.options import JUDGING, RUNNING, SWITCHES, TOLERANCE, command_lin
 from crosskern.options.running import DEFAULT_TIMEOUT
 from crosskern.runners.dims import inputs_for
 from crosskern.sensitivity import chance
-from crosskern.suites.model import select_model, tensors_of
+from crosskern.suites.model import tensors_of
 from crosskern.suites.suite import Case, Suite, ties_of
 from crosskern.suites.ties import read_ties
 from crosskern.targets import TARGETS, Target
@@ -58,7 +58,7 @@ class GeneratedJob(CodeJob):
 
 class ModelChecker(ShapedChecker[Built]):
     def __init__(self, job: Job, suite: Suite, target: Target) -> None:
-        self._target, self._selection = target, select_model(suite, sizing=job.options.sizing)
+        self._target, self._selection = target, job.options.select(suite)
         super().__init__(job, suite, tensors_of(self._selection))
         self._binder, self._options = Binder(self._selection), suite.settings.options(job.options.switches)
         self._mapped: tuple[Built, dict[str, LayerMap]] | None = None  # by level
