@@ -7,10 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.ao.quantization.fx._decomposed  # it defines the operators that convert_pt2e writes
 from torch._functorch import predispatch
 from torch.fx.experimental.symbolic_shapes import cast_symbool_to_symint_guardless
 
 from crosskern.errors import InputError
+from crosskern.runtimes import torch_affine
 
 # The Python functions that torch.export records: arithmetic on sizes, and the steps of vmap and jvp.
 _FUNCTION_NAMES = {
@@ -30,7 +32,7 @@ _FUNCTIONS = {
         cast_symbool_to_symint_guardless,
         round,
     )
-}
+} | torch_affine.OPERATORS
 # The operators that only call the graphs and the operators that they are given.
 _HIGHER_ORDER = {
     *("associative_scan", "cond", "map_impl", "scan", "while_loop", "while_loop_stack_output"),

@@ -31,7 +31,8 @@ _REASONS = {
     r"aten\..*_backward": "it finds a gradient",
     r"higher_order\.associative_scan": "write it with scan or while_loop",
     r"higher_order\.wrap_with_autocast": DECOMPOSE,
-    r"quantized_decomposed\..*": "it comes from convert_pt2e(); export the float model",
+    r"aten\._fused_moving_avg_obs_fq_helper.*": "call convert_pt2e(), or save the program without decomposing it",
+    r"torchao\..*": "of torchao's operators, only the affine quantisers of integers are supported",
     r"(?!(aten|prims|higher_order|torch|math|_operator)\.).*": "a custom operator; write it with PyTorch's own",
 }
 

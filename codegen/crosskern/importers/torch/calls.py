@@ -13,9 +13,11 @@ from crosskern.importers.model import Converter, as_results, parameter_names
 from crosskern.importers.torch import (
     arithmetic,
     assertions,
+    fake_quantised,
     images,
     indexing,
     networks,
+    qparams,
     quantised,
     random,
     reductions,
@@ -39,9 +41,11 @@ CONVERTERS: dict[str, Converter] = {
     for module in (
         arithmetic,
         assertions,
+        fake_quantised,
         images,
         indexing,
         networks,
+        qparams,
         quantised,
         random,
         reductions,
@@ -59,6 +63,7 @@ _IMMATERIAL = {
     *("non_blocking", "pin_memory", "scale_grad_by_freq", "sparse", "sparse_grad"),
 }
 _FACTS = ("traced", "source")  # a converter may ask for the Meta of its result, and of its first operand
+_ROUND_EACH_STEP = {*qparams.CONVERTERS, *quantised.CONVERTERS}  # PyTorch composes them of other operators
 _TAKE_ANY_NUMBER = {
     *("cond", "number", "full", "full_like", "scalar_tensor", "fill", "masked_fill"),
     *(name for names in arithmetic.CONVERTERS for name in names.split()),
@@ -97,7 +102,8 @@ def _on_numbers(op: str) -> Any:
 
 
 def _converter(op: str) -> Converter | None:
-    return CONVERTERS.get(function_name(op)) if op.startswith("aten.") else _OWN.get(op)
+    """An operator from outside ATen is listed with its namespace."""
+    return CONVERTERS.get(function_name(op)) if "." in op else _OWN.get(op)
 
 
 def refusal(call: Call) -> str:
@@ -120,7 +126,7 @@ def run(call: Call, operands: Sequence[Node], metas: Mapping[str, Meta]) -> Sequ
     """Calls the converter. `operands` has a node for each of the call's references."""
     # Narrow floats are computed in float32 and rounded at the end, as in PyTorch. A comparison rounds its operands.
     types = [meta.dtype if (meta := metas.get(name)) else None for name in call.outputs]
-    is_widened = function_name(call.op) not in VIEW_NAMES and types[:1] != [BOOL]
+    is_widened = function_name(call.op) not in VIEW_NAMES | _ROUND_EACH_STEP and types[:1] != [BOOL]
     at_run_time = _at_run_time(call, operands)
     remaining, takes_any = iter(operands), bool(at_run_time) or function_name(call.op) in _TAKE_ANY_NUMBER
     arguments = {name: _filled(value, remaining, name, takes_any) for name, value in call.arguments.items()}

@@ -8,7 +8,7 @@ from typing import Any
 from crosskern.errors import InputError
 from crosskern.importers.torch.archive import Archive, Json, Stored, element_type
 from crosskern.importers.torch.sizes import Constraints, Size, symbols_of, value_of
-from crosskern.ir.dtypes import DType, Shape
+from crosskern.ir.dtypes import FLOAT16, FLOAT32, DType, Shape
 
 # The arguments that follow a loop's graphs.
 LOOPS = {
@@ -215,6 +215,9 @@ def _splice(program: Program, graph: Json, scope: str, given: Mapping[str, Any],
             bodies = [_body(body, f"{name}/{n}/") for n, body in enumerate(values[:count])]
             arguments = dict(zip(LOOPS[op], values[count:], strict=True))
             program.calls.append(Call(name, op, arguments, outputs, (), branch, bodies=tuple(bodies)))
+        elif op == "higher_order.out_dtype":
+            arguments = {"operator": values[0], "dtype": values[1], "operands": values[2:]}
+            program.calls.append(Call(name, op, arguments, outputs, (), branch))
         elif (start := _body_position(op, values)) is not None:
             ends = _inline(program, values[start], values[start + 1 :], f"{name}/", branch)
             for output, end in zip(outputs, ends, strict=False):
@@ -225,6 +228,9 @@ def _splice(program: Program, graph: Json, scope: str, given: Mapping[str, Any],
             names = [RENAMED.get(item["name"], item["name"]) or str(n) for n, item in enumerate(node["inputs"])]
             keywords = tuple(key for key, item in zip(names, node["inputs"], strict=True) if item.get("kind") == 2)
             program.calls.append(Call(name, op, dict(zip(names, values, strict=True)), outputs, keywords, branch))
+        if op == "quantized_decomposed.choose_qparams_per_token":  # traced as float64 and int64, which it never gives
+            dtype = source if (source := program.metas[values[0].name].dtype) != FLOAT16 else FLOAT32
+            program.metas |= {x: replace(program.metas[x], dtype=dtype) for x in outputs if x in program.metas}
     return [_argument(item, scope, given) for item in graph["outputs"]]
 
 

@@ -25,7 +25,7 @@ def saved(program: Any) -> Iterator[Path]:
             torch.export.save(program, path)
             if _lacks_converters(path):
                 table = torch.export.default_decompositions()
-                for op in [op for op in table if op.name().removeprefix("aten::").split(".")[0] in CONVERTERS]:
+                for op in [op for op in table if _listed_name(op) in CONVERTERS]:
                     del table[op]
                 torch.export.save(program.run_decompositions(table), path)
             if _lacks_converters(path):  # for an overload of an operator that was kept
@@ -35,6 +35,10 @@ def saved(program: Any) -> Iterator[Path]:
         except Exception as error:  # PyTorch's errors have no base class of their own
             raise InputError(f"PyTorch cannot save or decompose the program: {error}") from error
         yield path
+
+
+def _listed_name(op: Any) -> str:
+    return str(op.name()).partition(".")[0].replace("::", ".").removeprefix("aten.")
 
 
 def _lacks_converters(path: Path) -> bool:
