@@ -9,6 +9,7 @@ from crosskern.ir.dtypes import Array
 from crosskern.runtimes.base import Runtime, RuntimeRequest, chosen_option, counted_option
 from crosskern.runtimes.onnx_cut import cut_model
 from crosskern.runtimes.onnx_products import make_products_unsigned
+from crosskern.runtimes.onnx_qonnx import spell_out
 
 _LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
 
@@ -28,6 +29,8 @@ class OnnxRuntime(Runtime):
         settings.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         providers = self._configure(settings)
         model = cut_model(request)
+        if sum(map(spell_out, (model.graph, *model.functions))):
+            self.title += " with QONNX's quantisers spelt out in standard operators"
         if request.options.get("optimization") == "none":  # at the other levels it is what users run, faults included
             make_products_unsigned(model)
         content = model.SerializeToString()
