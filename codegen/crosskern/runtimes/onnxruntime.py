@@ -1,6 +1,7 @@
 """ONNX Runtime on the CPU."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, ClassVar
 
 import onnxruntime
@@ -15,7 +16,7 @@ _LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_E
 
 
 class OnnxRuntime(Runtime):
-    options: ClassVar[Mapping[str, str] | None] = {"optimization": "none", "threads": "1"}
+    options: ClassVar[Mapping[str, str] | None] = {"optimization": "none", "threads": "1", "custom_ops": ""}
     title = f"ONNX Runtime {onnxruntime.__version__}"
 
     def __init__(self, request: RuntimeRequest) -> None:
@@ -44,6 +45,8 @@ class OnnxRuntime(Runtime):
         level = chosen_option(self.request, "optimization", _LEVELS)
         settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{level}")
         settings.enable_mem_pattern = level != "DISABLE_ALL"  # it would set aside room for all the layers at once
+        if library := self.request.options["custom_ops"]:
+            settings.register_custom_ops_library(str(Path(library).absolute()))
         return ["CPUExecutionProvider"]
 
     def run(self, *arrays: Array) -> list[Array]:

@@ -25,7 +25,7 @@ DECOMPOSABLE = frozenset(_DECOMPOSABLE.split())
 
 _DATA_DEPENDENT = "the shape of its result depends on data"
 _REASONS = {
-    r"aten\.(rand|bernoulli|normal|uniform|multinomial|poisson|exponential).*": "its result is random",
+    r"aten\.(poisson|binomial|_standard_gamma|_sample_dirichlet)": "that distribution has no generator",
     r"aten\.(_?unique.*|bincount)": _DATA_DEPENDENT,
     r"aten\.(_?fft_.*|stft|istft|view_as_complex|view_as_real|polar|complex)": "it needs complex numbers",
     r"aten\..*_backward": "it finds a gradient",

@@ -103,7 +103,9 @@ def _on_numbers(op: str) -> Any:
 
 def _converter(op: str) -> Converter | None:
     """An operator from outside ATen is listed with its namespace."""
-    return CONVERTERS.get(function_name(op)) if "." in op else _OWN.get(op)
+    if "." not in op:
+        return _OWN.get(op)
+    return CONVERTERS.get(op.removeprefix("aten.")) or CONVERTERS.get(function_name(op))  # `bernoulli_` has its own
 
 
 def refusal(call: Call) -> str:

@@ -16,7 +16,7 @@ LOOPS = {
     "higher_order.scan": ("carried", "sequences", "others"),
     "higher_order.map_impl": ("sequences", "others"),
 }
-RENAMED = {"self": "x", "input": "x"}
+RENAMED = {"self": "x", "input": "x", "from": "start"}
 
 
 @dataclass(frozen=True)
@@ -225,7 +225,9 @@ def _splice(program: Program, graph: Json, scope: str, given: Mapping[str, Any],
                     inner = "aten.alias" if isinstance(end, Ref) and end.is_tensor else "number"
                     program.calls.append(Call(output, inner, {"x": end}, (output,), (), branch))
         else:
-            names = [RENAMED.get(item["name"], item["name"]) or str(n) for n, item in enumerate(node["inputs"])]
+            names = [item["name"] or str(n) for n, item in enumerate(node["inputs"])]
+            if sum(RENAMED.get(own, own) == "x" for own in names) < 2:  # a custom operator may have several
+                names = [RENAMED.get(own, own) for own in names]
             keywords = tuple(key for key, item in zip(names, node["inputs"], strict=True) if item.get("kind") == 2)
             program.calls.append(Call(name, op, dict(zip(names, values, strict=True)), outputs, keywords, branch))
         if op == "quantized_decomposed.choose_qparams_per_token":  # traced as float64 and int64, which it never gives
