@@ -122,7 +122,7 @@ def tree_ensemble(b: Pipeline, x: Value) -> list[Value]:
 
 
 def _listed(b: Pipeline, x: Value, votes: str, targets: int) -> dict[str, Any]:
-    """The attributes of the older operators, for leaves with a vote for each target, or for their tree's, or for any."""
+    """The attributes of the older operators. A leaf votes for each target, or for its tree's, or for any one."""
     d, (roots, (trees, modes, yes, no)) = b.draw, _grown(b, _MEMBER)
     count = len(modes) + (leaves := len(modes) + len(roots))
     owners = np.append(trees, np.zeros(leaves, int))  # a leaf's node is negative, so the leaves count from the end

@@ -31,7 +31,7 @@ def unzipped(graph: Any, path: Path) -> set[str]:
             labels = [x for entry in maker.attribute for x in (*entry.ints, *map(bytes.decode, entry.strings))]
             shown = ", ".join(map(repr, labels[:_LABELS_SHOWN])) + (", ..." if labels[_LABELS_SHOWN:] else "")
             _say_once(
-                f"{path}: the output {output.name!r} is the tensor before its ZipMap, {maker.input[0]!r}, "
+                f"{path.name}: the output {output.name!r} is the tensor before its ZipMap, {maker.input[0]!r}, "
                 f"with a column for each of the labels {shown}"
             )
     return set(makers)
