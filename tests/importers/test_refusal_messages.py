@@ -105,7 +105,8 @@ def test_a_cut_input_gets_an_example_of_its_own_rank_or_none(speech, tmp_path):
     assert "--input a=SHAPE\n" in message and not re.search(r"\dx\d", message)
 
 
-def test_a_cut_input_has_the_type_that_the_cut_layer_gives(tmp_path):
+def test_a_cut_input_has_the_type_that_the_cut_layer_gives(tmp_path, monkeypatch):
+    monkeypatch.delitem(ONNX_CONVERTERS, "Multinomial")
     nodes = [node("Multinomial", ["x"], ["drawn"], sample_size=4), node("Gather", ["table", "drawn"], ["y"])]
     path = save_onnx(tmp_path / "m.onnx", nodes, {"x": [2, 5]}, ["y"], {"table": np.ones(5, np.float32)})
     (port,) = follow(path, "after them:").inputs
