@@ -98,7 +98,7 @@ def _max_pool(pool: Node, x: Node, kind: kinds.Dequantize) -> Node | None:
     return _decoded(x, _with_operands(pool, codes))
 
 
-def _integer_weights(w: Node) -> tuple[Array, Array] | None:
+def integer_weights(w: Node) -> tuple[Array, Array] | None:
     """The codes less their zero point, and the scale of each output channel."""
     views = []
     while isinstance(w.kind, kinds.View):
@@ -117,12 +117,12 @@ def _integer_weights(w: Node) -> tuple[Array, Array] | None:
 
 def _integer_layer(layer: Node, data: kinds.Dequantize, bounds: dict[Node, float]) -> Node | None:
     x, w = layer.operands
-    if not (weights := _integer_weights(w)):
+    if not (weights := integer_weights(w)):
         return None
     codes, scale = weights
     if (largest := 255 * int(weight_sums(layer, np.abs(codes)).max())) >= 2**31:
         return None
-    kind = replace(layer.kind, span=data.span) if isinstance(layer.kind, kinds.Conv) and data.is_low_bit else layer.kind
+    kind = _low_bit(layer, data.span) if data.is_low_bit else layer.kind
     sums = replace(layer, kind=kind, operands=(x.operands[0], constant(codes)), dtype=INT32)
     if zero_point := data.zero_point.item():
         sums = apply("add", sums, constant(-zero_point * weight_sums(layer, codes), INT32))
@@ -131,6 +131,14 @@ def _integer_layer(layer: Node, data: kinds.Dequantize, bounds: dict[Node, float
     if not data.is_low_bit and np.isfinite(steps).all():
         bounds[result] = largest * float(np.abs(steps).max())
     return result
+
+
+def _low_bit(layer: Node, span: tuple[int, int]) -> kinds.Kind:
+    """Only convolutions have a 1-bit kernel and thresholds, so a product with one matrix of weights becomes one."""
+    if isinstance(layer.kind, kinds.Conv):
+        return replace(layer.kind, span=span)
+    ones = (1,) * (layer.rank - 2)
+    return kinds.Conv(kinds.Window(ones, ones, ones), 1, span) if layer.operands[1].shape[:-2] == ones else layer.kind
 
 
 def merge_offsets(graph: Graph) -> Graph:
