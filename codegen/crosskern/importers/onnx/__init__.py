@@ -1,13 +1,14 @@
 """The ONNX reader."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from crosskern.importers import custom
 from crosskern.importers.bodies import Body, all_supported, layers_of
 from crosskern.importers.model import Converter, Declared, Layer, Model
 from crosskern.importers.onnx import (
@@ -94,7 +95,7 @@ def read(path: Path) -> Model | None:
     declared |= dict.fromkeys(unzipped(graph, path), Declared(FLOAT32, None))
     return Model(
         path,
-        layers=scope.layers(graph),
+        layers=replace(scope, declared=declared).layers(graph),
         inputs=[value.name for value in inputs],
         outputs=[value.name for value in graph.output],
         declared=declared,
@@ -109,6 +110,7 @@ class _Scope:
     folder: Path
     opsets: Mapping[str, int]
     local: Mapping[tuple[str, str, str], Any]  # the model's functions, by domain, name and overload
+    declared: Mapping[str, Declared] = field(default_factory=dict)
 
     def layers(self, graph: Any) -> list[Layer]:
         stored = [
@@ -121,6 +123,10 @@ class _Scope:
         domain = node.domain or "ai.onnx"
         op, opset = str(node.op_type) if domain == "ai.onnx" else f"{domain}.{node.op_type}", self.opsets.get(domain)
         converter, key = CONVERTERS.get(op), (node.domain, node.op_type, node.overload)
+        if supplied := custom.find("onnx", op, is_built_in=bool(converter)):
+            name = node.name or next(filter(None, node.output), "")
+            attributes = partial(_attributes, node, self.folder)
+            return custom.layer(supplied, name, op, node.input, node.output, attributes, self.declared)
         for changed, older in _BEFORE.items():
             if (opset or 0) < changed and op in older:
                 op, converter = op if older[op] else f"{op} before opset {changed}", older[op]
@@ -152,7 +158,7 @@ class _Scope:
         return Body(self.layers(graph), [value.name for value in _inputs(graph)], [v.name for v in graph.output])
 
     def function_body(self, function: Any, call: Any) -> Body:
-        scope = replace(self, opsets={**self.opsets, **_opsets(function)})
+        scope = replace(self, opsets={**self.opsets, **_opsets(function)}, declared={})
         layers = [scope.layer(node) for node in functions.bound_nodes(function, call) if node.output]
         wanted = [name for name, given in zip(function.output, call.output, strict=False) if given]
         return Body(layers, function.input, wanted)
@@ -177,6 +183,10 @@ def _inputs(graph: Any) -> list[Any]:
     """Returns a graph's real inputs. Old exporters list the weights among them too."""
     weights = {tensor.name for tensor in graph.initializer}
     return [value for value in graph.input if value.name not in weights]
+
+
+def _attributes(node: Any, folder: Path) -> dict[str, Any]:
+    return {entry.name: attribute(entry, folder) for entry in node.attribute}
 
 
 def _stored(tensor: Any, folder: Path) -> dict[str, Array]:
