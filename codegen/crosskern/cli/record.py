@@ -12,7 +12,7 @@ from crosskern.cli import options
 from crosskern.cli.declared import takes
 from crosskern.cli.reporting import Verbose
 from crosskern.errors import InputError
-from crosskern.options import FIXED, RUNNING, SIZING, Running, given, only
+from crosskern.options import FIXED, OPERATORS, RUNNING, SIZING, Running, command_line, given, only
 from crosskern.options.running import RunnerOptions
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _picture_option = partial(Option, rich_help_panel="Pictures")
 
 
-@takes(*SIZING, *only(RUNNING, "runner_options", "timeout"))
+@takes(OPERATORS, *SIZING, *only(RUNNING, "runner_options", "timeout"))
 def record(
     model: options.Model,
     files: Annotated[
@@ -77,6 +77,7 @@ def record(
     """Make a suite from a model, with expected outputs from its own runtime."""
     from crosskern.inputs.feed import Values
     from crosskern.inputs.pictures import Preparation
+    from crosskern.plugins import read_plugin
     from crosskern.recording import session
 
     bounds = _numbers("--scale", scale, ":")
@@ -106,6 +107,7 @@ def record(
                 bindings,
                 layers,
                 sizing.arguments,
+                others.get("plugin"),
                 values != Values(),
             )
         ):
@@ -115,9 +117,9 @@ def record(
     if out is None:
         raise InputError("name the suite's folder with -o SUITE")
     runtime, pins = _runtime(model, targets, running.runner_options or {}), options.parse_inputs(inputs)
-    bound = options.parse_bindings(bindings)
+    bound, plugin = options.parse_bindings(bindings), others.get("plugin")
     request = session.Request(model, out, runtime, pins, outputs or (), bound, values, layers, running.timeout, sizing)
-    _show(session.record(request), out, verbose)
+    _show(session.record(request, read_plugin(plugin)), out, plugin, verbose)
 
 
 def _choice(flag: str, text: str, *allowed: str) -> str:
@@ -159,7 +161,7 @@ def _accept(folder: Path) -> None:
     show(f"Accepted in {folder}: {some(changed)}" if changed else f"Nothing in {folder} has changed.")
 
 
-def _show(made: "Recording", folder: Path, verbose: bool) -> None:
+def _show(made: "Recording", folder: Path, plugin: Path | None, verbose: bool) -> None:
     from crosskern.reports.names import short_names, shorten_quoted
     from crosskern.reports.terminal import show, show_wrapped
     from crosskern.reports.text import some
@@ -187,4 +189,5 @@ def _show(made: "Recording", folder: Path, verbose: bool) -> None:
             for reason in weak[case]:
                 show_wrapped(shorten_quoted(f"  {case}: {reason}", short), "yellow")
         show(f"  {made.advice}", "yellow")
-    show(f"Check it with: crosskern verify {shlex.quote(str(folder))}")
+    words = [str(folder), *command_line([OPERATORS], {"plugin": plugin})]
+    show(f"Check it with: crosskern verify {shlex.join(words)}")
