@@ -10,6 +10,7 @@ from crosskern.importers.tflite import (
     indexing,
     lstm,
     networks,
+    random,
     ratios,
     recurrent,
     reductions,
@@ -34,7 +35,7 @@ GENERAL: dict[str, Converter] = {
     **recurrent.CONVERTERS,
     "DENSIFY": lambda x: x,
 }
-UNQUANTISED: dict[str, Converter] = {**floats.CONVERTERS, **indexing.PLAIN, **networks.FLOAT}
+UNQUANTISED: dict[str, Converter] = {**floats.CONVERTERS, **indexing.PLAIN, **networks.FLOAT, **random.CONVERTERS}
 
 CONVERTERS = {**signals.CONVERTERS, **GENERAL, **UNQUANTISED, **PLAIN, **QUANTISED}
 
