@@ -197,7 +197,8 @@ def post_process(name, d):
         offsets, scores = replace(offsets, scale=0.02), replace(scores, scale=1 / 64, zero_point=128)
         scores.data[...] &= 0xF0  # for ties
     stored = fixed(anchors * 200, "uint8", scale=0.005) if d.is_code else fixed(anchors, "float32")
-    options = {"max_detections": 7, "max_classes_per_detection": 1, "num_classes": 3, "use_regular_nms": is_regular}
+    options = {"max_detections": 7, "max_classes_per_detection": 1 if is_regular else d.pick(1, 2, 3), "num_classes": 3}
+    options |= {"use_regular_nms": is_regular}
     options |= {"nms_score_threshold": d.pick(0.25, 1.75, 9.0) * is_regular, "nms_iou_threshold": d.pick(0.2, 0.4)}
     options |= {"y_scale": 10.0, "x_scale": 8.0, "h_scale": 5.0, "w_scale": 4.0, "detections_per_class": d.pick(2, 100)}
     return Op(POST_PROCESS, [offsets, scores, stored], floats(4), options)

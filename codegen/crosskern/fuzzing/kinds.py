@@ -45,5 +45,6 @@ KINDS = {
         Kind("int8", Path("model.tflite"), "tflite_graphs:int8_graph"),
         Kind("1-bit", Path("model.pb"), "low_bit_graphs:low_bit_graph"),
         Kind("sequence", Path("model.onnx"), "sequence_graphs:sequence_graph"),
+        Kind("algorithm", Path("model.onnx"), "algorithm_graphs:algorithm_graph"),
     )
 }

@@ -1,5 +1,6 @@
 """Counts the verdicts, failures and kernels of a fuzzing run on one target."""
 
+from crosskern.lowering.plan import Nest
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -46,7 +47,7 @@ class Tally:
     def note(self, steps: Iterable[Step]) -> None:
         """Counts the kernels that a build's steps use."""
         for step in steps:
-            for name in {_title(nest.kernel) if nest.kernel else "loops" for nest in step.nests}:
+            for name in set(map(_title, step.nests)):
                 use = self.kernels[name]
                 use.steps += 1
                 if step.part is not None:
@@ -54,7 +55,9 @@ class Tally:
                 use.operators.update(source.op for source in step.sources)
 
 
-def _title(kernel: TileKernel) -> str:
-    """Returns the kernel's name, with its first template argument if that picks a method."""
+def _title(nest: Nest) -> str:
+    """Returns the name of its kernel, with the first template argument if that picks a method."""
+    if not (kernel := nest.kernel):
+        return nest.routine.name.partition("<")[0] if nest.routine else "loops"
     method = next(iter(kernel.parameters), "").partition("<")[0]
     return f"{kernel.name} {method}" if method.isalpha() else kernel.name

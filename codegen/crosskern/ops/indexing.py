@@ -2,11 +2,13 @@
 
 import math
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 from ml_dtypes import finfo
 
+from crosskern.errors import InputError
 from crosskern.ir.dtypes import BOOL, INT32, INT64, Array, carrier
 from crosskern.ir.evaluate import static_value
 from crosskern.ir.expr import call
@@ -14,13 +16,12 @@ from crosskern.ir.graph import Node
 from crosskern.ir.index import dense_strides
 from crosskern.ir.kinds import Routine
 from crosskern.ir.scalars import SCALAR_OPS, identity
-from crosskern.ir.sizes import highest
+from crosskern.ir.sizes import agreed, highest
 from crosskern.ir.symbolic import MAX_SIZES
 from crosskern.ops.basic import apply, as_axis, broadcast, cast, constant, counting, cut, length, reshape
 from crosskern.ops.movement import concat, from_the_start, gather, pad, pick, take
 from crosskern.ops.reductions import along, reduce
 from crosskern.ops.routines import routine
-from crosskern.ops.sorting import top_k as top_k
 
 
 def positions(x: Node, along_axis: int) -> Node:
@@ -68,6 +69,18 @@ def scatter(x: Node, targets: Node, updates: Node, op: str | None = None) -> Nod
         error=partial(_scatter_error, op) if rounds else None,
     )
     return routine(kind, [x, cast(targets, INT64), updates], x.shape, x.dtype)
+
+
+def scatter_nd(x: Node, indices: Node, updates: Node, op: str | None = None, wraps: bool = True) -> Node:
+    """`scatter`, where the last axis of `indices` picks along the first axes of `x`."""
+    *outer, depth = indices.shape
+    pairs = zip_longest(updates.shape, (*outer, *x.shape[depth:]), fillvalue=-1)
+    shape: Any = tuple(agreed(*pair) for pair in pairs)
+    if None in shape:
+        raise InputError(f"updates of {list(updates.shape)} do not fit indices of {list(indices.shape)}")
+    indices, updates = cut(indices, (*shape[: len(outer)], depth)), cut(updates, shape)
+    targets, width = flat_positions(columns(indices), x.shape[:depth], wraps), math.prod(x.shape[depth:])
+    return reshape(scatter(reshape(x, (-1, width)), reshape(targets, [-1]), reshape(updates, (-1, width)), op), x.shape)
 
 
 def _scattered(op: str | None, x: Array, targets: Array, updates: Array) -> Array:

@@ -8,7 +8,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from crosskern.errors import InputError
 from crosskern.importers import read_model
-from crosskern.importers.tflite.schema import TRANSPOSE_BIAS, parse
+from crosskern.importers.tflite.schema import POST_PROCESS, TRANSPOSE_BIAS, parse
 from crosskern.ir.dtypes import Array
 from crosskern.runtimes.base import Runtime, RuntimeRequest, chosen_option, counted_option
 
@@ -38,11 +38,14 @@ class LiteRt(Runtime):
             raise InputError(f"only XNNPACK has {TRANSPOSE_BIAS}; add --runner-option litert:kernels=xnnpack")
         if is_inner and resolver == "AUTO":
             raise InputError("XNNPACK keeps no inner tensors; use the model's own outputs, or kernels=reference")
+        # It leaves some slots of these unwritten, so they get memory of their own, which starts each run as zeros.
+        detections = [y for layer in model.layers if layer.op == POST_PROCESS for y in layer.outputs]
+        self._cleared = [model.positions[y] for y in detections if resolver != "AUTO"]
         self._interpreter = Interpreter(
             str(request.model),
             num_threads=counted_option(request, "threads"),
             experimental_op_resolver_type=OpResolverType[resolver],
-            experimental_preserve_all_tensors=is_inner,
+            experimental_preserve_all_tensors=is_inner or bool(self._cleared),
         )
         self._given = [model.positions[x.name] for x in request.inputs]
         self._wanted = [model.positions[name] for name in request.outputs]
@@ -53,5 +56,7 @@ class LiteRt(Runtime):
     def run(self, *arrays: Array) -> list[Array]:
         for position, array in zip(self._given, arrays, strict=True):
             self._interpreter.set_tensor(position, array)
+        for position in self._cleared:
+            self._interpreter.tensor(position)().fill(0)
         self._interpreter.invoke()
         return [self._interpreter.get_tensor(position) for position in self._wanted]

@@ -1,8 +1,7 @@
 """ONNX's operators that pick, place and order values."""
 
 import math
-from itertools import zip_longest
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,11 +10,10 @@ from crosskern.importers.model import Converter, choice, require
 from crosskern.ir.dtypes import INT64
 from crosskern.ir.expr import call, select
 from crosskern.ir.graph import Node
-from crosskern.ir.sizes import agreed
 from crosskern.ops import functions as fn
 from crosskern.ops import indexing as ix
 from crosskern.ops import movement as mv
-from crosskern.ops.basic import apply, as_axis, broadcast, cast, constant, cut, known, known_ints, length, reshape
+from crosskern.ops.basic import apply, as_axis, broadcast, cast, constant, known, known_ints, length, reshape
 from crosskern.ops.checks import reject, reject_outside
 from crosskern.ops.reductions import along, arg_reduce
 from crosskern.ops.sorting import top_count, top_k
@@ -24,31 +22,24 @@ from crosskern.ops.suppression import GONE, corners_of, suppress_each
 _REDUCTIONS = {"none": None, "add": "add", "mul": "multiply", "max": "max", "min": "min", "mean": "mean"}
 
 
-def _scatter(x: Node, targets: Node, updates: Node, reduction: str) -> Node:
+def _scatter(place: Callable[[Node, Node, str | None], Node], x: Node, updates: Node, reduction: str) -> Node:
     if (op := choice("reduction", reduction, _REDUCTIONS)) != "mean":
-        return ix.scatter(x, targets, updates, op)
+        return place(x, updates, op)
     if x.dtype.kind != "f":
         raise NotSupported(f"reduction='mean' is not supported for {x.dtype}")
-    ones = (broadcast(constant(1, x.dtype), (rows.shape[0], 1)) for rows in (x, updates))
-    return apply("divide", ix.scatter(x, targets, updates, "add"), ix.scatter(next(ones), targets, next(ones), "add"))
+    own, new = (broadcast(constant(1, x.dtype), part.shape) for part in (x, updates))
+    return apply("divide", place(x, updates, "add"), place(own, new, "add"))
 
 
 def _scatter_nd(x: Node, indices: Node, updates: Node, *, reduction: str = "none") -> Node:
-    *outer, depth = indices.shape
-    pairs = zip_longest(updates.shape, (*outer, *x.shape[depth:]), fillvalue=-1)
-    shape: Any = tuple(agreed(*pair) for pair in pairs)
-    if None in shape:
-        raise InputError(f"updates of {list(updates.shape)} do not fit indices of {list(indices.shape)}")
-    indices, updates = cut(indices, (*shape[: len(outer)], depth)), cut(updates, shape)
-    targets, width = ix.flat_positions(ix.columns(indices), x.shape[:depth]), math.prod(x.shape[depth:])
-    rows, new = reshape(x, (-1, width)), reshape(updates, (-1, width))
-    return reshape(_scatter(rows, reshape(targets, [-1]), new, reduction), x.shape)
+    return _scatter(lambda old, new, op: ix.scatter_nd(old, indices, new, op), x, updates, reduction)
 
 
 def _scatter_elements(x: Node, indices: Node, updates: Node, *, axis: int = 0, reduction: str = "none") -> Node:
     picks = [indices if a == as_axis(axis, x.rank) else ix.positions(indices, a) for a in range(x.rank)]
     targets = reshape(ix.flat_positions(picks, x.shape), [updates.size])
-    return reshape(_scatter(reshape(x, (-1, 1)), targets, reshape(updates, (-1, 1)), reduction), x.shape)
+    rows, new = reshape(x, (-1, 1)), reshape(updates, (-1, 1))
+    return reshape(_scatter(lambda old, new, op: ix.scatter(old, targets, new, op), rows, new, reduction), x.shape)
 
 
 def _tensor_scatter(past: Node, new: Node, starts: Node | None = None, *, axis: int = -2, mode: str = "linear") -> Node:

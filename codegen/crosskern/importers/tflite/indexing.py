@@ -19,10 +19,11 @@ from crosskern.ops.basic import apply, broadcast, broadcast_shapes, cast, consta
 from crosskern.ops.checks import reject
 from crosskern.ops.indexing import coordinates
 from crosskern.ops.reductions import along
+from crosskern.ops.sorting import top_count, top_k
 
 
 def _top_k(x: Node, k: Node, *, outs: Encodings) -> tuple[Node, Node]:
-    values, indices = ix.top_k(x, known(k, "k").item(), -1, largest=True)
+    values, indices = top_k(x, top_count(k, x.shape[-1]), -1, largest=True)
     return values, cast(indices, outs[1].dtype)
 
 
@@ -30,18 +31,9 @@ def _cumsum(x: Node, axis: Node, *, exclusive: bool = False, reverse: bool = Fal
     return ix.running("add", x, known(axis, "axis").item(), exclusive, reverse)
 
 
-def _joined(op: str, start: float, targets: Node, updates: Node, count: int) -> Node:
-    """A matrix of `count` rows, each the total of the updates that name it."""
-    width = math.prod(updates.shape[targets.rank :])
-    empty = broadcast(constant(start, updates.dtype), (count, width))
-    return ix.scatter(empty, reshape(cast(targets, INT64), [-1]), reshape(updates, (targets.size, width)), op)
-
-
 def _scatter_nd(indices: Node, updates: Node, shape: Node) -> Node:
-    extents = known_ints(shape, "shape")
-    picked = tuple(extents[: indices.shape[-1]])
-    targets = ix.flat_positions(ix.columns(indices), picked, wraps=False)
-    return reshape(_joined("max" if updates.dtype == BOOL else "add", 0, targets, updates, math.prod(picked)), extents)
+    zeros = broadcast(constant(0, updates.dtype), known_ints(shape, "shape"))
+    return ix.scatter_nd(zeros, indices, updates, "max" if updates.dtype == BOOL else "add", wraps=False)
 
 
 def _segments(op: str, x: Node, ids: Node, count: Node | None = None) -> Node:
@@ -50,7 +42,10 @@ def _segments(op: str, x: Node, ids: Node, count: Node | None = None) -> Node:
     reject(apply("less_equal", rows, ids), f"a segment id is above {rows - 1}")
     ends = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
     start = {"add": 0, "multiply": 1, "max": float(ends.min), "min": float(ends.max)}[op]
-    return reshape(_joined(op, start, ids, x, rows), (rows, *x.shape[ids.rank :]))
+    width = math.prod(x.shape[ids.rank :])
+    empty = broadcast(constant(start, x.dtype), (rows, width))
+    totals = ix.scatter(empty, reshape(ids, [-1]), reshape(x, (ids.size, width)), op)
+    return reshape(totals, (rows, *x.shape[ids.rank :]))
 
 
 def _update_slice(x: Node, update: Node, starts: Node) -> Node:

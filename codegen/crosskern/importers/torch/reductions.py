@@ -17,6 +17,7 @@ from crosskern.ops import indexing as ix
 from crosskern.ops.basic import apply, cast, constant, reshape
 from crosskern.ops.movement import gather, squeeze, unsqueeze
 from crosskern.ops.reductions import arg_reduce, reduce, shifted_log_sum_exp, softmax
+from crosskern.ops.sorting import top_k
 
 Dims: TypeAlias = int | Sequence[int] | None
 
@@ -125,7 +126,7 @@ def _top_k(x: Node, k: int, dim: int = -1, largest: bool = True, sorted: bool = 
     if not x.size or not x.rank:
         shape = [k if axis == dim % x.rank else extent for axis, extent in enumerate(x.shape)]
         return [reshape(x, shape), constant(np.zeros(shape, INT64))]
-    values, indices = ix.top_k(_ordered(x), k, dim, largest)
+    values, indices = top_k(_ordered(x), k, dim, largest)
     return [cast(values, x.dtype), indices]
 
 
