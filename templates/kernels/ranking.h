@@ -1,4 +1,4 @@
-// Orders values by integer keys, in a heap.
+// Orders values by integer keys.
 #pragma once
 
 #include "loops.h"
@@ -44,29 +44,36 @@ auto ranked(T x, Index position) {
   return Ranked<Key>{Falling ? ~rising_key(x) : rising_key(x), uint32_t(position)};
 }
 
-// Puts an entry in the place of the one at `hole`, and moves it down until the entries below it come before it.
+// How many counts `radix_sort` needs.
 template <class Entry>
-void sift_down(Entry* heap, Index size, Index hole, Entry entry) {
-  for (Index child; (child = 2 * hole + 1) < size; hole = child) {
-    child += child + 1 < size && heap[child] < heap[child + 1];
-    if (heap[child] < entry) break;
-    heap[hole] = heap[child];
+constexpr int kCounts = 256 * sizeof(Entry::key);
+
+// Sorts by each byte of the keys in turn, from the lowest. Returns whichever of the two arrays has the result.
+template <class Entry>
+Entry* radix_sort(Index size, Entry* from, Entry* to, uint32_t* counts) {
+  if (size < 2) return from;
+  constexpr int kBytes = sizeof from->key;
+  const auto digit = [&](Index i, int byte) { return 256 * byte + uint8_t(from[i].key >> 8 * byte); };
+  __builtin_memset(counts, 0, kCounts<Entry> * sizeof *counts);
+  for (Index i = 0; i < size; ++i) {
+#pragma GCC unroll 8
+    for (int byte = 0; byte < kBytes; ++byte) ++counts[digit(i, byte)];
   }
-  heap[hole] = entry;
-}
-
-// The entry that comes last is then the first.
-template <class Entry>
-void make_heap(Entry* heap, Index size) {
-  for (Index i = size / 2; i-- > 0;) sift_down(heap, size, i, heap[i]);
-}
-
-// Removes the first entry of a heap of this size.
-template <class Entry>
-Entry pop_heap(Entry* heap, Index size) {
-  const Entry top = heap[0];
-  sift_down(heap, size - 1, 0, heap[size - 1]);
-  return top;
+  for (int byte = 0; byte < kBytes; ++byte) {
+    if (Index(counts[digit(0, byte)]) == size) continue;
+    uint32_t total = 0;
+    for (uint32_t* count = counts + 256 * byte; count < counts + 256 * (byte + 1); ++count) {
+      total += *count;
+      *count = total - *count;
+    }
+    for (Index i = 0; i < size; ++i) {
+      const Entry entry = from[i];
+      to[counts[digit(i, byte)]++] = entry;
+    }
+    Entry* const spent = from;
+    from = to, to = spent;
+  }
+  return from;
 }
 
 // Whether any lane of a comparison is true.

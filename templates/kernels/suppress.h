@@ -12,8 +12,8 @@ class PickedBoxes {
   explicit PickedBoxes(float* memory) : memory_(memory) {}
 
   // Adds a box, unless its intersection over union with one of them exceeds `limit`. An empty box overlaps none.
-  bool admit(float top, float left, float bottom, float right, float limit) {
-    const float box[] = {top, left, bottom, right, (bottom - top) * (right - left)};
+  bool admit(const float* edges, float limit) {
+    const float box[] = {edges[0], edges[1], edges[2], edges[3], (edges[2] - edges[0]) * (edges[3] - edges[1])};
     if (!(box[4] > 0)) return true;
     for (const float* group = memory_; group < memory_ + 5 * count_; group += 5 * kLanes) {
       const auto part = [&](int n) { return load(Count<kLanes>{}, group + n * kLanes); };
@@ -38,26 +38,30 @@ class PickedBoxes {
 };
 
 // For each row of scores, picks up to `most` of the boxes that score above `*least`, best first, and fills the rest
-// with -1. `edges` has the four rows of edges of the boxes, for each `sharing` rows of scores.
-// `work` holds an entry for each box, and then the picked boxes.
+// with -1. `edges` has four numbers for each box, for each `sharing` rows of scores.
+// `work` holds the counts of a sort, two entries for each box, and then the picked boxes.
 inline void suppress(Index rows, Index sharing, Index boxes, Index most, const float* edges, const float* scores,
                      const float* least, const float* overlap, uint64_t* work, int32_t* picks) {
-  auto* heap = reinterpret_cast<Ranked<uint32_t>*>(work);
+  using Entry = Ranked<uint32_t>;
+  uint32_t* const counts = reinterpret_cast<uint32_t*>(work);
+  Entry* const found = reinterpret_cast<Entry*>(counts + kCounts<Entry>);
+  const float limit = *least;
   for (Index row = 0; row < rows; ++row, scores += boxes, picks += most) {
-    Index left = 0, count = 0;
+    Index size = 0, count = 0;
     for (Index start = 0; start < boxes; start += kSkipped) {
       const Index end = at_most(start + kSkipped, boxes);
-      if (end - start == kSkipped && can_skip<true>(scores + start, *least)) continue;
+      if (end - start == kSkipped && can_skip<true>(scores + start, limit)) continue;
       for (Index i = start; i < end; ++i) {
-        if (scores[i] > *least) heap[left++] = ranked<false>(scores[i], boxes - i);  // the first of equals is on top
+        found[size].position = uint32_t(i);
+        size += scores[i] > limit;
       }
     }
-    make_heap(heap, left);
-    PickedBoxes picked(reinterpret_cast<float*>(work + boxes));
-    for (; left > 0 && count < most; --left) {
-      const Index box = boxes - Index(pop_heap(heap, left).position);
-      const float* own = edges + row / sharing * 4 * boxes + box;
-      if (picked.admit(own[0], own[boxes], own[2 * boxes], own[3 * boxes], *overlap)) picks[count++] = int32_t(box);
+    for (Index i = 0; i < size; ++i) found[i] = ranked<true>(scores[found[i].position], found[i].position);
+    const Entry* const order = radix_sort(size, found, found + boxes, counts);
+    const float* const own = edges + row / sharing * 4 * boxes;
+    PickedBoxes picked(reinterpret_cast<float*>(found + 2 * boxes));
+    for (Index i = 0; i < size && count < most; ++i) {
+      if (picked.admit(own + 4 * Index(order[i].position), *overlap)) picks[count++] = int32_t(order[i].position);
     }
     while (count < most) picks[count++] = -1;
   }

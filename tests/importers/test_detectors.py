@@ -30,7 +30,9 @@ def detections(tf, boxes, scores):
         tf.gather(one, image.non_max_suppression(one, own, 5, 0.3, 0.5)),
         image.non_max_suppression(*some, 40),
         *tf.raw_ops.NonMaxSuppressionV4(**raw, **padded),
-        *tf.raw_ops.NonMaxSuppressionV5(boxes=some[0], scores=some[1], max_output_size=50, soft_nms_sigma=0.3, **padded),
+        *tf.raw_ops.NonMaxSuppressionV5(
+            boxes=some[0], scores=some[1], max_output_size=50, soft_nms_sigma=0.3, **padded
+        ),
         *image.non_max_suppression_with_scores(one, own, 9, 0.2),
         *image.non_max_suppression_with_scores(one, own, 9, 0.2, soft_nms_sigma=0.5),
         *image.combined_non_max_suppression(boxes, scores, 4, 20, 0.3, 0.1),

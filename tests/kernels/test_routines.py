@@ -25,11 +25,14 @@ def top_positions(row, k, largest):
 def add_sorts(batch):
     cases = [(dtype, 150, k) for dtype in TYPES for k in (3, 150)]
     cases += [("float32", 1, 1), ("float32", 9, 9), ("float32", 700, 1), ("float32", 700, 40), ("float32", 700, 200)]
-    for dtype, extent, k in cases:
-        x, largest = batch.values((3, extent), dtype), batch.pick(True, False)
+    cases += [("float32", 3000, 50), ("float32", 3000, 51), ("int64", 3000, 70), ("uint8", 3000, 100)]
+    for n, (dtype, extent, k) in enumerate(cases):
+        x, largest = batch.values((4, extent), dtype), batch.pick(True, False) if extent == 150 else n % 2 > 0
         x[1] = batch.random.choice(x[1, :4], extent)
         x[2].sort()
+        x[3, ::17] = x[3].max() if largest else x[3].min()  # which misleads a sample
         if x.dtype.kind == "f":
+            x[3, 1::3] = math.nan
             x[0, ::5] = batch.random.choice([math.nan, -math.nan, math.inf, -math.inf, 0.0, -0.0], len(x[0, ::5]))
         expected = np.array([top_positions(row, k, largest) for row in x.tolist()], np.int64)
         values, indices = top_k(batch.feed(x.T.copy()), k, 0, largest)

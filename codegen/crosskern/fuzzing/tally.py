@@ -1,13 +1,12 @@
 """Counts the verdicts, failures and kernels of a fuzzing run on one target."""
 
-from crosskern.lowering.plan import Nest
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from crosskern.lowering.plan import Step, TileKernel
+from crosskern.lowering.plan import Nest, Step
 from crosskern.verification.results import Result
 
 GraphStatus: TypeAlias = Literal["passed", "failed", "ill-conditioned", "refused"]

@@ -2,11 +2,12 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from crosskern.errors import InputError
-from crosskern.ir.dtypes import INT64, Array, carrier
+from crosskern.ir.dtypes import INT64, Array, Shape, carrier
 from crosskern.ir.graph import Node
 from crosskern.ir.kinds import Routine
 from crosskern.ir.sizes import highest, lowest, minimum
@@ -16,8 +17,8 @@ from crosskern.ops.checks import reject, reject_outside
 from crosskern.ops.movement import move_axis, pick_elements
 from crosskern.ops.routines import routine
 
-_FEW = 48  # so few values, or such a small share of them, go through a heap sooner than through a radix sort
-_SMALL_SHARE = 1 / 32
+_FEW = 48  # so few top values are found sooner with a heap than with radix sorts
+_CANDIDATES = 3  # that are sorted at a time, for each top value
 
 
 def top_k(x: Node, k: int, along_axis: int, largest: bool) -> tuple[Node, Node]:
@@ -30,11 +31,12 @@ def top_k(x: Node, k: int, along_axis: int, largest: bool) -> tuple[Node, Node]:
         reject(apply("less", constant(extent - k), 0), f"an axis is too short for its top {k}")
         k = minimum(k, extent)
     rows, entry = move_axis(x, a, -1), 16 if x.dtype.itemsize == 8 else 8
-    if highest(k) <= max(_FEW, _SMALL_SHARE * highest(extent)):
+    sizes: Shape = math.prod(rows.shape[:-1]), extent, k
+    if highest(k) <= _FEW:
         name, work = "heap_select", entry * highest(k)
     else:
-        name, work = "radix_sort", 4 * 256 + 2 * entry * highest(extent)
-    sizes = math.prod(rows.shape[:-1]), extent, k
+        room = min(_CANDIDATES * highest(k), highest(extent))
+        name, sizes, work = "radix_select", (*sizes, room), 512 * entry + 2 * entry * room
     kind = Routine(f"{name}<{str(bool(largest)).lower()}>", "sort.h", sizes, partial(_first, largest), lambda _: work)
     indices = move_axis(routine(kind, [rows], (*rows.shape[:-1], k), INT64), -1, a)
     return pick_elements(x, indices, a), indices
@@ -48,8 +50,8 @@ def top_count(k: Node, extent: int) -> int:
     return length(k, 0, extent)
 
 
-def _first(largest: bool, _: int, extent: int, k: int, x: Array) -> Array:
-    x = x.astype(carrier(x.dtype), copy=False)
+def _first(largest: bool, _: int, extent: int, k: int, *others: Any) -> Array:
+    x = others[-1].astype(carrier(others[-1].dtype), copy=False)
     if largest:  # a stable sort of the reversed row, reversed again, has the ties in their order
         return np.asarray(extent - 1 - np.argsort(x[..., ::-1], stable=True)[..., ::-1][..., :k])
     return np.argsort(x, stable=True)[..., :k]

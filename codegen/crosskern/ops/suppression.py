@@ -58,10 +58,9 @@ def suppress_each(corners: Sequence[Node], scores: Node, most: int, least: Node,
     needed = images, 1 if is_shared else classes, boxes
     if any(agreed(*pair) is None for pair in zip(corners[0].shape, needed, strict=True)):
         raise InputError(f"scores of {list(scores.shape)} do not fit boxes of {list(corners[0].shape)}")
-    edges = stack([cut(edge, needed) for edge in corners], 2)
-    kind = Routine(
-        "suppress", "suppress.h", sizes, _suppressed, lambda lanes: 8 * highest(boxes) + 20 * (highest(most) + lanes)
-    )
+    edges = stack([cut(edge, needed) for edge in corners], 3)
+    work = 4096 + 16 * highest(boxes) + 20 * highest(most)
+    kind = Routine("suppress", "suppress.h", sizes, _suppressed, lambda lanes: work + 20 * lanes)
     operands = [cast(x, FLOAT32) for x in (edges, scores, least, overlap)]
     return routine(kind, operands, (images, classes, most), INT32)
 
@@ -70,7 +69,7 @@ def _suppressed(rows: int, sharing: int, boxes: int, most: int, *operands: Array
     edges, scores, least, overlap = operands
     picks = np.full((rows, most), -1)
     for row, own in enumerate(scores.reshape(rows, boxes)):
-        lows, highs = edges.reshape(-1, 2, 2, boxes)[row // sharing]
+        lows, highs = edges.reshape(-1, boxes, 4)[row // sharing].T.reshape(2, 2, boxes)
         areas, order = np.prod(highs - lows, 0), np.argsort(-own, stable=True)
         left = order[own[order] > least.item()]
         for count in range(most):
@@ -103,7 +102,8 @@ def suppress_softly(
     """
     if highest(count) < 1:
         raise InputError(f"it picks {count} boxes")
-    places = counting(scores.size, INT32)
+    scores = broadcast(scores, corners[0].shape)
+    corners, places = [cut(edge, scores.shape) for edge in corners], counting(scores.size, INT32)
 
     def trip(_: int, carried: Sequence[Node]) -> Trip:
         (scores,) = carried
