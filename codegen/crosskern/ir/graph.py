@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 from crosskern.ir import expr, kinds
+from crosskern.ir.c_calls import CCall
 from crosskern.ir.dtypes import Array, DType, Shape, describe
 from crosskern.ir.index import Index, as_index
 from crosskern.ir.sizes import Size, Symbol, bounds, highest, symbols_of
@@ -67,7 +68,8 @@ class Node:
         elif isinstance(kind, kinds.Carried):
             symbols |= {kind.counter}
         loops = frozenset[Symbol]().union(*(x.loops for x in self.operands), *(symbol.loops for symbol in symbols))
-        is_data = isinstance(kind, kinds.Input | kinds.Carried | kinds.Loop) or any(x.is_data for x in self.operands)
+        is_run = isinstance(kind, kinds.Input | kinds.Carried | kinds.Loop | CCall)  # only a run has its value
+        is_data = is_run or any(x.is_data for x in self.operands)
         derived = {
             "symbols": symbols,
             "loops": loops - {kind.counter} if isinstance(kind, kinds.Loop) else loops,

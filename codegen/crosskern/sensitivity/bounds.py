@@ -256,6 +256,9 @@ def _fixed(node: Node, known: Mapping[Node, Range], sizes: Mapping[Symbol, int])
             ranges[twins[x]] = known[x]
         else:
             twins[x] = x if x.is_static else in_blocks(fixed(x, sizes, [twins[y] for y in x.operands]), ranges, False)
+            if twins[x].is_static and not x.is_static:  # a run computes what follows from sizes, and rounds it
+                value, twins[x] = static_value(twins[x]), Node(kinds.Input(), (), twins[x].shape, x.dtype)
+                ranges[twins[x]] = exactly(value)
     return twins[node], ranges
 
 

@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from crosskern.ir import kinds
+from crosskern.ir.c_calls import CCall
 from crosskern.ir.dtypes import FLOAT32, INT32, Array, DType, carrier
 from crosskern.ir.evaluate import Disturb, node_value
 from crosskern.ir.graph import Node
@@ -41,7 +42,7 @@ def is_inexact(node: Node) -> bool:
     if node.is_static or not node.size or not is_continuous(node.dtype):
         return False
     if isinstance(node.kind, kinds.Routine):
-        return node.kind.error is not None
+        return node.kind.error is not None or any(isinstance(x.kind, CCall) for x in (node, *node.operands))
     is_approximate = any(e.op in APPROXIMATE for e in operations(node))
     return is_approximate or _terms(node) > 1 or isinstance(node.kind, kinds.Dequantize)
 
