@@ -133,6 +133,7 @@ class _Scope:
         bodies = {entry.name: self.graph_body(entry.g) for entry in node.attribute if entry.HasField("g")}
         captured = tuple(dict.fromkeys(name for body in bodies.values() for name in body.captured))
         facts: dict[str, Any] = {"opset": opset, "output_count": len(node.output), "captured": captured}
+        facts["has_first_output"] = bool(node.output[0])
         if domain == "com.microsoft":  # it has only one version, and QLinearSoftmax has an attribute of this name
             del facts["opset"]
         entries = node.attribute
