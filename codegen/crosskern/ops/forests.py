@@ -7,7 +7,7 @@ import numpy as np
 
 from crosskern.errors import InputError
 from crosskern.ir.dtypes import INT32, INT64, Array, DType, limits
-from crosskern.ir.expr import Expr, cast, select
+from crosskern.ir.expr import Expr, call, cast, select
 from crosskern.ir.graph import Node
 from crosskern.ir.kinds import Routine
 from crosskern.ir.scalars import SCALAR_OPS, identity
@@ -69,11 +69,7 @@ def forest(op: str, x: Node, trees: Trees, targets: int) -> Node:
     tables = constant(np.stack([tops, tree_targets], 1), INT32), constant(table.astype(word)), constant(start)
     kind = Routine(name, "forest.h", sizes, partial(_scores, layout), error=error)
     scores = routine(kind, [_keys(x, columns, word), *tables], (x.shape[0], targets), x.dtype)
-    return (
-        scores
-        if op == "add"
-        else apply(lambda s: select(s > start.item() if op == "max" else s < start.item(), s, 0), scores)
-    )
+    return scores if op == "add" else apply(lambda s: select(call("equal", s, start.item()), 0, s), scores)
 
 
 def _check(trees: Trees, features: int, targets: int) -> None:

@@ -76,7 +76,7 @@ def _position(x: Node, keys: Array) -> Node:
 
     def position(*index: Index) -> Expr:
         value, below = x.at(*index), expr.const(0, INT32)
-        for bit in reversed(range((count - 1).bit_length())):
+        for bit in reversed(range(max(count - 1, 0).bit_length())):
             below = select(table.at(clamp(below + (2**bit - 1), count)) < value, below + 2**bit, below)
         place = clamp(below, max(count, 1))
         found = select(call("equal", table.at(place), value), found_at.at(place), len(keys))
