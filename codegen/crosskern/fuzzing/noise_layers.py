@@ -8,9 +8,7 @@ from crosskern.fuzzing.onnx_builder import Builder, Value
 
 def _silenced(b: Builder, x: Value) -> Value:
     """Noise with a scale of zero, as a voice is verified."""
-    scale = b.draw.pick(0.0, 1.0)
-    noise = b.node("RandomNormalLike", x, mean=0.0 if scale else 0.5, scale=scale)
-    return b.node("Add", x, b.node("Mul", noise, 0.0) if scale else noise)
+    return b.node("Add", x, b.node("Mul", b.node("RandomNormalLike", x), 0.0))
 
 
 def _within_range(b: Builder, x: Value) -> Value:

@@ -21,7 +21,7 @@ from crosskern.ir.dtypes import C_TYPES, CARRIERS, FLOAT32, Array, describe
 from crosskern.ir.graph import Node, State, ancestry, needs, standing_for
 from crosskern.ir.sizes import assuming, symbols_of
 from crosskern.ir.traversal import postorder
-from crosskern.ops.basic import NotKnown, known, not_known, placeholder
+from crosskern.ops.basic import NotKnown, known, placeholder
 from crosskern.ops.checks import collecting_checks
 from crosskern.ops.random import Generator, drawing_from
 
@@ -183,11 +183,11 @@ class Conversion:
             found = self.problems if self.from_examples.isdisjoint(layers[0].inputs) else self.misfits
             found.append(Problem(layers, error))
 
-    def _with_advice(self, error: NotKnown) -> NotKnown:
+    def _with_advice(self, error: NotKnown) -> InputError:
         if not (names := sources_of_length(error.operand, self.selection.layers, self.tensors)):
             return error
         flags = " ".join(f"--dim {shlex.quote(f'{name}=1..MAX')}" for name in names)
-        return not_known(error.operand, f"{error}; if that is a length, give its bounds with {flags}")
+        return InputError(f"{error}; if that is a length, give its bounds with {flags}")
 
     def _skip(self, layer: Layer, results: Sequence[str]) -> None:
         self.skipped.append(layer)
