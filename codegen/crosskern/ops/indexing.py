@@ -9,7 +9,7 @@ import numpy as np
 from ml_dtypes import finfo
 
 from crosskern.errors import InputError
-from crosskern.ir.dtypes import BOOL, INT32, INT64, Array, carrier
+from crosskern.ir.dtypes import BOOL, INT32, INT64, Array, Shape, carrier
 from crosskern.ir.evaluate import static_value
 from crosskern.ir.expr import call
 from crosskern.ir.graph import Node
@@ -133,6 +133,10 @@ def true_positions(is_kept: Node) -> Node:
 
 def coordinates(is_kept: Node) -> Node:
     """`numpy.argwhere`."""
-    flat, shape = reshape(true_positions(is_kept), (-1, 1)), is_kept.shape
+    return unravelled(reshape(true_positions(is_kept), (-1, 1)), is_kept.shape)
+
+
+def unravelled(flat: Node, shape: Shape) -> Node:
+    """The coordinates of a column of positions in a flattened tensor."""
     strides, extents = (constant(sizes, INT64) for sizes in (dense_strides(shape), shape))
     return apply(lambda n, stride, extent: call("fmod", n / stride, extent), flat, strides, extents)

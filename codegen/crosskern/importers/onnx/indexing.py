@@ -131,9 +131,9 @@ def _non_max_suppression(
     if not (most and scores.size):
         return constant(np.zeros((0, 3)), INT64)
     picks = suppress_each(corners, scores, most, least, overlap)
-    found = ix.coordinates(apply("less_equal", 0, picks))
-    chosen = cast(ix.gather_nd(picks, found, wraps=False), INT64)
-    return mv.concat([mv.take(found, {1: slice(2)}), reshape(chosen, (-1, 1))], 1)
+    found = reshape(ix.true_positions(apply("less_equal", 0, picks)), (-1, 1))
+    chosen = cast(mv.pick(reshape(picks, [picks.size]), found, 0), INT64)
+    return mv.concat([mv.take(ix.unravelled(found, picks.shape), {1: slice(2)}), chosen], 1)
 
 
 CONVERTERS: dict[str, Converter] = {
