@@ -144,6 +144,12 @@ def test_attention(mask, held, unidirectional, tmp_path):
         check(*saved(tmp_path, "Attention", operands, ("y", "present"), (0, 3, 4), **attributes))
 
 
+def test_a_mask_for_another_batch_is_refused(tmp_path):
+    operands = [*map(Batch().values, [(2, 3, 6), (6, 24), 24]), ints([1, 2, 3])]
+    with pytest.raises(InputError, match="its mask of 3 positions does not fit a batch of 2"):
+        results(*saved(tmp_path, "Attention", operands, num_heads=2))
+
+
 def test_attention_with_narrower_values(tmp_path):
     v = Batch().values
     check(*saved(tmp_path, "Attention", [v((2, 3, 6)), v((6, 20))], num_heads=2, qkv_hidden_sizes=[8, 8, 4], scale=0.1))

@@ -5,7 +5,6 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from crosskern.build.host import resolve_targets
 from crosskern.errors import RejectedInput
 from crosskern.importers import load_graph
 from crosskern.ir.evaluate import evaluate
@@ -13,6 +12,7 @@ from crosskern.ir.graph import side_by_side
 from crosskern.network import build
 from tests.support.graphs import Batch, assert_matches
 from tests.support.models import node, run_onnxruntime, save_onnx
+from tests.support.slow import slow
 
 
 def roi_align(b):
@@ -106,13 +106,14 @@ def test_against_onnx_runtime(family, tmp_path):
             assert_matches(actual, expected, str(drawn[2]))
 
 
-def test_in_generated_code(tmp_path):
+@slow
+def test_in_generated_code(target, tmp_path):
     b, graphs, cases = Batch(1), [], []
     for family in 2 * FAMILIES[:-1]:
         path, feeds = model(tmp_path / "model.onnx", *family(b))
         graphs.append(load_graph(path, {}))
         cases.append((feeds.values(), run_onnxruntime(path, feeds)))
-    with build(side_by_side(graphs), *resolve_targets(["native"])).start() as runner:
+    with build(side_by_side(graphs), target).start() as runner:
         actual = runner.run(*(x for inputs, _ in cases for x in inputs))
     for pair in zip(actual, (y for _, outputs in cases for y in outputs), strict=True):
         assert_matches(*pair)

@@ -150,6 +150,8 @@ def _padding(mask: Node, batch: int, keys: int, filter_value: float) -> Node | N
     if mask.rank == 2 and mask.shape[1] == 1 != keys:  # all the scores would move alike
         return None
     if mask.rank == 1:
+        if mask.size not in (2 * batch, 3 * batch + 2) and agreed(mask.size, batch) is None:
+            raise InputError(f"its mask of {mask.size} positions does not fit a batch of {batch}")
         places, bounds = counting(keys, INT32), reshape(cast(mask, INT32), (-1, 1))
         is_seen = apply("less", places, take(bounds, {0: span(0, batch, mask.size)}))
         if mask.size == 2 * batch:
