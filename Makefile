@@ -8,7 +8,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 SELECT :=
 
 .PHONY: demo check test pytest setup bytecode toolchains lint format sweep test-all
-.PHONY: bench bench-large bench-language bench-arm bench-mcu bench-cases bench-ops
+.PHONY: bench bench-large bench-language bench-algorithms bench-arm bench-mcu bench-cases bench-ops
 .PHONY: conformance conformance-list tosa mutations verdicts fuzz examples clean
 
 # Verifies the examples on the targets that can be installed here, but for two that would each first build a C library.
@@ -67,7 +67,7 @@ sweep: setup
 test-all: setup
 	@CROSSKERN_SLOW_TESTS=1 $(MAKE) --no-print-directory pytest
 
-# These five write their figures into docs/performance.md.
+# These six write their figures into docs/performance.md.
 bench: setup
 	$(BIN)/python -m benchmarks.speed "$${CROSSKERN_CORPUS:?name a folder of suites}" $(BENCH)
 
@@ -78,6 +78,9 @@ bench-language: setup
 	toolchains/install.sh espeak-ng
 	$(PIP) transformers
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.language $(BENCH)
+
+bench-algorithms: setup
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.algorithms $(BENCH)
 
 bench-arm: setup
 	$(BIN)/python -m benchmarks.instructions "$${CROSSKERN_CORPUS:?name a folder of suites}"
