@@ -16,7 +16,7 @@ from crosskern.errors import InputError
 from crosskern.importers.custom.blocks import as_node
 from crosskern.importers.custom.library import Library
 from crosskern.importers.custom.tensors import Tensor, nodes
-from crosskern.importers.model import Declared, Layer, refuse_setting
+from crosskern.importers.model import Declared, Layer, Model, refuse_setting
 from crosskern.ir.dtypes import describe
 from crosskern.ir.graph import Node
 from crosskern.ir.sizes import Size, is_open
@@ -26,6 +26,7 @@ from crosskern.plugins import Format, Operator, Plugin, operators_in_force
 _UNDECLARED = Declared(None, None)
 _DECLARED = "declared"  # the parameter by which a function asks what the model says of its results
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+_FORMATS: dict[str, Format] = {".onnx": "onnx", ".tflite": "tflite", ".pt2": "torch"}
 _CUSTOM_NAMES = {
     ".onnx": r"(?!ai\.onnx\.|com\.microsoft\.|com\.ms\.)\S+\.\S+",
     ".tflite": r"CUSTOM \S+",
@@ -48,6 +49,12 @@ def offering(plugin: Plugin | None) -> Iterator[None]:
 def is_custom(model: Path, op: str) -> bool:
     """Whether an unsupported layer's operator is none of its format's own."""
     return bool((pattern := _CUSTOM_NAMES.get(model.suffix.lower())) and re.fullmatch(pattern, op))
+
+
+def registered_names(model: Model) -> list[str]:
+    """The custom operators that the model could have used."""
+    own = _FORMATS.get(model.path.suffix.lower())
+    return sorted(name for kind, name in operators_in_force(model.plugin) if kind == own)
 
 
 def find(kind: Format, name: str, is_built_in: bool) -> Operator | None:
@@ -130,7 +137,8 @@ def _arguments(
         inspect.Signature(list(own.values())).bind(*values, *rest, **keywords)
     except TypeError as error:
         given = f"{len(operands)} operand(s) and the attributes {list(attributes)}"
-        raise InputError(f"{operator.place} does not take {given}: {error}") from None
+        after = " after its first parameter, which is for its C file" if operator.source else ""
+        raise InputError(f"{operator.place} does not take {given}{after}: {error}") from None
     return [*values, *rest], keywords
 
 
