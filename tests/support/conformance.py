@@ -15,6 +15,7 @@ from crosskern import InputError
 from crosskern.importers import Binder, convert, read_model, select
 from crosskern.ir.graph import Graph, side_by_side
 from crosskern.network import build
+from crosskern.sensitivity.chance import spreads
 from tests.support.models import ROOT
 
 # Later releases of onnx have dropped these sets, so `make setup` takes them from an earlier one.
@@ -82,9 +83,12 @@ def imported(cases):
         for case in cases:
             (path := Path(folder, f"{case.name}.onnx")).write_bytes(case.model.SerializeToString())
             try:
-                yield Outcome(case, _graph(select(read_model(path)), case.inputs))
+                graph = _graph(select(read_model(path)), case.inputs)
             except InputError as error:
                 yield Outcome(case, None, str(error))
+                continue
+            is_random = spreads(graph, case.inputs, {port.name: port.node for port in graph.outputs})
+            yield Outcome(case, None, "it expects NumPy's random numbers") if is_random else Outcome(case, graph)
 
 
 def outcomes(cases, target):
