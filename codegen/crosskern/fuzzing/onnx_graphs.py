@@ -9,6 +9,7 @@ from typing import Any
 from crosskern.fuzzing.draw import MAX_SIZE, Draw, RandomModel, Window
 from crosskern.fuzzing.noise_layers import noise
 from crosskern.fuzzing.onnx_builder import Builder, QdqBuilder, Value
+from crosskern.fuzzing.qonnx_builder import QonnxBuilder
 
 _SMOOTH = "Sigmoid Tanh HardSigmoid HardSwish LeakyRelu Elu Selu Softplus Softsign Erf Mish Sin Cos Abs Neg Relu"
 
@@ -283,3 +284,7 @@ def float_graph(draw: Draw) -> RandomModel:
 
 def qdq_graph(draw: Draw) -> RandomModel:
     return _graph(QdqBuilder(draw), _EXACT)
+
+
+def qonnx_graph(draw: Draw) -> RandomModel:
+    return _graph(QonnxBuilder(draw), _EXACT)
