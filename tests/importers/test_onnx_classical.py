@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 
 from benchmarks.forests import forest
 from crosskern import InputError
+from crosskern.build.host import resolve_targets
 from crosskern.errors import RejectedInput
 from crosskern.fuzzing.classical_graphs import FORESTS, classical_graph, svm
 from crosskern.fuzzing.draw import Draw
@@ -17,7 +18,7 @@ from crosskern.importers import load_graph
 from crosskern.ir.evaluate import evaluate
 from tests.support.graphs import Batch, assert_matches
 from tests.support.models import crosskern, node, normal, run_onnxruntime, save_onnx
-from tests.support.slow import slow_unless_native
+from tests.support.slow import slow, slow_unless_native
 
 NAN, INF = math.nan, math.inf
 SIGNS = np.float32([[-1], [1]])
@@ -195,22 +196,20 @@ def test_the_kernels(target, tmp_path):
         add_random(batch, tmp_path, range(2), model)
     add_random(batch, tmp_path, (1, 7), svm)  # with probabilities for five classes and for two
     for classes in 0, 3:
-        model, feeds = forest(11, 4, 13 if target.is_microcontroller else 1100, classes)  # several blocks of rows
+        model, feeds = forest(11, 4 if classes else 9, 13 if target.is_microcontroller else 1100, classes)  # several blocks of rows
         add_model(batch, tmp_path / "forest.onnx", model.SerializeToString(), feeds, "forest")
     assert any(getattr(x.kind, "name", "") == "couple" for x in batch.graph.nodes)
     batch.check(None)
     batch.check(target)
 
 
-def test_links_too_long_for_32_bits(tmp_path):
-    """A full tree of depth 16 whose branches all have features of their own."""
-    model, _ = forest(1, 16, 3)
-    (features,) = (entry for entry in model.graph.node[0].attribute if entry.name == "nodes_featureids")
-    features.ints[: 2**16 - 1] = range(2**16 - 1)
-    model.graph.input[0].type.tensor_type.shape.dim[1].dim_value = 2**16
-    add_model(batch := Batch(), tmp_path / "model.onnx", model.SerializeToString(), {"x": normal(3, 2**16)}, "wide")
-    assert any(x.dtype == np.int64 and x.shape == (3, 2**16) for x in batch.graph.nodes)
-    batch.check(None)
+@slow
+def test_a_tree_too_wide_for_16_bit_distances(tmp_path):
+    model, feeds = forest(1, 17, 11)
+    add_model(batch := Batch(), tmp_path / "model.onnx", model.SerializeToString(), feeds, "wide")
+    assert any(x.dtype == np.uint64 for x in batch.graph.nodes)
+    for target in None, *resolve_targets(["native"]):
+        batch.check(target)
 
 
 REGRESSOR = STUMP | votes("target", (1, 0, 1.0), (2, 0, 2.0)) | {"n_targets": 1}
