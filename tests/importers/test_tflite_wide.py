@@ -14,9 +14,10 @@ from crosskern.importers.tflite import tensors
 from crosskern.ir import kinds
 from crosskern.ir.dtypes import INT32
 from crosskern.ir.evaluate import evaluate
+from crosskern.network import build
 from tests.support import tflite_wide_cases as cases
 from tests.support.graphs import Batch, assert_matches
-from tests.support.slow import slow_unless_native
+from tests.support.slow import slow, slow_unless_native
 from tests.support.tflite_cases import same
 from tests.support.tflite_models import Op, Tensor, fixed, given, inputs_of, run_reference, serialise
 from tests.support.tflite_wide_cases import WITHOUT_KERNELS, WideDraw, deep, uneven
@@ -77,6 +78,15 @@ def test_an_operator_that_only_tflite_micro_has(name, tmp_path):
             interpreter.set_input(array, n)
         interpreter.invoke()
         assert_matches(*evaluate(load(op, tmp_path), arrays_of(op)), interpreter.get_output(0), f"seed {seed}")
+
+
+@slow
+@pytest.mark.parametrize("name", cases.MICRO)
+def test_generated_code_for_what_only_tflite_micro_has(name, target, tmp_path):
+    op = cases.MICRO[name](name, WideDraw(0))
+    graph = load(op, tmp_path)
+    with build(graph, target).start() as runner:
+        assert_matches(*runner.run(*arrays_of(op)), *evaluate(graph, arrays_of(op)))
 
 
 @pytest.mark.parametrize("name", WITHOUT_KERNELS)
