@@ -9,6 +9,7 @@ import onnxruntime
 from crosskern.ir.dtypes import Array
 from crosskern.runtimes.base import Runtime, RuntimeRequest, chosen_option, counted_option
 from crosskern.runtimes.onnx_cut import cut_model
+from crosskern.runtimes.onnx_fourier import widen_transforms
 from crosskern.runtimes.onnx_products import make_products_unsigned
 from crosskern.runtimes.onnx_qonnx import spell_out
 
@@ -34,6 +35,8 @@ class OnnxRuntime(Runtime):
             self.title += " with QONNX's quantisers spelt out in standard operators"
         if request.options.get("optimization") == "none":  # at the other levels it is what users run, faults included
             make_products_unsigned(model)
+            for graph in model.graph, *model.functions:
+                widen_transforms(graph)
         content = model.SerializeToString()
         del model  # the session makes two more copies
         self._session = onnxruntime.InferenceSession(content, settings, providers, enable_fallback=False)
