@@ -66,12 +66,12 @@ def _steps(x: Node, scale: Node, zero_point: Node) -> Node:
     return steps if is_zero else apply("add", steps, zero_point)
 
 
-def _rounded(steps: Node, bits: Array, signed: int, narrow: int, mode: str) -> tuple[Node, tuple[int, int]]:
-    """The levels that so many bits give, with the lowest and the highest of them."""
+def _clipped(levels: Node, bits: Array, signed: int, narrow: int) -> tuple[Node, tuple[int, int]]:
+    """Clips to the levels that so many bits give. It also returns the lowest and the highest of those."""
     low = bool(narrow) - 2 ** (bits - 1) if signed else np.zeros_like(bits)
     high = 2 ** (bits - 1) - 1 if signed else 2**bits - 1 - bool(narrow)
     ends = (constant(end, FLOAT32) if end.ndim else float(end) for end in (low, high))
-    return apply(clip, apply(_rounding(mode), steps), *ends), (int(low.min()), int(high.max()))
+    return apply(clip, levels, *ends), (int(low.min()), int(high.max()))
 
 
 def _signs(x: Node) -> Node:
@@ -95,8 +95,9 @@ def _integer(
 ) -> Node:
     scale, zero_point = _floats(x, scale, zero_point)
     steps, width = _steps(x, scale, zero_point), _whole(bits, "bit width", 1)
-    is_bipolar = signed and (width == 1).all()
-    levels, span = (_signs(steps), (-1, 1)) if is_bipolar else _rounded(steps, width, signed, narrow, rounding_mode)
+    if signed and (width == 1).all():
+        return from_levels(_signs(steps), scale, zero_point, (-1, 1))
+    levels, span = _clipped(apply(_rounding(rounding_mode), steps), width, signed, narrow)
     return from_levels(levels, scale, zero_point, span)
 
 
@@ -114,13 +115,16 @@ def _truncated(
     require("the number of its inputs", 4 + len(output), 5, 6)
     scale, zero_point, *output_scale = _floats(x, scale, zero_point, *output[:-1])
     whole, bits = apply("rint", _steps(x, scale, zero_point)), _whole(output[-1], "output bit width", 1)
+    if output_scale:
+        dropped = np.rint(np.log2(known(output_scale[0], "output scale") / known(scale, "scale")))
+    else:
+        dropped = _whole(input_bits, "input bit width", 1) - bits
+    divisor, rounding = constant(2**dropped, FLOAT32), _rounding(rounding_mode)
+    # The quotient is exact and often a tie. As a node of its own, it would be thought to have a rounding error.
+    levels = apply(lambda value, power: rounding(value / power), whole, divisor)
     if not output_scale:
-        divisor = constant(2 ** (_whole(input_bits, "input bit width", 1) - bits), FLOAT32)
-        levels = apply(_rounding(rounding_mode), apply("divide", whole, divisor))
         return apply(lambda level, zero, step: (level - zero) * step, levels, zero_point, scale)
-    ratio = known(output_scale[0], "output scale") / known(scale, "scale")
-    divisor = constant(2 ** np.rint(np.log2(ratio)), FLOAT32)
-    levels, span = _rounded(apply("divide", whole, divisor), bits, signed, narrow, rounding_mode)
+    levels, span = _clipped(levels, bits, signed, narrow)
     return from_levels(levels, output_scale[0], apply("divide", zero_point, divisor), span)
 
 
