@@ -12,7 +12,7 @@ class Options:
 
     hard_quantize: bool = option(True, "Run layers with binary weights in packed integers.")
     threshold_skipping: bool = option(True, "Follow such layers with integer thresholds.")
-    fuse_qdq: bool = option(True, "Run the layers of an ONNX QDQ graph in integers.")
+    fuse_qdq: bool = option(True, "Run quantised ONNX and PyTorch layers in integers.")
     winograd: bool = option(True, "Convolve with fewer products and larger weights.")
     optimize: Literal["speed", "size"] = option("speed", "With size, nothing enlarges the weights.")
     threads: int = option(1, "Divide the larger steps among N threads.", least=1, most=64)
