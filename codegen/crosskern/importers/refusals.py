@@ -10,7 +10,7 @@ from crosskern.errors import Cause, Interface, NotSupported, Refusal
 from crosskern.importers.attempts import Attempt, shape_text
 from crosskern.importers.bodies import MissingConverter
 from crosskern.importers.conversion import InvalidLayer, Problem, static_problems
-from crosskern.importers.custom import is_custom
+from crosskern.importers.custom import is_custom, registered_names
 from crosskern.importers.cuts import Options, cut_after, cut_before, input_options
 from crosskern.importers.model import Declared, Layer
 from crosskern.importers.selection import Inputs
@@ -115,6 +115,8 @@ def _message(
     lines += [text for starts, text in _ADVICE.items() if any(name.startswith(starts) for name in names)][:1]
     if any(is_custom(path, name) for name in names):
         lines.append(_CUSTOM_ADVICE.format("plugin=FILE" if interface == "python" else "--plugin FILE"))
+        if registered := registered_names(failed.conversion.selection.model):  # one may be misspelt
+            lines.append(_shortened(f"These are registered for this format: {', '.join(registered)}.", _MAX_LINE))
     if cuts:
         lines += _cut_lines(cuts, interface)
     suggested = [Options(input_options(failed, failed.dynamic)), *filter(None, cuts.values())]
