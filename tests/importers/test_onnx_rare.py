@@ -151,3 +151,12 @@ def test_a_cast_to_four_bits_takes_only_whole_numbers(tmp_path):
     for value in (1.5, np.nan, np.inf):
         with pytest.raises(RejectedInput, match="put a Round before the cast"):
             results(path, {"x": np.float32([0, value, 0])})
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64", "uint64"])
+def test_a_scattered_mean_of_integers_does_not_overflow(dtype, tmp_path):
+    b = Batch()
+    x, indices, updates = b.values(4, dtype), np.int64(b.between(0, 2, 9)), b.values(9, dtype)
+    groups = [[int(own), *updates[indices == n].tolist()] for n, own in enumerate(x)]
+    path, feeds = model(tmp_path / "model.onnx", "ScatterElements", [x, indices, updates], {"reduction": "mean"}, 29)
+    assert_matches(*results(path, feeds), np.array([sum(group) // len(group) for group in groups], dtype))

@@ -48,7 +48,9 @@ def _matmul(b: _Builder, x: Value, channels: int | None = None) -> Value:
 
 def _gemm(b: _Builder, x: Value) -> Value:
     depth, count, activation = x.shape[2], b.draw.pick(*_CHANNELS), b.draw.pick(*_ACTIVATIONS)
-    parameters = dict(zip(("activation_alpha", "activation_beta"), _ACTIVATIONS[activation], strict=False))
+    parameters: dict[str, Any] = dict(
+        zip(("activation_alpha", "activation_beta"), _ACTIVATIONS[activation], strict=False)
+    )
     rows, weights = b.node("Reshape", x, [-1, depth]), b.weights(x, (depth, count), 1, depth)
     y = b.fused("FusedGemm", rows, *weights, activation=activation, **parameters)
     return _with_channels(b.node("Reshape", y, b.node("Concat", b.node("Shape", x, end=2), [count], axis=0)), x, count)
@@ -59,7 +61,11 @@ def _conv(b: _Builder, x: Value) -> Value:
     size, groups, activation = d.pick(1, 3, 5), d.pick(1, 1, channels), d.pick(*_ACTIVATIONS)
     image = b.node("Transpose", x, perm=[0, 2, 1])
     operands = image, *b.weights(x, (channels, channels // groups, size), 0, channels // groups * size), image
-    attributes = {"activation": activation, "activation_params": _ACTIVATIONS[activation] or None, "group": groups}
+    attributes: dict[str, Any] = {
+        "activation": activation,
+        "activation_params": _ACTIVATIONS[activation] or None,
+        "group": groups,
+    }
     y = b.fused("FusedConv", *operands[: d.between(2, 4)], pads=[size // 2] * 2, **attributes)
     return b.node("Transpose", y, perm=[0, 2, 1])
 
@@ -78,7 +84,7 @@ def _skip_norm(b: _Builder, x: Value) -> Value:
 def _attention(b: _Builder, x: Value) -> Value:
     d, depth = b.draw, x.shape[2]
     width = (heads := d.between(1, 3)) * d.pick(4, 8, 16, 20)
-    attributes = {"num_heads": heads, "unidirectional": d.between(0, 1), "scale": d.pick(None, 0.1)}
+    attributes: dict[str, Any] = {"num_heads": heads, "unidirectional": d.between(0, 1), "scale": d.pick(None, 0.1)}
     mask = None
     if d.chance(0.7):  # a query that sees only padding would have its scores rounded by the usual -10000
         mask, attributes["mask_filter_value"] = b.integers(2), d.pick(-4.0, -1e30)

@@ -7,10 +7,11 @@ from crosskern.ir.dtypes import INT64
 from crosskern.ir.expr import call, select
 from crosskern.ir.graph import Node
 from crosskern.ops.basic import apply, cast, counting, reshape
-from crosskern.ops.indexing import columns, running, top_k, true_positions
+from crosskern.ops.indexing import columns, running, true_positions
 from crosskern.ops.movement import pick
 from crosskern.ops.precision import widened
 from crosskern.ops.reductions import reduce
+from crosskern.ops.sorting import top_k
 
 
 class Unique(NamedTuple):
