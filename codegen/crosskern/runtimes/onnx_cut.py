@@ -1,21 +1,26 @@
 """Cuts an ONNX model down to the inputs and outputs that a runtime is asked for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import onnx
 
 from crosskern.errors import InputError
+from crosskern.ir.traversal import postorder
 from crosskern.runtimes.base import RuntimeRequest
 
 
 def cut_model(request: RuntimeRequest) -> onnx.ModelProto:
     """Cuts and pins the model as requested. Weights are dropped from its inputs, where they prevent optimisation."""
     model, given = onnx.load(request.model), {x.name for x in request.inputs}
-    graph, needed, nodes = model.graph, set(request.outputs), []
-    for node in reversed(graph.node):
-        if any(name and name in needed and name not in given for name in node.output):
-            needed.update(_reads(node))
-            nodes.append(_unzipped(node))
+    graph = model.graph
+    places = {name: n for n, node in enumerate(graph.node) for name in node.output if name and name not in given}
+
+    def producers(names: Iterable[str]) -> list[int]:
+        return [places[name] for name in names if name in places]
+
+    # The file's order will not do: ONNX Runtime's quantiser may put a branch before a tensor that it reads.
+    kept = [graph.node[n] for n in postorder(producers(request.outputs), lambda n: producers(_reads(graph.node[n])))]
+    needed, nodes = {*request.outputs, *(name for node in kept for name in _reads(node))}, [*map(_unzipped, kept)]
     if any(map(_holds_code, [*nodes, *(node for function in model.functions for node in function.node)])):
         raise InputError(
             "it has an EPContext node, whose compiled code is never run; use the model that it was made from"
@@ -28,7 +33,7 @@ def cut_model(request: RuntimeRequest) -> onnx.ModelProto:
     for n in reversed(range(len(graph.initializer))):  # in place, since a copy would double the memory
         if graph.initializer[n].name not in needed or graph.initializer[n].name in given:
             del graph.initializer[n]
-    cut = onnx.helper.make_graph(nodes[::-1], "cut", inputs, outputs)
+    cut = onnx.helper.make_graph(nodes, "cut", inputs, outputs)
     for field in "node", "input", "output", "value_info", "quantization_annotation":
         graph.ClearField(field)
     graph.MergeFrom(cut)
