@@ -63,7 +63,7 @@ def forest(op: str, x: Node, trees: Trees, targets: int) -> Node:
         table[0, at_leaves] = weights[leaves].view(key_type(x.dtype))
 
     word, half = (UINT32, UINT16) if x.dtype.itemsize == 4 and table[1:].max() < 2**16 else (UINT64, UINT32)
-    words = np.stack([table[0].astype(word), np.stack(table[1:], 1).astype(half).view(word)[:, 0]], 1)
+    words = np.stack([table[0].astype(word), table[1:].T.astype(half, order="C").view(word)[:, 0]], 1)
     words[at_splits, 0] += _zero_key(word)
     tables = constant(np.stack([tops, tree_targets], 1), INT32), constant(words), constant(start)
     layout, tree_count = _Format(op, is_listed, targets), len(roots) - len(fillers)

@@ -87,7 +87,7 @@ def as_splits(trees: Trees, dtype: DType) -> Splits:
             children.append(len(modes) + len(further) - 1 if own else own_ends[0])
         return feature, False, bounds[half], *children
 
-    for n in np.flatnonzero((modes >= Mode.EQ) | np.isnan(thresholds)):
+    for n in np.flatnonzero((modes >= Mode.EQ) | np.isnan(thresholds)).tolist():
         values = trees.sets[n].astype(dtype) if modes[n] == Mode.MEMBER else thresholds[n : n + 1]
         inside, outside = (trees.if_true[n], trees.if_false[n])[:: -1 if modes[n] == Mode.NEQ else 1]
         members = np.unique(_keys(values[~np.isnan(values)])).tolist()

@@ -115,23 +115,18 @@ def _label_encoder(
     default_string: str = "",
 ) -> Node:
     refuse_strings(keys_strings, values_strings, classes_strings)
-    keys, values = (
-        np.array(floats or ints, FLOAT32 if floats else INT64) if tensor is None else tensor
-        for ints, floats, tensor in (
-            (keys_int64s, keys_floats, keys_tensor),
-            (values_int64s, values_floats, values_tensor),
-        )
-    )
+    keys, values = _listed(keys_int64s, keys_floats, keys_tensor), _listed(values_int64s, values_floats, values_tensor)
     if keys.dtype.hasobject or values.dtype.hasobject:
         raise NotSupported(NO_STRINGS)
     if len(keys) != len(values):
         raise InputError(f"it has {len(keys)} keys and {len(values)} values")
-    default = (
-        (default_float if values.dtype.kind == "f" else default_int64) if default_tensor is None else default_tensor
-    )
-    return pick(
-        constant(np.append(values, np.asarray(default, values.dtype).item()), values.dtype), _position(x, keys), 0
-    )
+    default = default_float if values.dtype.kind == "f" else default_int64
+    table = np.append(values, np.asarray(default if default_tensor is None else default_tensor).astype(values.dtype))
+    return pick(constant(table), _position(x, keys), 0)
+
+
+def _listed(ints: Sequence[int], floats: Sequence[float], tensor: Array | None) -> Array:
+    return np.array(floats or ints, FLOAT32 if floats else INT64) if tensor is None else tensor
 
 
 def _array_feature_extractor(x: Node, indices: Node) -> Node:

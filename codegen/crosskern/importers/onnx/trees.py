@@ -78,19 +78,24 @@ def _tree_ensemble(
     targets, weights = _of_one_length(leaf_targetids, leaf_weights)
     if min(0, *tree_roots, yes.min(initial=0), no.min(initial=0)) < 0:
         raise InputError("a tree has a node at a negative position")
-    values, askers = (
-        np.zeros(0) if membership_values is None else membership_values,
-        np.flatnonzero(modes == Mode.MEMBER),
-    )
+    values = np.zeros(0) if membership_values is None else membership_values
+    askers = np.flatnonzero(modes == Mode.MEMBER)
     sets = np.split(values, np.flatnonzero(np.isnan(values)))  # a NaN ends each set, and is a member of none
     if len(sets) < len(askers):
         raise InputError(f"its membership_values have fewer than {len(askers)} sets")
     trees = Trees(
-        np.array(tree_roots, INT64),
-        *(modes, features, thresholds),
-        *(np.where(yes_is_leaf, ~yes, yes), np.where(no_is_leaf, ~no, no), is_nan_true != 0),
-        *(len(weights), np.arange(len(weights)), targets, weights),
-        dict(zip(askers.tolist(), sets, strict=False)),
+        roots=np.array(tree_roots, INT64),
+        modes=modes,
+        features=features,
+        thresholds=thresholds,
+        if_true=np.where(yes_is_leaf, ~yes, yes),
+        if_false=np.where(no_is_leaf, ~no, no),
+        is_nan_true=is_nan_true != 0,
+        leaf_count=len(weights),
+        voters=np.arange(len(weights)),
+        targets=targets,
+        weights=weights,
+        sets=dict(zip(askers.tolist(), sets, strict=False)),
     )
     scores = _aggregated(op, _rows(x, trees), trees, n_targets or int(targets.max()) + 1)
     return narrowed(transform(scores), x.dtype)
@@ -146,12 +151,19 @@ def _listed_trees(lists: Mapping[str, Any], votes: str) -> tuple[Trees, Array]:
         return np.asarray(nodes[order[places]])
 
     voters = found(voting_tree, voting_number)
-    counts = voters < 0  # old exporters give votes to branches too
+    counts = voters < 0  # no walk ends at a branch, so its votes never count
     trees = Trees(
-        nodes[np.sort(np.unique(tree, return_index=True)[1])],
-        *(modes[is_branch], features[is_branch], thresholds[is_branch]),
-        *(found(tree[is_branch], yes[is_branch]), found(tree[is_branch], no[is_branch]), is_nan_true[is_branch] != 0),
-        *(int(is_leaf.sum()), ~voters[counts], targets[counts], weights[counts]),
+        roots=nodes[np.sort(np.unique(tree, return_index=True)[1])],
+        modes=modes[is_branch],
+        features=features[is_branch],
+        thresholds=thresholds[is_branch],
+        if_true=found(tree[is_branch], yes[is_branch]),
+        if_false=found(tree[is_branch], no[is_branch]),
+        is_nan_true=is_nan_true[is_branch] != 0,
+        leaf_count=int(is_leaf.sum()),
+        voters=~voters[counts],
+        targets=targets[counts],
+        weights=weights[counts],
     )
     return trees, tree[is_leaf]
 
