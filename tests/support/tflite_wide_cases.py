@@ -52,7 +52,8 @@ def layer(case):
     def widened(name, d):
         op = case(name, d)
         if name != "DEPTHWISE_CONV_2D":
-            op.options[1]["quantizedBiasType"] = sums = d.pick(0, INT64, INT32)
+            sums = d.pick(INT64, INT32)
+            op.options[1]["quantizedBiasType"] = d.pick(sums, 0)  # older files leave it to the bias
             for x in op.inputs:
                 if x and x.dtype == "int64" and sums == INT32:
                     x.dtype, x.data = "int32", x.data.astype("int32")

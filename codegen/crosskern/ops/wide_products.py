@@ -53,7 +53,7 @@ def matmul(x: Node, w: Node) -> Node:
 def _magnitudes(w: Node) -> Array:
     """The most that each weight can be."""
     if w.is_static:
-        return np.abs(static_value(w).astype(INT32))
+        return np.asarray(np.abs(static_value(w).astype(INT32)))
     return np.full((*w.shape[:-1], 1), 128 if w.dtype == INT8 else 255)
 
 

@@ -65,7 +65,7 @@ def _weights(
     allowed = ("float32", "int8") if x.dtype == FLOAT32 else ("int8" if x.dtype == INT16 else x.dtype.name,)
     require(f"the type of weights for {x.dtype} data", w.dtype.name, *allowed)
     if x.dtype == INT16 and bias:
-        require(f"the type of the bias for {sum_type} sums", bias.dtype.name, *dict.fromkeys(["int32", sum_type.name]))
+        require(f"the type of the bias for {sum_type} sums", bias.dtype.name, "int32", sum_type.name)
     moved = mv.transpose(w, order)
     if bias and bias.size != moved.shape[-1]:
         raise InputError(f"its bias has {bias.size} values for {moved.shape[-1]} channels")

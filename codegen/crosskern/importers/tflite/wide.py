@@ -21,7 +21,7 @@ from crosskern.importers.tflite import (
 from crosskern.importers.tflite.encoding import Encoding, Encodings, activation_bounds
 from crosskern.importers.tflite.schema import Operator
 from crosskern.ir import expr
-from crosskern.ir.dtypes import INT16, INT32, INT64
+from crosskern.ir.dtypes import INT16, INT32, INT64, DType
 from crosskern.ir.expr import Expr
 from crosskern.ir.graph import Node
 from crosskern.ops.basic import apply
@@ -98,6 +98,12 @@ CONVERTERS: dict[str, Converter] = {
 }
 
 
+def _sum_type(op: Operator) -> DType:
+    """The type in which a layer adds up, which its option or else its bias states. A depthwise layer has only int64."""
+    is_narrow = any(x and x.encoding.dtype == INT32 for x in op.inputs[2:]) and op.name != "DEPTHWISE_CONV_2D"
+    return INT32 if is_narrow or op.options.get("quantized_bias_type") == TensorType.INT32 else INT64
+
+
 def choose(op: Operator, ends: Encodings) -> tuple[str, Converter | None]:
     """As `operators.choose`. `ends` are the encodings of the operator's first operand and of its results."""
     converter = CONVERTERS.get(op.name)
@@ -107,9 +113,6 @@ def choose(op: Operator, ends: Encodings) -> tuple[str, Converter | None]:
         return f"{op.name} on int16 activations whose zero point is not 0", None
     if op.name == "PADV2" and op.inputs[-1] and op.inputs[-1].encoding.dtype != INT16:  # a fault of the converter's
         return f"{op.name} on int16 activations with a {op.inputs[-1].encoding.dtype} fill value", None
-    settings = {
-        "may_shift": bool(op.options.get("pot_scale_int16")),
-        "sum_type": INT32 if op.options.get("quantized_bias_type") == TensorType.INT32 else INT64,
-    }
+    settings = {"may_shift": bool(op.options.get("pot_scale_int16")), "sum_type": _sum_type(op)}
     accepted = parameter_names(converter)
     return op.name, partial(converter, **{name: value for name, value in settings.items() if name in accepted})
