@@ -9,7 +9,6 @@ from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
 from tests.support.tflite_cases import ALL, FLOAT, HYBRID, SIGNED, moving, pool, same, with_constants
-from tests.support.tflite_cases import CASES as NARROW
 from tests.support.tflite_models import Op, Tensor, fixed, given, serialise
 
 POST_PROCESS = "TFLite_Detection_PostProcess"
@@ -223,23 +222,6 @@ def sqrt(name, d):
 def product(name, d):
     x, (axes, count) = d.tensor((2, 30, 3)), d.pick(([0], 2), ([-1], 3), ([2, 0], 6))
     return Op(name, [x, fixed(axes)], [d.result((x.scale * 60) ** count / 50)], ("Reducer", {"keepDims": d.flag()}))
-
-
-def widened(name, d):
-    """The int8 case of an operator, with 16-bit activations and 64-bit biases."""
-    op = NARROW[name][0](name, d)
-    weights = op.inputs[1] if "CONV" in name or name == "FULLY_CONNECTED" else None
-    for x in {*op.inputs, *op.outputs} - {None, weights}:
-        if x.scale is not None and x.dtype == "int32":
-            x.dtype, x.data, x.scale = "int64", x.data.astype("int64") * 256, x.scale / 256
-        elif x.scale is not None and not (name == "QUANTIZE" and x in op.inputs and d.flag()):
-            x.dtype, x.scale, x.zero_point, x.axis = "int16", np.ravel(x.scale)[0] / 256, 0, 0
-            x.data = None if x.data is None else d.values(x.shape, "int16")
-    if name == "SOFTMAX":
-        op.outputs[0].scale = 2**-15
-    elif name in ("ADD", "SUB"):
-        op.outputs[0].scale *= 1.1
-    return op
 
 
 CASES = {

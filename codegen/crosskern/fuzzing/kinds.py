@@ -44,6 +44,7 @@ KINDS = {
         Kind("qdq", Path("model.onnx"), "onnx_graphs:qdq_graph"),
         Kind("qoperator", Path("model.onnx"), "qoperator_graphs:qoperator_graph"),
         Kind("int8", Path("model.tflite"), "tflite_graphs:int8_graph"),
+        Kind("16x8", Path("model.tflite"), "tflite_graphs:int16_graph"),
         Kind("1-bit", Path("model.pb"), "low_bit_graphs:low_bit_graph"),
         Kind("sequence", Path("model.onnx"), "sequence_graphs:sequence_graph"),
         Kind("algorithm", Path("model.onnx"), "algorithm_graphs:algorithm_graph"),
