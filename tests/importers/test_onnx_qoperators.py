@@ -16,7 +16,7 @@ from crosskern.lowering import lower
 from crosskern.ops.tables import all_codes
 from crosskern.passes import optimise
 from crosskern.runtimes.onnx_products import make_products_unsigned
-from tests.support.models import node, normal, run_onnxruntime, save_onnx
+from tests.support.models import node, normal, run_onnxruntime, save_case, save_onnx
 from tests.support.slow import slow_unless_native
 
 both_types = pytest.mark.parametrize("dtype", [np.uint8, np.int8])
@@ -61,7 +61,7 @@ class Model:
     def results(self):
         """The tensors that no node reads, each with the node that gives it."""
         read = {x for each in self.nodes for x in each.input}
-        return {y: each for each in self.nodes for y in each.output if y not in read}
+        return {y: each for each in self.nodes for y in each.output if y and y not in read}
 
     def save(self):
         save_onnx(self.path, self.nodes, self.feeds, self.results, self.constants)
@@ -276,6 +276,8 @@ def add_lstm(m, direction, is_per_channel, lengths=None, batch=3, **attributes):
 def test_dynamic_quantize_lstm(lengths, tmp_path):
     add_lstm(m := Model(tmp_path), "bidirectional", True, lengths)
     add_lstm(m, "reverse", False, lengths, input_forget=1, clip=2.0)
+    add_lstm(m, "bidirectional", False, lengths and [max(n, 1) for n in lengths])
+    m.nodes[-1].output[0] = ""
     m.check(tolerance=1e-5)
 
 
@@ -296,6 +298,16 @@ def test_linear_resize(dtype, tmp_path):
         x[..., :4] = 77  # truncation turns the least error in a flat region into a whole step
         m.add(
             "Resize", m.fed(x), None, np.float32(scales), domain="", mode="linear", coordinate_transformation_mode=mode
+        )
+    m.check()
+
+
+def test_linear_resize_in_a_qdq_graph(tmp_path):
+    m = Model(tmp_path)
+    for scales in SCALES[:5]:
+        x = m.add("DequantizeLinear", m.fed(m.codes(2, 7, 9, 8)), *(same := m.coding()), domain="")
+        m.add(
+            "QuantizeLinear", m.add("Resize", x, None, np.float32(scales), domain="", mode="linear"), *same, domain=""
         )
     m.check()
 
@@ -332,6 +344,17 @@ def test_products_run_in_the_integer_kernels(target, tmp_path):
     add_lstm(m, "forward", is_per_channel=True)
     names = [step.name for step in lower(optimise(load_graph(m.save(), {})), target).steps]
     assert sum(map(names.count, ("integer_dot", "byte_dot", "byte_sums"))) == 6
+
+
+def test_a_branch_may_come_before_what_it_reads(tmp_path):
+    """The quantiser sorts nodes by their own operands alone."""
+    result = onnx.helper.make_tensor_value_info("inner", onnx.TensorProto.FLOAT, [2])
+    body = onnx.helper.make_graph([node("Abs", ["late"], ["inner"])], "body", [], [result])
+    nodes = [node("If", ["flag"], ["y"], then_branch=body, else_branch=body), node("Add", ["x", "x"], ["late"])]
+    save_onnx(tmp_path / "model.onnx", nodes, {"x": [2]}, ["y"], {"flag": True})
+    save_case(tmp_path / "case0", [np.float32([-1, 2])], [np.float32([2, 4])])
+    assert crosskern.verify(tmp_path, "onnxruntime")
+    assert evaluate(load_graph(tmp_path / "model.onnx", {}), [np.float32([-1, 2])])[0].tolist() == [2, 4]
 
 
 def test_the_steps_of_their_results(tmp_path):

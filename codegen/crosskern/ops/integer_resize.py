@@ -39,7 +39,7 @@ def unchanged(extent: int) -> Samples:
 
 
 def linear_in_floats(x: Node, samples: Mapping[int, Samples]) -> Node:
-    """Sums the weighted corners in float32, and truncates."""
+    """Sums the weighted corners in float32, and truncates the sum if `x` has integers."""
     return cast(_corners(x, samples, FLOAT32, lambda position: position), x.dtype)
 
 

@@ -70,12 +70,12 @@ def _quantised(weights: Node, scale: Node, zero_point: Node, *biases: Node) -> r
 
 
 def _ragged_scan(
-    linear: rnn.Linear, cell: rnn.Cell, x: Node, states: Sequence[Node], reverse: bool, lengths: Node
+    linear: rnn.Linear, cell: rnn.Cell, x: Node, states: Sequence[Node], reverse: bool, lengths: Node, has_y: bool
 ) -> list[Node]:
     """Runs a quantised LSTM over sequences of several lengths, which affect each other through their shared scales.
 
     As in ONNX Runtime, they all start together in either direction, the inputs' scale covers the steps up to the end
-    of the longest, and a sequence that has ended has an output of zero.
+    of the longest, and a sequence that has ended counts with an output of zero, or with its last one if there is no Y.
     """
     times, ends = along(counting(x.shape[0], lengths.dtype), 0, 3), along(lengths, 1, 3)
 
@@ -84,11 +84,12 @@ def _ragged_scan(
         return pick_elements(rows, places, 0) if reverse else rows
 
     def step(row: Node, h: Node, c: Node) -> Sequence[Node]:
-        sums, has_output = split(row, -1, [row.shape[-1] - 1, 1])
-        return cell(sums, apply("multiply", h, has_output), c)
+        sums, flag = split(row, -1, [row.shape[-1] - 1, 1])
+        return cell(sums, apply("multiply", h, flag), c)
 
     x = apply(lambda t, end, value: select(t < end, value, 0), times, reduce("max", lengths, [0]), in_order(x))
-    rows = concat([rnn.project_inputs(linear, x), cast(apply("less_equal", times, ends), x.dtype)], 2)
+    counts = apply(lambda t, end: t <= end if has_y else (t <= end) | (end > 0), times, ends)
+    rows = concat([rnn.project_inputs(linear, x), cast(counts, x.dtype)], 2)
     outputs, *last = rnn.scan(step, rows, states, lengths=lengths)
     return [in_order(outputs), *last]
 
@@ -104,6 +105,7 @@ def _recurrent(
     initial_c: Node | None = None,
     peepholes: Node | None = None,
     *coding: Node,
+    has_first_output: bool,
     activation_alpha: Sequence[float] = (),
     activation_beta: Sequence[float] = (),
     activations: Sequence[str] = (),
@@ -178,7 +180,7 @@ def _recurrent(
             )
         first = [_row(state, n) for state in initial]
         if coding and lengths:
-            results.append(_ragged_scan(linear, cell, x, first, reverse, lengths))
+            results.append(_ragged_scan(linear, cell, x, first, reverse, lengths, has_first_output))
         else:
             results.append(rnn.scan(cell, rnn.project_inputs(linear, x), first, reverse=reverse, lengths=lengths))
     outputs, *states = zip(*results, strict=True)

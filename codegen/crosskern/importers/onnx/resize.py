@@ -9,6 +9,7 @@ from crosskern.importers.model import choice, require
 from crosskern.ir.dtypes import FLOAT32, INT8, INT32, UINT8, Array, DType
 from crosskern.ir.expr import select
 from crosskern.ir.graph import Node
+from crosskern.ir.kinds import Dequantize
 from crosskern.ir.sizes import highest, is_open
 from crosskern.ops import integer_resize
 from crosskern.ops import resize as resample
@@ -87,6 +88,8 @@ def resize(
     if wanted == extents and not crops:  # as ONNX Runtime and PyTorch do, even for a scale just above 1
         return x
     a = cubic_coeff_a if mode == "cubic" else None
+    # Between dequantised codes, many results lie midway between two codes, and the order of the sum decides those.
+    has_codes = x.dtype.kind != "f" or (isinstance(x.kind, Dequantize) and mode == "linear" and not antialias)
     boxes = known(roi, "roi").reshape(2, -1).T if roi and crops else np.tile([0, 1], (len(chosen), 1))
     outside, pending = [], {}
     for axis, scale, new, (start, end) in zip(chosen, factors, wanted, boxes, strict=True):
@@ -101,7 +104,7 @@ def resize(
         if mode == "nearest":
             rule = nearest_mode if opset >= 11 else "floor" if scale > 1 else "ceil"
             x = resample.nearest(x, axis, choice("nearest_mode", rule, _NEAREST)(positions.astype(float)), new)
-        elif x.dtype.kind != "f":
+        elif has_codes:
             pending[axis] = integer_resize.Samples(positions, new, scale)
         elif antialias:
             x = resample.antialiased(x, axis, positions, float(scale), a, bool(exclude_outside))
@@ -112,7 +115,7 @@ def resize(
     if pending and antialias:
         x = integer_resize.antialiased(x, pending, a, bool(exclude_outside))
     elif pending:
-        x = _linear_integers(x, pending)
+        x = _linear_codes(x, pending)
     for is_outside in outside:
         x = apply(select, is_outside, extrapolation_value, x)
     return x
@@ -125,12 +128,12 @@ def _modes(dtype: DType, antialias: int) -> tuple[str, ...]:
     return ("linear",) if dtype in (INT8, UINT8, INT32) and not antialias else ()
 
 
-def _linear_integers(x: Node, changed: dict[int, integer_resize.Samples]) -> Node:
+def _linear_codes(x: Node, changed: dict[int, integer_resize.Samples]) -> Node:
     """ONNX Runtime guesses the layout from the axes that change, and rounds differently in each."""
     is_channels_last = x.rank == 4 and 1 in changed
     spatial = (1, 2) if is_channels_last else range(2 if x.rank > 3 else 0, x.rank)
     samples = {axis: integer_resize.unchanged(x.shape[axis]) for axis in spatial} | changed
-    if is_channels_last and len(samples) == 2 and x.dtype != INT32:
+    if is_channels_last and len(samples) == 2 and x.dtype in (INT8, UINT8):
         return integer_resize.linear_in_fixed_point(x, samples)
     return integer_resize.linear_in_floats(x, samples)
 
