@@ -46,6 +46,8 @@ KINDS = {
         Kind("int8", Path("model.tflite"), "tflite_graphs:int8_graph"),
         Kind("16x8", Path("model.tflite"), "tflite_graphs:int16_graph"),
         Kind("1-bit", Path("model.pb"), "low_bit_graphs:low_bit_graph"),
+        Kind("fused", Path("model.onnx"), "fused_graphs:fused_graph"),
+        Kind("qonnx", Path("model.onnx"), "onnx_graphs:qonnx_graph"),
         Kind("sequence", Path("model.onnx"), "sequence_graphs:sequence_graph"),
         Kind("algorithm", Path("model.onnx"), "algorithm_graphs:algorithm_graph"),
         Kind("classical", Path("model.onnx"), "classical_graphs:classical_graph"),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from crosskern.errors import InputError, NotSupported
+from crosskern.errors import InputError
 from crosskern.importers.model import Converter, choice, require
 from crosskern.ir.dtypes import INT64
 from crosskern.ir.expr import call, select
@@ -25,10 +25,19 @@ _REDUCTIONS = {"none": None, "add": "add", "mul": "multiply", "max": "max", "min
 def _scatter(place: Callable[[Node, Node, str | None], Node], x: Node, updates: Node, reduction: str) -> Node:
     if (op := choice("reduction", reduction, _REDUCTIONS)) != "mean":
         return place(x, updates, op)
-    if x.dtype.kind != "f":
-        raise NotSupported(f"reduction='mean' is not supported for {x.dtype}")
-    own, new = (broadcast(constant(1, x.dtype), part.shape) for part in (x, updates))
-    return apply("divide", place(x, updates, "add"), place(own, new, "add"))
+    require("the kind of its type", x.dtype.kind, "f", "i", "u")
+    wide = x.dtype if x.dtype.kind == "f" or x.dtype.itemsize == 8 else INT64
+
+    def total(part: Callable[[Node], Node]) -> Node:
+        return place(part(cast(x, wide)), part(cast(updates, wide)), "add")
+
+    count, unit = total(lambda v: broadcast(constant(1, wide), v.shape)), 2**32
+    if wide.kind == "f":
+        return apply("divide", total(lambda v: v), count)
+    # The halves of the integers are summed apart, so that no sum overflows.
+    high, low = total(lambda v: apply(fn.floor_divide, v, unit)), total(lambda v: apply(fn.floor_mod, v, unit))
+    mean = apply(lambda h, v, n: fn.floor_divide(h, n) * unit + (fn.floor_mod(h, n) * unit + v) / n, high, low, count)
+    return cast(mean, x.dtype)
 
 
 def _scatter_nd(x: Node, indices: Node, updates: Node, *, reduction: str = "none") -> Node:
