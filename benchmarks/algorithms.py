@@ -3,14 +3,17 @@
 python -m benchmarks.algorithms [PART...]; with every part, it writes its table into docs/performance.md.
 """
 
+import math
 import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 import crosskern
+from benchmarks.forests import forest
 from benchmarks.language import ROOT, peer
 from benchmarks.pages import fill, table
 from crosskern.timing.turns import take_turns, time_turn
@@ -55,12 +58,21 @@ def suppression(classes, least, path, scale):
     return title, *one_node(path, "NonMaxSuppression", inputs, constants, center_point_box=1)
 
 
+def trees(rows, grows, path, scale):
+    """What grows is the number of rows, or that of the nodes."""
+    depth, rows = (8, rows * scale) if grows == "rows" else (8 + math.ceil(math.log2(scale)), rows)
+    model, inputs = forest(500, depth, rows)
+    onnx.save(model, path)
+    return f"Forest: 500 trees of depth {depth}, {rows:,} row{'s' if rows > 1 else ''}", path, inputs
+
+
 PARTS = {
     "top": [partial(top, 5, 30_000), partial(top, 300, 8400)],
     "sort": [partial(top, 0, 10_000)],
     "scatter": [partial(scatter, 4096, 64, 1000, "none"), partial(scatter, 10_000, 1, 10_000, "add")],
     "stft": [partial(stft, 512), partial(stft, 400)],
     "suppression": [partial(suppression, 80, 0.25), partial(suppression, 1, 0.01)],
+    "forest": [partial(trees, 1, "nodes"), partial(trees, 100, "rows")],
 }
 
 

@@ -196,7 +196,9 @@ def test_the_kernels(target, tmp_path):
         add_random(batch, tmp_path, range(2), model)
     add_random(batch, tmp_path, (1, 7), svm)  # with probabilities for five classes and for two
     for classes in 0, 3:
-        model, feeds = forest(11, 4 if classes else 9, 13 if target.is_microcontroller else 1100, classes)  # several blocks of rows
+        model, feeds = forest(
+            11, 4 if classes else 9, 13 if target.is_microcontroller else 1100, classes
+        )  # several blocks of rows
         add_model(batch, tmp_path / "forest.onnx", model.SerializeToString(), feeds, "forest")
     assert any(getattr(x.kind, "name", "") == "couple" for x in batch.graph.nodes)
     batch.check(None)
