@@ -36,14 +36,19 @@ class Npu(OnnxRuntime):
 
 def verdicts(output):
     """By kind: passed, failed, ill-conditioned, refused."""
-    rows = re.findall(r" (float|qdq|int8|1-bit|sequence) +(\d+) +(\d+) +(\d+) +(\d+)", output)
+    rows = re.findall(rf" ({'|'.join(KINDS)}) +(\d+) +(\d+) +(\d+) +(\d+)", output)
     return {kind: tuple(map(int, counts)) for kind, *counts in rows}
 
 
 def test_a_seeded_slice_is_clean(target, tmp_path):
     slow_unless_native(target)
-    output = crosskern("fuzz", "-t", target.name, "--seed", 7, "--count", 10, "--vary-switches", cwd=tmp_path)
-    assert verdicts(output) == dict.fromkeys(KINDS, (2, 0, 0, 0)) and not any(tmp_path.iterdir())
+    output = crosskern("fuzz", "-t", target.name, "--seed", 7, "--count", len(KINDS), "--vary-switches", cwd=tmp_path)
+    assert verdicts(output) == dict.fromkeys(KINDS, (1, 0, 0, 0)) and not any(tmp_path.iterdir())
+
+
+def test_the_help_names_every_kind():
+    output = crosskern("fuzz", "--help")
+    assert all(name in output for name in KINDS)
 
 
 @pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)

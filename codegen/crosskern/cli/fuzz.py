@@ -15,9 +15,10 @@ from crosskern.system.outputs import check_folder
 if TYPE_CHECKING:
     from crosskern.verification.run_options import RunOptions
 
+_KIND_NAMES = "float, qdq, qoperator, int8, 16x8, 1-bit, fused, qonnx, sequence, algorithm or classical"
 _Kinds = Annotated[
     list[str] | None,
-    Option("--kind", metavar="KIND", help="float, qdq, int8, 1-bit or sequence. Repeatable.  [default: all]"),
+    Option("--kind", metavar="KIND", help=f"{_KIND_NAMES}. Repeatable.  [default: all]"),
 ]
 _SHARE = reworded(
     TOLERANCE,

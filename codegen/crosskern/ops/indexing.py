@@ -22,7 +22,6 @@ from crosskern.ops.basic import apply, as_axis, broadcast, cast, constant, count
 from crosskern.ops.movement import concat, from_the_start, gather, pad, pick, take
 from crosskern.ops.reductions import along, reduce
 from crosskern.ops.routines import routine
-from crosskern.ops.sorting import top_k as top_k
 
 
 def positions(x: Node, along_axis: int) -> Node:

@@ -21,6 +21,7 @@ from crosskern.ops import basic, indexing, linear, reductions
 from crosskern.ops import movement as mv
 from crosskern.ops.basic import apply, as_axis, cast, constant
 from crosskern.ops.einsum import einsum
+from crosskern.ops.sorting import top_k
 
 
 def as_node(value: Any, dtype: DType | None = None) -> Node:
@@ -104,7 +105,7 @@ def _cumsum(a: Node, axis: int | None = None) -> Node:
 
 def _sorted(part: int, a: Node, axis: int | None = -1, *, stable: bool = True) -> Node:
     x, along = _along(a, axis)
-    return indexing.top_k(x, x.shape[along], along, largest=False)[part]
+    return top_k(x, x.shape[along], along, largest=False)[part]
 
 
 def _where(condition: Any, x: Any, y: Any) -> Node:
