@@ -8,14 +8,18 @@ import onnx
 import pytest
 
 import crosskern
+from crosskern.compiler.layer_map import LayerMap
 from crosskern.errors import Refusal
-from crosskern.importers import load_graph, read_model
+from crosskern.importers import load_graph, read_model, select
 from crosskern.importers.steps import quantisation_step
 from crosskern.ir.evaluate import evaluate
 from crosskern.lowering import lower
 from crosskern.ops.tables import all_codes
+from crosskern.options.switches import DEFAULTS
 from crosskern.passes import optimise
 from crosskern.runtimes.onnx_products import make_products_unsigned
+from crosskern.suites.ties import Ties
+from crosskern.verification.pinning import locate
 from tests.support.models import node, normal, run_onnxruntime, save_case, save_onnx
 from tests.support.slow import slow_unless_native
 
@@ -355,6 +359,17 @@ def test_a_branch_may_come_before_what_it_reads(tmp_path):
     save_case(tmp_path / "case0", [np.float32([-1, 2])], [np.float32([2, 4])])
     assert crosskern.verify(tmp_path, "onnxruntime")
     assert evaluate(load_graph(tmp_path / "model.onnx", {}), [np.float32([-1, 2])])[0].tolist() == [2, 4]
+
+
+def test_a_flipped_tie_before_a_dynamic_convolution_can_be_put_back(target, tmp_path):
+    """That needs the codes to be stored as they are, even under a border of their computed zero point."""
+    m = Model(tmp_path)
+    codes = m.add("DynamicQuantizeLinear", m.fed(normal(1, 5, 6, 7)), count=3, domain="")
+    for pads in ([1, 0, 2, 1], [0, 2, 0, 0]):
+        m.add("ConvInteger", codes, m.codes(9, 5, 3, 3), codes[:-1] + "2", m.codes(), domain="", pads=pads)
+    m.check()
+    layers = LayerMap(select(read_model(m.path)), {}, target, DEFAULTS)
+    assert locate({codes: Ties(np.array([17]), np.uint8([[4], [3], [4]]))}, layers, [*m.feeds.values()])
 
 
 def test_the_steps_of_their_results(tmp_path):

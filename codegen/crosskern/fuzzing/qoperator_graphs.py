@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from crosskern.fuzzing.draw import MAX_SIZE, Draw, RandomModel
 from crosskern.fuzzing.onnx_builder import Builder, Value
@@ -91,6 +92,12 @@ def _conv(b: _Codes, x: Value) -> Value | None:
     depth = x.shape[1] // groups * math.prod(attributes["kernel_shape"])
     count = groups if groups > 1 else d.outputs(x.size // x.shape[1], depth)
     w = b.coded_weights((count, x.shape[1] // groups, *attributes["kernel_shape"]), d.pick((), (count,)), depth)
+    if d.chance(0.25):  # as `quantize_dynamic` writes it
+        codes, scale, zero_point = b.nodes("DynamicQuantizeLinear", b.real(x), count=3)
+        sums = b.node(
+            "Cast", b.node("ConvInteger", codes, w[0], zero_point, group=groups, **attributes), to=TensorProto.FLOAT
+        )
+        return b.quantised(b.node("Mul", sums, b.node("Mul", scale, w[1].mean())))
 
     def layer(x: Value, shape: Shape) -> Value:
         operands = *_coded(x), *w, *coding, b.bias(count)

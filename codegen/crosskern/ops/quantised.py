@@ -9,8 +9,8 @@ from crosskern.ir.dtypes import FLOAT32, INT16, INT32, INT64, Array, DType, limi
 from crosskern.ir.evaluate import static_value
 from crosskern.ir.graph import Node
 from crosskern.ops import linear
-from crosskern.ops.basic import Operand, apply, cast, constant
-from crosskern.ops.movement import Pads, pad
+from crosskern.ops.basic import Operand, apply, broadcast, cast, constant
+from crosskern.ops.movement import Pads, concat, pad
 from crosskern.ops.reductions import reduce
 
 
@@ -50,11 +50,20 @@ def centred(codes: Node, zero_point: Operand) -> Node:
     return apply("subtract", cast(codes, INT16), cast(zero_point, INT16))
 
 
-def conv(x: Node, zero_point: int, w: Node, window: kinds.Window, pads: Pads, groups: int = 1) -> Node:
+def conv(x: Node, zero_point: Operand, w: Node, window: kinds.Window, pads: Pads, groups: int = 1) -> Node:
     """The int32 sums of `(x - zero_point) * w`, laid out as for `linear.conv`. Padding adds nothing."""
-    padded = pad(x, [(0, 0), *pads, (0, 0)], zero_point)
-    sums = linear.conv(padded, w, window, [(0, 0)] * len(pads), groups, INT32)
+    sums = linear.conv(_padded(x, pads, zero_point), w, window, [(0, 0)] * len(pads), groups, INT32)
     return _subtract_zero_point(sums, zero_point, w, lambda wide: reduce("add", wide, range(w.rank - 1), keep=False))
+
+
+def _padded(x: Node, pads: Pads, zero_point: Operand) -> Node:
+    """Pads the spatial axes with a zero point, which may be a scalar that is computed at run time."""
+    if not isinstance(zero_point, Node):
+        return pad(x, [(0, 0), *pads, (0, 0)], zero_point)
+    for axis, widths in reversed([*enumerate(pads, 1)]):
+        before, after = (broadcast(zero_point, (*x.shape[:axis], n, *x.shape[axis + 1 :])) for n in widths)
+        x = concat([before, x, after], axis)
+    return x
 
 
 def matmul(x: Node, zero_point: Operand, w: Node) -> Node:

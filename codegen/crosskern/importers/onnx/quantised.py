@@ -7,11 +7,11 @@ from crosskern.importers.onnx.casts import converted
 from crosskern.importers.onnx.networks import Geometry, convolution
 from crosskern.importers.onnx.values import element_type
 from crosskern.ir import expr
-from crosskern.ir.dtypes import CARRIERS, E8M0, FLOAT32, INT32, UINT8, carrier, limits
+from crosskern.ir.dtypes import CARRIERS, E8M0, FLOAT32, UINT8, carrier, limits
 from crosskern.ir.evaluate import static_value
 from crosskern.ir.expr import call, select
 from crosskern.ir.graph import Node
-from crosskern.ops import linear, quantised
+from crosskern.ops import quantised
 from crosskern.ops.basic import apply, as_axis, cast, constant, reshape
 from crosskern.ops.functions import clip
 from crosskern.ops.movement import repeat, take, unsqueeze
@@ -89,7 +89,7 @@ def _centred(w: Node, zero_point: Node | None) -> Node:
 def _conv_integer(geometry: Geometry, x: Node, w: Node, x_zero: Node | None = None, w_zero: Node | None = None) -> Node:
     w = _centred(w, w_zero)
     if x_zero and not x_zero.is_static:
-        return linear.conv(quantised.centred(x, x_zero), w, *geometry, INT32)
+        return quantised.conv(x, reshape(x_zero, ()), w, *geometry)
     return quantised.conv(x, int(static_value(x_zero).item()) if x_zero else 0, w, *geometry)
 
 
