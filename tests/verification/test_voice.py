@@ -99,6 +99,12 @@ def test_noise_differs_between_runs_and_a_length_beyond_its_bounds_is_rejected(s
             network.run(ids, np.float32([0, 50, 0]))
 
 
+def test_bench_does_not_compare_noise(suite):
+    dims = "--dim=phonemes=1..20", "--dim=frames=1..100"
+    text = command("bench", suite / "model.onnx", *dims, "--seconds=0.01")
+    assert "the outputs are not checked: random numbers change 'sound'" in text
+
+
 def test_the_refusal_names_the_layer_to_bound(suite):
     with pytest.raises(InputError, match=r"'times' .Range.: its range must be .* with --dim frames=1\.\.MAX"):
         load_graph(suite / "model.onnx", {"input": (1, 7)})

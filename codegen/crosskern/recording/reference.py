@@ -183,7 +183,7 @@ def _check_stability(
 
 def check_repeats(reference: Reference, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[str]:
     """Runs a case again. Returns the outputs that change a little, and refuses one that no other run could match."""
-    changed = {}
+    changed: dict[str, None] = {}
     for _ in range(chance.repeats(outputs) if reference.may_draw else 1):
         for name, y, again in zip(reference.outputs, outputs, reference.run(inputs), strict=True):
             if _differ(y, again, _MARGIN, _SHARE):
