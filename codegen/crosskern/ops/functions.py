@@ -12,6 +12,15 @@ def is_nan(x: Expr) -> Expr:
     return ~call("equal", x, x)
 
 
+def is_inf(x: Expr) -> Expr:
+    return call("equal", call("abs", x), math.inf)
+
+
+def is_negative(x: Expr) -> Expr:
+    """Tests the sign bit, so that -0 counts as negative."""
+    return (x < 0) | (1 / x < 0)
+
+
 def clip(x: Expr, low: Scalar | None, high: Scalar | None) -> Expr:
     x = x if low is None else call("max", x, low)
     return x if high is None else call("min", x, high)
@@ -95,6 +104,10 @@ def ceil(x: Expr) -> Expr:
     return -call("floor", -x)
 
 
+def trunc(x: Expr) -> Expr:
+    return select(x < 0, ceil(x), call("floor", x))
+
+
 def sign(x: Expr) -> Expr:
     """Returns -1, 0 or 1. Both zeros give 0."""
     one = const(1, x.dtype)
@@ -129,3 +142,26 @@ def floor_divide(a: Expr, b: Expr) -> Expr:
     if a.dtype.kind == "f":
         return call("floor", a / b)
     return a / b - cast(~call("equal", floor_mod(a, b), call("fmod", a, b)), a.dtype)
+
+
+def python_floor_divide(a: Expr, b: Expr) -> Expr:
+    """Divides as Python does: 1 // 0.1 is 9, though 1 / 0.1 rounds to 10."""
+    if a.dtype.kind != "f":
+        return floor_divide(a, b)
+    rest = call("fmod", a, b)
+    whole = call("rint", (a - rest) / b) - cast((rest < 0) & (b > 0) | (rest > 0) & (b < 0), a.dtype)
+    zero = select(is_negative(a / b), const(-0.0, a.dtype), 0)
+    return select(call("equal", b, 0), a / b, select(call("equal", whole, 0), zero, whole))
+
+
+def atan2(y: Expr, x: Expr) -> Expr:
+    """As in C, also for zeros of either sign and for infinities."""
+    a, b = call("abs", y), call("abs", x)
+    acute = call("atan", select(call("equal", a, b), cast(a > 0, a.dtype), a / b))
+    angle = select(is_negative(x), math.pi - acute, acute)
+    return select(is_negative(y), -angle, angle)
+
+
+def log_add_exp(a: Expr, b: Expr) -> Expr:
+    gap = select(call("equal", a, b), 0, call("abs", a - b))
+    return call("max", a, b) + call("log1p", call("exp", -gap))

@@ -1,12 +1,15 @@
-"""The strided slice of TensorFlow and TFLite."""
+"""Python's subscripts, and the strided slice by which TensorFlow and TFLite store them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from types import EllipsisType
+from typing import Any, NamedTuple, TypeAlias
 
 from crosskern.ir import kinds
 from crosskern.ir.graph import Node
 from crosskern.ops.basic import constant, known_ints, length, reshape
 from crosskern.ops.movement import from_the_start, pick, take
+
+Subscript: TypeAlias = int | Node | slice | EllipsisType | None
 
 
 class SliceMasks(NamedTuple):
@@ -27,34 +30,44 @@ def _entries(vector: Node) -> list[Node]:
 
 
 def strided_slice(x: Node, bounds: Sequence[Node], masks: SliceMasks) -> Node:
-    """TensorFlow's form of Python's subscripts, from their starts, stops and steps. Data may give a plain index."""
+    """TensorFlow's form of Python's subscripts, from their starts, stops and steps."""
 
-    def fixed(bound: Node) -> int:
-        return known_ints(bound, "bounds")[0]
+    def entry(position: int, start: Node, stop: Node, step: Node) -> Subscript:
+        has = {name for name, bits in masks._asdict().items() if bits >> position & 1}
+        if has & {"ellipsis", "new_axis"}:
+            return ... if "ellipsis" in has else None
+        if "shrink_axis" in has:
+            return start
+        return slice(None if "begin" in has else start, None if "end" in has else stop, step)
 
-    begin, end, steps = map(_entries, bounds)
+    return subscript(x, [entry(n, *parts) for n, parts in enumerate(zip(*map(_entries, bounds), strict=True))])
+
+
+def subscript(x: Node, key: Sequence[Subscript]) -> Node:
+    """`x[key]`. An index or a bound may be a scalar tensor, and data may give an index."""
+
+    def fixed(bound: Any) -> Any:
+        return known_ints(bound, "bounds")[0] if isinstance(bound, Node) else bound
+
     slices: dict[int, slice] = {}
     layout: list[int | None] = []  # the axis behind each of the result's, or None for a new one
     axis = 0
-    for position, (start, stop, step) in enumerate(zip(begin, end, steps, strict=True)):
-        has = {name for name, bits in masks._asdict().items() if bits >> position & 1}
-        if "ellipsis" in has:
-            later = sum(not masks.new_axis >> p & 1 for p in range(position + 1, len(begin)))
+    for position, entry in enumerate(key):
+        if entry is ...:
+            later = sum(other is not None for other in key[position + 1 :])
             layout += range(axis, x.rank - later)
             axis = x.rank - later
             continue
-        if "new_axis" in has:
+        if entry is None:
             layout.append(None)
             continue
-        if "shrink_axis" in has:
-            extent = x.shape[axis]
-            first = length(from_the_start(start, extent), 0, extent - 1) if start.is_data else fixed(start)
-            slices[axis] = slice(first, first + 1 or None)
-        else:
-            slices[axis] = slice(
-                None if "begin" in has else fixed(start), None if "end" in has else fixed(stop), fixed(step)
-            )
+        if isinstance(entry, slice):
+            slices[axis] = slice(*map(fixed, (entry.start, entry.stop, entry.step)))
             layout.append(axis)
+        else:
+            if isinstance(entry, Node) and entry.is_data:
+                entry = length(from_the_start(entry, x.shape[axis]), 0, x.shape[axis] - 1)
+            slices[axis] = slice(first := fixed(entry), first + 1 or None)
         axis += 1
     part = take(x, slices)
     return reshape(part, [1 if a is None else part.shape[a] for a in [*layout, *range(axis, x.rank)]])

@@ -1,15 +1,14 @@
 """TFLite's layers and functions that have no quantised form."""
 
-import math
 from functools import partial
 
 from crosskern.errors import InputError
 from crosskern.importers.model import Converter, elementwise
 from crosskern.importers.tflite.clamps import activate
 from crosskern.importers.tflite.images import pads_for, pool
-from crosskern.ir.expr import Expr, call, select
 from crosskern.ir.graph import Node
 from crosskern.ir.kinds import Window
+from crosskern.ops import functions as fn
 from crosskern.ops import linear
 from crosskern.ops import movement as mv
 from crosskern.ops.basic import apply, known_ints, placeholder
@@ -52,20 +51,8 @@ def _local_response(x: Node, *, radius: int, bias: float, alpha: float, beta: fl
     return linear.local_response_norm(x, (min(radius, x.shape[-1]),) * 2, bias, alpha, beta)
 
 
-def _atan2(y: Expr, x: Expr) -> Expr:
-    """Computes atan2 as C does, also for zeros of either sign and for infinities."""
-
-    def is_negative(value: Expr) -> Expr:
-        return (value < 0) | (1 / value < 0)
-
-    rise, run = call("abs", y), call("abs", x)
-    acute = call("atan", select(call("equal", rise, run), select(rise > 0, 1, rise), rise / run))
-    angle = select(is_negative(x), math.pi - acute, acute)
-    return select(is_negative(y), -angle, angle)
-
-
 CONVERTERS: dict[str, Converter] = {
-    "ATAN2": elementwise(_atan2),
+    "ATAN2": elementwise(fn.atan2),
     "CONV_3D": partial(_conv_3d, False),
     "CONV_3D_TRANSPOSE": partial(_conv_3d, True),
     "L2_POOL_2D": partial(pool, _root_mean_square),

@@ -5,19 +5,18 @@ from itertools import accumulate
 
 import numpy as np
 
-from crosskern.errors import InputError
 from crosskern.importers.limits import bounded_range
 from crosskern.importers.model import Converter, choice, elementwise, require
 from crosskern.importers.tflite.encoding import Encoding, Encodings
 from crosskern.ir import expr, kinds
 from crosskern.ir.dtypes import FLOAT32, FLOAT64, UINT8
-from crosskern.ir.expr import call, select
+from crosskern.ir.expr import select
 from crosskern.ir.graph import Node
-from crosskern.ir.index import Index, clamp
 from crosskern.ir.sizes import is_open
 from crosskern.ops import movement as mv
-from crosskern.ops.basic import apply, as_axis, broadcast, cast, compute, constant, known, known_ints, reshape
+from crosskern.ops.basic import apply, broadcast, cast, constant, known, known_ints, reshape
 from crosskern.ops.indexing import gather_nd
+from crosskern.ops.positional import batch_gather, one_hot
 from crosskern.ops.reductions import along
 from crosskern.ops.rounding import round_away
 from crosskern.ops.subscripts import SliceMasks, strided_slice
@@ -123,17 +122,7 @@ def _split_v(x: Node, sizes: Node, axis: Node, *, num_splits: int) -> list[Node]
 
 
 def _gather(x: Node, indices: Node, *, axis: int = 0, batch_dims: int = 0) -> Node:
-    if not batch_dims:
-        return mv.gather(x, indices, axis, wraps=False)
-    axis, shared = as_axis(axis, x.rank), batch_dims + indices.rank if batch_dims < 0 else batch_dims
-    if not 0 <= shared <= axis or x.shape[:shared] != indices.shape[:shared]:
-        raise InputError(f"batch_dims={batch_dims} does not fit {list(x.shape)} and {list(indices.shape)}")
-    end, picks = axis + indices.rank - shared, mv.from_the_start(indices, x.shape[axis], wraps=False)
-
-    def element(*i: Index) -> expr.Expr:
-        return x.at(*i[:axis], clamp(picks.at(*i[:shared], *i[axis:end]), x.shape[axis]), *i[end:])
-
-    return compute((*x.shape[:axis], *indices.shape[shared:], *x.shape[axis + 1 :]), element)
+    return batch_gather(x, indices, axis, batch_dims)
 
 
 def _embedding_lookup(indices: Node, table: Node, *, ins: Encodings, out: Encoding) -> Node:
@@ -147,11 +136,7 @@ def _embedding_lookup(indices: Node, table: Node, *, ins: Encodings, out: Encodi
 
 
 def _one_hot(indices: Node, depth: Node, on: Node, off: Node, *, axis: int = 0) -> Node:
-    axis = as_axis(axis, indices.rank + 1)
-    positions = along(constant(np.arange(_one(depth, "depth")), indices.dtype), axis, indices.rank + 1)
-    return apply(
-        lambda i, p, a, b: select(call("equal", i, p), a, b), mv.unsqueeze(indices, [axis]), positions, on, off
-    )
+    return one_hot(indices, _one(depth, "depth"), on, off, axis)
 
 
 def _select(condition: Node, a: Node, b: Node) -> Node:

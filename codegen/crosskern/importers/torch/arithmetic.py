@@ -24,41 +24,6 @@ def truth(x: Node) -> Node:
     return x if x.dtype == BOOL else apply(lambda v: ~call("equal", v, 0), widened(x))
 
 
-def _trunc(x: Expr) -> Expr:
-    return select(x < 0, fn.ceil(x), call("floor", x))
-
-
-def _is_negative(x: Expr) -> Expr:
-    """Tests the sign bit, so that -0 counts as negative."""
-    return (x < 0) | (1 / x < 0)
-
-
-def _is_inf(x: Expr) -> Expr:
-    return call("equal", call("abs", x), math.inf)
-
-
-def _atan2(y: Expr, x: Expr) -> Expr:
-    a, b = call("abs", y), call("abs", x)
-    ratio = select(call("equal", a, b), expr.cast(a > 0, a.dtype), a / b)  # two zeros and two infinities have an angle
-    angle = select(_is_negative(x), math.pi - call("atan", ratio), call("atan", ratio))
-    return select(_is_negative(y), -angle, angle)
-
-
-def _floor_divide(a: Expr, b: Expr) -> Expr:
-    """Divides as Python does: 1 // 0.1 is 9, though 1 / 0.1 rounds to 10."""
-    if not is_float(a.dtype):
-        return fn.floor_divide(a, b)
-    rest = call("fmod", a, b)
-    whole = call("rint", (a - rest) / b) - expr.cast((rest < 0) & (b > 0) | (rest > 0) & (b < 0), a.dtype)
-    zero = select(_is_negative(a / b), expr.const(-0.0, a.dtype), 0)
-    return select(call("equal", b, 0), a / b, select(call("equal", whole, 0), zero, whole))
-
-
-def _log_add_exp(a: Expr, b: Expr) -> Expr:
-    gap = select(call("equal", a, b), 0, call("abs", a - b))
-    return call("max", a, b) + call("log1p", call("exp", -gap))
-
-
 _POWERS: dict[float, Body] = {
     -1: lambda v: 1 / v,
     -0.5: fn.rsqrt,
@@ -88,8 +53,8 @@ def _div(x: Operand, other: Operand, rounding_mode: str | None = None, *, traced
         return real("divide", x, other)
     if rounding_mode == "trunc" and is_float(traced.dtype):
         quotient = real("divide", x, other)  # of two narrow tensors, it is rounded before it is truncated
-        return pointwise(_trunc, quotient if is_scalar(other) else narrowed(quotient, traced.dtype))
-    modes = {"floor": _floor_divide, "trunc": "divide"}
+        return pointwise(fn.trunc, quotient if is_scalar(other) else narrowed(quotient, traced.dtype))
+    modes = {"floor": fn.python_floor_divide, "trunc": "divide"}
     return _quotient(choice("rounding_mode", rounding_mode, modes), x, other)
 
 
@@ -125,7 +90,9 @@ def _nan_to_num(
         return x
     largest = float(ml_dtypes.finfo(traced.dtype).max)
     high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
-    return apply(lambda v: select(fn.is_nan(v), nan or 0, select(_is_inf(v), select(v > 0, _like(high, v), low), v)), x)
+    return apply(
+        lambda v: select(fn.is_nan(v), nan or 0, select(fn.is_inf(v), select(v > 0, _like(high, v), low), v)), x
+    )
 
 
 def _like(value: float, x: Expr) -> Expr:
@@ -173,7 +140,7 @@ _REAL: dict[str, Body] = {
     "hardsigmoid": lambda x: fn.hard_sigmoid(x, 1 / 6, 0.5),
     "hardswish": fn.hard_swish,
     "isfinite": lambda x: call("abs", x) < math.inf,
-    "isinf": _is_inf,
+    "isinf": fn.is_inf,
     "isnan": fn.is_nan,
     "isneginf": lambda x: call("equal", x, -math.inf),
     "isposinf": lambda x: call("equal", x, math.inf),
@@ -193,12 +160,12 @@ _UNARY: dict[str, Body] = {
     "abs absolute": "abs",
     "ceil": lambda x: fn.ceil(x) if is_float(x.dtype) else x,
     "floor": lambda x: call("floor", x) if is_float(x.dtype) else x,
-    "frac": lambda x: x - _trunc(x),
+    "frac": lambda x: x - fn.trunc(x),
     "neg negative": "negate",
     "relu": fn.relu,
     "relu6": fn.relu6,
     "sign sgn": lambda x: select(fn.is_nan(x), 0, fn.sign(x)),
-    "trunc fix": lambda x: _trunc(x) if is_float(x.dtype) else x,
+    "trunc fix": lambda x: fn.trunc(x) if is_float(x.dtype) else x,
 }
 _BINARY: dict[str, Body] = {
     "eq": "equal",
@@ -242,13 +209,13 @@ CONVERTERS: dict[str, Converter] = {
     "addcmul": lambda x, tensor1, tensor2, value=1: typed(
         lambda a, b, c, k: a + k * b * c, result_type(x, tensor1, tensor2), x, tensor1, tensor2, value
     ),
-    "atan2 arctan2": partial(_binary, real, _atan2),
+    "atan2 arctan2": partial(_binary, real, fn.atan2),
     "bitwise_not": lambda x: apply(lambda v: ~v, x),
     "celu": lambda x, alpha=1.0: _elu(x, alpha, 1, 1 / alpha),
     "clamp clip clamp_min clamp_max": _clamp,
     "div divide true_divide": _div,
     "elu": _elu,
-    "floor_divide": partial(_quotient, _floor_divide),
+    "floor_divide": partial(_quotient, fn.python_floor_divide),
     "fmod": partial(_quotient, "fmod"),
     "gelu": _gelu,
     "glu": _glu,
@@ -256,7 +223,7 @@ CONVERTERS: dict[str, Converter] = {
     "hardtanh": lambda x, min_val=-1, max_val=1: typed(fn.clip, x.dtype, x, min_val, max_val),
     "leaky_relu": lambda x, negative_slope=0.01: apply(fn.leaky_relu, x, negative_slope),
     "lerp": _lerp,
-    "logaddexp": partial(_binary, real, _log_add_exp),
+    "logaddexp": partial(_binary, real, fn.log_add_exp),
     "logical_not": lambda x: apply(lambda v: ~v, truth(x)),
     "logit": _logit,
     "masked_fill": lambda x, mask, value: apply(select, mask, tensor(value, x.dtype), x),

@@ -14,25 +14,23 @@ from crosskern.importers.torch.promotion import converted, is_float, pointwise, 
 from crosskern.importers.torch.views import VIEWS, Ints, axis_of, diagonal_of, flattened, listed, selected, sliced
 from crosskern.ir.dtypes import INT32, INT64, DType
 from crosskern.ir.evaluate import static_value
-from crosskern.ir.expr import select
 from crosskern.ir.graph import Node
 from crosskern.ir.sizes import is_open
 from crosskern.ops import movement as mv
 from crosskern.ops.basic import (
     Operand,
-    apply,
     arange,
     broadcast,
     broadcast_shapes,
     cast,
     constant,
-    counting,
     known,
     known_ints,
     reshape,
     with_rank,
 )
 from crosskern.ops.placing import place
+from crosskern.ops.positional import roll, triangle
 
 _COPIED = "alias diagonal expand narrow permute select slice split split_with_sizes squeeze t transpose unsqueeze view"
 
@@ -88,15 +86,6 @@ def _repeat_interleave(
     return mv.gather(x, constant(np.arange(x.shape[axis]).repeat(counts)), axis)
 
 
-def _roll(x: Node, shifts: int | Ints, dims: int | Ints = ()) -> Node:
-    if not listed(dims):
-        return reshape(_roll(reshape(x, [-1]), shifts, 0), x.shape)
-    for shift, dim in zip(listed(shifts), listed(dims), strict=True):
-        cut = -shift % max(x.shape[dim], 1)
-        x = mv.concat([sliced(x, dim, cut), sliced(x, dim, 0, cut)], dim) if x.size else x
-    return x
-
-
 def _pad(x: Node, pad: Ints, mode: str = "constant", value: float | None = None) -> Node:
     """Converts `pad`, whose pairs start at the last axis.
 
@@ -112,12 +101,6 @@ def _pad(x: Node, pad: Ints, mode: str = "constant", value: float | None = None)
 
 def _edge_pad(mode: str, x: Node, padding: Ints) -> Node:
     return _pad(x, padding, mode)
-
-
-def _triangle(x: Node, diagonal: int = 0, *, is_lower: bool) -> Node:
-    rows, columns = reshape(counting(x.shape[-2], INT64), (x.shape[-2], 1)), counting(x.shape[-1], INT64)
-    above = apply(lambda row, column, first: column - row - first, rows, columns, constant(diagonal, INT64))
-    return apply(select, apply(lambda n: n <= 0 if is_lower else n >= 0, above), x, 0)
 
 
 def _diff(x: Node, n: int = 1, dim: int = -1, prepend: Node | None = None, append: Node | None = None) -> Node:
@@ -199,7 +182,7 @@ CONVERTERS: dict[str, Converter] = {
     "repeat_interleave": _repeat_interleave,
     "reshape": lambda x, shape: reshape(x, shape),
     "reshape_as": VIEWS["view_as"],
-    "roll": _roll,
+    "roll": lambda x, shifts, dims=(): roll(x, listed(shifts), listed(dims)),
     "scalar_tensor": lambda s, dtype=None, *, traced: tensor(s, traced.dtype),
     "select_scatter": lambda x, src, dim, index: _through(lambda whole: selected(whole, dim, index), x, src),
     "slice_scatter": _slice_scatter,
@@ -208,6 +191,6 @@ CONVERTERS: dict[str, Converter] = {
     "sym_size": lambda x, dim: constant(x.shape[dim]),
     "tile": lambda x, dims: _repeat(x, dims),
     "to _to_copy type_as": _to,
-    "tril": lambda x, diagonal=0: _triangle(x, diagonal, is_lower=True),
-    "triu": lambda x, diagonal=0: _triangle(x, diagonal, is_lower=False),
+    "tril": lambda x, diagonal=0: triangle(x, diagonal, is_lower=True),
+    "triu": lambda x, diagonal=0: triangle(x, diagonal, is_lower=False),
 }
