@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from crosskern.importers import load_graph
-from crosskern.importers.tensorflow import CONVERTERS
+from crosskern.importers.tensorflow import CONVERTERS, detection, indexing, random
 from crosskern.ir.evaluate import evaluate
 from crosskern.passes import optimise
 from tests.support.graphs import Batch, assert_matches
@@ -70,12 +70,14 @@ def other_layers(tf, b):
         NotEqual RealDiv SquaredDifference Sub"""
     groups = {
         unary: [x * 3],
-        "Acos Asin Tan": [unit],
+        "Acos Asin Asinh Atanh Cosh IsFinite IsInf Sinh Tan": [unit],
+        "Acosh": [positive + 1],
+        "Atan2 TruncateMod": [x, y],
         "Log Log1p Reciprocal Rsqrt Sqrt": [positive],
         binary: [x, y],
         "Pow": [positive, y],
         "Where": [flags],
-        "FloorDiv FloorMod Div": [whole, whole[::-1] | 1],
+        "BitwiseAnd BitwiseOr BitwiseXor Div FloorDiv FloorMod": [whole, whole[::-1] | 1],
         "LogicalAnd LogicalOr": [flags, flags[::-1]],
         "LogicalNot": [flags],
         "SelectV2": [flags, x, y],
@@ -90,6 +92,13 @@ def other_layers(tf, b):
         yield lambda x, name=name: getattr(raw, name)(input=x, axis=[1, -1], keep_dims=name < "Min"), unit
     yield lambda y: [tf.math.log(tf.math.erfc(y + 4)), raw.ClipByValue(t=y, clip_value_min=1.0, clip_value_max=-1.0)], y
     yield lambda n: [raw.Pow(x=n, y=4), raw.Round(x=n), tf.range(0, 0.6, 0.2), tf.range(1, 1.6, 0.1)], whole
+    yield lambda y: [tf.cumsum(y, 1, True), tf.math.cumprod(y, reverse=True), tf.einsum("ab,cb->ca", y, y)], y
+    yield lambda y: [tf.math.top_k(y, 3), tf.roll(y, [1, -2], [0, 1]), tf.linalg.band_part(y, -1, 1)], y
+    yield (
+        lambda y, n: [tf.one_hot(n, 4, axis=1), tf.gather(y, n % 8, batch_dims=1), tf.gather_nd(y, n[:, :2] % 6)],
+        y,
+        whole,
+    )
     yield lambda f: [tf.reduce_all(f, 0), tf.reduce_any(f, 1)], flags
     yield lambda x: [tf.argmax(x, 2), tf.argmin(x, -1, tf.int32), tf.cast(x * 9, tf.int32), tf.add_n([x, x, -x])], x
     yield (
@@ -140,7 +149,8 @@ def positional(op):
 def test_every_operator(tf, tmp_path):
     b = Batch()
     tested = check(tf, tmp_path, [*other_layers(tf, b), *window_layers(tf, b)])
-    assert set(CONVERTERS) - tested == {"Assert"}  # it has no result, and test_checks.py has it
+    # Assert has no result, and test_checks.py has it. The three families have tests of their own.
+    assert set(CONVERTERS) - tested == {"Assert", *detection.CONVERTERS, *indexing.CONVERTERS, *random.CONVERTERS}
 
 
 def test_an_old_graph_has_no_scalar_placeholders(tf, tmp_path):

@@ -1,6 +1,7 @@
 """TensorFlow's elementwise operators and reductions."""
 
 import functools
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -11,7 +12,8 @@ from crosskern.ir.graph import Node
 from crosskern.ops import functions as fn
 from crosskern.ops.basic import apply, cast, known_ints, power, reshape
 from crosskern.ops.checks import divisor, exponent
-from crosskern.ops.indexing import coordinates
+from crosskern.ops.einsum import einsum
+from crosskern.ops.indexing import coordinates, running
 from crosskern.ops.reductions import arg_reduce, reduce, softmax
 
 _ELEMENTWISE: dict[str, str | Callable[..., Expr]] = {
@@ -19,15 +21,25 @@ _ELEMENTWISE: dict[str, str | Callable[..., Expr]] = {
         name: name.lower()
         for name in ("Abs", "Acos", "Asin", "Atan", "Cos", "Equal", "Erf", "Exp", "Expm1", "Floor", "Less", "Log")
     },
+    "Acosh": fn.acosh,
     "Add": "add",
     "AddV2": "add",
+    "Asinh": fn.asinh,
+    "Atan2": fn.atan2,
+    "Atanh": fn.atanh,
+    "BitwiseAnd": "bit_and",
+    "BitwiseOr": "bit_or",
+    "BitwiseXor": "bit_xor",
     "Ceil": fn.ceil,
     "ClipByValue": lambda x, low, high: call("max", call("min", x, high), low),
+    "Cosh": fn.cosh,
     "DivNoNan": lambda a, b: select(call("equal", b, 0), 0, a / b),
     "Elu": fn.elu,
     "Erfc": "erfc",
     "Greater": lambda a, b: a > b,
     "GreaterEqual": lambda a, b: a >= b,
+    "IsFinite": lambda x: call("abs", x) < math.inf,
+    "IsInf": fn.is_inf,
     "IsNan": fn.is_nan,
     "LessEqual": "less_equal",
     "Log1p": "log1p",
@@ -51,6 +63,7 @@ _ELEMENTWISE: dict[str, str | Callable[..., Expr]] = {
     "Sigmoid": fn.sigmoid,
     "Sign": fn.sign,
     "Sin": "sin",
+    "Sinh": fn.sinh,
     "Softplus": fn.softplus,
     "Softsign": fn.softsign,
     "Sqrt": "sqrt",
@@ -71,6 +84,10 @@ def _arg_reduction(op: str, x: Node, axis: Node, *, output_type: DType = INT64) 
     return cast(arg_reduce(op, x, known_ints(axis, "axis")[0], keep=False, skips_nan=True), output_type)
 
 
+def _cumulative(op: str, x: Node, axis: Node, *, exclusive: bool = False, reverse: bool = False) -> Node:
+    return running(op, x, known_ints(axis, "axis")[0], exclusive, reverse)
+
+
 def _select(condition: Node, a: Node, b: Node) -> Node:
     """Converts Select, whose condition, unlike SelectV2's, picks along the first axis."""
     return apply(select, reshape(condition, condition.shape + (1,) * (a.rank - condition.rank)), a, b)
@@ -82,13 +99,17 @@ CONVERTERS: dict[str, Converter] = {
     "AddN": lambda *operands: functools.reduce(partial(apply, "add"), operands),
     "ArgMax": partial(_arg_reduction, "max"),
     "ArgMin": partial(_arg_reduction, "min"),
+    "Cumprod": partial(_cumulative, "multiply"),
+    "Cumsum": partial(_cumulative, "add"),
     "Div": lambda a, b: apply("divide", a, divisor(b)),
+    "Einsum": lambda *operands, equation: einsum(equation, operands),
     "FloorDiv": lambda a, b: apply(fn.floor_divide, a, divisor(b)),
     "FloorMod": lambda a, b: apply(fn.floor_mod, a, divisor(b)),
     "LeakyRelu": lambda x, alpha=0.2: apply(fn.leaky_relu, x, alpha),
     "LogSoftmax": lambda x: softmax(x, [-1], log=True),
     "Pow": lambda x, n: power(x, exponent(n)),
     "Select": _select,
+    "TruncateMod": lambda a, b: apply("fmod", a, divisor(b)),
     "Where": lambda x: coordinates(cast(x, BOOL)),
     "Softmax": lambda x: softmax(x, [-1]),
 }

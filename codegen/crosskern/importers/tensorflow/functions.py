@@ -1,6 +1,5 @@
 """A graph's library of functions, and the operators that call them. Every call is inlined."""
 
-import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -8,8 +7,17 @@ from typing import Any
 from crosskern.errors import InputError, NotSupported
 from crosskern.importers.loops import while_loop
 from crosskern.importers.model import Converter, Layer, require
-from crosskern.importers.tensorflow import lists
-from crosskern.importers.tensorflow.layers import CONVERTERS, attributes, compute, full_name, layer, needed_for
+from crosskern.importers.tensorflow import lists, variables
+from crosskern.importers.tensorflow.layers import (
+    CONVERTERS,
+    OUTPUT_NAMES,
+    attributes,
+    compute,
+    full_name,
+    layer,
+    needed,
+    needed_for,
+)
 from crosskern.importers.tensorflow.quantisers import recognised
 from crosskern.ir.graph import Node
 from crosskern.ir.traversal import postorder
@@ -17,17 +25,17 @@ from crosskern.ops.basic import known
 from crosskern.ops.control import branched
 from crosskern.ops.movement import gather
 
-_WRITERS = re.compile(r"Assign.*|.*Assign|(Resource)?(Scatter(Nd)?(Add|Sub|Update|Div|Max|Min|Mul)|(Sparse)?Apply.*)")
-
 
 class Library:
     def __init__(self, proto: Any) -> None:
         self.functions = {str(function.signature.name): function for function in proto.function}
         self._open: list[str] = []
         self._layers: dict[str, list[Layer]] = {}  # by function, for a refusal to look through
+        self.assignments = variables.Assignments(self.functions, self._with_callees)
         self.converters: dict[str, Converter] = {
             **CONVERTERS,
             **lists.CONVERTERS,
+            **variables.CONVERTERS,
             **dict.fromkeys(("If", "StatelessIf"), self._if),
             **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), self._call),
             **dict.fromkeys(("StatelessWhile", "While"), self._while),
@@ -53,11 +61,19 @@ class Library:
         """A function's layers by the names of their nodes, and the tensors that it takes and returns."""
         flat = partial(_flat, {node.name: node.op for node in function.node_def})
         returned = {entry.key: flat(entry.value) for entry in function.ret}
-        return (
-            {node.name: self.layer(node, tensor=flat) for node in function.node_def},
-            [f"{x.name}:0" for x in function.signature.input_arg],
-            [returned[y.name] for y in function.signature.output_arg],
-        )
+        inputs, nodes = [f"{x.name}:0" for x in function.signature.input_arg], {x.name: x for x in function.node_def}
+        layers, assigned = {}, dict[str, str]()  # the latest value of each variable
+
+        def latest(tensor: str) -> str:
+            return assigned.get(flat(tensor), flat(tensor))
+
+        for node in needed(nodes, nodes):
+            layers[node.name] = self.layer(node, tensor=latest)
+            assigned |= {
+                flat(node.input[n]): f"{node.name}:{output}" for n, output in self.assignments.of(node).items()
+            }
+        results = [returned[y.name] for y in function.signature.output_arg]
+        return layers, inputs, [*results, *(assigned[name] for name in inputs if name in assigned)]
 
     def _call(self, *operands: Node, f: str, config: str = "", config_proto: str = "", executor_type: str = "") -> Any:
         return self.converters[f](*operands)
@@ -82,7 +98,7 @@ class Library:
         if name in self._open:
             raise NotSupported(f"the function {name!r} calls itself, which is not supported")
         function = self.functions[name]
-        self.refuse_writes(function.node_def)
+        self.assignments.check_function(name)
         layers, inputs, outputs = self._opened(function)
         assertions = [layers[node.name] for node in function.node_def if self.asserts(node)]
         self._open.append(name)
@@ -90,12 +106,6 @@ class Library:
             return compute(layers, dict(zip(inputs, operands, strict=True)), outputs, assertions)
         finally:
             self._open.pop()
-
-    def refuse_writes(self, nodes: Sequence[Any]) -> None:
-        """Refuses a write to a variable in these nodes or the functions that they call, even if no result needs it."""
-        for node in self._with_callees(nodes):
-            if _WRITERS.fullmatch(node.op):
-                raise NotSupported(f"node {node.name!r} ({node.op}) changes a variable, which is not supported")
 
     def asserts(self, node: Any) -> bool:
         """Whether the node, or a function that it calls, has a check that runs even if no result depends on it."""
@@ -111,17 +121,15 @@ class Library:
 
 
 def _flat(ops: dict[str, str], tensor: str) -> str:
-    """Turns a function's `argument` or `node:output name:index` into `node:index`.
-
-    Few operators have two output names.
-    """
+    """Turns a function's `argument` or `node:output name:index` into `node:index`."""
     owner, *output = tensor.split(":")
-    if ops.get(owner, "").startswith("FusedBatchNorm") and output[0] != "y":
+    op = ops.get(owner, "")
+    if op.startswith("FusedBatchNorm") and output[0] != "y":
         raise InputError(f"{tensor!r}, in its function, is not available")
     if not output:
         return f"{owner}:0"
-    first = 1 if output[0] == "flow" else 0  # a TensorArray's flow comes after its handle
-    return f"{owner}:{first + int(output[-1])}"
+    names = OUTPUT_NAMES.get(op, "").split()
+    return f"{owner}:{(names.index(output[0]) if names else 0) + int(output[-1])}"
 
 
 def _resource_gather(x: Node, indices: Node, *, batch_dims: int = 0, validate_indices: bool = True) -> Node:

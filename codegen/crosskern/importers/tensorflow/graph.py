@@ -2,15 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from crosskern.importers.model import Declared, Layer, Model
 from crosskern.importers.tensorflow.frames import with_loops
 from crosskern.importers.tensorflow.functions import Library
-from crosskern.importers.tensorflow.layers import attributes, computable, full_name
-from crosskern.ir.traversal import postorder
+from crosskern.importers.tensorflow.layers import attributes, computable, full_name, needed
 
 
 def read_graph(path: Path, proto: Any, fetched: Iterable[str] = ()) -> Model | None:
@@ -38,16 +37,6 @@ def read_graph(path: Path, proto: Any, fetched: Iterable[str] = ()) -> Model | N
         full_name=full_name,
         assertions=assertions(run, library, layers, inputs),
     )
-
-
-def owner(tensor: str) -> str:
-    return tensor.lstrip("^").partition(":")[0]
-
-
-def needed(nodes: Mapping[str, Any], tensors: Iterable[str]) -> list[Any]:
-    """Returns the nodes that TensorFlow would run for these tensors, control dependencies included."""
-    names = postorder(map(owner, tensors), lambda name: map(owner, nodes[name].input) if name in nodes else ())
-    return [nodes[name] for name in names if name in nodes]
 
 
 def assertions(run: Sequence[Any], library: Library, layers: Sequence[Layer], inputs: Container[str]) -> list[Layer]:

@@ -8,12 +8,25 @@ from typing import Any
 from crosskern.errors import InputError
 from crosskern.importers.bodies import convert_inner
 from crosskern.importers.model import Converter, Layer
-from crosskern.importers.tensorflow import arithmetic, networks, tensors
+from crosskern.importers.tensorflow import arithmetic, detection, indexing, networks, random, tensors
 from crosskern.importers.tensorflow.values import attribute
 from crosskern.ir.graph import Node
 from crosskern.ir.traversal import postorder
 
-CONVERTERS: dict[str, Converter] = {**arithmetic.CONVERTERS, **tensors.CONVERTERS, **networks.CONVERTERS}
+CONVERTERS: dict[str, Converter] = {
+    name: converter
+    for module in (arithmetic, detection, indexing, networks, random, tensors)
+    for name, converter in module.CONVERTERS.items()
+}
+
+# Of the operators that have more than one.
+OUTPUT_NAMES = {
+    "CombinedNonMaxSuppression": "nmsed_boxes nmsed_scores nmsed_classes valid_detections",
+    "NonMaxSuppressionV4": "selected_indices valid_outputs",
+    "NonMaxSuppressionV5": "selected_indices selected_scores valid_outputs",
+    "TensorArrayV3": "handle flow",
+    "TopKV2": "values indices",
+}
 
 # Attributes that repeat the operands' types and number, or that only steer TensorFlow's own execution.
 _NO_EFFECT = re.compile(
@@ -26,12 +39,26 @@ def full_name(name: str) -> str:
     return name if re.search(r":\d{1,4}$", name) else f"{name}:0"
 
 
+def owner(tensor: str) -> str:
+    return tensor.lstrip("^").partition(":")[0]
+
+
+def needed(nodes: Mapping[str, Any], tensors: Iterable[str]) -> list[Any]:
+    """Returns the nodes that TensorFlow would run for these tensors, in order, control dependencies included."""
+    names = postorder(map(owner, tensors), lambda name: map(owner, nodes[name].input) if name in nodes else ())
+    return [nodes[name] for name in names if name in nodes]
+
+
+def has_effect(attribute_name: str) -> bool:
+    return not _NO_EFFECT.fullmatch(attribute_name)
+
+
 def attributes(node: Any, *names: str) -> dict[str, Any]:
     """Decodes the named attributes, or by default all that have an effect."""
     return {
         entry.key: attribute(entry.value)
         for entry in node.attr
-        if (entry.key in names if names else not _NO_EFFECT.fullmatch(entry.key))
+        if (entry.key in names if names else has_effect(entry.key))
     }
 
 
@@ -46,9 +73,12 @@ def layer(
     if node.op == "Assert":
         inputs = inputs[:1]  # the others are only printed
     counts = [count for count in attributes(node, "num_split", "num").values() if isinstance(count, int)]
-    count = max(outputs_read, *counts, len(inputs) if node.op == "IdentityN" else 0)
+    count = max(
+        outputs_read, *counts, len(OUTPUT_NAMES.get(node.op, "").split()), len(inputs) if node.op == "IdentityN" else 0
+    )
     outputs = tuple(f"{node.name}:{output}" for output in range(min(count, 10_000)))
-    return Layer(node.name, node.op, inputs, outputs, converter, partial(attributes, node), inner=inner)
+    facts = attributes(node, "dtype") if node.op in random.TYPED else None
+    return Layer(node.name, node.op, inputs, outputs, converter, partial(attributes, node), facts, inner=inner)
 
 
 def computable(assertions: Iterable[Layer], layers: Mapping[str, Layer], given: Container[str]) -> list[Layer]:

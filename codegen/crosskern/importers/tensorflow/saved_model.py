@@ -1,5 +1,6 @@
-"""A SavedModel: a graph, signatures that name its inputs and outputs, and variables that become constants."""
+"""A SavedModel: a graph, signatures that name its inputs and outputs, and variables that become constants or states."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,8 +12,8 @@ from crosskern.importers.model import Declared, Layer, Model
 from crosskern.importers.protobuf import parse
 from crosskern.importers.tensorflow.checkpoint import Checkpoint
 from crosskern.importers.tensorflow.functions import Library
-from crosskern.importers.tensorflow.graph import assertions, needed, owner, read_graph
-from crosskern.importers.tensorflow.layers import attributes, full_name
+from crosskern.importers.tensorflow.graph import assertions, read_graph
+from crosskern.importers.tensorflow.layers import attributes, full_name, needed, owner
 from crosskern.importers.tensorflow.schema import SavedModel
 from crosskern.importers.tensorflow.values import dimensions, element_type
 from crosskern.ir.graph import Node
@@ -38,13 +39,13 @@ def read_saved_model(path: Path) -> Model | None:
         return None
     inputs, outputs = _signature(meta)
     fetched = [full_name(info.name) for info in outputs.values()]
-    if not (model := read_graph(path, meta.graph_def, fetched)):
-        return None
     nodes, library = {node.name: node for node in meta.graph_def.node}, Library(meta.graph_def.library)
     try:
-        library.refuse_writes(needed(nodes, fetched))
+        states = _states(needed(nodes, fetched), library)
         keys = dict(_restored(needed(nodes, [meta.saver_def.restore_op_name]), library))
-    except (LookupError, RecursionError, ValueError):
+    except (LookupError, RecursionError, TypeError, ValueError):
+        return None
+    if not (model := read_graph(path, meta.graph_def, [*fetched, *states.values()])):
         return None
     checkpoint = Checkpoint(path.parent)
 
@@ -64,8 +65,18 @@ def read_saved_model(path: Path) -> Model | None:
         outputs=fetched,
         declared={**model.declared, **declared},
         full_name=lambda name: aliases.get(name) or full_name(name),
+        states=states,
         assertions=assertions(needed(nodes, fetched), library, layers, declared),
     )
+
+
+def _states(run: Sequence[Any], library: Library) -> dict[str, str]:
+    """The variables that a run assigns, each with its new value. Only the call that assigns one may read it."""
+    readers = Counter(name for node in run for name in node.input)
+    calls = {name for node in run if node.op.endswith("PartitionedCall") for name in node.input if readers[name] == 1}
+    library.assignments.check(run, calls & {node.name for node in run if node.op == "VarHandleOp"})
+    assigned = ((node, *pair) for node in run for pair in library.assignments.of(node).items())
+    return {full_name(node.input[position]): f"{node.name}:{output}" for node, position, output in assigned}
 
 
 def _signature(meta: Any) -> list[dict[str, Any]]:

@@ -13,7 +13,10 @@ from crosskern.ir.graph import Node
 from crosskern.ops import movement as mv
 from crosskern.ops.basic import apply, broadcast, cast, constant, known, known_ints, reshape
 from crosskern.ops.checks import reject
+from crosskern.ops.indexing import gather_nd
+from crosskern.ops.positional import batch_gather, one_hot, roll, triangle
 from crosskern.ops.precision import widened
+from crosskern.ops.sorting import top_k
 from crosskern.ops.subscripts import SliceMasks, strided_slice
 
 
@@ -62,8 +65,29 @@ def _split_v(x: Node, sizes: Node, axis: Node, *, num_split: int) -> list[Node]:
 def _gather(
     x: Node, indices: Node, axis: Node | None = None, *, batch_dims: int = 0, validate_indices: Any = 0
 ) -> Node:
-    require("batch_dims", batch_dims, 0)
-    return mv.gather(x, indices, _axis(axis) if axis else 0, wraps=False)
+    return batch_gather(x, indices, _axis(axis) if axis else 0, batch_dims)
+
+
+def _gather_nd(x: Node, indices: Node, *, bad_indices_policy: str = "") -> Node:
+    require("bad_indices_policy", bad_indices_policy, "", "DEFAULT", "ERROR")
+    return gather_nd(x, indices, wraps=False)
+
+
+def _one_hot(indices: Node, depth: Node, on: Node, off: Node, *, axis: int = -1) -> Node:
+    return one_hot(indices, known_ints(depth, "depth")[0], on, off, axis)
+
+
+def _band_part(x: Node, num_lower: Node, num_upper: Node) -> Node:
+    """Converts MatrixBandPart. A negative count of diagonals keeps all those on its side."""
+    (below,), (above,) = known_ints(num_lower, "num_lower"), known_ints(num_upper, "num_upper")
+    x = x if below < 0 else triangle(x, -below, is_lower=False)
+    return x if above < 0 else triangle(x, above, is_lower=True)
+
+
+def _top_k(x: Node, k: Node, *, sorted: bool = True, index_type: DType = INT32, is_stable: bool = False) -> list[Node]:
+    require("sorted", sorted, True)  # otherwise TensorFlow leaves them in the order of its heap
+    values, indices = top_k(x, known_ints(k, "k")[0], -1, largest=True)
+    return [values, cast(indices, index_type)]
 
 
 def _mirror_pad(x: Node, pads: Node, *, mode: str) -> Node:
@@ -106,9 +130,12 @@ CONVERTERS: dict[str, Converter] = {
     "ExpandDims": lambda x, axis: mv.unsqueeze(x, [_axis(axis)]),
     "Fill": lambda shape, value: broadcast(value, known_ints(shape, "shape")),
     "Gather": _gather,
+    "GatherNd": _gather_nd,
     "GatherV2": _gather,
     "IdentityN": lambda *operands: operands,
+    "MatrixBandPart": _band_part,
     "MirrorPad": _mirror_pad,
+    "OneHot": _one_hot,
     "OnesLike": lambda x: broadcast(constant(1, x.dtype), x.shape),
     "Pack": lambda *parts, axis=0: mv.stack(parts, axis),
     "Pad": lambda x, pads: mv.pad(x, pairs(pads)),
@@ -119,6 +146,7 @@ CONVERTERS: dict[str, Converter] = {
     "Rank": lambda x: constant(x.rank, INT32),
     "Reshape": lambda x, shape: reshape(x, known_ints(shape, "shape")),
     "ReverseV2": lambda x, axes: mv.take(x, dict.fromkeys(known_ints(axes, "axes"), slice(None, None, -1))),
+    "Roll": lambda x, shifts, axes: roll(x, known_ints(shifts, "shift"), known_ints(axes, "axis")),
     "Shape": lambda x, out_type=INT32: constant(x.shape, out_type),
     "Size": lambda x, out_type=INT32: constant(x.size, out_type),
     "Slice": _slice,
@@ -128,6 +156,7 @@ CONVERTERS: dict[str, Converter] = {
     "Squeeze": _squeeze,
     "StridedSlice": _strided_slice,
     "Tile": lambda x, repeats: mv.tile(x, known_ints(repeats, "multiples")),
+    "TopKV2": _top_k,
     "Transpose": lambda x, perm: mv.transpose(x, known_ints(perm, "permutation")),
     "Unpack": lambda x, num, axis=0: [mv.squeeze(part, [axis]) for part in mv.split(x, axis, [1] * num)],
     "ZerosLike": lambda x: broadcast(constant(0, x.dtype), x.shape),
