@@ -16,38 +16,9 @@ from crosskern.runtimes.base import RuntimeRequest
 from crosskern.runtimes.host import load_runtime
 from crosskern.runtimes.registry import reference_for
 from tests.support.graphs import assert_matches
+from tests.support.keras_models import QUIET, check
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
-
-
-@pytest.fixture(scope="module", params=["keras", "tf_keras"])
-def keras(request):
-    if request.param == "tf_keras":
-        return pytest.importorskip("tf_keras")
-    import keras
-
-    return keras
-
-
-def seeded(model):
-    """Vectors are positive, as variances must be, and no two are alike."""
-    rng = np.random.default_rng(0)
-    model.set_weights(
-        [rng.uniform(0.2, 1, w.shape) if w.ndim < 2 else rng.normal(0, 0.4, w.shape) for w in model.get_weights()]
-    )
-    return [np.float32(rng.uniform(-3, 3, (2, *x.shape[1:]))) for x in model.inputs]
-
-
-def check(model, folder, suffixes=(".keras", ".h5")):
-    arrays = seeded(model)
-    expected = model(arrays if len(arrays) > 1 else arrays[0])
-    expected = expected if isinstance(expected, list) else [expected]
-    for suffix in suffixes:
-        model.save(str(path := folder / f"m{suffix}"))
-        graph = load_graph(path, {name: x.shape for name, x in zip(read_model(path).inputs, arrays, strict=True)})
-        for port, actual, wanted in zip(graph.outputs, evaluate(graph, arrays), expected, strict=True):
-            assert_matches(actual, np.asarray(wanted), f"{port.name} in {suffix}")
-    return arrays
+pytestmark = QUIET
 
 
 def test_layers_over_space(keras, tmp_path):
@@ -187,8 +158,7 @@ def test_refusals_name_their_cause(keras, tmp_path):
         (Dense(2)(x), "Dense .a custom object"),
         (k.Dense(2, dtype="float64")(x), "dtype='float64'"),
         (k.Dropout(0.5)(x, training=True), "training=True"),
-        (k.Embedding(3, 2, mask_zero=True)(x), "mask_zero=True"),
-        (k.SimpleRNN(2, stateful=True)(x), "stateful=True"),
+        (k.MultiHeadAttention(1, 2)(x, x, attention_mask=x[:, :, 1:] > 0), "its attention_mask is not"),
         (k.Lambda(lambda v: v + 1, name="mine")(x), "Lambda: 'mine'"),
     ]:
         keras.Model(x, y).save(str(path))

@@ -12,6 +12,7 @@ from crosskern.importers.external import external_data
 from crosskern.ir.evaluate import evaluate
 from crosskern.suites.suite import find_suites, read_suite
 from tests.support.graphs import assert_matches
+from tests.support.keras_models import runs
 
 X = np.random.default_rng(0).normal(size=(4, 3)).astype("float32")
 W = np.random.default_rng(1).normal(size=(3, 3)).astype("float32")
@@ -121,13 +122,38 @@ def test_a_saved_model_of_tensorflow_1(use_resource, tf, tmp_path):
     check(load_graph(tmp_path / "m", {}), [X[:1]], [X[:1] @ W * 2])
 
 
+def test_assigned_variables_are_state(tf, tmp_path):
+    @tf.function(autograph=False)
+    def exchange(variable, value):
+        old = variable + 0
+        variable.assign(value)
+        return old
+
+    def body(b, a, n, last):
+        before = n + 0
+        n.assign_add(2.0)
+        previous = exchange(last, a[0] * n)
+        n.assign_sub(0.5)
+        return b * before + previous - last * n
+
+    function = save(tf, tmp_path, body, n=1.0, last=W[0])
+    steps = [[X * n, X] for n in (1, 2, 3)]
+    for (y,), (a, b) in zip(runs(load_graph(tmp_path, {"a": X.shape, "b": X.shape}), steps), steps, strict=True):
+        assert_matches(y, function(b, a).numpy())
+
+
 def test_refusals_name_their_cause(tf, tmp_path):
     def counts(b, a, n):
-        n.assign_add(1.0)
+        tf.cond(a[0, 0] > 0, lambda: n.assign_add(1.0), lambda: 0.0)
         return a + b + n
 
+    def loops_over_it(b, a, n):
+        n.assign(3.0)
+        return tf.while_loop(lambda v: v[0, 0] < n, lambda v: [v + 1], [a])[0]
+
     for cause, body in {
-        "AssignAddVariableOp": counts,
+        "AssignAddVariableOp. changes a variable": counts,
+        "takes a variable that changes": loops_over_it,
         "EagerPyFunc": lambda b, a, n: tf.py_function(abs, [a], "float32"),
     }.items():
         save(tf, tmp_path, body, n=0.0)

@@ -21,21 +21,23 @@ from crosskern.importers.limits import Zip
 from crosskern.ir.traversal import postorder
 from crosskern.runtimes.base import RuntimeRequest
 from crosskern.runtimes.keras_config import checked_config
+from crosskern.runtimes.keras_repairs import loadable, restore_masks
 from crosskern.system.scratch import Scratch
 
 
 def keras_function(request: RuntimeRequest) -> Callable[..., Any]:
     if not (saved := load(request.model)):
         raise InputError("it is not a Keras model")
-    package = "tf_keras" if saved.major == 2 else "keras"
+    package = "tf_keras" if (is_old := saved.version[0] == 2) else "keras"
     if not find_spec(package):
-        version = f"~={tensorflow.__version__.rpartition('.')[0]}.0" if saved.major == 2 else ""
+        version = f"~={tensorflow.__version__.rpartition('.')[0]}.0" if is_old else ""
         raise EnvironmentFailure(f"it needs the package {package}; run: pip install --no-deps '{package}{version}'")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     keras = importlib.import_module(package)
-    config = checked_config(saved.config, keras)
+    config = loadable(checked_config(saved.config, keras), saved.version, keras)
     with Scratch() as folder:
         model = keras.models.load_model(str(_copy(request.model, config, saved.is_archive, folder)), compile=False)
+    restore_masks(model, saved.version, keras)
     tensors, inputs = _tensors(model), [x.name for x in request.inputs]
     if inner := [name for name in (*inputs, *request.outputs) if name not in tensors]:
         raise InputError(f"Keras does not give {inner[0]!r}, which lies inside a nested model")

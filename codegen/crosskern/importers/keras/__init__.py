@@ -24,6 +24,7 @@ def read(path: Path) -> Model | None:
         wiring.inputs,
         wiring.outputs,
         wiring.declared,
+        states=wiring.states,
         positions=wiring.outermost,
         infer_results=wiring.infer_results,
     )

@@ -21,6 +21,7 @@ Activation: TypeAlias = Callable[[Node], Node]
 _SCALAR: dict[str, str | Callable[[Expr], Expr]] = {
     **dict.fromkeys(("hard_silu", "hard_swish"), fn.hard_swish),
     **dict.fromkeys(("silu", "swish"), lambda x: x * fn.sigmoid(x)),
+    "celu": fn.elu,
     "elu": fn.elu,
     "exponential": "exp",
     "gelu": fn.gelu,
@@ -36,6 +37,7 @@ _SCALAR: dict[str, str | Callable[[Expr], Expr]] = {
     "softplus": fn.softplus,
     "softsign": fn.softsign,
     "tanh": "tanh",
+    "tanh_shrink": lambda x: x - call("tanh", x),
 }
 _KEEP_INTEGERS = ("linear", "relu", "relu6")
 

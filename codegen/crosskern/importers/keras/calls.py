@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+
+Call: TypeAlias = tuple[list[Any], dict[str, Any]]  # the positional and the keyword arguments
 
 
 @dataclass(frozen=True)
@@ -19,8 +21,8 @@ class Reference:
     dtype: Any = field(default=None, compare=False)
 
 
-def arguments(node: Any) -> tuple[list[Any], dict[str, Any]]:
-    """Returns a call's positional and keyword arguments, with a Reference for each tensor."""
+def arguments(node: Any) -> Call:
+    """Returns a call's arguments, with a Reference for each tensor."""
     if isinstance(node, dict):
         return decoded(node["args"]), decoded(node["kwargs"])
     # Keras 2 has only the first argument by position, and repeats the keywords with each of its tensors.
@@ -28,7 +30,7 @@ def arguments(node: Any) -> tuple[list[Any], dict[str, Any]]:
     while not _is_reference(node):
         node = next(iter(node.values() if isinstance(node, dict) else node))
     is_single = isinstance(first, list) and len(first) == 1
-    return [first[0] if is_single else first], references(node[3]) if len(node) > 3 else {}
+    return [first[0] if is_single else first], references(decoded(node[3])) if len(node) > 3 else {}
 
 
 def _is_reference(value: Any) -> bool:
@@ -55,6 +57,8 @@ def decoded(value: Any) -> Any:
             return slice(start, stop, step)
         case {"class_name": "__ellipsis__"}:
             return ...
+        case {"class_name": "TensorShape", "items": items} | {"class_name": "__tensor_shape__", "config": items}:
+            return items
     return _each(decoded, value)
 
 
@@ -75,3 +79,13 @@ def tensors(value: Any) -> Iterator[Reference]:
 
 def substituted(value: Any, operands: dict[Reference, Any]) -> Any:
     return operands[value] if isinstance(value, Reference) else _each(lambda item: substituted(item, operands), value)
+
+
+def named(tensor: str) -> Reference:
+    """Refers to a tensor by its full name, which is the same inside a nested model and outside."""
+    return Reference(tensor, 0, 0)
+
+
+def names(value: Any) -> list[str]:
+    """The tensors in a value whose References have been `named`."""
+    return [x.layer for x in tensors(value)]

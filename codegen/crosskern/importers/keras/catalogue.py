@@ -7,21 +7,39 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from crosskern.errors import NotSupported
-from crosskern.importers.keras import activations, images, layers, operations, sequences
+from crosskern.importers.keras import (
+    activations,
+    arithmetic,
+    attention,
+    augmentation,
+    images,
+    layers,
+    masks,
+    node_defs,
+    operations,
+    products,
+    recurrent,
+    tf_calls,
+    tf_images,
+    wrappers,
+)
 from crosskern.importers.keras.calls import decoded
+from crosskern.importers.keras.files import Version
+from crosskern.importers.keras.operands import type_of
 from crosskern.importers.keras.promotion import autocast
-from crosskern.importers.model import Converter, as_results, choice, refuse_setting, require
-from crosskern.ir.dtypes import FLOAT32, Array
+from crosskern.importers.model import Converter, as_results, refuse_setting, require
+from crosskern.ir.dtypes import FLOAT32, FLOAT64, Array
 from crosskern.ir.graph import Node
-from crosskern.ops import movement as mv
-from crosskern.ops.basic import apply, constant, reshape
+from crosskern.ops.basic import constant
 
 # Settings that only bear on training, or on how Keras builds and runs the layer.
 _NO_EFFECT = re.compile(
     r".*_(initializer|regularizer|constraint)|name|trainable|dtype|batch_input_shape|input_length|seed|autocast"
     r"|(renorm_)?momentum|renorm_clipping|synchronized|(recurrent_)?dropout|unroll|implementation|unit_forget_bias"
-    r"|zero_output_for_mask|(query|key|value)_shape"
+    r"|zero_output_for_mask|rng_type|(query|key|value)_shape"
 )
 # Every Keras writes one of these for its own layer. The converters of other layers with settings require them.
 _TELLTALES = {
@@ -34,7 +52,8 @@ _TELLTALES = {
     "ReLU": {"max_value"},
     "Softmax": {"axis"},
     "ThresholdedReLU": {"theta"},
-    **{name: {"rate"} for name in layers.CONVERTERS if "Dropout" in name},
+    **{name: {"rate"} for name in augmentation.NOISE if "Dropout" in name},
+    **{name: {"seed", "value_range"} for name in augmentation.DISTORTIONS},
     **{f"Global{kind}Pooling{n}D": {"data_format"} for kind in ("Average", "Max") for n in (2, 3)},
 }
 
@@ -50,12 +69,20 @@ def is_built_in(described: Any) -> bool:
     return module.partition(".")[0] in ("keras", "tf_keras") and ">" not in kind
 
 
+def is_operation(described: Any, major: int) -> bool:
+    """Whether it is one of `keras.ops`. An .h5 file tells those from layers of the same name only by their settings."""
+    kind, config = described["class_name"], described["config"]
+    if "module" in described:
+        return "ops" in described["module"].split(".")
+    return major == 3 and "trainable" not in config and ("dtype" not in config or kind not in CONVERTERS)
+
+
 @dataclass(frozen=True)
 class Entry:
     """A layer, which may be called many times."""
 
     described: Any
-    major: int
+    version: Version
     arrays: Callable[[], Sequence[Array]]
 
     @cached_property
@@ -67,10 +94,9 @@ class Entry:
             ("keras.src.applications.", "keras.applications.", "tf_keras.src.applications.")
         ):
             return f"applications.{kind}"
-        if kind == "TFOpLambda":  # despite its name, it holds no code
+        if kind in ("SlicingOpLambda", "TFOpLambda"):  # despite their names, they hold no code
             return f"tf.{config['function']}"
-        is_operation = self.major == 3 and "trainable" not in config and "dtype" not in config
-        return f"ops.{kind}" if is_operation or ".ops." in self.described.get("module", "") else kind
+        return f"ops.{kind}" if is_operation(self.described, self.version[0]) else kind
 
     @property
     def converter(self) -> Converter | None:
@@ -81,26 +107,28 @@ class Entry:
         return [constant(array, FLOAT32) for array in self.arrays()]
 
     def __call__(self, *operands: Any, **keywords: Any) -> Sequence[Node]:
-        """Converts one call. A setting that the converter does not name is refused, unless it is None or False."""
+        """Converts one call. A setting that the converter does not name is refused, unless it is None or False.
+
+        A converter with `**` in its signature is one whose settings all bear only on training.
+        """
         if not self.converter:
             refuse_setting(f"{self.op} is not supported")  # as the setting of a layer that wraps it
             return operands
-        config, accepted = decoded(self.described["config"]), inspect.signature(self.converter).parameters
-        if not self.op.startswith(("ops.", "tf.")):
-            policy = config.get("dtype") or "float32"
-            require("dtype", policy["config"].get("name") if isinstance(policy, dict) else policy, "float32")
-            if self.op != "Embedding":  # its floats are indices
-                operands = tuple(map(autocast, operands))
-        settings = {key: value for key, value in config.items() if key in accepted or not _NO_EFFECT.fullmatch(key)}
-        settings = {key: value for key, value in (settings | keywords).items() if key not in ("function", "name")}
+        accepted = inspect.signature(self.converter).parameters
+        config = {} if self.op.startswith("tf.") else decoded(self.described["config"])
+        operands = tuple(self._cast(operands, config))
+        is_lenient = any(p.kind == p.VAR_KEYWORD for p in accepted.values())
+        settings = {
+            key: x for key, x in config.items() if key in accepted or not (is_lenient or _NO_EFFECT.fullmatch(key))
+        }
+        settings = {key: value for key, value in (settings | keywords).items() if key != "name"}
         for key, value in settings.items():
             if key not in accepted and value is not None and value is not False:
-                refuse_setting(f"its setting {key}={value!r} is not supported")
-        settings["major"] = self.major
+                is_masked = key.endswith("mask") and type_of(value) is not None
+                refuse_setting(f"its {key if is_masked else f'setting {key}={value!r}'} is not supported")
+        settings |= {"major": self.version[0], "version": self.version, "wrapped": self._wrapped}
         if "weights" in accepted:
             settings["weights"] = self._weights
-        if "wrapped" in accepted:
-            settings["wrapped"] = self._wrapped
         for key in {"activation", "recurrent_activation"} & settings.keys():
             settings[key] = self._activation(settings[key])
         if lacking := [key for key in _required(self.converter) if key not in settings]:
@@ -109,16 +137,25 @@ class Entry:
             )
         return as_results(self.converter(*operands, **{key: x for key, x in settings.items() if key in accepted}))
 
-    def _wrapped(self, described: Any, part: int = 0, parts: int = 1) -> "Entry":
-        arrays = self.arrays()
-        return Entry(described, self.major, lambda: arrays[len(arrays) * part // parts :][: -(-len(arrays) // parts)])
+    def _cast(self, operands: Sequence[Any], config: Any) -> list[Any]:
+        """Gives the operands the types in which Keras hands them to the layer or the operation."""
+        if self.op.startswith("ops.") and self.version < (3, 12):  # until then, an array never made a result float64
+            return [x.astype(FLOAT32) if isinstance(x, np.ndarray) and x.dtype == FLOAT64 else x for x in operands]
+        if self.op.startswith(("ops.", "tf.", "TensorFlowOpLayer")):
+            return list(operands)
+        policy = config.get("dtype") or "float32"
+        require("dtype", policy["config"].get("name") if isinstance(policy, dict) else policy, "float32")
+        return list(operands if self.op == "Embedding" else map(autocast, operands))  # its floats are indices
+
+    def _wrapped(self, described: Any, part: slice = slice(None)) -> "Entry":
+        return Entry(described, self.version, lambda: self.arrays()[part])
 
     def _activation(self, described: Any) -> activations.Activation:
         if not isinstance(described, dict):
-            return activations.named(described or "linear", self.major)
+            return activations.named(described or "linear", self.version[0])
         if described["class_name"] == "function":
             refuse_setting(f"its activation {described['config']!r} is a custom object, whose code is never run")
-        return lambda x: Entry(described, self.major, list)(x)[0]
+        return lambda x: Entry(described, self.version, list)(x)[0]
 
 
 def _required(converter: Converter) -> list[str]:
@@ -126,42 +163,9 @@ def _required(converter: Converter) -> list[str]:
     return [p.name for p in parameters if p.kind == p.KEYWORD_ONLY and p.default is p.empty]
 
 
-def _time_distributed(x: Node, *, layer: Any, wrapped: Callable[..., Entry]) -> Node:
-    (y,) = wrapped(layer)(reshape(x, (-1, *x.shape[2:])))
-    return reshape(y, (*x.shape[:2], *y.shape[1:]))
-
-
-def _bidirectional(
-    x: Node,
-    *,
-    layer: Any,
-    wrapped: Callable[..., Entry],
-    backward_layer: Any = None,
-    merge_mode: str | None = "concat",
-    initial_state: Sequence[Node] = (),
-) -> list[Node]:
-    config, half = layer["config"], len(initial_state) // 2
-    backward_layer = backward_layer or layer | {"config": config | {"go_backwards": not config["go_backwards"]}}
-    require("trainable of its backward layer", backward_layer["config"].get("trainable"), config.get("trainable"))
-    a, *states = wrapped(layer, 0, 2)(x, initial_state=initial_state[:half])
-    b, *others = wrapped(backward_layer, 1, 2)(x, initial_state=initial_state[half:])
-    b = mv.take(b, {1: slice(None, None, -1)}) if config["return_sequences"] else b
-    merges: dict[str | None, Callable[[], list[Node]]] = {
-        "concat": lambda: [mv.concat([a, b], -1)],
-        "sum": lambda: [apply("add", a, b)],
-        "mul": lambda: [apply("multiply", a, b)],
-        "ave": lambda: [apply(lambda p, q: (p + q) / 2, a, b)],
-        None: lambda: [a, b],
-    }
-    return [*choice("merge_mode", merge_mode, merges)(), *states, *others]
-
-
+_LAYERS = (activations, attention, augmentation, images, layers, masks, node_defs, products, recurrent, wrappers)
 CONVERTERS: dict[str, Converter] = {
-    **activations.CONVERTERS,
-    **images.CONVERTERS,
-    **layers.CONVERTERS,
-    **operations.CONVERTERS,
-    **sequences.CONVERTERS,
-    "Bidirectional": _bidirectional,
-    "TimeDistributed": _time_distributed,
+    **{name: x for module in _LAYERS for name, x in module.CONVERTERS.items()},
+    **{f"ops.{name}": x for name, x in (arithmetic.CONVERTERS | operations.CONVERTERS).items()},
+    **{f"tf.{name}": x for name, x in (tf_calls.CONVERTERS | tf_images.CONVERTERS).items()},
 }

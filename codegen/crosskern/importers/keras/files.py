@@ -6,12 +6,13 @@ import math
 import re
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, takewhile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import h5py
 import numpy as np
@@ -25,6 +26,8 @@ _PATIENCE, _SLOWEST = 10, 1e6  # seconds of computing, and bytes a second: slowe
 # The parts of a composite layer, in the order of its weights.
 _PARTS = ("cell", "layer", "forward_layer", "backward_layer", "query_dense", "key_dense", "value_dense", "output_dense")
 
+Version: TypeAlias = tuple[int, ...]  # of Keras: the major, minor and patch numbers
+
 
 class Step(NamedTuple):
     """One step of the path from the outermost model to a layer."""
@@ -33,6 +36,7 @@ class Step(NamedTuple):
     kind: str
     number: int  # among the model's layers of that kind
     last: int  # the highest such number
+    is_wrapped: bool = False  # it is the `layer` of a wrapper, and not one of a model's
 
 
 class _Contents:
@@ -60,13 +64,13 @@ class _Contents:
 @dataclass(frozen=True)
 class Saved:
     config: Any
-    major: int  # the version of Keras that wrote it
+    version: Version  # that wrote it
     contents: _Contents
     is_archive: bool
 
-    def weights(self, place: Sequence[Step]) -> list[Array]:
-        """Returns the weights of the layer at the end of this path."""
-        return self._by_position(place) if self.is_archive else self._by_name(place)
+    def weights(self, place: Sequence[Step], config: Any) -> list[Array]:
+        """Returns the weights of the layer at the end of this path, which has these settings."""
+        return self._below(self._by_position(place), config) if self.is_archive else self._by_name(place)
 
     def _by_name(self, place: Sequence[Step]) -> list[Array]:
         """Finds weights in an .h5 file, where a nested model has one list for all its layers, in no reliable order."""
@@ -78,30 +82,45 @@ class Saved:
             names = [name for name in names if f"/{place[-1].name}/" in f"/{name}"]
         return [self.contents.arrays[f"{group}/{name}"] for name in names]
 
-    def _by_position(self, place: Sequence[Step]) -> list[Array]:
-        """Finds weights in an archive.
+    def _by_position(self, place: Sequence[Step]) -> str:
+        """Finds a layer's folder in an archive.
 
         A layer that two models share is stored with the first, which may renumber others.
         """
         groups, name = self.contents.groups, place[-1].name
         path = _folder(place)
         if _text(groups.get(f"{path}/vars", {}).get("name")) == name:
-            return self._below(path)
+            return path
         if len(found := [key for key, stated in groups.items() if _text(stated.get("name")) == name]) == 1:
-            return self._below(found[0].removesuffix("/vars"))
+            return found[0].removesuffix("/vars")
         lasts = [_folder([*place[:n], step._replace(number=step.last)]) for n, step in enumerate(place)]
         if found or not all(key in groups for key in (path, *lasts)):
             raise InputError("its weights cannot be told from those of a layer that models share; save it as .h5")
-        return self._below(path)
+        return path
 
-    def _below(self, path: str) -> list[Array]:
+    def _below(self, path: str, config: Any) -> list[Array]:
         own = takewhile(self.contents.arrays.__contains__, (f"{path}/vars/{n}" for n in count()))
-        parts = [key for part in _PARTS for key in (f"{path}/{part}", f"{path}/_{part}") if key in self.contents.groups]
-        return [*(self.contents.arrays[key] for key in own), *(x for part in parts for x in self._below(part))]
+        parts = {
+            f"{path}/{start}{part}": config.get(part) or config.get("layer") for part in _PARTS for start in ("", "_")
+        }
+        kinds = Counter[str]()
+        for cell in config.get("cells", ()):
+            parts[f"{path}/cells/{_numbered(cell['class_name'], kinds[cell['class_name']])}"] = cell
+            kinds[cell["class_name"]] += 1
+        inner = [
+            self._below(key, (part or {}).get("config", {}))
+            for key, part in parts.items()
+            if key in self.contents.groups
+        ]
+        return [*(self.contents.arrays[key] for key in own), *(x for arrays in inner for x in arrays)]
 
 
 def _folder(place: Sequence[Step]) -> str:
-    return "/".join(f"layers/{_snake_case(step.kind)}{f'_{step.number}' if step.number else ''}" for step in place)
+    return "/".join("layer" if step.is_wrapped else f"layers/{_numbered(step.kind, step.number)}" for step in place)
+
+
+def _numbered(kind: str, number: int) -> str:
+    return f"{_snake_case(kind)}_{number}" if number else _snake_case(kind)
 
 
 def _snake_case(name: str) -> str:
@@ -131,7 +150,7 @@ def _hdf5(path: Path) -> Saved:
         if "model_config" not in file.attrs:
             raise InputError("it is an HDF5 file without a model, perhaps only weights; write it with model.save()")
         config, version = (_text(file.attrs[key]) for key in ("model_config", "keras_version"))
-        return Saved(json.loads(config), _major(version), _Contents(file, path), is_archive=False)
+        return Saved(json.loads(config), _version(version), _Contents(file, path), is_archive=False)
 
 
 def _archive(path: Path) -> Saved:
@@ -140,10 +159,11 @@ def _archive(path: Path) -> Saved:
         if "model.weights.h5" not in archive.namelist():
             raise InputError("its weights are not in one model.weights.h5; save it again with model.save()'s defaults")
         with h5py.File(io.BytesIO(archive.read("model.weights.h5")), "r") as file:
-            return Saved(config, _major(metadata["keras_version"]), _Contents(file, path), is_archive=True)
+            return Saved(config, _version(metadata["keras_version"]), _Contents(file, path), is_archive=True)
 
 
-def _major(version: str) -> int:
-    if (major := int(version.partition(".")[0])) not in (2, 3):
+def _version(version: str) -> Version:
+    major, *others = map(int, re.findall(r"\d+", version)[:3])
+    if major not in (2, 3):
         raise InputError(f"Keras {version} wrote it, and only Keras 2 and 3 are supported")
-    return major
+    return major, *others

@@ -1,6 +1,5 @@
 """Keras' spatial layers: convolution, pooling, padding and resizing, in one to three dimensions."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -9,9 +8,11 @@ import numpy as np
 
 from crosskern.importers.keras.activations import Activation, listed
 from crosskern.importers.keras.promotion import floating
+from crosskern.importers.keras.signatures import with_settings_of
 from crosskern.importers.keras.weights import Weights, biased, expect_with_bias
 from crosskern.importers.model import Converter, choice, require
 from crosskern.ir.dtypes import BOOL, FLOAT32
+from crosskern.ir.expr import select
 from crosskern.ir.graph import Node
 from crosskern.ir.kinds import Window
 from crosskern.ops import linear, resize
@@ -22,9 +23,10 @@ from crosskern.ops.reductions import along, reduce
 Ints = Sequence[int]
 
 
-def _either_format(body: Callable[..., Node]) -> Converter:
+def either_format(body: Callable[..., Node]) -> Converter:
     """Adds `data_format` to a channels-last converter. Keras applies the activation in the layer's own format."""
 
+    @with_settings_of(body)
     def converter(
         x: Node, *, data_format: str | None = None, activation: Activation = lambda y: y, **rest: Any
     ) -> Node:
@@ -32,8 +34,6 @@ def _either_format(body: Callable[..., Node]) -> Converter:
             return activation(body(x, **rest))
         return activation(mv.channels_first(body(mv.channels_last(x), **rest)))
 
-    own = list(inspect.signature(converter).parameters.values())[1:-1]
-    converter.__signature__ = inspect.Signature([*inspect.signature(body).parameters.values(), *own])  # type: ignore[attr-defined]
     return converter
 
 
@@ -42,6 +42,11 @@ def _pads(x: Node, window: Window, padding: str) -> mv.Pads:
     if padding == "same":
         return linear.same_pads(x, window)
     return [(span - 1 if padding == "causal" else 0, 0) for span in window.span]
+
+
+def convolved(x: Node, w: Node, padding: str, strides: Ints = (), dilations: Ints = (), groups: int = 1) -> Node:
+    window = linear.window(w.shape[:-2], strides, dilations)
+    return linear.conv(x, w, window, _pads(x, window, padding), groups)
 
 
 def _conv(
@@ -59,8 +64,7 @@ def _conv(
     w, *bias = expect_with_bias(
         weights, (*kernel_size, x.shape[-1] // groups, filters), channels=filters, use_bias=use_bias
     )
-    window = linear.window(kernel_size, strides, dilation_rate)
-    return biased(linear.conv(x, w, window, _pads(x, window, padding), groups), bias)
+    return biased(convolved(x, w, padding, strides, dilation_rate, groups), bias)
 
 
 def _depthwise(
@@ -82,10 +86,9 @@ def _depthwise(
     pointwise = [(*ones, depth, filters)] if filters else []
     shapes = [(*kernel_size, x.shape[-1], depth_multiplier), *pointwise]
     w, *rest = expect_with_bias(weights, *shapes, channels=filters or depth, use_bias=use_bias)
-    window = linear.window(kernel_size, strides, dilation_rate)
-    y = linear.conv(x, reshape(w, (*kernel_size, 1, depth)), window, _pads(x, window, padding), x.shape[-1])
+    y = convolved(x, reshape(w, (*kernel_size, 1, depth)), padding, strides, dilation_rate, x.shape[-1])
     if filters:
-        y = linear.conv(y, rest.pop(0), linear.window(ones), [(0, 0)] * len(ones))
+        y = convolved(y, rest.pop(0), "valid")
     return biased(y, rest)
 
 
@@ -118,18 +121,21 @@ def _conv_transpose(
     return biased(linear.conv_transpose(x, mv.matrix_transpose(w), window, crops), bias)
 
 
-def _pool(pool: Callable[..., Node], x: Node, *, pool_size: Ints, strides: Ints | None, padding: str) -> Node:
+def pooled(op: str, x: Node, *, pool_size: Ints, strides: Ints | None, padding: str) -> Node:
+    """Takes the `max` or the `mean` of each window."""
     window = linear.window(listed(pool_size), listed(strides or pool_size))
-    return pool(x, window, _pads(x, window, padding))
-
-
-def _average_pool(x: Node, window: Window, pads: mv.Pads) -> Node:
+    if op == "max":
+        return linear.pool(op, x, window, _pads(x, window, padding))
     require("the type of its input", x.dtype.name, "float32")
-    return linear.average_pool(x, window, pads)
+    return linear.average_pool(x, window, _pads(x, window, padding))
 
 
-def _global_pool(op: str, x: Node, *, major: int, keepdims: bool = False) -> Node:
+def _global_pool(op: str, x: Node, *, major: int, keepdims: bool = False, mask: Node | None = None) -> Node:
     """Converts global pooling. In Keras 2, the mean of integers is an integer."""
+    if mask:
+        real = mv.unsqueeze(cast(mask, BOOL), [-1])
+        sums = (reduce("add", y, [1], keepdims) for y in (apply(select, real, x, 0), cast(real, x.dtype)))
+        return apply("divide", *sums)
     if op == "mean" and (major == 3 or x.dtype == BOOL):
         x = floating(x, major)
     return reduce(op, x, range(1, x.rank - 1), keepdims)
@@ -157,15 +163,53 @@ def _up_sampling(x: Node, *, major: int, size: int | Ints, interpolation: str = 
     return x
 
 
+def aspect_crop(x: Node, size: Ints) -> tuple[slice, slice]:
+    """The rows and columns of the largest central part of the images that has the proportions of `size`."""
+    (height, width), (new_height, new_width) = x.shape[1:3], size
+    parts = ((height, width * new_height // new_width), (width, height * new_width // new_height))
+    rows, columns = (_central(extent, max(min(extent, part), 1)) for extent, part in parts)
+    return rows, columns
+
+
+def _central(extent: int, part: int) -> slice:
+    return slice((extent - part) // 2, (extent - part) // 2 + part)
+
+
+def _cropped(x: Node, rows: slice, columns: slice) -> Node:
+    return mv.take(x, {1: rows, 2: columns})
+
+
+def resized(x: Node, size: Ints, interpolation: str, keeps_aspect: bool = False) -> Node:
+    """Resizes a batch of images. With `keeps_aspect`, it crops them first so that they are not distorted."""
+    is_bilinear = choice("interpolation", interpolation, {"nearest": False, "bilinear": True})
+    require("the rank of its input", x.rank, 4)
+    x = _cropped(x, *aspect_crop(x, size)) if keeps_aspect else x
+    if is_bilinear and x.dtype != FLOAT32:
+        return _resized_integers(x, *size)
+    return resize.image(x, size, is_bilinear, align_corners=False, half_pixel=True)
+
+
 def _resizing(
-    x: Node, *, major: int, height: int, width: int, interpolation: str, fill_mode: str = "", fill_value: float = 0.0
+    x: Node,
+    *,
+    major: int,
+    height: int,
+    width: int,
+    interpolation: str,
+    crop_to_aspect_ratio: bool = False,
+    fill_mode: str = "",
+    fill_value: float = 0.0,
 ) -> Node:
     """Converts Resizing. The fill settings only matter with `pad_to_aspect_ratio`, which is refused."""
-    is_bilinear = choice("interpolation", interpolation, {"nearest": False, "bilinear": True})
-    if major == 3 and is_bilinear and x.dtype != FLOAT32:
-        return _resized_integers(x, height, width)
-    x = cast(x, FLOAT32) if major == 2 else x
-    return resize.image(x, (height, width), is_bilinear, align_corners=False, half_pixel=True)
+    return resized(cast(x, FLOAT32) if major == 2 else x, (height, width), interpolation, crop_to_aspect_ratio)
+
+
+def _center_crop(x: Node, *, height: int, width: int) -> Node:
+    """Converts CenterCrop, which enlarges an image that is too small."""
+    x = cast(x, FLOAT32)
+    if x.rank != 4 or x.shape[1] < height or x.shape[2] < width:
+        return resized(x, (height, width), "bilinear", keeps_aspect=True)
+    return _cropped(x, _central(x.shape[1], height), _central(x.shape[2], width))
 
 
 def _resized_integers(x: Node, height: int, width: int) -> Node:
@@ -180,18 +224,19 @@ def _resized_integers(x: Node, height: int, width: int) -> Node:
 
 
 _BY_RANK: dict[str, Callable[..., Node]] = {
-    "AveragePooling{}D": partial(_pool, _average_pool),
+    "AveragePooling{}D": partial(pooled, "mean"),
     "Conv{}D": _conv,
     "Conv{}DTranspose": _conv_transpose,
     "Cropping{}D": _cropping,
     "GlobalAveragePooling{}D": partial(_global_pool, "mean"),
     "GlobalMaxPooling{}D": partial(_global_pool, "max"),
-    "MaxPooling{}D": partial(_pool, partial(linear.pool, "max")),
+    "MaxPooling{}D": partial(pooled, "max"),
     "UpSampling{}D": _up_sampling,
     "ZeroPadding{}D": _zero_padding,
 }
 CONVERTERS: dict[str, Converter] = {
-    **{name.format(n): _either_format(body) for name, body in _BY_RANK.items() for n in (1, 2, 3)},
-    **{f"{kind}Conv{n}D": _either_format(_depthwise) for kind in ("Depthwise", "Separable") for n in (1, 2)},
-    "Resizing": _either_format(_resizing),
+    **{name.format(n): either_format(body) for name, body in _BY_RANK.items() for n in (1, 2, 3)},
+    **{f"{kind}Conv{n}D": either_format(_depthwise) for kind in ("Depthwise", "Separable") for n in (1, 2)},
+    "CenterCrop": either_format(_center_crop),
+    "Resizing": either_format(_resizing),
 }

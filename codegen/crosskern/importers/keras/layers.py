@@ -9,6 +9,7 @@ import numpy as np
 
 from crosskern.errors import NotSupported
 from crosskern.importers.keras.activations import Activation, listed
+from crosskern.importers.keras.arrays import l2_normalised
 from crosskern.importers.keras.weights import Weights, biased, expect, expect_with_bias
 from crosskern.importers.model import Converter, choice
 from crosskern.ir.dtypes import FLOAT32, INT32
@@ -17,7 +18,7 @@ from crosskern.ir.graph import Node
 from crosskern.ops import linear
 from crosskern.ops import movement as mv
 from crosskern.ops.basic import apply, as_axis, cast, constant, reshape
-from crosskern.ops.reductions import batch_norm, standardise
+from crosskern.ops.reductions import batch_norm, inverse_rms, standardise
 
 Axes = int | Sequence[int]
 
@@ -27,7 +28,10 @@ def _dense(x: Node, *, weights: Weights, units: int, activation: Activation, use
     return activation(biased(linear.matmul(cast(x, FLOAT32), w), bias))
 
 
-def _embedding(x: Node, *, weights: Weights, major: int, input_dim: int, output_dim: int) -> Node:
+def _embedding(
+    x: Node, *, weights: Weights, major: int, input_dim: int, output_dim: int, mask_zero: bool = False
+) -> Node:
+    """Converts Embedding. Its mask is a tensor of its own."""
     (table,) = expect(weights, (input_dim, output_dim))
     return mv.gather(table, x if x.dtype.kind in "iu" else cast(x, INT32), 0, wraps=major > 2)
 
@@ -63,6 +67,14 @@ def _affine(x: Node, weights: Weights, axes: Sequence[int], center: bool, scale:
 
 def _layer_norm(x: Node, *, weights: Weights, axis: Axes, epsilon: float, center: bool, scale: bool) -> Node:
     return _affine(standardise(x, _axes(x, axis), epsilon), weights, _axes(x, axis), center, scale)
+
+
+def _rms_norm(x: Node, *, weights: Weights, axis: Axes, epsilon: float) -> Node:
+    return _affine(apply("multiply", x, inverse_rms(x, _axes(x, axis), epsilon)), weights, _axes(x, axis), False, True)
+
+
+def _unit_norm(x: Node, *, major: int, axis: Axes) -> Node:
+    return l2_normalised(cast(x, FLOAT32), _axes(x, axis), 1e-12 if major == 2 else 1e-24)
 
 
 def _group_norm(
@@ -117,10 +129,8 @@ def _layer_scale(x: Node, *, weights: Weights, projection_dim: int, init_values:
     return apply("multiply", x, *expect(weights, [projection_dim]))
 
 
-_DROPOUTS = ("Dropout", "AlphaDropout", "GaussianDropout", *(f"SpatialDropout{n}D" for n in (1, 2, 3)))
 _MERGES = {"Add": "add", "Maximum": "max", "Minimum": "min", "Multiply": "multiply", "Subtract": "subtract"}
 CONVERTERS: dict[str, Converter] = {
-    **dict.fromkeys(_DROPOUTS, lambda x, rate=0, noise_shape=None, data_format=None: x),
     **{name: partial(_merge, op) for name, op in _MERGES.items()},
     "ActivityRegularization": lambda x, l1=0, l2=0: x,
     "Average": _average,
@@ -129,15 +139,16 @@ CONVERTERS: dict[str, Converter] = {
     "Dense": _dense,
     "Embedding": _embedding,
     "Flatten": _flatten,
-    "GaussianNoise": lambda x, stddev=0: x,
     "GroupNormalization": _group_norm,
     "Identity": lambda x: x,
     "LayerNormalization": _layer_norm,
     "Normalization": _normalization,
     "Permute": lambda x, dims: mv.transpose(x, (0, *dims)),
+    "RMSNormalization": _rms_norm,
     "RepeatVector": lambda x, n: mv.tile(mv.unsqueeze(x, [1]), (1, n, 1)),
     "Rescaling": _rescaling,
     "Reshape": lambda x, target_shape: reshape(x, (x.shape[0], *target_shape)),
+    "UnitNormalization": _unit_norm,
     # The layers that keras.applications defines for ConvNeXt and InceptionResNetV2.
     "applications.CustomScaleLayer": lambda parts, scale: apply(lambda a, b: a + b * scale, *parts),
     "applications.LayerScale": _layer_scale,

@@ -1,8 +1,11 @@
-"""The types in which Keras computes a layer whose operands are not float32."""
+"""The types in which Keras computes a layer or an operation whose operands are not float32."""
 
 from typing import Any
 
-from crosskern.ir.dtypes import FLOAT32, FLOAT64
+import numpy as np
+
+from crosskern.importers.keras.operands import tensor
+from crosskern.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, DType
 from crosskern.ir.graph import Node
 from crosskern.ops.basic import cast
 
@@ -14,8 +17,38 @@ def autocast(x: Any) -> Any:
     return cast(x, FLOAT32) if isinstance(x, Node) and x.dtype.kind == "f" else x
 
 
-def floating(x: Node, major: int) -> Node:
+def floating(x: Node, major: int = 3) -> Node:
     """Casts integers for a function that gives floats. Keras 3 takes float64 for those of 64 bits."""
-    if x.dtype.kind == "f":
-        return x
-    return cast(x, FLOAT64 if major == 3 and x.dtype.itemsize == 8 else FLOAT32)
+    return cast(x, _float_for(x.dtype)) if major == 3 or x.dtype.kind == "f" else cast(x, FLOAT32)
+
+
+def _float_for(dtype: DType) -> DType:
+    return dtype if dtype.kind == "f" else FLOAT64 if dtype.itemsize == 8 else FLOAT32
+
+
+def promoted(*values: Any, to_float: bool = False) -> list[Node]:
+    """Gives the operands of a Keras 3 operation one type.
+
+    A float beats any integer, a Python number takes the type of the others if that is of its kind, and a result has 64
+    bits only if an operand has.
+    """
+    types = [tensor(x).dtype for x in values if not isinstance(x, int | float)]
+    if floats := [dtype for dtype in types if dtype.kind == "f"]:
+        common = np.result_type(*floats)
+    elif any(isinstance(x, float) for x in values):
+        common = FLOAT32
+    else:
+        common = np.result_type(BOOL, *types)
+        common = INT32 if common == BOOL and int in map(type, values) else common
+    if common.itemsize == 8 and all(dtype.itemsize < 8 for dtype in types):
+        common = INT32
+    return [tensor(x, _float_for(common) if to_float else common) for x in values]
+
+
+def summable(x: Node) -> Node:
+    """Widens small integers, as Keras 3 does for their sum or product."""
+    return cast(x, np.dtype("uint32" if x.dtype.kind == "u" else "int32")) if _is_small(x.dtype) else x
+
+
+def _is_small(dtype: DType) -> bool:
+    return dtype.kind != "f" and dtype.itemsize < 4

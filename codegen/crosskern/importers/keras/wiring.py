@@ -2,84 +2,48 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from crosskern.errors import InputError
-from crosskern.importers.keras.calls import Reference, arguments, decoded, references, substituted, tensors
-from crosskern.importers.keras.catalogue import Entry, is_built_in
+from crosskern.importers.keras import arithmetic, states
+from crosskern.importers.keras.augmentation import saves_default_training
+from crosskern.importers.keras.calls import Call, Reference, decoded, named, names, substituted, tensors
+from crosskern.importers.keras.catalogue import Entry
 from crosskern.importers.keras.files import Saved, Step
-from crosskern.importers.model import Declared, Layer
+from crosskern.importers.keras.masks import Masks
+from crosskern.importers.keras.networks import Network, is_model
+from crosskern.importers.keras.operands import leaves
+from crosskern.importers.keras.recurrent import sequence_and_states
+from crosskern.importers.keras.wrappers import frames, sequence_like
+from crosskern.importers.model import Converter, Declared, Layer, refuse_setting
 from crosskern.ir.dtypes import C_TYPES, FLOAT32, DType
 from crosskern.ir.graph import Node
 from crosskern.ops.basic import cast
-
-_MODELS = ("Functional", "Model", "Sequential")
-_Call = tuple[list[Any], dict[str, Any]]
 
 
 def tensor_name(layer: str, call: int, output: int) -> str:
     return f"{layer}{f'#{call}' if call else ''}{f':{output}' if output else ''}"
 
 
-class _Network:
-    """One Sequential or Functional model, with each layer's calls counted from 0."""
-
-    def __init__(self, described: Any, major: int) -> None:
-        config = described["config"]
-        listed = config if isinstance(config, list) else config["layers"]
-        if described["class_name"] == "Sequential":
-            self._chain(listed, {} if isinstance(config, list) else config)
-            return
-        self.layers = {layer["name"]: layer for layer in listed}
-        self.calls = {name: list(map(arguments, layer["inbound_nodes"])) for name, layer in self.layers.items()}
-        self.inputs, self.outputs = (list(tensors(references(config[f"{end}put_layers"]))) for end in ("in", "out"))
-        if major == 3:  # only here does it count the call that built a nested model
-            self.outputs = [self._earlier(y, self.layers[y.layer]["class_name"] == "Functional") for y in self.outputs]
-            return
-        # Keras 2 does so everywhere, for some nested models. Every call that is saved is also used.
-        used = [*tensors(list(self.calls.values())), *self.outputs]
-        from_zero = {x.layer for x in used if x.call == 0}
-        renumbered = {x: self._earlier(x, x.layer not in from_zero) for x in used}
-        self.calls, self.outputs = substituted([self.calls, self.outputs], renumbered)
-
-    @staticmethod
-    def _earlier(x: Reference, is_counted_from_one: bool) -> Reference:
-        return replace(x, call=max(x.call - 1, 0)) if is_counted_from_one else x
-
-    def _chain(self, listed: list[Any], config: Any) -> None:
-        first = listed[0]["config"]
-        if listed[0]["class_name"] != "InputLayer":
-            shape = first.get("batch_input_shape") or config.get("build_input_shape")
-            own = {"name": f"{first['name']}_input", "batch_shape": shape}
-            listed = [{"class_name": "InputLayer", "config": own}, *listed]
-        self.layers = {layer["config"]["name"]: layer for layer in listed}
-        self.calls = {name: [] for name in self.layers}
-        last = Reference(listed[0]["config"]["name"], 0, 0)
-        self.inputs = [last]
-        for layer in listed[1:]:
-            calls = self.calls[name := layer["config"]["name"]]
-            calls.append(([replace(last, shape=(layer.get("build_config") or {}).get("input_shape"))], {}))
-            last = Reference(name, len(calls) - 1, 0)
-        self.outputs = [last]
-
-
 class Wiring:
     def __init__(self, saved: Saved) -> None:
-        if not _is_model(saved.config):
+        if not is_model(saved.config):
             raise InputError(
                 f"{saved.config['class_name']} is a custom model, whose code is never run; "
                 "export it as a SavedModel with model.export()"
             )
-        self._saved = saved
+        self._saved, self._major = saved, saved.version[0]
         self._entries: dict[tuple[Step, ...], Entry] = {}
         self.layers: list[Layer] = []
         self.outermost: dict[str, int] = {}  # the tensors that Keras itself can be asked for
+        self.states: dict[str, str] = {}  # for each, its value after the calls that have been added
+        self._kept: dict[object, list[str]] = {}  # the states of each stateful layer
+        self._masks = Masks(saved.version, self._add_layer)
         self._recorded: dict[str, Reference] = {}  # by tensor
-        network = _Network(saved.config, saved.major)
+        network = Network(saved.config, self._major)
         self.inputs = [x.layer for x in network.inputs]
         self.declared = {name: _declared(network.layers[name]["config"]) for name in self.inputs}
         self.outputs = self._add(network, (), "", self.inputs)
@@ -92,7 +56,7 @@ class Wiring:
         first = next(iter(operands), None)
         return {name: _recorded_type(self._recorded[name], first) for name in layer.outputs if name in self._recorded}
 
-    def _add(self, network: _Network, place: tuple[Step, ...], prefix: str, given: Sequence[str]) -> list[str]:
+    def _add(self, network: Network, place: tuple[Step, ...], prefix: str, given: Sequence[str]) -> list[str]:
         """Adds a network's layers, and returns the names of its outputs."""
         inputs = {x.layer: name for x, name in zip(network.inputs, given, strict=True)}
 
@@ -103,40 +67,102 @@ class Wiring:
         for x in tensors([network.calls, network.outputs]):
             widths[x.layer] = min(max(widths[x.layer], x.output), 10_000)
             self._recorded.setdefault(name_of(x), x)
-        kinds, totals = Counter[str](), Counter(layer["class_name"] for layer in network.layers.values())
-        for name, described in network.layers.items():
-            kind = described["class_name"]
-            here = (*place, Step(name, kind, kinds[kind], totals[kind] - 1))
-            kinds[kind] += 1
-            for number, call in enumerate(network.calls[name]):
-                outputs = tuple(name_of(Reference(name, number, n)) for n in range(widths[name] + 1))
-                self._add_call(described, here, call, tuple(map(name_of, tensors(call))), outputs)
-                if not place:
-                    self.outermost |= {output: len(self.outermost) + n for n, output in enumerate(outputs)}
+
+        def results(name: str, number: int) -> tuple[str, ...]:
+            return tuple(name_of(Reference(name, number, n)) for n in range(widths[name] + 1))
+
+        steps = network.steps()
+        for name, number in network.order():
+            call = network.calls[name][number]
+            call = substituted(call, {x: named(name_of(x)) for x in tensors(call)})
+            self._add_call(network.layers[name], (*place, steps[name]), call, results(name, number))
+        if not place:
+            made = (x for name, calls in network.calls.items() for n in range(len(calls)) for x in results(name, n))
+            self.outermost = {name: position for position, name in enumerate(made)}
         return list(map(name_of, network.outputs))
 
-    def _add_inputs(self, network: _Network, prefix: str, given: Sequence[str]) -> list[str]:
-        """Adds the casts by which a nested model takes its inputs, and returns the names of their results."""
-        for x, source in zip(network.inputs, given, strict=True):
-            converter = partial(cast, dtype=_input_type(network.layers[x.layer]["config"]))
-            self.layers.append(Layer(prefix + x.layer, "InputLayer", (source,), (prefix + x.layer,), converter))
-        return [prefix + x.layer for x in network.inputs]
+    def _add_layer(self, name: str, op: str, inputs: Sequence[str], converter: Converter) -> str:
+        """Adds a step that is not one of Keras' layers, and returns the name of its result."""
+        self.layers.append(Layer(name, op, tuple(inputs), (name,), converter))
+        return name
 
-    def _add_call(
-        self, described: Any, place: tuple[Step, ...], call: _Call, inputs: tuple[str, ...], outputs: tuple[str, ...]
-    ) -> None:
-        name = outputs[0]
-        if _is_model(described):
-            if unknown := [key for key, value in call[1].items() if _is_set(value)]:
-                raise InputError(f"the model {name!r} is called with {unknown[0]}, which is not supported")
-            inner = _Network(described, self._saved.major)
-            results = self._add(inner, place, f"{name}/", self._add_inputs(inner, f"{name}/", inputs))
-            self.layers.append(Layer(name, described["class_name"], tuple(results), outputs, lambda *ys: ys))
-            return
+    def _add_call(self, described: Any, place: tuple[Step, ...], call: Call, outputs: tuple[str, ...]) -> None:
+        keywords = {key: x for key, x in call[1].items() if x is not None and (key != "mask" or leaves(x))}
+        if not keywords.get("training") or saves_default_training(described["class_name"], self._saved.version):
+            keywords.pop("training", None)
+        call = call[0], keywords
+        if is_model(described):
+            self._add_model(described, place, call, outputs)
+        elif described["class_name"] == "TimeDistributed" and is_model(described["config"]["layer"]):
+            self._add_distributed(described["config"]["layer"], place, call, outputs[0])
+        else:
+            self._add_plain(described, place, call, outputs)
+
+    def _add_model(self, described: Any, place: tuple[Step, ...], call: Call, outputs: tuple[str, ...]) -> None:
+        """Inlines a nested model, which casts its arguments to the types of its inputs."""
+        name, inner, given = outputs[0], Network(described, self._major), []
+        if unknown := [key for key, value in call[1].items() if value is not False and key != "mask"]:
+            raise InputError(f"the model {name!r} is called with {unknown[0]}, which is not supported; call it without")
+        for x, source, mask in zip(inner.inputs, names(call[0]), self._masks.of(call), strict=True):
+            converter = partial(cast, dtype=_input_type(inner.layers[x.layer]["config"]))
+            given.append(self._add_layer(f"{name}/{x.layer}", "InputLayer", [source], converter))
+            self._masks[given[-1]] = mask
+        results = self._add(inner, place, f"{name}/", given)
+        self._masks.update(zip(outputs, map(self._masks.get, results), strict=False))
+        self.layers.append(Layer(name, described["class_name"], tuple(results), outputs, lambda *ys: ys))
+
+    def _add_distributed(self, model: Any, place: tuple[Step, ...], call: Call, name: str) -> None:
+        """Adds a TimeDistributed model, which takes the steps of the sequence as a larger batch."""
+        if any(self._masks.of(call)):
+            raise InputError(f"the model in {name!r} is given a mask, which is not supported")
+        (x,), step = names(call[0]), Step(model["config"]["name"], model["class_name"], 0, 0, is_wrapped=True)
+        batch = self._add_layer(f"{name}.frames", "TimeDistributed", [x], frames)
+        result = f"{name}/{step.name}"
+        self._add_model(model, (*place, step), ([named(batch)], call[1]), (result,))
+        self._add_layer(name, "TimeDistributed", [x, result], sequence_like)
+
+    def _add_plain(self, described: Any, place: tuple[Step, ...], call: Call, outputs: tuple[str, ...]) -> None:
+        name, is_distributed = outputs[0], any(step.is_wrapped for step in place)
+        cells = [] if is_distributed else states.kept_states(described)
         if place not in self._entries:
-            self._entries[place] = Entry(described, self._saved.major, partial(self._saved.weights, place))
+            arrays = partial(self._saved.weights, place, described["config"])
+            own = states.stateless(described) if cells else described
+            self._entries[place] = Entry(own, self._saved.version, arrays)
         entry = self._entries[place]
-        self.layers.append(Layer(name, entry.op, inputs, outputs, entry.converter and partial(_convert, entry, call)))
+        call = self._masks.follow(entry.op, described["config"], call, outputs)
+        kept = self._add_states(described.get("shared_object_id", place), cells, name, names(call[0]))
+        updates = [f"{name}.next{n}" for n in range(len(kept))]
+        inputs = (*names(call), *(self.states[state] for state in kept))
+        converter = entry.converter and partial(_convert, entry, call, is_distributed, len(outputs))
+        self.layers.append(Layer(name, entry.op, inputs, (*outputs, *updates), converter))
+        self.states.update(zip(kept, updates, strict=True))
+
+    def _add_states(self, owner: object, cells: Sequence[Any], name: str, operands: Sequence[str]) -> list[str]:
+        """Returns the states of a layer, and adds them at its first call."""
+        if owner not in self._kept:
+            self._kept[owner] = [
+                self._add_layer(f"{name}.state{n}", "State", operands[:1], partial(states.first_state, cell))
+                for n, cell in enumerate(cells)
+            ]
+            self.states |= {state: state for state in self._kept[owner]}
+        return self._kept[owner]
+
+
+def _convert(entry: Entry, call: Call, is_distributed: bool, width: int, *operands: Node) -> Sequence[Node]:
+    """Converts a call. The operands beyond its own are states, whose updates follow its `width` results."""
+    if "training" in call[1]:
+        refuse_setting("it is called with training=True, and only inference is supported; call it without that")
+    # Keras 3 runs the steps one at a time, so an operation must not reach from one member of the batch to another.
+    if is_distributed and entry.op.startswith("ops.") and entry.op[4:] not in (*arithmetic.CONVERTERS, "GetItem"):
+        refuse_setting("only elementwise operations and subscripts are supported inside TimeDistributed")
+    references = list(tensors(call))
+    positional, keywords = substituted(call, dict(zip(references, operands, strict=False)))
+    keywords.pop("training", None)
+    if not (kept := operands[len(references) :]):
+        return entry(*positional, **keywords)
+    x, given = sequence_and_states(positional, keywords.pop("initial_state", None))
+    results = entry(x, states.starting_states(entry.described, kept, given, entry.version[0]), **keywords)
+    return [*results[:width], *results[-len(kept) :]]
 
 
 def _recorded_type(x: Reference, operand: Node | None) -> Declared:
@@ -149,20 +175,6 @@ def _recorded_type(x: Reference, operand: Node | None) -> Declared:
     if shape[:1] == ["?"] and operand and operand.rank:
         shape[0] = operand.shape[0]
     return Declared(dtype, tuple(shape))
-
-
-def _is_set(value: Any) -> bool:
-    return any(map(_is_set, value)) if isinstance(value, list) else value is not None and value is not False
-
-
-def _convert(entry: Entry, call: _Call, *operands: Node) -> Sequence[Node]:
-    positional, keywords = substituted(call, dict(zip(tensors(call), operands, strict=True)))
-    idle = [key for key in ("training", "mask") if not _is_set(keywords.get(key))]
-    return entry(*positional, **{key: x for key, x in keywords.items() if key not in idle and x is not None})
-
-
-def _is_model(described: Any) -> bool:
-    return described["class_name"] in _MODELS and is_built_in(described)
 
 
 def _input_type(config: Any) -> DType:

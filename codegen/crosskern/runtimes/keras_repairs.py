@@ -1,0 +1,38 @@
+"""Makes the installed Keras 3 run a model as the Keras that saved it did."""
+
+from typing import Any
+
+from crosskern.importers.keras.augmentation import saves_default_training
+from crosskern.importers.keras.catalogue import is_operation
+from crosskern.importers.keras.files import Version
+from crosskern.importers.keras.masks import outlives
+
+_OPERATION_MODULES = ("numpy", "nn", "core", "math", "linalg", "image")
+
+
+def loadable(value: Any, version: Version, keras: Any) -> Any:
+    """Copies a checked configuration, with each call of a Functional model as the Keras that saved it would make it."""
+    if isinstance(value, list):
+        return [loadable(item, version, keras) for item in value]
+    if not isinstance(value, dict):
+        return value
+    copy = {key: loadable(item, version, keras) for key, item in value.items()}
+    if version[0] != 3 or "inbound_nodes" not in copy:
+        return copy
+    kind = copy["class_name"]
+    if saves_default_training(kind, version):
+        for call in copy["inbound_nodes"]:
+            call["kwargs"].pop("training", None)
+    if "module" not in copy and is_operation(copy, 3):  # in an .h5 file, Keras would look for a layer of that name
+        modules = (getattr(keras.src.ops, name) for name in _OPERATION_MODULES)
+        if module := next((x for x in modules if isinstance(getattr(x, kind, None), type)), None):
+            copy["module"] = getattr(module, kind).__module__
+    return copy
+
+
+def restore_masks(model: Any, version: Version, keras: Any) -> None:
+    """Lets recurrent layers and their wrappers hand on masks, if they did where the model was saved."""
+    if version[0] == 3 and (hands_on := outlives("RNN", version)) is not None:
+        for layer in model._flatten_layers():
+            if isinstance(layer, keras.layers.RNN | keras.layers.Bidirectional | keras.layers.TimeDistributed):
+                layer.supports_masking = hands_on
