@@ -1,18 +1,26 @@
 """The operators of PT2E quantisation, of torchao and of quantisation-aware training, against eager PyTorch."""
 
 from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
 
 from crosskern import InputError
-from crosskern.importers import load_graph
+from crosskern.compiler.layer_map import LayerMap
+from crosskern.importers import load_graph, read_model
+from crosskern.importers.selection import select
 from crosskern.ir import kinds
+from crosskern.options.switches import Options
 from crosskern.passes import optimise
 from crosskern.runners.base import tensor_infos
 from crosskern.runtimes.base import RuntimeRequest
 from crosskern.runtimes.host import load_runtime
 from crosskern.runtimes.registry import RuntimeTarget
+from crosskern.suites.ties import Ties
+from crosskern.targets import TARGETS
+from crosskern.verification.pinning import locate
 from tests.support.graphs import Batch
 from tests.support.recording import command
 from tests.support.slow import slow, slow_unless_native
@@ -30,7 +38,9 @@ SCALES, ZEROS = torch.tensor([0.1, 0.037, 0.3]), torch.tensor([0, 3, 1])
 
 @cache
 def torchao():
-    """The operators with torchao's schemas. torchao is no dependency, so the runtime's own functions compute them."""
+    """torchao's operators. It is no dependency, so without it the runtime's own functions stand behind its schemas."""
+    if find_spec("torchao"):
+        return torch.ops.torchao, import_module("torchao")
     library = torch.library.Library("torchao", "FRAGMENT")
     span = "Scalar? quant_min=None, Scalar? quant_max=None"
     blocks = "Tensor input, SymInt[] block_size, Tensor scale, Tensor? zero_point"
@@ -67,6 +77,7 @@ def given(x):
     results.append(qd.dequantize_per_tensor(qd.quantize_per_tensor(x, 1e-7, 0, *wide), 1e-7, 0, *wide))
     groups = SCALES[:, None].repeat(1, 4), (torch.arange(12).reshape(3, 4) - 5).float(), -8, 7, torch.int8, 32
     results.append(qd.dequantize_per_channel_group(qd.quantize_per_channel_group(x, *groups), *groups, torch.float32))
+    results.append(qd.fake_quant_per_channel(x, SCALES, ZEROS, 0, -8, 7))
     return [*results, qd.convert_element_type.no_fuse(x, torch.float16)]
 
 
@@ -120,21 +131,23 @@ def faked(x):
     ]
 
 
+def weights(*shape):
+    codes = torch.tensor(np.random.default_rng(shape).integers(-127, 128, shape, np.int8))
+    scales = torch.tensor([2.0 ** -(9 + n % 2) for n in range(shape[0])])
+    return qd.dequantize_per_channel(codes, scales, torch.zeros(shape[0], dtype=torch.int64), 0, -127, 127, INT8[2])
+
+
+def static(y, zero):
+    return qd.dequantize_per_tensor(qd.quantize_per_tensor(y, 2**-5, zero, *INT8), 2**-5, zero, *INT8)
+
+
+def dynamic(y):
+    found = qd.choose_qparams.tensor(y, -128, 127, 2**-12, torch.int8)
+    return qd.dequantize_per_tensor(qd.quantize_per_tensor(y, *found, *INT8), *found, *INT8)
+
+
 def network(x):
     """Six layers of integers. The first three have scales that are powers of two, so no code may differ."""
-
-    def weights(*shape):
-        codes = torch.tensor(np.random.default_rng(shape).integers(-127, 128, shape, np.int8))
-        scales = torch.tensor([2.0 ** -(9 + n % 2) for n in range(shape[0])])
-        return qd.dequantize_per_channel(codes, scales, torch.zeros(shape[0], dtype=torch.int64), 0, -127, 127, INT8[2])
-
-    def static(y, zero):
-        return qd.dequantize_per_tensor(qd.quantize_per_tensor(y, 2**-5, zero, *INT8), 2**-5, zero, *INT8)
-
-    def dynamic(y):
-        found = qd.choose_qparams.tensor(y, -128, 127, 2**-12, torch.int8)
-        return qd.dequantize_per_tensor(qd.quantize_per_tensor(y, *found, *INT8), *found, *INT8)
-
     first = static(F.conv2d(static(x, 5), weights(8, 3, 3, 3), padding=1).relu(), -128)
     y = static(F.conv2d(first, weights(8, 8, 1, 1)) + first, 1)
     y = torch.fake_quantize_per_tensor_affine(F.max_pool2d(y, 2), 2**-4, 7, 0, 255)
@@ -155,7 +168,10 @@ def reference_form(x):
 
     codes, w = (x * 2).char(), torch.tensor(np.random.default_rng(0).integers(-127, 128, (9, 128), np.int8))
     sums = out_dtype(aten.linear.default, torch.int32, codes.short() - 3, w.short(), None)
-    return [sums, out_dtype(aten.mul.Tensor, torch.int32, sums, 0.013), torch._int_mm(codes, w.T)]
+    image, window = codes.short().reshape(1, 2, 12, 16), w.short()[:, :18].reshape(9, 2, 3, 3)
+    geometry = [2, 1], [1, 1], [1, 1], False, [0, 0], 1
+    windows = out_dtype(aten.convolution.default, torch.int32, image, window, None, *geometry)
+    return [sums, windows, out_dtype(aten.mul.Tensor, torch.int32, sums, 0.013), torch._int_mm(codes, w.T)]
 
 
 @pytest.fixture(scope="module")
@@ -206,6 +222,15 @@ def test_torchaos_operators_by_hand():
 def test_layers_sum_integers(exported):
     layers = [x for x in optimise(exported(network)[1]).nodes if isinstance(x.kind, kinds.Conv | kinds.MatMul)]
     assert [x.dtype.name for x in layers] == ["int32"] * 6
+
+
+@pytest.mark.parametrize("name", ["x86-avx2", "x86-avx512"])
+def test_a_tie_of_any_quantiser_can_be_corrected(name, exported):
+    path, _, inputs, _ = exported(network)
+    layers = LayerMap(select(read_model(path)), {}, TARGETS[name], Options())
+    codes = [name for name, tensor in layers.tensors.items() if ".quantize_" in tensor.layer.op]
+    tie = Ties(np.array([5]), np.int8([[1], [0], [1]]))
+    assert [len(locate({name: tie}, layers, inputs)) for name in codes] == [1] * 6
 
 
 def test_network(target, exported):

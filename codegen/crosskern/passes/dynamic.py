@@ -6,17 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from crosskern.ir import expr, kinds
-from crosskern.ir.dtypes import FLOAT32, INT8, INT16, INT32, UINT8
+from crosskern.ir.dtypes import FLOAT32, INT8, INT32, UINT8
 from crosskern.ir.graph import Graph, Node
 from crosskern.ops import quantised
-from crosskern.ops.basic import apply, cast, constant, reshape
-from crosskern.ops.movement import transpose
+from crosskern.ops.basic import apply, broadcast, cast, constant, reshape
+from crosskern.ops.movement import Pads, pad, transpose
 from crosskern.passes.integers import integer_weights
 from crosskern.passes.rewrite import rewrite
 
 
 class _Coded(NamedTuple):
-    """A tensor as `(codes - zero_point) * scale`. No code is further than 255 from its zero point."""
+    """A tensor as `(codes - zero_point) * scale`. The codes and the zero point have one 8-bit type."""
 
     codes: Node
     scale: Node
@@ -55,13 +55,23 @@ def _coded(x: Node) -> _Coded | None:
         return None
     if not ((scale := _moved(inner.scale, x)) and (zero_point := _moved(inner.zero_point, x))):
         return None
-    kind, codes = x.kind, inner.codes
-    if isinstance(kind, kinds.Pad):  # its fill is a constant, so the zero point must go first
-        if expr.const_value(kind.fill) != 0:
-            return None
-        kind, codes = replace(kind, fill=expr.const(0, INT16)), quantised.centred(codes, inner.zero_point)
-        zero_point = constant(np.zeros(zero_point.shape, INT16))
-    return _Coded(replace(x, kind=kind, operands=(codes,), dtype=codes.dtype), scale, zero_point)
+    if not isinstance(x.kind, kinds.Pad):
+        return _Coded(replace(x, operands=(inner.codes,), dtype=inner.codes.dtype), scale, zero_point)
+    if expr.const_value(x.kind.fill) != 0:
+        return None
+    sides = zip(x.kind.starts, inner.codes.shape, x.shape, strict=True)
+    pads = [(start, total - extent - start) for start, extent, total in sides]
+    return _Coded(_padded(inner.codes, pads, zero_point), scale, zero_point)
+
+
+def _padded(codes: Node, pads: Pads, zero_point: Node) -> Node:
+    """A Pad's fill is constant, so the zero point replaces it afterwards.
+
+    Subtracting it first would save that step, but then no step would store the codes, whose ties `verify` corrects.
+    """
+    extents = [1 if widths == (0, 0) else extent for widths, extent in zip(pads, codes.shape, strict=True)]
+    is_inside = pad(broadcast(constant(True), extents), pads, False)
+    return apply(expr.select, is_inside, pad(codes, pads), zero_point)
 
 
 def _is_dynamic(x: Node) -> bool:

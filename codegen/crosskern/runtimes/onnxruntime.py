@@ -30,16 +30,19 @@ class OnnxRuntime(Runtime):
         folder = str(request.model.parent.absolute())
         settings.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         providers = self._configure(settings)
-        model = cut_model(request)
-        if sum(map(spell_out, (model.graph, *model.functions))):
+        self._session = onnxruntime.InferenceSession(self._content(), settings, providers, enable_fallback=False)
+
+    def _content(self) -> bytes:
+        """The model as ONNX Runtime is to run it. Only its bytes are kept, since the session makes two more copies."""
+        model = cut_model(self.request)
+        graphs: list[Any] = [model.graph, *model.functions]
+        if sum(map(spell_out, graphs)):
             self.title += " with QONNX's quantisers spelt out in standard operators"
-        if request.options.get("optimization") == "none":  # at the other levels it is what users run, faults included
+        if self.request.options.get("optimization") == "none":  # the other levels are as users run it, faults included
             make_products_unsigned(model)
-            for graph in model.graph, *model.functions:
+            for graph in graphs:
                 widen_transforms(graph)
-        content = model.SerializeToString()
-        del model  # the session makes two more copies
-        self._session = onnxruntime.InferenceSession(content, settings, providers, enable_fallback=False)
+        return bytes(model.SerializeToString())
 
     def _configure(self, settings: Any) -> list[str] | None:
         """Applies the options. Returns the providers, or None if it has added them to the settings."""

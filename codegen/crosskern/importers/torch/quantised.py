@@ -4,13 +4,13 @@ PyTorch defines them in Python, so each step here has the type that promotion gi
 scale's reciprocal where ONNX divides, which rounds some values the other way.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from crosskern.importers.model import Converter, choice
+from crosskern.importers.model import Converter, as_results, choice
 from crosskern.importers.torch import networks, qparams
 from crosskern.importers.torch.promotion import converted, pointwise, promoted, real, result_type, tensor
 from crosskern.ir import expr, kinds
@@ -26,7 +26,7 @@ from crosskern.ops.reductions import along
 
 _ZERO = constant(0, INT32)
 # The operators that `out_dtype` may hold.
-_WIDENED: dict[str, Callable[..., Node]] = {
+_WIDENED: dict[str, Converter] = {
     "add": partial(pointwise, "add"),
     "convolution": networks.CONVERTERS["conv1d conv2d conv3d convolution"],
     "div": partial(real, "divide"),
@@ -215,7 +215,8 @@ def _out_dtype(operator: str, dtype: DType, operands: Sequence[Any]) -> Node:
         sums = linear.matmul(x, matrix_transpose(w) if name == "linear" else w, INT32)
         return converted(pointwise("add", sums, *bias) if bias else sums, dtype)
     compute = choice("the operator in it", name, _WIDENED)
-    return converted(compute(*(converted(x, wide) if isinstance(x, Node) else x for x in operands)), dtype)
+    (result,) = as_results(compute(*(converted(x, wide) if isinstance(x, Node) else x for x in operands)))
+    return converted(result, dtype)
 
 
 CONVERTERS: dict[str, Converter] = {
