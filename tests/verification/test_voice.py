@@ -99,6 +99,7 @@ def test_noise_differs_between_runs_and_a_length_beyond_its_bounds_is_rejected(s
             network.run(ids, np.float32([0, 50, 0]))
 
 
+@slow
 def test_bench_does_not_compare_noise(suite):
     dims = "--dim=phonemes=1..20", "--dim=frames=1..100"
     text = command("bench", suite / "model.onnx", *dims, "--seconds=0.01")
