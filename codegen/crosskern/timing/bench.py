@@ -31,6 +31,7 @@ from crosskern.runners.channel import Place, retried
 from crosskern.runners.dims import inputs_for
 from crosskern.runtimes.base import RuntimeRequest
 from crosskern.runtimes.registry import RuntimeTarget, peers_for
+from crosskern.sensitivity import chance
 from crosskern.suites.fitting import fit_and_warn
 from crosskern.suites.model import select_model
 from crosskern.suites.suite import read_suite
@@ -139,6 +140,8 @@ def bench(path: Path, subject: Subject, built: Built, duration: float, board: Bo
 
 def _expected(subject: Subject, peers: Sequence[Peer] = ()) -> tuple[list[Array], str]:
     """Returns the reference's outputs; or none, and the reason."""
+    if drawn := chance.spreads(subject.graph, subject.arrays, {x.name: x.node for x in subject.graph.outputs}):
+        return [], f"random numbers change {next(iter(drawn))!r}. {chance.ADVICE}"
     try:
         return reference_outputs(subject.selection, subject.arrays, peers), ""
     except CrosskernError as error:
