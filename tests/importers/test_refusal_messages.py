@@ -253,12 +253,12 @@ def test_keras_layers_settings_and_wrapped_layers(tmp_path):
     import keras
 
     x = keras.Input((6, 4), batch_size=2)
-    y = keras.layers.LSTM(3, stateful=True, return_sequences=True)(keras.layers.RandomTranslation(0.1, 0.1)(x))
-    y = keras.layers.TimeDistributed(keras.layers.EinsumDense("ab,bc->ac", 5), name="each")(y)
+    y = keras.layers.Dense(5, lora_rank=2)(keras.layers.AutoContrast()(x))
+    y = keras.layers.TimeDistributed(keras.layers.SpectralNormalization(keras.layers.Dense(5)), name="each")(y)
     keras.Model(x, keras.layers.Dense(2)(y)).save(path := tmp_path / "m.keras")
     message = str(refused(path))
-    assert "\n  RandomTranslation: " in message and "its setting stateful=True is not supported" in message
-    assert "node 'each' (TimeDistributed): EinsumDense is not supported" in message
+    assert "\n  AutoContrast: " in message and "its setting lora_rank=2 is not supported" in message
+    assert "node 'each' (TimeDistributed): SpectralNormalization is not supported" in message
     assert shapes(follow(path, "after them:").inputs) == {"each": (2, 6, 5)}
 
 
