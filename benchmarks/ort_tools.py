@@ -131,7 +131,7 @@ def outcome(suite, name, folder, targets):
         return "FAILED to record"
     results = crosskern.verify(folder / "suite", targets)
     if not results:
-        print(*(f"  {x.target} {x.case}: {x.message}" for x in results if not x.passed), sep="\n")
+        print(*(f"  {x.target} {x.case}: {x.message or x.debug_command}" for x in results if not x.passed), sep="\n")
         return "FAILED"
     flips = sum(result.flips for result in results)
     return f"passed, {flips} flips" if flips else "passed"

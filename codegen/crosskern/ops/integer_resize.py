@@ -22,10 +22,10 @@ _LINEAR_BITS, _FILTER_BITS = 10, 22  # after the binary point, in a weight
 
 
 class Samples(NamedTuple):
-    """Where the outputs of one axis lie in the input. An open `count` takes the first positions."""
+    """Where the outputs of one axis lie in the input. An open `length` takes the first positions."""
 
     positions: Array
-    count: int  # type: ignore[assignment]
+    length: int
     scale: np.float32
 
 
@@ -57,18 +57,18 @@ def _corners(x: Node, samples: Mapping[int, Samples], dtype: DType, convert: Cal
 
     def term(i: Sequence[Index], corner: Mapping[int, _Tap]) -> Expr:
         cell = (clamp(corner[a].cells.at(n), x.shape[a]) if a in corner else n for a, n in enumerate(i))
-        return reduce(mul, (corner[a].weights.at(i[a]) for a in reversed(axes))) * expr.cast(x.at(*cell), dtype)  # type: ignore[no-any-return]
+        return reduce(mul, (corner[a].weights.at(i[a]) for a in reversed(axes))) * expr.cast(x.at(*cell), dtype)
 
     def element(*i: Index) -> Expr:
         return reduce(add, (term(i, dict(zip(axes, corner, strict=True))) for corner in product(*taps)))
 
-    return compute([samples[a].count if a in samples else extent for a, extent in enumerate(x.shape)], element)
+    return compute([samples[a].length if a in samples else extent for a, extent in enumerate(x.shape)], element)
 
 
 def _neighbours(extent: int, samples: Samples, convert: Callable[[Expr], Expr]) -> list[_Tap]:
     """The cell before each position and the one after it. At the end of the axis they are one, and share the weight."""
     last = constant(extent - 1, FLOAT32)
-    position = apply(clip, cut(constant(samples.positions, FLOAT32), (samples.count,)), 0, last)
+    position = apply(clip, cut(constant(samples.positions, FLOAT32), (samples.length,)), 0, last)
     low = apply("floor", position)
     high = apply(lambda n, end: call("min", n + 1, end), low, last)
 

@@ -43,7 +43,7 @@ def make_products_unsigned(model: onnx.ModelProto) -> None:
         names = dict(enumerate(node.input))
         # onnx cannot infer the types that ONNX Runtime's own operators give, but a zero point has that of its codes.
         found = {
-            (codes, zero): types.get(names.get(codes)) or types.get(names.get(zero))
+            (codes, zero): types.get(node.input[codes]) or types.get(names.get(zero, ""))
             for codes, zero in _OPERANDS.get(node.op_type, ())
         }
         if TensorProto.UINT8 in found.values() or node.op_type.startswith("DynamicQuantize"):  # those make uint8
