@@ -34,13 +34,8 @@ def test_pytorch(decomposed, tmp_path):
 
     from tests.support.torch_models import Function, eager, export
 
-    def written_after_dropout(x):
-        y = x + 1
-        functional.dropout(y, 0.5).add_(5)
-        return y
-
     def draws(x, weights):
-        rows, channels = weights.expand(COUNT, 4), x.reshape(100, 200, 1).expand(100, 200, 2)
+        rows = weights.expand(COUNT, 4)
         return {
             "rand": torch.rand(COUNT, dtype=torch.float64),
             "rand_like": torch.rand_like(x, dtype=torch.float16),
@@ -67,12 +62,6 @@ def test_pytorch(decomposed, tmp_path):
             "second class": torch.multinomial(rows, 3)[:, 1],
             "no class twice": torch.multinomial(rows, 3).sum(1),
             "gumbel_softmax": functional.gumbel_softmax(rows)[:, 0],
-            "dropout": functional.dropout(x, 0.3),
-            "all dropped": functional.dropout(x, 1.0),
-            "alpha_dropout": functional.alpha_dropout(x, 0.3, True),
-            "dropout1d": functional.dropout1d(channels, 0.3).sum(-1),
-            "feature_alpha_dropout": functional.feature_alpha_dropout(channels, 0.3, True).sum(-1),
-            "written after dropout": written_after_dropout(x),
         }
 
     torch.manual_seed(0)

@@ -164,6 +164,7 @@ def after(write):
     ("model", "message"),
     [
         (nn.BatchNorm1d(4), "training mode"),
+        (nn.Dropout(), "training mode"),
         (Function(torch.poisson), "poisson .that distribution has no generator"),
         (Function(torch.unique), "depends on data"),
         (Function(torch.sinc), "aten.sinc .call run_decompositions"),

@@ -193,10 +193,10 @@ def bernoulli(shape: Sequence[int], probability: Node, seed: Hashable = None) ->
     return apply("less", draw(shape, lambda words: _fraction(words, wide), seed), probability)
 
 
-def dropout(x: Node, ratio: Node, mask_shape: Sequence[int], seed: Hashable = None) -> list[Node]:
+def dropout(x: Node, ratio: Node, seed: Hashable = None) -> list[Node]:
     """Zeroes that share of `x`, and scales the rest to keep the mean. Also returns the mask of what is kept."""
     share = apply(lambda dropped: 1 - dropped, cast(ratio, carrier(x.dtype)))
-    is_kept = bernoulli(mask_shape, share, seed)
+    is_kept = bernoulli(x.shape, share, seed)
     scaled = apply(lambda v, kept, p: v * select(kept, 1 / p, 0), widened(x), is_kept, share)
     return [narrowed(scaled, x.dtype), is_kept]
 

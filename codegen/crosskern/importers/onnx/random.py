@@ -66,7 +66,7 @@ def _dropout(
 
     def thinned() -> list[Node]:
         reject(apply(lambda r: ~((r >= 0) & (r < 1)), dropped), "its ratio is not at least 0 and below 1")
-        return random.dropout(x, dropped, x.shape, seed)
+        return random.dropout(x, dropped, seed)
 
     if not training or (dropped.is_static and not known(dropped, "ratio")):
         return unchanged()

@@ -33,7 +33,7 @@ _REASONS = {
     r"higher_order\.wrap_with_autocast": DECOMPOSE,
     r"aten\._fused_moving_avg_obs_fq_helper.*": "call convert_pt2e(), or save the program without decomposing it",
     r"torchao\..*": "of torchao's operators, only the affine quantisers of integers are supported",
-    r"(?!(aten|prims|higher_order|torch|math|_operator)\.).*": "a custom operator; write it with PyTorch's own",
+    r"(?!(aten|prims|higher_order|torch|math|_operator)\.).*": "a custom operator; register it with crosskern.operator",
 }
 
 

@@ -1,4 +1,4 @@
-"""ATen's matrix products, convolutions and normalisations."""
+"""ATen's matrix products, convolutions, normalisations and dropout."""
 
 import math
 from collections.abc import Sequence
@@ -10,13 +10,14 @@ from crosskern.errors import NotSupported
 from crosskern.importers.model import Converter, choice
 from crosskern.importers.torch.arithmetic import power
 from crosskern.importers.torch.images import per_axis, spatially
-from crosskern.importers.torch.promotion import pointwise
+from crosskern.importers.torch.promotion import pointwise, tensor
+from crosskern.ir.dtypes import BOOL
 from crosskern.ir.graph import Node
 from crosskern.ops import functions as fn
 from crosskern.ops import linear as la
 from crosskern.ops import movement as mv
 from crosskern.ops import reductions as rd
-from crosskern.ops.basic import apply, as_axis, constant, reshape, with_rank
+from crosskern.ops.basic import apply, as_axis, broadcast, constant, reshape, with_rank
 from crosskern.ops.einsum import einsum
 
 Ints = Sequence[int]
@@ -143,6 +144,11 @@ def _weight_norm(v: Node, g: Node, dim: int = 0) -> Node:
     return apply(lambda w, gain, total: w * (gain * fn.rsqrt(total)), v, g, rd.reduce("add", power(v, 2), others))
 
 
+def _dropout(x: Node, p: float, train: bool | None) -> list[Node]:
+    refuse_training(p and train is not False)
+    return [x, broadcast(tensor(True, BOOL), x.shape)]
+
+
 CONVERTERS: dict[str, Converter] = {
     "_weight_norm": _weight_norm,
     "addmm": lambda x, mat1, mat2, beta=1, alpha=1: _add_product(x, mat1, mat2, beta, alpha),
@@ -156,6 +162,7 @@ CONVERTERS: dict[str, Converter] = {
     "conv1d conv2d conv3d convolution": _convolution,
     "conv_transpose1d conv_transpose2d conv_transpose3d": partial(_convolution, transposed=True),
     "dot": lambda x, tensor: la.matmul(x, tensor),
+    "dropout feature_dropout alpha_dropout feature_alpha_dropout native_dropout": _dropout,
     "einsum": lambda equation, tensors, path=None: einsum(equation, tensors),
     "group_norm": _group_norm,
     "instance_norm": _instance_norm,

@@ -1,20 +1,18 @@
-"""PyTorch's random operators, and dropout."""
+"""PyTorch's random operators."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from crosskern.importers.model import Converter
 from crosskern.importers.torch.program import Meta
 from crosskern.importers.torch.promotion import tensor
-from crosskern.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType, Shape
-from crosskern.ir.expr import call, select
+from crosskern.ir.dtypes import FLOAT32, FLOAT64, INT64, DType, Shape
+from crosskern.ir.expr import call
 from crosskern.ir.graph import Node
 from crosskern.ops import random
-from crosskern.ops.basic import Operand, apply, broadcast, broadcast_shapes, cast, reshape
+from crosskern.ops.basic import Operand, apply, broadcast_shapes, cast, reshape
 from crosskern.ops.checks import reject
 from crosskern.ops.sorting import top_k
-
-_SELU_LIMIT = 1.7580993408473766  # what SELU tends to, negated; alpha dropout puts that in place of zero
 
 
 def _shape(x: Node | None, size: Sequence[int] | None, *parameters: Operand) -> Shape:
@@ -89,34 +87,11 @@ def _cauchy(x: Node, median: float = 0.0, sigma: float = 1.0) -> Node:
     return apply(lambda v: call("tan", (v - 0.5) * math.pi) * sigma + median, random.uniform(x.shape, x.dtype))
 
 
-def _alpha_dropout(x: Node, ratio: float, mask_shape: Shape) -> list[Node]:
-    scale = ((_SELU_LIMIT**2 * ratio + 1) * (1 - ratio)) ** -0.5 if ratio < 1 else 0.0
-    is_kept = random.bernoulli(mask_shape, tensor(1 - ratio, FLOAT32))
-    return [apply(lambda v, kept: (select(kept, v, -_SELU_LIMIT) + _SELU_LIMIT * ratio) * scale, x, is_kept)]
-
-
-def _plain_dropout(x: Node, ratio: float, mask_shape: Shape) -> list[Node]:
-    return random.dropout(x, tensor(ratio, FLOAT64), mask_shape)
-
-
-def _dropout(thinned: Callable[[Node, float, Shape], list[Node]], drops_channels: bool = False) -> Converter:
-    def converter(x: Node, p: float, train: bool | None) -> list[Node]:
-        if not p or train is False:
-            return [x, broadcast(tensor(True, BOOL), x.shape)]
-        return thinned(x, p, (*x.shape[:2], *[1] * (x.rank - 2)) if drops_channels else x.shape)
-
-    return converter
-
-
 CONVERTERS: dict[str, Converter] = {
-    "alpha_dropout": _dropout(_alpha_dropout),
     "bernoulli": _bernoulli,
     "bernoulli_": lambda x, p=0.5: _bernoulli(x, p),
     "cauchy": _cauchy,
-    "dropout native_dropout": _dropout(_plain_dropout),
     "exponential": lambda x, lambd=1.0: apply("divide", random.exponential(x.shape, x.dtype), lambd),
-    "feature_alpha_dropout": _dropout(_alpha_dropout, drops_channels=True),
-    "feature_dropout": _dropout(_plain_dropout, drops_channels=True),
     "geometric": _geometric,
     "log_normal": lambda x, mean=1.0, std=2.0: apply("exp", random.normal(x.shape, x.dtype, mean, std)),
     "multinomial": _multinomial,

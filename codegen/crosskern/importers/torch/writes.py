@@ -137,9 +137,7 @@ class Versions:
             if is_rearranged and before.is_contiguous != after.is_contiguous:
                 return None
             return itself if before == after else _View(parent, None)
-        if name in _DROPOUTS:
-            return None if call.arguments.get("train") and call.arguments.get("p") else itself
-        return _View(parent, None) if name in _RESHAPES else None
+        return itself if name in _DROPOUTS else _View(parent, None) if name in _RESHAPES else None
 
     def _written(self, name: str, value: str) -> None:
         """Makes `value` a tensor's new version. Its ancestors are up to date, since it has just been read."""
