@@ -15,6 +15,7 @@ from tests.support.keras_models import QUIET, assert_all_match, called, check, i
 
 pytestmark = QUIET
 ROW = np.float32([1, -2, 3, 0.5, 4, -1])
+KERNEL = np.float32(np.arange(24).reshape(2, 2, 3, 2) / 24)
 
 
 def operands(keras):
@@ -105,6 +106,9 @@ def keras_3_operations(o, x, y, image, whole, small):
     yield from (o.image.resize(image, (3, 9)), o.image.resize(image, (5, 5), "nearest", crop_to_aspect_ratio=True))
     yield from (o.image.extract_patches(image, 2), o.image.extract_patches(image, (3, 2), (2, 1), padding="same"))
     yield from (o.depth_to_space(o.tile(image, 4), 2), o.space_to_depth(image, 2))
+    yield from (o.conv(image, KERNEL, 2, "same"), o.depthwise_conv(image, KERNEL, dilation_rate=2))
+    yield from (o.layer_normalization(x, ROW, ROW), o.layer_normalization(x, axis=[1, 2], epsilon=0.1))
+    yield from (o.dot_product_attention(image, image * 0.5, -image, is_causal=mode) for mode in (False, True))
     # The rules of promotion.
     wide = o.cast(whole, "int64")
     yield from (small * 0.5, small + whole, small + o.cast(whole, "int8"), whole * x, wide + 1, wide / 2, wide * x)
@@ -151,7 +155,7 @@ def keras_2_calls(tf, x, y, image, whole, small):
     yield tf.image.extract_patches(image, [1, 2, 3, 1], [1, 2, 1, 1], [1, 1, 1, 1], "SAME")
     yield from (nn.depth_to_space(tf.tile(image, [1, 1, 1, 4]), 2), nn.space_to_depth(image, 2))
     yield from (tf.bitwise.bitwise_and(whole, 2), tf.bitwise.bitwise_or(whole, 2), tf.bitwise.bitwise_xor(whole, 2))
-    w, old = np.float32(np.arange(24).reshape(2, 2, 3, 2) / 24), tf.compat.v1
+    w, old = KERNEL, tf.compat.v1
     yield from (nn.conv2d(image, w, 2, "SAME"), nn.depthwise_conv2d(image, w, [1] * 4, "VALID", dilations=[2, 2]))
     yield from (pool(image, 3, 2, "SAME") for pool in (nn.avg_pool, nn.avg_pool2d, nn.max_pool2d, old.nn.max_pool))
     yield from (old.image.resize_bilinear(image, (7, 7), True), old.image.resize_nearest_neighbor(image, (7, 7)))
@@ -212,6 +216,29 @@ def test_the_reference_loads_operations(keras, tmp_path):
     arrays = seeded(model)
     graph = imported(model, path := tmp_path / "m.h5", arrays)
     assert_all_match(graph, reference(path, arrays).run(*arrays), called(model, arrays))
+
+
+def test_functions_of_the_libraries_as_activations(tmp_path):
+    import keras
+    import tensorflow as tf
+
+    x, functions = keras.Input((4,)), (tf.nn.relu, tf.nn.softmax, tf.nn.gelu, tf.nn.leaky_relu, keras.ops.silu)
+    arrays = check(model := keras.Model(x, [keras.layers.Dense(3, f)(x) for f in functions]), tmp_path)
+    graph = load_graph(path := tmp_path / "m.keras", {})
+    assert_all_match(graph, reference(path, arrays).run(*arrays), called(model, arrays))
+    for stranger in (keras.ops.gelu, tf.io.read_file):  # the first is approximate, unlike the activation "gelu"
+        model.layers[1].activation = stranger
+        with pytest.raises(InputError, match="whose code is never run"):
+            imported(model, path, arrays)
+        with pytest.raises(InputError, match="a function, and code"):
+            reference(path, arrays)
+
+
+def test_category_encoding(keras, tmp_path):
+    k, x = keras.layers, keras.Input((3,), dtype="int32")
+    outputs = [k.CategoryEncoding(4, mode)(x) for mode in ("multi_hot", "count")]
+    outputs += [k.CategoryEncoding(4, "one_hot")(y) for y in (x[:, :1], x[:, 1])]
+    check(keras.Model(x, outputs), tmp_path, arrays=[np.int32([[1, 3, 1], [0, 2, 3]])])
 
 
 def test_the_nodes_that_tensorflow_saved_until_2_3(tmp_path):

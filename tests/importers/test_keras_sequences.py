@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from crosskern import compile as compile_model
 from crosskern.errors import InputError
 from crosskern.importers import load_graph, read_model
 from tests.support.graphs import assert_matches
@@ -67,6 +68,11 @@ def test_shared_and_nested_stateful_layers(keras, tmp_path):
     first, second, third = side_by_side(x), side_by_side(x * 2.0), side_by_side(x - 1.0)
     outputs = [in_turn(in_turn(x)), first, k.Dense(2)(second), third, inner(x) + inner(x * 0.5)]
     check_steps(keras.Model(x, outputs), tmp_path)
+    # Fewer outputs leave that order as it is.
+    path, wanted, steps = tmp_path / "m.keras", [f"{side_by_side.name}#2"], [[np.ones((2, 3, 2), "float32")]] * 2
+    graph, runtime = load_graph(path, {}, wanted), reference(path, steps[0], wanted)
+    for results, step in zip(runs(graph, steps), steps, strict=True):
+        assert_all_match(graph, results, runtime.run(*step))
 
 
 def test_a_stateful_layer_that_models_share(tmp_path):
@@ -179,6 +185,24 @@ def test_a_saved_model_keeps_its_state(keras, tmp_path):
     for results, step in zip(runs(graph, steps), steps, strict=True):
         assert_all_match(graph, results, expected := called(model, step))
         assert_all_match(graph, runtime.run(*step), expected)
+
+
+def test_generated_code_keeps_the_state_until_a_reset(tmp_path):
+    import keras
+
+    k, x = keras.layers, keras.Input((None, 4), batch_size=2, name="x")
+    film = k.ConvLSTM1D(2, 2, stateful=True)(x[..., None] * 0.5)
+    model = keras.Model(x, [k.Bidirectional(k.GRU(2, stateful=True))(k.Masking()(x)), film[:, ::-1]])
+    steps = [np.float32(np.random.default_rng(n).normal(size=(2, n, 4))) for n in (3, 1, 2)]
+    steps[0][1, 1] = 0
+    model.save(path := tmp_path / "m.keras")
+    expected = [called(model, [step]) for step in steps]
+    with compile_model(path, inputs={"x": (2, "T", 4)}, dims={"T": (1, 3)}) as network:
+        for _ in range(2):
+            for step, wanted in zip(steps, expected, strict=True):
+                for actual, y in zip(network.run(step), wanted, strict=True):
+                    assert_matches(actual, y)
+            network.reset()
 
 
 @slow

@@ -62,9 +62,9 @@ def runs(graph, steps):
         yield values[: len(graph.outputs)]
 
 
-def reference(path, arrays):
+def reference(path, arrays, outputs=()):
     """The model in the runtime that `-t tensorflow` uses."""
     model = read_model(path)
     inputs = tuple(TensorInfo(name, x.dtype, x.shape) for name, x in zip(model.inputs, arrays, strict=True))
-    request = RuntimeRequest(model=model.path, inputs=inputs, outputs=tuple(model.outputs), options={})
+    request = RuntimeRequest(model=model.path, inputs=inputs, outputs=tuple(outputs or model.outputs), options={})
     return load_runtime(reference_for(model.path), request)

@@ -34,15 +34,22 @@ def keras_function(request: RuntimeRequest) -> Callable[..., Any]:
         raise EnvironmentFailure(f"it needs the package {package}; run: pip install --no-deps '{package}{version}'")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     keras = importlib.import_module(package)
-    config = loadable(checked_config(saved.config, keras), saved.version, keras)
+    config = checked_config(loadable(saved.config, saved.version, keras), keras)
     with Scratch() as folder:
         model = keras.models.load_model(str(_copy(request.model, config, saved.is_archive, folder)), compile=False)
     restore_masks(model, saved.version, keras)
     tensors, inputs = _tensors(model), [x.name for x in request.inputs]
     if inner := [name for name in (*inputs, *request.outputs) if name not in tensors]:
         raise InputError(f"Keras does not give {inner[0]!r}, which lies inside a nested model")
-    part = keras.Model([tensors[name] for name in inputs], [tensors[name] for name in request.outputs])
-    function = tensorflow.function(lambda *xs: tensorflow.nest.flatten(part(list(xs), training=False)), autograph=False)
+    # The model's own outputs decide the order in which a shared stateful layer is called.
+    is_stateful = any(getattr(layer, "stateful", False) for layer in model._flatten_layers())
+    leading = model.outputs if is_stateful and {x._keras_history[0].name for x in model.inputs} == set(inputs) else []
+    part = keras.Model([tensors[name] for name in inputs], [*leading, *(tensors[name] for name in request.outputs)])
+
+    def run(*xs: Any) -> Any:
+        return tensorflow.nest.flatten(part(list(xs), training=False))[len(leading) :]
+
+    function = tensorflow.function(run, autograph=False)
     return function.get_concrete_function(*(tensorflow.TensorSpec(x.shape, x.dtype) for x in request.inputs))  # type: ignore[no-any-return]
 
 

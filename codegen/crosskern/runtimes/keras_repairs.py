@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from crosskern.importers.keras.activations import plain
 from crosskern.importers.keras.augmentation import saves_default_training
 from crosskern.importers.keras.catalogue import is_operation
 from crosskern.importers.keras.files import Version
@@ -11,12 +12,12 @@ _OPERATION_MODULES = ("numpy", "nn", "core", "math", "linalg", "image")
 
 
 def loadable(value: Any, version: Version, keras: Any) -> Any:
-    """Copies a checked configuration, with each call of a Functional model as the Keras that saved it would make it."""
+    """Copies a configuration, and mends what the installed Keras would not load, or would run otherwise."""
     if isinstance(value, list):
         return [loadable(item, version, keras) for item in value]
     if not isinstance(value, dict):
         return value
-    copy = {key: loadable(item, version, keras) for key, item in value.items()}
+    copy = {key: loadable(plain(item), version, keras) for key, item in value.items()}
     if version[0] != 3 or "inbound_nodes" not in copy:
         return copy
     kind = copy["class_name"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -40,6 +40,20 @@ _SCALAR: dict[str, str | Callable[[Expr], Expr]] = {
     "tanh_shrink": lambda x: x - call("tanh", x),
 }
 _KEEP_INTEGERS = ("linear", "relu", "relu6")
+_LIBRARIES = ("keras.ops", "keras.src.ops.", "tensorflow.python.ops.")
+
+
+def plain(described: Any) -> Any:
+    """Replaces a saved function of Keras or TensorFlow, such as `tf.nn.relu`, with the name of the same activation."""
+    match described:
+        case {"class_name": "function", "module": str(module), "config": str(function)} if module.startswith(
+            _LIBRARIES
+        ):
+            name = function.removesuffix("_v2")
+            is_approximate = name == "gelu" and module.startswith("keras")  # unlike the activation of that name
+            if name in (*_SCALAR, "log_softmax", "softmax") and not is_approximate:
+                return name
+    return described
 
 
 def named(name: str, major: int) -> Activation:

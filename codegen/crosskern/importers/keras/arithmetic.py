@@ -1,18 +1,19 @@
 """The elementwise operations of `keras.ops`, which also stand for Python's operators on tensors, as in `x + 3`."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from crosskern.importers.keras.activations import named
+from crosskern.importers.keras.files import Version
 from crosskern.importers.keras.operands import named_type, tensor
 from crosskern.importers.keras.promotion import floating, promoted
 from crosskern.importers.model import Converter, require
 from crosskern.importers.tensorflow import CONVERTERS as RAW
-from crosskern.ir.dtypes import BOOL, INT32
+from crosskern.ir.dtypes import BOOL, FLOAT32, INT32
 from crosskern.ir.expr import Expr, call, select
 from crosskern.ir.graph import Node
 from crosskern.ops import functions as fn
@@ -69,8 +70,16 @@ def _binary(converter: Converter, prepare: Callable[[Any, Any], list[Node]]) -> 
     return lambda x1, x2: converter(*prepare(x1, x2))
 
 
+def _quotient(converter: Converter, x1: Any, x2: Any, *, version: Version) -> Node | Sequence[Node]:
+    """Until Keras 3.16, even integers of 64 bits were divided in float32."""
+    operands = promoted(x1, x2)
+    is_narrowed = version < (3, 16) and operands[0].dtype.kind != "f"
+    return converter(*(cast(x, FLOAT32) if is_narrowed else floating(x) for x in operands))
+
+
 def _tensors(*values: Any, to_float: bool = False) -> list[Node]:
-    return promoted(*map(tensor, values), to_float=to_float)
+    operands = promoted(*map(tensor, values))
+    return [floating(x) for x in operands] if to_float else operands
 
 
 def _truths(*values: Any) -> list[Node]:
@@ -117,7 +126,7 @@ CONVERTERS: dict[str, Converter] = {
     **{name: _unary(partial(apply, body), floating) for name, body in _FUNCTIONS.items()},
     **{name.title().replace("_", ""): _unary(named(name, 3)) for name in _ACTIVATIONS.split()},
     **{name: _binary(RAW[op], promoted) for name, op in _ARITHMETIC.items()},
-    **{name: _binary(RAW[op], partial(promoted, to_float=True)) for name, op in _QUOTIENTS.items()},
+    **{name: partial(_quotient, RAW[op]) for name, op in _QUOTIENTS.items()},
     **{name: _binary(RAW[op], _tensors) for name, op in _OF_TENSORS.items()},
     **{name: _binary(RAW[op], _truths) for name, op in _LOGICAL.items()},
     **dict.fromkeys(("Array", "Cast", "ConvertToTensor"), _converted),

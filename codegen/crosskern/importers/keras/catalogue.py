@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from crosskern.errors import NotSupported
 from crosskern.importers.keras import (
     activations,
@@ -18,6 +16,7 @@ from crosskern.importers.keras import (
     images,
     layers,
     masks,
+    network_operations,
     node_defs,
     operations,
     products,
@@ -31,7 +30,7 @@ from crosskern.importers.keras.files import Version
 from crosskern.importers.keras.operands import type_of
 from crosskern.importers.keras.promotion import autocast
 from crosskern.importers.model import Converter, as_results, refuse_setting, require
-from crosskern.ir.dtypes import FLOAT32, FLOAT64, Array
+from crosskern.ir.dtypes import FLOAT32, Array
 from crosskern.ir.graph import Node
 from crosskern.ops.basic import constant
 
@@ -53,7 +52,7 @@ _TELLTALES = {
     "Softmax": {"axis"},
     "ThresholdedReLU": {"theta"},
     **{name: {"rate"} for name in augmentation.NOISE if "Dropout" in name},
-    **{name: {"seed", "value_range"} for name in augmentation.DISTORTIONS},
+    **{name: {"factor", "seed", "value_range"} for name in augmentation.DISTORTIONS},
     **{f"Global{kind}Pooling{n}D": {"data_format"} for kind in ("Average", "Max") for n in (2, 3)},
 }
 
@@ -139,8 +138,6 @@ class Entry:
 
     def _cast(self, operands: Sequence[Any], config: Any) -> list[Any]:
         """Gives the operands the types in which Keras hands them to the layer or the operation."""
-        if self.op.startswith("ops.") and self.version < (3, 12):  # until then, an array never made a result float64
-            return [x.astype(FLOAT32) if isinstance(x, np.ndarray) and x.dtype == FLOAT64 else x for x in operands]
         if self.op.startswith(("ops.", "tf.", "TensorFlowOpLayer")):
             return list(operands)
         policy = config.get("dtype") or "float32"
@@ -151,10 +148,11 @@ class Entry:
         return Entry(described, self.version, lambda: self.arrays()[part])
 
     def _activation(self, described: Any) -> activations.Activation:
-        if not isinstance(described, dict):
+        if not isinstance(described := activations.plain(described), dict):
             return activations.named(described or "linear", self.version[0])
         if described["class_name"] == "function":
             refuse_setting(f"its activation {described['config']!r} is a custom object, whose code is never run")
+            return lambda x: x
         return lambda x: Entry(described, self.version, list)(x)[0]
 
 
@@ -164,8 +162,9 @@ def _required(converter: Converter) -> list[str]:
 
 
 _LAYERS = (activations, attention, augmentation, images, layers, masks, node_defs, products, recurrent, wrappers)
+_OPERATIONS = (arithmetic, network_operations, operations)
 CONVERTERS: dict[str, Converter] = {
     **{name: x for module in _LAYERS for name, x in module.CONVERTERS.items()},
-    **{f"ops.{name}": x for name, x in (arithmetic.CONVERTERS | operations.CONVERTERS).items()},
+    **{f"ops.{name}": x for module in _OPERATIONS for name, x in module.CONVERTERS.items()},
     **{f"tf.{name}": x for name, x in (tf_calls.CONVERTERS | tf_images.CONVERTERS).items()},
 }

@@ -44,9 +44,13 @@ def _pads(x: Node, window: Window, padding: str) -> mv.Pads:
     return [(span - 1 if padding == "causal" else 0, 0) for span in window.span]
 
 
-def convolved(x: Node, w: Node, padding: str, strides: Ints = (), dilations: Ints = (), groups: int = 1) -> Node:
+def convolved(
+    x: Node, w: Node, padding: str, strides: Ints = (), dilations: Ints = (), is_depthwise: bool = False
+) -> Node:
+    """Convolves in as many groups as the kernel calls for. A depthwise one is `[*window, channels, multiplier]`."""
+    w = reshape(w, (*w.shape[:-2], 1, -1)) if is_depthwise else w
     window = linear.window(w.shape[:-2], strides, dilations)
-    return linear.conv(x, w, window, _pads(x, window, padding), groups)
+    return linear.conv(x, w, window, _pads(x, window, padding), x.shape[-1] // w.shape[-2])
 
 
 def _conv(
@@ -64,7 +68,7 @@ def _conv(
     w, *bias = expect_with_bias(
         weights, (*kernel_size, x.shape[-1] // groups, filters), channels=filters, use_bias=use_bias
     )
-    return biased(convolved(x, w, padding, strides, dilation_rate, groups), bias)
+    return biased(convolved(x, w, padding, strides, dilation_rate), bias)
 
 
 def _depthwise(
@@ -86,7 +90,7 @@ def _depthwise(
     pointwise = [(*ones, depth, filters)] if filters else []
     shapes = [(*kernel_size, x.shape[-1], depth_multiplier), *pointwise]
     w, *rest = expect_with_bias(weights, *shapes, channels=filters or depth, use_bias=use_bias)
-    y = convolved(x, reshape(w, (*kernel_size, 1, depth)), padding, strides, dilation_rate, x.shape[-1])
+    y = convolved(x, w, padding, strides, dilation_rate, is_depthwise=True)
     if filters:
         y = convolved(y, rest.pop(0), "valid")
     return biased(y, rest)

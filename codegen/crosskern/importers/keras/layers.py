@@ -12,13 +12,15 @@ from crosskern.importers.keras.activations import Activation, listed
 from crosskern.importers.keras.arrays import l2_normalised
 from crosskern.importers.keras.weights import Weights, biased, expect, expect_with_bias
 from crosskern.importers.model import Converter, choice
-from crosskern.ir.dtypes import FLOAT32, INT32
+from crosskern.ir.dtypes import FLOAT32, INT32, INT64, limits
 from crosskern.ir.expr import call
 from crosskern.ir.graph import Node
 from crosskern.ops import linear
 from crosskern.ops import movement as mv
 from crosskern.ops.basic import apply, as_axis, cast, constant, reshape
-from crosskern.ops.reductions import batch_norm, inverse_rms, standardise
+from crosskern.ops.checks import reject_outside
+from crosskern.ops.positional import one_hot
+from crosskern.ops.reductions import batch_norm, inverse_rms, reduce, standardise
 
 Axes = int | Sequence[int]
 
@@ -34,6 +36,19 @@ def _embedding(
     """Converts Embedding. Its mask is a tensor of its own."""
     (table,) = expect(weights, (input_dim, output_dim))
     return mv.gather(table, x if x.dtype.kind in "iu" else cast(x, INT32), 0, wraps=major > 2)
+
+
+def _category_encoding(x: Node, *, major: int, num_tokens: int, output_mode: str) -> Node:
+    total = choice("output_mode", output_mode, {"one_hot": None, "multi_hot": "max", "count": "add"})
+    tokens = cast(x, INT64)
+    if total and x.rank > 2:
+        raise NotSupported(f"{output_mode} is supported for a vector or a matrix, not for {list(x.shape)}")
+    if total or major == 2:  # Keras 3 passes over a token that is too large
+        reject_outside(tokens, 0, num_tokens - 1 if major == 2 else int(limits(INT64)[1]), "a token")
+    if not total and x.shape[-1] == 1 and (x.rank > 1 or major == 2):
+        tokens = mv.squeeze(tokens, [-1])
+    flags = one_hot(tokens, num_tokens, constant(1, FLOAT32), constant(0, FLOAT32), -1)
+    return reduce(total, flags, [-2], keep=False) if total else flags
 
 
 def _axes(x: Node, axis: Axes | None) -> list[int]:
@@ -135,6 +150,7 @@ CONVERTERS: dict[str, Converter] = {
     "ActivityRegularization": lambda x, l1=0, l2=0: x,
     "Average": _average,
     "BatchNormalization": _batch_norm,
+    "CategoryEncoding": _category_encoding,
     "Concatenate": lambda parts, axis=-1: mv.concat([parts] if isinstance(parts, Node) else parts, axis),
     "Dense": _dense,
     "Embedding": _embedding,

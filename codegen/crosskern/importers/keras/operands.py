@@ -53,6 +53,11 @@ def ints(value: Any, role: str = "settings") -> list[int]:
     return [n for part in parts for n in part]
 
 
+def for_each_axis(value: Any, count: int) -> list[int]:
+    """A setting that may be one number for all the axes."""
+    return ints(value) * count if isinstance(value, int) else ints(value)
+
+
 def axes_of(x: Node, axis: Any) -> list[int]:
     """The axes that a reduction names, where None means all."""
     return list(range(x.rank)) if axis is None else ints(axis, "axes")

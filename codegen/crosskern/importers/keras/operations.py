@@ -6,25 +6,20 @@ from itertools import pairwise
 from typing import Any
 
 from crosskern.importers.keras import arrays
-from crosskern.importers.keras.images import either_format, pooled, resized
-from crosskern.importers.keras.operands import axes_of, ints, named_type, tensor
+from crosskern.importers.keras.operands import axes_of, for_each_axis, ints, named_type, tensor
 from crosskern.importers.keras.promotion import floating, promoted, summable
 from crosskern.importers.keras.signatures import with_settings_of
 from crosskern.importers.model import Converter, require
-from crosskern.ir.dtypes import BOOL, FLOAT32, INT32, INT64
-from crosskern.ir.expr import call
+from crosskern.ir.dtypes import BOOL, INT32
 from crosskern.ir.graph import Node
-from crosskern.ops import functions as fn
 from crosskern.ops import linear
 from crosskern.ops import movement as mv
-from crosskern.ops.basic import apply, as_axis, broadcast, broadcast_shapes, cast, constant, reshape, with_rank
+from crosskern.ops.basic import apply, as_axis, broadcast, broadcast_shapes, cast, reshape, with_rank
 from crosskern.ops.einsum import einsum
 from crosskern.ops.indexing import running
-from crosskern.ops.positional import one_hot, roll, triangle
-from crosskern.ops.reductions import arg_reduce, inverse_rms, softmax
+from crosskern.ops.positional import roll, triangle
+from crosskern.ops.reductions import arg_reduce
 from crosskern.ops.subscripts import subscript
-
-_EPSILON = 1e-7  # Keras' default
 
 
 def _typed(prepare: Callable[[Node], Node], body: Converter) -> Converter:
@@ -57,18 +52,6 @@ def _norm(x: Node, *, ord: Any = None, axis: Any = None, keepdims: bool = False)
     if len(axes := axes_of(x, axis)) > 1:
         require("the order of the norm of a matrix", ord, None, "fro")
     return arrays.vector_norm(floating(x), 2 if ord in (None, "fro") else ord, axes, keepdims)
-
-
-def _normalize(x: Node, *, axis: Any = -1, order: int = 2, epsilon: float | None = None) -> Node:
-    x, least = floating(x), _EPSILON if epsilon is None else epsilon
-    if order == 2:
-        return arrays.l2_normalised(x, axes_of(x, axis), least * least)
-    return apply(lambda v, size: v / call("max", size, least), x, _norm(x, ord=order, axis=axis, keepdims=True))
-
-
-def _rms_norm(x: Node, scale: Any = None, *, axis: Any = -1, epsilon: float | None = None) -> Node:
-    y = apply("multiply", x, inverse_rms(x, ints(axis), _EPSILON if epsilon is None else epsilon))
-    return y if scale is None else apply("multiply", y, tensor(scale, x.dtype))
 
 
 def _product(body: Callable[..., Node], *values: Any) -> Node:
@@ -124,7 +107,7 @@ def _take_along_axis(x: Any, indices: Any, *, axis: int | None = None) -> Node:
     return mv.gather_elements(broadcast(values, common), broadcast(picks, common), along)
 
 
-def _slice(inputs: Node, start_indices: Any, *, shape: Any) -> Node:
+def _slice(inputs: Node, start_indices: Any, shape: Any) -> Node:
     bounds = zip(ints(start_indices, "start"), ints(shape), inputs.shape, strict=True)
     return mv.take(inputs, {axis: mv.span(*bound) for axis, bound in enumerate(bounds)})
 
@@ -139,47 +122,9 @@ def _full_like(x: Node, fill_value: Any, *, dtype: str | None = None) -> Node:
     return broadcast(tensor(fill_value, named_type(dtype) if dtype else x.dtype), x.shape)
 
 
-def _one_hot(x: Node, *, num_classes: int, axis: int = -1, dtype: str | None = None) -> Node:
-    on, off = (constant(value, named_type(dtype) if dtype else FLOAT32) for value in (1, 0))
-    return one_hot(cast(x, INT64), num_classes, on, off, axis)
-
-
 def _top_k(x: Node, *, k: int, sorted: bool = True, is_stable: bool = True) -> list[Node]:
     require("sorted", sorted, True)
     return arrays.ranked(x, -1, k, is_descending=True)
-
-
-def _for_each_axis(value: Any, count: int) -> list[int]:
-    return ints(value) * count if isinstance(value, int) else ints(value)
-
-
-def _pool(op: str, x: Node, *, pool_size: Any, strides: Any = None, padding: str = "valid") -> Node:
-    size, steps = (_for_each_axis(value, x.rank - 2) for value in (pool_size, strides))
-    return pooled(op, x, pool_size=size, strides=steps, padding=padding)
-
-
-def _resize(
-    x: Node,
-    *,
-    size: Any,
-    interpolation: str = "bilinear",
-    crop_to_aspect_ratio: bool = False,
-    fill_mode: str = "constant",
-    fill_value: float = 0.0,
-) -> Node:
-    require("the type of its input", x.dtype.name, "float32")
-    return resized(x, ints(size), interpolation, crop_to_aspect_ratio)
-
-
-def _patches(x: Node, *, size: Any, strides: Any = None, dilation_rate: Any = 1, padding: str = "valid") -> Node:
-    require("the rank of its input", x.rank, 4)
-    sizes, steps, rates = (_for_each_axis(value, 2) for value in (size, strides or size, dilation_rate))
-    return arrays.patches(x, sizes, steps, rates, padding)
-
-
-def _blocks(move: Callable[[Node, int], Node], x: Node, block_size: int, data_format: str = "channels_last") -> Node:
-    require("data_format", data_format, "channels_last")
-    return move(x, block_size)
 
 
 _TRUTH = partial(cast, dtype=BOOL)
@@ -193,48 +138,35 @@ CONVERTERS: dict[str, Converter] = {
     "Argmin": partial(_position, "min"),
     "Argsort": lambda x, axis=-1: arrays.ranked(*arrays.flat_without(x, axis))[1],
     "Average": _typed(floating, partial(arrays.reduction, "mean")),
-    "AveragePool": either_format(partial(_pool, "mean")),
     "BroadcastTo": lambda x, shape: broadcast(x, ints(shape)),
     "Concatenate": lambda xs, axis=0: mv.concat(_joined(xs), axis),
     "CountNonzero": lambda x, axis=None: arrays.reduction("add", summable(_TRUTH(x)), axis=axis),
     "Cumprod": partial(_cumulative, "multiply"),
     "Cumsum": partial(_cumulative, "add"),
-    "DepthToSpace": partial(_blocks, mv.depth_to_space),
     "Diff": _diff,
     "Dot": lambda x1, x2: _product(_dot, x1, x2),
     "Einsum": lambda *operands, subscripts: _product(lambda *xs: einsum(subscripts, xs), *operands),
     "ExpandDims": lambda x, axis: mv.unsqueeze(x, ints(axis)),
-    "ExtractPatches": either_format(_patches),
     "Flip": arrays.flip,
     "FullLike": _full_like,
     "GetItem": lambda x, key: subscript(x, key if isinstance(key, list) else [key]),
-    "Glu": lambda x, axis=-1: apply(lambda a, b: a * fn.sigmoid(b), *arrays.equal_parts(x, 2, axis)),
     "Hstack": lambda xs: mv.concat(parts := _joined(xs), min(parts[0].rank - 1, 1)),
-    "LogSoftmax": lambda x, axis=-1: softmax(floating(x), axes_of(x, axis), log=True),
     "Logsumexp": _typed(floating, arrays.log_sum_exp),
     "Matmul": lambda x1, x2: _product(linear.matmul, x1, x2),
-    "MaxPool": either_format(partial(_pool, "max")),
     "Mean": _typed(floating, partial(arrays.reduction, "mean")),
     "Moments": _typed(floating, arrays.moments),
     "Moveaxis": _move_axes,
     "Norm": _norm,
-    "Normalize": _normalize,
-    "OneHot": _one_hot,
     "OnesLike": lambda x, dtype=None: _full_like(x, 1, dtype=dtype),
     "Outer": lambda x1, x2: apply("multiply", *map(reshape, _joined([x1, x2]), [(-1, 1), (-1,)])),
     "Pad": _pad,
     "Prod": _typed(summable, partial(arrays.reduction, "multiply")),
-    "RGBToGrayscale": either_format(arrays.grey),
-    "RMSNorm": _rms_norm,
     "Ravel": lambda x: reshape(x, [-1]),
     "Repeat": arrays.repeat,
     "Reshape": lambda x, newshape: reshape(x, ints(newshape)),
-    "Resize": either_format(_resize),
-    "Roll": lambda x, shift, axis=None: roll(x, _for_each_axis(shift, len(ints(axis)) or 1), ints(axis)),
+    "Roll": lambda x, shift, axis=None: roll(x, for_each_axis(shift, len(ints(axis)) or 1), ints(axis)),
     "Slice": _slice,
-    "Softmax": lambda x, axis=-1: softmax(floating(x), axes_of(x, axis)),
     "Sort": lambda x, axis=-1: arrays.ranked(*arrays.flat_without(x, axis))[0],
-    "SpaceToDepth": partial(_blocks, mv.space_to_depth),
     "Split": _split,
     "Squeeze": arrays.squeeze,
     "Stack": lambda xs, axis=0: mv.stack(promoted(*xs), axis),

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from crosskern.importers.keras.operands import tensor
-from crosskern.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, DType
+from crosskern.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, UINT32
 from crosskern.ir.graph import Node
 from crosskern.ops.basic import cast
 
@@ -19,14 +19,12 @@ def autocast(x: Any) -> Any:
 
 def floating(x: Node, major: int = 3) -> Node:
     """Casts integers for a function that gives floats. Keras 3 takes float64 for those of 64 bits."""
-    return cast(x, _float_for(x.dtype)) if major == 3 or x.dtype.kind == "f" else cast(x, FLOAT32)
+    if x.dtype.kind == "f":
+        return x
+    return cast(x, FLOAT64 if major == 3 and x.dtype.itemsize == 8 else FLOAT32)
 
 
-def _float_for(dtype: DType) -> DType:
-    return dtype if dtype.kind == "f" else FLOAT64 if dtype.itemsize == 8 else FLOAT32
-
-
-def promoted(*values: Any, to_float: bool = False) -> list[Node]:
+def promoted(*values: Any) -> list[Node]:
     """Gives the operands of a Keras 3 operation one type.
 
     A float beats any integer, a Python number takes the type of the others if that is of its kind, and a result has 64
@@ -42,13 +40,11 @@ def promoted(*values: Any, to_float: bool = False) -> list[Node]:
         common = INT32 if common == BOOL and int in map(type, values) else common
     if common.itemsize == 8 and all(dtype.itemsize < 8 for dtype in types):
         common = INT32
-    return [tensor(x, _float_for(common) if to_float else common) for x in values]
+    return [tensor(x, common) for x in values]
 
 
 def summable(x: Node) -> Node:
     """Widens small integers, as Keras 3 does for their sum or product."""
-    return cast(x, np.dtype("uint32" if x.dtype.kind == "u" else "int32")) if _is_small(x.dtype) else x
-
-
-def _is_small(dtype: DType) -> bool:
-    return dtype.kind != "f" and dtype.itemsize < 4
+    if x.dtype.kind == "f" or x.dtype.itemsize >= 4:
+        return x
+    return cast(x, UINT32 if x.dtype.kind == "u" else INT32)

@@ -14,7 +14,7 @@ from crosskern.ir.dtypes import FLOAT32, limits
 from crosskern.ir.expr import call
 from crosskern.ir.graph import Node
 from crosskern.ops import movement as mv
-from crosskern.ops.basic import apply, cast, reshape
+from crosskern.ops.basic import apply, cast
 
 
 def _spatial(value: Any, x: Node, data_format: str | None = None) -> list[int]:
@@ -47,10 +47,8 @@ def _conv(
     rate: Any = None,
     use_cudnn_on_gpu: bool = True,
 ) -> Node:
-    w = tensor(filter, x.dtype)
-    w = reshape(w, (*w.shape[:-2], 1, -1)) if is_depthwise else w
     steps, rates = (_spatial(value, x, data_format) for value in (strides, rate or dilations))
-    return convolved(x, w, _padding(padding), steps, rates, x.shape[-1] // w.shape[-2])
+    return convolved(x, tensor(filter, x.dtype), _padding(padding), steps, rates, is_depthwise)
 
 
 def _blocks(op: str, x: Node, *, block_size: int, data_format: str = "NHWC") -> Node | Sequence[Node]:
