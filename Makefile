@@ -9,7 +9,7 @@ SELECT :=
 
 .PHONY: demo check test pytest setup bytecode toolchains lint format sweep test-all
 .PHONY: bench bench-large bench-language bench-algorithms bench-arm bench-mcu bench-cases bench-ops
-.PHONY: conformance conformance-list tosa mutations verdicts fuzz examples clean
+.PHONY: conformance conformance-list ort-tools tosa mutations verdicts fuzz examples clean
 
 # Verifies the examples on the targets that can be installed here, but for two that would each first build a C library.
 DEMO := from crosskern.build.host import resolve_targets; \
@@ -95,6 +95,11 @@ conformance: setup
 # Rewrites the list of ONNX's node tests that must pass.
 conformance-list: .venv/installed-dev
 	$(BIN)/python -m tests.support.conformance
+
+# Verifies the corpus's ONNX models after each of ONNX Runtime's optimisers and quantisers.
+ort-tools: setup
+	$(PIP) --no-deps onnx_ir
+	$(BIN)/python -m benchmarks.ort_tools "$${CROSSKERN_CORPUS:?name a folder of suites}"
 
 # Has Arm's runner judge a thousand generated tests.
 tosa: setup
