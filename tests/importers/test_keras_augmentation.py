@@ -10,7 +10,8 @@ from crosskern.errors import InputError
 from crosskern.importers import load_graph
 from crosskern.importers.keras.augmentation import DISTORTIONS
 from crosskern.ir.evaluate import evaluate
-from tests.support.keras_models import BOTH_FORMATS, QUIET, assert_all_match, check, imported, reference
+from tests.support.keras_models import QUIET, assert_all_match, check, imported, reference, slow_in_keras_2
+from tests.support.slow import slow
 
 pytestmark = QUIET
 IMAGES = np.random.default_rng(0).uniform(0, 255, (2, 9, 12, 3)).astype("float32")
@@ -28,6 +29,7 @@ def crops(k):
     yield from (layer(*size) for layer in (k.RandomCrop, k.CenterCrop) for size in sizes)
 
 
+@slow_in_keras_2
 def test_each_layer(keras, tmp_path):
     k, x = keras.layers, keras.Input(IMAGES.shape[1:])
     noise = k.GaussianNoise(1.0), k.GaussianDropout(0.5), k.AlphaDropout(0.5), k.SpatialDropout2D(0.5)
@@ -39,6 +41,7 @@ def test_each_layer(keras, tmp_path):
     check(keras.Model(x, [layer(x) for layer in others]), tmp_path, [".h5"], [IMAGES])
 
 
+@slow_in_keras_2
 def test_integers_become_floats(keras, tmp_path):
     """As they do in `predict`. Called eagerly, some of Keras 3's layers would leave them."""
     k, x, arrays = keras.layers, keras.Input(IMAGES.shape[1:], dtype="uint8"), [np.uint8(IMAGES)]
@@ -58,7 +61,7 @@ def test_in_nested_models(keras, tmp_path):
     check(keras.Model(x, [chain()(x), outer(x), *pipelines]), tmp_path, arrays=[IMAGES])
 
 
-@pytest.mark.parametrize("suffix", BOTH_FORMATS)
+@pytest.mark.parametrize("suffix", [".keras", pytest.param(".h5", marks=slow)])
 def test_a_call_for_training_is_refused(keras, suffix, tmp_path):
     k, x = keras.layers, keras.Input(IMAGES.shape[1:])
     for layer in (k.RandomFlip(), k.RandomCrop(4, 4), k.GaussianNoise(1.0), keras.Sequential([k.RandomZoom(0.2)])):

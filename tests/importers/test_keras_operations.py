@@ -11,7 +11,7 @@ from crosskern.importers import load_graph, read_model
 from crosskern.importers.keras import CONVERTERS
 from crosskern.importers.tensorflow import CONVERTERS as TENSORFLOW
 from crosskern.ir.evaluate import evaluate
-from tests.support.keras_models import QUIET, assert_all_match, called, check, imported, reference, seeded
+from tests.support.keras_models import BOTH_FORMATS, QUIET, assert_all_match, called, check, imported, reference, seeded
 
 pytestmark = QUIET
 ROW = np.float32([1, -2, 3, 0.5, 4, -1])
@@ -42,11 +42,14 @@ def subscripts_and_operators(x, y, whole, small):
     )
 
 
-def test_subscripts_and_operators(keras, tmp_path):
-    x, y, _, whole, small = operands(keras)
-    check(keras.Model([x, y, whole, small], list(subscripts_and_operators(x, y, whole, small))), tmp_path)
-    # Keras 2 cannot write an ellipsis to an archive.
-    check(keras.Model(x, [x[..., 0], x[..., None, 1:], x[0, ..., None]]), tmp_path, [".h5"])
+def test_an_ellipsis(keras, tmp_path):
+    """Keras 2 cannot write one to an archive."""
+    x = keras.Input((4, 6))
+    check(
+        keras.Model(x, [x[..., 0], x[..., None, 1:], x[0, ..., None]]),
+        tmp_path,
+        [".h5"] if keras.__name__ == "tf_keras" else BOTH_FORMATS,
+    )
 
 
 def keras_3_operations(o, x, y, image, whole, small):

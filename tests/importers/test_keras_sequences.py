@@ -17,13 +17,12 @@ from tests.support.keras_models import (
     reference,
     runs,
     seeded,
+    slow_in_keras_2,
 )
 from tests.support.models import crosskern
 from tests.support.slow import slow
 
 pytestmark = QUIET
-# Keras 2 takes seconds to build a model with several recurrent layers.
-slow_in_keras_2 = pytest.mark.parametrize("keras", ["keras", pytest.param("tf_keras", marks=slow)], indirect=True)
 
 
 def flat(results):
@@ -176,7 +175,7 @@ def streaming(keras):
     return keras.Sequential([keras.Input((3, 2), batch_size=2), *layers])
 
 
-@slow_in_keras_2
+@slow
 def test_a_saved_model_keeps_its_state(keras, tmp_path):
     model = streaming(keras)
     steps = [[x * factor] for x in seeded(model) for factor in (1, -0.5, 0.3)]
@@ -187,6 +186,7 @@ def test_a_saved_model_keeps_its_state(keras, tmp_path):
         assert_all_match(graph, runtime.run(*step), expected)
 
 
+@slow
 def test_generated_code_keeps_the_state_until_a_reset(tmp_path):
     import keras
 

@@ -10,9 +10,12 @@ from crosskern.runtimes.base import RuntimeRequest
 from crosskern.runtimes.host import load_runtime
 from crosskern.runtimes.registry import reference_for
 from tests.support.graphs import assert_matches
+from tests.support.slow import slow
 
 BOTH_FORMATS = (".keras", ".h5")
 QUIET = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+# Keras 2 takes seconds to build a model with many layers.
+slow_in_keras_2 = pytest.mark.parametrize("keras", ["keras", pytest.param("tf_keras", marks=slow)], indirect=True)
 
 
 def seeded(model):

@@ -64,7 +64,7 @@ def l2_normalised(x: Node, axes: Sequence[int], least_square: float) -> Node:
     return apply("multiply", x, apply(lambda total: fn.rsqrt(call("max", total, least_square)), squares))
 
 
-def tensordot(a: Node, b: Node, /, axes: Any = 2) -> Node:
+def tensordot(a: Node, b: Node, *, axes: Any = 2) -> Node:
     pair = (range(a.rank - axes, a.rank), range(axes)) if isinstance(axes, int) else map(ints, axes)
     left, right = ([as_axis(axis, x.rank) for axis in own] for x, own in zip((a, b), pair, strict=True))
     rows, columns = ([axis for axis in range(x.rank) if axis not in own] for x, own in ((a, left), (b, right)))

@@ -62,7 +62,7 @@ def _product(body: Callable[..., Node], *values: Any) -> Node:
 
 
 def _dot(a: Node, b: Node) -> Node:
-    return arrays.tensordot(a, b, [[-1], [max(b.rank - 2, 0)]]) if a.rank and b.rank else apply("multiply", a, b)
+    return arrays.tensordot(a, b, axes=[[-1], [max(b.rank - 2, 0)]]) if a.rank and b.rank else apply("multiply", a, b)
 
 
 def _joined(parts: Sequence[Any]) -> list[Node]:
