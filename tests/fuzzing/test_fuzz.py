@@ -16,6 +16,7 @@ from crosskern.lowering import lower
 from crosskern.options.switches import Options
 from crosskern.passes import optimise
 from crosskern.targets import TARGETS
+from tests.support.bochs import host_is_x86
 from tests.support.models import crosskern, node, save_onnx
 from tests.support.planted import plant
 from tests.support.slow import slow, slow_unless_native
@@ -42,8 +43,9 @@ def verdicts(output):
 
 def test_a_seeded_slice_is_clean(target, tmp_path):
     slow_unless_native(target)
-    output = crosskern("fuzz", "-t", target.name, "--seed", 7, "--count", len(KINDS), "--vary-switches", cwd=tmp_path)
-    assert verdicts(output) == dict.fromkeys(KINDS, (1, 0, 0, 0)) and not any(tmp_path.iterdir())
+    kinds = [name for name in KINDS if name != "qoperator" or host_is_x86()]
+    output = crosskern("fuzz", "-t", target.name, "--seed", 7, "--count", len(kinds), "--vary-switches", cwd=tmp_path)
+    assert verdicts(output) == dict.fromkeys(kinds, (1, 0, 0, 0)) and not any(tmp_path.iterdir())
 
 
 def test_the_help_names_every_kind():

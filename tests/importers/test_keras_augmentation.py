@@ -11,6 +11,7 @@ from crosskern.importers import load_graph
 from crosskern.importers.keras.augmentation import DISTORTIONS
 from crosskern.ir.evaluate import evaluate
 from tests.support.keras_models import QUIET, assert_all_match, check, imported, reference, slow_in_keras_2
+from tests.support.models import crosskern
 from tests.support.slow import slow
 
 pytestmark = QUIET
@@ -93,3 +94,17 @@ def test_files_of_earlier_versions_of_keras_3(tmp_path):
         assert_all_match(graph, evaluate(graph, [IMAGES]), [np.asarray(expected)], version)
     with pytest.raises(InputError, match="called with training"):
         load_graph(as_written_by("3.15.0", keras.Model(x, keras.layers.Dropout(0.5)(x)), path), {})
+
+
+@slow
+def test_a_recorded_suite_resizes_integers_as_a_direct_call_does(tmp_path):
+    import keras
+
+    model = keras.Sequential(
+        [keras.Input((5, 6, 3), 1, "uint8"), keras.layers.Resizing(9, 7), keras.layers.Rescaling(2)]
+    )
+    model.save(tmp_path / "m.keras")
+    crosskern("record", tmp_path / "m.keras", "-o", tmp_path / "suite")
+    x, y = (np.load(tmp_path / f"suite/case0/{role}_0.npy") for role in ("input", "output"))
+    np.testing.assert_array_equal(y, model(x))
+    crosskern("verify", tmp_path / "suite")

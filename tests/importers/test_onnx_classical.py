@@ -94,7 +94,7 @@ FEATURES = [
     ("Binarizer", [TABLE], {"threshold": 0.5}),
     ("Imputer", [GAPS], {"imputed_value_floats": [4.0, 5, 6], "replaced_value_float": NAN}),
     ("Imputer", [TABLE.astype("i8")], {"imputed_value_int64s": [9], "replaced_value_int64": -1}),
-    *(("OneHotEncoder", [x], {"cats_int64s": [3, 0, -2, 1]}) for x in (TABLE, GAPS, TABLE.astype("i8"))),
+    *(("OneHotEncoder", [x], {"cats_int64s": [3, 0, -2, 1]}) for x in (TABLE, TABLE.astype("i8"))),
     ("LabelEncoder", [TABLE.astype("i8")], {"keys_int64s": [3, -4, 0, 1, -1], "values_int64s": [5, 6, 7, 8, 9]}),
     ("LabelEncoder", [GAPS], {"keys_floats": [7.0, NAN, 0], "values_floats": [1.0, 2, 3], "version": 4}),
     *(("ArrayFeatureExtractor", [x, np.int64([[2], [0]])], {}) for x in (TABLE, TABLE[0], TABLE[None])),
@@ -106,6 +106,12 @@ FEATURES = [
 @pytest.mark.parametrize(("op", "arrays", "attributes"), FEATURES, ids=[case[0] for case in FEATURES])
 def test_features(op, arrays, attributes, tmp_path):
     check(*single(tmp_path, op, *arrays, **attributes))
+
+
+def test_a_nan_is_in_no_category(tmp_path):
+    """ONNX Runtime casts it to an integer, which gives the category 0 on ARM."""
+    (hot,) = evaluated(*single(tmp_path, "OneHotEncoder", np.float32([NAN, 0, 3]), cats_int64s=[3, 0]))
+    assert hot.tolist() == [[0, 0], [0, 1], [1, 0]]
 
 
 def test_an_unknown_category_may_end_the_run(tmp_path):

@@ -20,10 +20,12 @@ from crosskern.passes import optimise
 from crosskern.runtimes.onnx_products import make_products_unsigned
 from crosskern.suites.ties import Ties
 from crosskern.verification.pinning import locate
+from tests.support.bochs import host_is_x86
 from tests.support.models import node, normal, run_onnxruntime, save_case, save_onnx
 from tests.support.slow import slow_unless_native
 
 both_types = pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+on_x86 = pytest.mark.skipif(not host_is_x86(), reason="on other processors ONNX Runtime rounds these another way")
 
 
 class Model:
@@ -95,6 +97,7 @@ def add_every_pair(m, op, repeats):
         m.add(op, a, scales[0], m.codes(), b, scales[1], m.codes(), scale, m.codes())
 
 
+@on_x86
 @both_types
 @pytest.mark.parametrize("op", ["QLinearAdd", "QLinearMul"])
 def test_every_pair_of_codes(op, dtype, tmp_path):
@@ -294,6 +297,7 @@ SCALES = [
 ]
 
 
+@on_x86
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int32])
 def test_linear_resize(dtype, tmp_path):
     m = Model(tmp_path)
@@ -306,6 +310,7 @@ def test_linear_resize(dtype, tmp_path):
     m.check()
 
 
+@on_x86
 def test_linear_resize_in_a_qdq_graph(tmp_path):
     m = Model(tmp_path)
     for scales in SCALES[:5]:
@@ -316,6 +321,7 @@ def test_linear_resize_in_a_qdq_graph(tmp_path):
     m.check()
 
 
+@on_x86
 @pytest.mark.parametrize("mode", ["linear", "cubic"])
 def test_antialiased_resize(mode, tmp_path):
     m = Model(tmp_path)
@@ -325,6 +331,7 @@ def test_antialiased_resize(mode, tmp_path):
     m.check()
 
 
+@on_x86
 def test_generated_code_rounds_ties_alike(target, tmp_path):
     """Where a pool keeps its scale, the last bit of its float sum decides a quarter of its results."""
     slow_unless_native(target)

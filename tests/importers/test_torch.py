@@ -206,7 +206,9 @@ def test_decomposing_is_not_advised_where_it_would_not_help(decomposed, custom, 
         load_graph(export(Function(function), [torch.eye(3)], tmp_path / "m.pt2", decomposed), {})
     lines = [line.strip() for line in str(caught.value).splitlines()]
     assert "run_decompositions" not in str(caught.value) and "aten.lgamma: 'lgamma' (1 layer)" in lines
-    assert "tests.halve (a custom operator; register it with crosskern.operator): 'halve', 'halve_1' (2 layers)" in lines
+    assert (
+        "tests.halve (a custom operator; register it with crosskern.operator): 'halve', 'halve_1' (2 layers)" in lines
+    )
     assert any(line.startswith("tests.clear (a custom operator") and line.endswith("(1 layer)") for line in lines)
 
 

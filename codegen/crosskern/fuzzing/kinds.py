@@ -1,5 +1,6 @@
 """Lists the kinds of random graph, each with its file format and its generator."""
 
+import platform
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
@@ -8,7 +9,7 @@ from pathlib import Path
 from crosskern.errors import InputError
 from crosskern.fuzzing.draw import Draw, RandomModel
 from crosskern.runtimes.registry import RuntimeTarget, reference_for
-from crosskern.targets import Target
+from crosskern.targets import X86_64, Target
 
 
 @dataclass(frozen=True)
@@ -16,9 +17,13 @@ class Kind:
     name: str
     file: Path
     maker: str  # in this package; it may import what only its reference needs
+    needs_x86: bool = False  # its reference rounds another way on other processors
 
     @property
-    def missing_package(self) -> str:
+    def obstacle(self) -> str:
+        """What keeps its reference from serving on this machine, if anything does."""
+        if self.needs_x86 and platform.machine() not in X86_64.machines:
+            return "rounds as the generated code does only on x86-64"
         return reference_for(self.file).missing_package
 
     def suits(self, target: Target | RuntimeTarget) -> bool:
@@ -42,7 +47,7 @@ KINDS = {
     for kind in (
         Kind("float", Path("model.onnx"), "onnx_graphs:float_graph"),
         Kind("qdq", Path("model.onnx"), "onnx_graphs:qdq_graph"),
-        Kind("qoperator", Path("model.onnx"), "qoperator_graphs:qoperator_graph"),
+        Kind("qoperator", Path("model.onnx"), "qoperator_graphs:qoperator_graph", needs_x86=True),
         Kind("int8", Path("model.tflite"), "tflite_graphs:int8_graph"),
         Kind("16x8", Path("model.tflite"), "tflite_graphs:int16_graph"),
         Kind("1-bit", Path("model.pb"), "low_bit_graphs:low_bit_graph"),

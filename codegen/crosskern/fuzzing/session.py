@@ -72,14 +72,10 @@ def choose_kinds(names: Sequence[str], targets: Sequence[Target | RuntimeTarget]
         raise InputError(f"{unsuited[0]} takes none of these graphs ({files}); choose another target or --kind")
     if unused := [kind.name for kind in wanted if not any(map(kind.suits, targets))]:
         raise InputError(f"no target here takes {unused[0]} graphs; leave out --kind {unused[0]}")
-    notes = [
-        f"no {kind.name} graphs, since their reference {kind.missing_package}"
-        for kind in wanted
-        if kind.missing_package
-    ]
+    notes = [f"no {kind.name} graphs, since their reference {kind.obstacle}" for kind in wanted if kind.obstacle]
     if notes and (names or len(notes) == len(wanted)):
         raise EnvironmentFailure("\n".join(notes))
-    return [kind for kind in wanted if not kind.missing_package], notes
+    return [kind for kind in wanted if not kind.obstacle], notes
 
 
 def fuzz(campaign: Campaign, advance: Callable[[object], None], found: Callable[[Finding], None]) -> dict[str, Tally]:

@@ -32,7 +32,8 @@ class Picks(NamedTuple):
     scores: Node
 
     @property
-    def count(self) -> Node:
+    def found(self) -> Node:
+        """How many boxes there are."""
         return reduce("add", cast(apply("less", GONE, self.scores), INT32), [-1], keep=False)
 
     def or_zero(self, values: Node) -> Node:

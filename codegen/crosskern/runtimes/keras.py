@@ -38,6 +38,10 @@ def keras_function(request: RuntimeRequest) -> Callable[..., Any]:
     with Scratch() as folder:
         model = keras.models.load_model(str(_copy(request.model, config, saved.is_archive, folder)), compile=False)
     restore_masks(model, saved.version, keras)
+    for layer in () if is_old else model._flatten_layers():
+        # Once traced, it would turn integers into floats first, and so not round as it does in a direct call.
+        if isinstance(layer, keras.layers.Resizing) and layer._inbound_nodes and "int" in layer.input.dtype:
+            layer.dtype_policy = layer.input.dtype
     tensors, inputs = _tensors(model), [x.name for x in request.inputs]
     if inner := [name for name in (*inputs, *request.outputs) if name not in tensors]:
         raise InputError(f"Keras does not give {inner[0]!r}, which lies inside a nested model")

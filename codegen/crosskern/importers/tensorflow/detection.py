@@ -64,7 +64,7 @@ def _suppression(
         picks = _soft_picks(boxes, scores, most, least, softness)
     else:
         picks = _hard_picks(boxes, scores, most, least, overlap)
-    results, count = [picks.or_zero(picks.boxes), picks.or_zero(picks.scores)], picks.count
+    results, count = [picks.or_zero(picks.boxes), picks.or_zero(picks.scores)], picks.found
     if pad_to_max_output_size:
         results = [mv.pad(x, [(0, known_ints(size, "max_output_size")[0] - most)]) for x in results]
     else:
@@ -99,7 +99,7 @@ def _combined(
         places = apply(lambda box, label, n: label * n + box, places, picks.classes, constant(extent, INT32))
     edges = (mv.pick_elements(reshape(edge, (images, kinds * extent)), places, 1) for edge in columns(boxes))
     found = mv.stack([picks.or_zero(apply(clip, edge, 0, 1) if clip_boxes else edge) for edge in edges], 2)
-    return [found, picks.or_zero(picks.scores), cast(picks.or_zero(picks.classes), FLOAT32), picks.count]
+    return [found, picks.or_zero(picks.scores), cast(picks.or_zero(picks.classes), FLOAT32), picks.found]
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -51,9 +51,9 @@ def _suppression(boxes: Node, scores: Node, *settings: Node) -> list[Node]:
 
     rivals = apply(kept, scores)
     picks = suppress_softly(corners_of(boxes), rivals, count, rescore)
-    is_due = apply("less", counting(count, INT32), picks._replace(scores=rivals).count)  # no more picks than boxes
+    is_due = apply("less", counting(count, INT32), picks._replace(scores=rivals).found)  # no more picks than boxes
     picks = picks._replace(scores=apply(select, is_due, picks.scores, GONE))
-    return [picks.or_zero(picks.boxes), *[picks.or_zero(picks.scores)] * len(soft), picks.count]
+    return [picks.or_zero(picks.boxes), *[picks.or_zero(picks.scores)] * len(soft), picks.found]
 
 
 def _decoded(offsets: Sequence[Node], anchors: Sequence[Node], scales: Sequence[float]) -> list[Node]:
@@ -104,7 +104,7 @@ def _post_process(
     edges = [with_rank(edge, 3) for edge in corners]
     each = suppress_each(edges, rivals, most, constant(least), constant(nms_iou_threshold, FLOAT32))
     picks = best_of_all_classes(each, rivals, max_detections)
-    count, slots = picks.count, max_detections * max_classes_per_detection
+    count, slots = picks.found, max_detections * max_classes_per_detection
     if use_regular_nms:
         picks = Picks(
             *(mv.pad(x, [(0, 0), (0, slots - max_detections)], GONE if x.dtype == FLOAT32 else 0) for x in picks)
