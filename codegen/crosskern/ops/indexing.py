@@ -55,6 +55,8 @@ def scatter(x: Node, targets: Node, updates: Node, op: str | None = None) -> Nod
 
     The updates apply in order, and one whose row does not exist is left out.
     """
+    if updates.dtype != x.dtype:
+        raise InputError(f"updates of {updates.dtype} do not fit a tensor of {x.dtype}")
     if not (updates.size and x.size):
         return x
     updates = broadcast(updates, (targets.size, x.shape[1]))
@@ -126,8 +128,14 @@ def true_positions(is_kept: Node) -> Node:
         return constant(np.flatnonzero(static_value(is_kept)) if is_kept.size else [], INT64)
     flat = reshape(cast(is_kept, BOOL), [is_kept.size])
     count = length(reduce("add", cast(flat, INT32), [0]), 0, flat.size)
-    kind = Routine("true_positions", "scatter.h", (flat.size, count), lambda _, n, kept: np.flatnonzero(kept)[:n])
+    kind = Routine("true_positions", "scatter.h", (flat.size, count), _true_positions)
     return routine(kind, [flat], [count], INT64)
+
+
+def _true_positions(_: int, count: int, is_kept: Array) -> Array:
+    """There may be fewer than `count` where `record` adds rounding errors, since those change no size."""
+    found = np.flatnonzero(is_kept)[:count]
+    return np.pad(found, (0, count - len(found)))
 
 
 def coordinates(is_kept: Node) -> Node:

@@ -11,7 +11,7 @@ from crosskern.ir.dtypes import FLOAT32, INT32, INT64, Array
 from crosskern.ir.expr import Expr, call, const, select
 from crosskern.ir.graph import Node
 from crosskern.ir.index import Index, clamp
-from crosskern.ir.sizes import maximum
+from crosskern.ir.sizes import highest, maximum
 from crosskern.ops.basic import apply, broadcast, cast, compute, constant, reshape, with_rank
 from crosskern.ops.indexing import positions, scatter
 from crosskern.ops.movement import concat, move_axis, pick
@@ -40,6 +40,8 @@ def _tf_idf_vectorizer(
     require("mode", mode, "TF", "IDF", "TFIDF")
     if pool_strings:
         refuse_setting("strings are not supported; number the words, and list those numbers in pool_int64s")
+    if not 1 <= min_gram_length <= max_gram_length or max_skip_count < 0:
+        raise InputError(f"no n-gram has {min_gram_length} to {max_gram_length} words and {max_skip_count} skips")
     rows, width = with_rank(cast(x, INT64), 2), max(ngram_indexes) + 1
     pools = [pool.reshape(-1, n) for n, pool in enumerate(np.split(np.array(pool_int64s, INT64), ngram_counts[1:]), 1)]
     if sum(map(len, pools)) != len(ngram_indexes) or min(ngram_indexes) < 0:
@@ -49,7 +51,7 @@ def _tf_idf_vectorizer(
         _looked_up(rows, pool, own, skip + 1)
         for n, (pool, own) in enumerate(zip(pools, places, strict=True), 1)
         if min_gram_length <= n <= max_gram_length and len(pool)
-        for skip in range(max_skip_count + 1 if n > 1 else 1)
+        for skip in range(min(max_skip_count, highest(rows.shape[1])) + 1 if n > 1 else 1)
     ]
     counts = broadcast(constant(0, FLOAT32), (rows.shape[0] * width, 1))
     if found:

@@ -45,6 +45,10 @@ def _scatter_nd(x: Node, indices: Node, updates: Node, *, reduction: str = "none
 
 
 def _scatter_elements(x: Node, indices: Node, updates: Node, *, axis: int = 0, reduction: str = "none") -> Node:
+    if not x.rank == indices.rank == updates.rank:
+        raise InputError(
+            f"its operands have the ranks {x.rank}, {indices.rank} and {updates.rank}, which must be equal"
+        )
     picks = [indices if a == as_axis(axis, x.rank) else ix.positions(indices, a) for a in range(x.rank)]
     targets = reshape(ix.flat_positions(picks, x.shape), [updates.size])
     rows, new = reshape(x, (-1, 1)), reshape(updates, (-1, 1))
@@ -89,6 +93,7 @@ def _hardmax(x: Node, *, opset: int, axis: int | None = None) -> Node:
 def _top_k(
     x: Node, count: Node | None = None, *, k: int = -1, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Node, Node]:
+    require("largest", largest, 0, 1)
     return top_k(x, top_count(count, x.shape[axis]) if count else k, axis, bool(largest))
 
 

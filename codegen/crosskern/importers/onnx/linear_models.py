@@ -52,6 +52,8 @@ def _linear_regressor(
     targets: int = 1,
     post_transform: str = "NONE",
 ) -> Node:
+    if len(intercepts) not in (0, targets):
+        raise InputError(f"it has {len(intercepts)} intercepts for {targets} targets")
     return transformed(_affine(as_rows(x), coefficients, targets, intercepts), post_transform)
 
 

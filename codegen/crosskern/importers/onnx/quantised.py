@@ -82,11 +82,17 @@ def _dynamic_quantize(x: Node) -> Sequence[Node]:
     return quantised.quantize(x, scale, zero_point, UINT8), scale, zero_point
 
 
+def _require_codes(*operands: Node | None) -> None:
+    for x in filter(None, operands):
+        require("the type of its codes", x.dtype.name, "int8", "uint8")
+
+
 def _centred(w: Node, zero_point: Node | None) -> Node:
     return quantised.centred(w, zero_point) if zero_point else w
 
 
 def _conv_integer(geometry: Geometry, x: Node, w: Node, x_zero: Node | None = None, w_zero: Node | None = None) -> Node:
+    _require_codes(x, w, x_zero, w_zero)
     w = _centred(w, w_zero)
     if x_zero and not x_zero.is_static:
         return quantised.conv(x, reshape(x_zero, ()), w, *geometry)
@@ -94,6 +100,7 @@ def _conv_integer(geometry: Geometry, x: Node, w: Node, x_zero: Node | None = No
 
 
 def matmul_integer(a: Node, b: Node, a_zero: Node | None = None, b_zero: Node | None = None) -> Node:
+    _require_codes(a, b, a_zero, b_zero)
     return quantised.matmul(a, _by_row(a_zero) if a_zero else 0, _centred(b, b_zero))
 
 
@@ -125,8 +132,6 @@ def _qlinear_conv(geometry: Geometry, *operands: Node) -> Node:
 
 
 def _qlinear_matmul(a: Node, a_scale: Node, a_zero: Node, b: Node, b_scale: Node, b_zero: Node, *result: Node) -> Node:
-    for x in (a, b):
-        require("the type of its operands", x.dtype.name, "int8", "uint8")
     return _requantised(matmul_integer(a, b, a_zero, b_zero), a_scale, b_scale, *result)
 
 

@@ -21,7 +21,7 @@ from crosskern.ops.checks import reject, reject_outside
 from crosskern.ops.indexing import columns
 from crosskern.ops.movement import channels_first, channels_last, transpose
 
-_MAX_SAMPLES = 4096  # along one side of a bin, where the size of the region decides
+_MAX_SAMPLES = 4096  # along one side of a bin
 
 
 def _weighted_corners(x: Node, image: Index, place: list[Expr], channel: Index) -> list[Expr]:
@@ -83,7 +83,9 @@ def _roi_align(
 
 def _samples(bin_size: Node, ratio: int) -> tuple[Node, int]:
     """How many samples each region takes along one side of a bin, and the most that any takes."""
-    if ratio > 0:
+    if not 0 <= ratio <= _MAX_SAMPLES:
+        raise InputError(f"its sampling_ratio of {ratio} is not within 0 to {_MAX_SAMPLES}")
+    if ratio:
         return broadcast(constant(ratio, bin_size.dtype), bin_size.shape), ratio
     counts = apply(lambda size: fn.relu(fn.ceil(size)), bin_size)
     reject(apply("less", _MAX_SAMPLES, counts), f"a bin of a region is more than {_MAX_SAMPLES} pixels across")

@@ -168,6 +168,7 @@ def _attend(
     query: Node, key: Node, value: Node, padding: Node | None, bias: Node | None, scale: float, is_causal: int
 ) -> Attention:
     """Every mask is finite, so a query that sees only padding still averages over its keys."""
+    require("unidirectional", is_causal, 0, 1)
     queries, keys = query.shape[2], key.shape[2]
     if is_causal and queries != 1:
         latest = reshape(apply("add", counting(queries, INT32), keys - queries), (-1, 1))
