@@ -62,6 +62,10 @@ COMPOSITIONS = [
     "[sliding_window_view(x, 3, -1), sliding_window_view(x, (2, 2), (1, 2))[:, ::2].max((-1, -2))]",
     "[np.zeros_like(x), np.ones_like(x, np.int8, shape=(3,)), np.full_like(n, 4), np.astype(x * 3, np.int32)]",
     "[x[:, : n.max() - 1], x[..., : n.min()], x[: n.max() + 5].sum(0), x[1, 2, 3]]",
+    "[x[:, n.max() :], x[..., 1 : n.max() + 1], x[..., n.min() :: 2], x[..., n.max() : -1], x[..., 3 : n.max()]]",
+    "[(u := n.astype(np.uint8)) * np.int32(3), u + np.int64(300), np.where(n, u, np.int16(-1)), u >> 7, u << 7]",
+    "[(x > 0) * (n > 0), (x > 0) + (n > 0), x // 0, x // np.inf, x * np.int64(2), n * np.float32(0.5)]",
+    "[x.flatten(), x.T.ravel(), x.copy(), np.concatenate([x, n[0]], None), np.argsort(n, kind='stable')]",
 ]
 
 

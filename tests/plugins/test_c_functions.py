@@ -139,6 +139,29 @@ def test_c_that_does_not_build_is_the_users_error(code, message, tmp_path):
         crosskern.compile(model, "generic", plugin=write_plugin(tmp_path, SMALL, f=code))
 
 
+def build_with_number(number, c_type, folder, target="generic"):
+    model = write_model(folder, "(float[n] x) => (float[n] y) { y = my.F(x) }")
+    code = f"void f({c_type} n, const float* x, float* y) {{ *y = n; }}"
+    plugin = write_plugin(folder, SMALL.replace("c.f(", f"c.f({number}, "), f=code)
+    return crosskern.compile(model, target, plugin=plugin, dims={"n": (1, 200)})
+
+
+_MISFITS = [(200, "signed char"), (-1, "unsigned"), (2**31, "int"), (3e9, "int"), ("x.size", "signed char")]
+
+
+@pytest.mark.parametrize(("number", "c_type"), [(2.5, "int"), *(pytest.param(*x, marks=slow) for x in _MISFITS)])
+def test_a_number_must_fit_its_parameter(number, c_type, tmp_path):
+    with pytest.raises(InputError, match=r"does not build for generic: .*conversion"):
+        build_with_number(number, c_type, tmp_path)
+
+
+@slow
+@pytest.mark.parametrize(("number", "c_type"), [(0.1, "float"), (1e15, "float"), (3.0, "int"), (200, "unsigned char")])
+def test_a_number_that_fits_arrives(number, c_type, tmp_path):
+    with build_with_number(number, c_type, tmp_path) as network:
+        assert network.run(np.zeros(1, np.float32))[0] == np.float32(number)
+
+
 @slow
 def test_two_networks_with_one_c_file_link_from_a_makefile(tmp_path):
     plugin = write_plugin(tmp_path, SMALL, f="void f(const float* x, float* y) { *y = -*x; }")

@@ -25,6 +25,7 @@ class Wrapper:
     parameters: str
     function: str
     arguments: str
+    probes: str  # arguments on which the compiler checks that no number is changed
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,19 @@ def _wrapper(node: Node, kind: CCall) -> Wrapper:
     sizes = (f"ptrdiff_t size_{n}" for n in range(len(kind.sizes)))
     operands = (f"const {C_TYPES[x.dtype]}* operand_{n}" for n, x in enumerate(node.operands))
     parameters = ", ".join([*sizes, *operands, f"{C_TYPES[node.dtype]}* result_0"])
-    return Wrapper(kind.name, parameters, kind.function, ", ".join(map(_argument, kind.arguments)))
+    arguments, probes = (", ".join(map(_argument, own)) for own in (kind.arguments, map(_probe, kind.arguments)))
+    return Wrapper(kind.name, parameters, kind.function, arguments, probes)
+
+
+def _probe(argument: Argument) -> Argument:
+    """A constant that fits the same parameters. Unlike 0.1, it fits a `float` exactly."""
+    match argument:
+        case Extent(most=most):
+            return most
+        case float():
+            narrow = float(np.float32(argument)) if abs(argument) < 2**64 else 0.5
+            return narrow if narrow.is_integer() == argument.is_integer() else 0.5
+    return argument
 
 
 def _argument(argument: Argument) -> str:

@@ -11,6 +11,7 @@ from crosskern.plugins import CSource
 @dataclass(frozen=True)
 class Extent:
     position: int  # among the routine's sizes
+    most: int
 
 
 @dataclass(frozen=True)

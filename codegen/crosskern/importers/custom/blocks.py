@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from crosskern.errors import InputError
-from crosskern.importers.custom.scalars import UFUNCS
+from crosskern.importers.custom.scalars import OF_TRUTHS, UFUNCS
 from crosskern.ir import expr
-from crosskern.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
+from crosskern.ir.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from crosskern.ir.graph import Node
 from crosskern.ir.sizes import Size
 from crosskern.ops import basic, indexing, linear, reductions
@@ -22,6 +22,7 @@ from crosskern.ops import movement as mv
 from crosskern.ops.basic import apply, as_axis, cast, constant
 from crosskern.ops.einsum import einsum
 from crosskern.ops.sorting import top_k
+from crosskern.ops.subscripts import sized
 
 
 def as_node(value: Any, dtype: DType | None = None) -> Node:
@@ -31,11 +32,9 @@ def as_node(value: Any, dtype: DType | None = None) -> Node:
 
 
 def _weak(value: Any) -> Any:
-    """What NumPy's promotion is to see of a value. A number of any type yields to the tensors."""
+    """What NumPy's promotion is to see of a value. Python's numbers and extents yield to the tensors."""
     if isinstance(value, Size):
         return 0
-    if isinstance(value, np.number):
-        return value.item()
     return value.dtype if isinstance(value, Node) else value if type(value) in (int, float) else np.asarray(value).dtype
 
 
@@ -55,6 +54,7 @@ def ufunc(function: np.ufunc, *values: Any) -> Node:
         raise no_block(name)
     weak = (x if isinstance(x, np.dtype) else type(x) for x in map(_weak, values))
     types = [_computed_in(dtype, values) for dtype in function.resolve_dtypes((*weak, None))]
+    name = OF_TRUTHS.get(name, name) if types[0] == BOOL else name
     nodes = [as_node(value, dtype) for value, dtype in zip(values, types, strict=False)]
     if name in _WHOLE:
         return _WHOLE[name](*nodes)
@@ -103,7 +103,7 @@ def _cumsum(a: Node, axis: int | None = None) -> Node:
     return indexing.running("add", *_along(_summable(a), axis), exclusive=False, reverse=False)
 
 
-def _sorted(part: int, a: Node, axis: int | None = -1, *, stable: bool = True) -> Node:
+def _sorted(part: int, a: Node, axis: int | None = -1, kind: str | None = None, *, stable: bool = True) -> Node:
     x, along = _along(a, axis)
     return top_k(x, x.shape[along], along, largest=False)[part]
 
@@ -118,8 +118,8 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     return as_node(a)
 
 
-def _concatenate(arrays: Sequence[Any], axis: int = 0) -> Node:
-    return mv.concat(_promoted(*arrays), axis)
+def _concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Node:
+    return mv.concat([_along(x, axis)[0] for x in _promoted(*arrays)], axis or 0)
 
 
 def _split(ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Node]:
@@ -189,17 +189,6 @@ def _broadcast_to(array: Node, shape: Any) -> Node:
     return spread
 
 
-def _sliced(x: Node, axis: int, part: slice) -> Node:
-    """`x[:count]` may take its length from a tensor, and then has an open extent."""
-    if isinstance(count := part.stop, Node) and not count.is_static and part.start is None and part.step is None:
-        if count.size != 1 or count.dtype.kind not in "iu":
-            raise InputError(f"the end of a slice must be one integer, not {count}")
-        stop = apply(lambda n: expr.select(n < 0, n + expr.const(x.shape[axis], INT64), n), cast(count, INT64))
-        return basic.cut(x, (*x.shape[:axis], basic.length(stop, 0, x.shape[axis]), *x.shape[axis + 1 :]))
-    bounds = (part.start, part.stop, part.step)
-    return mv.take(x, {axis: slice(*(basic.known(n, "slice").item() if isinstance(n, Node) else n for n in bounds))})
-
-
 def subscript(x: Node, key: Any) -> Node:
     """`x[key]`, with numbers, slices, None and an ellipsis, or with one array of indices in place of the numbers."""
     parts = list(key) if isinstance(key, tuple) else [key]
@@ -217,8 +206,10 @@ def subscript(x: Node, key: Any) -> Node:
             continue
         if part is None:
             x, rank = mv.unsqueeze(x, [axis]), rank + 1
+        elif isinstance(part, slice):
+            x = mv.take(x, {axis: sized(part, x.shape[axis])})
         else:
-            x = _sliced(x, axis, part) if isinstance(part, slice) else mv.gather(x, as_node(part), axis)
+            x = mv.gather(x, as_node(part), axis)
         axis += 1 + x.rank - rank
     return x
 
@@ -242,6 +233,8 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.argsort: partial(_sorted, 1),
     np.einsum: lambda equation, *operands: einsum(equation, _promoted(*operands)),
     np.reshape: lambda a, shape: basic.reshape(a, _listed(shape)),
+    np.ravel: lambda a: _along(a, None)[0],
+    np.copy: lambda a: a,
     np.transpose: lambda a, axes=None: mv.transpose(a, reversed(range(a.rank)) if axes is None else axes),
     np.swapaxes: _swapaxes,
     np.expand_dims: lambda a, axis: mv.unsqueeze(a, _listed(axis)),

@@ -18,7 +18,7 @@ from crosskern.ir.c_calls import Argument, CCall, Extent, Read, Written
 from crosskern.ir.dtypes import C_TYPES, CARRIERS, UINT8, UINT64, Array, DType, Shape
 from crosskern.ir.graph import Node
 from crosskern.ir.kinds import Routine
-from crosskern.ir.sizes import Size, bounds, is_open
+from crosskern.ir.sizes import Size, bounds, highest, is_open
 from crosskern.ops.routines import routine
 from crosskern.plugins import CSource
 
@@ -52,7 +52,7 @@ def _call(source: CSource, function: str, *values: Any, twin: Callable[..., obje
         value = value.item() if isinstance(value, np.generic) else value
         if isinstance(value, Size):
             sizes.append(value)
-            return Extent(len(sizes) - 1)
+            return Extent(len(sizes) - 1, highest(value))
         if isinstance(value, int) and not -(2**63) <= value < 2**64:
             raise InputError(f"{value} does not fit an integer of C")
         if isinstance(value, int | float | str | None):

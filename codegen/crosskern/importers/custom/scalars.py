@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from crosskern.errors import InputError
 from crosskern.ir.dtypes import BOOL, INT32
 from crosskern.ir.expr import Expr, call, cast, const, const_value
@@ -19,13 +21,8 @@ def _of_floats(function: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
     return lambda x: function(x) if x.dtype.kind == "f" else x
 
 
-def _floor_divide(a: Expr, b: Expr) -> Expr:
-    """Of floats, the quotient that goes with the remainder: `a / b` may round up to the next whole number."""
-    return call("rint", (a - fn.floor_mod(a, b)) / b) if a.dtype.kind == "f" else fn.floor_divide(a, b)
-
-
 def _power_of_two(x: Expr, count: Expr) -> int:
-    most = 8 * x.dtype.itemsize - 2
+    most = np.iinfo(x.dtype).max.bit_length() - 1
     if count.op != "const" or not 0 <= (bits := int(const_value(count))) <= most:
         raise InputError(f"{x.dtype} can be shifted only by a number from 0 to {most}")
     return 1 << bits
@@ -51,6 +48,7 @@ _RENAMED = {
     "arccos": "acos",
     "arctan": "atan",
 }
+OF_TRUTHS = {"add": "logical_or", "multiply": "logical_and"}  # what these mean for bool
 UFUNCS: dict[str, Callable[..., Expr]] = {
     **{name: partial(call, name) for name in _SAME_NAME.split()},
     **{name: partial(call, own) for name, own in _RENAMED.items()},
@@ -63,7 +61,7 @@ UFUNCS: dict[str, Callable[..., Expr]] = {
     "invert": lambda x: ~x,
     "left_shift": lambda x, count: x * _power_of_two(x, count),
     "right_shift": _right_shift,
-    "floor_divide": _floor_divide,
+    "floor_divide": fn.python_floor_divide,
     "remainder": fn.floor_mod,
     "floor": _of_floats(partial(call, "floor")),
     "ceil": _of_floats(fn.ceil),

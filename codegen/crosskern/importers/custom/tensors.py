@@ -16,7 +16,7 @@ from crosskern.ir.graph import Node
 from crosskern.ops.basic import known
 
 _IMMUTABLE = "a tensor cannot be changed in place; write y = y + x for y += x, or use where or concatenate"
-_METHODS = "argmax argmin argsort astype clip cumsum max mean min prod round squeeze sum swapaxes take"
+_METHODS = "argmax argmin argsort astype clip copy cumsum max mean min prod ravel round squeeze sum swapaxes take"
 
 
 class Tensor(NDArrayOperatorsMixin):
@@ -47,6 +47,9 @@ class Tensor(NDArrayOperatorsMixin):
 
     def reshape(self, *shape: Any) -> Any:
         return np.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def flatten(self) -> Any:
+        return np.ravel(self)
 
     def transpose(self, *axes: Any) -> Any:
         return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)

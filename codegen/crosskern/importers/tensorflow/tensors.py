@@ -17,7 +17,7 @@ from crosskern.ops.indexing import gather_nd
 from crosskern.ops.positional import batch_gather, one_hot, roll, triangle
 from crosskern.ops.precision import widened
 from crosskern.ops.sorting import top_k
-from crosskern.ops.subscripts import SliceMasks, strided_slice
+from crosskern.ops.subscripts import SliceMasks, spans, strided_slice
 
 
 def _axis(axis: Node) -> int:
@@ -35,8 +35,7 @@ def _cast(x: Node, *, DstT: DType, Truncate: bool = False) -> Node:
 
 
 def _slice(x: Node, begin: Node, size: Node) -> Node:
-    bounds = enumerate(zip(known_ints(begin, "begin"), known_ints(size, "size"), strict=True))
-    return mv.take(x, {axis: mv.span(start, n, x.shape[axis]) for axis, (start, n) in bounds})
+    return mv.take(x, dict(enumerate(spans(x, begin, size))))
 
 
 def _strided_slice(

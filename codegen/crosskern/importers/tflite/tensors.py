@@ -19,7 +19,7 @@ from crosskern.ops.indexing import gather_nd
 from crosskern.ops.positional import batch_gather, one_hot
 from crosskern.ops.reductions import along
 from crosskern.ops.rounding import round_away
-from crosskern.ops.subscripts import SliceMasks, strided_slice
+from crosskern.ops.subscripts import SliceMasks, spans, strided_slice
 
 
 def _one(x: Node, role: str) -> int:
@@ -89,8 +89,7 @@ def section(x: Node, axis: int, start: int, stop: int | None) -> Node:
 
 
 def _slice(x: Node, begin: Node, size: Node) -> Node:
-    for axis, (start, n) in enumerate(zip(known_ints(begin, "begin"), known_ints(size, "size"), strict=True)):
-        bounds = mv.span(start, n, x.shape[axis])
+    for axis, bounds in enumerate(spans(x, begin, size)):
         x = section(x, axis, bounds.start, bounds.stop)
     return x
 
