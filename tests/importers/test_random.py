@@ -162,5 +162,5 @@ def check_seeding(built, x):
     assert seed(None, ctypes.c_uint64(1)) == 1  # CROSSKERN_ERROR_CONTEXT
     with built.load() as network:
         for number in (2**63 + 5, 0):
-            assert seed(network._context, ctypes.c_uint64(number)) == 0
+            network.seed(number)
             assert np.array_equal(network.run(x)[0], evaluate(seeded(built.graph, number), [x])[0])

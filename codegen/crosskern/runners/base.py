@@ -7,6 +7,7 @@ from typing import TypeVar
 from numpy.typing import ArrayLike
 
 from crosskern.arrays import TensorInfo
+from crosskern.errors import InputError
 from crosskern.ir.dtypes import Array
 from crosskern.ir.graph import Port
 
@@ -26,6 +27,10 @@ class Runner(ABC):
     @abstractmethod
     def reset(self) -> None:
         """Resets a stateful model to its initial state."""
+
+    def seed(self, seed: int) -> None:
+        """Starts the model's random numbers again from this seed, until the next reset."""
+        raise InputError("only generated code that runs in this process takes a seed")
 
     @abstractmethod
     def close(self) -> None: ...

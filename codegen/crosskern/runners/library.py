@@ -66,6 +66,7 @@ class LibraryRunner(Runner):
         except OSError as error:
             raise EnvironmentFailure(f"cannot load the library: {error}") from None
         describe, self._run, self._reset = (library[f"{name}_{function}"] for function in ("info", "run", "reset"))
+        self._seed = getattr(library, f"{name}_seed", None)
         self._error = library[f"{name}_error"]
         self._error.restype = ctypes.c_char_p
         describe.restype = ctypes.POINTER(_Info)
@@ -123,10 +124,18 @@ class LibraryRunner(Runner):
         return [x if x.shape == shape else x.ravel()[: math.prod(shape)].reshape(shape).copy() for x, shape in pairs]
 
     def reset(self) -> None:
+        self._set_state(self._reset)
+
+    def seed(self, seed: int) -> None:
+        if not self._seed:
+            raise InputError("the model draws no random numbers, so it takes no seed")
+        self._set_state(self._seed, ctypes.c_uint64(int(seed)))
+
+    def _set_state(self, function: Callable[..., int], *arguments: object) -> None:
         with self._lock:
             if not self._memory:
                 raise InputError(CLOSED)
-            if status := self._reset(self._context):
+            if status := function(self._context, *arguments):
                 raise self._failure(status)
 
     def close(self) -> None:
