@@ -24,7 +24,6 @@ from tests.support.tflite_rare_cases import (
     post_process,
     rnn,
     serialise_custom,
-    suppression,
 )
 
 
@@ -223,16 +222,10 @@ def _with_options(op, **changes):
     return serialise([op])
 
 
-def _soft():
-    op = suppression("NON_MAX_SUPPRESSION_V5", Draw(0, "float32"))
-    return serialise([replace(op, inputs=[*op.inputs[:4], fixed(-1, "float32"), fixed(0.5, "float32")])])
-
-
 REFUSALS = {
     "UNIQUE: '.*' in '": lambda: packed(loop("UNIQUE")),
     "WHILE of a missing or recursive subgraph": lambda: packed(loop(body=0)),
     "loops or branches assign variables": _assigning_loop,
-    "score threshold of 0 or more": _soft,
     "LiteRT mixes up the states": lambda: _with_options(
         bidirectional_lstm("BIDIRECTIONAL_SEQUENCE_LSTM", Draw(0, "float32")), timeMajor=False, mergeOutputs=True
     ),

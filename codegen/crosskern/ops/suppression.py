@@ -1,7 +1,7 @@
 """Non-maximum suppression. Boxes are given as `corners`: their top, left, bottom and right edges, each a tensor."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from crosskern.ir.expr import Expr, call, select
 from crosskern.ir.graph import Node
 from crosskern.ir.kinds import Routine
 from crosskern.ir.sizes import agreed, highest, maximum, minimum
-from crosskern.ops.basic import Operand, apply, broadcast, cast, constant, counting, cut, reshape
+from crosskern.ops.basic import apply, broadcast, cast, constant, counting, cut, reshape
 from crosskern.ops.control import Trip, loop
 from crosskern.ops.functions import relu
 from crosskern.ops.indexing import columns
@@ -94,17 +94,13 @@ def best_of_all_classes(picks: Node, scores: Node, count: int) -> Picks:
     return Picks(boxes, apply("divide", cast(places, INT32), constant(most, INT32)), best)
 
 
-def suppress_softly(
-    corners: Sequence[Node], scores: Node, count: int, rescore: Callable[..., Expr], *settings: Operand
-) -> Picks:
-    """Picks the best of a vector of scores `count` times, and scores the boxes anew each time.
-
-    `rescore` takes a score, the box's intersection over union with the pick, whether it is the pick, and the settings.
-    """
-    if highest(count) < 1:
-        raise InputError(f"it picks {count} boxes")
-    scores = broadcast(scores, corners[0].shape)
+def suppress_softly(corners: Sequence[Node], scores: Node, count: int, least: Node, sigma: float) -> Picks:
+    """Picks the best of the scores above `least`, `count` times. Each pick lowers the scores that overlap it."""
+    scores = apply(_above, broadcast(scores, corners[0].shape), least)
     corners, places = [cut(edge, scores.shape) for edge in corners], counting(scores.size, INT32)
+
+    def rescore(score: Expr, overlap: Expr, is_pick: Expr, least: Expr) -> Expr:
+        return select(is_pick, GONE, _above(score * call("exp", -0.5 / sigma * overlap * overlap), least))
 
     def trip(_: int, carried: Sequence[Node]) -> Trip:
         (scores,) = carried
@@ -112,10 +108,14 @@ def suppress_softly(
         equals = apply(lambda s, top, n: select(call("equal", s, top), n, places.size), scores, best, places)
         box = reduce("min", equals, [0])
         overlap = apply(_overlap, *corners, *(pick(edge, box, 0) for edge in corners))
-        return Trip([apply(rescore, scores, overlap, apply("equal", places, box), *settings)], [box, best])
+        return Trip([apply(rescore, scores, overlap, apply("equal", places, box), least)], [box, best])
 
     boxes, best = (reshape(x, [count]) for x in loop(trip, [scores], count).stacks)
     return Picks(boxes, broadcast(constant(0, INT32), [count]), best)
+
+
+def _above(score: Expr, least: Expr) -> Expr:
+    return select(score > least, score, GONE)
 
 
 def _overlap(*edges: Expr) -> Expr:

@@ -7,7 +7,7 @@ import numpy as np
 from crosskern.errors import InputError
 from crosskern.importers.model import Converter, require
 from crosskern.ir.dtypes import FLOAT32, INT32
-from crosskern.ir.expr import Expr, call, select
+from crosskern.ir.expr import select
 from crosskern.ir.graph import Node
 from crosskern.ir.sizes import highest, minimum
 from crosskern.ops import movement as mv
@@ -21,19 +21,6 @@ from crosskern.ops.suppression import GONE, Picks, best_of_all_classes, corners_
 def _check(boxes: Node, overlap: Node) -> None:
     require("the type of its boxes", boxes.dtype.name, "float32")
     reject(apply(lambda limit: (limit < 0) | (limit > 1), overlap), "its iou_threshold is not within 0 to 1")
-
-
-def _soft_picks(boxes: Node, scores: Node, most: int, least: Node, sigma: float) -> Picks:
-    """Each pick lowers the scores of the boxes that overlap it. The overlap's threshold plays no part."""
-
-    def kept(score: Expr, least: Expr) -> Expr:
-        return select(score > least, score, GONE)
-
-    def rescore(score: Expr, overlap: Expr, is_pick: Expr, least: Expr) -> Expr:
-        return select(is_pick, GONE, kept(score * call("exp", -0.5 / sigma * overlap * overlap), least))
-
-    reject(apply(lambda s, limit: (limit < s) & (s < 0), scores, least), "a soft suppression has a negative score")
-    return suppress_softly(corners_of(boxes), apply(kept, scores, least), most, rescore, least)
 
 
 def _hard_picks(boxes: Node, scores: Node, most: int, least: Node, overlap: Node) -> Picks:
@@ -61,7 +48,8 @@ def _suppression(
     if softness < 0:
         raise InputError("its soft_nms_sigma is negative")
     if softness and highest(most):
-        picks = _soft_picks(boxes, scores, most, least, softness)
+        reject(apply(lambda s, limit: (limit < s) & (s < 0), scores, least), "a soft suppression has a negative score")
+        picks = suppress_softly(corners_of(boxes), scores, most, least, softness)  # `overlap` plays no part
     else:
         picks = _hard_picks(boxes, scores, most, least, overlap)
     results, count = [picks.or_zero(picks.boxes), picks.or_zero(picks.scores)], picks.found

@@ -4,27 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from crosskern.errors import InputError, NotSupported
+from crosskern.errors import InputError
 from crosskern.importers.model import Converter, require
 from crosskern.importers.tflite.codes import dequantize
 from crosskern.importers.tflite.encoding import Encodings
 from crosskern.importers.tflite.schema import POST_PROCESS
-from crosskern.ir.dtypes import FLOAT32, FLOAT64, INT32
-from crosskern.ir.expr import Expr, call, select
+from crosskern.ir.dtypes import FLOAT32, FLOAT64
+from crosskern.ir.expr import call, select
 from crosskern.ir.graph import Node
 from crosskern.ops import movement as mv
-from crosskern.ops.basic import apply, broadcast, cast, constant, counting, known, reshape, with_rank
+from crosskern.ops.basic import apply, broadcast, cast, constant, known, reshape, with_rank
 from crosskern.ops.indexing import columns
+from crosskern.ops.queued_suppression import best_queued, suppress_queued
 from crosskern.ops.reductions import reduce
-from crosskern.ops.sorting import top_k
-from crosskern.ops.suppression import (
-    GONE,
-    Picks,
-    best_of_all_classes,
-    corners_of,
-    suppress_each,
-    suppress_softly,
-)
+from crosskern.ops.suppression import GONE, Picks, best_of_all_classes, suppress_each
 
 
 def _suppression(boxes: Node, scores: Node, *settings: Node) -> list[Node]:
@@ -34,25 +27,7 @@ def _suppression(boxes: Node, scores: Node, *settings: Node) -> list[Node]:
     """
     require("the type of its boxes", boxes.dtype.name, "float32")
     count, limit, threshold, *soft = (known(x, "size and thresholds").item() for x in settings)
-    sigma = soft[0] if soft else 0
-    if sigma > 0 and threshold < 0:
-        raise NotSupported("a soft suppression would raise negative scores; give it a score threshold of 0 or more")
-
-    def kept(score: Expr) -> Expr:
-        return select(score > threshold, score, GONE)
-
-    def rescore(score: Expr, overlap: Expr, _: Expr) -> Expr:
-        """Lowers the scores that overlap a pick.
-
-        An empty box does not overlap itself, so it is picked again, as in LiteRT.
-        """
-        decayed = kept(score * call("exp", -0.5 / sigma * overlap * overlap)) if sigma > 0 else score
-        return select(overlap >= limit, GONE, decayed)
-
-    rivals = apply(kept, scores)
-    picks = suppress_softly(corners_of(boxes), rivals, count, rescore)
-    is_due = apply("less", counting(count, INT32), picks._replace(scores=rivals).found)  # no more picks than boxes
-    picks = picks._replace(scores=apply(select, is_due, picks.scores, GONE))
+    picks = suppress_queued(boxes, scores, count, threshold, limit, soft[0] if soft else 0)
     return [picks.or_zero(picks.boxes), *[picks.or_zero(picks.scores)] * len(soft), picks.found]
 
 
@@ -117,7 +92,8 @@ def _post_process(
 
 def _best_classes(picks: Picks, by_box: Node, slots: int) -> Picks:
     """Gives each pick so many slots, for its best classes."""
-    scores, classes = top_k(mv.pick(by_box, picks.boxes, 0), min(slots, by_box.shape[1]), 2, largest=True)
+    classes = best_queued(by_pick := mv.pick(by_box, picks.boxes, 0), min(slots, by_box.shape[1]))
+    scores = mv.pick_elements(by_pick, classes, 2)
     scores = apply(lambda own, best: select(best > GONE, own, GONE), scores, mv.unsqueeze(picks.scores, [2]))
     parts = broadcast(mv.unsqueeze(picks.boxes, [2]), scores.shape), classes, scores
     spare = [(0, 0), (0, 0), (0, slots - scores.shape[2])]
