@@ -215,7 +215,7 @@ def test_the_functions_of_keras_2(tmp_path):
 def test_the_reference_loads_operations(keras, tmp_path):
     """Keras 3 cannot load its own operations from an .h5 file, least of all those with the name of a layer."""
     x = keras.Input((4, 6))
-    model = keras.Model(x, keras.layers.Add()([keras.layers.Dense(3)(x + 1.0), x[:, :, ::2] * 2.0]))
+    model = keras.Model(x, keras.layers.Add()([keras.layers.Dense(3)(x + 1.0), x[..., None, ::2][..., 0, :] * 2.0]))
     arrays = seeded(model)
     graph = imported(model, path := tmp_path / "m.h5", arrays)
     assert_all_match(graph, reference(path, arrays).run(*arrays), called(model, arrays))

@@ -9,6 +9,8 @@ from crosskern.importers.keras.files import Version
 from crosskern.importers.keras.masks import outlives
 
 _OPERATION_MODULES = ("numpy", "nn", "core", "math", "linalg", "image")
+_ELLIPSIS = {"class_name": "__ellipsis__", "config": {}}
+_WHOLE_AXIS = {"class_name": "__slice__", "config": {"start": None, "stop": None, "step": None}}
 
 
 def loadable(value: Any, version: Version, keras: Any) -> Any:
@@ -28,7 +30,19 @@ def loadable(value: Any, version: Version, keras: Any) -> Any:
         modules = (getattr(keras.src.ops, name) for name in _OPERATION_MODULES)
         if module := next((x for x in modules if isinstance(getattr(x, kind, None), type)), None):
             copy["module"] = getattr(module, kind).__module__
+    if kind == "GetItem":
+        for call in copy["inbound_nodes"]:
+            call["args"] = _without_ellipsis(call["args"])
     return copy
+
+
+def _without_ellipsis(arguments: Any) -> Any:
+    """Spells the ellipsis of a subscript out in slices, since Keras cannot read one from an .h5 file."""
+    match arguments:
+        case [{"config": {"shape": list(shape)}} as x, list(key)] if _ELLIPSIS in key:
+            place, named = key.index(_ELLIPSIS), sum(entry is not None for entry in key) - 1
+            return [x, [*key[:place], *[_WHOLE_AXIS] * (len(shape) - named), *key[place + 1 :]]]
+    return arguments
 
 
 def restore_masks(model: Any, version: Version, keras: Any) -> None:

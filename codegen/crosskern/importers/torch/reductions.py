@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from crosskern.errors import InputError
 from crosskern.importers.model import Converter
 from crosskern.importers.torch.arithmetic import power, truth
 from crosskern.importers.torch.promotion import floating, is_float, pointwise, promoted
@@ -15,7 +16,7 @@ from crosskern.ir.expr import call, select
 from crosskern.ir.graph import Node
 from crosskern.ops import indexing as ix
 from crosskern.ops.basic import apply, cast, constant, reshape
-from crosskern.ops.movement import gather, squeeze, unsqueeze
+from crosskern.ops.movement import gather, squeeze, take, unsqueeze
 from crosskern.ops.reductions import arg_reduce, reduce, shifted_log_sum_exp, softmax
 from crosskern.ops.sorting import top_k
 
@@ -134,6 +135,29 @@ def _sort(x: Node, dim: int = -1, descending: bool = False, stable: bool | None 
     return _top_k(x, x.shape[dim] if x.rank else 1, dim, descending)
 
 
+def _kth(x: Node, k: int, dim: int = -1, keepdim: bool = False) -> list[Node]:
+    if k < 1:
+        raise InputError(f"there is no value number {k}")
+    if not x.rank:
+        return _top_k(x, 1)
+    parts = (take(y, {dim: slice(k - 1, k)}) for y in _top_k(x, k, dim, largest=False))
+    return [y if keepdim else squeeze(y, [dim]) for y in parts]
+
+
+def _median(x: Node, dim: int | None = None, keepdim: bool = False) -> Node | list[Node]:
+    if dim is None:
+        return _median_along(reshape(x, [-1]), 0, False)[0]
+    return _median_along(x, dim, keepdim) if x.rank else _top_k(x, 1)
+
+
+def _median_along(x: Node, dim: int, keepdim: bool) -> list[Node]:
+    """The lower of two middle values, or else the first NaN."""
+    middle, top = _kth(x, (x.shape[dim] + 1) // 2, dim, True), _top_k(x, 1, dim)
+    is_number = apply(lambda v: call("equal", v, v), top[0])
+    parts = (apply(select, is_number, *pair) for pair in zip(middle, top, strict=True))
+    return [y if keepdim else squeeze(y, [dim]) for y in parts]
+
+
 def _distances(x1: Node, x2: Node, p: float = 2, compute_mode: int | None = None) -> Node:
     return vector_norm(apply("subtract", unsqueeze(x1, [-2]), unsqueeze(x2, [-3])), p, -1)
 
@@ -163,10 +187,12 @@ CONVERTERS: dict[str, Converter] = {
     "count_nonzero": lambda x, dim=None: _total("add", truth(x), dim),
     "cumprod": partial(_running, "multiply"),
     "cumsum": partial(_running, "add"),
+    "kthvalue": _kth,
     "linalg_vector_norm": vector_norm,
     "log_softmax _log_softmax": partial(_softmax, True),
     "logsumexp": _log_sum_exp,
     "mean": partial(_total, "mean"),
+    "median": _median,
     "norm": _norm,
     "pdist _pdist_forward": _pair_distances,
     "prod": partial(_total, "multiply"),
