@@ -61,7 +61,8 @@ def sized(part: slice, extent: int) -> slice:
     ends, step = [part.start, part.stop], _fixed(part.step)
     if sum(map(_is_data, ends)) == 1 and (step is None or step > 0):
         ends = [_clipped(end, extent) if _is_data(end) else end for end in ends]
-    return slice(*map(_fixed, ends), step)
+    start, stop = map(_fixed, ends)
+    return slice(start, stop, step)
 
 
 def _clipped(end: Node, extent: int) -> int:
