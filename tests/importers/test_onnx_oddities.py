@@ -5,8 +5,9 @@ import onnx
 import pytest
 
 from crosskern.errors import InputError
-from crosskern.importers import load_graph
+from crosskern.importers import load_graph, read_model, select
 from crosskern.ir.evaluate import evaluate
+from crosskern.sensitivity.probe import Probe
 from tests.support.graphs import assert_matches
 from tests.support.models import crosskern, node, normal, run_onnxruntime, save_onnx
 
@@ -38,20 +39,11 @@ def test_a_skip_count_beyond_the_row_costs_nothing(tmp_path):
     assert evaluate(load_graph(path, {}), [x])[0].tolist() == [1, 2]
 
 
-def test_record_takes_a_count_that_rounding_could_change(tmp_path):
-    """One power is so near the limit that the probe's errors drop it, while the size stays."""
-    layers = [node("Exp", ["x"], ["e"]), node("Greater", ["e", "limit"], ["kept"]), node("NonZero", ["kept"], ["y"])]
-    path = save_onnx(tmp_path / "m.onnx", layers, {"x": (3,)}, ["y"], {"limit": np.float32(1)})
-    np.save(tmp_path / "x.npy", np.float32([2, -1, 4e-7]))
-    crosskern("record", path, tmp_path / "x.npy", "-o", tmp_path / "suite")
-    assert np.load(tmp_path / "suite/case0/output_0.npy").tolist() == [[0, 2]]
-
-
 @pytest.mark.parametrize(
     ("op", "operands", "attributes", "reason"),
     [
         ("ScatterElements", [MATRIX, POSITIONS, MATRIX.astype("f8")], {"reduction": "add"}, "updates of float64"),
-        ("ScatterElements", [MATRIX, POSITIONS, MATRIX.ravel()], {}, "rank: 2, 2 and 1"),
+        ("ScatterElements", [MATRIX, POSITIONS, MATRIX.ravel()], {}, "ranks 2, 2 and 1"),
         ("TopK", [MATRIX, np.int64([1])], {"largest": 2}, "largest=2"),
         ("DFT", [normal(1, 4, 2)], {"axis": 2}, "its axis is the last"),
         ("RoiAlign", [normal(1, 1, 4, 4), normal(1, 4), np.int64([0])], {"sampling_ratio": 2**31}, "sampling_ratio"),
@@ -70,3 +62,39 @@ def test_record_takes_a_count_that_rounding_could_change(tmp_path):
 def test_a_damaged_layer_is_refused(op, operands, attributes, reason, tmp_path):
     with pytest.raises(InputError, match=reason):
         load_graph(one_layer(tmp_path, op, operands, **attributes), {})
+
+
+def test_a_recorded_suite_allows_for_any_right_order(tmp_path):
+    """The scores differ by little more than rounding, and one power is so near its limit that rounding may drop it."""
+    layers = [
+        node("Sigmoid", ["x"], ["chances"]),
+        node("ReduceMax", ["chances", "last"], ["best"], keepdims=0),
+        node("ArgMax", ["chances"], ["classes"], axis=-1),
+        node("Unsqueeze", ["best", "first"], ["scores"]),
+        node("NonMaxSuppression", ["boxes", "scores", "count", "overlap"], ["picks"]),
+        node("TopK", ["x", "count"], ["top", "places"], axis=1, sorted=0),
+        node("Exp", ["z"], ["powers"]),
+        node("Greater", ["powers", "one"], ["is_kept"]),
+        node("NonZero", ["is_kept"], ["kept"]),
+    ]
+    constants = {"last": [-1], "first": [0], "count": [60], "overlap": np.float32(0.5), "one": np.float32(1)}
+    inputs = {"x": normal(1, 200, 2) / 100 + np.float32([8, 0]), "z": np.float32([2, -1, 4e-7])}
+    outputs = "picks", "classes", "top", "kept"
+    path = save_onnx(tmp_path / "m.onnx", layers, inputs, outputs, constants | {"boxes": normal(1, 200, 4)})
+    np.savez(tmp_path / "inputs.npz", **inputs)
+    crosskern("record", path, tmp_path / "inputs.npz", "-o", tmp_path / "suite")
+    assert "put back" in crosskern("verify", tmp_path / "suite", "-v")
+
+
+def test_no_ties_follow_a_suppression_that_the_reference_ends_elsewhere(tmp_path):
+    """They would hold the probe's own values, which `verify` would then put in the place of right ones."""
+    layers = [
+        node("Sigmoid", ["x"], ["scores"]),
+        node("NonMaxSuppression", ["boxes", "scores", "count", "overlap"], ["picks"]),
+        node("Cast", ["picks"], ["y"], to=onnx.TensorProto.FLOAT),
+    ]
+    x, constants = 8 + normal(1, 1, 50) / 1000, {"boxes": normal(1, 50, 4), "count": [50], "overlap": np.float32(0.5)}
+    path = save_onnx(tmp_path / "m.onnx", layers, {"x": x}, ["y", "picks", "scores"], constants)
+    _, picks, scores = run_onnxruntime(path, {"x": x})
+    found = Probe(select(read_model(path)), {}).measure([x], {"picks": picks[:1], "scores": scores}, False)
+    assert list(found.ties) == ["scores"]

@@ -12,6 +12,7 @@ from crosskern.runtimes.onnx_cut import cut_model
 from crosskern.runtimes.onnx_fourier import widen_transforms
 from crosskern.runtimes.onnx_products import make_products_unsigned
 from crosskern.runtimes.onnx_qonnx import spell_out
+from crosskern.runtimes.onnx_top_k import sort_top_values
 
 _LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
 
@@ -42,6 +43,7 @@ class OnnxRuntime(Runtime):
             make_products_unsigned(model)
             for graph in graphs:
                 widen_transforms(graph)
+                sort_top_values(graph)
         return bytes(model.SerializeToString())
 
     def _configure(self, settings: Any) -> list[str] | None:

@@ -28,7 +28,7 @@ from crosskern.ops.control import MAX_TRIPS
 from crosskern.runners.dims import inputs_for
 from crosskern.sensitivity.bounds import operations
 from crosskern.sensitivity.noise import Noise, is_continuous, scrambled
-from crosskern.sensitivity.stretches import Stretch, stretches
+from crosskern.sensitivity.stretches import Stretch, ranked_tensors, stretches
 from crosskern.suites.ties import Ties
 
 _Values: TypeAlias = dict[Node, Array]
@@ -67,10 +67,14 @@ class Probe:
         self._reaches: dict[Node, float] = {}
         flipping = [stretch for stretch in self._stretches if stretch.may_flip]
         self.flipping = [stretch.names[0] for stretch in flipping]
+        self._ranked = ranked_tensors(self._stretches)
         self.deciding = list(
-            dict.fromkeys(self._names[x] for stretch in flipping for x in stretch.sources if x in self._names)
+            dict.fromkeys(self._names[x] for stretch in flipping for x in self._read(stretch) if x in self._names)
         )
         self.is_exact = all(stretch.is_exact for stretch in self._stretches)
+
+    def _read(self, stretch: Stretch) -> list[Node]:
+        return [*stretch.sources, *self._ranked.get(stretch.node, ())]
 
     def may_have_ties(self, reference: Mapping[str, Array]) -> bool:
         """A quick test on the runtime's values of the `deciding` tensors, with the errors of the cases so far."""
@@ -100,12 +104,16 @@ class Probe:
         sizes = size_values((symbol for symbol in graph.symbols if not symbol.loops), start)
         draws = 6 if min(node.capacity for node in outputs) < _FEW else 3 if self.flipping else 2
         run = _Run(start, sizes, draws, pairs=2 if with_spreads and self.flipping else 0)
-        uses = Counter([*outputs, *(source for stretch in self._stretches for source in stretch.sources)])
+        uses = Counter([*outputs, *(source for stretch in self._stretches for source in self._read(stretch))])
         with np.errstate(all="ignore"):
             for number, stretch in enumerate(self._stretches):
                 run.advance(number, stretch, reference.get(stretch.names[0]))
-                uses.subtract(stretch.sources)
-                run.forget([source for source in stretch.sources if not uses[source]])
+                has_flips = stretch.names[0] in run.ties or stretch.node in run.astray
+                for x in self._ranked.get(stretch.node, ()) if has_flips else ():
+                    if (name := self._names.get(x, "")) in reference:
+                        run.note_ranked(x, name, reference[name])
+                uses.subtract(read := self._read(stretch))
+                run.forget([source for source in read if not uses[source]])
             self._reaches |= {x: max(reach, self._reaches.get(x, 0)) for x, reach in run.reaches.items()}
             spreads = [[_distance(a.get(y), b.get(y)) for y in outputs] for a, b in run.free]
             return Sensitivity(list(map(run.drift, outputs)), spreads, run.ties)
@@ -121,6 +129,7 @@ class _Run:
         self._ends: tuple[_Values, _Values] = {}, {}  # with every tie at its lowest, and at its highest
         self.free: list[tuple[_Values, _Values]] = [({}, {}) for _ in range(pairs)]  # nothing undoes their flips
         self.ties: dict[str, Ties] = {}
+        self.astray: set[Node] = set()  # after a flip that changes a size: the base then lacks the reference's values
         self.reaches: dict[Node, float] = {}  # of what may flip a later tensor, as a share of its largest value
 
     def drift(self, node: Node) -> Array:
@@ -148,6 +157,9 @@ class _Run:
             return evaluated({**lane, **moved}, noise.draw((number, way), sign * _GAIN) if way else None)
 
         self._base[node] = value = evaluated({})
+        is_resized = stretch.ranks and theirs is not None and theirs.size != value.size
+        if is_resized or not self.astray.isdisjoint(stretch.sources):
+            self.astray.add(node)
         if stretch.drifts:
             for draw, lane in enumerate(self._noisy):
                 lane[node] = evaluated(lane, noise.draw((number, draw)))
@@ -167,6 +179,16 @@ class _Run:
                     lane[node] = pushed(lane, sign, way)
                 elif not lane.keys().isdisjoint(stretch.sources):
                     lane[node] = evaluated(lane)
+
+    def note_ranked(self, node: Node, name: str, theirs: Array) -> None:
+        """Makes ties of floats whose order may flip. Ties of positions allow only two of the many orders."""
+        own = self._base[node]
+        if name in self.ties or node not in self._noisy[0] or theirs.size != own.size:
+            return
+        reach = self._reach(node)
+        value, low, high = (storable(x).reshape(-1) for x in (theirs, _moved(own, -reach), _moved(own, reach)))
+        if len(positions := np.flatnonzero((low <= value) & (value <= high))):
+            self.ties[name] = Ties(positions, np.stack([value, low, high])[:, positions])
 
     def _reach(self, node: Node) -> Array:
         """How far rounding can move each value. A few draws may all leave one where it is, so it gets two last bits."""
@@ -195,13 +217,13 @@ class _Run:
                 errors = np.where(is_tied, 0, lane.get(node, own).astype(FLOAT64) - own.astype(FLOAT64))
                 lane[node] = _moved(value, errors)
             low, high = _moved(low, -_SLACK * largest), _moved(high, _SLACK * largest)
-        if len(positions := np.flatnonzero(is_tied & (low <= value) & (value <= high))):
+        if node not in self.astray and len(positions := np.flatnonzero(is_tied & (low <= value) & (value <= high))):
             ties = Ties(positions, np.stack([x.reshape(-1)[positions] for x in (value, low, high)]))
             self.ties |= dict.fromkeys(stretch.names, ties)
 
 
 def _is_too_large(node: Node) -> bool:
-    """The evaluator holds every term of a formula's reduction at once, such as each pair that a sort compares."""
+    """The evaluator holds every term of a formula's reduction at once."""
     extents = (e.extent for e in operations(node) if isinstance(e, Index) and e.op == "axis")
     return math.prod(extents) > _MOST_TERMS and not node.is_static
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from crosskern.ir import kinds
 from crosskern.ir.graph import Graph, Node, needs
+from crosskern.ir.sizes import Symbol
 from crosskern.ir.traversal import postorder
 from crosskern.sensitivity.bounds import operations
 from crosskern.sensitivity.noise import has_rounding_error, is_continuous, is_inexact
@@ -23,9 +24,12 @@ class Stretch:
     is_exact: bool  # all correct implementations agree to the bit, as long as nothing flips before it
     rounds: bool  # it has a quantiser, a comparison or the like, so that a value on a boundary may flip
     hides_flips: bool  # a product mixes its rounded values, so that a flip moves many of its results a little
+    ranks: bool  # it orders floats, so that two nearly equal ones may change places
     has_product: bool
+    is_extreme: bool  # it only picks the largest or the least values
     has_inexact_part: bool  # between its sources and its result
     is_elementwise: bool
+    is_view: bool
 
     @property
     def may_flip(self) -> bool:
@@ -71,6 +75,7 @@ def _stretch(node: Node, names: tuple[str, ...], known: set[Node], drifting: set
         if _rounds(x) or after_rounding.intersection(x.operands):
             after_rounding.add(x)
     products = {x for x in inner if isinstance(x.kind, kinds.Conv | kinds.MatMul)}
+    computed = [x.kind for x in inner if not isinstance(x.kind, kinds.View)]
     is_discrete = not is_continuous(node.dtype)
     rounds = bool(after_rounding) or (is_discrete and any(is_continuous(x.dtype) for x in (*sources, *inner)))
     # Implementations keep to a quantiser's formula, where they would rearrange another.
@@ -83,10 +88,40 @@ def _stretch(node: Node, names: tuple[str, ...], known: set[Node], drifting: set
         is_exact=is_exact,
         rounds=rounds,
         hides_flips=not is_discrete and not after_rounding.isdisjoint(products),
+        ranks=any(map(_ranks, inner)),
         has_product=bool(products),
+        is_extreme=bool(computed) and all(isinstance(k, kinds.Reduce) and k.op in ("max", "min") for k in computed),
         has_inexact_part=any(map(is_inexact, inner)),
-        is_elementwise=all(isinstance(x.kind, kinds.Elementwise | kinds.View) for x in inner),
+        is_elementwise=all(isinstance(kind, kinds.Elementwise) for kind in computed),
+        is_view=not computed,
     )
+
+
+def ranked_tensors(found: Sequence[Stretch]) -> dict[Node, list[Node]]:
+    """For each stretch whose order may flip, the floats that decide it.
+
+    A view may not be stored, and a tensor whose size comes from data can have no ties, so their sources count too.
+    Of a maximum only the source counts: an ArgMax may share it, and would not find a value that had been replaced.
+    """
+    extremes = {x.node for x in found if x.is_extreme}
+    made_from = {
+        x.node: x.sources for x in found if x.is_view or x.is_extreme or any(map(_is_from_data, x.node.symbols))
+    }
+
+    def deciding(stretch: Stretch) -> list[Node]:
+        reached = postorder(stretch.sources, lambda x: made_from.get(x, ()))
+        return [x for x in reached if is_continuous(x.dtype) and x not in extremes]
+
+    return {stretch.node: deciding(stretch) for stretch in found if stretch.ranks and stretch.may_flip}
+
+
+def _is_from_data(symbol: Symbol) -> bool:
+    return symbol.source is not None and not isinstance(symbol.source.kind, kinds.Input)
+
+
+def _ranks(node: Node) -> bool:
+    has_floats = any(is_continuous(x.dtype) for x in node.operands)
+    return isinstance(node.kind, kinds.Routine) and has_floats and not is_continuous(node.dtype)
 
 
 def _rounds(node: Node) -> bool:
