@@ -26,19 +26,31 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("ZIG_GLOBAL_CACHE_DIR", platformdirs.user_cache_dir("zig"))
 _CORPUS = os.environ.get("CROSSKERN_CORPUS") and Path(os.environ["CROSSKERN_CORPUS"]).resolve()
 
-# The tests that these targets get in `make test`, unless native. Most of their code is that of another target.
+# The tests that these targets get in `make test`, unless native. `make test-all` gives each target every test.
 _INTEGER_KERNELS = "tests/kernels/.*(integer|quantised|small_cases|for_size)"
 _EDGES = (
     "tests/(kernels/test_(numerics|quantised|sequences)|emit/test_(offload|rejections)|importers/test_tflite_corpus)"
 )
+_SHORT_EDGES = f"(?!.*(a_long_product|a_long_row))(?:{_EDGES})"
+_COMPILER = "tests/(kernels|importers|emit|lowering|runners|plugins)/|.*low_bit_networks"
 _QUICK_TESTS = {
     "x86-avx512": "tests/kernels/",
-    "generic": "(?!tests/(importers/test_onnx_(quantised|conformance)|kernels/test_(winograd|coded)))",
-    "aarch64-dotprod": f"{_INTEGER_KERNELS}|{_EDGES}|tests/kernels/test_inner_loops",
-    **dict.fromkeys(["x86-avxvnni", "aarch64-i8mm"], _INTEGER_KERNELS),
-    **dict.fromkeys(["cortex-m4", "cortex-m55"], f"{_EDGES}|tests/kernels/.*integer|.*low_bit_networks"),
-    **dict.fromkeys(["cortex-m0", "riscv64-rvv", "wasm-simd128"], _EDGES),
+    "generic": "tests/(kernels/test_(numerics|quantised|properties.*matches)|emit/test_rejections|lowering/)",
+    "x86-avx2": f"(?!.*(node_tests|test_onnx_quantised))(?:{_COMPILER})|tests/(debugging|optables)/",
+    **dict.fromkeys(["armv7-neon", "aarch64-neon"], rf"(?!.*test_onnx_quantised.*False\])(?:{_COMPILER})"),
+    "hexagon-hvx": f"{_INTEGER_KERNELS}|{_EDGES}|.*(hvx.py|binary|routines|low_bit_networks|tflite.py|lowering/)",
+    "aarch64-dotprod": f"(?!.*small_cases)(?:{_INTEGER_KERNELS}|{_SHORT_EDGES}|tests/kernels/test_inner_loops)",
+    **dict.fromkeys(["x86-avxvnni", "aarch64-i8mm"], f"(?!.*small_cases){_INTEGER_KERNELS}"),
+    **dict.fromkeys(["cortex-m4", "cortex-m55"], f"{_SHORT_EDGES}|tests/kernels/.*integer|.*low_bit_networks"),
+    **dict.fromkeys(["cortex-m0", "riscv64-rvv", "wasm-simd128"], _SHORT_EDGES),
 }
+# Cases that `make test` leaves to `make test-all`, since another case of the same test takes nearly the same path.
+_REPEATS = re.compile(
+    r"tests/boards/test_(running|trouble).*(dropbear|armv7-neon)"
+    r"|.*(a_killed_generate|generate_on_a_full_disk).*\[new\]"
+    r"|.*a_cluster_that_goes_away.*\[scheduler"
+    r"|.*(fifty_layers.*tflite|the_(cmake|make)_recipes.*(neon|generic)|same_bits\[armv7)"
+)
 # The tests that start the static runner from their own process. With sanitisers, it is linked dynamically.
 _FITS_BOCHS = re.compile("tests/(kernels/|importers/|verification/test_corpus|emit/test_rejections)(?!.*sanitisers)")
 
@@ -67,7 +79,9 @@ def pytest_collection_modifyitems(items):
 
 
 def _is_left_out(item, native):
-    """Whether to drop a test for one of the `target` fixture's own targets. Those that a test names stay."""
+    """Whether to drop a repeat, or a test for one of the `target` fixture's own targets."""
+    if not SLOW_TESTS and _REPEATS.match(item.nodeid):
+        return True
     name = item.callspec.params.get("target") if hasattr(item, "callspec") else None
     if name in (None, native.name) or any("target" in mark.args[0] for mark in item.iter_markers("parametrize")):
         return False

@@ -15,6 +15,7 @@ from crosskern.targets import TARGETS
 from tests.support.lab import SERVERS, USER, eventually
 from tests.support.libraries import blueoils
 from tests.support.models import RAMP, ROOT, crosskern, doubling_suite, run, save_case
+from tests.support.slow import slow
 
 OTHER = TARGETS["aarch64-neon" if platform.machine() == "x86_64" else "x86-avx2"]
 
@@ -165,6 +166,7 @@ def test_an_address_gets_the_boards_best_target(lab, tmp_path):
     assert "<error" in Path("r.xml").read_text() and "<failure" not in Path("r.xml").read_text()
 
 
+@slow
 def test_pytest_shares_a_board_between_its_workers(lab, tmp_path):
     lab.enter("b", board := lab.board())
     suite = doubling_suite(tmp_path / "suite")

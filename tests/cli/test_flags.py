@@ -24,6 +24,7 @@ _OWN_WORDS = {
     "--case": set(COMMANDS),  # each has its own default
     "--name": {"verify"},  # there it is of a library
     "--output": {"verify"},
+    "--plugin": {"generate", "run", "record", "bench", "profile"},  # these compare nothing by the user's methods
     "--max-incorrect": {"fuzz"},  # no value may be wrong by default
 }
 _OWN_RULES = "ops"  # its tolerances, methods and hooks are those of its tables' format

@@ -28,6 +28,7 @@ from tests.support.cluster import DaskCluster
 from tests.support.lab import USER, make_key
 from tests.support.models import RAMP, ROOT, crosskern, doubling_model, doubling_suite, node, run, save_case, save_onnx
 from tests.support.processes import is_alive, until
+from tests.support.slow import slow
 
 dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
 
@@ -195,6 +196,7 @@ def test_a_suite_is_sent_once(cluster):
         until(lambda: not any(client.has_what().values()), 30)
 
 
+@slow
 def test_jobs_go_where_their_board_is_reached(lab, tmp_path, monkeypatch):
     """Only one worker has the key, and the client has none."""
     board = lab.board()
@@ -237,6 +239,7 @@ def test_the_job_of_a_killed_worker_runs_again(cluster, gate):
     assert not leftovers(cluster)
 
 
+@slow
 def test_a_job_that_kills_every_worker_costs_only_itself(cluster, gate):
     stalling_suite("always")
     for name in "bcd":
@@ -253,6 +256,7 @@ def test_a_job_that_kills_every_worker_costs_only_itself(cluster, gate):
     assert "given up after 3 attempts" in results[0].message
 
 
+@slow
 def test_a_killed_client_leaves_nothing_on_the_workers(cluster, gate):
     stalling_suite("abandoned")
     with subprocess.Popen([sys.executable, "-m", "crosskern", "verify", ".", "--scheduler", cluster.address]) as client:

@@ -57,7 +57,7 @@ def test_the_help_names_every_kind():
 def test_a_seed_gives_the_same_graph(kind):
     first, again, other = kind.make(1, 2), kind.make(1, 2), kind.make(2, 2)
     assert first.content == again.content != other.content
-    assert all(map(np.array_equal, first.inputs, again.inputs))
+    assert [x.tobytes() for x in first.inputs] == [x.tobytes() for x in again.inputs]
 
 
 @slow
@@ -98,7 +98,7 @@ def test_a_planted_fault_is_found_and_written_once(tmp_path, monkeypatch):
 
 def test_a_runtime_gets_only_the_kinds_that_it_takes(tmp_path):
     output = crosskern("fuzz", "-t", "litert", "--count", 5, "--max-steps", 1, cwd=tmp_path)
-    assert verdicts(output) == {"int8": (5, 0, 0, 0)}
+    assert verdicts(output) == {"int8": (3, 0, 0, 0), "16x8": (2, 0, 0, 0)}
 
 
 @slow

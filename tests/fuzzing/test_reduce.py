@@ -137,12 +137,12 @@ def test_it_says_why_there_is_nothing_to_reduce(tmp_path):
 
 
 def test_a_refusal_comes_down_to_the_unsupported_layer(tmp_path):
-    ops = ["Relu", "Neg", "Abs", "QuickGelu", "Tanh", "Neg"]
+    ops = ["Relu", "Neg", "Abs", "Inverse", "Tanh", "Neg"]
     nodes = [node(op, [f"x{n}"], [f"x{n + 1}"], domain="com.microsoft" * (n == 3)) for n, op in enumerate(ops)]
-    x, suite = np.ones(4, np.float32), tmp_path / "my suite"
+    x, suite = np.eye(2, dtype=np.float32), tmp_path / "my suite"
     proto = onnx.load(model := save_onnx(suite / "model.onnx", nodes, {"x0": x}, ["x6"]))
     proto.opset_import.add(domain="com.microsoft", version=1)
     onnx.save(proto, model)
     save_case(suite / "case0", [x], run_onnxruntime(model, {"x0": x}))
-    assert "1 layer (QuickGelu)" in crosskern("reduce", suite, cwd=tmp_path)
-    assert "QuickGelu" in crosskern("verify", tmp_path / "my suite-reduced", status=2)
+    assert "1 layer (Inverse)" in crosskern("reduce", suite, cwd=tmp_path)
+    assert "Inverse" in crosskern("verify", tmp_path / "my suite-reduced", status=2)

@@ -74,7 +74,7 @@ def test_each_case_gets_the_code_for_its_values(model, tmp_path):
 def test_data_is_never_bound(tmp_path):
     x, nodes = np.arange(100) % 3, [node("ReduceMax", ["x"], ["n"]), node("ConstantOfShape", ["n"], ["y"])]
     selection = select(read_model(save_onnx(tmp_path / "m.onnx", nodes, {"x": x}, ["y"])))
-    with pytest.raises(InputError, match=r"depends on the model's input\nCut them off"):
+    with pytest.raises(InputError, match=r"depends on the model's input; if that is a length, give its bounds"):
         Binder(selection).convert([x])
 
 

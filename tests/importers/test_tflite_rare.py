@@ -51,7 +51,8 @@ def draw(name, kind, seed, folder):
 
 
 def test_every_operator_has_a_case():
-    assert {*GENERAL, *UNQUANTISED} - set(CASES) == {"DENSIFY", "WHERE"}  # which have tests of their own
+    tested_apart = {"DENSIFY", "WHERE", "MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"}
+    assert {*GENERAL, *UNQUANTISED} - set(CASES) == tested_apart
 
 
 def test_where(tmp_path):

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from crosskern.network import one_target
 from crosskern.ops import indexing as ix
 from crosskern.ops.basic import apply
 from crosskern.ops.fourier import dft
@@ -112,3 +113,11 @@ def test_routines_on_every_target(target):
     add_suppressions(batch)
     batch.check(None, 0, 5e-7)
     batch.check(target, 0, 5e-7)
+
+
+def test_a_scatter_into_more_than_the_caches_hold():
+    batch = Batch()
+    x, updates = batch.values((2**23 + 77, 1), "int8"), batch.values((2, 1), "int8")
+    expected = np.concatenate([updates[1:], x[1:-1], updates[:1]])
+    batch.output(ix.scatter(batch.feed(x), batch.feed([len(x) - 1, 0]), batch.feed(updates)), "large", expected)
+    batch.check(one_target("native"), 0, 0)

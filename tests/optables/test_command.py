@@ -157,6 +157,7 @@ define("rounds", lambda x: x.abs() + (not x.is_cpu and torch.npu.conv.allow_hf32
 """
 
 
+@slow
 def test_a_device_that_overwrites_an_input_lacks_a_kernel_or_refuses_all_further_work(tmp_path):
     """The row that stops the device is the last of its batch of 26, as every row is under pytest."""
     (tmp_path / "ops.py").write_text(OPERATORS + FAULTY_DEVICE)

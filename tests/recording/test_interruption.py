@@ -118,6 +118,7 @@ def test_build_names_a_missing_file(tmp_path):
         command("build", tmp_path / "net")
 
 
+@slow
 def test_a_full_disk_leaves_no_part_of_a_file(tmp_path):
     """The arrays take just over a page, and numpy.save does not report the loss of so short an end."""
     x = np.arange(1050, dtype=np.float32)

@@ -15,7 +15,7 @@ esac
 flags=${command%% -MD *}
 header=$TESTS_HEADERS/$(echo "$flags" | cksum | tr -d ' ').h
 if [ ! -e "$header.gch" ]; then
-  sed '/#pragma once/d; /#define CROSSKERN_LANES/,$d' "${0%/*}/../../templates/simd/$simd" >"$header.$$.h"
+  sed '/#pragma once/d; /#define CROSSKERN_LANES\|^namespace {/,$d' "${0%/*}/../../templates/simd/$simd" >"$header.$$.h"
   $flags -x c++-header "$header.$$.h" -o "$header.$$" && cp "$header.$$.h" "$header" && mv "$header.$$" "$header.gch"
 fi
 exec "$@" -include "$header"
