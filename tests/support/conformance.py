@@ -126,7 +126,7 @@ def mismatch(case, actual):
 def is_wrong(outcome):
     """The inverse DFT's tests expect the rounding noise of NumPy's float32 FFT, 2e-7, where the value is 0.
 
-    They count as not passed, and are held to the same tolerance around a float64 FFT.
+    Where they miss that, they count as not passed, and are held to the same tolerance around a float64 FFT.
     """
     case = outcome.case
     if outcome.graph and outcome.fault and case.name.startswith("test_dft_inverse"):
