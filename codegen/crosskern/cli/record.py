@@ -1,8 +1,6 @@
 """The record command."""
 
-import math
 import shlex
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,16 +11,15 @@ from crosskern.cli.declared import takes
 from crosskern.cli.reporting import Verbose
 from crosskern.errors import InputError
 from crosskern.options import FIXED, OPERATORS, RUNNING, SIZING, Running, command_line, given, only
+from crosskern.options.pictures import PICTURES
 from crosskern.options.running import RunnerOptions
 
 if TYPE_CHECKING:
     from crosskern.recording.session import Recording
     from crosskern.runtimes.registry import RuntimeTarget
 
-_picture_option = partial(Option, rich_help_panel="Pictures")
 
-
-@takes(OPERATORS, *SIZING, *only(RUNNING, "runner_options", "timeout"))
+@takes(*PICTURES, OPERATORS, *SIZING, *only(RUNNING, "runner_options", "timeout"))
 def record(
     model: options.Model,
     files: Annotated[
@@ -52,21 +49,6 @@ def record(
         list[str] | None,
         Option(metavar="[NAME=]V,V...", help="Values to mix in: numbers, nan, inf, min, max, subnormal. Repeatable."),
     ] = None,
-    resize: Annotated[
-        str, _picture_option(metavar="stretch|crop|pad|none", help="How a picture is fitted to the input.")
-    ] = "stretch",
-    scale: Annotated[
-        str | None,
-        _picture_option(metavar="LOW:HIGH", help="What black and white become.  [default: 0:1, or an integer's range]"),
-    ] = None,
-    mean: Annotated[
-        str | None, _picture_option(metavar="M,M,M", help="Subtracted from the channels after --scale.")
-    ] = None,
-    std: Annotated[str | None, _picture_option(metavar="S,S,S", help="What they are then divided by.")] = None,
-    channels: Annotated[str, _picture_option(metavar="rgb|bgr", help="The order of the input's channels.")] = "rgb",
-    layout: Annotated[
-        str | None, _picture_option(metavar="nchw|nhwc", help="The order of its axes.  [default: from its shape]")
-    ] = None,
     layers: Annotated[bool, Option("--layers", help="Keep every layer's values too, for debug.")] = False,
     accept: Annotated[
         bool, Option("--accept", help="Give a suite in place of MODEL: take its changed files as they now are.")
@@ -76,24 +58,11 @@ def record(
 ) -> None:
     """Make a suite from a model, with expected outputs from its own runtime."""
     from crosskern.inputs.feed import Values
-    from crosskern.inputs.pictures import Preparation
+    from crosskern.inputs.pictures import preparation_of
     from crosskern.plugins import read_plugin
     from crosskern.recording import session
 
-    bounds = _numbers("--scale", scale, ":")
-    if len(bounds) not in (0, 2):
-        raise InputError(f"--scale {scale}: write what black and white become, such as 0:1, -1:1 or 0:255")
-    preparation = Preparation(
-        _choice("--resize", resize, "stretch", "crop", "pad", "none"),
-        (bounds[0], bounds[1]) if bounds else None,
-        _numbers("--mean", mean, ","),
-        _numbers("--std", std, ","),
-        _choice("--channels", channels, "rgb", "bgr"),
-        layout and _choice("--layout", layout, "nchw", "nhwc"),
-    )
-    if 0 in preparation.std:
-        raise InputError(f"--std {std}: nothing can be divided by 0")
-    values = Values(files or (), ranges or (), special or (), cases, seed, preparation)
+    values = Values(files or (), ranges or (), special or (), cases, seed, preparation_of(others))
     running = Running(**given(RUNNING, others))
     sizing = FIXED.overridden(others)
     if accept:
@@ -120,22 +89,6 @@ def record(
     bound, plugin = options.parse_bindings(bindings), others.get("plugin")
     request = session.Request(model, out, runtime, pins, outputs or (), bound, values, layers, running.timeout, sizing)
     _show(session.record(request, read_plugin(plugin)), out, plugin, verbose)
-
-
-def _choice(flag: str, text: str, *allowed: str) -> str:
-    if text.lower() not in allowed:
-        raise InputError(f"{flag} cannot be {text!r}; choose from {', '.join(allowed)}")
-    return text.lower()
-
-
-def _numbers(flag: str, text: str | None, separator: str) -> tuple[float, ...]:
-    try:
-        numbers = () if text is None else tuple(map(float, text.split(separator)))
-    except ValueError:
-        numbers = (math.nan,)
-    if not all(map(math.isfinite, numbers)):
-        raise InputError(f"{flag} {text}: write finite numbers with {separator!r} between them")
-    return numbers
 
 
 def _runtime(model: Path, targets: list[str] | None, settings: RunnerOptions) -> "RuntimeTarget | None":

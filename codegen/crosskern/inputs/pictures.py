@@ -1,8 +1,9 @@
 """Reads a picture file as the value of an input."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from crosskern.errors import InputError
 from crosskern.inputs.samples import extremes
 from crosskern.inputs.slots import Slot
 from crosskern.ir.dtypes import FLOAT32, Array
+from crosskern.options import Given
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -28,6 +30,41 @@ class Preparation:
     std: tuple[float, ...] = ()
     channels: str = "rgb"  # or bgr
     layout: str | None = None  # or nchw or nhwc
+
+
+def preparation_of(values: Given) -> Preparation:
+    """Reads the options for pictures. From Python, numbers may come as sequences in place of text."""
+    scale, std = _numbers("--scale", values.get("scale"), ":"), _numbers("--std", values.get("std"), ",")
+    if len(scale) not in (0, 2):
+        raise InputError(f"--scale {values['scale']}: write what black and white become, such as 0:1, -1:1 or 0:255")
+    if 0 in std:
+        raise InputError(f"--std {values['std']}: nothing can be divided by 0")
+    return Preparation(
+        _choice("--resize", values.get("resize"), "stretch", "crop", "pad", "none") or Preparation.resize,
+        (scale[0], scale[1]) if scale else None,
+        _numbers("--mean", values.get("mean"), ","),
+        std,
+        _choice("--channels", values.get("channels"), "rgb", "bgr") or Preparation.channels,
+        _choice("--layout", values.get("layout"), "nchw", "nhwc"),
+    )
+
+
+def _choice(flag: str, text: str | None, *allowed: str) -> str | None:
+    if text is not None and str(text).lower() not in allowed:
+        raise InputError(f"{flag} cannot be {text!r}; choose from {', '.join(allowed)}")
+    return text and text.lower()
+
+
+def _numbers(flag: str, given: Any, separator: str) -> tuple[float, ...]:
+    if given is None:
+        return ()
+    try:
+        numbers = tuple(map(float, given.split(separator) if isinstance(given, str) else np.ravel(given)))
+    except (ValueError, TypeError):
+        numbers = (math.nan,)
+    if not all(map(math.isfinite, numbers)):
+        raise InputError(f"{flag} {given}: write finite numbers with {separator!r} between them")
+    return numbers
 
 
 def layout_of(slot: Slot, preparation: Preparation) -> str | None:

@@ -1,12 +1,16 @@
 """Reads the user's files as the values of inputs, case by case."""
 
 import logging
+import mmap
 import re
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, lru_cache, partial
+from itertools import accumulate
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +24,8 @@ from crosskern.inputs.slots import Slot
 from crosskern.ir.dtypes import Array
 from crosskern.system.text import natural_key
 
-_ARRAYS = (".npy", ".pb")
+ARRAYS = (".npy", ".pb")
+_SUFFIXES = (".npy", ".npz", *pictures.SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,30 @@ class Given:
     origin: str
     read: Callable[[], Array]
     is_picture: bool = False
+    row: int | None = None  # its place in a stack of values, if it is part of one
+
+
+class _Part(NamedTuple):
+    """The values that one array or picture gives."""
+
+    size: int
+    value: Callable[[int], Given]
+
+
+class _Values(Sequence[Given]):
+    """It makes each value on demand, since a stack may have a million rows."""
+
+    def __init__(self, parts: Sequence[_Part]) -> None:
+        self._parts, self._starts = parts, [*accumulate((part.size for part in parts), initial=0)]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, n: Any) -> Any:
+        if isinstance(place := range(len(self))[n], range):
+            return [self[one] for one in place]
+        k = bisect_right(self._starts, place) - 1
+        return self._parts[k].value(place - self._starts[k])
 
 
 def find_slot(key: str, slots: Sequence[Slot], model: Model) -> Slot | None:
@@ -48,94 +77,137 @@ def split_name(argument: str, slots: Sequence[Slot], model: Model) -> tuple[Slot
 
 def gather(
     arguments: Sequence[str], slots: Sequence[Slot], model: Model, preparation: Preparation
-) -> dict[str, list[Given]]:
+) -> dict[str, Sequence[Given]]:
     """Maps each input that has files to its values: one for each case, or one for all cases."""
     named = [(None, text) if Path(text).exists() else split_name(text, slots, model) for text in arguments]
     files = [(slot, file) for slot, text in named for file in _files(Path(text).expanduser(), slots)]
-    if len(files) == len(slots) and all(not slot and file.suffix.lower() in _ARRAYS for slot, file in files):
+    if len(files) == len(slots) and all(not slot and file.suffix.lower() in ARRAYS for slot, file in files):
         files = [(slot, file) for slot, (_, file) in zip(slots, files, strict=True)]  # in order, as `run` takes them
-    given: dict[str, list[Given]] = defaultdict(list)
+    parts: dict[str, list[_Part]] = defaultdict(list)
+    arrays_in = lru_cache(len(slots))(_arrays_in)  # thousands of mappings would use up the descriptors
     for slot, file in files:
-        for owner, value in _values(file, slot, slots, model, preparation):
-            given[owner.name].append(value)
+        for owner, part in _parts(file, slot, slots, model, preparation, partial(arrays_in, file)):
+            parts[owner.name].append(part)
+    given = {name: _Values(own) for name, own in parts.items()}
     if len({len(values) for values in given.values()} - {1}) > 1:
         counts = ", ".join(f"{len(values)} for {name!r}" for name, values in given.items())
         raise InputError(f"the files hold cases in different numbers ({counts}); give each input as many, or one")
     return dict(given)
 
 
-def _files(path: Path, slots: Sequence[Slot]) -> list[Path]:
+def check_exists(path: Path, slots: Sequence[Slot]) -> None:
     if not path.exists():
         names = f"; the inputs are {', '.join(repr(slot.name) for slot in slots)}" if "=" in str(path) else ""
         raise InputError(f"{path} does not exist{names}")
+
+
+def is_data(file: Path) -> bool:
+    """Whether a file that lies in a folder counts as one of its arrays or pictures."""
+    return file.suffix.lower() in _SUFFIXES and not file.name.startswith(".")
+
+
+def _files(path: Path, slots: Sequence[Slot]) -> list[Path]:
+    check_exists(path, slots)
     if not path.is_dir():
         return [path]
-    suffixes = (".npy", ".npz", *pictures.SUFFIXES)
-    files = [file for file in path.iterdir() if file.suffix.lower() in suffixes and not file.name.startswith(".")]
+    files = [*filter(is_data, path.iterdir())]
     if not files:
         raise InputError(f"{path} holds no .npy file, .npz file or picture; name the folder that does")
     return sorted(files, key=lambda file: natural_key(file.name))
 
 
-def _values(
-    file: Path, slot: Slot | None, slots: Sequence[Slot], model: Model, preparation: Preparation
-) -> Iterator[tuple[Slot, Given]]:
+def _arrays_in(file: Path) -> dict[str, Array]:
+    return read_archive(file) if file.suffix.lower() == ".npz" else {"": read_array(file, as_stored=True)}
+
+
+def _parts(
+    file: Path,
+    slot: Slot | None,
+    slots: Sequence[Slot],
+    model: Model,
+    preparation: Preparation,
+    arrays: Callable[[], dict[str, Array]],
+) -> Iterator[tuple[Slot, _Part]]:
     if file.suffix.lower() == ".npz":
-        members = read_archive(file, in_memory=True)  # thousands of mappings would use up the descriptors
-        only = slot or (slots[0] if len(slots) == 1 else None)
-        owners = {key: owner for key in members if (owner := find_slot(key, slots, model)) and slot in (None, owner)}
-        if only and (len(members) == 1 or (not slot and all(re.fullmatch(r"arr_\d+", key) for key in members))):
-            owners = dict.fromkeys(members, only)
-        elif not owners or (owners.keys() != members.keys() and len(owners) < (1 if slot else len(slots))):
-            wanted = ", ".join(repr(one.name) for one in slots)
-            raise InputError(f"{file} holds {', '.join(members) or 'nothing'}; name its arrays as the inputs: {wanted}")
-        for key, owner in owners.items():
-            yield from ((owner, case) for case in _cases(members[key], owner, f"{file}:{key}"))
-    elif file.suffix.lower() in _ARRAYS:
-        taker, array = slot or _only(slots, slots, file), read_array(file)
-        if taker.takes(array.shape):  # it need not stay open
-            yield taker, Given(str(file), lambda: _as_input_type(read_array(file), taker, str(file)))
-        else:
-            yield from ((taker, case) for case in _cases(np.array(array), taker, str(file)))
+        for key, owner in owners_of(arrays(), file, slot, slots, model).items():
+            yield owner, _cases(arrays, key, owner, f"{file}:{key}")
+    elif file.suffix.lower() in ARRAYS:
+        owner = slot or only_input(slots, slots, file)
+        yield owner, _cases(arrays, "", owner, str(file))
     else:
-        likely = [one for one in slots if len(one.shape or ()) > 2 and pictures.layout_of(one, preparation)]
-        owner = slot or _only(likely or slots, slots, file)
-        yield owner, Given(str(file), partial(pictures.read_picture, file, owner, preparation), is_picture=True)
+        owner = picture_owner(file, slot, slots, preparation)
+        picture = Given(str(file), partial(pictures.read_picture, file, owner, preparation), is_picture=True)
+        yield owner, _Part(1, lambda _: picture)
 
 
-def _only(likely: Sequence[Slot], slots: Sequence[Slot], file: Path) -> Slot:
+def owners_of(
+    keys: Collection[str], archive: object, slot: Slot | None, slots: Sequence[Slot], model: Model
+) -> dict[str, Slot]:
+    """Finds the inputs that an archive's arrays are for. `slot` is the one that the user named for it, if any."""
+    only = slot or (slots[0] if len(slots) == 1 else None)
+    owners = {key: owner for key in keys if (owner := find_slot(key, slots, model)) and slot in (None, owner)}
+    if only and (len(keys) == 1 or (not slot and all(re.fullmatch(r"arr_\d+", key) for key in keys))):
+        return dict.fromkeys(keys, only)
+    if not owners or (len(owners) < len(keys) and len(owners) < (1 if slot else len(slots))):
+        wanted = ", ".join(repr(one.name) for one in slots)
+        raise InputError(f"{archive} holds {', '.join(keys) or 'nothing'}; name its arrays as the inputs: {wanted}")
+    return owners
+
+
+def picture_owner(file: Path, slot: Slot | None, slots: Sequence[Slot], preparation: Preparation) -> Slot:
+    likely = [one for one in slots if len(one.shape or ()) > 2 and pictures.layout_of(one, preparation)]
+    return slot or only_input(likely or slots, slots, file)
+
+
+def only_input(likely: Sequence[Slot], slots: Sequence[Slot], file: object) -> Slot:
     if len(likely) != 1:
         names = ", ".join(repr(slot.name) for slot in slots) or "none"
         raise InputError(f"say which input {file} is for, as NAME={file}; the inputs are {names}")
     return likely[0]
 
 
-def _cases(array: Array, slot: Slot, origin: str) -> list[Given]:
+def _cases(arrays: Callable[[], dict[str, Array]], key: str, slot: Slot, origin: str) -> _Part:
     """Takes an array as one case, or as a stack of cases along its first axis. A batch axis of 1 may be left out."""
-    for shape in (array.shape, (1, *array.shape)):
+
+    def value(shape: Sequence[int], row: int | None) -> Given:
+        name, index = (origin, ...) if row is None else (f"{origin}[{row}]", (row, ...))
+        return Given(name, lambda: as_input_type(copied(arrays()[key], index).reshape(shape), slot, name), row=row)
+
+    whole = arrays()[key].shape
+    for shape in (whole, (1, *whole)):
         if slot.takes(shape):
-            return [Given(origin, partial(_as_input_type, np.reshape(array, shape), slot, origin))]
-    for shape in (array.shape[1:], (1, *array.shape[1:])):
-        if array.ndim and len(array) and slot.takes(shape):
-            parts = {f"{origin}[{n}]": x for n, x in enumerate(array)}
-            return [Given(name, partial(_as_input_type, np.reshape(x, shape), slot, name)) for name, x in parts.items()]
-    raise InputError(f"{origin} has the shape {list(array.shape)}, which input {slot} does not take; reshape it")
+            return _Part(1, partial(lambda shape, _: value(shape, None), shape))
+    for shape in (whole[1:], (1, *whole[1:])):
+        if whole and whole[0] and slot.takes(shape):
+            return _Part(whole[0], partial(value, shape))
+    raise InputError(f"{origin} has the shape {list(whole)}, which input {slot} does not take; reshape it")
+
+
+def copied(array: Array, index: Any) -> Array:
+    """Copies a part of an array. A mapped file's pages are given back, or they would count as this process's memory."""
+    part: Array = array[index].astype(array.dtype.newbyteorder("="), order="C")
+    owner: Any = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, memoryview) and isinstance(owner.obj, mmap.mmap) and owner.readonly:
+        owner.obj.madvise(mmap.MADV_DONTNEED)
+    return part
 
 
 @cache
-def _warn_once(warning: str) -> None:
+def warn_once(warning: str) -> None:
     """Logs a warning once, however many cases cause it."""
     logging.getLogger("crosskern").warning("warning: %s", warning)
 
 
-def _as_input_type(array: Array, slot: Slot, origin: str) -> Array:
+def as_input_type(array: Array, slot: Slot, origin: str) -> Array:
     """Converts to the input's type. Floats may be rounded, so that the suite holds what the runtime really got."""
     if array.dtype.kind == slot.kind == "f":
         finite = array[np.isfinite(array)]
         if not finite.size or float(np.abs(finite).max()) <= extremes(slot.dtype)[1]:
             array, saved = array.astype(slot.dtype), array
             if not np.array_equal(array.astype(saved.dtype), saved, equal_nan=True):
-                _warn_once(f"rounded: values for the input {slot.name!r} are {saved.dtype}, and change as {slot.dtype}")
+                warn_once(f"rounded: values for the input {slot.name!r} are {saved.dtype}, and change as {slot.dtype}")
     try:
         return np.array(as_inputs([TensorInfo(slot.name, slot.dtype, array.shape)], [array])[0])
     except InputError as error:
