@@ -7,15 +7,18 @@ from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeEr
 from crosskern.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from crosskern.api import compile, verify
+    from crosskern.api import compile, evaluate, verify
+    from crosskern.evaluation.results import Accuracy, Evaluation
     from crosskern.network import Network
     from crosskern.plugins.operators import operator
     from crosskern.runtimes.base import Runtime, RuntimeRequest
     from crosskern.verification.results import Result, Results
 
 __all__ = [
+    "Accuracy",
     "CrosskernError",
     "EnvironmentFailure",
+    "Evaluation",
     "GeneratedCodeError",
     "InputError",
     "Network",
@@ -24,6 +27,7 @@ __all__ = [
     "Runtime",
     "RuntimeRequest",
     "compile",
+    "evaluate",
     "operator",
     "verify",
 ]
@@ -38,6 +42,9 @@ _MODULES = {
     "verify": "api",
     "Result": "verification.results",
     "Results": "verification.results",
+    "evaluate": "api",
+    "Accuracy": "evaluation.results",
+    "Evaluation": "evaluation.results",
 }
 
 

@@ -1,4 +1,4 @@
-"""`crosskern.compile` and `crosskern.verify`."""
+"""`crosskern.compile`, `crosskern.verify` and `crosskern.evaluate`."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,6 +14,7 @@ from crosskern.options import (
     FIXED,
     JUDGING,
     LIBRARY,
+    OPERATORS,
     RUNNING,
     SIZING,
     SWITCHES,
@@ -23,10 +24,14 @@ from crosskern.options import (
     given,
     keywords,
 )
+from crosskern.options.pictures import PICTURES
 from crosskern.options.running import DEFAULT_BOARD_WAIT, RunnerOptions
+from crosskern.options.scoring import SCORING, THRESHOLDS
 from crosskern.plugins import read_plugin
 
 if TYPE_CHECKING:
+    from crosskern.evaluation.results import Evaluation
+    from crosskern.inputs.stacks import Source
     from crosskern.verification.results import Results
 
 
@@ -83,6 +88,7 @@ def verify(
 
     `library` is a shared library to check in place of the suites' models. `name` is its prefix if it has several, and
     `outputs` the suites' outputs that it returns if not all. The default target is the library's, or else `native`.
+    With `adapter`, a C or C++ file that is compiled with `adapter_flags`, `library` is a static library or several.
 
     `runner_options` has a table of settings for each runtime among the targets, by its name.
 
@@ -98,6 +104,37 @@ def verify(
     options = run_options(outputs=_listed(outputs), **values)
     with planned_run(folders, None if targets is None else _listed(targets), options) as run:
         return run.results()
+
+
+@keywords(*SCORING, *THRESHOLDS, *PICTURES, OPERATORS, *SIZING, *SWITCHES, *RUNNING, overrides=True)
+def evaluate(
+    model: str | os.PathLike[str],
+    data: "Source | Sequence[Source]",
+    targets: str | Iterable[str] | None = None,
+    *,
+    labels: str | os.PathLike[str] | ArrayLike | None = None,
+    classes: str | os.PathLike[str] | Sequence[str] | None = None,
+    against: str | os.PathLike[str] | None = None,
+    inputs: Mapping[str, Sequence[int | str] | None] | None = None,
+    output: str | None = None,
+    bind: Mapping[str, ArrayLike] | None = None,
+    **values: Any,
+) -> "Evaluation":
+    """Measure a model's accuracy over a data set, on each target. Bad arguments, data or labels raise.
+
+    `data` is a path or a NumPy array with the samples along its first axis, a list of those, or a dict that has one for
+    each input by its name. `labels` is a file or an array. `classes` is a file or a list of names, in order.
+
+    The other keywords are the options of `crosskern evaluate`. The result is false if a target fails to run or misses
+    a threshold, such as `min_top_1`.
+    """
+    from crosskern.evaluation.plan import Request, plan_evaluation
+    from crosskern.evaluation.session import run_evaluation
+    from crosskern.verification.run_options import run_options
+
+    names = None if targets is None else _listed(targets)
+    request = Request(model, data, names, labels, classes, against, inputs, output, bind)
+    return run_evaluation(plan_evaluation(request, run_options(**values), values))
 
 
 def _listed(names: str | Iterable[str]) -> list[str]:

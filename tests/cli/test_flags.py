@@ -23,8 +23,9 @@ _OWN_WORDS = {
     "--csv": set(COMMANDS),  # likewise
     "--case": set(COMMANDS),  # each has its own default
     "--name": {"verify"},  # there it is of a library
-    "--output": {"verify"},
-    "--plugin": {"generate", "run", "record", "bench", "profile"},  # these compare nothing by the user's methods
+    "--output": {"verify", "evaluate"},
+    "--against": {"evaluate"},  # there it is a model, and for `debug` a reference
+    "--plugin": {"generate", "run", "record", "bench", "profile", "evaluate"},  # these use no methods of comparison
     "--max-incorrect": {"fuzz"},  # no value may be wrong by default
 }
 _OWN_RULES = "ops"  # its tolerances, methods and hooks are those of its tables' format
@@ -42,7 +43,7 @@ _FAMILIES = [
 def test_a_shared_flag_is_the_same_everywhere(flag):
     uses = USES[flag]
     assert len({(*option.opts, *option.secondary_opts, option.is_flag) for option in uses.values()}) == 1
-    if flag not in ("--target", "--out"):
+    if flag not in ("--target", "--out", "--against"):
         assert len({option.metavar or "NUMBER" for option in uses.values()}) == 1
     alike = [option for name, option in uses.items() if name not in {_OWN_RULES, *_OWN_WORDS.get(flag, ())}]
     assert len({(option.help, option.default, option.multiple) for option in alike}) <= 1
@@ -73,7 +74,7 @@ def test_every_parameter_is_explained(name):
 def test_help_shows_every_flag_and_no_python(name):
     text = command(name, "--help")
     spelled = re.sub(r"--\[no-\](\S+)", r"--\1 --no-\1", text)
-    assert flags_of(name) <= set(re.findall(r"-[-a-z]+", spelled))
+    assert flags_of(name) <= set(re.findall(r"-[-a-z0-9]+", spelled))
     assert not re.search(r"[{}]|<(str|int|float|path|list)|x>=|None|\d\.0\]", text)
 
 

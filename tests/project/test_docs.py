@@ -125,14 +125,14 @@ def test_the_commands_and_flags_exist(page):
     code = re.sub(r"\\\n|\n +(?=\[-)", " ", code)  # a command or a synopsis that goes on
     for name, rest in re.findall(r"""^(?:[A-Z_]+=(?:"[^"]*"|\S*) )*crosskern ([a-z]+)([^#\n]*)""", code, re.MULTILINE):
         assert name in COMMANDS
-        assert set(re.findall(r"(?<=[ \[])--?[a-z][-a-z]*", rest)) <= flags_of(name), f"crosskern {name}{rest}"
+        assert set(re.findall(r"(?<=[ \[])--?[a-z][-a-z0-9]*", rest)) <= flags_of(name), f"crosskern {name}{rest}"
 
 
 @each_page
 def test_a_flag_in_the_text_exists(page, pytestconfig):
     known = _OTHER_TOOLS_FLAGS.union(*map(flags_of, COMMANDS))
     for text in texts(page, "code_inline"):
-        for flag in re.findall(r"^--[a-z][-a-z]*", text.replace("[no-]", "no-")):
+        for flag in re.findall(r"^--[a-z][-a-z0-9]*", text.replace("[no-]", "no-")):
             if flag.startswith("--crosskern"):
                 pytestconfig.getoption(flag)  # it raises if there is none
             else:

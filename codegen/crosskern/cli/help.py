@@ -12,6 +12,7 @@ _HEADINGS = (
     "Reports",
     "Comparison",
     "Budgets",
+    "Thresholds",
     "Open dimensions and state",
     "Pictures",
     "The generator's switches",

@@ -14,6 +14,7 @@ from crosskern.pytest_plugin.properties import SchemaKeeper
 from crosskern.pytest_plugin.selection import take_request
 
 if TYPE_CHECKING:
+    from crosskern.evaluation.results import Accuracy
     from crosskern.network import Network
 
 
@@ -82,6 +83,15 @@ def crosskern_compile(request: pytest.FixtureRequest, crosskern_target: str) -> 
     workbench.close()
 
 
+@pytest.fixture
+def crosskern_evaluate(request: pytest.FixtureRequest, crosskern_target: str) -> Callable[..., Accuracy]:
+    """Like `crosskern.evaluate`, for each target in turn. It fails the test if a threshold is missed."""
+    from crosskern.pytest_plugin.accuracy import evaluator
+    from crosskern.pytest_plugin.lab import lab
+
+    return evaluator(lab(request.config), crosskern_target, request.node)
+
+
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
@@ -90,7 +100,8 @@ def pytest_runtest_makereport(
     report = yield
     error = call.excinfo and call.excinfo.value
     is_error = isinstance(error, EnvironmentFailure) or (isinstance(error, InputError) and report.failed)
-    if call.when == "call" and is_error and "crosskern_compile" in getattr(item, "fixturenames", ()):
+    is_ours = {"crosskern_compile", "crosskern_evaluate"} & {*getattr(item, "fixturenames", ())}
+    if call.when == "call" and is_error and is_ours:
         report.when, report.outcome = "setup", "failed"  # pytest knows an error only by its phase
         vars(report).pop("wasxfail", None)
     return report

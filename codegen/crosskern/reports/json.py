@@ -38,7 +38,7 @@ def json_report(results: Results, shard: Shard | None = None) -> bytes:
         "shard": shard and asdict(shard),
         "results": [_result(result) for result in results],
     }
-    return f"{json.dumps(_to_strict_json(report), indent=1, allow_nan=False)}\n".encode()
+    return f"{json.dumps(to_strict_json(report), indent=1, allow_nan=False)}\n".encode()
 
 
 def _result(result: Result) -> dict[str, Any]:
@@ -49,16 +49,16 @@ def _output(c: Comparison) -> dict[str, Any]:
     return vars(c) | {"tolerance": c.tolerance.in_force, "passed": c.passed, "percent_incorrect": c.percent_incorrect}
 
 
-def _to_strict_json(value: Any) -> Any:
+def to_strict_json(value: Any) -> Any:
     """Converts a value to strict JSON, in which NaN and infinity become the strings "nan", "inf" and "-inf"."""
     if value is None or isinstance(value, str | int):
         return value
     if is_dataclass(value):
-        return {field.name: _to_strict_json(getattr(value, field.name)) for field in fields(value)}
+        return {field.name: to_strict_json(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, dict):
-        return {key: _to_strict_json(item) for key, item in value.items()}
+        return {key: to_strict_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_to_strict_json(item) for item in value]
+        return [to_strict_json(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 

@@ -63,8 +63,8 @@ class Channel(ABC):
         self._limit = self._timeout if is_model else max(self._timeout, DEFAULT_TIMEOUT)
         self._deadline = time.monotonic() + self._limit
 
-    def send(self, data: bytes) -> None:
-        self.start_clock(is_model=False)
+    def send(self, data: bytes | memoryview, is_model: bool = False) -> None:
+        self.start_clock(is_model)
         rest = memoryview(data)
         while rest:
             rest = rest[self._write(rest, self._time_left()) :]

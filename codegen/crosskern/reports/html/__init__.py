@@ -22,12 +22,8 @@ from crosskern.version import __version__
 _DETAILED = 3  # cases of a suite on a target
 
 
-def html_report(
-    results: Results | None = None,
-    diagnoses: Sequence[Diagnosis] = (),
-    profiles: Sequence[Profile] = (),
-    note: str = "",
-) -> bytes:
+def page_environment() -> jinja2.Environment:
+    """Loads the templates of this folder by their names, and escapes every value."""
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(lambda name: files(__package__).joinpath(f"{name}.html.jinja").read_text("utf-8")),
         autoescape=True,
@@ -38,8 +34,19 @@ def html_report(
             text.printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
         ),
     )
-    environment.globals |= {"text": text, "matrix": matrix, "charts": charts, "debugging": debugging, "where": where}
-    environment.globals |= {"FAULTS": FAULTS, "DIVERGENT": DIVERGENT, "version": __version__}
+    environment.globals |= {"text": text, "charts": charts, "version": __version__}
+    return environment
+
+
+def html_report(
+    results: Results | None = None,
+    diagnoses: Sequence[Diagnosis] = (),
+    profiles: Sequence[Profile] = (),
+    note: str = "",
+) -> bytes:
+    environment = page_environment()
+    environment.globals |= {"matrix": matrix, "debugging": debugging, "where": where}
+    environment.globals |= {"FAULTS": FAULTS, "DIVERGENT": DIVERGENT}
     environment.globals |= {"profile_table": profile_table, "time_unit": time_unit}
     detailed, others = _failures_and_warnings(() if results is None else results)
     anchors = {(text.suite_title(result), result.target): n for n, result in reversed([*enumerate(detailed)])}
