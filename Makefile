@@ -8,7 +8,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 SELECT :=
 
 .PHONY: demo check test pytest setup bytecode toolchains lint format sweep test-all
-.PHONY: bench bench-large bench-language bench-algorithms bench-arm bench-mcu bench-cases bench-ops
+.PHONY: bench bench-large bench-language bench-algorithms bench-arm bench-mcu bench-cases bench-evaluate bench-ops
 .PHONY: conformance conformance-list ort-tools tosa mutations verdicts fuzz examples clean
 
 # Verifies the examples on the targets that can be installed here, but for two that would each first build a C library.
@@ -131,6 +131,9 @@ fuzz-sanitised: setup
 
 bench-cases: setup
 	$(BIN)/python -m benchmarks.many_cases
+
+bench-evaluate: setup
+	$(BIN)/python -m benchmarks.evaluation "$${CROSSKERN_CORPUS:?name a folder of suites}" $(BENCH)
 
 bench-ops: setup
 	$(BIN)/python -m benchmarks.operator_tables

@@ -36,7 +36,7 @@ def evaluate(
     ] = None,
     classes: Annotated[
         str | None,
-        Option(metavar="FILE|A,B,...", help="The classes' names in the model's order, a line for each in a file."),
+        Option(metavar="FILE|A,B,C", help="The classes' names in the model's order; a file has a line for each."),
     ] = None,
     against: Annotated[
         Path | None, Option(metavar="MODEL", help="Compare with another form of the model, such as the float one.")

@@ -35,7 +35,7 @@ class Labels:
     @property
     def shape(self) -> Shape:
         """That of one sample's label, without the axes of 1."""
-        return tuple(n for n in (self.numbers.shape or ())[1:] if n != 1) if self.numbers else ()
+        return squeezed((self.numbers.shape or ())[1:]) if self.numbers else ()
 
     def read(self, start: int, stop: int) -> Array:
         """Returns a row of numbers for each of those samples."""
@@ -46,6 +46,10 @@ class Labels:
     def blocks(self) -> Iterator[tuple[int, Array]]:
         step = max(_BLOCK // int(np.prod(self.shape)), 1)
         return ((start, self.read(start, min(start + step, self.count))) for start in range(0, self.count, step))
+
+
+def squeezed(shape: Shape) -> Shape:
+    return tuple(n for n in shape if n != 1)
 
 
 def read_labels(given: str | os.PathLike[str] | ArrayLike | None, dataset: Dataset) -> Labels | None:

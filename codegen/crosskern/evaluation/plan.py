@@ -1,6 +1,7 @@
 """Checks a request to evaluate, and reads all that can be read before anything is built."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from crosskern.errors import InputError
-from crosskern.evaluation.labels import Labels, read_classes, read_labels
+from crosskern.evaluation.labels import Labels, read_classes, read_labels, squeezed
 from crosskern.evaluation.subject import Subject
 from crosskern.evaluation.task import Task, choose_task
 from crosskern.evaluation.thresholds import check_thresholds
@@ -84,6 +85,8 @@ def plan_evaluation(request: Request, options: RunOptions, values: Given) -> Pla
     dataset = read_dataset(data, selection, slots, preparation, file)
     labels, subject = read_labels(request.labels, dataset), Subject(selection, slots, dataset)
     task = choose_task(labels, subject.describe(next(iter(runtimes), None), options), dataset, metric, classes)
+    if len(runtimes) < len(targets):
+        subject.check_shapes()
     runs, notes = [Run(subject, target, options) for target in targets], [*_notes(subject, labels, task, preparation)]
     baseline: Run | None
     if request.against:
@@ -123,24 +126,35 @@ def _other_model(request: Request, options: RunOptions, subject: Subject, task: 
     def has(name: str) -> bool:
         return model.full_name(name) in (*model.inputs, *model.producers)
 
-    name: str | None = task.output.name
-    if not request.output and (not has(task.output.name) or [name] == [*model.outputs[:1]]):
-        name = None
-    elif name in own.outputs and not has(task.output.name) and len(model.outputs) == len(own.outputs):
-        name = model.outputs[own.outputs.index(name)]
+    name = task.output.name
+    if not has(name) and name in own.outputs and model.outputs:
+        alike = [x for x in model.outputs if _is_softmax(model, x) == _is_softmax(own, name)]
+        name = (
+            model.outputs[own.outputs.index(name)]
+            if len(model.outputs) == len(own.outputs)
+            else [*alike, *model.outputs][0]
+        )
+    output_name = None if not request.output and name in model.outputs[:1] else name
     inputs = {x: pin for x, pin in (request.inputs or {}).items() if has(x) or own.full_name(x) not in own.inputs}
-    selection, slots = _selected(model, replace(request, inputs=inputs, output=name), options)
+    selection, slots = _selected(model, replace(request, inputs=inputs, output=output_name), options)
     if len(slots) != len(subject.slots):
         counts = f"{model.path} has {len(slots)} input(s), and {own.path} has {len(subject.slots)}"
         raise InputError(f"{counts}; give --against another form of the same model")
     other, runtime = Subject(selection, slots, subject.dataset), reference_for(model.path)
     output = other.describe(runtime, options)
-    if [n for n in output.shape if n != 1] != [n for n in task.output.shape if n != 1]:
+    if squeezed(output.shape) != squeezed(task.output.shape):
         raise InputError(
             f"the output {output} of {model.path} does not match {task.output}; choose one that both have with --output"
         )
     target = one_target("native") if may_build and other.is_converted else runtime
     return Run(other, target, replace(options, board_choice=None, switches={}))
+
+
+def _is_softmax(model: Model, tensor: str) -> bool:
+    """Tells probabilities from logits, where a model returns both."""
+    while (layer := model.producers.get(tensor)) and re.search("quant|identity|reshape|cast", layer.op.lower()):
+        tensor = layer.inputs[0]
+    return bool(layer and "softmax" in layer.op.lower())
 
 
 def _notes(subject: Subject, labels: Labels | None, task: Task, preparation: Preparation) -> Iterator[str]:

@@ -67,14 +67,25 @@ class Subject:
 
     def graph(self, arrays: Sequence[Array]) -> Graph:
         if not (graph := self._graphs.get(self._binder.key(arrays))):
-            if len(self._graphs) == _MAX_BUILDS:
-                raise InputError(
-                    f"the samples have more than {_MAX_BUILDS} shapes, and each needs a build; leave a dimension open "
-                    "with --dim, or have pictures resized to one shape with --input"
-                )
+            self._check_builds(len(self._graphs) + 1)
             graph = self._binder.convert(arrays)
             self._graphs[self._binder.key(arrays)] = graph
         return graph
+
+    def check_shapes(self) -> None:
+        """Refuses arrays of too many shapes, before any is built. A picture's shape is known only once it is read."""
+        columns, axes = self.dataset.columns, self._binder.open_axes
+        for n, column in enumerate(columns):
+            fixed = {tuple(e for a, e in enumerate(x) if (n, a) not in axes) for x in column.shapes if x is not None}
+            self._check_builds(len(fixed))
+
+    @staticmethod
+    def _check_builds(count: int) -> None:
+        if count > _MAX_BUILDS:
+            raise InputError(
+                f"the samples have more than {_MAX_BUILDS} shapes, and each needs a build; leave a dimension open "
+                "with --dim, or have pictures resized to one shape with --input"
+            )
 
     def describe(self, runtime: RuntimeTarget | None, options: RunOptions) -> Output:
         """Describes the first output. Only a model that crosskern cannot convert is run for that, on `runtime`."""

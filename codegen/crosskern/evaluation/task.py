@@ -9,11 +9,11 @@ import numpy as np
 
 from crosskern.errors import InputError
 from crosskern.evaluation.label_table import is_number
-from crosskern.evaluation.labels import Labels
+from crosskern.evaluation.labels import Labels, squeezed
 from crosskern.evaluation.results import Metric
 from crosskern.evaluation.subject import Output
 from crosskern.inputs.dataset import Dataset
-from crosskern.ir.dtypes import Array, Shape
+from crosskern.ir.dtypes import Array
 
 _SHOWN = 12  # classes, in a note
 
@@ -43,39 +43,26 @@ class Task:
 def choose_task(
     labels: Labels | None, output: Output, dataset: Dataset, metric: Metric | None, classes: tuple[str, ...]
 ) -> Task:
-    is_like_input = output.size > 2 and _squeezed(output.shape) == _squeezed(dataset.first.arrays[0].shape)
+    is_like_input = output.size > 2 and squeezed(output.shape) == squeezed(dataset.first.arrays[0].shape)
     has_classes = output.is_vector or (output.size == 1 and output.is_integer)
     if labels is None:
         if metric == "auc":
             raise InputError("AUC needs labels; give --labels, or folders named after the classes")
-        task = Task(metric or ("top-k" if has_classes and not is_like_input else "snr"), output, classes=classes)
+        task = Task(metric or ("top-k" if has_classes and not is_like_input else "snr"), output)
     elif metric == "snr" or (not metric and not classes and _is_regression(labels, output)):
-        task = Task("snr", output, targets=_targets(labels, output, dataset), classes=classes)
+        task = Task("snr", output, targets=_targets(labels, output, dataset))
     else:
-        count = output.size if output.is_vector else None
-        is_binary = output.size == 1 and not output.is_integer
-        is_anomaly = is_like_input and metric != "top-k" and len({*labels.texts} or {*_numbers(labels, output)}) <= 2
-        if is_anomaly and not (metric or _may_be_binary(labels, output, classes)):
-            is_anomaly = False
-        metric = metric or ("auc" if is_binary or is_anomaly else "top-k")
-        task = Task(metric, output, classes=classes, rebuilds_input=is_anomaly)
-        _check_output(task, has_classes)
-        task = _with_truth(task, labels, 2 if metric == "auc" else count, dataset)
-    _check_output(task, has_classes)
-    return task
+        is_anomaly = is_like_input and (metric == "auc" or (not metric and _has_two_classes(labels, classes)))
+        is_score = output.size == 1 and not output.is_integer
+        task = Task(metric or ("auc" if is_score or is_anomaly else "top-k"), output, rebuilds_input=is_anomaly)
+    _check_output(task := replace(task, classes=classes), has_classes)
+    return _with_truth(task, labels, dataset) if labels and not task.targets else task
 
 
-def _squeezed(shape: Shape) -> Shape:
-    return tuple(n for n in shape if n != 1)
-
-
-def _may_be_binary(labels: Labels, output: Output, classes: Sequence[str]) -> bool:
-    """Whether two labels are all there are, and not the only two of many classes that happen to have samples."""
-    if classes or labels.folders:
-        return len(classes or labels.folders) <= 2
-    if not all(map(is_number, labels.texts)):
-        return True
-    return not labels.shape and {*_numbers(labels, output)} <= {0, 1}
+def _has_two_classes(labels: Labels, classes: Sequence[str]) -> bool:
+    if names := classes or labels.folders or [text for text in {*labels.texts} if not is_number(text)]:
+        return len(names) <= 2
+    return not labels.shape and {*labels.read(0, labels.count)[:, 0]} <= {0, 1}
 
 
 def _check_output(task: Task, has_classes: bool) -> None:
@@ -104,7 +91,8 @@ def _is_regression(labels: Labels, output: Output) -> bool:
         return False
     if labels.shape:
         return not (output.is_vector or output.size == 1) or not all(_is_one_hot(x) for _, x in labels.blocks())
-    return output.size == 1 and not output.is_integer and not {*_numbers(labels, output)} <= {0, 1}
+    values = np.unique(labels.read(0, labels.count))
+    return output.size == 1 and not output.is_integer and (len(values) > 2 or bool((values % 1).any()))
 
 
 def _is_one_hot(rows: Array) -> bool:
@@ -114,7 +102,7 @@ def _is_one_hot(rows: Array) -> bool:
 def _targets(labels: Labels, output: Output, dataset: Dataset) -> Labels:
     if word := next((text for text in labels.texts if not is_number(text)), None):
         raise InputError(f"{labels.origin} has {word!r}, and a signal-to-noise ratio needs numbers; check --metric")
-    if labels.shape not in (_squeezed(output.shape), (output.size,)):
+    if labels.shape not in (squeezed(output.shape), (output.size,)):
         raise InputError(
             f"each label in {labels.origin} has the shape {list(labels.shape or [1])}, which is neither one class nor "
             f"the values of the output {output}; check the labels, or choose another output with --output"
@@ -142,27 +130,23 @@ def _numbers(labels: Labels, output: Output) -> Array:
     return np.concatenate(found)
 
 
-def _with_truth(task: Task, labels: Labels, count: int | None, dataset: Dataset) -> Task:
-    """`count` is the number of classes, which is not known if the model gives only the winner."""
+def _with_truth(task: Task, labels: Labels, dataset: Dataset) -> Task:
+    count = 2 if task.metric == "auc" else task.output.size if task.output.is_vector else None  # of classes
     names, notes = labels.folders or sorted({*labels.texts}), list[str]()
     are_numbers = all(map(is_number, names))
-    if names and task.classes and (not are_numbers or {*labels.texts} <= {*task.classes}):
-        numbers, notes = _by_name(labels, task.classes), ["classes: by their names, as in --classes"]
-    elif not are_numbers:
-        task = replace(task, classes=_sorted_classes(task, labels, names, count))
-        numbers, notes = _by_name(labels, task.classes), [f"classes: {_listed(task.classes)}, by sorting their names"]
-        notes[0] += "; if the model has another order, give --classes"
-    elif task.classes and not labels.shape and {*(texts := _texts(labels, task.output))} <= {*task.classes}:
-        numbers, notes = (
-            _by_name(replace(labels, texts=texts), task.classes),
-            ["classes: by their names, as in --classes"],
-        )
-    else:
+    if are_numbers and not (names and {*labels.texts} <= {*task.classes}):
         numbers = _numbers(labels, task.output)
-        if labels.folders:
-            notes = ["classes: the folders' numbers"]
+        if task.classes and not labels.shape and {*(texts := [f"{x:.15g}" for x in numbers])} <= {*task.classes}:
+            numbers = _by_name(replace(labels, texts=texts), task.classes)
+        elif labels.folders:
+            notes.append("classes: the folders' numbers")
             if [*names] != sorted(names, key=float):
                 notes[0] += f"; Keras and torchvision sort them as text ({_listed(names)}), which needs --classes"
+    else:
+        if not task.classes:
+            task = replace(task, classes=_sorted_classes(task, labels, names, count))
+            notes.append(f"classes: {_listed(task.classes)}, sorted by name; give --classes for another order")
+        numbers = _by_name(labels, task.classes)
     _check_range(numbers, labels, count, task, dataset)
     if task.metric == "auc":
         if numbers.min() == numbers.max():
@@ -172,10 +156,6 @@ def _with_truth(task: Task, labels: Labels, count: int | None, dataset: Dataset)
             score = "the second output value less the first"
         notes.append(f"score: {score}, which should be higher for class {repr(task.classes[1]) if task.classes else 1}")
     return replace(task, truth=numbers.astype(np.int64), notes=tuple(notes))
-
-
-def _texts(labels: Labels, output: Output) -> list[str]:
-    return [f"{number:.15g}" for number in _numbers(labels, output)]
 
 
 def _sorted_classes(task: Task, labels: Labels, names: Sequence[str], count: int | None) -> tuple[str, ...]:
@@ -212,11 +192,9 @@ def _check_range(numbers: Array, labels: Labels, count: int | None, task: Task, 
     if labels.shape:
         raise InputError(f"{labels.origin} does not mark one class of the model's for {dataset.name(n)}; mend that row")
     classes = f"has the classes 0 to {count - 1}" if count else "numbers its classes from 0"
-    hint = (
-        "subtract 1 if the labels count from 1"
-        if count and (numbers.min(), numbers.max()) == (1, count)
-        else "check the labels"
-    )
+    hint = "check the labels and --metric"
+    if (numbers.min(), numbers.max()) == (1, count):
+        hint = "subtract 1 if the labels count from 1"
     raise InputError(
         f"{dataset.name(n)} has the label {numbers[n]:g} in {labels.origin}, but the output {task.output} {classes}; "
         f"{hint}, or list them in the model's order with --classes"

@@ -1,15 +1,14 @@
 """The options of `evaluate`: what it measures, and the thresholds that fail a run."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from crosskern.options.declaration import declared, option
 
 
 @dataclass(frozen=True)
 class Scoring:
-    metric: Literal["top-k", "auc", "snr"] | None = option(
-        None, "What to measure.  [default: from the labels and the output]"
+    metric: str | None = option(
+        None, "What to measure.  [default: from the labels and the output]", choices=("top-k", "auc", "snr")
     )
 
 
