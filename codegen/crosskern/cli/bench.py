@@ -30,7 +30,7 @@ def bench(
     """Time models beside the fastest installed runtime, on the same pinned cores; or alone, on a board."""
     from crosskern.network import build, generated_targets
     from crosskern.reports.bench import show_benchmarks
-    from crosskern.suites.suite import has_cases
+    from crosskern.suites.suite import case_names
     from crosskern.timing.bench import bench as measure
     from crosskern.timing.bench import load_subject, refuse_emulated
     from crosskern.verification.run_options import run_options
@@ -38,7 +38,7 @@ def bench(
     asked = run_options(**values)
     chosen = generated_targets(targets, choice := asked.board_choice, own=asked.own_targets)
     pins = options.parse_inputs(inputs)
-    if pins and all(path.is_dir() and has_cases(path) for path in paths):
+    if pins and all(path.is_dir() and case_names(path) for path in paths):
         raise InputError("--input is for a model; a suite has its shapes in its cases")
     refuse_emulated(() if choice else chosen)
     bound = options.parse_bindings(bindings)

@@ -95,10 +95,10 @@ def profile(
 
 def _has_traces(path: Path) -> bool:
     """Whether the path holds a profiler's traces. A suite that keeps some beside its cases is still a suite."""
-    from crosskern.suites.suite import SETTINGS, has_cases
+    from crosskern.suites.suite import SETTINGS, case_names
     from crosskern.timing.traces.folders import find_traces
 
-    return any(find_traces(path)) and not (has_cases(path) or (path / SETTINGS).exists())
+    return any(find_traces(path)) and not (case_names(path) or (path / SETTINGS).exists())
 
 
 def _refuse_measuring(context: Context, path: Path) -> None:

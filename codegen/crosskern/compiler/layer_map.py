@@ -4,6 +4,7 @@ import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
@@ -95,14 +96,14 @@ class LayerMap:
     """Plans the model again. That is deterministic, so the map fits any build with this target and options."""
 
     def __init__(self, selection: Selection, pins: Inputs, target: Target, options: Options) -> None:
-        self.selection, self._pins = selection, pins
+        self.selection, self._pins, self.is_resumed = selection, pins, False
         self.graph, nodes = convert_with_tensors(selection, pins)
-        used = {*selection.outputs, *selection.model.states.values(), *(x for y in selection.layers for x in y.inputs)}
+        used = {*selection.outputs, *selection.updates.values(), *(x for y in selection.layers for x in y.inputs)}
         self.tensors = {
             name: Tensor(name, Source(layer.name, layer.op, layer.outputs[0]), nodes[name])
             for layer in selection.layers
             for name in layer.outputs
-            if name in used and name in nodes and name not in (*selection.inputs, *selection.model.states)
+            if name in used and name in nodes and name not in (*selection.inputs, *selection.updates)
             if nodes[name].size and not nodes[name].is_static
         }
         with following({name: tensor.node for name, tensor in self.tensors.items()}) as lineage:
@@ -133,7 +134,14 @@ class LayerMap:
                 taken.update(site.stored for site in free if home.is_whole)
 
     def on(self, target: Target, options: Options) -> "LayerMap":
-        return LayerMap(self.selection, self._pins, target, options)
+        layers = LayerMap(self.selection, self._pins, target, options)
+        return layers.resumed([state.initial for state in self.graph.states]) if self.is_resumed else layers
+
+    def resumed(self, state: Sequence[Array]) -> "LayerMap":
+        """The map of a run that starts with these values of the graph's states, and not from a reset."""
+        layers = copy(self)
+        layers.graph, layers.is_resumed = self.graph.resumed(state), True
+        return layers
 
     def sites_among(self, name: str, nodes: Container[Node]) -> list[Site]:
         """Finds which of these nodes hold a tensor's values, the latest first."""

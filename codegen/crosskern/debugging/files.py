@@ -11,6 +11,7 @@ from crosskern.arrays import encode_array, read_array
 from crosskern.errors import InputError
 from crosskern.ir.dtypes import Array
 from crosskern.suites.layer_files import encode_names, file_names, file_stem
+from crosskern.suites.step_files import StepFile
 from crosskern.suites.suite import Case
 from crosskern.suites.tarball import TarballCase
 from crosskern.system.files import remove_drafts, write_whole
@@ -20,7 +21,9 @@ _NAMES = "names.json"
 _NUMBERED = re.compile(r"[0-9]{3,9}_(.*)\.npy", re.DOTALL | re.IGNORECASE)
 
 
-def read_layers(case: Case, names: Sequence[str], wanted: Sequence[str] | None = None) -> dict[str, Array]:
+def read_layers(
+    case: Case, names: Sequence[str], wanted: Sequence[str] | None = None, step: int | None = None
+) -> dict[str, Array]:
     """Reads the `wanted` ones of the named tensors, leaving out those that the case has no file for."""
     wanted = names if wanted is None else wanted
     if isinstance(case, TarballCase):
@@ -30,7 +33,15 @@ def read_layers(case: Case, names: Sequence[str], wanted: Sequence[str] | None =
     if not folder.is_dir():
         return {}
     files = _listed(folder) if (folder / _NAMES).exists() else _matched(folder, names)
-    return {name: read_array(folder / files[name]) for name in wanted if name in files}
+    return {name: _read(folder / files[name], step) for name in wanted if name in files}
+
+
+def _read(path: Path, step: int | None) -> Array:
+    if step is None:
+        return read_array(path)
+    if step >= (file := StepFile(path)).count:
+        raise InputError(f"{path} has {file.count} step(s), which is fewer than its case; make the layers again")
+    return next(file.steps(step))
 
 
 def check_layers(folder: Path) -> None:
@@ -74,7 +85,8 @@ def _listed(folder: Path) -> Mapping[str, str]:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged ({error}); make the layers again") from None
     if not isinstance(table, dict) or not all(
-        isinstance(name, str) and file.endswith(".npy") and Path(file).name == file for file, name in table.items()
+        isinstance(name, str) and file.endswith((".npy", ".npz")) and Path(file).name == file
+        for file, name in table.items()
     ):
         raise InputError(f"{path} must map the names of .npy files beside it to tensors' names")
     return {name: file for file, name in table.items()}

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from crosskern.compare import Comparison
+from crosskern.compare.history import History
 
 LayerStatus: TypeAlias = Literal[
     "agrees",
@@ -77,6 +78,8 @@ class Diagnosis:
     outputs: tuple[Comparison, ...]  # against the suite's files, as `verify` judges them
     case_passed: bool
     notes: tuple[str, ...] = ()  # whole sentences
+    sequence_step: int | None = None  # that the layers are from, if the case is a sequence
+    sequence: History | None = None
 
     @property
     def first_divergent(self) -> LayerFinding | None:

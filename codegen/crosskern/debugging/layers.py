@@ -40,7 +40,7 @@ class Examination:
     def __init__(
         self, layers: LayerMap, tracer: Tracer, inputs: list[Array], reference: Reference, names: Sequence[str]
     ) -> None:
-        self._layers, self._reference, self._allowance = layers, reference, tracer.layer_allowance
+        self._layers, self.reference, self._allowance = layers, reference, tracer.layer_allowance
         self._shelf = tracer.shelf
         self.expected = layers.completed(inputs, reference.values, names)
         self._sizes = layers.sizes(inputs, self.expected)
@@ -76,7 +76,7 @@ class Examination:
         given = {node: self._earlier[node] for node in nodes if node in self._earlier}
         is_spoiled = self._layers.sites[name].stored in self._after_fault or not self._spoiled.isdisjoint(given)
         is_spoiled |= self._judge_rerun(tensor, nodes, given)
-        verdict: LayerStatus = "agrees" if name in self._reference.values else "unchecked"
+        verdict: LayerStatus = "agrees" if name in self.reference.values else "unchecked"
         if actual.shape != expected.shape:
             verdict = "inherited"
             if not is_spoiled:
@@ -93,7 +93,7 @@ class Examination:
 
     def _judge_rerun(self, tensor: Tensor, nodes: list[Node], given: Mapping[Node, str]) -> bool:
         """Returns whether a layer is wrong on the reference's inputs, though its steps compute what the plan says."""
-        name, expected, has = tensor.name, self.expected[tensor.name], self._reference.values
+        name, expected, has = tensor.name, self.expected[tensor.name], self.reference.values
         result = self._rerun.results.get(name)
         if result is None or result.shape != expected.shape or name in self._rerun.spoiled:
             return False
@@ -116,13 +116,16 @@ class Examination:
                 _ALL_RIGHT,
                 f"The reference has no values for the input {lacked[0]!r}, so the cause may be earlier.",
             ]
+        elif self.reference.has_own_state and any(x.node in given for x in self._layers.graph.states):
+            layer, verdict = tensor.layer, "undecided"
+            evidence = [evidence[1], _ALL_RIGHT, "The reference does not show its state, so the cause may be earlier."]
         elif in_c:
             evidence.append(f"It calls the plug-in's C function {in_c}, so look there first.")
         elif not (misread := self._first_misread(nodes, known)):
             evidence.append("NumPy agrees with the reference, so one of the generator's rewrites changed the layer.")
-        elif self._reference.is_doubted or any(_has_nan(x.low) for x in known.values()):  # runtimes differ on NaN
+        elif self.reference.is_doubted or any(_has_nan(x.low) for x in known.values()):  # runtimes differ on NaN
             layer, verdict = misread, "reference differs"
-            evidence.append(f"NumPy agrees with this build, and not with {self._reference.title}.")
+            evidence.append(f"NumPy agrees with this build, and not with {self.reference.title}.")
         else:
             layer = misread
             evidence.append("The code computes the layer as crosskern reads it in the model.")
@@ -143,7 +146,7 @@ class Examination:
         known, inside = dict(given), set(nodes)
         start = {node: x.low for node, x in self._start.items()}
         for name, tensor in self._layers.tensors.items():
-            if tensor.node in inside and name in self._reference.values:
+            if tensor.node in inside and name in self.reference.values:
                 (own,) = evaluate_from(
                     {node: x.low for node, x in known.items()} | start, [tensor.node], None, self._sizes
                 )
@@ -203,7 +206,7 @@ class Examination:
         if shown not in self.actual:
             return finding
         finding = replace(finding, non_finite=int(np.count_nonzero(~np.isfinite(self.actual[shown]))))
-        if shown not in self._reference.values:
+        if shown not in self.reference.values:
             return finding
         actual, expected, rerun = self.actual[shown], self.expected[shown], self._rerun.results.get(shown)
         if actual.shape != expected.shape or not actual.size:

@@ -1,14 +1,16 @@
 """Gets the reference values of layers from a runtime, the suite's files, another target or the NumPy evaluator."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, islice
+from typing import TypeAlias
 
 import numpy as np
 
 from crosskern.compiler.layer_map import LayerMap
 from crosskern.debugging.files import read_layers
+from crosskern.debugging.moments import Moment
 from crosskern.debugging.stepping import StepFailure, Stepper
 from crosskern.errors import GeneratedCodeError, InputError
 from crosskern.ir.dtypes import Array, describe
@@ -24,6 +26,7 @@ from crosskern.system.shelf import Shelf
 from crosskern.targets import TARGETS, Target
 
 NUMPY, FILES, RUNTIME = "numpy", "files", "runtime"
+Earlier: TypeAlias = Callable[[int], Iterator[list[Array]]]  # yields a case's inputs, from this step on
 _BATCH = 3 * 2**22  # values
 
 
@@ -33,6 +36,8 @@ class Reference:
     values: Mapping[str, Array]  # by tensor; some may be missing
     is_doubted: bool = False  # it is no more to be trusted than the code under test
     note: str = ""
+    is_recomputed: bool = False  # by NumPy, from the inputs and the state that the build had
+    has_own_state: bool = False  # its run started from a state that is not known, and may differ from the build's
 
 
 class References:
@@ -57,6 +62,7 @@ class References:
         self._other: Target | RuntimeTarget | None = None
         self._loaded: object = None
         self._note = ""
+        self._position = 0  # the steps that the runtime has made since it was reset
         if name in (None, RUNTIME):
             name = reference_for(layers.selection.model.path).name
         if name not in (choices := (RUNTIME, FILES, NUMPY, *runtimes(), "native", *TARGETS)):
@@ -67,9 +73,14 @@ class References:
             self._other = one_target(name, None, settings)
         self._may_use_files = self._name == FILES or not (self._name or settings)
 
-    def of(self, case: Case, inputs: list[Array], shelf: Shelf) -> Reference:
-        if self._may_use_files and (found := self._files(case, shelf)):
-            return self._without_chance(found, inputs)
+    @property
+    def is_peer(self) -> bool:
+        return isinstance(self._other, Target)
+
+    def of(self, case: Case, moment: Moment, earlier: Earlier, shelf: Shelf) -> Reference:
+        self._layers, inputs = moment.layers, moment.inputs
+        if self._may_use_files and (found := self._files(case, moment.step, shelf)):
+            return self._without_chance(replace(found, has_own_state=not moment.has_their_state), inputs)
         if self._name == FILES:
             raise InputError(f"{case.path} keeps no inner layers; make them with `crosskern record --layers`")
         if isinstance(self._other, Target):
@@ -78,7 +89,7 @@ class References:
             self._note, self._other = self._other.missing_package, None
         if self._other:
             try:
-                return self._without_chance(self._runtime(self._other, inputs, shelf), inputs)
+                return self._without_chance(self._runtime(self._other, case, moment, earlier, shelf), inputs)
             except (InputError, GeneratedCodeError) as error:
                 self.close()
                 if self._name:
@@ -88,7 +99,8 @@ class References:
         if self._note:
             note = "NumPy replaces the model's runtime, so the importer is not checked.\n"
             note += f"The runtime could not be used: {self._note}"
-        return Reference("the NumPy evaluator", self._layers.completed(inputs, {}, self.names), note=note)
+        values = self._layers.completed(inputs, {}, self.names)
+        return Reference("the NumPy evaluator", values, note=note, is_recomputed=True)
 
     def close(self) -> None:
         if self._runner:
@@ -109,28 +121,39 @@ class References:
             note += f"\nThe output {changed[0]!r} is one of them, so it cannot match another runtime's. {chance.ADVICE}"
         return replace(reference, values={x: y for x, y in reference.values.items() if x not in drawn}, note=note)
 
-    def _files(self, case: Case, shelf: Shelf) -> Reference | None:
-        parts = (read_layers(case, list(self._layers.tensors), names) for names in self._batches(self.names))
+    def _files(self, case: Case, step: int | None, shelf: Shelf) -> Reference | None:
+        parts = (read_layers(case, list(self._layers.tensors), names, step) for names in self._batches(self.names))
         values = {name: shelf.kept(x) for part in parts for name, x in part.items()}
         if not values or (not self._name and values.keys() <= set(self._layers.selection.outputs)):
             return None
         return Reference("the case's own files", self._fitted(values, str(case.path)))
 
-    def _runtime(self, target: RuntimeTarget, inputs: list[Array], shelf: Shelf) -> Reference:
-        selection, values = self._layers.selection, dict[str, Array]()
+    def _runtime(self, target: RuntimeTarget, case: Case, moment: Moment, earlier: Earlier, shelf: Shelf) -> Reference:
+        selection, values, inputs, step = self._layers.selection, dict[str, Array](), moment.inputs, moment.step or 0
         positions = selection.model.positions  # a variable's later versions have none
         names = [name for name in self.names if not positions or name in positions] or selection.outputs
         for batch in self._batches(names):
-            wanted = replace(selection, outputs=tuple(batch)), input_infos(selection, inputs)
-            if not self._runner:
-                self._runner = RuntimeRunner(target, *wanted, self._timeout)
-            elif self._loaded != (batch, wanted[1]):
-                self._runner.load(*wanted)
-            self._loaded = batch, wanted[1]
-            self._runner.reset()
+            if not (self._runner and self._loaded == (batch, case) and self._position <= step):
+                self._start(target, batch, next(earlier(0)))
+                self._loaded = batch, case
+            assert self._runner
+            for arrays in islice(earlier(self._position), step - self._position):
+                self._runner.run(*arrays)
+            self._position = step + 1
             values |= zip(batch, map(shelf.kept, self._runner.run(*inputs)), strict=True)
         assert self._runner
-        return Reference(self._runner.title or target.name, self._fitted(values, target.name))
+        title = self._runner.title or target.name
+        return Reference(title, self._fitted(values, target.name), has_own_state=not moment.has_their_state)
+
+    def _start(self, target: RuntimeTarget, names: Sequence[str], inputs: Sequence[Array]) -> None:
+        selection = self._layers.selection
+        wanted = replace(selection, outputs=tuple(names)), input_infos(selection, inputs)
+        if not self._runner:
+            self._runner = RuntimeRunner(target, *wanted, self._timeout)
+        elif not self._runner.has_loaded(*wanted):
+            self._runner.load(*wanted)
+        self._runner.reset()
+        self._position = 0
 
     def _batches(self, names: Sequence[str]) -> list[list[str]]:
         """Groups that fit in memory at once."""

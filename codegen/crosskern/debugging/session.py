@@ -1,6 +1,6 @@
 """Debugs the cases of one suite on one target."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,12 +10,13 @@ from crosskern.compare.overrides import Overrides
 from crosskern.compiler.layer_map import LayerMap
 from crosskern.debugging.differences import Allowance
 from crosskern.debugging.dump import Dump
-from crosskern.debugging.findings import Diagnosis
+from crosskern.debugging.findings import FAULTS, Diagnosis
 from crosskern.debugging.kernels import Tracer
 from crosskern.debugging.layers import Examination
+from crosskern.debugging.moments import Moment, moments
 from crosskern.debugging.references import References
 from crosskern.debugging.stepping import Stepper
-from crosskern.debugging.verdict import conclude, first_non_finite
+from crosskern.debugging.verdict import Conclusion, conclude, first_non_finite
 from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeError, InputError
 from crosskern.importers import Binder
 from crosskern.ir.dtypes import Array
@@ -39,6 +40,21 @@ class Request:
     against: str | None = None
     cases: Sequence[str] = ()  # names or patterns; by default every failing case, or else the first
     dump: Dump | None = None
+
+
+@dataclass(frozen=True)
+class _Found:
+    """What the examination of one run has found."""
+
+    moment: Moment
+    seen: Examination
+    conclusion: Conclusion
+
+    @property
+    def weight(self) -> int:
+        """A fault explains a sequence best, and then a difference that has a layer of its own."""
+        verdict = self.conclusion.verdict
+        return 2 if verdict in FAULTS else int(verdict in ("boundary flip", "reference differs"))
 
 
 def debug(job: Job, request: Request) -> Iterator[Diagnosis]:
@@ -89,26 +105,26 @@ class _Session:
     def diagnose(self, case: Case, result: Result, shelf: Shelf) -> Diagnosis:
         prepared = self._checker.prepare(case)
         assert not isinstance(prepared, Result)
-        built, (given, expected) = prepared
+        built, (given, _) = prepared
         layers, references = self._mapped(given.arrays)
-        inputs = inputs_for(layers.graph, given.arrays)
-        reference, start = references.of(case, inputs, shelf), partial(self._start, built, layers, inputs)
-
-        def passes(outputs: Sequence[Array]) -> bool:
-            pairs = zip(outputs, self._rules.fitted(case, given, expected, outputs)[0], strict=True)
-            return all(check.compare(output, wanted).passed for output, (check, wanted) in pairs)
-
-        theirs = [reference.values[name] for name in self._selection.outputs if name in reference.values]
-        if _passed(result) and len(theirs) == len(expected) and not passes(theirs):
-            reference = replace(reference, is_doubted=True, note="The reference itself fails this case.")
-        flags = Allowance(self._job.options.tolerance.rtol or 0.0, self._job.options.tolerance.atol or 0.0)
-        tracer = Tracer(layers, start, inputs, flags, self._allowance(layers), shelf)
-        seen = Examination(layers, tracer, inputs, reference, references.names)
-        if result.stage == "run" and not seen.faults:
+        *suspects, last = self._moments(case, result, built, layers, references, shelf)
+        examine = partial(self._examine, case, result, built, references, shelf)
+        found: _Found | None = None
+        for moment in (*suspects, last):
+            now = examine(moment, _failing(result) if moment is last else ())
+            if not found or now.weight > found.weight or (moment is last and not found.weight):
+                found = now
+            if now.conclusion.verdict in FAULTS:
+                break
+        assert found
+        if result.stage == "run" and not found.seen.faults:
             raise GeneratedCodeError(f"{case.path}: {result.message}, but not when it ran step by step", result.log)
-        failing = [output.name for output in result.outputs if not output.passed]
-        conclusion = conclude(layers, seen, start, inputs, failing, passes)
-        culprit = conclusion.culprit
+        seen, conclusion, reference, culprit = (
+            found.seen,
+            found.conclusion,
+            found.seen.reference,
+            found.conclusion.culprit,
+        )
         findings = seen.findings | ({culprit.tensor: culprit} if culprit else {})
         if self._request.dump:
             self._request.dump.write(case.path.name, layers, findings, seen.actual, reference.values)
@@ -127,7 +143,51 @@ class _Session:
             outputs=result.outputs,
             case_passed=_passed(result),
             notes=tuple(filter(None, (*conclusion.notes, reference.note, *warnings))),
+            sequence_step=found.moment.step,
+            sequence=result.sequence,
         )
+
+    def _moments(
+        self, case: Case, result: Result, built: Built, layers: LayerMap, references: References, shelf: Shelf
+    ) -> list[Moment]:
+        earlier = partial(self._rules.each_step, case)
+        if not (history := result.sequence):
+            return [Moment(layers, inputs_for(layers.graph, next(earlier())))]
+        last = history.steps - 1 if history.first_wrong_step is None else history.first_wrong_step
+        names = [name for name in layers.tensors if name in self._selection.updates.values()]
+        with closing(self._references(layers, names)) as others, self._start(built, layers, next(earlier())) as stepper:
+
+            def updates(moment: Moment) -> Mapping[str, Array]:
+                found = None if references.is_peer else others.of(case, moment, earlier, shelf)
+                return found.values if found and not found.is_recomputed else {}
+
+            return moments(layers, stepper, earlier(), last, updates, self._allowance(layers))
+
+    def _examine(
+        self,
+        case: Case,
+        result: Result,
+        built: Built,
+        references: References,
+        shelf: Shelf,
+        moment: Moment,
+        failing: Sequence[str],
+    ) -> _Found:
+        layers, inputs, (given, expected) = moment.layers, moment.inputs, self._rules.arrays(case, moment.step or 0)
+        reference = references.of(case, moment, partial(self._rules.each_step, case), shelf)
+        start = partial(self._start, built, layers, inputs)
+
+        def passes(outputs: Sequence[Array]) -> bool:
+            pairs = zip(outputs, self._rules.fitted(case, given, expected, outputs)[0], strict=True)
+            return all(check.compare(output, wanted).passed for output, (check, wanted) in pairs)
+
+        theirs = [reference.values[name] for name in self._selection.outputs if name in reference.values]
+        if _passed(result) and len(theirs) == len(expected) and not passes(theirs):
+            reference = replace(reference, is_doubted=True, note="The reference itself fails this case.")
+        flags = Allowance(self._job.options.tolerance.rtol or 0.0, self._job.options.tolerance.atol or 0.0)
+        tracer = Tracer(layers, start, inputs, flags, self._allowance(layers), shelf)
+        seen = Examination(layers, tracer, inputs, reference, references.names)
+        return _Found(moment, seen, conclude(layers, seen, start, inputs, failing, passes))
 
     def _checked(self, case: Case) -> Result:
         """Only wrong values, a crash and a hang have a layer to look for."""
@@ -137,18 +197,18 @@ class _Session:
         return result
 
     def _mapped(self, inputs: Sequence[Array]) -> tuple[LayerMap, References]:
-        request, run = self._request, self._job.options
         if not self._current or self._current[0] != self._binder.key(inputs):
             self._resources.close()
             pins = self._binder.shapes(inputs)
             layers = self._binder.attempt(inputs, lambda bound: LayerMap(bound, pins, self._target, self._options))
             self._binder.note_open_axes(layers.graph)
-            settings = run.runner_options or {}
-            references = References(
-                request.against, layers, self._examined(layers), self._options, settings, run.timeout
-            )
+            references = self._references(layers, self._examined(layers))
             self._current = self._binder.key(inputs), layers, self._resources.enter_context(closing(references))
         return self._current[1:]
+
+    def _references(self, layers: LayerMap, names: Sequence[str]) -> References:
+        run = self._job.options
+        return References(self._request.against, layers, names, self._options, run.runner_options or {}, run.timeout)
 
     def _examined(self, layers: LayerMap) -> list[str]:
         """The tensors to compare: those that are stored or dumped, and the fused ones unless they are too many."""
@@ -159,6 +219,7 @@ class _Session:
             *layers.sites,
             *dumped,
             *self._selection.outputs,
+            *self._selection.state.values(),
             *(fused if sum(fused.values()) <= _MOST_FUSED else ()),
         }
         return [name for name in layers.tensors if name in wanted]
@@ -184,3 +245,7 @@ class _Session:
 def _passed(result: Result) -> bool:
     """Whether the values passed. A missed budget is nothing to debug."""
     return bool(result.outputs) and all(output.passed for output in result.outputs)
+
+
+def _failing(result: Result) -> list[str]:
+    return [output.name for output in result.outputs if not output.passed]

@@ -42,6 +42,9 @@ class Stepper:
         self._runner.begin(*self._inputs)
         self._copies, plan, position = {}, self._plan, 0
         self._course = course = Course(self._runner, plan, self._run_loop, self._layers.starting_sizes(self._inputs))
+        for state in self._layers.graph.states if self._layers.is_resumed else ():
+            if not self._is_unused((store := self._layers.first_store[state.node]).view.buffer):
+                self.write(store, np.asarray(state.initial))
         following = {store.steps.stop: n + 1 for n, store in enumerate(plan.stores) if store.steps}
         while position < len(plan.stores):
             store = plan.stores[position]
@@ -59,6 +62,13 @@ class Stepper:
             if is_made:
                 yield store
             position = following[course.after(store.steps[-1])] if store.steps else position + 1
+
+    def advance(self, inputs: Sequence[Array]) -> list[Array]:
+        """Makes one whole run from the state that the last one left, and returns the new state."""
+        self._runner.run(*inputs)
+        stores = {state.node: self._layers.first_store[state.node] for state in self._layers.graph.states}
+        sizes = {x: int(self.read(stores[x.source], {})) for node in stores for x in node.symbols}
+        return [self.read(store, sizes) for store in stores.values()]
 
     @property
     def sizes(self) -> Mapping[Symbol, int]:
@@ -141,8 +151,8 @@ class Stepper:
                 break
         return None
 
-    def read(self, store: Store) -> Array:
-        view = store.view.fixed(self.sizes)
+    def read(self, store: Store, sizes: Mapping[Symbol, int] | None = None) -> Array:
+        view = store.view.fixed(self.sizes if sizes is None else sizes)
         if 0 in view.shape or (self._is_unused(view.buffer) and view.buffer not in self._copies):
             return self._layers.start(self._inputs).get(store.node, np.empty(view.shape, view.buffer.dtype))
         values = self._elements(view, self._covered(view))

@@ -36,23 +36,27 @@ def conclude(
 
     `failing` names the outputs that differ from the suite's. `passes` judges other outputs by the same rule.
     """
-    findings = list(seen.findings.values())
+    findings, outputs = list(seen.findings.values()), [port.node for port in layers.graph.outputs]
     if faults := [finding for finding in findings if finding.verdict in FAULTS]:
         first = min(faults, key=lambda finding: finding.step or 0)
         return Conclusion(first.verdict, first)
     if seen.faults:  # in a step that belongs to no layer
         fault = seen.faults[0]
         return Conclusion(fault.verdict, notes=[f"The fault is in step {fault.step}.", *fault.evidence.splitlines()])
-    before = set(ancestry(port.node for port in layers.graph.outputs if port.name in failing or not failing))
+    before = set(ancestry([port.node for port in layers.graph.outputs if port.name in failing] or layers.graph.results))
     causes = [f for f in findings if f.verdict in _CAUSES and layers.tensors[f.tensor].node in before]
     cause = min(causes, key=lambda finding: finding.verdict == "drift", default=None)
     if not failing:
         return Conclusion(cause.verdict if cause else "agrees", cause)
+    if layers.is_resumed and passes(evaluate_from(layers.known(inputs, seen.actual), outputs)):
+        return Conclusion("drift", notes=["The step passes when it starts from the reference's state."])
     known = layers.known(inputs, seen.expected)
-    is_reproduced = passes(evaluate_from(known, [port.node for port in layers.graph.outputs]))
+    is_reproduced = passes(evaluate_from(known, outputs))
     if is_reproduced and cause and cause.verdict != "undecided":
         return Conclusion(cause.verdict, cause, _confirmation(layers, seen, start, passes))
     notes = [] if is_reproduced else ["The reference does not give the suite's expected outputs either."]
+    if notes and layers.is_resumed and seen.reference.is_recomputed:
+        notes.append("It started from the build's state, so the error may also have built up in earlier steps.")
     with start() as stepper:
         found = deciding_flip(layers, stepper, inputs, seen.stored, passes)
     if found:

@@ -139,6 +139,7 @@ class _Writer:
         checker, record = ModelChecker(job, suite, target), self.record
         tensors = checker.tensors
         record.inputs, record.outputs, record.steps = tuple(tensors.inputs), tuple(tensors.outputs), dict(tensors.steps)
+        record.is_stateful = tensors.is_stateful
         record.declared = {
             name: (None if d.dtype is None else d.dtype.name, d.shape) for name, d in tensors.declared.items()
         }

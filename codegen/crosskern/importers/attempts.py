@@ -12,7 +12,7 @@ from crosskern.importers.selection import Inputs, Selection, select
 from crosskern.importers.shapes import DynamicShape, example_shapes, named_extents, with_extents
 from crosskern.ir.dtypes import FLOAT32, Array, Shape
 from crosskern.ir.graph import Node
-from crosskern.ir.sizes import highest, is_open, symbols_of
+from crosskern.ir.sizes import bounds, highest, is_open, symbols_of
 from crosskern.ops.basic import constant, placeholder
 
 _UNDECLARED = Declared(None, None)
@@ -122,7 +122,7 @@ def _attempt(
         return Conversion(selection, inputs | chosen, constants, dimensions, chosen).run()
 
     extents = named_extents({name: x.shape for name, x in declared.items()}, {n: x.shape for n, x in inputs.items()})
-    candidates = _candidates(dynamic, {name: highest(n) for name, n in extents.items()}) if with_examples else [{}]
+    candidates = _candidates(dynamic, extents, inputs.values()) if with_examples else [{}]
     return Attempt(_first_that_fits(map(with_shapes, candidates)), bound, dynamic, errors)
 
 
@@ -175,11 +175,14 @@ def _fitted(name: str, value: Array, node: Node) -> Array:
         raise InputError(f"the bound {error}") from None
 
 
-def _candidates(dynamic: Mapping[str, Declared], extents: Mapping[str, int]) -> list[dict[str, Shape]]:
+def _candidates(
+    dynamic: Mapping[str, Declared], extents: Mapping[str, int], others: Iterable[Node]
+) -> list[dict[str, Shape]]:
     """Example shapes for the dynamic inputs of known rank. Those that the file suggests come first."""
+    extents = {name: highest(n) for name, n in extents.items()}
     ranked = {name: with_extents(x.shape, extents) for name, x in dynamic.items() if x.shape is not None}
     ranked = {name: shape for name, shape in ranked.items() if all(isinstance(n, str) or n >= 0 for n in shape)}
-    candidates = example_shapes(ranked)
+    candidates = example_shapes(ranked, (bounds(x.shape) for x in others))
     suggested = {
         name: tuple(n if isinstance(n, int) else example for n, example in zip(shape, hint, strict=True))
         for name, shape in ranked.items()

@@ -46,6 +46,12 @@ class Selection:
         names = self.dims.keys() - {extent for shape in shapes for extent in shape or ()}
         return {layer: layer.name for layer in self.layers if layer.name in names and layer not in self.loop_bounds}
 
+    @cached_property
+    def updates(self) -> dict[str, str]:
+        """For each state that its layers read, the model's own or tied by the user, the tensor that it becomes."""
+        kept = (name for layer in self.layers for name in layer.outputs if name in self.model.states)
+        return {name: self.model.states[name] for name in kept} | dict(self.state)
+
     @property
     def bound_positions(self) -> list[int]:
         return [n for n, name in enumerate(self.inputs) if name in self.bound]

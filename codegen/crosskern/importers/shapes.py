@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from crosskern.ir.dtypes import Shape
@@ -14,6 +14,7 @@ DynamicShape: TypeAlias = tuple[int | str, ...]
 _EXTENTS = (64, 224, 256, 512, 16000, 16, 3, 1)
 _MAX_VALUES = 1 << 24  # in an input whose shape is our choice
 _BATCH = re.compile(r"batch.*|[nb]|bs", re.IGNORECASE)
+_STATE = re.compile(r"state|hidden|cell|(^|[^a-z])[hc]([^a-z]|$)", re.IGNORECASE)
 _SEQUENCE = re.compile(r"seq|len|time|frame", re.IGNORECASE)
 
 
@@ -29,8 +30,11 @@ def with_extents(shape: DynamicShape, extents: Mapping[str, int]) -> DynamicShap
     return tuple(extents.get(extent, extent) if isinstance(extent, str) else extent for extent in shape)
 
 
-def example_shapes(declared: Mapping[str, DynamicShape]) -> list[dict[str, Shape]]:
-    """Sets of shapes to try, the likeliest first: a batch of 1, and one size for all the other dynamic axes."""
+def example_shapes(declared: Mapping[str, DynamicShape], others: Iterable[Shape] = ()) -> list[dict[str, Shape]]:
+    """Sets of shapes to try, the likeliest first: a batch of 1, and one size for all the other dynamic axes.
+
+    `others` are the shapes of the inputs that need none.
+    """
     leading = {shape[0] for shape in declared.values() if len(shape) > 1} - {"?"}
 
     def extent(stated: int | str, is_first: bool, batch: int, size: int) -> int:
@@ -46,6 +50,21 @@ def example_shapes(declared: Mapping[str, DynamicShape]) -> list[dict[str, Shape
         return tuple(extent(stated, axis == 0 and len(shape) > 1, batch, size) for axis, stated in enumerate(shape))
 
     sizes = [*((1, size) for size in _EXTENTS), *((size, size) for size in _EXTENTS)]
-    every = dict.fromkeys(tuple(filled(shape, *pair) for shape in declared.values()) for pair in sizes)
+    plain = [{name: filled(shape, *pair) for name, shape in declared.items()} for pair in sizes]
+    states, others = [name for name, shape in declared.items() if _is_state(name, shape)], list(others)
+
+    def with_one_batch(shapes: dict[str, Shape]) -> dict[str, Shape]:
+        rest = (*others, *(shape for name, shape in shapes.items() if name not in states))
+        batch = next((shape[0] for shape in rest if len(shape) > 1), 1)
+        return shapes | {name: (shapes[name][0], batch, shapes[name][2]) for name in states}
+
+    every = dict.fromkeys(tuple(shapes.values()) for shapes in (*map(with_one_batch, plain), *plain))
     modest = [shapes for shapes in every if all(math.prod(shape) <= _MAX_VALUES for shape in shapes)] or [*every][-1:]
     return [dict(zip(declared, shapes, strict=True)) for shapes in modest]
+
+
+def _is_state(name: str, shape: DynamicShape) -> bool:
+    """Whether it looks like a recurrent layer's state, [layers, batch, units], whose batch has no telling name."""
+    if [*map(type, shape)] != [int, str, int] or _SEQUENCE.search(axis := str(shape[1])) or _BATCH.fullmatch(axis):
+        return False
+    return shape[0] != 1 or bool(_STATE.search(name))

@@ -1,8 +1,9 @@
 """Supplies each case's inputs: the user's files where there are any, and seeded values elsewhere."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from crosskern.errors import InputError
 from crosskern.importers import Selection
@@ -10,12 +11,12 @@ from crosskern.importers.binding import bound_values
 from crosskern.inputs.pictures import Preparation
 from crosskern.inputs.ranges import suggest
 from crosskern.inputs.ranks import with_ranks
-from crosskern.inputs.samples import Recipe, parse_value, sample
-from crosskern.inputs.slots import Shapes, Slot, candidate_shapes, describe_choice, first_that_converts
+from crosskern.inputs.samples import DEFAULT_CASES, Recipe, parse_value, sample
+from crosskern.inputs.slots import OpenShapes, Shapes, Slot, candidate_shapes, describe_choice, first_that_converts
 from crosskern.inputs.sources import Given, gather, split_name
+from crosskern.inputs.streams import gather_steps, spans_of
 from crosskern.ir.dtypes import Array
 
-DEFAULT_CASES = 4
 _ATTEMPTS = 3  # shapes that the runtime is asked about, after one that crosskern can generate code for
 
 
@@ -29,6 +30,8 @@ class Values:
     count: int | None = None
     seed: int = 0
     preparation: Preparation = field(default_factory=Preparation)
+    are_sequences: bool | None = None  # by default they are, if the model has a state
+    steps: int | None = None
 
 
 @dataclass(frozen=True)
@@ -42,25 +45,37 @@ class Feed:
     preparation: Preparation
     notes: tuple[str, ...]
     bound: Mapping[str, Array]
-    open_shapes: Callable[[int], Shapes] = lambda _: {}  # of a case's seeded inputs, where they have open dimensions
+    spans: Sequence[range] = ()  # if the cases are sequences, which of the given values are the steps of each
+    open_shapes: OpenShapes | None = None  # for the seeded inputs
 
-    def case(self, n: int, draw: int = 0) -> list[Array]:
-        """The inputs of case `n`. The last case has the special values, and so has every second one before it."""
-        arrays = {name: values[n % len(values)].read() for name, values in self.given.items()} | dict(self.bound)
-        candidates = candidate_shapes(self.slots, {name: array.shape for name, array in arrays.items()})
-        shapes = candidates[min(self.choice, len(candidates) - 1)] | self.open_shapes(n)
-        has_special = (self.count - n) % 2 == 1
+    def case(self, n: int, draw: int = 0, step: int = 0, state: Shapes | None = None) -> list[Array]:
+        """The inputs of case `n`. The last case has the special values, and so has every second one before it.
+
+        A later `step` of a sequence needs the shapes that the tied `state` has by then.
+        """
+        position = self.spans[n][step] if self.spans else n
+        arrays = {name: values[position % len(values)].read() for name, values in self.given.items()} | dict(self.bound)
+        known = {name: array.shape for name, array in arrays.items()}
+        candidates = candidate_shapes(self.slots, known)
+        shapes = candidates[min(self.choice, len(candidates) - 1)]
+        if self.open_shapes:
+            shapes |= self.open_shapes.of(n, known | (state or {}), shapes)
+        has_special, recipes = (self.count - n) % 2 == 1, self.recipes
+        if self.spans:  # a stream has no padding
+            recipes = {name: Recipe(1, 1) if recipe.is_mask else recipe for name, recipe in recipes.items()}
         return [
             arrays[slot.name]
             if slot.name in arrays
-            else sample(slot, shapes[slot.name], self.recipes[slot.name], self.seed, n, draw, has_special)
+            else sample(slot, shapes[slot.name], recipes[slot.name], self.seed, n, draw + step, has_special)
             for slot in self.slots
         ]
 
     def origin(self, name: str, n: int) -> str:
         if name in self.bound:
             return f"bound to {self.bound[name].tolist()}"
-        return self.given[name][n % len(self.given[name])].origin if name in self.given else str(self.recipes[name])
+        if name not in self.given:
+            return str(self.recipes[name])
+        return self.given[name][(self.spans[n][0] if self.spans else n) % len(self.given[name])].origin
 
     def without_special(self) -> "Feed":
         return replace(self, recipes={name: replace(recipe, special=()) for name, recipe in self.recipes.items()})
@@ -71,7 +86,8 @@ def feeds(selection: Selection, slots: Sequence[Slot], values: Values) -> tuple[
 
     The reason is empty if code can be generated.
     """
-    given = gather(values.files, slots, selection.model, values.preparation)
+    gathering = partial(gather, values.files, model=selection.model, preparation=values.preparation)
+    given = gather_steps(gathering, slots) if values.are_sequences else gathering(slots)
     if values.preparation != Preparation() and not any(one.is_picture for each in given.values() for one in each):
         raise InputError("--resize, --scale, --mean, --std, --channels and --layout are for pictures; none was given")
     bound = bound_values(selection, {slot.name: slot.shape for slot in slots if not slot.is_open})
@@ -79,7 +95,9 @@ def feeds(selection: Selection, slots: Sequence[Slot], values: Values) -> tuple[
         raise InputError(f"the input {twice[0]!r} is both bound and given in files; keep one")
     known = {name: each[0].read().shape for name, each in given.items()} | {name: x.shape for name, x in bound.items()}
     slots = with_ranks(selection, slots, known)
-    count = _count(values.count, given, [slot for slot in slots if slot.name not in bound])
+    free = [slot for slot in slots if slot.name not in bound]
+    spans = spans_of(given, len(given) == len(free), values.count, values.steps) if values.are_sequences else []
+    count = len(spans) or _count(values.count, given, free)
     seeded = [slot for slot in slots if slot.name not in known]
     candidates = candidate_shapes(slots, known)
     order, refusal = list(range(len(candidates))), ""
@@ -94,7 +112,7 @@ def feeds(selection: Selection, slots: Sequence[Slot], values: Values) -> tuple[
         levels = range(max(map(len, options.values()), default=1))
         recipes = [{name: each[min(level, len(each) - 1)] for name, each in options.items()} for level in levels]
         notes = tuple(describe_choice(seeded, shapes))
-        rest = choice, count, values.seed, values.preparation, notes, bound
+        rest = choice, count, values.seed, values.preparation, notes, bound, spans
         return [Feed(slots, given, each, *rest) for each in recipes]
 
     return (alternatives(choice, candidates[choice]) for choice in order), refusal

@@ -12,6 +12,7 @@ from crosskern.errors import InputError
 from crosskern.inputs.slots import Slot
 from crosskern.ir.dtypes import Array, DType, Shape, carrier, limits
 
+DEFAULT_CASES = 4
 _SPECIAL_SHARE = 1 / 32
 
 

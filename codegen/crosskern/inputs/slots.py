@@ -15,8 +15,8 @@ from crosskern.importers.limits import check_size
 from crosskern.importers.model import Declared
 from crosskern.importers.shapes import example_shapes, named_extents, with_extents
 from crosskern.ir.dtypes import FLOAT32, DType, Shape, carrier
-from crosskern.ir.fixing import fixed_shape
-from crosskern.ir.sizes import Size, symbols_of
+from crosskern.ir.graph import Node
+from crosskern.ir.sizes import Size, bounds, is_open, resolved, symbols_of
 
 Shapes: TypeAlias = dict[str, Shape]
 _SAMPLE = 64
@@ -66,7 +66,7 @@ def slots_of(selection: Selection, pins: Mapping[str, Shape]) -> list[Slot]:
                 slot = replace(slot, dtype=node.dtype, shape=node.shape)
         if slot.kind not in "biuf":
             raise InputError(f"{model.path}: input {slot} does not hold real numbers; {_cut_advice(selection)}")
-        check_size(shapes.get(name, ()))
+        check_size([n for n in shapes.get(name, ()) if isinstance(n, int)])
         if name in shapes and not slot.takes(shapes[name]):
             raise InputError(f"{model.path}: input {slot} does not take the shape {list(shapes[name])}")
         slots.append(slot)
@@ -74,21 +74,73 @@ def slots_of(selection: Selection, pins: Mapping[str, Shape]) -> list[Slot]:
     return [replace(slot, shape=shapes[slot.name]) if slot.name in shapes else _narrowed(slot, named) for slot in slots]
 
 
-def sample_shapes(selection: Selection, pins: Inputs, case: int = 0) -> Shapes:
-    """The pinned shapes, and those with open dimensions. Case 0 is modest, case 1 least, and the rest random."""
-    given = {selection.model.full_name(name): (*shape,) for name, shape in pins.items() if shape is not None}
-    shapes: dict[str, Any] = dict(given)
-    if selection.dims or selection.shapes:
-        nodes, random = attempt(selection, pins).conversion.inputs, np.random.default_rng(case)
-        sizes = dict.fromkeys(symbols_of(n for x in selection.state if x in nodes for n in nodes[x].shape), 0)
-        extents = (n for name, x in nodes.items() if name not in selection.state for n in x.shape)
-        for x in sorted(symbols_of(extents) - sizes.keys(), key=lambda symbol: symbol.name):
+class OpenShapes:
+    """Chooses sizes for the dimensions that the user has left open."""
+
+    def __init__(self, selection: Selection, pins: Inputs) -> None:
+        self._selection = selection
+        self._given: dict[str, Any] = {
+            selection.model.full_name(name): (*shape,) for name, shape in pins.items() if shape is not None
+        }
+        self._nodes = _input_nodes(selection, pins) if selection.dims or selection.shapes else {}
+        self._growing = symbols_of(n for x in selection.state if x in self._nodes for n in self._nodes[x].shape)
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the state keeps its shape."""
+        return not self._growing
+
+    def of(self, case: int, known: Mapping[str, Shape] | None = None, chosen: Inputs | None = None) -> Shapes:
+        """The pinned shapes, and those with open dimensions. Case 0 is modest, case 1 least, and the rest random.
+
+        They agree with the `known` shapes of inputs and states. Once a state has grown, the sizes are the least,
+        as for the tokens that follow a prompt. The `chosen` shapes give the extents that are not open.
+        """
+        nodes, random, given = self._nodes, np.random.default_rng(case), self._given | dict(known or {})
+        pairs = (pair for name in given.keys() & nodes for pair in zip(nodes[name].shape, given[name], strict=False))
+        stated = {a.symbol: b for a, b in pairs if isinstance(a, Size) and a.symbol and isinstance(b, int)}
+        sizes = dict.fromkeys(self._growing, 0)
+        for x in sorted(symbols_of(n for x in nodes.values() for n in x.shape) - sizes.keys(), key=lambda x: x.name):
             least, modest = max(x.low, 1), min(max(_SAMPLE, x.low), x.high)
             sizes[x] = (modest, least)[case] if case < 2 else int(random.integers(least, modest + 1))
-        pairs = (pair for name in given.keys() & nodes for pair in zip(nodes[name].shape, given[name], strict=True))
-        sizes |= {a.symbol: b for a, b in pairs if isinstance(a, Size) and a.symbol and isinstance(b, int)}
-        shapes |= {x: fixed_shape(nodes[x].shape, sizes) for x in selection.inputs if x in nodes and nodes[x].symbols}
-    return shapes
+            if any(map(stated.get, self._growing)):
+                sizes[x] = least
+        shapes = dict(self._given)
+        for name in (x for x in self._selection.inputs if x in nodes and nodes[x].symbols):
+            axes = zip(nodes[name].shape, (chosen or {}).get(name) or nodes[name].shape, strict=True)
+            shapes[name] = tuple(resolved(own, sizes | stated) if is_open(own) else other for own, other in axes)
+        return shapes
+
+    def outgrown(self, state: Mapping[str, Shape]) -> str:
+        """Says which dimension these shapes of the states exceed, if any."""
+        for name in state.keys() & self._nodes:
+            for size, extent in zip(self._nodes[name].shape, state[name], strict=False):
+                if isinstance(size, Size) and extent > size.high:
+                    return f"makes the state's dimension {str(size)!r} {extent}, which is above its bound"
+        return ""
+
+
+def _input_nodes(selection: Selection, pins: Inputs) -> Mapping[str, Node]:
+    """An input that also has other dynamic axes shows its open dimensions only once those have a size."""
+    tried = attempt(selection, pins)
+    examples = {name: x.shape for name, x in tried.conversion.inputs.items() if name in tried.dynamic}
+    return attempt(selection, {**pins, **examples}).conversion.inputs if examples else tried.conversion.inputs
+
+
+def state_shapes(selection: Selection, pins: Inputs) -> Shapes:
+    """Shapes for the tied states that need one, since no input's shape decides it: the pinned, or else likely ones."""
+    given = {selection.model.full_name(name): shape for name, shape in pins.items() if shape}
+    if not selection.state:
+        return {}
+    nodes = _input_nodes(selection, given)
+    others = {name: bounds(nodes[name].shape) for name in selection.inputs if name in nodes}
+    needy = attempt(selection, others, with_examples=False).dynamic.keys() & selection.state.keys() & nodes.keys()
+    shapes = {name: nodes[name].shape for name in selection.state if name in needy and not nodes[name].symbols}
+    return shapes if shapes and try_convert(selection, others | shapes) else {}
+
+
+def sample_shapes(selection: Selection, pins: Inputs) -> Shapes:
+    return OpenShapes(selection, pins).of(0)
 
 
 def _cut_advice(selection: Selection) -> str:
@@ -105,7 +157,10 @@ def candidate_shapes(slots: Sequence[Slot], given: Mapping[str, Shape]) -> list[
     if unranked := [slot.name for slot in slots if slot.shape is None]:
         pin = shlex.quote(f"{unranked[0]}=SHAPE")
         raise InputError(f"the model does not say what shape {unranked[0]!r} has; give it with --input {pin}")
-    return [{**given, **shapes} for shapes in example_shapes({slot.name: slot.shape or () for slot in slots})]
+    return [
+        {**given, **shapes}
+        for shapes in example_shapes({slot.name: slot.shape or () for slot in slots}, given.values())
+    ]
 
 
 def first_that_converts(selection: Selection, candidates: Sequence[Shapes]) -> Shapes:

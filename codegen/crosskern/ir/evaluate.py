@@ -37,6 +37,13 @@ def evaluate(graph: Graph, arrays: Sequence[Array]) -> list[Array]:
     return values[len(graph.checks) :]
 
 
+def advance(graph: Graph, arrays: Sequence[Array], disturb: Disturb | None = None) -> tuple[list[Array], Graph]:
+    """One step of a sequence, without the checks. Returns the outputs, and the graph that starts from the new state."""
+    wanted = [*(port.node for port in graph.outputs), *(state.update for state in graph.states)]
+    values, count = evaluate_from(starting_values(graph, arrays), wanted, disturb), len(graph.outputs)
+    return values[:count], graph.resumed(values[count:])
+
+
 def starting_values(graph: Graph, arrays: Sequence[Array]) -> dict[Node, Array]:
     """The values of the Input nodes at the start of a case."""
     values = {port.node: array for port, array in zip(graph.inputs, arrays, strict=True)}

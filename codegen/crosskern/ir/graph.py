@@ -225,6 +225,10 @@ class Graph:
         first, *others = self.consumers[node]
         return None if others else first
 
+    def resumed(self, values: Sequence[Array]) -> Graph:
+        """The graph whose states start with these values."""
+        return replace(self, states=tuple(replace(x, initial=y) for x, y in zip(self.states, values, strict=True)))
+
     def replaced(self, nodes: Mapping[Node, Node]) -> Graph:
         """The graph in which these nodes stand for its results, its checks and the sources of its symbols."""
         return replace(

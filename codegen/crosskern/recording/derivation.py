@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain, islice
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from crosskern.importers import Binder, Selection
 from crosskern.ir.dtypes import FLOAT32, FLOAT64, Array, DType
 from crosskern.recording import needs
 from crosskern.recording.reference import Drawn, Reference
+from crosskern.sensitivity import streams
 from crosskern.sensitivity.probe import Probe, Sensitivity, largest_finite
 from crosskern.suites.layer_files import obtainable
 from crosskern.suites.ties import Ties
@@ -34,13 +36,18 @@ class _Output:
     relative_drift: float = 0.0  # the same, as a share of that case's largest value
 
     def add(self, case: str, values: Array, drift: Array, nudged: Array) -> None:
+        """Adds a case, or a further step of it."""
         self.dtype = values.dtype
         if is_float(values.dtype):
             drift = drift.reshape(values.shape) if drift.size == values.size else np.zeros(())
-            moved = np.abs(nudged.astype(FLOAT64) - values.astype(FLOAT64)) if nudged.shape == values.shape else 0
-            self.by_case[case] = needs.need(values, np.maximum(_DRIFT_MARGIN * drift, _NUDGE_MARGIN * moved))
+            need = needs.need(values, np.maximum(_DRIFT_MARGIN * drift, _moved(values, nudged)))
+            self.by_case[case] = self.by_case.get(case, need) | need
             self.drift = max(self.drift, most := float(drift.max(initial=0)))
             self.relative_drift = max(self.relative_drift, most / (largest_finite(values) or np.inf))
+
+    def likely_drift(self, values: Array) -> Array:
+        """For a step that was not simulated: as large a share of its largest value as in those that were."""
+        return np.full(values.shape, min(self.drift, self.relative_drift * largest_finite(values)))
 
     def may_need_more(self, values: Array) -> bool:
         """Whether errors like those of the probed cases would exceed the default tolerance of these values."""
@@ -50,6 +57,20 @@ class _Output:
             values, np.array(_DRIFT_MARGIN * max(self.drift, self.relative_drift * largest_finite(values)))
         )
         return guess.atols[0] > guess.default
+
+
+def _moved(values: Array, nudged: Array) -> Array:
+    """The error to allow for how far the inputs' last bits have moved an output."""
+    if nudged.shape != values.shape:
+        return np.zeros(())
+    return np.asarray(_NUDGE_MARGIN * np.abs(nudged.astype(FLOAT64) - values.astype(FLOAT64)))
+
+
+def has_run_away(drawn: Drawn) -> bool:
+    """Whether rounding has grown so far in this step of a sequence that only a loose tolerance would cover it."""
+    pairs = zip(map(storable, drawn.outputs), drawn.nudged or drawn.outputs, strict=True)
+    with np.errstate(all="ignore"):
+        return any(is_float(y.dtype) and not needs.need(y, _moved(y, nudged)).is_modest for y, nudged in pairs)
 
 
 class Derivation:
@@ -73,6 +94,34 @@ class Derivation:
             self._add_measurements(case, outputs, found, nudged or outputs)
         return outputs, found.ties if found else {}
 
+    def add_sequence(self, case: str, steps: Iterator[Drawn]) -> Iterator[Drawn]:
+        """Measures each step of a sequence as it passes through."""
+        start = list(islice(steps, streams.MOST_STEPS))
+        inputs, probe = [drawn.inputs for drawn in start], self._probe(start[0].inputs, with_layers=False)[0]
+        is_probed = probe and not probe.is_exact and self._cases < _PROBED
+        drifts: list[list[Array]] = []
+        if probe and is_probed:
+            with suppress(InputError):  # the later steps have other shapes
+                drifts += (
+                    [probe.measure(inputs[0], {}, False).drift]
+                    if probe.flipping
+                    else streams.drifts(probe.graph, inputs)
+                )
+        count = 0
+        for count, drawn in enumerate(chain(start, steps), 1):
+            nudged = drawn.nudged if _nudge_shows_rounding(drawn, probe) else None
+            for n, (output, values) in enumerate(zip(self._outputs, map(storable, drawn.outputs), strict=True)):
+                drift = drifts[count - 1][n] if count <= len(drifts) else output.likely_drift(values)
+                with np.errstate(all="ignore"):
+                    output.add(case, values, drift, (nudged or drawn.outputs)[n])
+            yield drawn
+        self._cases += 1
+        if probe and is_probed and probe.flipping:
+            with suppress(InputError):
+                for spreads in streams.spreads(probe.graph, inputs, count):
+                    for output, spread in zip(self._outputs, spreads, strict=True):
+                        output.spreads.append(spread)
+
     def tolerances(self) -> Iterator[tuple[RecordedOutput, list[str]]]:
         """Yields each output's tolerance, with the cases in which rounding can exceed it."""
         for name, output in zip(self._selection.outputs, self._outputs, strict=True):
@@ -88,14 +137,14 @@ class Derivation:
             return True
         return probe.may_have_ties(dict(zip(self._selection.inputs, drawn.inputs, strict=True)) | values)
 
-    def _probe(self, inputs: Sequence[Array]) -> tuple[Probe | None, list[str]]:
+    def _probe(self, inputs: Sequence[Array], with_layers: bool = True) -> tuple[Probe | None, list[str]]:
         """Returns the probe, or None if the model cannot be evaluated, and the tensors to ask the runtime for."""
         if not self._current or self._current[0] != self._binder.key(inputs):
             probe, names = None, list[str]()
             pins = self._binder.shapes(inputs)
             with suppress(InputError):
                 probe = self._binder.attempt(inputs, lambda bound: Probe(bound, pins))
-            if probe and probe.flipping:
+            if probe and probe.flipping and with_layers:
                 names = self._obtainable(inputs, [*probe.flipping, *probe.deciding])
             self._current = self._binder.key(inputs), probe, names
         return self._current[1:]

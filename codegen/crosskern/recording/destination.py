@@ -13,7 +13,7 @@ from crosskern.importers.external import external_data
 from crosskern.suites.record_file import RECORD, Record, read_record
 from crosskern.suites.settings import Settings
 from crosskern.suites.staging import finish_interrupted, staged
-from crosskern.suites.suite import ARRAY_FILE, SETTINGS, Suite, has_cases, suite_settings
+from crosskern.suites.suite import ARRAY_FILE, SETTINGS, Suite, case_names, suite_settings
 from crosskern.suites.ties import TIES
 from crosskern.suites.tolerance_file import TOLERANCES
 from crosskern.system.files import digest
@@ -34,7 +34,7 @@ def open_destination(folder: Path, model: Path) -> Suite:
         return Suite(folder, Settings(), ())
     finish_interrupted(folder)
     if not (record := read_record(folder)):
-        if has_cases(folder):
+        if case_names(folder):
             raise InputError(f"{folder} holds cases that `crosskern record` did not make; give -o a new folder")
         others = [path for path in folder.iterdir() if not path.name.startswith(".") and path.name.lower() != SETTINGS]
         if others and not _relative_path(folder, model):

@@ -25,6 +25,16 @@ class Need:
     atols: tuple[float, ...]  # what rounding needs beside each of the `_RTOLS`
     ceiling: float  # a larger `atol` would check too little
 
+    def __or__(self, other: "Need") -> "Need":
+        """What two steps of a sequence need together."""
+        atols = tuple(map(max, self.atols, other.atols))
+        return Need(max(self.default, other.default), atols, max(self.ceiling, other.ceiling))
+
+    @property
+    def is_modest(self) -> bool:
+        """Whether a tolerance that covers it is still a close check."""
+        return self.atols[_RTOLS.index(1e-3)] <= self.ceiling
+
 
 def need(output: Array, errors: Array) -> Need:
     """Works out the `atol` that covers `errors`, the error to allow each value, beside each candidate `rtol`."""

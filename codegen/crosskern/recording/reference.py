@@ -16,7 +16,7 @@ from crosskern.inputs.feed import Feed
 from crosskern.inputs.ranges import plain_op
 from crosskern.inputs.slots import Slot
 from crosskern.inputs.uneven import uneven_cases
-from crosskern.ir.dtypes import Array
+from crosskern.ir.dtypes import Array, Shape
 from crosskern.runtimes.child import RuntimeRunner
 from crosskern.runtimes.registry import RuntimeTarget
 from crosskern.sensitivity import chance
@@ -46,10 +46,17 @@ class Reference:
         self._runner: RuntimeRunner | None = None
         self._loaded: object = None
         self.title, self.is_emulated, self.outputs = target.name, False, selection.outputs
+        self.has_state = bool(selection.updates)
         self.may_draw = any(_DRAWING.search(plain_op(layer)) for layer in selection.layers)
         self.ranks_values = any(_RANKING.search(plain_op(layer)) for layer in selection.layers)
 
+    @property
+    def state_shapes(self) -> dict[str, Shape]:
+        """Those of the tied states, after the last run."""
+        return {name: x.shape for name, x in self._runner.state.items()} if self._runner else {}
+
     def run(self, arrays: Sequence[Array], outputs: Sequence[str] = ()) -> list[Array]:
+        """Runs the model from a reset."""
         selection = replace(self._selection, outputs=tuple(outputs or self._selection.outputs))
         inputs = infos(selection.inputs, arrays)
         if not self._runner or self._loaded != (inputs, selection.outputs):
@@ -57,8 +64,14 @@ class Reference:
             self._runner = RuntimeRunner(self._target, selection, inputs, self._timeout)
             self._loaded = inputs, selection.outputs
             self.title, self.is_emulated = self._runner.title or self.title, self._runner.is_emulated
+        return self.step(arrays, is_first=True)
+
+    def step(self, arrays: Sequence[Array], is_first: bool = False) -> list[Array]:
+        """Runs the model again, from the state that the last run left."""
+        assert self._runner
         try:
-            self._runner.reset()
+            if is_first:
+                self._runner.reset()
             return self._runner.run(*arrays)
         except BaseException:
             self.close()
@@ -157,28 +170,31 @@ def _check_stability(
     reference: Reference, feed: Feed, inputs: list[Array], outputs: list[Array], is_uneven: bool = False
 ) -> Drawn:
     """Tests a case's stability. Changing the inputs' last bits changes later roundings, as other correct code would."""
-    random = np.random.default_rng(0)
     margin, share = (_UNEVEN_MARGIN, 0) if is_uneven else (_MARGIN, _SHARE)
+    if not any(x.dtype.kind == "f" for x in inputs):
+        return Drawn(inputs, outputs, None, False)
+    try:  # a region of zeros makes ties, which rounding may break either way
+        others = reference.run(nudged(feed, inputs, 0, moves_zeros=is_uneven and reference.ranks_values))
+    except GeneratedCodeError:  # which says nothing of the real inputs
+        return Drawn(inputs, outputs, None, False)
+    if is_unstable := any(differ(y, other, margin, share) for y, other in zip(outputs, others, strict=True)):
+        check_repeats(reference, inputs, outputs)  # or chance would pass for rounding, and widen the tolerance
+    return Drawn(inputs, outputs, others, is_unstable)
 
-    def nudged(slot: Slot, x: Array) -> Array:
+
+def nudged(feed: Feed, inputs: Sequence[Array], seed: int, moves_zeros: bool = False) -> list[Array]:
+    """The inputs with the last bit of each float changed."""
+    random = np.random.default_rng(seed)
+
+    def one(slot: Slot, x: Array) -> Array:
         if x.dtype.kind != "f" or slot.name in feed.bound:
             return x
         towards = np.where(random.random(x.shape) < 0.5, -np.inf, np.inf).astype(x.dtype)
         moved = np.where(x == np.rint(x), x, np.nextafter(x, towards))  # whole numbers may be counts or indices
-        if is_uneven and reference.ranks_values:  # a region of zeros makes ties, which rounding may break either way
-            return np.where(x == 0, np.sign(towards) * np.finfo(x.dtype).eps, moved)
-        return moved
+        return np.where(x == 0, np.sign(towards) * np.finfo(x.dtype).eps, moved) if moves_zeros else moved
 
     with np.errstate(all="ignore"):
-        if not any(x.dtype.kind == "f" for x in inputs):
-            return Drawn(inputs, outputs, None, False)
-        try:
-            others = reference.run([*map(nudged, feed.slots, inputs)])
-        except GeneratedCodeError:  # which says nothing of the real inputs
-            return Drawn(inputs, outputs, None, False)
-    if is_unstable := any(_differ(y, other, margin, share) for y, other in zip(outputs, others, strict=True)):
-        check_repeats(reference, inputs, outputs)  # or chance would pass for rounding, and widen the tolerance
-    return Drawn(inputs, outputs, others, is_unstable)
+        return [*map(one, feed.slots, inputs)]
 
 
 def check_repeats(reference: Reference, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[str]:
@@ -186,7 +202,7 @@ def check_repeats(reference: Reference, inputs: Sequence[Array], outputs: Sequen
     changed: dict[str, None] = {}
     for _ in range(chance.repeats(outputs) if reference.may_draw else 1):
         for name, y, again in zip(reference.outputs, outputs, reference.run(inputs), strict=True):
-            if _differ(y, again, _MARGIN, _SHARE):
+            if differ(y, again):
                 raise InputError(
                     f"the output {name!r} is random: {reference.title} gives other values each time for the same "
                     f"inputs, so no code could pass this suite. {chance.ADVICE}"
@@ -196,6 +212,6 @@ def check_repeats(reference: Reference, inputs: Sequence[Array], outputs: Sequen
     return [*changed]
 
 
-def _differ(y: Array, other: Array, margin: float, share: float) -> bool:
+def differ(y: Array, other: Array, margin: float = _MARGIN, share: float = _SHARE) -> bool:
     with np.errstate(all="ignore"):
         return y.shape != other.shape or bool((~np.isclose(other, y, margin, margin, True)).sum() > share * y.size)

@@ -1,25 +1,22 @@
 """Records a suite: runs a model on its own runtime, and stores the inputs, outputs and tolerances."""
 
 import shlex
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from crosskern.arrays import TensorInfo, encode_array, storable
+from crosskern.arrays import TensorInfo
 from crosskern.errors import GeneratedCodeError, InputError
 from crosskern.importers import Inputs, Selection, bind, read_model
 from crosskern.inputs import pictures, ranges
 from crosskern.inputs.feed import Feed, Values, feeds
-from crosskern.inputs.slots import sample_shapes, slots_of
+from crosskern.inputs.slots import OpenShapes, slots_of, state_shapes
 from crosskern.ir.dtypes import Array, Shape
 from crosskern.options.sizing import FIXED, Sizing
 from crosskern.plugins import Plugin
+from crosskern.recording.cases import CaseWriter
 from crosskern.recording.derivation import Derivation
 from crosskern.recording.destination import (
     back_up_user_files,
@@ -28,15 +25,17 @@ from crosskern.recording.destination import (
     open_destination,
     place_model,
 )
-from crosskern.recording.reference import Drawn, Reference, check_repeats, choose_feed, draw_cases, infos, run_case
+from crosskern.recording.reference import Reference, check_repeats, choose_feed, draw_cases, infos, run_case
+from crosskern.recording.sequences import Streams
 from crosskern.recording.settings_edit import with_keys
 from crosskern.runtimes.registry import RuntimeTarget, reference_for
 from crosskern.suites import layer_files
 from crosskern.suites.model import select_model
 from crosskern.suites.record_file import FORMAT_VERSION, RECORD, Record
+from crosskern.suites.settings import FORMAT_VERSION as SUITE_VERSION
+from crosskern.suites.settings import is_named
 from crosskern.suites.staging import staged
-from crosskern.suites.suite import read_suite
-from crosskern.suites.ties import TIES, encode_ties
+from crosskern.suites.suite import Suite, case_names, read_suite
 from crosskern.suites.tolerance_file import TOLERANCES, RecordedOutput, encode_tolerances
 from crosskern.system.files import digest
 from crosskern.verification.audit import audit_suite
@@ -86,37 +85,48 @@ def record(request: Request, plugin: Plugin | None = None) -> Recording:
     wanted = old.settings.model_copy(update={**chosen, "shapes": old.settings.shapes | named})
     selection = select_model(replace(old, settings=wanted), model, request.sizing)
     selection = bind(selection, request.bound)
+    states = state_shapes(selection, request.pins)
+    selection = replace(selection, shapes={**selection.shapes, **states})
+    named |= {name: [*shape] for name, shape in states.items()}
     target = request.runtime or reference_for(model.path)
     pins = _pins(request, old.record, selection)
-    is_sampled = bool(selection.dims) and not request.values.files
-    open_shapes = cache(partial(sample_shapes, selection, {**request.pins, **pins}) if is_sampled else lambda _: {})
-    candidates, refusal = feeds(selection, slots_of(selection, pins | open_shapes(0)), request.values)
+    values, shapes = _values(request.values, selection), OpenShapes(selection, {**request.pins, **pins})
+    stated = {slot.name: slot.shape for slot in slots_of(selection, pins)} | named
+    sampled = shapes.of(0, chosen=stated) if selection.dims and not values.files else {}
+    candidates, refusal = feeds(selection, slots_of(selection, pins | sampled), values)
     with closing(Reference(target, selection, request.timeout)) as reference, staged(request.folder) as draft:
         old = open_destination(request.folder, model.path)  # now that nobody else is writing it
-        feed = replace(choose_feed(candidates, reference), open_shapes=open_shapes)
+        feed = choose_feed((_opened(each, shapes, selection) for each in candidates), reference)
         check_inputs_are_kept(old, feed.given, feed.recipes)
         check_case_names(old, (f"case{n}" for n in range(feed.count)))
         placed, first = place_model(model.path, old, draft), feed.case(0)
         results = run_case(reference, feed, 0, first)
-        warnings = [*_warnings(reference, first, results, refusal)]
+        warnings = [*_warnings(reference, first, results, refusal), *_idle_ties(selection, feed, first, results)]
         with closing(Reference(target, selection, request.timeout)) as inner:
             derivation = Derivation(selection, inner)
-            cases = _write_cases(draft, selection, draw_cases(reference, feed), derivation, warnings.append)
+            writer = CaseWriter(draft, selection, derivation)
+            if feed.spans:
+                may_shorten = not values.steps and all(len(each) == 1 for each in feed.given.values())
+                streams = Streams(feed, shapes, reference, inner, may_shorten, writer.note)
+                cases = dict(writer.sequence(n, streams.steps(n)) for n in range(feed.count))
+            else:
+                cases = dict(writer.case(n, drawn) for n, drawn in enumerate(draw_cases(reference, feed)))
+        warnings += (_in_cases(where, problem) for problem, where in writer.problems.items())
         tolerances = _write_tolerances(draft, derivation, warnings.append)
         layers = _layers(selection, reference, first, warnings.append) if request.with_layers else {}
-        for n, (case, digests) in enumerate(cases.items() if layers else ()):
-            inputs = [np.load(draft / case / f"input_{k}.npy") for k in range(len(first))]
-            digests |= _write_layers(draft / case, layers, run_case(reference, feed, n, inputs, [*layers.values()]))
+        for n, digests in enumerate(cases.values() if layers else ()):
+            digests |= writer.layers(n, layers, reference, feed)
         listed = {"inputs": [*selection.inputs] if request.pins else [], "outputs": [*request.outputs]}
         dims = {name: [*bounds] for name, bounds in (request.sizing.dims or {}).items()}
         keys = {"model": placed.path, **listed, "dims": dims, "state": request.sizing.state, "shapes": named}
-        settings = with_keys(old.settings_file, {key: value for key, value in keys.items() if value})
+        keys = {key: value for key, value in keys.items() if value} | _sequence_keys(old, [*cases], bool(feed.spans))
+        settings = with_keys(old.settings_file, keys)
         if not (old.settings_file.exists() and old.settings_file.read_bytes() == settings):
             if old.settings_file.is_symlink():
                 raise InputError(f"{old.settings_file} is a link, and recording must change it; make it a file")
             (draft / old.settings_file.name).write_bytes(settings)
         made = Record(
-            format_version=FORMAT_VERSION,
+            format_version=FORMAT_VERSION if feed.spans else 1,
             crosskern_version=__version__,
             runtime=reference.title,
             runtime_options=dict(target.options),
@@ -138,7 +148,52 @@ def record(request: Request, plugin: Plugin | None = None) -> Recording:
     except InputError as error:
         warnings.append(f"verify will refuse this suite: {error}")
     tensors = infos(selection.inputs, first), infos(selection.outputs, results)
-    return Recording(made, *tensors, tolerances, len(layers), feed.notes, tuple(warnings), weak, _advice(selection))
+    notes = *_lengths(writer.lengths), *feed.notes, *(f"the state {x!r} is {[*y]}" for x, y in states.items())
+    return Recording(made, *tensors, tolerances, len(layers), notes, tuple(warnings), weak, _advice(selection))
+
+
+def _values(values: Values, selection: Selection) -> Values:
+    if values.are_sequences is None:
+        return replace(values, are_sequences=bool(selection.updates or values.steps))
+    if values.steps and not values.are_sequences:
+        raise InputError("--steps is the length of a sequence, so it cannot go with --no-sequence; drop one")
+    return values
+
+
+def _opened(alternatives: list[Feed], shapes: OpenShapes, selection: Selection) -> list[Feed]:
+    return [replace(feed, open_shapes=shapes) for feed in alternatives] if selection.dims else alternatives
+
+
+def _sequence_keys(old: Suite, cases: Sequence[str], are_sequences: bool) -> dict[str, Any]:
+    """Says in suite.toml which cases are sequences. The user's own stay what they were."""
+    ours = {*cases, *(old.record.cases if old.record else ())}
+    theirs = [name for name in case_names(old.folder) if name not in ours]
+    kept = [name for name in theirs if any(is_named(name, pattern) for pattern in old.settings.sequences)]
+    if are_sequences:
+        return {"format_version": SUITE_VERSION, "sequences": True if kept == theirs else [*cases, *kept]}
+    return {"sequences": kept or False} if old.settings.sequences else {}
+
+
+def _lengths(lengths: Sequence[int]) -> Iterator[str]:
+    if lengths:
+        ends = " to ".join(map(str, dict.fromkeys((min(lengths), max(lengths)))))
+        yield f"each case is a sequence of {ends} step(s), and the shapes are those of its first"
+
+
+def _idle_ties(selection: Selection, feed: Feed, inputs: Sequence[Array], outputs: Sequence[Array]) -> Iterator[str]:
+    """Warns where the user means a stream, but a state that the model passes explicitly has not been tied."""
+    free = {name: y for name, y in zip(selection.outputs, outputs, strict=True) if y.size > 1}
+    flags = []
+    for name, x in zip(selection.inputs, inputs, strict=True):
+        output = next((key for key, y in free.items() if (y.dtype, y.shape) == (x.dtype, x.shape)), "")
+        if output and name in feed.recipes and (feed.given or name != selection.inputs[0]):
+            flags.append(f"--state {shlex.quote(f'{name}={output}')}")
+            del free[output]
+    mend = f"if the model passes its state from an output to an input, give {' '.join(flags) or '--state IN=OUT'}"
+    if feed.spans and not selection.updates:
+        yield f"the model keeps no state, so the steps are independent; {mend}"
+    elif flags and any(len(each) > 1 or len(each[0].read().shape) > 1 for each in feed.given.values()):
+        yield f"each run starts afresh, with seeded values for the inputs that have no file; {mend}"
 
 
 def _pins(request: Request, before: Record | None, selection: Selection) -> dict[str, Shape]:
@@ -149,27 +204,6 @@ def _pins(request: Request, before: Record | None, selection: Selection) -> dict
             return {name: shape for name, shape in before.pins.items() if name in selection.inputs}
     numbers: dict[str, Any] = {name: shape for name, shape in request.pins.items() if str not in map(type, shape or ())}
     return {selection.model.full_name(name): (*shape,) for name, shape in numbers.items() if shape is not None}
-
-
-def _write_cases(
-    draft: Path, selection: Selection, drawing: Iterable[Drawn], derivation: Derivation, warn: Callable[[str], None]
-) -> dict[str, dict[str, str]]:
-    """Writes the cases, and returns the checksums of each one's files."""
-    cases, problems = {}, defaultdict[str, list[str]](list)
-    for n, drawn in enumerate(drawing):
-        outputs, ties = derivation.add(case := f"case{n}", drawn)
-        arrays = {f"input_{k}.npy": x for k, x in enumerate(drawn.inputs)}
-        arrays |= {f"output_{k}.npy": y for k, y in enumerate(outputs)}
-        cases[case] = _write(draft / case, arrays)
-        if ties:
-            (draft / case / TIES).write_bytes(encode_ties(ties))
-            cases[case][TIES] = digest(draft / case / TIES)
-        for name, y in zip(selection.outputs, outputs, strict=True):
-            if not np.isfinite(y).all():
-                problems[f"output {name!r} expects NaN or infinity, which tests little; check the inputs"].append(case)
-    for problem, where in problems.items():
-        warn(_in_cases(where, problem))
-    return cases
 
 
 def _write_tolerances(draft: Path, derivation: Derivation, warn: Callable[[str], None]) -> tuple[RecordedOutput, ...]:
@@ -183,19 +217,6 @@ def _write_tolerances(draft: Path, derivation: Derivation, warn: Callable[[str],
 
 def _in_cases(cases: Sequence[str], problem: str) -> str:
     return f"in {len(cases)} case(s), first in {cases[0]}, {problem}"
-
-
-def _write_layers(folder: Path, names: dict[str, str], values: Sequence[Array]) -> dict[str, str]:
-    digests = _write(folder, {f"layers/{name}": value for name, value in zip(names, values, strict=True)})
-    (folder / layer_files.NAMES).write_bytes(layer_files.encode_names(names))
-    return digests | {layer_files.NAMES: digest(folder / layer_files.NAMES)}
-
-
-def _write(folder: Path, arrays: Mapping[str, Array]) -> dict[str, str]:
-    for name, array in arrays.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(encode_array(storable(array)))
-    return {name: digest(folder / name) for name in arrays}
 
 
 def _warnings(reference: Reference, inputs: Sequence[Array], outputs: Sequence[Array], refusal: str) -> Iterator[str]:

@@ -10,7 +10,7 @@ from crosskern.reports.csv import write_csv
 from crosskern.reports.names import NAME_WIDTH, short_names, shorten_quoted
 from crosskern.reports.tables import Row, show_table
 from crosskern.reports.terminal import show, show_wrapped, window_width
-from crosskern.reports.text import counted, figure, percent, some, target_title
+from crosskern.reports.text import counted, describe_history, figure, percent, some, target_title
 
 _ROWS_AROUND = 4  # on each side of a layer that matters
 _ROWS_ALWAYS_SHOWN = 40
@@ -49,11 +49,11 @@ _CONCLUSIONS_WITHOUT_LAYER: dict[LayerStatus, str] = {
 
 def write_layers_csv(path: Path, diagnoses: Iterable[Diagnosis]) -> None:
     rows = (
-        [d.case, d.target, *(getattr(layer, field) for field in _CSV_FIELDS.values())]
+        [d.case, d.target, *(getattr(layer, field) for field in _CSV_FIELDS.values()), d.sequence_step]
         for d in diagnoses
         for layer in d.layers
     )
-    write_csv(path, ["case", "target", *_CSV_FIELDS], rows)
+    write_csv(path, ["case", "target", *_CSV_FIELDS, "sequence_step"], rows)
 
 
 def show_diagnosis(diagnosis: Diagnosis, every_layer: bool = False, verbose: bool = False) -> None:
@@ -77,12 +77,13 @@ def show_diagnosis(diagnosis: Diagnosis, every_layer: bool = False, verbose: boo
 def title(d: Diagnosis) -> str:
     where = target_title(d.target, d.emulated, d.board)
     outcome = "passes" if d.case_passed else "fails"
-    return f"{d.suite}, {d.case}, {where}: the case {outcome}. Its layers are compared with {d.reference}."
+    when = "" if d.sequence_step is None else f" in step {d.sequence_step} of the sequence"
+    return f"{d.suite}, {d.case}, {where}: the case {outcome}. Its layers{when} are compared with {d.reference}."
 
 
 def explanation(d: Diagnosis) -> list[str]:
     """Returns the conclusion, and then the evidence, with one sentence on each line."""
-    lines = [_conclusion(d), *_about_other_layers(d)]
+    lines = [_conclusion(d) + _when(d), *_about_sequence(d), *_about_other_layers(d)]
     if d.culprit:
         lines += [f"In {_named(d.culprit)}:", *(f"  {line}" for line in _about_culprit(d, d.culprit))]
     lines += d.notes
@@ -98,6 +99,21 @@ def _conclusion(d: Diagnosis) -> str:
     if d.culprit:
         return _CONCLUSIONS[d.verdict].format(layer=_named(d.culprit))
     return _CONCLUSIONS_WITHOUT_LAYER[d.verdict]
+
+
+def _when(d: Diagnosis) -> str:
+    return (
+        ""
+        if d.sequence_step is None or d.verdict == "agrees"
+        else f" That is in step {d.sequence_step} of the sequence."
+    )
+
+
+def _about_sequence(d: Diagnosis) -> Iterator[str]:
+    if d.sequence and d.sequence.first_wrong_step is not None:
+        yield f"In the outputs, {describe_history(d.sequence)}."
+        if d.sequence_step != d.sequence.first_wrong_step:
+            yield f"The state is wrong earlier, from step {d.sequence_step} on."
 
 
 def _agreement(d: Diagnosis) -> str:

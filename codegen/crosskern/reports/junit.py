@@ -65,6 +65,10 @@ def case_properties(result: Result) -> Iterator[tuple[str, str]]:
     yield "stage", result.stage
     if result.offload_percent is not None:
         yield "offload_percent", f"{result.offload_percent:g}"
+    if result.sequence:
+        yield "steps", str(result.sequence.steps)
+    if result.sequence and result.sequence.first_wrong_step is not None:
+        yield "first_wrong_step", str(result.sequence.first_wrong_step)
     yield from (("warning", warning) for warning in result.warnings)
     yield from (("budget", describe_spending(spent)) for spent in result.budget)
     for output in result.outputs:

@@ -19,7 +19,7 @@ PROFILE_PAGE = by_signature("a profile's page from crosskern", _PAGE + _HEADING 
 LAYERS_CSV = by_signature(
     "a table from `crosskern debug`",
     rb"case,target,layer,operator,tensor,step,kernel,stored,max_error,percent_incorrect,cosine,non_finite,"
-    rb"rerun_max_error,verdict\r?\n",
+    rb"rerun_max_error,verdict(,sequence_step)?\r?\n",
 )
 PROFILE_CSV = by_signature(
     "a profile's table from crosskern",

@@ -9,6 +9,7 @@ from crosskern.reports.names import short_names
 
 if TYPE_CHECKING:  # printing an error must not have to import NumPy
     from crosskern.compare import Comparison
+    from crosskern.compare.history import History
     from crosskern.emit import Offload
     from crosskern.verification.budget import Spending
     from crosskern.verification.results import Result
@@ -22,6 +23,12 @@ _BUDGETS = {  # what each limits, and the form of an amount
     "max_arena": ("arena", "{:.0f} bytes"),
     "max_size": ("size of code and weights", "{:.0f} bytes"),
     "max_instructions": ("run", "{:.0f} instructions"),
+}
+_TRENDS = {
+    "grows": ", and the error grows",
+    "steady": ", and the error does not grow",
+    "fades": ", and the error fades again",
+    "unknown": "",
 }
 
 
@@ -134,7 +141,18 @@ def describe_failure(result: "Result") -> str:
         )
     wrong = [f"output {n} {c.name!r}: {describe_comparison(c)}" for n, c in enumerate(result.outputs) if not c.passed]
     over = [describe_spending(spent) for spent in result.budget if spent.is_over]
-    return printable("\n".join(filter(None, (*wrong, *over, *result.warnings, result.message))))
+    course = describe_history(result.sequence) if result.sequence and wrong else ""
+    return printable("\n".join(filter(None, (course, *wrong, *over, *result.warnings, result.message))))
+
+
+def describe_history(history: "History") -> str:
+    """Says in which step a sequence first goes wrong, and what the error does from there."""
+    if (first := history.first_wrong_step) is None:
+        return f"all {counted(history.steps, 'step')} of the sequence are right"
+    wrong = (
+        f"step {first} of the sequence is the first that is wrong ({history.wrong_steps:,} of {history.steps:,} are)"
+    )
+    return wrong + _TRENDS[history.trend]
 
 
 def cautions(result: "Result") -> list[str]:

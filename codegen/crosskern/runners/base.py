@@ -19,6 +19,7 @@ class Runner(ABC):
 
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
+    has_state = False  # as far as it is known without the model
 
     @abstractmethod
     def run(self, *arrays: ArrayLike) -> list[Array]:

@@ -50,14 +50,16 @@ def receive_reply(channel: Channel, is_model: bool = False, size: int | None = N
     return status, channel.receive(length - 8)
 
 
-def _receive(channel: Channel, command: Command, arguments: tuple[int, ...]) -> tuple[int, bytearray]:
+def _receive(channel: Channel, command: Command, arguments: tuple[int, ...], is_model: bool) -> tuple[int, bytearray]:
     unit = {Command.READ: 1, Command.TIME: 8}.get(command)  # their last argument is a count
     size = None if command in (Command.DESCRIBE, Command.TARGET) else unit * arguments[-1] if unit else 0
-    return receive_reply(channel, command in (Command.RUN, Command.TIME), size)
+    return receive_reply(channel, is_model, size)
 
 
 class ProcessRunner(Runner):
     """Outputs and arena are poisoned before each run, so that a value which was never computed cannot pass."""
+
+    model_commands: tuple[Command, ...] = (Command.RUN, Command.TIME)  # which the user's timeout applies to
 
     def __init__(
         self,
@@ -75,6 +77,7 @@ class ProcessRunner(Runner):
             tensors = layout[: -3 if self._dims.sizes else -2]
             if [protocol, *tensors] != [_PROTOCOL, len(inputs), len(outputs), *self._sizes]:
                 raise GeneratedCodeError("the sizes of the code's tensors do not match their shapes")
+            self.has_state = layout[len(tensors) + 1] > 0
             self.reset()
         except BaseException:
             channel.close()
@@ -101,7 +104,7 @@ class ProcessRunner(Runner):
         for start in range(0, len(requests), _BATCH):
             batch = requests[start : start + _BATCH]
             self._channel.send(b"".join(_frame(*request) for request in batch))
-            replies = [_receive(self._channel, command, arguments) for command, arguments, _ in batch]
+            replies = [_receive(self._channel, x, arguments, x in self.model_commands) for x, arguments, _ in batch]
             for (command, *_), (status, answer) in zip(batch, replies, strict=True):
                 if status == _REJECTED:
                     raise RejectedInput(answer.decode(errors="replace"))
@@ -121,6 +124,10 @@ class ProcessRunner(Runner):
     def begin(self, *arrays: ArrayLike) -> None:
         """Resets the state and takes the inputs, for a caller that then runs the steps itself."""
         self._exchange([(Command.RESET, (), b""), *self._preparation(arrays)])
+
+    def take(self, *arrays: ArrayLike) -> None:
+        """Like `begin`, but the state stays as it is."""
+        self._exchange(self._preparation(arrays))
 
     def run_steps(self, first: int, stop: int) -> None:
         self.request(Command.RUN, first, stop)

@@ -43,6 +43,7 @@ class Runtime(ABC):
     options: ClassVar[Mapping[str, str] | None] = {}  # each with its default; None takes any
     title = ""  # its name and version, for reports
     is_emulated = False  # it stands in for hardware
+    takes_open_axes: ClassVar[bool] = False  # an extent that changes from run to run is then None in its request
 
     def __init__(self, request: RuntimeRequest) -> None:
         self.request = request

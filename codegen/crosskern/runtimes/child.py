@@ -26,7 +26,7 @@ from crosskern.system.workers import Worker, WorkerLost
 class RuntimeRunner(Runner):
     """`outputs` is empty until the first run, because only a run tells their types.
 
-    Each run starts from the first value of the states that the user has tied, as each case of a suite does.
+    It feeds each output that the user has tied to its input in the next run. `state` has those values.
     """
 
     def __init__(
@@ -57,12 +57,34 @@ class RuntimeRunner(Runner):
         """Replaces the model, which saves importing the runtime again."""
         self.inputs, self.outputs, self._selection, self._has_run = tuple(inputs), (), selection, False
         states = _state_infos(selection, inputs)
-        self._states = [np.zeros(x.shape, x.dtype) for x in states]
-        request = RuntimeRequest(
-            model=selection.model.path, inputs=(*inputs, *states), outputs=selection.outputs, options={}
+        self._first_state = self.state = {x.name: np.zeros(x.shape, x.dtype) for x in states}
+        self._wanted = (
+            *selection.outputs,
+            *(x for x in dict.fromkeys(selection.state.values()) if x not in selection.outputs),
         )
-        self._load = partial(host.load_model, self._target, request, selection.model.plugin)
-        self.title, self.is_emulated = self._call(self._load, self._timeout)
+        self._load((*inputs, *states))
+
+    def has_loaded(self, selection: Selection, inputs: Sequence[TensorInfo]) -> bool:
+        return (selection.outputs, tuple(inputs)) == (self._selection.outputs, self.inputs)
+
+    def _load(self, inputs: tuple[TensorInfo, ...]) -> None:
+        model, self._loaded = self._selection.model, inputs
+        request = RuntimeRequest(model=model.path, inputs=inputs, outputs=self._wanted, options={})
+        loading = partial(host.load_model, self._target, request, model.plugin)
+        self.title, self.is_emulated, self._takes_open_axes = self._call(loading, self._timeout)
+
+    def _fit(self, arrays: Sequence[Array]) -> None:
+        """Loads the model again if the arrays have other shapes, as those of a state that grows do."""
+        pairs = (zip(info.shape, x.shape, strict=True) for x, info in zip(arrays, self._loaded, strict=True))
+        if all(old in (new, None) for pair in pairs for old, new in pair):
+            return
+        if self._has_run and self._selection.model.states:
+            raise InputError(f"{self._target.name} would lose the model's state if the inputs' shapes changed")
+        inputs = []
+        for x, info in zip(arrays, self._loaded, strict=True):
+            opened: Any = tuple(old if old == new else None for old, new in zip(info.shape, x.shape, strict=True))
+            inputs.append(info._replace(shape=opened if self._takes_open_axes else x.shape))
+        self._load(tuple(inputs))
 
     def _call(self, work: Callable[[], object], timeout: float) -> Any:
         if self._is_closed:
@@ -79,11 +101,15 @@ class RuntimeRunner(Runner):
         return result
 
     def run(self, *arrays: ArrayLike) -> list[Array]:
-        names = self._selection.outputs
-        inputs = [np.array(array) for array in as_inputs(self.inputs, arrays, self._bound)] + self._states
+        selection, names = self._selection, self._selection.outputs
+        infos = input_infos(selection, [*map(np.asarray, arrays)]) if selection.dims else self.inputs
         with self._lock:
+            inputs = [*map(np.array, as_inputs(infos, arrays, self._bound)), *self.state.values()]
+            self._fit(inputs)
             self._has_run = True
-            outputs: list[Array] = self._call(partial(host.run_model, self._target, len(names), inputs), self._timeout)
+            results = self._call(partial(host.run_model, self._target, len(self._wanted), inputs), self._timeout)
+            self.state = {name: results[self._wanted.index(update)] for name, update in selection.state.items()}
+        outputs: list[Array] = results[: len(names)]
         self.outputs = tuple(TensorInfo(name, y.dtype, y.shape) for name, y in zip(names, outputs, strict=True))
         return outputs
 
@@ -96,8 +122,8 @@ class RuntimeRunner(Runner):
     def reset(self) -> None:
         with self._lock:
             if self._has_run and self._selection.model.states:
-                self._call(self._load, self._timeout)
-            self._has_run = False
+                self._load(self._loaded)
+            self.state, self._has_run = self._first_state, False
 
     def close(self) -> None:
         self._is_closed = True

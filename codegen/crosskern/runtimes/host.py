@@ -44,12 +44,12 @@ def import_runtime(target: RuntimeTarget) -> None:
     target.load()
 
 
-def load_model(target: RuntimeTarget, request: RuntimeRequest, plugin: Plugin | None) -> tuple[str, bool]:
-    """Replaces the worker's model. Returns the runtime's title, and whether it is emulated."""
+def load_model(target: RuntimeTarget, request: RuntimeRequest, plugin: Plugin | None) -> tuple[str, bool, bool]:
+    """Replaces the worker's model. Returns the runtime's `title`, `is_emulated` and `takes_open_axes`."""
     operators_in_force(plugin)  # their files may define them for the runtime too, as with torch.library
     _loaded.clear()
     _loaded.append(runtime := load_runtime(target, request))
-    return str(runtime.title), bool(runtime.is_emulated)
+    return str(runtime.title), bool(runtime.is_emulated), runtime.takes_open_axes
 
 
 def use_model(target: RuntimeTarget, function: Callable[[Runtime], T]) -> T:

@@ -20,6 +20,7 @@ _LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_E
 class OnnxRuntime(Runtime):
     options: ClassVar[Mapping[str, str] | None] = {"optimization": "none", "threads": "1", "custom_ops": ""}
     title = f"ONNX Runtime {onnxruntime.__version__}"
+    takes_open_axes = True
 
     def __init__(self, request: RuntimeRequest) -> None:
         super().__init__(request)

@@ -32,6 +32,7 @@ def _devices() -> list[Any]:
 
 class QnnHtp(OnnxRuntime):
     options: ClassVar[Mapping[str, str] | None] = dict.fromkeys(_VALUES, "")
+    takes_open_axes = False
     is_emulated = platform.machine() == "x86_64"
     title = f"onnxruntime-qnn {onnxruntime_qnn.__version__}, HTP back end" + (", host build" if is_emulated else "")
 

@@ -35,7 +35,7 @@ _Values: TypeAlias = dict[Node, Array]
 
 # A value may flip if a boundary is within so many times the largest error in its tensor, and the largest in itself.
 _REACH, _OWN_REACH = 4, 30
-_GAIN = 20  # as much, in standard deviations, for the errors inside the layer that rounds
+GAIN = 20  # as much, in standard deviations, for the errors inside the layer that rounds
 _FEW = 32  # values: the largest of fewer errors may be small by chance, so they get more draws
 _JUMP = 2.0**-11  # of a float tensor's largest value: a smaller change is no flip
 _SLACK = 2.0**-14  # of the same: what rounding may add to a flipped float
@@ -57,12 +57,12 @@ class Probe:
     """Measures the sensitivity of cases that share their input shapes."""
 
     def __init__(self, selection: Selection, pins: Inputs) -> None:
-        self._graph, tensors = convert_with_tensors(selection, pins)
-        if any(map(_is_too_large, self._graph.nodes)) or sum(map(_trips, self._graph.nodes)) > _MOST_REPEATS:
+        self.graph, tensors = convert_with_tensors(selection, pins)
+        if any(map(_is_too_large, self.graph.nodes)) or sum(map(_trips, self.graph.nodes)) > _MOST_REPEATS:
             raise InputError("the model is too large to evaluate")
-        if any(isinstance(x.kind, CCall) and not x.kind.has_twin for x in self._graph.nodes):
+        if any(isinstance(x.kind, CCall) and not x.kind.has_twin for x in self.graph.nodes):
             raise InputError("a C function of the model has no twin")
-        self._stretches = list(stretches(self._graph, tensors))
+        self._stretches = list(stretches(self.graph, tensors))
         self._names = {node: name for name, node in reversed(tensors.items())}
         self._reaches: dict[Node, float] = {}
         flipping = [stretch for stretch in self._stretches if stretch.may_flip]
@@ -91,13 +91,13 @@ class Probe:
                 pushes = {x: reach * random.uniform(-1, 1, x.shape) if way else reach for x, reach in reaches.items()}
                 sides = ({x: _moved(known[x], sign * push) for x, push in pushes.items()} for sign in (-1, 1))
                 low, high = (evaluate_from(known | side, [stretch.node])[0] for side in sides)
-                if (_distance(low, high) > (_JUMP * largest_finite(low) if is_continuous(low.dtype) else 0)).any():
+                if (distance(low, high) > (_JUMP * largest_finite(low) if is_continuous(low.dtype) else 0)).any():
                     return True
         return False
 
     def measure(self, inputs: Sequence[Array], reference: Mapping[str, Array], with_spreads: bool) -> Sensitivity:
         """Probes one case. `reference` has the runtime's values of the `flipping` tensors, as far as it gives them."""
-        graph, outputs = self._graph, [port.node for port in self._graph.outputs]
+        graph, outputs = self.graph, [port.node for port in self.graph.outputs]
         if self.is_exact:
             return Sensitivity([np.zeros(()) for _ in outputs], [], {})
         start = starting_values(graph, inputs_for(graph, inputs))
@@ -115,7 +115,7 @@ class Probe:
                 uses.subtract(read := self._read(stretch))
                 run.forget([source for source in read if not uses[source]])
             self._reaches |= {x: max(reach, self._reaches.get(x, 0)) for x, reach in run.reaches.items()}
-            spreads = [[_distance(a.get(y), b.get(y)) for y in outputs] for a, b in run.free]
+            spreads = [[distance(a.get(y), b.get(y)) for y in outputs] for a, b in run.free]
             return Sensitivity(list(map(run.drift, outputs)), spreads, run.ties)
 
 
@@ -133,7 +133,7 @@ class _Run:
         self.reaches: dict[Node, float] = {}  # of what may flip a later tensor, as a share of its largest value
 
     def drift(self, node: Node) -> Array:
-        return reduce(np.maximum, (_distance(lane.get(node), self._base.get(node)) for lane in self._noisy))
+        return reduce(np.maximum, (distance(lane.get(node), self._base.get(node)) for lane in self._noisy))
 
     def forget(self, nodes: Sequence[Node]) -> None:
         for values in (self._base, *self._noisy, *self._ends, *(lane for pair in self.free for lane in pair)):
@@ -154,7 +154,7 @@ class _Run:
             for x, reach in reaches.items():
                 direction = scrambled(self._noisy[0][x], random) if way else 1
                 moved[x] = _moved(lane.get(x, known[x]), sign * reach * direction)
-            return evaluated({**lane, **moved}, noise.draw((number, way), sign * _GAIN) if way else None)
+            return evaluated({**lane, **moved}, noise.draw((number, way), sign * GAIN) if way else None)
 
         self._base[node] = value = evaluated({})
         is_resized = stretch.ranks and theirs is not None and theirs.size != value.size
@@ -192,7 +192,7 @@ class _Run:
 
     def _reach(self, node: Node) -> Array:
         """How far rounding can move each value. A few draws may all leave one where it is, so it gets two last bits."""
-        drift, sizes = self.drift(node), _distance(self._base[node], np.zeros(()))
+        drift, sizes = self.drift(node), distance(self._base[node], np.zeros(()))
         last_bits = 2 * float(ml_dtypes.finfo(node.dtype).eps) * sizes
         # A 16-bit float's error is mostly that of its own rounding, which is never small by chance.
         own = (_OWN_REACH if node.dtype.itemsize > 2 else _REACH) * drift
@@ -207,10 +207,10 @@ class _Run:
         low, high = (reduce(extreme, map(storable, variants)) for extreme in (np.minimum, np.maximum))
         largest = largest_finite(value) if is_continuous(node.dtype) else 0
         if stretch.hides_flips:
-            radius = largest_finite(_distance(high, low)) * 2
+            radius = largest_finite(distance(high, low)) * 2
             is_tied, low, high = np.isfinite(value), _moved(value, -radius), _moved(value, radius)
         else:
-            is_tied = _distance(high, low) > (_JUMP * largest if stretch.rounds else 0)
+            is_tied = distance(high, low) > (_JUMP * largest if stretch.rounds else 0)
             for end, extreme in zip(self._ends, (low, high), strict=True) if is_tied.any() else ():
                 end[node] = np.where(is_tied, extreme, value).astype(node.dtype)
             for lane in self._noisy if largest and stretch.rounds else ():  # these drift from the base, and never flip
@@ -238,7 +238,7 @@ def _moved(values: Array, by: Array | float) -> Array:
     return np.asarray(values.astype(FLOAT64) + by).astype(values.dtype) if np.any(by) else values
 
 
-def _distance(a: Array | None, b: Array | None) -> Array:
+def distance(a: Array | None, b: Array | None) -> Array:
     """The absolute difference, or 0 where a value is missing or not finite."""
     if a is None or b is None:
         return np.zeros(())
@@ -246,4 +246,4 @@ def _distance(a: Array | None, b: Array | None) -> Array:
 
 
 def largest_finite(values: Array) -> float:
-    return float(_distance(values, np.zeros(())).max(initial=0))
+    return float(distance(values, np.zeros(())).max(initial=0))

@@ -68,6 +68,7 @@ class ExportedSuite:
     parts: list[Part]
     # The type and the shape that the model's file states, of inputs and outputs.
     declared: dict[str, tuple[str | None, tuple[int | str, ...] | None]] = field(default_factory=dict)
+    is_stateful: bool | None = None  # None if it is not stated
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,16 @@ _LONGEST = 200  # characters of a tensor's name, in a file's
 def layer_tensors(selection: Selection) -> list[str]:
     """Lists the tensors that depend on the inputs and are used, in the model's order."""
     model = selection.model
-    used = {*selection.outputs, *(name for layer in selection.layers for name in layer.inputs)}
-    varying = {*selection.inputs, *model.states}
+    used = {
+        *selection.outputs,
+        *selection.updates.values(),
+        *(name for layer in selection.layers for name in layer.inputs),
+    }
+    varying = {*selection.inputs, *selection.state, *model.states}
     for layer in selection.layers:
         if varying.intersection(layer.inputs):
             varying.update(filter(None, layer.outputs))
-    wanted = (used & varying).difference(selection.inputs, model.states)
+    wanted = (used & varying).difference(selection.inputs, selection.state, model.states)
     names = dict.fromkeys(name for layer in model.layers for name in layer.outputs if name in wanted)
     return [name for name in names if not model.positions or name in model.positions]
 

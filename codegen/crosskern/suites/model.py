@@ -18,7 +18,7 @@ def select_model(
     settings = suite.settings
     sizing = Sizing(settings.dims, settings.state, settings.shapes).overridden(vars(sizing))
     selection = select(model or read_model(suite.model, plugin), settings.inputs, settings.outputs, sizing)
-    listed = tuple(map(selection.model.full_name, suite.settings.inputs))
+    listed = tuple(name for name in map(selection.model.full_name, settings.inputs) if name not in selection.state)
     return replace(selection, inputs=listed) if len(listed) == len(selection.inputs) else selection
 
 
@@ -27,6 +27,5 @@ def tensors_of(selection: Selection) -> Tensors:
     steps = {name: quantisation_step(model, name) for name in outputs}
     declared = [model.declared.get(name) for name in selection.inputs]
     is_static = all(d and d.shape is not None and all(isinstance(extent, int) for extent in d.shape) for d in declared)
-    return Tensors(
-        selection.inputs, outputs, range(len(outputs)), model.full_name, steps, is_static, declarations(selection)
-    )
+    names = selection.inputs, outputs, range(len(outputs)), model.full_name
+    return Tensors(*names, steps, is_static, declarations(selection), bool(selection.updates))

@@ -16,7 +16,7 @@ from crosskern.system.files import digest
 from crosskern.system.validation import check_version
 
 RECORD = "crosskern-record.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # in which a case may be a sequence
 # How `Record.inputs` describes values that came from no file, and what tells a file with such a name from them.
 _NO_FILE = re.compile(r"(seeded, |always |bound to )(?!.*\.(np[yz]|pb|png|jpe?g|bmp|gif|tiff?|webp|p[pgb]m)\b)", re.I)
 
@@ -47,7 +47,7 @@ class Record:
     def given_files(self) -> dict[str, list[str]]:
         """For each input whose values came from the user's files, the files of the cases that hold them."""
         return {
-            name: [f"{case}/input_{n}.npy" for case, files in self.cases.items() if f"input_{n}.npy" in files]
+            name: [f"{case}/{x}" for case, files in self.cases.items() for x in files if x.startswith(f"input_{n}.")]
             for n, (name, origin) in enumerate(self.inputs.items())
             if not _NO_FILE.match(origin)
         }

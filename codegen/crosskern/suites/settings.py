@@ -18,7 +18,7 @@ from crosskern.runtimes.registry import runtimes
 from crosskern.system.validation import Table, check_version, parse, read_toml
 from crosskern.targets import NAMED
 
-FORMAT_VERSION = 1  # of a suite as a whole; one that states none is 1
+FORMAT_VERSION = 2  # of a suite as a whole; one that states none is 1
 _EXAMPLES = {
     "budget": "max_arena = 65536",
     "dims": "sequence_length = [1, 256]",
@@ -89,11 +89,19 @@ def _bounds(value: Any) -> tuple[int, int]:
     return next(iter(dims.values()))
 
 
+def _patterns(value: Any) -> Any:
+    """`true` means every case, and `false` none."""
+    if isinstance(value, bool):
+        return ["*"] if value else []
+    return value
+
+
 class Settings(Switches):
     format_version: int = 1
     model: str | None = None
     inputs: list[str] = []
     outputs: list[str] = []
+    sequences: Annotated[list[str], BeforeValidator(_patterns)] = []  # the names or patterns of those cases
     dims: dict[str, Annotated[tuple[int, int], BeforeValidator(_bounds)]] = {}
     state: dict[str, _Text] = {}
     shapes: dict[str, list[NonNegativeInt | _Text]] = {}  # by input, to name dimensions that the model does not

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
@@ -19,6 +19,7 @@ from crosskern.suites.export_manifest import read_manifest
 from crosskern.suites.record_file import RECORD, Record, check_files, damage, read_record
 from crosskern.suites.settings import Settings, is_named, read_settings
 from crosskern.suites.staging import finish_interrupted
+from crosskern.suites.step_files import StepFile
 from crosskern.suites.ties import TIES
 from crosskern.suites.tolerance_file import RecordedOutput, read_tolerances
 from crosskern.system.files import MACOS_FOLDER
@@ -28,7 +29,7 @@ SETTINGS = "suite.toml"
 # Wider than what can be imported, so that a suite in another format is reported and not passed over.
 _MODEL_SUFFIXES = (".onnx", ".pb", ".tflite", ".h5", ".keras", ".pt2", ".tosa")
 _SAVED_MODEL_EXTRAS = ("fingerprint.pb", "keras_metadata.pb")
-ARRAY_FILE = re.compile(r"(input|output)_(\d+)\.(npy|pb)", re.IGNORECASE)
+ARRAY_FILE = re.compile(r"(input|output)_(\d+)\.(np[yz]|pb)", re.IGNORECASE)
 _EXTENSION = re.compile(r"\.(?!v\d)[a-z][a-z0-9]*", re.IGNORECASE)  # of a file, unlike those of net_0.25 and net.v2
 # With what savez, a browser, a file manager or a hidden extension makes of a name. Such a case must not be passed over.
 _NEAR_MISS = re.compile(r"(input|output)[-_ ]?(\d*\.(npy|pb)|\d+( ?\(\d+\)|( -)? copy)?(\.np[yz]){1,2})", re.IGNORECASE)
@@ -38,6 +39,7 @@ _NEAR_MISS = re.compile(r"(input|output)[-_ ]?(\d*\.(npy|pb)|\d+( ?\(\d+\)|( -)?
 class FolderCase:
     path: Path
     digests: Mapping[str, str] = field(default_factory=dict, compare=False)  # of its files, if it was recorded
+    is_sequence: bool = False  # its files hold the steps of one stream
 
     def check(self, prefix: str) -> None:
         """Verifies the checksums of the recorded files whose paths have this prefix, such as `input` or `layers/`."""
@@ -47,13 +49,22 @@ class FolderCase:
         return len(self._files(role))
 
     def read(self, role: str, names: Sequence[str], are_chosen: bool) -> list[Array]:
+        """Of a sequence it reads the first step."""
+        if self.is_sequence:
+            return [next(file.steps()) for file in self.step_files(role, names)]
+        return [read_array(path) for path in self._checked(role, names)]
+
+    def step_files(self, role: str, names: Sequence[str]) -> list[StepFile]:
+        return [StepFile(path) for path in self._checked(role, names)]
+
+    def _checked(self, role: str, names: Sequence[str]) -> list[Path]:
         self.check(role)
         files = self._files(role)
         try:
             check_count(role, names, len(files))
         except InputError as error:
             raise InputError(f"{self.path}: {error}; give each a file, or choose among them in {SETTINGS}") from None
-        return [read_array(path) for path in files]
+        return files
 
     @property
     def files(self) -> list[Path]:
@@ -67,7 +78,8 @@ class FolderCase:
     def _files(self, role: str) -> list[Path]:
         """The input or output files, in order."""
         meant = [name for name in self.names if name.lower().startswith(role)]
-        numbered = sorted((int(match[2]), match[0]) for match in map(ARRAY_FILE.fullmatch, meant) if match)
+        usable = (name for name in meant if self.is_sequence or not name.lower().endswith(".npz"))
+        numbered = sorted((int(match[2]), match[0]) for match in map(ARRAY_FILE.fullmatch, usable) if match)
         if (meant and not numbered) or [number for number, _ in numbered] != list(range(len(numbered))):
             names = ", ".join([name for _, name in numbered] or sorted(meant))
             raise InputError(f"{self.path} has {names}; number them from {role}_0 up, once each, as .npy files")
@@ -77,9 +89,13 @@ class FolderCase:
 Case: TypeAlias = FolderCase | tarball.TarballCase | tosa.TosaCase
 
 
+def sequence_of(case: Case) -> FolderCase | None:
+    return case if isinstance(case, FolderCase) and case.is_sequence else None
+
+
 def ties_of(case: Case) -> Path | None:
     """The case's file of ties, if it has one."""
-    if not isinstance(case, FolderCase):
+    if not isinstance(case, FolderCase) or case.is_sequence:
         return None
     case.check(TIES)
     return path if (path := case.path / TIES).exists() else None
@@ -137,17 +153,26 @@ def read_suite(folder: Path) -> Suite:
     if broken := [p for p in entries if _is_broken_link(p) or (p.name.lower() == SETTINGS and not p.exists())]:
         raise InputError(f"{broken[0]} is a link to nothing; restore what it points to, or remove it")
     settings, record = suite_settings(folder), read_record(folder)
-    cases = tuple(_cases(entries, record.cases if record else {}))
+    cases = tuple(_marked(case, settings) for case in _cases(entries, record.cases if record else {}))
     if record and (lost := sorted(record.cases.keys() - {case.path.name for case in cases})):
         others = f", like {len(lost) - 1} more" if len(lost) > 1 else ""
         raise damage(f"the case {folder / lost[0]} was recorded, but is missing{others}", folder)
     if not cases and not settings.expected_refusal:
         raise InputError(f"{folder} has no cases; add a folder such as case0 with input_0.npy and output_0.npy")
-    for mark in (*settings.skip.values(), *settings.expected_failure.values()):
-        for pattern in mark.cases:
+    lists = [("cases", mark.cases) for mark in (*settings.skip.values(), *settings.expected_failure.values())]
+    for key, patterns in [*lists, ("sequences", settings.sequences)]:
+        for pattern in patterns:
             if pattern != "*" and not any(is_named(case.path.name, pattern) for case in cases):
-                raise InputError(f"{folder / SETTINGS}: `cases` has {pattern!r}, but no case has such a name")
+                raise InputError(f"{folder / SETTINGS}: `{key}` has {pattern!r}, but no case has such a name")
     return Suite(folder, settings, cases, record)
+
+
+def _marked(case: Case, settings: Settings) -> Case:
+    if not any(is_named(case.path.name, pattern) for pattern in settings.sequences):
+        return case
+    if not isinstance(case, FolderCase):
+        raise InputError(f"{case.path} is no folder, so it cannot be a sequence; narrow `sequences` in {SETTINGS}")
+    return replace(case, is_sequence=True)
 
 
 def suite_settings(folder: Path) -> Settings:
@@ -241,8 +266,8 @@ def _saved_models(folder: Path) -> list[Path]:
     return [model for child in _entries(folder) if (model := model_file(child)) != child and not _is_suite(child)]
 
 
-def has_cases(folder: Path) -> bool:
-    return any(_cases(_entries(folder), {}))
+def case_names(folder: Path) -> list[str]:
+    return [case.path.name for case in _cases(_entries(folder), {})] if folder.is_dir() else []
 
 
 def _cases(entries: Iterable[Path], digests: Mapping[str, Mapping[str, str]]) -> Iterator[Case]:

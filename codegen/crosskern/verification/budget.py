@@ -1,6 +1,6 @@
 """Holds a build to limits on its time and its memory."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,15 +54,19 @@ def spending(
 
 
 def instructions_spent(
-    limit: int | None, runner: Runner, inputs: Sequence[Array], is_counted: bool
+    limit: int | None, runner: Runner, steps: Iterable[Sequence[Array]], is_counted: bool
 ) -> tuple[Spending, ...]:
-    """Counts the instructions of one case. They can depend on its data, so every case is counted."""
+    """Counts the instructions of one case. They can depend on its data, so the dearest of its steps counts."""
     if limit is None:
         return ()
     if not (is_counted and isinstance(runner, ProcessRunner)):
         return (Spending("max_instructions", limit, None, "only the emulator of a Cortex-M target counts them"),)
-    runner.begin(*inputs)
-    return (Spending("max_instructions", limit, round(runner.time(1)[0] * 1e9 / INSTRUCTION_NANOSECONDS)),)
+    runner.reset()
+    longest = 0.0
+    for inputs in steps:
+        runner.take(*inputs)
+        longest = max(longest, runner.time(1)[0])
+    return (Spending("max_instructions", limit, round(longest * 1e9 / INSTRUCTION_NANOSECONDS)),)
 
 
 def _median_seconds(runner: ProcessRunner, timeout: float) -> float:

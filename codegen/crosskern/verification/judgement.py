@@ -1,6 +1,6 @@
 """Judges a case's outputs, and judges them again where values on a rounding boundary may have flipped."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from crosskern.arrays import storable
@@ -16,6 +16,18 @@ def judge(actual: Sequence[Array], wanted: Expectations, is_weak: bool) -> Verdi
         comparison = check.compare(array, expected)
         outputs.append(illustrated(comparison, array, expected) if is_weak else comparison)
     return Verdict(tuple(outputs))
+
+
+def judge_step(
+    actual: Sequence[Array], wanted: Expectations, after_flips: Callable[[Expectations], Expectations]
+) -> Verdict:
+    """Judges a step of a sequence. A flip lives on in the state, so ties cannot be put back there."""
+    if not may_be_flips(found := judge(actual, wanted, False)):
+        return found
+    loose = after_flips(wanted)
+    if all(a is b for (a, _), (b, _) in zip(loose, wanted, strict=True)):
+        return found
+    return allowing_for_flips(found, judge(actual, loose, False), "single runs")
 
 
 def may_be_flips(verdict: Verdict) -> bool:
@@ -35,7 +47,7 @@ def with_ties_put_back(ordinary: Verdict, pinned: Verdict, flips: int) -> Verdic
     return Verdict(tuple(outputs), flips=flips)
 
 
-def allowing_for_flips(ordinary: Verdict, loose: Verdict) -> Verdict:
+def allowing_for_flips(ordinary: Verdict, loose: Verdict, closer: str = "code that verify builds") -> Verdict:
     """Takes the verdict at the looser tolerance, with a warning for each output that passes only there."""
     outputs = tuple(
         before
@@ -45,7 +57,7 @@ def allowing_for_flips(ordinary: Verdict, loose: Verdict) -> Verdict:
     )
     doubts = tuple(
         f"loose: output {after.name!r} passes only at the tolerance that allows for flips at rounding boundaries, "
-        "which could hide a small fault; only code that verify builds can be checked more closely"
+        f"which could hide a small fault; only {closer} can be checked more closely"
         for before, after in zip(ordinary.comparisons, outputs, strict=True)
         if after.passed and not before.passed
     )

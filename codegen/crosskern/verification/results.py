@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from crosskern.build.sizes import Sizes
 from crosskern.compare import Comparison
+from crosskern.compare.history import History
 from crosskern.emit import Offload
 from crosskern.errors import CrosskernError, Refusal, Stage
 from crosskern.verification.budget import Spending
@@ -39,7 +40,8 @@ class Result:
     log: str = ""
     error: str = ""  # the class of the error that ended it, such as Refusal or BoardFailure
     unsupported: tuple[str, ...] = ()  # why its model was refused, each as "operator: kind of reason"
-    outputs: tuple[Comparison, ...] = ()
+    outputs: tuple[Comparison, ...] = ()  # for a sequence: in its first wrong step, or else in each one's worst
+    sequence: History | None = None  # if the case is one
     warnings: tuple[str, ...] = ()  # why a pass would not be worth much: a weak case, patterned errors, rounded files
     flips: int = 0  # ties that were put back as the reference has them, before the outputs were judged
     budget: tuple[Spending, ...] = ()

@@ -9,18 +9,21 @@ from typing import Any, Protocol, TypeAlias
 
 from crosskern.build.host import compiler_title
 from crosskern.build.sizes import Sizes
-from crosskern.errors import BoardFailure, EnvironmentFailure, GeneratedCodeError, RejectedInput, Stage
+from crosskern.compare import Verdict
+from crosskern.compare.history import Recorder
+from crosskern.compare.weakness import Expectations
+from crosskern.errors import BoardFailure, CrosskernError, EnvironmentFailure, GeneratedCodeError, RejectedInput, Stage
 from crosskern.ir.dtypes import Array
 from crosskern.runners.base import Runner
 from crosskern.runners.channel import Place, retried
 from crosskern.runners.process import ProcessRunner
 from crosskern.suites.fitting import Fitted
 from crosskern.suites.rules import Rules, Tensors
-from crosskern.suites.suite import Case, Suite, ties_of
+from crosskern.suites.suite import Case, FolderCase, Suite, sequence_of, ties_of
 from crosskern.targets import Target
 from crosskern.verification.budget import Spending, instructions_spent, spending
 from crosskern.verification.job import Job
-from crosskern.verification.judgement import allowing_for_flips, judge, may_be_flips, with_ties_put_back
+from crosskern.verification.judgement import allowing_for_flips, judge, judge_step, may_be_flips, with_ties_put_back
 from crosskern.verification.pinning import Pin, run_pinned
 from crosskern.verification.results import Result
 
@@ -44,7 +47,7 @@ class Trial:
 
     def __init__(self, job: Job, suite: Suite, tensors: Tensors) -> None:
         self.toolchain = ""  # for whoever builds to set
-        self._job, self._suite, self._tensors = job, suite, tensors
+        self._job, self._tensors = job, tensors
         self._rules = Rules(suite, tensors, job.settings_name, job.options.tolerance, job.options.plugin_source)
         self._budget = suite.settings.budget.on(job.settings_name, job.options.budget)
         self._spent: dict[int, tuple[Spending, ...]] = {}  # by the id of a subject, which its checker keeps
@@ -52,6 +55,8 @@ class Trial:
         self._place = job.place()
         self._running: tuple[Startable, Runner] | None = None
         self._level = ""  # that the last runner picked
+        self._stage: Stage = "run"
+        self._recorder: Recorder | None = None  # of the current case, if it is a sequence
         self._board_failure: BoardFailure | None = None  # which the remaining cases need not each wait for
 
     def fault(self, case: Case, stage: Stage, error: Exception, **details: Any) -> Result:
@@ -59,7 +64,7 @@ class Trial:
         return self._job.fault(case.path.name, stage, error, **details)
 
     def read(self, case: Case) -> Arrays:
-        return self._rules.inputs(case), self._suite.outputs(case, self._tensors.outputs)
+        return self._rules.arrays(case)
 
     def check(
         self,
@@ -78,23 +83,23 @@ class Trial:
             return self.fault(case, "import", error)
         if self._board_failure:
             return self.fault(case, "run", self._board_failure, **self._where())
+        self._stage, self._recorder = "run", None
         try:
-            actual, spent = retried(partial(self._attempt, subject, inputs.arrays, sizes))
+            actual, spent = retried(partial(self._attempt, subject, case, inputs.arrays, sizes))
+            if self._tensors.is_stateful is None and self._running and self._running[1].has_state:
+                weaknesses += self._rules.idle_state
+            if sequence := sequence_of(case):
+                found, conversions = retried(partial(self._attempt_sequence, subject, sequence))
+            else:
+                self._stage = "compare"
+                wanted, conversions = self._rules.fitted(case, inputs, expected, actual)
+                found = self._verdict(subject, case, inputs.arrays, actual, wanted, pins, bool(weaknesses))
         except Exception as error:
             self._board_failure = error if isinstance(error, BoardFailure) else None
-            return self.fault(case, "run", error, **self._where())
-        try:
-            wanted, conversions = self._rules.fitted(case, inputs, expected, actual)
-            found = judge(actual, wanted, bool(weaknesses))
-            if may_be_flips(found) and (located := pins(self._level)):
-                pinned, flips = retried(partial(self._attempt_pinned, subject, inputs.arrays, located, actual))
-                found = with_ties_put_back(found, judge(pinned, wanted, bool(weaknesses)), flips)
-            elif may_be_flips(found) and located is None and ties_of(case):
-                found = allowing_for_flips(found, judge(actual, self._rules.after_flips(wanted), bool(weaknesses)))
-        except Exception as error:
-            return self.fault(case, "compare", error, **self._where())
+            return self.fault(case, self._stage, error, **self._where(), **self._break(case, error))
         warnings, status = (*found.warnings, *weaknesses, *conversions), 0 if found.passed else 1
         findings: dict[str, Any] = {"outputs": found.comparisons, "flips": found.flips, "warnings": warnings}
+        findings["sequence"] = self._recorder and self._recorder.history
         details = {"unchecked": self._tensors.unchecked, "toolchain": self.toolchain, "seconds": self._lap()}
         result = self._job.result(case.path.name, "compare", status, **findings, **details, **self._where())
         return replace(result, exit_status=status or int(any(s.is_over for s in spent)), budget=spent, sizes=sizes)
@@ -107,22 +112,60 @@ class Trial:
     def _where(self) -> dict[str, Any]:
         return {"board": self._place.board, "emulated": self._place.is_emulated, "level": self._level}
 
+    def _break(self, case: Case, error: Exception) -> dict[str, Any]:
+        """What is known of a sequence whose code has crashed or hung."""
+        if not ((sequence := sequence_of(case)) and isinstance(error, GeneratedCodeError)):
+            return {}
+        return {"sequence": (self._recorder or Recorder(self._rules.steps(sequence).count)).broken_off()}
+
+    def _verdict(
+        self,
+        subject: Startable,
+        case: Case,
+        inputs: list[Array],
+        actual: list[Array],
+        wanted: Expectations,
+        pins: Callable[[str], Sequence[Pin] | None],
+        is_weak: bool,
+    ) -> Verdict:
+        if not may_be_flips(found := judge(actual, wanted, is_weak)):
+            return found
+        if located := pins(self._level):
+            pinned, flips = retried(partial(self._attempt_pinned, subject, inputs, located, actual))
+            return with_ties_put_back(found, judge(pinned, wanted, is_weak), flips)
+        if located is None and ties_of(case):
+            return allowing_for_flips(found, judge(actual, self._rules.after_flips(wanted), is_weak))
+        return found
+
     def _attempt(
-        self, subject: Startable, inputs: list[Array], sizes: Sizes | None
+        self, subject: Startable, case: Case, inputs: list[Array], sizes: Sizes | None
     ) -> tuple[list[Array], tuple[Spending, ...]]:
-        try:
-            with self._started(subject) as runner:
-                runner.reset()
-                actual = runner.run(*inputs)
-                if id(subject) not in self._spent:
-                    is_emulated, timeout = self._place.is_emulated, self._job.options.timeout
-                    self._spent[id(subject)] = spending(self._budget, runner, sizes, is_emulated, timeout)
-                counted = instructions_spent(
-                    self._budget.max_instructions, runner, inputs, self._job.counts_instructions
-                )
-        except RejectedInput as error:  # the case has expected outputs, so its reference took these inputs
-            raise GeneratedCodeError(f"the code rejected the case's inputs: {error}") from None
+        """Runs the case, or its first step, and measures what the budget limits."""
+        with _blamed_for_rejections(), self._started(subject) as runner:
+            runner.reset()
+            actual = runner.run(*inputs)
+            if id(subject) not in self._spent:
+                is_emulated, timeout = self._place.is_emulated, self._job.options.timeout
+                self._spent[id(subject)] = spending(self._budget, runner, sizes, is_emulated, timeout)
+            steps = self._rules.each_step(case)
+            counted = instructions_spent(self._budget.max_instructions, runner, steps, self._job.counts_instructions)
         return actual, (*self._spent[id(subject)], *counted)
+
+    def _attempt_sequence(self, subject: Startable, case: FolderCase) -> tuple[Verdict, list[str]]:
+        """Returns the verdict, and the warnings of the first step whose arrays had to be converted."""
+        rules, steps, conversions = self._rules, self._rules.steps(case), list[str]()
+        self._recorder = recorder = Recorder(steps.count)
+        with _blamed_for_rejections(), self._started(subject) as runner:
+            runner.reset()
+            for arrays, expected in zip(steps.inputs(), steps.outputs(), strict=True):
+                with _in_step(recorder.done):
+                    self._stage = "run"
+                    actual = runner.run(*(inputs := rules.fitted_inputs(arrays)).arrays)
+                    self._stage = "compare"
+                    wanted, converted = rules.fitted(case, inputs, expected, actual)
+                    recorder.add(judge_step(actual, wanted, rules.after_flips))
+                conversions = conversions or converted
+        return recorder.verdict, conversions
 
     def _attempt_pinned(
         self, subject: Startable, inputs: list[Array], pins: Sequence[Pin], whole: list[Array]
@@ -152,3 +195,20 @@ class Trial:
     def _lap(self) -> float:
         started, self._clock = self._clock, time.monotonic()
         return self._clock - started
+
+
+@contextmanager
+def _blamed_for_rejections() -> Iterator[None]:
+    try:
+        yield
+    except RejectedInput as error:  # the case has expected outputs, so its reference took these inputs
+        raise GeneratedCodeError(f"the code rejected the case's inputs: {error}") from None
+
+
+@contextmanager
+def _in_step(step: int) -> Iterator[None]:
+    try:
+        yield
+    except CrosskernError as error:
+        error.args = (f"in step {step} of the sequence, {error}",)
+        raise

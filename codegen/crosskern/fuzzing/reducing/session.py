@@ -112,6 +112,9 @@ def shrink(
     selection, options = job.options.select(suite), suite.settings.options(job.options.switches)
     if selection.state:
         raise InputError(f"{suite.folder} has a [state], which cannot be reduced; record it without one")
+    if failure.sequence and failure.sequence.first_wrong_step:
+        step = failure.sequence.first_wrong_step
+        raise InputError(f"{case.path} fails only in step {step} of its sequence, which cannot be reduced; debug it")
     parts, write = split_model(selection.model)
     whole, given = ModelParts(parts, selection.inputs, selection.outputs), suite.inputs(case, selection.inputs)
     own = {output.name: _as_overrides(output.tolerance) for output in failure.outputs}

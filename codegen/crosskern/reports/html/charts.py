@@ -22,6 +22,12 @@ def decades(values: Sequence[float | None]) -> tuple[int, int]:
     return math.floor(min(exponents) - 0.3), math.ceil(max(exponents))
 
 
+def tick(count: int) -> int:
+    """A round distance between the marks of an axis, of which there are at most ten."""
+    power = 10 ** max(len(str(count)) - 2, 0)
+    return int(next(power * digit for digit in (1, 2, 5, 10) if power * digit * 10 >= count))
+
+
 def largest(cells: Iterable[Iterable[float]]) -> float:
     return max((value for row in cells for value in row if value < math.inf), default=0)
 

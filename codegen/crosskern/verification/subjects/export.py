@@ -150,7 +150,7 @@ class _ExportChecker(ShapedChecker[_Runnable]):
         names = record.inputs, record.outputs, range(len(record.outputs))
         declared = {name: Declared(np.dtype(t) if t else None, shape) for name, (t, shape) in record.declared.items()}
         tensors = Tensors(*names, lambda key: record.aliases.get(key, key), record.steps, False, declared)
-        super().__init__(job, suite, tensors)
+        super().__init__(job, suite, replace(tensors, is_stateful=record.is_stateful))
         self.trial.toolchain = job.part.toolchain
 
     def check(self, case: Case) -> Result:
