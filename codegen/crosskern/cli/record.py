@@ -40,6 +40,18 @@ def record(
         int | None,
         Option(min=1, metavar="N", help="How many cases to make.  [default: 4, or as many as the files hold]"),
     ] = None,
+    are_sequences: Annotated[
+        bool | None,
+        Option(
+            "--sequence/--no-sequence",
+            help="Take a stacked array as the steps of one stream.  [default: if the model has a state]",
+            show_default=False,
+        ),
+    ] = None,
+    steps: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="The length of a sequence.  [default: 32, or as many as its file holds]"),
+    ] = None,
     seed: options.Seed = 0,
     ranges: Annotated[
         list[str] | None,
@@ -62,7 +74,7 @@ def record(
     from crosskern.plugins import read_plugin
     from crosskern.recording import session
 
-    values = Values(files or (), ranges or (), special or (), cases, seed, preparation_of(others))
+    values = Values(files or (), ranges or (), special or (), cases, seed, preparation_of(others), are_sequences, steps)
     running = Running(**given(RUNNING, others))
     sizing = FIXED.overridden(others)
     if accept:
