@@ -9,7 +9,7 @@ SELECT :=
 
 .PHONY: demo check test pytest setup bytecode toolchains lint format sweep test-all
 .PHONY: bench bench-large bench-language bench-algorithms bench-arm bench-mcu bench-cases bench-evaluate bench-ops
-.PHONY: conformance conformance-list ort-tools tosa mutations verdicts fuzz examples clean
+.PHONY: conformance conformance-list ort-tools tosa mutations verdicts noise fuzz examples clean
 
 # Verifies the examples on the targets that can be installed here, but for two that would each first build a C library.
 DEMO := from crosskern.build.host import resolve_targets; \
@@ -111,6 +111,10 @@ mutations: setup
 # Counts false alarms and missed faults, and writes the table of docs/tolerances.md.
 verdicts: setup
 	$(BIN)/python -m benchmarks.verdicts "$${CROSSKERN_CORPUS:?name a folder of suites}" -j 2
+
+# Spoils one scale at a time, and counts how often `evaluate --against` ranks that layer first.
+noise: setup
+	$(BIN)/python -m benchmarks.noise "$${CROSSKERN_CORPUS:?name a folder of suites}"
 
 SEED ?= 0
 FUZZ = $(BIN)/python -m tests.support.bochs fuzz --vary-switches --kernels -o out/fuzz

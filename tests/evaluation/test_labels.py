@@ -32,6 +32,7 @@ def save_files(tmp_path, *names, size=3):
         "2\n0\n1\n1",
         "label\r\n2\r\n0\r\n1\r\n1\r\n\r\n",
         "# digit\n2.000e+00\n0.000e+00\n1.000e+00\n1.000e+00\n",
+        "Digits, second set\nTaken in May\nlabel\n2\n0\n1\n1\n",
         ",0\n0,2\n1,0\n2,1\n3,1\n",
         "Test set;;\n\nId;Class;Weight\n1;2;0,5\n2;0;1\n3;1;1\n4;1;1\n",
         "0,2\n1,0\n2,1\n3,1\n",
@@ -97,6 +98,9 @@ def test_labels_may_lie_with_the_samples(model, tmp_path):
         ("a,b\n" + "x,y\nz,w\n" * 2, "which column"),
         ('label\n"1\n0\n1\n1\n', "double quotes"),
         ("\n", "holds no labels"),
+        ("0\n1\nn/a\n1\n", "'n/a' among its numbers"),
+        ("cat\nCat\ndog\ndog\n", "spells 'cat' in two ways"),
+        ("5\n1,250\n7\n8\n", "may be a decimal one"),
     ],
 )
 def test_labels_that_do_not_fit(labels, words, model, tmp_path):

@@ -1,12 +1,14 @@
 """Targets, faults, reports and pytest."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 
 from crosskern import InputError, evaluate
 from crosskern.build import host
+from crosskern.emit import project
 from crosskern.targets import TARGETS
 from tests.support.junit import jenkins_schema, properties, read_junit
 from tests.support.models import crosskern, missing, node, normal, run_module, save_onnx
@@ -77,6 +79,19 @@ def test_a_rejected_sample_is_named(tmp_path):
     (result,) = evaluate(model, rows, labels=LABELS, min_top_1=0).results
     assert (result.exit_status, result.stage, result.top_1) == (2, "run", None)
     assert result.message.startswith("row[200]: ")
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"), [("__builtin_trap();", "crashed"), pytest.param('for (;;) asm("");', "no answer", marks=slow)]
+)
+def test_a_crash_or_a_hang_among_many_samples(fault, words, tmp_path, monkeypatch):
+    read, run = project._template, b"    int64_t* dims = model_.dims"
+    trap = f"if (*static_cast<float*>(buffers_[0]) == 1234) {fault}".encode()
+    assert run in read("runner/serve.h")
+    monkeypatch.setattr(project, "_template", lambda path: read(path).replace(run, trap + b"\n" + run))
+    (samples := giving(SCORES))[150, 0] = 1234
+    (result,) = evaluate(echo_model(tmp_path / "m.onnx", 7), samples, labels=LABELS, timeout=2).results
+    assert (result.exit_status, result.top_1) == (1, None) and re.match(rf"x\[150\]: .*{words}", result.message)
 
 
 def test_a_failed_baseline_passes_nothing(files, tmp_path, monkeypatch):

@@ -3,8 +3,10 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -18,6 +20,7 @@ _LABEL = re.compile(r"(true|groundtruth)?(labels?|class(es)?|targets?|category|y
 _INDEX = re.compile(r"|unnamed0|id|idx|index|row|no|(sample|image)(id|idx|index|no)?")
 _FILE = re.compile(r"(image|img)?(file|path|name)+|image|img")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
+_DECIMAL_COMMA, _THOUSANDS = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?"), re.compile(r"[-+]?[1-9]\d{,2},\d{3}")
 
 
 class Row(NamedTuple):
@@ -29,11 +32,17 @@ def is_number(text: str) -> bool:
     return bool(_NUMBER.fullmatch(text))
 
 
+def composed(text: str) -> str:
+    """macOS stores an accent in a file's name apart from its letter, and a table does not."""
+    return unicodedata.normalize("NFC", text)
+
+
 def read_lines(path: Path) -> list[str]:
     data = read_file(path)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path} is a workbook or an archive; save its sheet as CSV")
-    return list(io.StringIO(decode(data.removesuffix(b"\x1a"), "replace").rstrip("\0\x1a"), newline=None))
+    text = decode(data.removesuffix(b"\x1a"), "replace").rstrip("\0\x1a")
+    return list(io.StringIO(composed(text), newline=None))
 
 
 def read_label_table(path: Path, dataset: Dataset) -> tuple[list[Row], str]:
@@ -77,7 +86,7 @@ def _key(title: str) -> str:
 
 def _rows(path: Path) -> list[Row]:
     """The rows of the table proper, all of one length, without comments, titles, and empty rows and columns."""
-    lines = ["\n" if re.match(r'"?(#[^,;\t]|#$|sep=.$)', line) else line for line in read_lines(path)]
+    lines = ["\n" if re.match(r'"?(# |#$|sep=.$)', line) else line for line in read_lines(path)]
     filled = [line.strip(" \n") for line in lines if line.strip()][-1000:]
     # A comma comes last, since beside another delimiter it is a decimal one.
     delimiter = next((mark for mark in "\t;|," if sum(mark in line for line in filled) > len(filled) / 2), "")
@@ -95,21 +104,29 @@ def _rows(path: Path) -> list[Row]:
         raise InputError(f"{path}, line {reader.line_num}: {error}; check its double quotes") from None
     if not rows:
         raise InputError(f"{path} holds no labels")
-    used = Counter(n for row in rows for n, cell in enumerate(row.cells) if cell)
-    if Counter(sum(map(bool, row.cells)) > 1 for row in rows).most_common(1)[0][0]:
-        while sum(map(bool, rows[0].cells)) == 1 and rows[0].cells[0] and not _is_value(rows[0].cells[0]):
-            del rows[0]
-    width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
-    if long := next((row for row in rows if any(row.cells[max(width, len(rows[0].cells)) :])), None):
+    return _tidied(path, rows, delimiter)
+
+
+def _tidied(path: Path, rows: list[Row], delimiter: str) -> list[Row]:
+    is_wide = sum(sum(map(bool, row.cells)) > 1 for row in rows) > len(rows) / 2
+    titles = [*takewhile(lambda row: row.cells[0] and not (any(row.cells[1:]) or _is_value(row.cells[0])), rows)]
+    if is_wide:
+        rows = rows[len(titles) :]
+    elif len(titles) < len(rows) / 2:  # numbers follow, so the last of these is their header
+        rows = rows[max(len(titles) - 1, 0) :]
+    width = max(Counter(len(row.cells) for row in rows).most_common(1)[0][0], len(rows[0].cells))
+    if long := next((row for row in rows if any(row.cells[width:])), None):
         raise InputError(f"{path}, line {long.line} has more cells than the others; put such a cell in double quotes")
+    used = sorted({n for row in rows for n, cell in enumerate(row.cells) if cell})
+    commas = {cell for row in rows for cell in row.cells if _DECIMAL_COMMA.fullmatch(cell)} if delimiter != "," else ()
+    if commas and all(map(_THOUSANDS.fullmatch, commas)):
+        raise InputError(f"{path} has {min(commas)!r}, whose comma may be a decimal one or not; write it without one")
 
     def cell(row: Row, n: int) -> str:
         text = row.cells[n] if n < len(row.cells) else ""
-        return (
-            text.replace(",", ".") if delimiter != "," and re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?", text) else text
-        )
+        return text.replace(",", ".") if text in commas else text
 
-    return [Row(row.line, tuple(cell(row, n) for n in sorted(used))) for row in rows]
+    return [Row(row.line, tuple(cell(row, n) for n in used)) for row in rows]
 
 
 def _is_spaced(lines: Sequence[str]) -> bool:
@@ -129,7 +146,7 @@ class _Files:
         self._dataset, self._by_name = dataset, defaultdict[str, list[tuple[int, tuple[str, ...]]]](list)
         if len(dataset.main.stacks) == len(dataset):
             for n, stack in enumerate(dataset.main.stacks):
-                path = Path(stack.origin).absolute()
+                path = Path(composed(stack.origin)).absolute()
                 for name in {path.name, path.stem}:
                     self._by_name[name].append((n, path.parts[:-1]))
 

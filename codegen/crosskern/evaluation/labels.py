@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from crosskern.arrays import holds_numbers, read_archive, read_array
 from crosskern.errors import InputError
-from crosskern.evaluation.label_table import is_number, read_label_table, read_lines
+from crosskern.evaluation.label_table import composed, is_number, read_label_table, read_lines
 from crosskern.inputs.dataset import Dataset
 from crosskern.inputs.stacks import LABEL_KEYS, Stack
 from crosskern.ir.dtypes import FLOAT64, Array, Shape
@@ -85,7 +85,7 @@ def read_classes(given: str | os.PathLike[str] | Sequence[str] | None) -> tuple[
         names = given.split(",")
     else:
         names = _classes_in(Path(given))
-    names = [name.strip() for name in names]
+    names = [composed(name.strip()) for name in names]
     if not (names and all(names)):
         raise InputError(f"class {names.index('') if names else 0} in --classes has no name; give each class one")
     return tuple(names)
@@ -136,7 +136,9 @@ def _from_folders(dataset: Dataset) -> Labels | None:
         if stray := next((stack for stack in column.stacks if not stack.folder), None):
             raise InputError(f"{stray.origin} lies in no class's folder, as the others do; move it, or give --labels")
         counts = np.diff(column.starts).tolist()
-        texts = [stack.folder for stack, count in zip(column.stacks, counts, strict=True) for _ in range(count)]
+        folders = [composed(stack.folder) for stack in column.stacks]
+        texts = [folder for folder, count in zip(folders, counts, strict=True) for _ in range(count)]
         if (found := found or texts) != texts:
             raise InputError("the inputs' class folders do not hold the same samples; give them the same files")
-    return Labels("the folders' names", "", len(found), found, folders=dataset.listing.folders) if found else None
+    names = sorted(map(composed, dataset.listing.folders))
+    return Labels("the folders' names", "", len(found), found, folders=names) if found else None

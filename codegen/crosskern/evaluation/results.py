@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from crosskern.errors import Stage
+from crosskern.evaluation.noise.findings import Noise
 
 Metric: TypeAlias = Literal["top-k", "auc", "snr"]
 FIGURES = ("top_1", "top_5", "auc", "snr", "agreement", "baseline_snr")  # the fields of `Accuracy` with an interval
@@ -76,6 +77,7 @@ class Evaluation:
     notes: tuple[str, ...]  # how the data and the labels were read
     results: tuple[Accuracy, ...]  # one for each target
     baseline: Accuracy | None  # what they were compared with, which may be one of them
+    noise: Noise | None = field(default=None, repr=False)  # of each layer, against the other model
 
     @property
     def rows(self) -> tuple[Accuracy, ...]:

@@ -11,6 +11,7 @@ from typing import IO, Any, TypeVar
 import numpy as np
 
 from crosskern.errors import BoardFailure, ConnectionLost, classify
+from crosskern.evaluation.noise.dataset import noise_on_dataset
 from crosskern.evaluation.plan import Plan, Run
 from crosskern.evaluation.results import Accuracy, Evaluation
 from crosskern.evaluation.scores import RECORD, score_block, summarise
@@ -22,7 +23,9 @@ T = TypeVar("T")
 
 
 def run_evaluation(plan: Plan, advance: Callable[[int], None] = lambda _: None) -> Evaluation:
-    """Every fault becomes a result. `advance` is called with each number of samples that have been run."""
+    """Every fault of a run becomes a result. `advance` is called with each number of samples that have been run."""
+    other = plan.baseline.subject if plan.baseline else plan.subject
+    noise, note = (None, "") if other is plan.subject else noise_on_dataset(plan.subject, other)
     results: dict[Run, Accuracy] = {}
     base: tuple[Accuracy, Array] | None = None
     with tempfile.TemporaryFile() as spool:  # for the baseline's outputs
@@ -44,9 +47,10 @@ def run_evaluation(plan: Plan, advance: Callable[[int], None] = lambda _: None) 
         output=plan.task.output.name,
         metric=plan.task.metric,
         classes=plan.task.classes,
-        notes=plan.notes,
+        notes=(*plan.notes, note) if note else plan.notes,
         results=tuple(results[run] for run in plan.runs),
         baseline=results[plan.baseline] if plan.baseline else None,
+        noise=noise,
     )
 
 

@@ -160,6 +160,13 @@ def _with_truth(task: Task, labels: Labels, dataset: Dataset) -> Task:
 
 def _sorted_classes(task: Task, labels: Labels, names: Sequence[str], count: int | None) -> tuple[str, ...]:
     """Orders the names as Keras, torchvision and scikit-learn do. That can only be right if every class is there."""
+    if not labels.folders and sum(map(is_number, labels.texts)) > labels.count / 2:
+        word = next(text for text in labels.texts if not is_number(text))
+        raise InputError(f"{labels.origin} has {word!r} among its numbers; mend it, or name the classes with --classes")
+    if twice := [name for name, uses in Counter(map(str.casefold, names)).items() if uses > 1]:
+        raise InputError(
+            f"{labels.origin} spells {twice[0]!r} in two ways; mend it, or name the classes with --classes"
+        )
     if task.rebuilds_input:
         raise InputError(f"say which class is the anomaly by naming it last, as in --classes {','.join(names[::-1])}")
     if len(names) != count:

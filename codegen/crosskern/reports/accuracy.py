@@ -12,6 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 from rich.text import Text
 
 from crosskern.evaluation.results import FIGURES, Accuracy, Change, Evaluation, Threshold
+from crosskern.reports.noise import show_noise
 from crosskern.reports.results import STYLES
 from crosskern.reports.tables import Row, show_table
 from crosskern.reports.terminal import show, show_wrapped
@@ -62,6 +63,8 @@ def show_evaluation(evaluation: Evaluation, verbose: bool = False) -> None:
         show_table(header, cells, names=["sample"], verbose=verbose)
         if len(cells) < len(row.changed):
             show(f"... and {len(row.changed) - len(cells):,} more, which -v and --json list")
+    if evaluation.noise:
+        show_noise(evaluation.noise, verbose)
     show("")
     header, cells = figure_table(evaluation)
     styles = (STYLES[outcome(row)] if row.exit_status else "" for row in evaluation.rows)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from crosskern.evaluation.results import Accuracy, Evaluation
 from crosskern.evaluation.statistics import CONFIDENCE
-from crosskern.reports import accuracy
+from crosskern.reports import accuracy, noise
 from crosskern.reports.html import page_environment
 from crosskern.reports.json import to_strict_json
 from crosskern.reports.junit import junit_report
@@ -61,4 +61,4 @@ def _tests(evaluation: Evaluation, row: Accuracy) -> Iterator[Result]:
 
 def as_html(evaluation: Evaluation) -> bytes:
     page = page_environment().get_template("accuracy")
-    return page.render(evaluation=evaluation, accuracy=accuracy, most=_CHANGES_SHOWN).encode()
+    return page.render(evaluation=evaluation, accuracy=accuracy, noise=noise, most=_CHANGES_SHOWN).encode()
