@@ -5,13 +5,12 @@ its result does not hide the likeness of those after it.
 """
 
 import math
-import operator
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
-from crosskern.evaluation.noise.network import Network, difference, finite, is_product, power
-from crosskern.evaluation.noise.pairs import DifferentNetworks, Pair, layouts
+from crosskern.evaluation.noise.candidates import Candidate, find_candidates
+from crosskern.evaluation.noise.network import Network, is_product
+from crosskern.evaluation.noise.pairs import DifferentNetworks, Pair
 from crosskern.evaluation.noise.segments import layer_ends
 from crosskern.importers.model import Layer
 from crosskern.ir.dtypes import Array
@@ -25,37 +24,6 @@ _TOGETHER = 3  # layers with weights that may agree only as a whole, as when the
 _LOST = 6  # layers with weights in a row that have no match, after which it looks no further
 
 Pairs: TypeAlias = Mapping[Node, Pair]
-
-
-@dataclass(frozen=True)
-class _Candidate:
-    pair: Pair
-    error: float
-    rounded_error: float  # once the float tensor has been rounded and clipped as the quantised one is
-    clipped: float  # how many of the float tensor's values that would clip
-
-    @property
-    def least_error(self) -> float:
-        return min(self.error, self.rounded_error)
-
-
-def on_equal_inputs(
-    quantised: Network, original: Network, inputs: Sequence[Pair], values: Mapping[Node, Array]
-) -> tuple[dict[Node, Array], dict[Node, Array]]:
-    """Gives a layer's inputs for each model: the float model's `values`, rounded to what the quantised one can hold."""
-    ours = {
-        x.node: quantised.stored(x.node, x.layout.forth(original.real(x.float_node, values[x.float_node])))
-        for x in inputs
-    }
-    return ours, as_floats(quantised, original, inputs, ours)
-
-
-def as_floats(
-    quantised: Network, original: Network, pairs: Sequence[Pair], values: Mapping[Node, Array]
-) -> dict[Node, Array]:
-    """Turns values of the quantised model into those of the float model's nodes."""
-    real = ((x, x.layout.back(quantised.real(x.node, values[x.node]))) for x in pairs)
-    return {x.float_node: original.stored(x.float_node, value) for x, value in real}
 
 
 def match_layers(
@@ -114,7 +82,7 @@ class _Matcher:
     def _weighted(self, nodes: Iterable[Node]) -> list[Layer]:
         return self._quantised.layers_of(filter(is_product, nodes))
 
-    def _choose(self, node: Node, candidates: list[_Candidate]) -> _Candidate | None:
+    def _choose(self, node: Node, candidates: list[Candidate]) -> Candidate | None:
         """A tensor that is close to none is either ruined or has no counterpart. The next layer shows which."""
         if (best := candidates[0]).error < _CLOSE:
             return best
@@ -155,34 +123,7 @@ class _Matcher:
     def _extended(self, pair: Pair) -> list[dict[Node, Array]]:
         return [known | {pair.float_node: self._original.run(known, [pair.float_node])[0]} for known in self._values]
 
-    def _candidates(self, node: Node, pairs: Pairs, values: Sequence[Mapping[Node, Array]]) -> list[_Candidate]:
-        """The float tensors of its size that follow from the same inputs, the most alike first.
-
-        Among equals, one of the same name comes first, and then the earliest.
-        """
-        quantised, original = self._quantised, self._original
-        starts, inside = quantised.behind(node, pairs)
-        if len(self._weighted(inside)) > _LOST and self._next_layer(node):
+    def _candidates(self, node: Node, pairs: Pairs, values: Sequence[Mapping[Node, Array]]) -> list[Candidate]:
+        if len(self._weighted(self._quantised.behind(node, pairs)[1])) > _LOST and self._next_layer(node):
             return []
-        inputs, depth = [pairs[x] for x in starts], quantised.depth(inside)
-        ahead = original.ahead((pair.float_node for pair in inputs), max(2 * depth - 1, 0))
-        nodes = [x for x in ahead if original.is_real(x) and x.size == node.size]
-        found = [Pair(node, x, layout) for x in nodes for layout in layouts(x.shape, node.shape)]
-        sums = [[0.0] * 5 for _ in found]
-        for known in values if found else ():
-            ours, theirs = on_equal_inputs(quantised, original, inputs, known)
-            actual = quantised.real(node, quantised.run(ours, [node])[0])
-            results = dict(zip(nodes, original.run(theirs, nodes), strict=True))
-            for pair, total in zip(found, sums, strict=True):
-                expected = pair.layout.forth(original.real(pair.float_node, results[pair.float_node]))
-                rounded = quantised.real(node, quantised.stored(node, expected))
-                parts = difference(actual, expected), finite(expected), difference(actual, rounded), finite(rounded)
-                clipped = quantised.encodings[node].count_clipped(expected) if node in quantised.encodings else 0
-                total[:] = map(operator.add, total, (*map(power, parts), clipped))
-        candidates = (_Candidate(x, _ratio(*s[:2]), _ratio(*s[2:4]), s[4]) for x, s in zip(found, sums, strict=True))
-        names = {source.layer for x in inside for source in x.sources}
-        return sorted(candidates, key=lambda x: (x.error, names.isdisjoint(y.layer for y in x.pair.float_node.sources)))
-
-
-def _ratio(noise: float, signal: float) -> float:
-    return 0 if not noise else noise / signal if 0 < signal < math.inf else math.inf
+        return find_candidates(self._quantised, self._original, node, pairs, values)

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from crosskern.evaluation.noise.matching import as_floats, on_equal_inputs
+from crosskern.evaluation.noise.candidates import as_floats, on_equal_inputs
 from crosskern.evaluation.noise.network import Network, difference, finite, power
 from crosskern.evaluation.noise.pairs import Pair
 from crosskern.ir.dtypes import Array

@@ -97,6 +97,9 @@ class Network:
         """The nearest that a node can hold to these numbers."""
         return self.encodings[node].encode(real) if node in self.encodings else real.astype(node.dtype, copy=False)
 
+    def rounded(self, node: Node, real: Array) -> Array:
+        return self.real(node, self.stored(node, real))
+
     def is_real(self, node: Node) -> bool:
         """Whether it holds real numbers, as floats or codes, in one fixed shape."""
         is_number = node in self.encodings or node.dtype.kind == "f"

@@ -14,6 +14,7 @@ from crosskern.evaluation.noise.network import Network
 from crosskern.evaluation.noise.pairs import Layout, Pair, pair_inputs
 from crosskern.evaluation.noise.segments import layer_ends, working_layers
 from crosskern.importers import Selection
+from crosskern.ir import kinds
 from crosskern.ir.dtypes import FLOAT32, Array
 from crosskern.ir.graph import Node
 
@@ -144,4 +145,7 @@ def _float_only(meter: Meter, tallies: Mapping[Node, Tally]) -> list[str]:
     original = meter.original
     paired = {pair.float_node for pair in meter.pairs.values()}
     covered = {x for tally in tallies.values() for x in original.behind(tally.result.float_node, paired)[1]}
-    return [layer.name for layer in working_layers(original, [x for x in original.places if x not in covered])]
+    working = (x for x in original.places if x.sources and not isinstance(x.kind, kinds.View))
+    names = dict.fromkeys(x.sources[-1].layer for x in working)  # a function's own layers, and not its call
+    measured = {x.sources[-1].layer for x in covered if x.sources}
+    return [name for name in names if name not in measured]

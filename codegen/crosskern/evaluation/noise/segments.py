@@ -47,7 +47,8 @@ def _keeps_codes(network: Network, node: Node, ends: Container[Node]) -> bool:
 
 
 def _only_casts_sums(nodes: Sequence[Node]) -> bool:
-    return all(isinstance(x.kind, kinds.Elementwise) and [y.dtype for y in x.operands] == [INT32] for x in nodes)
+    unary = (x for x in nodes if isinstance(x.kind, kinds.Elementwise | kinds.View) and len(x.operands) == 1)
+    return sum(x.operands[0].dtype == INT32 for x in unary) == len(nodes)
 
 
 def own_nodes(network: Network, layer: Layer) -> list[Node]:
