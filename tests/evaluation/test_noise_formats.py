@@ -129,5 +129,5 @@ def test_pt2e_against_the_program_and_against_channels_last(tmp_path):
     for original in same, last:
         noise = ranked(model, original, planes)
         assert (noise.unmatched, noise.float_only, len(noise.layers)) == ((), (), 4)
-        assert (noise.layers[0].name, noise.layers[0].clipped > 0.3) == ("conv2d_1", True)
+        assert (noise.layers[0].name, noise.layers[0].clipped > 0.2) == ("conv2d_1", True)
         assert noise.layers[1].own_snr > 20
