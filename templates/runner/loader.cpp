@@ -15,6 +15,7 @@
 
 #include "processor.h"
 
+#include "own_streams.h"
 #include "posix.h"
 #include "serve.h"
 
@@ -160,13 +161,7 @@ int main(int count, char** arguments) {
     fputs("usage: loader LIBRARY crosskern PREFIX, or loader LIBRARY blueoil\n", stderr);
     return 2;
   }
-  // The frames get streams of their own, so that what the library prints goes to the log.
-  port::requests = fdopen(dup(STDIN_FILENO), "rb");
-  port::replies = fdopen(dup(STDOUT_FILENO), "wb");
-  if (!port::requests || !port::replies) return 3;
-  if (!freopen("/dev/null", "rb", stdin) || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) return 3;
-  setvbuf(stdout, nullptr, _IONBF, 0);
-
+  port::take_streams();
   send_libc_version();
   library = dlopen(arguments[1], RTLD_NOW);
   if (!library) refuse("dlopen: %s", dlerror());

@@ -25,13 +25,13 @@ inline void check(const void*, size_t) {}
 // Answers `--probe` with the features that the processor has, or that an emulator pretends to.
 inline bool probe(int count, char** arguments) {
   if (count != 2 || strcmp(arguments[1], "--probe") != 0) return false;
-  fputs("probed", stdout);
+  fputs("probed", replies);
   unsigned feature = 1;
   for (const char* name : processor::kNames) {
-    if (processor::has(feature)) printf(" %s", name);
+    if (processor::has(feature)) fprintf(replies, " %s", name);
     feature <<= 1;
   }
-  puts("");
+  fputs("\n", replies);
   return true;
 }
 

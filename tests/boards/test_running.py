@@ -12,6 +12,7 @@ import pytest
 from crosskern import verify
 from crosskern.build import host
 from crosskern.targets import TARGETS
+from tests.support.adapters import doubling_code
 from tests.support.lab import SERVERS, USER, eventually
 from tests.support.libraries import blueoils
 from tests.support.models import RAMP, ROOT, crosskern, doubling_suite, run, save_case
@@ -122,6 +123,12 @@ def test_libraries(lab, tmp_path, name):
         (result,) = verify(suite, name, library=blueoils(tmp_path, old, new, target=TARGETS[name]), board="b")
         assert (result.exit_status, result.board) == (status, "b") and words in result.message
     assert "running" in result.log and not board.leftovers()
+
+
+def test_an_adapter(lab, tmp_path):
+    lab.enter("b", board := lab.board())
+    (result,) = verify(doubling_suite(tmp_path / "suite"), "generic", board="b", **doubling_code(tmp_path))
+    assert result.passed and result.board == "b" and not board.leftovers()
 
 
 def test_an_old_glibc_is_named_and_still_runs_generated_code(lab, tmp_path):

@@ -24,6 +24,7 @@ from crosskern.targets import TARGETS
 from crosskern.verification.abilities import Abilities
 from crosskern.verification.plan import plan_jobs
 from crosskern.verification.run_options import RunOptions
+from tests.support.adapters import doubling_code
 from tests.support.cluster import DaskCluster
 from tests.support.lab import USER, make_key
 from tests.support.models import RAMP, ROOT, crosskern, doubling_model, doubling_suite, node, run, save_case, save_onnx
@@ -151,6 +152,15 @@ def test_a_library_is_sent(cluster):
     assert local[0].passed and os.path.realpath("lib.so") in local[1].message
     remote = verify([suite, "other"], "generic", library="lib.so", scheduler=cluster.address)
     assert timeless(remote) == timeless(local)
+
+
+def test_an_adapter_is_sent_with_its_headers_and_libraries(cluster):
+    suite, code = doubling_suite(Path("suite")), doubling_code(Path("code"))
+    save_case(Path("other/case0"), [RAMP], [RAMP])
+    remote = verify([suite, "other"], "generic", scheduler=cluster.address, **code)
+    assert [(r.exit_status, r.outputs[0].name) for r in remote] == [(0, "y"), (1, "0")]
+    Path("code/include/types.h").write_text("#error changed")
+    assert f" {Path.cwd()}/code/include/" in verify(suite, "generic", scheduler=cluster.address, **code)[0].message
 
 
 def test_exports_runtimes_and_recorded_suites_are_sent(cluster):

@@ -7,10 +7,10 @@ _ANCHOR = b"using Last = decltype(tap);"
 
 def plant(monkeypatch, statement):
     """In the kernels of float and integer products, before each run of taps."""
-    read = project._template
+    read = project.read_template
     assert all(_ANCHOR in read(f"kernels/{name}.h") for name in ("dot", "integer_dot"))
 
     def faulty(path):
         return read(path).replace(_ANCHOR, _ANCHOR + statement.encode()) if path.endswith("dot.h") else read(path)
 
-    monkeypatch.setattr(project, "_template", faulty)
+    monkeypatch.setattr(project, "read_template", faulty)

@@ -58,9 +58,10 @@ def read_library(path: Path, prefix: str | None = None) -> SharedLibrary:
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read the library {path}: {error.strerror}") from None
+    if data.startswith((b"!<arch>", b"!<thin>")):
+        raise InputError(f"{path} is a static library; add --adapter FILE.c, which defines crosskern_run to call it")
     if not data.startswith(b"\x7fELF"):
-        what = "a static library" if data.startswith(b"!<arch>") else "not an ELF file"
-        raise InputError(f"{path} is {what}; give a shared library for Linux (.so)")
+        raise InputError(f"{path} is not an ELF file; give a shared library for Linux (.so)")
     try:
         elf: Any = ELFFile(io.BytesIO(data))
         architecture, exports = _architecture(path, elf), _exports(path, elf, len(data))
@@ -124,5 +125,6 @@ def _interface(path: Path, exports: set[str], wanted: str | None) -> tuple[str, 
         raise InputError(f"{path} has no interface named {wanted}, only {', '.join(key[0] for key in whole)}")
     raise InputError(
         f"{path} exports neither NAME_info, NAME_run and NAME_reset nor network_create and its companions; "
-        "give a library that crosskern or Blueoil generated, with those functions visible"
+        "give a library that crosskern or Blueoil generated, with those functions visible, "
+        "or another generator's static library with --adapter"
     )

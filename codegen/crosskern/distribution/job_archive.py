@@ -38,7 +38,8 @@ class JobArchive:
         if suite.record:
             self._add(_SUITE, job.folder, [job.folder / RECORD])
         needed = job.dependencies(suite)
-        self._add(str(Path(_SUITE, needed.destination)), needed.folder, needed.paths)
+        for group in (needed, *needed.others):
+            self._add(str(Path(_SUITE, group.destination)), group.folder, group.paths)
         if settings and needed.settings:
             table = {**read_toml(settings), **needed.settings}
             self._files[f"{_SUITE}/{settings.name}"] = encode_toml(table)

@@ -13,9 +13,12 @@ def tensor_bytes(graph: Graph) -> list[int]:
 
 
 def runner_memory(graph: Graph, arena_size: int, state_size: int) -> int:
-    """The bytes in which a runner without pages keeps its buffers, their table and their fences."""
     dims = [8 * count] if (count := len(graph.given) + len(graph.told)) else []
-    buffers = [*tensor_bytes(graph), max(arena_size, 2 * _SLOT), state_size, *dims]
+    return fenced_bytes([*tensor_bytes(graph), max(arena_size, 2 * _SLOT), state_size, *dims])
+
+
+def fenced_bytes(buffers: list[int]) -> int:
+    """The bytes in which a runner without pages keeps buffers of these sizes, their table and their fences."""
     return sum(_SLOT + aligned(size, _SLOT) for size in (*buffers, 8 * len(buffers))) + _SLOT
 
 

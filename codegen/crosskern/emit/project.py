@@ -4,23 +4,18 @@ import hashlib
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from importlib.resources import files
 from typing import Any
 
-import jinja2
-import numpy as np
-
-from crosskern.emit import c_calls, literals
+from crosskern.emit import c_calls
 from crosskern.emit.footprint import RUNNER_STACK, runner_memory, shortage
 from crosskern.emit.functions import Function, function, indices, origins, pointer_type
 from crosskern.emit.levels import levels_of
 from crosskern.emit.manifest import MANIFEST, dims_of, encode_manifest
 from crosskern.emit.recipe import ARITHMETIC_FLAGS, C_FLAGS, COMMON_FLAGS, HEXAGON_FLAGS, MACHINE_FLAG, source_files
-from crosskern.ir.dtypes import FLOAT32, describe
+from crosskern.emit.templates import read_template, render
 from crosskern.ir.graph import Graph, Node
 from crosskern.ir.seeds import seed_of
-from crosskern.ir.sizes import bounds
 from crosskern.ir.traversal import postorder
 from crosskern.lowering import Plan
 from crosskern.lowering.arena import ALIGNMENT, aligned
@@ -28,7 +23,7 @@ from crosskern.lowering.memory import Buffer
 from crosskern.lowering.plan import Step
 from crosskern.lowering.threads import cycles
 from crosskern.options.switches import Options
-from crosskern.targets import CORTEX_M, NAMED, Target
+from crosskern.targets import CORTEX_M, NAMED, Platform, Target
 
 LOADER = "loader"
 _POOL_CYCLES = 500_000
@@ -79,6 +74,7 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
         "c_units": c_calls.units(plans[0]),
         "c_flags": C_FLAGS,
         "platforms": platforms,
+        "is_foreign": False,
         "runner_memory": runner_memory(graph, arena_size, state_size),
         "too_large": [plan.target for plan in plans if shortage(graph, replace(plan, arena_size=arena_size))],
         "common_flags": COMMON_FLAGS,
@@ -86,18 +82,16 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
         "hexagon_flags": HEXAGON_FLAGS,
         "machine_flag": MACHINE_FLAG,
     }
-    content = {path: _render(template, **common, **building) for path, template in skeleton.items()}
-    content |= _with_includes(["runner/serve.h", *(f"runner/{platform.port}" for platform in platforms)])
-    content["src/kernels/processor.h"] = _template("kernels/processor.h")
-    content |= _custom_files(name, plans[0])
+    content = {path: render(template, **common, **building) for path, template in skeleton.items()}
+    content |= _runner_files(platforms) | _custom_files(name, plans[0])
     for plan in plans:
         target, weights = plan.target, plan.weights + plan.initial_state
         content |= _sources(name, plan, common | {"plan": plan, "seed_offset": seed and _offset(plan, seed)})
         digest = hashlib.sha256(weights).hexdigest()
         content |= {
-            f"src/{target.name}/weights.S": _render("weights.S", **common, digest=digest, size=len(weights)),
+            f"src/{target.name}/weights.S": render("weights.S", **common, digest=digest, size=len(weights)),
             f"src/{target.name}/{name}_weights.bin": weights,
-            f"src/{target.name}/sources.mk": _render(
+            f"src/{target.name}/sources.mk": render(
                 "sources.mk", name=name, target=target, sources=source_files(plan), is_pooled=target in common["pooled"]
             ),
             **_toolchain_files(target),
@@ -115,8 +109,8 @@ def _custom_files(name: str, plan: Plan) -> dict[str, bytes]:
     """The C files of custom operators, and the functions through which the steps call them."""
     units, content = c_calls.units(plan), dict[str, bytes]()
     for unit in units:
-        content |= {unit.path: _render("calls.c", name=name, unit=unit), **unit.files}
-    return content | {f"src/{c_calls.HEADER}": _render("calls.h", name=name, units=units)} if units else {}
+        content |= {unit.path: render("calls.c", name=name, unit=unit), **unit.files}
+    return content | {f"src/{c_calls.HEADER}": render("calls.h", name=name, units=units)} if units else {}
 
 
 def _modesty(target: Target) -> tuple[object, ...]:
@@ -140,7 +134,7 @@ def _sources(name: str, plan: Plan, common: dict[str, Any]) -> dict[str, bytes]:
         for level in levels_of(plan)
     ]
     if target.levels:
-        content[f"src/{target.name}/model.cpp"] = _render("model.cpp", **common, target=target, levels=levels)
+        content[f"src/{target.name}/model.cpp"] = render("model.cpp", **common, target=target, levels=levels)
     for level, values in zip(levels_of(plan), levels, strict=True):
         if target.levels:
             units = [(f"{level.target.name}.cpp", "level.cpp", level.target)]
@@ -152,23 +146,47 @@ def _sources(name: str, plan: Plan, common: dict[str, Any]) -> dict[str, bytes]:
             headers = _headers(level, unit)
             own = [c_calls.HEADER] if c_calls.units(level) and not unit.scalar_core else []
             code = _code(level, unit) | {"headers": headers + own, "levels": levels, "is_alone": bool(target.levels)}
-            content[f"src/{target.name}/{source}"] = _render(template, **common, **values, **code)
+            content[f"src/{target.name}/{source}"] = render(template, **common, **values, **code)
             content |= {f"src/{header}": text for header, text in _with_includes(headers).items()}
         if _has_pool(level):
-            content["src/kernels/pool.h"] = _template("kernels/pool.h")
+            content["src/kernels/pool.h"] = read_template("kernels/pool.h")
     return content
 
 
 def loader_files(target: Target) -> dict[str, bytes]:
     """Returns the project files of the program that serves a prebuilt shared library."""
+    sources = "loader.cpp", "serve.h", "posix.h", "streams.h", "own_streams.h"
     return {
-        "CMakeLists.txt": _template("runner/loader.cmake"),
-        "interface.h": _render(
-            "model.h", name=LOADER, ports={}, dims=[], arena_size=0, state_size=0, alignment=ALIGNMENT, has_seed=False
-        ),
-        "processor.h": _template("kernels/processor.h"),
+        "CMakeLists.txt": read_template("runner/loader.cmake"),
+        "interface.h": _interface(LOADER),
+        "processor.h": read_template("kernels/processor.h"),
         **_toolchain_files(target),
-    } | {name: _template(f"runner/{name}") for name in ("loader.cpp", "serve.h", "posix.h", "streams.h")}
+        **{name: read_template(f"runner/{name}") for name in sources},
+    }
+
+
+def foreign_runner_files(name: str, target: Target, memory: int, stack_size: int) -> dict[str, bytes]:
+    """Returns a runner for other people's code that has our C interface, with this name. Its buffers take `memory`."""
+    values = {"name": name, "targets": [target], "platforms": [target.platform], "runner_memory": memory}
+    return {
+        f"include/{name}.h": _interface(name),
+        "runner/main.cpp": render("main.cpp", **values, dims=[], is_foreign=True),
+        **_runner_files([target.platform]),
+        **_with_includes(["runner/own_streams.h"]),
+        **_toolchain_files(target),
+        **_emulator_files(target, stack_size),
+    }
+
+
+def _interface(name: str) -> bytes:
+    return render(
+        "model.h", name=name, ports={}, dims=[], arena_size=0, state_size=0, alignment=ALIGNMENT, has_seed=False
+    )
+
+
+def _runner_files(platforms: Iterable[Platform]) -> dict[str, bytes]:
+    headers = _with_includes(["runner/serve.h", *(f"runner/{platform.port}" for platform in platforms)])
+    return headers | {"src/kernels/processor.h": read_template("kernels/processor.h")}
 
 
 def _toolchain_files(target: Target) -> dict[str, bytes]:
@@ -180,49 +198,20 @@ def _toolchain_files(target: Target) -> dict[str, bytes]:
 
     content = {f"toolchains/{name}": read(name) for name in postorder([f"{target.base_name}.cmake"], included)}
     if custom := target.custom:
-        content[f"toolchains/{target.name}.cmake"] = _render("custom.cmake", target=target, custom=custom)
+        content[f"toolchains/{target.name}.cmake"] = render("custom.cmake", target=target, custom=custom)
     return content
 
 
-def _emulator_files(target: Target) -> dict[str, bytes]:
+def _emulator_files(target: Target, stack_size: int = RUNNER_STACK) -> dict[str, bytes]:
     """The port to the board that qemu emulates, for a microcontroller that has no port of its own."""
     if target.architecture != CORTEX_M or (target.custom and target.custom.port):
         return {}
-    script = _render("qemu.ld", target=target, memory=NAMED[target.base_name].memory, stack_size=RUNNER_STACK)
+    script = render("qemu.ld", target=target, memory=NAMED[target.base_name].memory, stack_size=stack_size)
     return {f"src/{target.name}/qemu.ld": script} | _with_includes(["runner/qemu_cortex_m.cpp"])
 
 
 def _with_includes(paths: Iterable[str]) -> dict[str, bytes]:
-    return {path: _template(path) for path in postorder(paths, _includes)}
-
-
-def _template(path: str) -> bytes:
-    return (files("crosskern.templates") / path).read_bytes()
-
-
-@cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(lambda name: _template(f"project/{name}.jinja").decode()),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters.update(
-        c_string=literals.string,
-        cmake_string=literals.cmake_string,
-        cmake_shell=literals.cmake_shell,
-        make_shell=literals.make_shell,
-        c_float=lambda value: literals.number(np.asarray(value, FLOAT32)),
-        bounds=bounds,
-        described=lambda tensor: describe(tensor.dtype, tensor.shape),
-    )
-    return environment
-
-
-def _render(template: str, **values: Any) -> bytes:
-    return _environment().get_template(template).render(values).encode()
+    return {path: read_template(path) for path in postorder(paths, _includes)}
 
 
 def _headers(plan: Plan, unit: Target) -> list[str]:
@@ -269,7 +258,9 @@ def _has_pool(plan: Plan) -> bool:
 
 def _includes(header: str) -> Iterable[str]:
     folder = header.partition("/")[0]
-    return (f"{folder}/{name}" for name in re.findall(r'^#include "(.+)"', _template(header).decode(), re.MULTILINE))
+    return (
+        f"{folder}/{name}" for name in re.findall(r'^#include "(.+)"', read_template(header).decode(), re.MULTILINE)
+    )
 
 
 def _code(plan: Plan, unit: Target) -> dict[str, Any]:

@@ -63,6 +63,9 @@ class Option:
         return "" if is_right_type else f"give a {'path' if self.kind is Path else 'string'}"
 
     def checked(self, value: Any) -> Any:
+        if self.gather and self.kind is Path:  # Python may give one alone
+            several = value if isinstance(value, list | tuple) else [value]
+            return tuple(map(replace(self, gather=None).checked, several))
         if self.gather:
             return value
         if getattr(value, "shape", None) == ():  # a scalar of NumPy or PyTorch

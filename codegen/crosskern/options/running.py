@@ -56,7 +56,15 @@ class Judging:
 
 @dataclass(frozen=True)
 class Library:
-    library: Path | None = option(None, "Check this shared library in place of the suites' models.", metavar="LIB.so")
+    library: Sequence[Path] | None = option(
+        None,
+        "Check this library in place of the suites' models: a shared one, or static ones with --adapter.",
+        kind=Path,
+        metavar="LIB",
+        gather=tuple,
+    )
+    adapter: Path | None = option(None, "The C or C++ file that calls another generator's code.", metavar="FILE.c")
+    adapter_flags: str | None = option(None, "For compiling the adapter, such as '-I DIR -D NAME'.", metavar="FLAGS")
     name: str | None = option(None, "For --library: its prefix, if it holds several networks.", metavar="NAME")
     outputs: Sequence[str] = option(
         (), "For --library: an output that it returns, if not all.", flags=("--output",), metavar="NAME", gather=tuple
@@ -79,9 +87,10 @@ OPERATORS = reworded(JUDGING, "plugin", "A Python file with your own operators. 
 def files_named(values: Given) -> list[tuple[str, Path | None]]:
     """The files that these options tell a run to read, which no report may replace."""
     roles = {
-        "library": "the library",
+        "adapter": "the adapter",
         "plugin": "the plug-in",
         "boards": "the inventory",
         "target_file": "the target file",
     }
-    return [(role, values.get(name)) for name, role in roles.items()]
+    libraries = [("the library", Path(path)) for path in values.get("library") or ()]
+    return [*libraries, *((role, values.get(name)) for name, role in roles.items())]

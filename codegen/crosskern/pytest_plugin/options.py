@@ -9,7 +9,20 @@ from typing import Any
 import pytest
 
 from crosskern.errors import CrosskernError, InputError
-from crosskern.options import BUDGET, JUDGING, RUNNING, SIZING, SWITCHES, TOLERANCE, Group, Option, given, only, parsed
+from crosskern.options import (
+    BUDGET,
+    JUDGING,
+    LIBRARY,
+    RUNNING,
+    SIZING,
+    SWITCHES,
+    TOLERANCE,
+    Group,
+    Option,
+    given,
+    only,
+    parsed,
+)
 from crosskern.options.declaration import declared, option
 
 
@@ -24,9 +37,10 @@ FOR_SUITES = (
     *TOLERANCE,
     *BUDGET,
     *SIZING,
+    *LIBRARY,
     *only(JUDGING, "require_offload"),
 )  # a hand-written test states its own checks
-_OPTIONS = (*PLUGIN, *RUNNING, *JUDGING, *TOLERANCE, *BUDGET, *SIZING, *SWITCHES)
+_OPTIONS = (*PLUGIN, *RUNNING, *JUDGING, *TOLERANCE, *BUDGET, *SIZING, *SWITCHES, *LIBRARY)
 _LISTS: tuple[tuple[str, Any, str, str, str], ...] = (
     # The ini setting, its type, the flag, the flag's value and the help.
     ("paths", "paths", "--crosskern", "PATH", "A suite, a table of operators, or a folder of them."),
@@ -63,12 +77,14 @@ def values_of(config: pytest.Config, options: Group = _OPTIONS) -> dict[str, Any
     for one in options:
         typed, stored = config.getoption(f"crosskern_{one.name}"), config.getini(f"crosskern_{one.name}")
         value = stored if typed is None else typed
-        if one.gather:
+        folder = config.inipath.parent if config.inipath and typed is None else config.invocation_params.dir
+        if one.gather and one.kind is Path:
+            values[one.name] = [folder / path for path in value]
+        elif one.gather:
             values[one.name] = one.gather([*stored, *(typed or ())])
         elif one.kind is bool:
             values[one.name] = value
         elif value:
-            folder = config.inipath.parent if config.inipath and typed is None else config.invocation_params.dir
             values |= parsed([one], {one.name: str(folder / value if one.kind is Path else value)})
     return given(options, values)
 

@@ -40,6 +40,7 @@ class Dependencies:
     paths: Sequence[Path]  # in that folder
     destination: str = "."  # of the folder over there, from the suite's copy
     settings: Mapping[str, Any] = field(default_factory=dict)  # what suite.toml must say to find them there
+    others: Sequence["Dependencies"] = ()  # in other folders
 
 
 @dataclass(frozen=True, eq=False)

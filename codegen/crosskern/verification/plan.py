@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from crosskern.build.elf import read_library
+from crosskern.build.adapter import Adapter, read_adapter
+from crosskern.build.elf import SharedLibrary, read_library
 from crosskern.build.host import warn_once
 from crosskern.errors import InputError
 from crosskern.network import choose_targets
@@ -19,6 +20,7 @@ from crosskern.suites.suite import find_suites, suite_settings
 from crosskern.targets import TARGETS, Target
 from crosskern.verification.job import Job
 from crosskern.verification.run_options import RunOptions
+from crosskern.verification.subjects.adapter import AdapterJob, adapter_targets
 from crosskern.verification.subjects.export import export_jobs
 from crosskern.verification.subjects.generated import GeneratedJob
 from crosskern.verification.subjects.library import LibraryJob
@@ -37,20 +39,20 @@ def plan_jobs(
     """
     if not paths:
         raise InputError("no suite was given; name at least one folder")
-    if options.library is None and (options.name is not None or options.outputs):
-        raise InputError("--name and --output are for --library; choose a model's outputs in suite.toml")
-    library, board = options.library and read_library(options.library, options.name), options.board_choice
+    (library, adapter), board = _foreign_code(options), options.board_choice
     spell_out = spell_out or (lambda names, _: names)
     own, settings = options.own_targets, options.runner_options or {}
     if own and (library or options.scheduler):
-        raise InputError(f"--target-file cannot be combined with --{'library' if library else 'scheduler'}; drop one")
+        other = "a shared --library" if library else "--scheduler"
+        raise InputError(f"--target-file cannot be combined with {other}; drop one")
     wanted = [*own] or ["native"] if targets is None else list(targets)
     chosen = cache(lambda: choose_targets(spell_out(wanted, TARGETS.values()), board, settings, own))
     manifest_in, jobs = cache(read_manifest), list[Job]()
     for name, folder in _named(find_suites(paths)):
         manifest = manifest_in(folder.resolve().parent)
         is_exported = manifest and folder.resolve().name in manifest.suites
-        if (library or is_exported) and (options.runner_options or options.switches or options.sizing.arguments):
+        is_built = library or adapter or is_exported
+        if is_built and (options.runner_options or options.switches or options.sizing.arguments):
             raise InputError(
                 "switches, --dim, --state and runner options cannot change code that is already built; leave them out"
             )
@@ -58,6 +60,10 @@ def plan_jobs(
             suitable = library.targets(targets and spell_out(targets, filter(library.suits, TARGETS.values())))
             suitable = board.check(suitable) if board else suitable
             jobs += [LibraryJob(name, folder, target, options, library=library) for target in suitable]
+        elif adapter:
+            names = spell_out(targets or [*own] or [adapter.target_name], filter(adapter.suits, TARGETS.values()))
+            suitable = adapter_targets(adapter, names, options)
+            jobs += [AdapterJob(name, folder, target, options, adapter=adapter) for target in suitable]
         elif manifest and is_exported:
             jobs += export_jobs(name, folder, manifest, targets, options)
         else:
@@ -67,6 +73,24 @@ def plan_jobs(
     if options.require_offload is not None and not any(job.can_offload for job in jobs):
         raise InputError("--require-offload is for a target with a unit to offload to; add -t hexagon-hvx")
     return jobs
+
+
+def _foreign_code(options: RunOptions) -> tuple[SharedLibrary | None, Adapter | None]:
+    """Reads what is to be checked in place of the suites' models, if anything is."""
+    if options.adapter:
+        if options.name is not None:
+            raise InputError("--name is for a shared library; an adapter calls whichever network it likes")
+        return None, read_adapter(options.adapter, options.library or (), options.adapter_flags or "")
+    if options.adapter_flags is not None:
+        raise InputError("--adapter-flags is for --adapter; add that, or leave it out")
+    if not options.library:
+        if options.name is not None or options.outputs:
+            raise InputError("--name and --output are for --library; choose a model's outputs in suite.toml")
+        return None, None
+    library = read_library(options.library[0], options.name)
+    if len(options.library) > 1:
+        raise InputError("only static libraries can be several, with --adapter; give one --library")
+    return library, None
 
 
 def model_job(folder: Path, target: Target | RuntimeTarget, options: RunOptions) -> Job:

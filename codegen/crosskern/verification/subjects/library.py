@@ -95,8 +95,7 @@ def _match(job: LibraryJob, suite: Suite, runner: Runner) -> Tensors:
     shapes = ((name, own.dtype, tuple(str(n) if is_open(n) else n for n in own.shape)) for name, own in taken)
     declared = {name: Declared(dtype, shape) for name, dtype, shape in shapes if name not in outputs}
     tensors = Tensors(inputs, outputs, range(len(outputs)), partial(_spelling, outputs), declared=declared)
-    if job.options.outputs:
-        tensors = replace(tensors, returned=[_position(tensors, key, suite) for key in job.options.outputs])
+    tensors = returning(tensors, job.options.outputs, suite)
 
     def differs(role: str, own: Sequence[TensorInfo], names: Sequence[str], mend: str) -> InputError:
         return InputError(
@@ -114,6 +113,18 @@ def _match(job: LibraryJob, suite: Suite, runner: Runner) -> Tensors:
         )
         raise differs("output", runner.outputs, [outputs[position] for position in tensors.returned], mend)
     return tensors
+
+
+def returning(tensors: Tensors, keys: Sequence[str], suite: Suite) -> Tensors:
+    """Applies --output."""
+    return replace(tensors, returned=[_position(tensors, key, suite) for key in keys]) if keys else tensors
+
+
+def tensors_of_files(suite: Suite) -> Tensors:
+    """Describes a suite's tensors without its model, and without help from the code."""
+    inputs = _names(suite.settings.inputs, (), suite.cases[0].count("input"))
+    outputs = _names(suite.settings.outputs, (), suite.cases[0].count("output"))
+    return Tensors(inputs, outputs, range(len(outputs)), partial(_spelling, outputs))
 
 
 def _names(chosen: Sequence[str], own: Sequence[TensorInfo], files: int | None) -> Sequence[str]:
