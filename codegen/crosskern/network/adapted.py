@@ -18,10 +18,12 @@ from crosskern.system.files import read_file
 from crosskern.targets import Target
 
 _COMPILER_ERROR = re.compile(r"^.+:\d+(:\d+)?: (fatal )?error: .*", re.MULTILINE)
+_MISSING_HEADER = re.compile(r"error: '?(\S+?)(: No such file|' file not found)")
 _UNDEFINED = re.compile(r"undefined reference to [`'](.+)'|undefined symbol: (.+)")
 _FLOAT_ABI = re.compile(r"uses VFP register arguments|different floating-point ABI")
 _OTHER_ERROR = re.compile(r"(multiple definition of|archive has no index|error adding symbols:|error:).*")
 _CXX_LIBRARY = re.compile(r"std::|__cxa_|__gxx_|__cxxabiv1")
+_INSTALL_CXX = "install a C++ library with: sudo apt-get install libstdc++-arm-none-eabi-newlib"
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,10 @@ def _explained(error: CrosskernError, adapter: Adapter, target: Target) -> Cross
     log = re.sub(r"/\S*/source/libraries/(\d+)\.a", lambda copy: str(adapter.archives[int(copy[1])].path), log)
     source = adapter.root / adapter.source
     if fault := _COMPILER_ERROR.search(log):
-        is_missing = re.search("No such file|file not found", fault[0])
-        mend = "; name its folder, as with --adapter-flags '-I DIR'" if is_missing else ""
+        mend = ""
+        if header := _MISSING_HEADER.search(fault[0]):
+            is_standard = target.is_microcontroller and header[1].isidentifier()
+            mend = f"; {_INSTALL_CXX}" if is_standard else "; name its folder, as with --adapter-flags '-I DIR'"
         return InputError(f"the adapter does not compile for {target.name}: {fault[0]}{mend}", log)
     if _FLOAT_ABI.search(log):
         return InputError(f"a library has another float ABI than {target.name}; build both with the same", log)
@@ -104,5 +108,5 @@ def _supply(symbols: Sequence[str], target: Target) -> str:
     if not any(map(_CXX_LIBRARY.search, symbols)):
         return 'add its library with --library; between C and C++, declare it extern "C"'
     if target.is_microcontroller:
-        return "install a C++ library with: sudo apt-get install libstdc++-arm-none-eabi-newlib"
+        return _INSTALL_CXX
     return "build the code with the compiler that `crosskern doctor` shows, since the C++ libraries differ"
