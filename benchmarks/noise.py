@@ -1,6 +1,7 @@
 """Spoils one layer's scale at a time in quantised models, and counts how often `evaluate --against` ranks it first.
 
-The samples are the inputs of the model's own cases, mirrored and shifted. They also calibrate the ONNX models.
+The samples are the inputs of the model's own cases, which also calibrate the ONNX models. For TFLite each is mirrored
+and shifted too.
 """
 
 import argparse
@@ -10,6 +11,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 
 from benchmarks.pages import table
 from crosskern.errors import InputError
@@ -45,7 +47,7 @@ def trials(scales, method, factor, most, path, original, samples):
     for name in (names[n] for n in np.unique(np.linspace(0, len(names) - 1, most).round().astype(int))):
         path.write_bytes(getattr(scales, method)(name, factor))
         try:
-            layers = rank_layers(select(read_model(path)), original, len(samples), samples.__getitem__).layers
+            layers = rank_layers(select(read_model(path)), original, len(samples), samples.__getitem__, False).layers
             first = layers[0].name
         except InputError as error:
             first = str(error)
@@ -60,10 +62,11 @@ def measure(corpus, quantised, suite, most, scratch):
     if (corpus / quantised).is_dir():
         samples, scales = samples_of(corpus / quantised), TfliteScales(corpus / quantised / "model.tflite")
     else:
-        samples = samples_of(corpus / suite)
+        samples = samples_of(corpus / suite)[::2]
         feeds = [dict(zip(original.inputs, sample, strict=True)) for sample in samples]
         scales = OnnxScales(quantised_by_onnxruntime(model, scratch / "q.onnx", feeds, quantised, per_channel=True))
     path = scratch / ("spoilt.onnx" if isinstance(scales, OnnxScales) else "spoilt.tflite")
+    most = most or (10 if isinstance(scales, OnnxScales) else 30)
     for method, factor in FAULTS.values():
         yield [*trials(scales, method, factor, most, path, original, samples)] if hasattr(scales, method) else []
 
@@ -72,8 +75,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("-k", default="*", help="a pattern for the float suites")
-    parser.add_argument("--layers", type=int, default=30, help="the most that are tried in one model, evenly spread")
+    parser.add_argument("--layers", type=int, help="the most to try in a model; by default 30, or 10 for ONNX")
     arguments = parser.parse_args()
+    onnxruntime.set_default_logger_severity(3)
     rows, found = [], []
     with tempfile.TemporaryDirectory() as scratch:
         for quantised, suite in (pair for pair in PAIRS if fnmatch(pair[1], arguments.k)):

@@ -82,7 +82,7 @@ def test_a_spoilt_layer_ranks_first_and_no_other_is_blamed(form, fault, factor, 
     scales, sound = OnnxScales(models[form]), by_name(ranked(models[form], models["float"]))
     for name in scales.layers:
         (path := tmp_path / f"{scales.layers.index(name)}.onnx").write_bytes(getattr(scales, fault)(name, factor))
-        first, *others = (noise := ranked(path, models["float"])).layers
+        first, *others = (noise := ranked(path, models["float"], propagates=False)).layers
         assert (first.name, noise.unmatched) == (name, ())
         assert (first.clipped > 0.1) == (factor < 1) or fault == "weights"
         assert all(x.own_snr > min(sound[x.name.removesuffix("_quant")].own_snr - 6, 30) for x in others if not x.cause)
@@ -146,8 +146,8 @@ def test_another_network_is_refused(models, tmp_path):
 def test_only_so_many_samples_are_read_and_they_are_spread(models):
     asked = []
     selections = (select(read_model(models[x])) for x in ("QDQ", "float"))
-    noise = rank_layers(*selections, 10**9 + 1, lambda n: asked.append(n) or [SAMPLES[n % 6]], most=3)
-    assert ({*asked}, noise.runs, noise.available) == ({0, 5 * 10**8, 10**9}, 3, 10**9 + 1)
+    noise = rank_layers(*selections, 31 * 10**8 + 1, lambda n: asked.append(n) or [SAMPLES[n % 6]], propagates=False)
+    assert ({*asked}, noise.runs, noise.available) == ({n * 10**8 for n in range(32)}, 32, 31 * 10**8 + 1)
 
 
 def test_the_command_reports_the_ranking(models, tmp_path):
@@ -179,4 +179,4 @@ def test_a_coarse_scale_in_a_real_model(fault, tmp_path):
     samples = [np.load(path) for path in corpus.glob("tflite_resnet8_int8/*/input_0.npy")]
     for n, name in enumerate(scales.weighted[::4] if fault == "weights" else scales.layers[3::4]):
         (path := tmp_path / f"{n}.tflite").write_bytes(getattr(scales, fault)(name, 16))
-        assert ranked(path, corpus / "h5_resnet8/model.h5", samples).layers[0].name == name
+        assert ranked(path, corpus / "h5_resnet8/model.h5", samples, propagates=False).layers[0].name == name

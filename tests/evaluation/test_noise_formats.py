@@ -22,7 +22,9 @@ def keras_files(tmp_path_factory):
     norm = layers.BatchNormalization(beta_initializer="uniform", gamma_initializer=keras.initializers.Constant(2))
     y = layers.ReLU(name="relu")(norm(layers.Conv2D(32, 3, padding="same")(x)))
     y = layers.SeparableConv2D(32, 3, padding="same", activation="swish", name="separable")(y) + y
-    y = layers.Dense(40, bias_initializer="uniform", name="dense")(layers.Flatten()(layers.AveragePooling2D(4, name="pool")(y)))
+    y = layers.Dense(40, bias_initializer="uniform", name="dense")(
+        layers.Flatten()(layers.AveragePooling2D(4, name="pool")(y))
+    )
     (model := keras.Model(x, y)).save(folder / "model.keras")
     model.export(folder / "saved", verbose=False)
 
@@ -103,7 +105,7 @@ def test_a_scale_is_blamed_for_the_layers_that_count_on_it(keras_files, tmp_path
 
 def test_pt2e_against_the_program_and_against_channels_last(tmp_path):
     torch = pytest.importorskip("torch")
-    import torch.ao.quantization.fx._decomposed
+    pytest.importorskip("torch.ao.quantization.fx._decomposed")  # it registers the operators
 
     from tests.support.torch_models import Function, export
 

@@ -1,13 +1,14 @@
 """Describes the noise of a quantised model's layers in words, and prints it."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
 from crosskern.evaluation.noise.findings import NOISELESS, LayerNoise, Noise
 from crosskern.reports.names import short_names, shorten_quoted
-from crosskern.reports.tables import show_table
+from crosskern.reports.tables import Row, show_table
 from crosskern.reports.terminal import console, show, show_wrapped
 from crosskern.reports.text import counted, percent, some
 
@@ -23,10 +24,11 @@ _CLIPPING, _SPARSE = 0.01, 0.15  # shares of the values and of the codes that de
 
 def show_noise(noise: Noise, verbose: bool = False) -> None:
     show_wrapped(f"\n{heading(noise)}")
-    if layers := noise.layers if verbose else [x for x in noise.layers[:_SHOWN] if x.own_snr < NOISELESS]:
+    noisy = max((n + 1 for n, layer in enumerate(noise.layers) if layer.own_snr < NOISELESS), default=0)
+    if layers := noise.layers if verbose else noise.layers[: min(noisy, _SHOWN)]:
         block = "#" if console().options.ascii_only else "█"
         bars = (Text(block * round(_BAR * loudness(layer.own_snr)), "yellow") for layer in layers)
-        rows = [[*cells(layer), bar] for layer, bar in zip(layers, bars, strict=True)]
+        rows: list[Row] = [[*cells, bar] for cells, bar in zip(table(noise), bars, strict=False)]
         optional = ["range", "operator", "own noise"]
         show_table([*HEADER, "own noise"], rows, names=["layer"], optional=optional, verbose=verbose)
         if len(layers) < len(noise.layers):
@@ -53,13 +55,19 @@ def decibels(snr: float | None) -> str:
     return "" if snr is None else f"{snr if snr < NOISELESS else math.inf:.1f}"
 
 
-def cells(layer: LayerNoise) -> list[str]:
+def table(noise: Noise) -> list[list[str]]:
+    """A row for each layer. Those of a layer with several results name the tensor too."""
+    counts = Counter(layer.name for layer in noise.layers)
+    return [[x.name if counts[x.name] == 1 else f"{x.name}: {x.tensor}", *_cells(x)] for x in noise.layers]
+
+
+def _cells(layer: LayerNoise) -> list[str]:
     shares = (
         "" if x is None else percent(round(100 * x, digits))
         for x, digits in ((layer.clipped, 3), (layer.range_used, 0))
     )
     ratios = map(decibels, (layer.own_snr, layer.inherited_snr, layer.output_snr))
-    return [layer.name, layer.operator.removeprefix("com.microsoft."), *ratios, *shares]
+    return [layer.operator.removeprefix("com.microsoft."), *ratios, *shares]
 
 
 def conclusions(noise: Noise, verbose: bool = False) -> list[str]:

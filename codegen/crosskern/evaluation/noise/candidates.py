@@ -79,8 +79,9 @@ def find_candidates(
     names = {source.layer for x in inside for source in x.sources}
     found.sort(key=lambda x: (x.error, names.isdisjoint(source.layer for source in x.pair.float_node.sources)))
     distinct: dict[tuple[Node, int], Candidate] = {}
-    for x in found:
-        distinct.setdefault((unviewed(x.pair.float_node, kinds.Reshape, kinds.Transpose), x.checksum), x)
+    for candidate in found:
+        source = unviewed(candidate.pair.float_node, kinds.Reshape, kinds.Transpose)
+        distinct.setdefault((source, candidate.checksum), candidate)
     return [*distinct.values()]
 
 

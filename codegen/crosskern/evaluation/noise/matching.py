@@ -88,7 +88,8 @@ class _Matcher:
             return best
         starts = {self.pairs[x].float_node for x in self._quantised.behind(node, self.pairs)[0]}
         taken = {pair.float_node for pair in self.pairs.values()} - starts
-        free = [x for x in candidates if x.pair.float_node not in taken][:_HYPOTHESES]
+        free = [x for x in candidates if x.pair.float_node not in taken]
+        free = ([x for x in free if x.least_error < _CLOSE] or free)[:_HYPOTHESES]
         if free and (later := self._next_layer(node)):
             unpaired = self._error(later, self.pairs, self._values)
             errors = [self._error(later, self.pairs | {node: x.pair}, self._extended(x.pair)) for x in free]

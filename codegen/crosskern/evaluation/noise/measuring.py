@@ -115,4 +115,7 @@ class Meter:
         pair = tally.result
         ours, theirs = on_equal_inputs(self.quantised, self.original, tally.inputs or [pair], floats)
         actual = self.quantised.real(pair.node, self.quantised.run(ours, [pair.node])[0])
-        return difference(actual, self._float_result(pair, theirs if tally.inputs else floats))
+        whole = difference(actual, self._float_result(pair, floats))
+        own = difference(actual, self._float_result(pair, theirs)) if tally.inputs else whole
+        # Rounded inputs can lead the float layer far astray, as in 1 / x, and not following it there is no fault.
+        return whole if 2 * power(whole) < power(own) else own

@@ -18,7 +18,7 @@ from crosskern.ir import kinds
 from crosskern.ir.dtypes import FLOAT32, Array
 from crosskern.ir.graph import Node
 
-MOST_SAMPLES, FEWEST_SAMPLES = 32, 4
+_MOST_SAMPLES, _FEWEST_SAMPLES = 32, 4
 _WORK = 3 * 10**8  # of one run of each model over all the samples; see `Network.work`
 _PROBES = 2  # the samples on which layers are matched
 _PROPAGATED = 5  # the fewest layers whose effect on the outputs is measured. Each takes about half a run.
@@ -29,9 +29,9 @@ def rank_layers(
     float_selection: Selection,
     count: int,
     read: Callable[[int], Sequence[Array]],
-    most: int = MOST_SAMPLES,
+    propagates: bool = True,
 ) -> Noise:
-    """Measures at most so many of the `count` samples, evenly spread, and fewer if the models are large.
+    """Measures a few of the `count` samples, evenly spread. Unless it `propagates`, it leaves out `output_snr`.
 
     `read` gives a sample's array for each input of the quantised model. For a quantised input, floats are real values
     and integers are codes. Samples whose shapes differ from the first one's are left out.
@@ -43,7 +43,7 @@ def rank_layers(
     if original.encodings and not quantised.encodings:
         raise InputError("the other model is the quantised one; swap the two to rank its layers")
     inputs = [Pair(quantised.inputs[n], x, layout) for (n, layout), x in zip(links, original.inputs, strict=True)]
-    wanted = min(count, most, max(_WORK // (quantised.work + original.work), FEWEST_SAMPLES))
+    wanted = min(count, _MOST_SAMPLES, max(_WORK // (quantised.work + original.work), _FEWEST_SAMPLES))
     chosen = (read(int(n)) for n in np.linspace(0, count - 1, wanted).round())
     fitting = [sample for sample in chosen if all(x.shape == y.shape for x, y in zip(sample, first, strict=True))]
     samples = [_inputs(quantised, original, links, sample) for sample in fitting]
@@ -59,7 +59,7 @@ def rank_layers(
         meter.measure([*tallies.values()], *sample)
     rows, order = _ranked(meter, tallies)
     propagated = order[: max(10 * _WORK // (original.work * len(samples) or 1), _PROPAGATED)]
-    for _, theirs in samples:
+    for _, theirs in samples if propagates else ():
         meter.propagate([tallies[node] for node in propagated], theirs)
     effects = {node: min((x.decibels for x in tally.outputs), default=None) for node, tally in tallies.items()}
     return Noise(
@@ -133,7 +133,7 @@ def _row(meter: Meter, tally: Tally, position: int, tensor: str) -> LayerNoise:
 
 def _unmatched(meter: Meter, rows: Mapping[Node, LayerNoise]) -> Iterator[Unmatched]:
     quantised = meter.quantised
-    covering = {x: row for node, row in reversed(rows.items()) for x in quantised.behind(node, meter.pairs)[1]}
+    covering = {x: row for node, row in reversed([*rows.items()]) for x in quantised.behind(node, meter.pairs)[1]}
     ends = layer_ends(quantised)
     for node in (node for node in ends if node not in meter.pairs):
         row = covering.get(node)

@@ -48,7 +48,7 @@ def _keeps_codes(network: Network, node: Node, ends: Container[Node]) -> bool:
 
 def _only_casts_sums(nodes: Sequence[Node]) -> bool:
     unary = (x for x in nodes if isinstance(x.kind, kinds.Elementwise | kinds.View) and len(x.operands) == 1)
-    return sum(x.operands[0].dtype == INT32 for x in unary) == len(nodes)
+    return sum(x.operands[0].dtype == INT32 for x in unary) == len(nodes) and nodes[-1].dtype.kind == "f"
 
 
 def own_nodes(network: Network, layer: Layer) -> list[Node]:
@@ -62,7 +62,9 @@ def working_layers(network: Network, nodes: Sequence[Node]) -> list[Layer]:
     """The layers that compute something among these nodes, without quantisers and moves, the main one first."""
     main = network.layers_of(filter(is_product, nodes))
     computing = network.layers_of(
-        node for node in nodes if node.rank and not (_only_move([node]) or _only_casts_sums([node]))
+        node
+        for node in nodes
+        if node.rank and network.is_real(node) and not (_only_move([node]) or _only_casts_sums([node]))
     )
     return [
         layer
