@@ -178,6 +178,7 @@ $(BIN)/pip:
 .venv/installed-dev: setup.cfg | .venv/installed
 	$(PIP) --editable '.[cluster,dev,openvino,qnn,references,tensorflow,zig]' torch==2.13.0 onnx==1.24.0 jsonschema semver
 	$(PIP) --no-deps tosa-tools  # its pins would hold onnx and TensorFlow back
+	$(PIP) --no-deps emx-onnx-cgen==1.4.0 emx-regex-cgen==0.2.0  # another generator, for the tests of --adapter
 	$(PIP) --no-deps tf_keras  # the reference for Keras 2; it would pull in a second TensorFlow
 	-$(PIP) --no-deps tflite-micro==0.dev20261023182759  # the reference for two int16 operators; only x86-64 has a wheel
 	@touch $@ .venv/installed

@@ -10,6 +10,8 @@ from sklearn.datasets import load_digits
 
 import crosskern
 from crosskern.evaluation import statistics
+from crosskern.evaluation.plan import Request, plan_evaluation
+from crosskern.verification.run_options import run_options
 from tests.support.models import ROOT, node, normal, run_onnxruntime, save_onnx
 from tests.support.recording import command
 from tests.support.scores import echo_model, giving
@@ -72,19 +74,29 @@ def test_the_digits_get_scikit_learns_figures(model, reference, tmp_path):
 
 
 def test_the_answers_that_quantisation_changed():
-    small, large = ROOT / "examples/digits_int8/model.tflite", ROOT / "examples/digits_cnn/model.onnx"
-    (samples, codes), (_, logits) = litert_scores(small), onnx_scores(large)
-    found = crosskern.evaluate(small, samples, labels=DIGITS.target, against=large)
+    small, large = ROOT / "examples/digits_qdq/model.onnx", ROOT / "examples/digits_cnn/model.onnx"
+    samples = ((PIXELS + np.roll(PIXELS, 1, axis=0)) / 2)[:, None]  # two digits in each, which makes close calls
+    codes, logits = (run_onnxruntime(path, {"image": samples})[0] for path in (small, large))
+    found = crosskern.evaluate(small, samples, "onnxruntime", labels=DIGITS.target, against=large)
     (result,), now, before = found.results, codes.argmax(axis=1), logits.argmax(axis=1)
     assert found.baseline.model == str(large) and found.baseline.top_1 == np.mean(before == DIGITS.target)
     changed = [(n, DIGITS.target[n], before[n], now[n]) for n in np.flatnonzero(now != before)]
     assert sorted((x.index, x.label, x.baseline, x.answer) for x in result.changed) == changed
     assert result.agreement == np.mean(now == before)
     was_right = [x.baseline == x.label for x in result.changed]
-    assert was_right == sorted(was_right, reverse=True) and not all(was_right)
-    expected = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)  # its second output
-    noise = (codes + 128.0) / 256 - expected
-    assert result.baseline_snr == pytest.approx(10 * np.log10(np.sum(expected**2) / np.sum(noise**2)), abs=0.01)
+    assert was_right == sorted(was_right, reverse=True) and was_right[0] and not was_right[-1]
+    expected = 10 * np.log10(np.sum(logits**2) / np.sum((codes - logits) ** 2))
+    assert result.baseline_snr == pytest.approx(expected, abs=0.01)
+
+
+def test_a_float_model_gets_the_real_values_of_codes_in_its_own_layout():
+    small, large = ROOT / "examples/digits_int8/model.tflite", ROOT / "examples/digits_cnn/model.onnx"
+    codes = np.rint(PIXELS[:9, ..., None] * 255 - 128).astype(np.int8)
+    plan = plan_evaluation(Request(small, codes, against=large), run_options(), {})
+    other = plan.baseline.subject
+    given = np.concatenate([x for (x,) in plan.dataset.runs(other.slots)])
+    assert given == pytest.approx(PIXELS[:9, None], abs=0.51 / 255) and other.selection.outputs == ("probabilities",)
+    assert plan.subject.real(np.int8([-128, 0])).tolist() == [0, 0.5]
 
 
 def test_ties_and_nan_pass_no_threshold(tmp_path):

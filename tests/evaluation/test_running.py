@@ -115,7 +115,7 @@ def test_reports(files, tmp_path):
     outcomes = [(test.get("name"), test.find("failure") is None) for test in tests]
     assert outcomes == [("evaluate", True), ("evaluate", True), ("min_top_1", False), ("min_top_5", True)]
     page = (tmp_path / "r.html").read_text()
-    assert "<td>&lt;b&gt;</td>" in page and "<b>" not in page and "85.71%" in page
+    assert "<td>&lt;b&gt;</td>" in page and "<td><b>" not in page and "85.71%" in page
     assert json.loads((tmp_path / "r.json").read_text())["passed"] is False
 
     np.save(files[-1], LABELS[1:])

@@ -17,18 +17,18 @@ class StackRunner(ProcessRunner):
         """How many of these samples `run_stacked` can take. It is 1 if they must go through `run`."""
         if self._dims.sizes or any((stacks[n] != value).any() for n, value in (self._bound or {}).items()):
             return 1
-        requests = len(self._sizes) + 4  # at most
-        return 1 + _UNREAD // (_HEAD * requests + self._sizes[len(self.inputs)])
+        return 1 + _UNREAD // (_HEAD * (len(self.inputs) + 3) + self._sizes[len(self.inputs)])
 
     def run_stacked(self, stacks: Sequence[Array]) -> Array:
-        """Runs each sample from the initial state and poisoned memory, as `run` does, and stacks the first outputs.
+        """Runs each sample from the initial state, and stacks the first outputs. Memory is poisoned once, beforehand.
 
         The stacks have the inputs' types. After an error the runner is of no more use, and the cause is not told.
         """
         count, output, size = len(stacks[0]), self.outputs[0], self._sizes[len(self.inputs)]
-        requests = [
-            (Command.RESET, (), b""),
-            *self._preparation([stack[0] for stack in stacks]),
+        preparation = self._preparation([stack[0] for stack in stacks])
+        requests: list[tuple[Command, tuple[int, ...], bytes]] = [
+            *([(Command.RESET, (), b"")] if self.has_state else []),
+            *(request for request in preparation if request[0] == Command.WRITE),
             (Command.RUN, (0, self.step_count), b""),
             (Command.READ, (len(self.inputs), 0, size), b""),
         ]
@@ -41,6 +41,7 @@ class StackRunner(ProcessRunner):
                 message[:, end - len(data) : end] = stack.reshape(count, -1).view(np.uint8)
         heads = np.array([(8, 0)] * (len(requests) - 1) + [(8 + size, 0)], "<u8").view(np.uint8).ravel()
         with self._lock:
+            self._exchange([request for request in preparation if request[0] == Command.FILL])
             self._channel.send(message.data.cast("B"), is_model=True)
             replies = np.frombuffer(self._channel.receive(count * (heads.size + size)), np.uint8).reshape(count, -1)
         if (replies[:, : heads.size] != heads).any():
