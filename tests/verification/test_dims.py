@@ -56,7 +56,9 @@ def test_the_command_asks_for_one_build_and_checks_such_a_library(tmp_path):
 
 def test_record_keeps_dims_and_state_for_verify_and_debug(tmp_path):
     model, flags = language_model(tmp_path / "lm.onnx"), ["--dim", "tokens=1..12", "--dim", "past=0..40"]
-    command("record", model, "-o", tmp_path / "suite", "--cases", 2, *flags, "--state", "past.*=present.*")
+    command(
+        "record", model, "-o", tmp_path / "suite", "--cases", 2, "--no-sequence", *flags, "--state", "past.*=present.*"
+    )
     assert '[state]\n"past.*" = "present.*"' in (tmp_path / "suite/suite.toml").read_text()
     assert [x.shape for x in arrays(tmp_path / "suite", "input_1")] == [(1, 12), (1, 1)]
     (found,) = diagnose(tmp_path / "suite")

@@ -72,7 +72,7 @@ class Recorder:
 
     def broken_off(self) -> History:
         """The history of a run that has ended in the step that was due."""
-        first = self.done if self._first_wrong is None else self._first_wrong
+        first = min(self.done, self._steps - 1) if self._first_wrong is None else self._first_wrong
         return replace(self.history, first_wrong_step=first, wrong_steps=self._wrong + 1)
 
     def _part(self, step: int) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 
 from crosskern.compiler.layer_map import LayerMap
 from crosskern.debugging.files import read_layers
+from crosskern.debugging.float_model import ADVICE, are_float_files, is_code
 from crosskern.debugging.moments import Moment
 from crosskern.debugging.stepping import StepFailure, Stepper
 from crosskern.errors import GeneratedCodeError, InputError
@@ -66,7 +67,8 @@ class References:
         if name in (None, RUNTIME):
             name = reference_for(layers.selection.model.path).name
         if name not in (choices := (RUNTIME, FILES, NUMPY, *runtimes(), "native", *TARGETS)):
-            raise InputError(f"there is no reference {name!r}; choose from {', '.join(choices)}")
+            advice = f". {ADVICE}" if "." in name or "/" in name else ""  # it is a model's path
+            raise InputError(f"there is no reference {name!r}; choose from {', '.join(choices)}{advice}")
         if idle := [other for other in settings if other != name]:
             raise InputError(f"there is a runner option for {idle[0]}, which is not the reference; give --against")
         if name not in (FILES, NUMPY):
@@ -80,9 +82,20 @@ class References:
     def of(self, case: Case, moment: Moment, earlier: Earlier, shelf: Shelf) -> Reference:
         self._layers, inputs = moment.layers, moment.inputs
         if self._may_use_files and (found := self._files(case, moment.step, shelf)):
-            return self._without_chance(replace(found, has_own_state=not moment.has_their_state), inputs)
+            found = self._without_chance(replace(found, has_own_state=not moment.has_their_state), inputs)
+            if not are_float_files(self._layers, inputs, found.values):
+                return found
+            note = f"The model is quantised, and the case's layer files seem to be the float model's.\n{ADVICE}"
+            if self._name == FILES:
+                raise InputError(f"{case.path}: {note}")
+            other = self._computed(case, moment, earlier, shelf)
+            return replace(other, note=f"{other.note}\n{note}".strip())
         if self._name == FILES:
             raise InputError(f"{case.path} keeps no inner layers; make them with `crosskern record --layers`")
+        return self._computed(case, moment, earlier, shelf)
+
+    def _computed(self, case: Case, moment: Moment, earlier: Earlier, shelf: Shelf) -> Reference:
+        inputs = moment.inputs
         if isinstance(self._other, Target):
             return self._peer(self._other, inputs)
         if self._other and not self._name and self._other.missing_package:
@@ -186,5 +199,6 @@ class References:
                         fitted[name] = typed.reshape(shape)
             if name not in fitted:
                 got, wanted = describe(array.dtype, array.shape), describe(node.dtype, node.shape)
-                raise InputError(f"{origin} has {got} for {name!r}, which is {wanted} in this model")
+                advice = f". {ADVICE}" if array.dtype.kind == "f" and is_code(node) else ""
+                raise InputError(f"{origin} has {got} for {name!r}, which is {wanted} in this model{advice}")
         return fitted

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 
 from crosskern.compare import Tolerance
 from crosskern.compare.overrides import Overrides
@@ -151,11 +152,12 @@ class _Session:
         self, case: Case, result: Result, built: Built, layers: LayerMap, references: References, shelf: Shelf
     ) -> list[Moment]:
         earlier = partial(self._rules.each_step, case)
+        first = Moment(layers, inputs_for(layers.graph, next(earlier())))
         if not (history := result.sequence):
-            return [Moment(layers, inputs_for(layers.graph, next(earlier())))]
+            return [first]
         last = history.steps - 1 if history.first_wrong_step is None else history.first_wrong_step
         names = [name for name in layers.tensors if name in self._selection.updates.values()]
-        with closing(self._references(layers, names)) as others, self._start(built, layers, next(earlier())) as stepper:
+        with closing(self._references(layers, names)) as others, self._start(built, case, first) as stepper:
 
             def updates(moment: Moment) -> Mapping[str, Array]:
                 found = None if references.is_peer else others.of(case, moment, earlier, shelf)
@@ -175,7 +177,7 @@ class _Session:
     ) -> _Found:
         layers, inputs, (given, expected) = moment.layers, moment.inputs, self._rules.arrays(case, moment.step or 0)
         reference = references.of(case, moment, partial(self._rules.each_step, case), shelf)
-        start = partial(self._start, built, layers, inputs)
+        start = partial(self._start, built, case, moment)
 
         def passes(outputs: Sequence[Array]) -> bool:
             pairs = zip(outputs, self._rules.fitted(case, given, expected, outputs)[0], strict=True)
@@ -225,9 +227,12 @@ class _Session:
         return [name for name in layers.tensors if name in wanted]
 
     @contextmanager
-    def _start(self, built: Built, layers: LayerMap, inputs: list[Array]) -> Iterator[Stepper]:
+    def _start(self, built: Built, case: Case, moment: Moment) -> Iterator[Stepper]:
+        """The earlier steps of a sequence are run too, since faulty code may remember more than its state."""
         with built.start(self._job.options.timeout, self._place) as runner:
-            yield Stepper(runner, layers, inputs)
+            for inputs in islice(self._rules.each_step(case), moment.step or 0):
+                runner.run(*inputs)
+            yield Stepper(runner, moment.layers, moment.inputs)
 
     def _allowance(self, layers: LayerMap) -> Allowance:
         """As for outputs, an `atol` is meant for integers only where no output is a float."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from crosskern.compiler.layer_map import LayerMap
 from crosskern.debugging.findings import FAULTS, LayerFinding, LayerStatus
+from crosskern.debugging.float_model import ADVICE, is_quantised
 from crosskern.debugging.kernels import Start
 from crosskern.debugging.layers import Examination
 from crosskern.debugging.ties import deciding_flip
@@ -66,6 +67,11 @@ def conclude(
             "boundary flip", culprit, [*notes, "The case passes when that one value is rounded the other way."]
         )
     if not is_reproduced:
+        if is_quantised(layers.graph) and ADVICE not in seen.reference.note:
+            notes += [
+                "The model is quantised, so it cannot match outputs that were recorded from the float model.",
+                ADVICE,
+            ]
         return Conclusion("expected differs", notes=notes)
     return Conclusion(cause.verdict if cause else "drift", cause or seen.findings.get(failing[0]))
 

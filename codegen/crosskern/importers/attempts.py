@@ -95,7 +95,7 @@ def _attempt(
     with_examples: bool,
 ) -> Attempt:
     inputs: dict[str, Node] = {}
-    bound, dynamic, errors = {}, {}, []
+    bound, dynamic, partly_open, errors = {}, {}, {}, []
     numbers = {name: [n if isinstance(n, int) else 0 for n in shape] for name, shape in shapes.items()}
     for name, stated in declared.items():
         try:
@@ -106,7 +106,7 @@ def _attempt(
                 sizes = named_extents(named, numbers) | sizes
             opened = [n if isinstance(n, int) or (size := formula(n, sizes)) is None else size for n in named[name]]
             if (shape := _input_shape(name, stated, shapes.get(name), opened)) is None:
-                dynamic[name] = stated
+                dynamic[name], partly_open[name] = stated, opened
                 continue
             node = _placeholder(stated, shape)
             check_interface(f"input {name!r}", node)
@@ -118,7 +118,7 @@ def _attempt(
     constants = {name: constant(value) for name, value in bound.items()}
 
     def with_shapes(examples: Mapping[str, Shape]) -> Conversion:
-        chosen = {name: _placeholder(dynamic[name], shape) for name, shape in examples.items()}
+        chosen = {name: _placeholder(dynamic[name], _kept_open(x, partly_open[name])) for name, x in examples.items()}
         return Conversion(selection, inputs | chosen, constants, dimensions, chosen).run()
 
     extents = named_extents({name: x.shape for name, x in declared.items()}, {n: x.shape for n, x in inputs.items()})
@@ -148,6 +148,12 @@ def _input_shape(
     ):
         raise InputError(f"input {name!r} has shape {shape_text(stated)}, so {list(usual)} does not fit")
     return usual  # type: ignore[return-value]
+
+
+def _kept_open(example: Shape, opened: Sequence[int | str]) -> Shape:
+    if len(example) != len(opened):
+        return example
+    return tuple(n if isinstance(n, int) and is_open(n) else size for size, n in zip(example, opened, strict=True))
 
 
 def _placeholder(declared: Declared, shape: Sequence[int]) -> Node:

@@ -15,7 +15,6 @@ from crosskern.importers.limits import check_size
 from crosskern.importers.model import Declared
 from crosskern.importers.shapes import example_shapes, named_extents, with_extents
 from crosskern.ir.dtypes import FLOAT32, DType, Shape, carrier
-from crosskern.ir.graph import Node
 from crosskern.ir.sizes import Size, bounds, is_open, resolved, symbols_of
 
 Shapes: TypeAlias = dict[str, Shape]
@@ -82,7 +81,7 @@ class OpenShapes:
         self._given: dict[str, Any] = {
             selection.model.full_name(name): (*shape,) for name, shape in pins.items() if shape is not None
         }
-        self._nodes = _input_nodes(selection, pins) if selection.dims or selection.shapes else {}
+        self._nodes = attempt(selection, pins).conversion.inputs if selection.dims or selection.shapes else {}
         self._growing = symbols_of(n for x in selection.state if x in self._nodes for n in self._nodes[x].shape)
 
     @property
@@ -120,19 +119,12 @@ class OpenShapes:
         return ""
 
 
-def _input_nodes(selection: Selection, pins: Inputs) -> Mapping[str, Node]:
-    """An input that also has other dynamic axes shows its open dimensions only once those have a size."""
-    tried = attempt(selection, pins)
-    examples = {name: x.shape for name, x in tried.conversion.inputs.items() if name in tried.dynamic}
-    return attempt(selection, {**pins, **examples}).conversion.inputs if examples else tried.conversion.inputs
-
-
 def state_shapes(selection: Selection, pins: Inputs) -> Shapes:
     """Shapes for the tied states that need one, since no input's shape decides it: the pinned, or else likely ones."""
     given = {selection.model.full_name(name): shape for name, shape in pins.items() if shape}
     if not selection.state:
         return {}
-    nodes = _input_nodes(selection, given)
+    nodes = attempt(selection, given).conversion.inputs
     others = {name: bounds(nodes[name].shape) for name in selection.inputs if name in nodes}
     needy = attempt(selection, others, with_examples=False).dynamic.keys() & selection.state.keys() & nodes.keys()
     shapes = {name: nodes[name].shape for name in selection.state if name in needy and not nodes[name].symbols}

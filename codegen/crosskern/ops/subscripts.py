@@ -16,6 +16,8 @@ from crosskern.ops.movement import from_the_start, pick, span, take
 
 Subscript: TypeAlias = int | Node | slice | EllipsisType | None
 
+_MAX_ENTRIES = 64
+
 
 class SliceMasks(NamedTuple):
     """Bit `i` of each concerns entry `i` of a strided slice."""
@@ -29,6 +31,8 @@ class SliceMasks(NamedTuple):
 
 def _entries(vector: Node) -> list[Node]:
     """Its scalars. Those that are constant stay so, even if it was joined from them and from data."""
+    if vector.capacity > _MAX_ENTRIES:
+        raise InputError(f"the bounds of a slice have an entry for each axis, so they cannot be {vector}")
     if isinstance(vector.kind, kinds.Concat):
         return [x for part in vector.operands for x in _entries(part)]
     return [pick(vector, constant(n), 0) for n in range(vector.size)]

@@ -183,11 +183,11 @@ def _lengths(lengths: Sequence[int]) -> Iterator[str]:
 def _idle_ties(selection: Selection, feed: Feed, inputs: Sequence[Array], outputs: Sequence[Array]) -> Iterator[str]:
     """Warns where the user means a stream, but a state that the model passes explicitly has not been tied."""
     free = {name: y for name, y in zip(selection.outputs, outputs, strict=True) if y.size > 1}
-    flags = []
-    for name, x in zip(selection.inputs, inputs, strict=True):
-        output = next((key for key, y in free.items() if (y.dtype, y.shape) == (x.dtype, x.shape)), "")
+    flags: list[str] = []
+    for name, x in zip(selection.inputs[::-1], inputs[::-1], strict=True):  # states come last on both sides
+        output = next((key for key, y in reversed(free.items()) if (y.dtype, y.shape) == (x.dtype, x.shape)), "")
         if output and name in feed.recipes and (feed.given or name != selection.inputs[0]):
-            flags.append(f"--state {shlex.quote(f'{name}={output}')}")
+            flags.insert(0, f"--state {shlex.quote(f'{name}={output}')}")
             del free[output]
     mend = f"if the model passes its state from an output to an input, give {' '.join(flags) or '--state IN=OUT'}"
     if feed.spans and not selection.updates:

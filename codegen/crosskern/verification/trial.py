@@ -14,6 +14,7 @@ from crosskern.compare.history import Recorder
 from crosskern.compare.weakness import Expectations
 from crosskern.errors import BoardFailure, CrosskernError, EnvironmentFailure, GeneratedCodeError, RejectedInput, Stage
 from crosskern.ir.dtypes import Array
+from crosskern.options import Budget
 from crosskern.runners.base import Runner
 from crosskern.runners.channel import Place, retried
 from crosskern.runners.process import ProcessRunner
@@ -85,18 +86,20 @@ class Trial:
             return self.fault(case, "run", self._board_failure, **self._where())
         self._stage, self._recorder = "run", None
         try:
-            actual, spent = retried(partial(self._attempt, subject, case, inputs.arrays, sizes))
-            if self._tensors.is_stateful is None and self._running and self._running[1].has_state:
-                weaknesses += self._rules.idle_state
+            measure = partial(self._attempt, subject, case, inputs.arrays, sizes)
             if sequence := sequence_of(case):
                 found, conversions = retried(partial(self._attempt_sequence, subject, sequence))
+                spent = retried(measure)[1] if self._budget != Budget() else ()
             else:
+                actual, spent = retried(measure)
                 self._stage = "compare"
                 wanted, conversions = self._rules.fitted(case, inputs, expected, actual)
                 found = self._verdict(subject, case, inputs.arrays, actual, wanted, pins, bool(weaknesses))
         except Exception as error:
             self._board_failure = error if isinstance(error, BoardFailure) else None
-            return self.fault(case, self._stage, error, **self._where(), **self._break(case, error))
+            return self.fault(case, self._stage, error, **self._where(), **self._break(error))
+        if self._tensors.is_stateful is None and self._running and self._running[1].has_state:
+            weaknesses += self._rules.idle_state
         warnings, status = (*found.warnings, *weaknesses, *conversions), 0 if found.passed else 1
         findings: dict[str, Any] = {"outputs": found.comparisons, "flips": found.flips, "warnings": warnings}
         findings["sequence"] = self._recorder and self._recorder.history
@@ -112,11 +115,13 @@ class Trial:
     def _where(self) -> dict[str, Any]:
         return {"board": self._place.board, "emulated": self._place.is_emulated, "level": self._level}
 
-    def _break(self, case: Case, error: Exception) -> dict[str, Any]:
+    def _break(self, error: Exception) -> dict[str, Any]:
         """What is known of a sequence whose code has crashed or hung."""
-        if not ((sequence := sequence_of(case)) and isinstance(error, GeneratedCodeError)):
-            return {}
-        return {"sequence": (self._recorder or Recorder(self._rules.steps(sequence).count)).broken_off()}
+        return (
+            {"sequence": self._recorder.broken_off()}
+            if self._recorder and isinstance(error, GeneratedCodeError)
+            else {}
+        )
 
     def _verdict(
         self,
@@ -165,6 +170,7 @@ class Trial:
                     wanted, converted = rules.fitted(case, inputs, expected, actual)
                     recorder.add(judge_step(actual, wanted, rules.after_flips))
                 conversions = conversions or converted
+        self._stage = "run"
         return recorder.verdict, conversions
 
     def _attempt_pinned(
