@@ -77,6 +77,23 @@ def test_a_recorded_suite(tmp_path):
     assert "has changed since it was recorded" in verify(suite, "generic")[1].message
 
 
+def test_a_suite_of_sequences():
+    """The model adds up what it has been given. One case has steps of several lengths, and one a wrong third step."""
+    found = {r.case: r.sequence and (r.sequence.steps, r.sequence.first_wrong_step) for r in verify(HERE / "suite-2")}
+    assert found == {"single": None, "stream_even": (4, None), "stream_ragged": (3, None), "stream_wrong": (4, 2)}
+
+
+def test_a_recorded_sequence():
+    assert [(r.outcome, r.sequence.steps) for r in verify(HERE / "record-2", "generic", strict=True)] == [("passed", 5)]
+    output = crosskern("debug", HERE / "record-2", "-tgeneric", "--against", "files")
+    assert "in step 4 of the sequence" in output and re.search(r"remember +Add +0 .* agrees", output)
+
+
+def test_the_result_of_a_sequence():
+    history = read_report(HERE / "results-1-sequence/results.json").results[-1].sequence
+    assert (history.steps, history.first_wrong_step, history.trend, history.errors) == (4, 2, "fades", ((0, 0, 1, 0),))
+
+
 def test_recorded_tolerances_and_ties(tmp_path):
     """This sample's model is two quantised products. Half of the first one's sums lie on a rounding boundary."""
     suite = shutil.copytree(HERE / "ties-1/suite", tmp_path / "suite")
