@@ -53,6 +53,7 @@ def test_a_table_in_the_order_of_the_samples(text, encoding, model, tmp_path):
     [
         "file,label\n10.npy,1\n0.npy,2\n2.npy,1\n1.npy,0\nother.npy,0\n",
         "10.npy 1\n0.npy 2\n2.npy 1\n1.npy 0\n",
+        "train/0.npy,1\ndata/10.npy,1\ndata/0.npy,2\ndata/2.npy,1\ndata/1.npy,0\n",
         "id,label\n10,1\n0,2\n2,1\n1,0\n",
         "dog\tC:\\set\\data\\10.npy\nfox\tdata/0.npy\ndog\t2.npy\ncat\t./data/1.npy\n",
     ],

@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import takewhile
+from operator import eq
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -148,18 +149,16 @@ class _Files:
             for n, stack in enumerate(dataset.main.stacks):
                 path = Path(composed(stack.origin)).absolute()
                 for name in {path.name, path.stem}:
-                    self._by_name[name].append((n, path.parts[:-1]))
+                    for key in (name, f"{path.parent.name}/{name}"):  # a thousand folders may each have a 1.png
+                        self._by_name[key].append((n, path.parts[-2::-1]))
 
-    def named_by(self, cell: str) -> list[int]:
-        """The samples with that name whose folders agree best with the cell's."""
-        path = PurePosixPath(cell.replace("\\", "/"))
-        folders, found = path.parts[-2::-1], self._by_name.get(path.name, ())
-        depths = {
-            n: next((k for k, (a, b) in enumerate(zip(folders, own[::-1], strict=False)) if a != b), len(folders))
-            for n, own in found
-        }
+    def named_by(self, cell: str) -> tuple[int, list[int]]:
+        """Finds the samples of that name whose folders agree best with the cell's, and says how many do."""
+        parts = PurePosixPath(cell.replace("\\", "/")).parts
+        found = self._by_name.get("/".join(parts[-2:])) or self._by_name.get("".join(parts[-1:]), ())
+        depths = {n: len([*takewhile(bool, map(eq, parts[-2::-1], folders))]) for n, folders in found}
         best = max(depths.values(), default=0)
-        return [n for n, depth in depths.items() if depth == best]
+        return best, [n for n, depth in depths.items() if depth == best]
 
     def column_in(self, rows: Sequence[Row]) -> int | None:
         """The column of file names. Bare numbers, which may be classes, count only if none comes twice."""
@@ -178,28 +177,31 @@ class _Files:
         return None
 
     def rows_of_samples(self, path: Path, rows: Sequence[Row], key: int, columns: Sequence[int]) -> list[Row]:
-        name, found = self._dataset.name, dict[int, Row]()
-        for row in rows:
-            if len(samples := self.named_by(row.cells[key])) > 1:
+        name, found = self._dataset.name, dict[int, tuple[int, Row]]()
+        matches = [(*self.named_by(row.cells[key]), row) for row in rows]
+        for depth, samples, row in sorted(matches, key=lambda match: -match[0]):
+            if all(n in found and found[n][0] > depth for n in samples):
+                continue  # it is for a file of the same name in another folder
+            if samples[1:]:
                 raise InputError(
                     f"{path}, line {row.line}: {row.cells[key]!r} could be {name(samples[0])} or {name(samples[1])}; "
                     "write its folder and its suffix too"
                 )
-            for n in samples:
-                if any((first := found.setdefault(n, row)).cells[k] != row.cells[k] for k in columns):
-                    raise InputError(f"{path}, lines {first.line} and {row.line} give {name(n)} two labels; keep one")
+            _, first = found.setdefault(n := samples[0], (depth, row))
+            if any(first.cells[k] != row.cells[k] for k in columns):
+                raise InputError(f"{path}, lines {first.line} and {row.line} give {name(n)} two labels; keep one")
         if missing := [n for n in range(len(self._dataset)) if n not in found]:
             raise InputError(
                 f"{path} has no label for {len(missing):,} sample(s), such as {name(missing[0])}; "
                 "add their rows, or leave those files out"
             )
-        return [found[n] for n in range(len(self._dataset))]
+        return [found[n][1] for n in range(len(self._dataset))]
 
 
 def _has_header(rows: Sequence[Row], key: int | None, files: _Files, count: int) -> bool:
     first, rest = rows[0].cells, rows[1:]
     if key is not None:
-        return not (files.named_by(first[key]) or _is_value(first[key]))
+        return not (files.named_by(first[key])[1] or _is_value(first[key]))
     if not first[0] and first[1:]:  # as pandas writes its index
         return True
     for n, title in enumerate(first):
