@@ -50,6 +50,8 @@ class Column:
         for k in range(self.stack_of(start), self.stack_of(stop - 1) + 1):
             first, end = self.starts[k : k + 2]
             parts.append(self.stacks[k].read(self.shapes[k], max(start - first, 0), min(stop, end) - first))
+        if len(parts) == 1:
+            return parts
         return [np.concatenate([*alike]) for _, alike in groupby(parts, lambda x: (x.shape[1:], x.dtype))]
 
 
