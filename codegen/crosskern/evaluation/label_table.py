@@ -155,7 +155,7 @@ class _Files:
     def named_by(self, cell: str) -> tuple[int, list[int]]:
         """Finds the samples of that name whose folders agree best with the cell's, and says how many do."""
         parts = PurePosixPath(cell.replace("\\", "/")).parts
-        found = self._by_name.get("/".join(parts[-2:])) or self._by_name.get("".join(parts[-1:]), ())
+        found = self._by_name.get("/".join(parts[-2:])) or self._by_name.get("".join(parts[-1:]), [])
         depths = {n: len([*takewhile(bool, map(eq, parts[-2::-1], folders))]) for n, folders in found}
         best = max(depths.values(), default=0)
         return best, [n for n, depth in depths.items() if depth == best]
