@@ -144,7 +144,7 @@ def test_a_full_disk_leaves_no_part_of_a_file(tmp_path):
 @slow
 def test_reduce_on_a_full_disk_leaves_no_part_of_a_suite(tmp_path):
     model = save_onnx(
-        tmp_path / "suite/m.onnx", [node("QuickGelu", ["x"], ["y"], domain="com.microsoft")], {"x": RAMP}, ["y"]
+        tmp_path / "suite/m.onnx", [node("Tokenizer", ["x"], ["y"], domain="com.microsoft")], {"x": RAMP}, ["y"]
     )
     (proto := onnx.load(model)).opset_import.add(domain="com.microsoft", version=1)
     onnx.save(proto, model)

@@ -98,7 +98,7 @@ def test_deliberate_changes(suite):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "words"), [("{", "", "damaged"), ('n": 1', 'n": 2', "upgrade"), ("case0", "..", "damaged")]
+    ("old", "new", "words"), [("{", "", "damaged"), ('n": 1', 'n": 3', "upgrade"), ("case0", "..", "damaged")]
 )
 def test_a_record_that_cannot_be_trusted(suite, old, new, words):
     (suite / RECORD).write_text((suite / RECORD).read_text().replace(old, new, 1))

@@ -12,7 +12,7 @@ from crosskern.importers.selection import Inputs, Selection, select
 from crosskern.importers.shapes import DynamicShape, example_shapes, named_extents, with_extents
 from crosskern.ir.dtypes import FLOAT32, Array, Shape
 from crosskern.ir.graph import Node
-from crosskern.ir.sizes import bounds, highest, is_open, symbols_of
+from crosskern.ir.sizes import Size, bounds, highest, is_open, symbols_of
 from crosskern.ops.basic import constant, placeholder
 
 _UNDECLARED = Declared(None, None)
@@ -153,7 +153,7 @@ def _input_shape(
 def _kept_open(example: Shape, opened: Sequence[int | str]) -> Shape:
     if len(example) != len(opened):
         return example
-    return tuple(n if isinstance(n, int) and is_open(n) else size for size, n in zip(example, opened, strict=True))
+    return tuple(n if isinstance(n, Size) else size for size, n in zip(example, opened, strict=True))
 
 
 def _placeholder(declared: Declared, shape: Sequence[int]) -> Node:
