@@ -108,10 +108,11 @@ class OnnxScales:
         quantisers = {node.input[0]: node.input[1] for node in nodes if node.op_type == "QuantizeLinear"}
         self._layers = {}  # the names of the weights, their scale, the result's scale and the bias
         for node in nodes:
+            name = node.name or node.output[0]
             if node.op_type == "QLinearConv":
-                self._layers[node.name] = (*node.input[3:5], node.input[6], node.input[8:])
+                self._layers[name] = (*node.input[3:5], node.input[6], node.input[8:])
             elif node.op_type == "Conv" and node.output[0] in quantisers:
-                self._layers[node.name] = (*self._producers[node.input[1]].input[:2], quantisers[node.output[0]], [])
+                self._layers[name] = (*self._producers[node.input[1]].input[:2], quantisers[node.output[0]], [])
         self.layers = self.weighted = [*self._layers]
 
     def output(self, name, factor):

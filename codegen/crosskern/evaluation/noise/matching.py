@@ -96,7 +96,7 @@ class _Matcher:
             if min(errors) < min(unpaired / 2, _ALIKE):
                 equals = (x for x, error in zip(free, errors, strict=True) if error <= 1.1 * min(errors))
                 return min(equals, key=lambda x: x.clipped)  # the one after a ReLU that the codes' range stands for
-            if unpaired < _CLOSE:
+            if unpaired < _CLOSE <= free[0].least_error:
                 return None
         elif outputs := [x for x in free if self._is_returned(x.pair.float_node, starts)]:
             return outputs[0]

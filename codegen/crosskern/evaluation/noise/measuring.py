@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
+import numpy as np
+
 from crosskern.evaluation.noise.candidates import as_floats, on_equal_inputs
 from crosskern.evaluation.noise.network import Network, difference, finite, power
 from crosskern.evaluation.noise.pairs import Pair
@@ -115,7 +117,10 @@ class Meter:
         pair = tally.result
         ours, theirs = on_equal_inputs(self.quantised, self.original, tally.inputs or [pair], floats)
         actual = self.quantised.real(pair.node, self.quantised.run(ours, [pair.node])[0])
-        whole = difference(actual, self._float_result(pair, floats))
-        own = difference(actual, self._float_result(pair, theirs)) if tally.inputs else whole
-        # Rounded inputs can lead the float layer far astray, as in 1 / x, and not following it there is no fault.
-        return whole if 2 * power(whole) < power(own) else own
+        true = self._float_result(pair, floats)
+        expected = self._float_result(pair, theirs) if tally.inputs else true
+        if encoding := self.quantised.encodings.get(pair.node):
+            # Badly rounded inputs can drive the result out of its range, and clipping that is not this layer's fault.
+            low, high = encoding.ends
+            expected = np.where((low <= true) & (true <= high), np.clip(expected, low, high), expected)
+        return difference(actual, expected)
