@@ -143,12 +143,11 @@ def test_a_full_disk_leaves_no_part_of_a_file(tmp_path):
 
 @slow
 def test_reduce_on_a_full_disk_leaves_no_part_of_a_suite(tmp_path):
-    model = save_onnx(
-        tmp_path / "suite/m.onnx", [node("Tokenizer", ["x"], ["y"], domain="com.microsoft")], {"x": RAMP}, ["y"]
-    )
+    x, nodes = np.eye(2, dtype=np.float32), [node("Inverse", ["x"], ["y"], domain="com.microsoft")]
+    model = save_onnx(tmp_path / "suite/m.onnx", nodes, {"x": x}, ["y"])
     (proto := onnx.load(model)).opset_import.add(domain="com.microsoft", version=1)
     onnx.save(proto, model)
-    save_case(model.parent / "case0", [RAMP], [RAMP])
+    save_case(model.parent / "case0", [x], [x])
     (disk := tmp_path / "disk").mkdir()
     (attempts,) = on_a_full_disk(disk, ["reduce", model.parent, "-o", disk / "reduced"])
     assert {(status, len(contents(copy))) for status, copy in attempts} == {(3, 0), (0, 4)}
