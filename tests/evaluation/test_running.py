@@ -85,10 +85,10 @@ def test_a_rejected_sample_is_named(tmp_path):
     ("fault", "words"), [("__builtin_trap();", "crashed"), pytest.param('for (;;) asm("");', "no answer", marks=slow)]
 )
 def test_a_crash_or_a_hang_among_many_samples(fault, words, tmp_path, monkeypatch):
-    read, run = project.template, b"    int64_t* dims = model_.dims"
+    read, run = project.read_template, b"    int64_t* dims = model_.dims"
     trap = f"if (*static_cast<float*>(buffers_[0]) == 1234) {fault}".encode()
     assert run in read("runner/serve.h")
-    monkeypatch.setattr(project, "template", lambda path: read(path).replace(run, trap + b"\n" + run))
+    monkeypatch.setattr(project, "read_template", lambda path: read(path).replace(run, trap + b"\n" + run))
     (samples := giving(SCORES))[150, 0] = 1234
     (result,) = evaluate(echo_model(tmp_path / "m.onnx", 7), samples, labels=LABELS, timeout=2).results
     assert (result.exit_status, result.top_1) == (1, None) and re.match(rf"x\[150\]: .*{words}", result.message)
