@@ -10,7 +10,7 @@ from crosskern.errors import CrosskernError, GeneratedCodeError, InputError
 from crosskern.importers.torch.tracing import trace
 from crosskern.ir.dtypes import Array
 from crosskern.ir.graph import Graph
-from crosskern.optables import aclnn, cells
+from crosskern.optables import aclnn, cann, cells
 from crosskern.optables.binding import Binding, bind
 from crosskern.optables.data import Data, is_inexact, rounded, wide
 from crosskern.optables.functions import Function, find
@@ -24,7 +24,11 @@ from crosskern.runtimes.torch_fallbacks import run_watched
 _TYPE_DEPENDENT = re.compile(r".*\.(nextafter|nan_to_num|view|frexp|_?fake_quantize\w*)_?(\.\w+)?")
 
 
-def reference_function(row: Row) -> Function:
+def reference_function(row: Row) -> Function | cann.Entry:
+    return cann.find(row.operator) if row.kind == "cann" and not row.golden_api else pytorch_function(row)
+
+
+def pytorch_function(row: Row) -> Function:
     if row.golden_api or row.kind != "aclnn":
         return find(row.golden_api or row.operator)
     if not (function := aclnn.corresponding(row.operator)):
@@ -34,15 +38,17 @@ def reference_function(row: Row) -> Function:
     return function
 
 
-def subject(row: Row, hooks: Hooks) -> tuple[Function | Hook, str]:
+def subject(row: Row, hooks: Hooks) -> tuple[Function | cann.Entry | Hook, str]:
     """Returns the function to run on the target, and a warning if it is not the one that the row names."""
+    if row.kind == "cann":
+        return cann.find(row.operator), ""
     if row.kind != "aclnn":
         return find(row.operator), ""
     function, warning = aclnn.corresponding(row.operator), f"{row.operator} itself was not called: the row ran as"
     inputs, scalars = row.inputs([None] * len(row.layout)), [0] * len(row.scalar_layout)
     if hooks.golden and not (function and bind(function.signatures, inputs, scalars, _attributes(row))):
         return hooks.golden, f"{warning} its golden hook"
-    function = function or reference_function(row)
+    function = function or pytorch_function(row)
     return function, f"{warning} {function.name}"
 
 
@@ -72,15 +78,17 @@ def _torch_constant(name: str, text: str) -> Any:
 
 
 def invoke(
-    function: Function | Hook,
+    function: Function | cann.Entry | Hook,
     row: Row,
     storages: Sequence[Any],
-    scalars: Sequence[Any],
+    data: Data,
     device: Any = None,
     widens: bool = False,
 ) -> list[Any]:
     """Calls the function. Returns its results, followed by the other tensors that the row says it writes."""
-    arguments = arguments_of(row, storages)
+    arguments, scalars = arguments_of(row, storages), data.numbers(row)
+    if isinstance(function, cann.Entry):
+        return function.call(row, arguments, cells.grouped(data.views(row), row.layout), device, widens)
     outs, changed = ([arguments[n] for n in positions] for positions in (row.outs, row.changed))
     if isinstance(function, Function):
         binding = bind_function(function, row, arguments, scalars)
@@ -126,7 +134,7 @@ def _widened(value: Any) -> Any:
 
 def reference(row: Row, data: Data, may_be_random: bool) -> Data:
     """Computes the expected outputs: types and integers from a run in the row's types, floats from one in float64."""
-    function, scalars = reference_function(row), data.numbers(row)
+    function = reference_function(row)
     if re.search(r"\.(new_)?empty", function.name) and not may_be_random:
         raise Unsupported(f"{function.name} leaves its values unset; judge it with a compare hook")
 
@@ -134,7 +142,7 @@ def reference(row: Row, data: Data, may_be_random: bool) -> Data:
         arrays = [x.astype(wide(x.dtype)) if widens and x is not None else x for x in data.storages]
         storages = [*map(as_tensor, arrays)]
         with torch.no_grad():
-            outputs = [as_array(x) for x in invoke(function, row, storages, scalars, widens=widens)]
+            outputs = [as_array(x) for x in invoke(function, row, storages, data, widens=widens)]
         written.update(
             n for n, x in enumerate(arrays) if x is not None and x.tobytes() != as_array(storages[n]).tobytes()
         )
@@ -158,7 +166,10 @@ def reference(row: Row, data: Data, may_be_random: bool) -> Data:
     # Another function says nothing of what the row's own may write.
     read_only = () if row.golden_api else tuple(n for n in range(len(row.tensors)) if n not in written)
     data = replace(data, expected=tuple(own), reference=f"{function.name} on the CPU", read_only=read_only)
-    if _TYPE_DEPENDENT.fullmatch(function.name) or not any(x is not None and is_inexact(x.dtype) for x in own):
+    is_own = (
+        function.is_type_dependent if isinstance(function, cann.Entry) else _TYPE_DEPENDENT.fullmatch(function.name)
+    )
+    if is_own or not any(x is not None and is_inexact(x.dtype) for x in own):
         return data
     default = torch.get_default_dtype()
     try:
@@ -204,9 +215,9 @@ def _results(row: Row, data: Data, hooks: Hooks, device: Any, storages: Sequence
 
         return eager.run(nodes.node_of(row), cells.flattened(arguments_of(row, storages)), device)
     function, _ = subject(row, hooks)
-    if not isinstance(function, Function) and device.type != "cpu":
+    if not isinstance(function, Function | cann.Entry) and device.type != "cpu":
         function = _require_device(function, device)
-    return invoke(function, row, storages, data.numbers(row), device)
+    return invoke(function, row, storages, data, device)
 
 
 def _require_device(hook: Hook, device: Any) -> Hook:
@@ -231,7 +242,7 @@ def graph_of(row: Row, data: Data, hooks: Hooks) -> tuple[Graph, list[Array], li
     def run(*tensors: Any) -> list[Any]:
         rest = iter(tensors)
         storages = [None if x is None else next(rest) for x in data.storages]
-        results = invoke(function, row, storages, data.numbers(row))
+        results = invoke(function, row, storages, data)
         present.extend(x is not None for x in results)
         return [*(x for x in results if x is not None), *(storages[n] for n in strided)]
 

@@ -1,171 +1,170 @@
-"""Translates the CANN operators that a single ONNX node can compute.
+"""Calls an entry of the catalogue with a row's tensors and attributes."""
 
-A like spelling proves nothing: CANN's `mod` truncates where ONNX's `Mod` floors, and its `slice` takes sizes where
-`Slice` takes ends. So a name is listed here only if CANN's specification, or its own reference code, bears it out.
-"""
-
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+import inspect
+import typing
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any
 
-from crosskern.errors import InputError
-from crosskern.optables.outcomes import Unsupported
-from crosskern.optables.rows import Row, Tensor
+import numpy as np
 
-# The codes of `dst_type`. ONNX's Cast saturates to the 8-bit floats and CANN's does not, so those are left out.
-_TYPES = {0: "float32", 1: "float16", 2: "int8", 3: "int32", 4: "uint8", 6: "int16", 7: "uint16", 8: "uint32"}
-_TYPES |= {9: "int64", 10: "uint64", 11: "float64", 12: "bool", 27: "bfloat16"}
+from crosskern.errors import InputError
+from crosskern.optables import catalogue
+from crosskern.optables.catalogue.entries import Declared, Function, typed
+from crosskern.optables.cells import flattened, grouped, is_number
+from crosskern.optables.outcomes import Unsupported
+from crosskern.optables.rows import Row
+from crosskern.optables.sheet import key
+from crosskern.optables.tensors import torch, torch_dtype
+
+_SETTINGS = {"implmode", "kernelname"}  # they choose a kernel, and not a result
+_SYNONYMS = ({"axis", "axes", "dim", "dims"}, {"keepdim", "keepdims"})
 
 
 @dataclass(frozen=True)
-class _Operator:
-    onnx: str
-    inputs: int = 1  # how many of CANN's the node takes
-    renamed: Mapping[str, str] = field(default_factory=dict)  # ONNX's names for CANN's attributes
-    defaults: Mapping[str, Any] = field(default_factory=dict)  # those that are not ONNX's, by ONNX's names
-    neutral: Mapping[str, Any] = field(default_factory=dict)  # attributes that ONNX lacks, with their no-op values
-    adapt: Callable[[Row, dict[str, Any]], None] = lambda row, attributes: None  # it completes them, or refuses the row
+class _Bound:
+    """Where each of an entry's parameters gets its value."""
+
+    inputs: list[int | list[int] | None]  # the positions of the row's arguments
+    given: dict[int, Any]  # what attributes say that the inputs hold, by parameter
+    attributes: dict[str, Any]
 
 
-def translate(row: Row) -> tuple[str, dict[str, Any]] | None:
-    """Returns the equivalent ONNX operator and attributes, or None if the row's operator is not listed.
+@dataclass(frozen=True)
+class Entry:
+    operator: str
+    function: Function
 
-    An attribute with one of ONNX's own names is passed on as it is.
-    """
-    if not (operator := OPERATORS.get(row.operator)):
-        return None
-    if any(row.tensors[operator.inputs :]):
-        raise _unsupported(row, f"with more than {operator.inputs} tensor(s)")
-    given: dict[str, Any] = {}
-    for name, value in row.attributes.items():
-        if name in operator.neutral:
-            if value != operator.neutral[name]:
-                raise _unsupported(row, f"with {name} = {value!r:.60}")
-        elif given.setdefault(own := operator.renamed.get(name, name), value) != value:
-            raise InputError(f"{row.operator} has two attributes that set {own}; remove one")
-    attributes = {**operator.defaults, **given}
-    operator.adapt(row, attributes)
-    return operator.onnx, attributes
+    @property
+    def name(self) -> str:
+        return f"CANN's {self.operator}"
+
+    @property
+    def is_type_dependent(self) -> bool:
+        return hasattr(self.function, "is_type_dependent")
+
+    @cached_property
+    def inputs(self) -> list[inspect.Parameter]:
+        return [p for p in inspect.signature(self.function).parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+
+    @cached_property
+    def attributes(self) -> dict[str, inspect.Parameter]:
+        return {p.name: p for p in inspect.signature(self.function).parameters.values() if p.kind == p.KEYWORD_ONLY}
+
+    def tensor_values(self, row: Row) -> dict[int, Any]:
+        """What attributes say that the row's own tensors hold, by argument."""
+        bound = self._bind(row)
+        return {n: value for k, value in bound.given.items() if isinstance(n := bound.inputs[k], int)}
+
+    def call(self, row: Row, arguments: Sequence[Any], arrays: Sequence[Any], device: Any, widens: bool) -> list[Any]:
+        """`arrays` has the arguments' values on the host. With `widens`, floats stay in float64."""
+        bound, values = self._bind(row), list[Any]()
+        floats = next((x.dtype for x in flattened(arguments) if x is not None and x.is_floating_point()), None)
+        declared = _declared(row, bound)
+        attributes = bound.attributes | ({"declared": declared} if "declared" in self.attributes else {})
+        with torch.device(device) if device and device.type != "cpu" else nullcontext():
+            for k, (parameter, source) in enumerate(zip(self.inputs, bound.inputs, strict=True)):
+                form = _form(parameter.annotation)
+                if source is None and k not in bound.given:
+                    values.append(parameter.default)
+                elif form in ("one", "flat"):
+                    values.append(self._on_host(parameter, bound.given[k] if source is None else _at(arrays, source)))
+                elif source is None:
+                    values.append(self._constant(parameter, bound.given[k], floats))
+                else:
+                    values.append(flattened(_at(arguments, source)) if form else _at(arguments, source))
+            try:
+                return typed(self.function(*values, **attributes), declared, widens)
+            except Unsupported as error:
+                raise Unsupported(str(error).replace("it is", f"{self.name} is", 1)) from None
+
+    def _bind(self, row: Row) -> _Bound:
+        bound = _Bound(self._sources(row), {}, {})
+        names = [*(name for name in self.attributes if name != "declared"), *(p.name for p in self.inputs)]
+        chosen: dict[str, Any] = {}
+        for given, value in row.attributes.items():
+            if key(given) in _SETTINGS:
+                continue
+            if not (name := _meant(given, names)):
+                raise Unsupported(
+                    f"{self.name} is not supported with the attribute {given!r}; it has {', '.join(names)}"
+                )
+            if chosen.setdefault(name, value) != value:
+                raise InputError(f"{self.operator} has two attributes that set {name}; remove one")
+        bound.attributes.update({name: x for name, x in chosen.items() if name in self.attributes and x is not None})
+        bound.given.update({k: chosen[p.name] for k, p in enumerate(self.inputs) if chosen.get(p.name) is not None})
+        supplied = {"declared", *bound.attributes, *(self.inputs[k].name for k in bound.given)}
+        supplied.update(p.name for p, source in zip(self.inputs, bound.inputs, strict=True) if source is not None)
+        for parameter in (*self.inputs, *self.attributes.values()):
+            if parameter.default is parameter.empty and parameter.name not in supplied:
+                raise InputError(f"{self.name} needs {parameter.name}; its parameters are {', '.join(names)}")
+        return bound
+
+    def _sources(self, row: Row) -> list[int | list[int] | None]:
+        """If one input is a list, a row may also give its tensors one by one."""
+        present = [x is not None for x in grouped(row.tensors, row.layout)]
+        sources: list[Any] = [n if is_present else None for n, is_present in enumerate(present)]
+        while sources and sources[-1] is None:
+            sources.pop()
+        lists = [k for k, p in enumerate(self.inputs) if _form(p.annotation) == "tensors"]
+        if (surplus := len(sources) - len(self.inputs)) > 0:
+            if len(lists) != 1:
+                raise Unsupported(f"{self.name} is not supported with more than {len(self.inputs)} input(s)")
+            sources[lists[0] : lists[0] + surplus + 1] = [sources[lists[0] : lists[0] + surplus + 1]]
+        return sources + [None] * (len(self.inputs) - len(sources))
+
+    def _on_host(self, parameter: inspect.Parameter, value: Any) -> Any:
+        arrays = (np.asarray(x) for x in flattened(value))
+        numbers = [n for x in arrays for n in (x.astype(float) if x.dtype.kind == "V" else x).ravel().tolist()]
+        if not all(isinstance(n, int | float | complex) for n in numbers):
+            raise InputError(f"the input {parameter.name} of {self.operator} takes numbers, not {value!r:.60}")
+        if _form(parameter.annotation) == "flat":
+            return numbers
+        if len(numbers) != 1:
+            raise InputError(f"the input {parameter.name} of {self.operator} is one number, not {len(numbers)}")
+        return numbers[0]
+
+    def _constant(self, parameter: inspect.Parameter, value: Any, floats: Any) -> Any:
+        if not all(map(is_number, numbers := flattened(value))):
+            raise InputError(f"the input {parameter.name} of {self.operator} takes numbers, not {value!r:.60}")
+        return torch.tensor(value, dtype=floats if any(isinstance(n, float) for n in numbers) else None)
 
 
-def _unsupported(row: Row, case: str) -> Unsupported:
-    return Unsupported(
-        f"CANN's {row.operator} is not supported {case}; write the row with an api_name, "
-        f"or name {OPERATORS[row.operator].onnx} if you mean ONNX's operator"
+@cache
+def find(operator: str) -> Entry:
+    if not (function := catalogue.operators().get(operator)):
+        from crosskern.optables.nodes import unknown
+
+        raise unknown(operator, catalogue.operators())
+    return Entry(operator, function)
+
+
+def _meant(given: str, names: Sequence[str]) -> str:
+    """The parameter that an attribute names, in any case, or else by another word for the same."""
+    words = next((group for group in _SYNONYMS if key(given) in group), ())
+    exact = (name for name in names if key(name) == key(given))
+    return next(exact, "") or next((name for name in names if key(name) in words), "")
+
+
+def _form(annotation: Any) -> str:
+    """The mark of an annotation such as `Ints` or `Ints | None`, or an empty string for a tensor."""
+    marked = (x for x in (annotation, *typing.get_args(annotation)) if hasattr(x, "__metadata__"))
+    return next((str(x.__metadata__[0]) for x in marked), "")
+
+
+def _at(values: Sequence[Any], source: int | list[int]) -> Any:
+    return values[source] if isinstance(source, int) else [values[n] for n in source]
+
+
+def _declared(row: Row, bound: _Bound) -> Declared:
+    tensors = grouped(row.tensors, row.layout)
+    firsts = [None if source is None else next(iter(flattened(_at(tensors, source))), None) for source in bound.inputs]
+    return Declared(
+        [x.format if x else "ND" for x in firsts],
+        [x and torch_dtype(x.dtype) for x in firsts],
+        [y.shape for y in row.outputs],
+        [None if y.dtype is None else torch_dtype(y.dtype) for y in row.outputs],
+        [y.format for y in row.outputs],
     )
-
-
-def _tensors(row: Row) -> list[Tensor]:
-    return [tensor for tensor in row.tensors if tensor]
-
-
-def _refuse_signed_integers(row: Row, attributes: dict[str, Any]) -> None:
-    """CANN does not specify how their quotients round, and its reference for `div` floors where ONNX truncates."""
-    if any(tensor.dtype.kind == "i" for tensor in _tensors(row)):
-        raise _unsupported(row, "for signed integers")
-
-
-def _refuse_mixed_types(row: Row, attributes: dict[str, Any]) -> None:
-    """CANN promotes them, and ONNX keeps the first."""
-    if len({tensor.dtype for tensor in _tensors(row)}) > 1:
-        raise _unsupported(row, "for tensors of different types")
-
-
-def _refuse_nan(row: Row, attributes: dict[str, Any]) -> None:
-    """CANN's reference gives 0 for it, and ONNX's gives NaN."""
-    if any(math.isnan(value) for tensor in _tensors(row) for value in (tensor.low, *tensor.required)):
-        raise _unsupported(row, "for NaN")
-
-
-def _prelu(row: Row, attributes: dict[str, Any]) -> None:
-    """CANN has a weight for each index of axis 1, and ONNX broadcasts from the last axis."""
-    if len(tensors := _tensors(row)) < 2:
-        raise _unsupported(row, "without a tensor of weights")
-    x, weights = tensors
-    aligned = (1,) * (len(x.shape) - len(weights.shape)) + weights.shape
-    if math.prod(aligned) != math.prod(aligned[1:2]):
-        raise _unsupported(row, f"for weights of shape {list(weights.shape)} on an input of rank {len(x.shape)}")
-
-
-def _cast(row: Row, attributes: dict[str, Any]) -> None:
-    if (code := attributes.pop("dst_type", None)) is not None:
-        if not isinstance(code, int) or code not in _TYPES:
-            raise _unsupported(row, f"with dst_type = {code!r:.60}")
-        attributes["to"] = _TYPES[code]
-
-
-def _global_lp_pool(row: Row, attributes: dict[str, Any]) -> None:
-    """CANN's exponent is a float, and ONNX's an integer."""
-    if isinstance(p := attributes.get("p"), float):
-        if not p.is_integer():
-            raise _unsupported(row, f"with p = {p}")
-        attributes["p"] = int(p)
-
-
-def _has_empty_axes(row: Row, attributes: dict[str, Any]) -> bool:
-    return attributes.get("axes") in ([], ()) or any(0 in axes.shape for axes in _tensors(row)[1:])
-
-
-def _reduce(row: Row, attributes: dict[str, Any]) -> None:
-    """CANN drops the reduced axes, unless the row's output has them. It takes an empty list of axes for none."""
-    declared = row.outputs[0].shape if row.outputs else None
-    is_kept = declared is not None and any(len(x.shape) == len(declared) for x in _tensors(row)[:1])
-    attributes.setdefault("keepdims", is_kept)
-    if _has_empty_axes(row, attributes):
-        attributes.setdefault("noop_with_empty_axes", True)
-
-
-def _reduce_mean(row: Row, attributes: dict[str, Any]) -> None:
-    if any(x.dtype.kind in "iu" for x in _tensors(row)[:1]):  # CANN does not specify how it rounds
-        raise _unsupported(row, "for integers")
-    _reduce(row, attributes)
-
-
-def _reduce_log_sum_exp(row: Row, attributes: dict[str, Any]) -> None:
-    if _has_empty_axes(row, attributes):
-        raise _unsupported(row, "with an empty list of axes")
-    _reduce(row, attributes)
-
-
-_UNARY = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Expm1 Floor Log1p Mish Neg Reciprocal Relu Selu "
-_UNARY += "Sigmoid Sin Sinh Softplus Softsign Sqrt Tan Tanh"
-_BINARY = "Add CumSum Equal Expand Greater Less Mul Sub"
-_NATURAL = {"base": -1, "scale": 1, "shift": 0}
-_KEEP_DIMS = {"keep_dims": "keepdims"}
-
-OPERATORS: Mapping[str, _Operator] = {
-    **{name.lower(): _Operator(name) for name in _UNARY.split()},
-    **{name.lower(): _Operator(name, 2) for name in _BINARY.split()},
-    **{f"bitwise_{name.lower()}": _Operator(f"Bitwise{name}", 2) for name in ("And", "Or", "Xor")},
-    **{
-        f"reduce_{name.lower()}": _Operator(f"Reduce{name}", 2, _KEEP_DIMS, adapt=_reduce)
-        for name in ("Max", "Min", "Prod", "Sum")
-    },
-    "reduce_mean": _Operator("ReduceMean", 2, _KEEP_DIMS, adapt=_reduce_mean),
-    "reduce_log_sum_exp": _Operator("ReduceLogSumExp", 2, _KEEP_DIMS, adapt=_reduce_log_sum_exp),
-    "cast": _Operator("Cast", adapt=_cast),
-    "div": _Operator("Div", 2, adapt=_refuse_signed_integers),
-    "elu": _Operator("Elu", neutral={"scale": 1, "input_scale": 1}),
-    "exp": _Operator("Exp", neutral=_NATURAL),
-    "gather_elements": _Operator("GatherElements", 2, {"dim": "axis"}),
-    "gather_nd": _Operator("GatherND", 2),
-    "gelu": _Operator("Gelu", defaults={"approximate": "tanh"}),
-    "global_lp_pool": _Operator("GlobalLpPool", adapt=_global_lp_pool),
-    "hard_sigmoid": _Operator("HardSigmoid", defaults={"alpha": 1 / 6}),
-    "is_inf": _Operator("IsInf"),
-    "is_nan": _Operator("IsNaN"),
-    "leaky_relu": _Operator("LeakyRelu", renamed={"negative_slope": "alpha"}, defaults={"alpha": 0}),
-    "log": _Operator("Log", neutral=_NATURAL),
-    "mat_mul": _Operator("MatMul", 2, neutral={"transpose_x1": False, "transpose_x2": False}),
-    "mod": _Operator("Mod", 2, defaults={"fmod": 1}),
-    "pow": _Operator("Pow", 2, adapt=_refuse_mixed_types),
-    "prelu": _Operator("PRelu", 2, adapt=_prelu),
-    "range": _Operator("Range", 3, neutral={"is_closed": False}),
-    "round": _Operator("Round", neutral={"decimals": 0}),
-    "scatter_elements": _Operator("ScatterElements", 3),
-    "sign": _Operator("Sign", adapt=_refuse_nan),
-    "swish": _Operator("Swish", renamed={"scale": "alpha"}),
-    "tile": _Operator("Tile", 2, {"multiples": "repeats"}),
-    "transpose": _Operator("Transpose"),
-}

@@ -1,9 +1,10 @@
-"""Turns a row with an `op_name` into a model of one ONNX node, and evaluates it with onnx's reference."""
+"""Turns a row that names an ONNX operator into a model of one ONNX node, and evaluates it with onnx's reference."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from crosskern.errors import InputError
 from crosskern.importers import Binder, read_model, select
 from crosskern.ir.dtypes import Array
 from crosskern.ir.graph import Graph
-from crosskern.optables import cann, cells
+from crosskern.optables import catalogue, cells
 from crosskern.optables.data import is_inexact, rounded, wide
 from crosskern.optables.outcomes import Unsupported
 from crosskern.optables.rows import Row
@@ -80,8 +81,8 @@ def _schemas() -> dict[str, Any]:
     return {s.name: s for s in onnx.defs.get_all_schemas() if not s.domain and not s.deprecated}
 
 
-def _unknown(name: str) -> Unsupported:
-    owners = {"CANN": cann.OPERATORS, "ONNX": _schemas()}
+def unknown(name: str, cann_names: Iterable[str] = ()) -> Unsupported:
+    owners = {"CANN": cann_names, "ONNX": _schemas()}
     alike = [f"{x} for {owner}'s operator" for owner, names in owners.items() for x in names if key(x) == key(name)]
     return Unsupported(
         f"{name} is not an operator of ONNX {onnx.__version__}, nor one of CANN's that crosskern supports; "
@@ -90,14 +91,12 @@ def _unknown(name: str) -> Unsupported:
 
 
 def node_of(row: Row) -> Node:
-    """Builds a row's node. An ONNX name has ONNX's meaning, and a CANN name is translated first."""
-    operator, given = cann.translate(row) or (row.operator, row.attributes)
-    if not (schema := _schemas().get(operator)):
-        raise _unknown(operator)
+    if not (schema := _schemas().get(row.operator)):
+        raise unknown(row.operator, catalogue.operators() if find_spec("torch") else ())
     inputs = [f"input_{n}" if tensor else "" for n, tensor in enumerate(row.tensors)]
     formals = {key(formal.name): n for n, formal in enumerate(schema.inputs)}
     attributes, constants, values = {}, {}, {}
-    for name, value in given.items():
+    for name, value in row.attributes.items():
         if name in schema.attributes:
             is_type = name in ("to", "dtype", "output_dtype") and isinstance(value, str)
             attributes[name] = _type_code(value) if is_type else value

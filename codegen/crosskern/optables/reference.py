@@ -48,12 +48,16 @@ def _named_values(row: Row, hooks: Hooks) -> tuple[Mapping[int, Any], Mapping[in
         from crosskern.optables.nodes import node_of
 
         return node_of(row).values if all(length is None for length in row.layout) else {}, {}
+    if row.kind == "cann" and not (hooks.golden or row.golden_api):
+        from crosskern.optables import cann
+
+        return cann.find(row.operator).tensor_values(row), {}
     if hooks.golden:
         binding = bind_hook("golden", hooks.golden, row, arguments, scalars)
     else:
-        from crosskern.optables.calling import bind_function, reference_function
+        from crosskern.optables.calling import bind_function, pytorch_function
 
-        binding = bind_function(reference_function(row), row, arguments, scalars)
+        binding = bind_function(pytorch_function(row), row, arguments, scalars)
     inputs = row.inputs(range(len(arguments)))
     return {inputs[n]: value for n, value in binding.tensor_values.items()}, binding.scalar_values
 
@@ -99,7 +103,7 @@ def as_array(value: Any) -> Any:
 
 def _for_hook(row: Row, data: Data) -> tuple[list[Any], list[Any]]:
     """Returns copies of the storages, and the arguments: arrays for an op_name, PyTorch tensors for an api_name."""
-    if row.kind == "onnx":
+    if row.has_op_name:
         return (own := data.copy()).storages, grouped(own.views(row), row.layout)
     from crosskern.optables.tensors import arguments_of, as_tensor
 

@@ -25,6 +25,7 @@ class Tensor:
     low: Number = -2
     high: Number = 2
     required: tuple[Number, ...] = ()
+    format: str = "ND"
 
     def view(self, storage: Array) -> Array:
         if self.strides is None:
@@ -41,13 +42,14 @@ class Output:
     shape: Shape | None  # an extent below 0 is unknown
     dtype: DType | None
     is_absent: bool = False
+    format: str = "ND"
 
 
 @dataclass(frozen=True)
 class Row:
     name: str
     operator: str
-    kind: Literal["torch", "aclnn", "onnx"]
+    kind: Literal["torch", "aclnn", "onnx", "cann"]
     fields: Mapping[str, str]  # every cell's text, by column
     priority: int | None = 0  # None if its cell is bad
     skip: str = ""  # the reason
@@ -64,6 +66,11 @@ class Row:
     golden_api: str = ""
     tolerances: tuple[tuple[float, float] | None, ...] = ()  # (rtol, allowed fraction) by output, or one for all
     atols: tuple[float | None, ...] = ()
+
+    @property
+    def has_op_name(self) -> bool:
+        """Its tensors are all inputs, and its hooks get NumPy arrays."""
+        return self.kind in ("onnx", "cann")
 
     def inputs(self, arguments: Iterable[Any]) -> list[Any]:
         """Drops the outputs from a list that has one value for each tensor argument."""

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,9 @@ _COLUMNS = (
 )
 _KNOWN = {key(name): name for name in _COLUMNS}
 _MOST_VALUES = 2**40
-_FORMATS = ("ND", "NC", "NCL", "NCHW", "NCDHW")  # all of them mean the shape as it is written
+_FORMATS = ("ND", "NC", "NCL", "NCHW", "NCDHW")  # PyTorch's and ONNX's order of axes
+_OTHER_ORDERS = ("NHWC", "NDHWC", "HWCN", "DHWCN", "DHWNC", "CHWN", "NLC", "NWC", "NCW")
+_BLOCKED = ("NC1HWC0", "NDC1HWC0", "FRACTAL_NZ", "FRACTAL_Z", "FRACTAL_Z_3D", "C1HWNCOC0")
 # How many of an aclnn call's last tensors are outputs, where that is not one.
 _ACLNN_OUTPUTS = {"Sort": 2, "Topk": 2, "MaxDim": 2, "MinDim": 2, "VarMean": 2, "Aminmax": 2, "LayerNorm": 3}
 
@@ -119,7 +121,8 @@ class _CellReader:
 
 def _row(read: _CellReader, count: int, extra_cells: list[str]) -> Row:
     api, op = read.text("api_name"), read.text("op_name")
-    name, kind = read.text("testcase_name"), "aclnn" if api.startswith("aclnn") else "torch" if api else "onnx"
+    name = read.text("testcase_name")
+    kind = "aclnn" if api.startswith("aclnn") else "torch" if api else "cann" if op.islower() else "onnx"
     row = Row(name or f"auto_testcase_name_{count}", api or op or "no operator", kind, read.fields, None)  # type: ignore[arg-type]
     try:
         if extra_cells:
@@ -154,7 +157,7 @@ def _with_arguments(row: Row, read: _CellReader) -> Row:
             if not isinstance(value := read.value(column) or {}, dict):
                 raise ValueError("it is not a dict; write it like {'dim': 0}")
             attributes |= value
-    layout, tensors = _tensors(read)
+    layout, tensors = _tensors(read, row)
     with read.cell("scalar_dtypes"):
         scalar_layout, names = cells.layout_of(read.value("scalar_dtypes") or (), cells.is_plain)
         scalars = [Tensor(cells.dtype(name), (), ()) for name in names]
@@ -170,14 +173,14 @@ def _with_arguments(row: Row, read: _CellReader) -> Row:
         attributes=attributes,
         outs=outs,
         changed=changed,
-        outputs=_outputs(read),
+        outputs=_outputs(read, row),
         golden_api="" if read.text("golden_api") == "None" else read.text("golden_api"),
         tolerances=read.per_output("precision_tolerances", cells.is_flat, _tolerance),
         atols=read.per_output("absolute_precision", cells.is_plain, cells.amount),
     )
 
 
-def _tensors(read: _CellReader) -> tuple[Layout, list[Tensor | None]]:
+def _tensors(read: _CellReader, row: Row) -> tuple[Layout, list[Tensor | None]]:
     is_kernel = not read.text("tensor_view_shapes") and "input_shapes" in read.fields
     shapes_column, side = ("input_shapes", "input") if is_kernel else ("tensor_view_shapes", "tensor")
     with read.cell(shapes_column):
@@ -185,7 +188,7 @@ def _tensors(read: _CellReader) -> tuple[Layout, list[Tensor | None]]:
         shapes = [None if item is None else cells.shape(item) for item in items]
         if not shapes and read.text(f"{side}_dtypes") not in ("", "()"):
             raise ValueError("give the shapes of the tensors, like ((2,3),(3,))")
-    read.each(f"{side}_formats", layout, cells.is_plain, _check_format)
+    formats = read.each(f"{side}_formats", layout, cells.is_plain, partial(_format, row))
     columns = (
         read.each(f"{side}_dtypes", layout, cells.is_plain, cells.dtype),
         read.each("tensor_storage_shapes", layout, cells.is_shape, cells.shape),
@@ -202,7 +205,7 @@ def _tensors(read: _CellReader) -> tuple[Layout, list[Tensor | None]]:
                 raise ValueError(f"tensor {n} has {len(shape)} axes, but {len(strides)} strides")
         with read.cell("tensor_storage_shapes" if storage else shapes_column):
             tensors.append(None if shape is None else _tensor(dtype, shape, storage, strides, offset or 0))
-    return layout, tensors
+    return layout, [x and replace(x, format=name or "ND") for x, name in zip(tensors, formats, strict=True)]
 
 
 def _tensor(dtype: DType, shape: Shape, storage: Shape | None, strides: Shape | None, offset: int) -> Tensor:
@@ -221,9 +224,12 @@ def _tensor(dtype: DType, shape: Shape, storage: Shape | None, strides: Shape | 
     return Tensor(dtype, shape, storage, strides, offset)
 
 
-def _check_format(name: Any) -> None:
-    if str(name).upper() not in _FORMATS:
-        raise ValueError(f"the format {name} is not supported, only {', '.join(_FORMATS)}")
+def _format(row: Row, name: Any) -> str:
+    """Only CANN's own operators know what to make of another order of axes."""
+    known = (*_FORMATS, *_OTHER_ORDERS, *_BLOCKED) if row.kind in ("cann", "aclnn") else _FORMATS
+    if str(name).upper() not in known:
+        raise ValueError(f"the format {name} is not supported here, only {', '.join(known)}")
+    return str(name).upper()
 
 
 def _with_ranges(read: _CellReader, column: str, tensors: list[Any], layout: Layout) -> tuple[Any, ...]:
@@ -258,23 +264,23 @@ def _written_arguments(row: Row, read: _CellReader, count: int) -> tuple[tuple[i
     elif row.kind == "aclnn" and not (outs or changed):
         outs = tuple(range(count))[-_ACLNN_OUTPUTS.get(row.operator.removeprefix("aclnn"), 1) :]
     with read.cell("output_tensor_indexes" if outs else "inplace_input_indexes"):
-        if row.kind == "onnx" and (outs or changed):
-            raise ValueError("an ONNX operator writes none of its tensors; give its outputs in output_shapes")
+        if row.has_op_name and (outs or changed):
+            raise ValueError("an op_name's operator writes none of its tensors; give its outputs in output_shapes")
     return tuple(n for n in outs if n not in changed), changed
 
 
-def _outputs(read: _CellReader) -> tuple[Output, ...]:
+def _outputs(read: _CellReader, row: Row) -> tuple[Output, ...]:
     with read.cell("output_shapes"):
         layout, items = cells.layout_of(read.value("output_shapes") or (), cells.is_shape)
         shapes = [None if item is None else cells.shape(item, -2) for item in items]
     if not shapes:
         return tuple(Output(None, dtype) for dtype in read.per_output("output_dtypes", cells.is_plain, cells.dtype))
-    read.each("output_formats", layout, cells.is_plain, _check_format)
+    formats = read.each("output_formats", layout, cells.is_plain, partial(_format, row))
     dtypes = read.each("output_dtypes", layout, cells.is_plain, cells.dtype)
     unknown = read.indexes("output_shape_unknown_indexes", math.inf)
     return tuple(
-        Output(None if n in unknown or shape == (-2,) else shape, dtype, shape is None)
-        for n, (shape, dtype) in enumerate(zip(shapes, dtypes, strict=True))
+        Output(None if n in unknown or shape == (-2,) else shape, dtype, shape is None, name or "ND")
+        for n, (shape, dtype, name) in enumerate(zip(shapes, dtypes, formats, strict=True))
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from crosskern.ir.dtypes import Array
+from crosskern.ir.dtypes import Array, DType
 from crosskern.optables.cells import grouped
 from crosskern.optables.rows import Row
 from crosskern.runtimes.torch import to_array, to_tensor
@@ -11,7 +11,7 @@ from crosskern.runtimes.torch import to_array, to_tensor
 # Only after the module above, which keeps PyTorch from loading a torch_npu that may have no CANN.
 import torch  # isort: skip
 
-__all__ = ["arguments_of", "as_array", "as_tensor", "torch"]
+__all__ = ["arguments_of", "as_array", "as_tensor", "torch", "torch_dtype"]
 
 
 def as_tensor(array: Array | None) -> Any:
@@ -22,6 +22,10 @@ def as_tensor(array: Array | None) -> Any:
 def as_array(value: Any) -> Any:
     """Copies a tensor into an array on the CPU. None stays None."""
     return None if value is None else to_array(value)
+
+
+def torch_dtype(dtype: DType) -> Any:
+    return getattr(torch, dtype.name)
 
 
 def arguments_of(row: Row, storages: Sequence[Any]) -> list[Any]:
