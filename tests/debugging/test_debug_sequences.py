@@ -1,6 +1,7 @@
 """`crosskern debug` on sequences, where the fault is in the state and shows only in a later step."""
 
 import json
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -8,8 +9,9 @@ import pytest
 
 from benchmarks.faults import InStep
 from crosskern.emit import emit_project
+from crosskern.system.files import digest
 from tests.debugging.test_debug import diagnose
-from tests.support.models import crosskern
+from tests.support.models import crosskern, node, normal, save_onnx
 from tests.support.recording import command
 from tests.support.slow import slow
 from tests.support.streams import SPIKE, frames, smoothed, smoother, stream_suite
@@ -62,6 +64,22 @@ def test_another_update_than_the_recorded_one(fault, layer, step, tmp_path):
     assert output.splitlines()[-1].endswith(f"That is in step {step} of the sequence.")
     assert f"step {step + 1} of the sequence is the first that is wrong" in output
     assert "Largest error by step" in (tmp_path / "page.html").read_text()
+
+
+def test_an_update_that_is_lost_long_before_it_shows(tmp_path, monkeypatch):
+    """The state is the largest value so far, and the output reads it only at the end."""
+    nodes = [node("Mul", ["gate", "s"], ["y"], "read"), node("Max", ["s", "x"], ["next"], "keep")]
+    model = save_onnx(tmp_path / "m.onnx", nodes, {"x": (8,), "gate": (8,), "s": (8,)}, ["y", "next"])
+    x, gate = normal(600, 8), np.zeros((600, 8), np.float32)
+    x[300], gate[590:] = 50, 1
+    np.savez(tmp_path / "frames.npz", x=x, gate=gate)
+    command("record", model, tmp_path / "frames.npz", "--state=s=next", "--layers", "-o", tmp_path / "suite")
+    plant(monkeypatch, works_for("keep"), "static int calls; if (calls++ == 300) return;")
+    hashed = []
+    monkeypatch.setattr("crosskern.suites.record_file.digest", lambda path: hashed.append(path) or digest(path))
+    (found,) = diagnose(tmp_path / "suite")
+    assert (found.verdict, found.sequence_step, found.sequence.first_wrong_step) == ("wrong kernel", 300, 590)
+    assert found.culprit.name == "keep" and max(Counter(hashed).values()) < 5
 
 
 def test_expected_values_of_another_stream_blame_no_layer(tmp_path):

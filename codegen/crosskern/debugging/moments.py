@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from crosskern.compare.history import History
 from crosskern.compiler.layer_map import LayerMap
 from crosskern.debugging.differences import Allowance
 from crosskern.debugging.stepping import Stepper
@@ -11,7 +12,7 @@ from crosskern.ir.evaluate import evaluate_from
 from crosskern.runners.dims import inputs_for
 
 _SUSPECTS = 3
-_WATCHED = 256  # steps at the start, and before the last, whose updates are checked
+_WATCHED = 256  # steps at each end of a sequence that passes, whose updates are checked
 
 
 @dataclass(frozen=True)
@@ -28,20 +29,22 @@ def moments(
     layers: LayerMap,
     stepper: Stepper,
     steps: Iterator[Sequence[Array]],
-    last: int,
+    history: History,
     updates: Callable[[Moment], Mapping[str, Array]],
     allowance: Allowance,
 ) -> list[Moment]:
-    """Runs a sequence up to its step `last`. Returns the first steps that leave a wrong state, and then that one.
+    """Runs a sequence to its first wrong step, or its last. Returns the first that leave a wrong state, and that one.
 
     `updates` gives the tensors that the states become in a step, as far as the reference has them.
     """
+    fails = history.first_wrong_step is not None
+    last = history.steps - 1 if history.first_wrong_step is None else history.first_wrong_step
     found, start, has_their_state = list[Moment](), layers, True
     names = set(layers.selection.updates.values()) & layers.tensors.keys()
     for step in range(last):
         moment = Moment(start, inputs_for(layers.graph, next(steps)), step, has_their_state)
         state, has_their_state = stepper.advance(moment.inputs), False
-        if min(step, last - step) < _WATCHED:
+        if min(step, last - step) < _WATCHED or (fails and len(found) < _SUSPECTS):
             theirs = {name: x for name, x in updates(moment).items() if name in names}
             expected = evaluate_from(start.known(moment.inputs, theirs), [x.update for x in layers.graph.states])
             pairs = zip(state, expected, strict=True)

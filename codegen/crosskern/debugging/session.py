@@ -1,6 +1,6 @@
 """Debugs the cases of one suite on one target."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -51,11 +51,17 @@ class _Found:
     seen: Examination
     conclusion: Conclusion
 
-    @property
-    def weight(self) -> int:
-        """A fault explains a sequence best, and then a difference that has a layer of its own."""
-        verdict = self.conclusion.verdict
-        return 2 if verdict in FAULTS else int(verdict in ("boundary flip", "reference differs"))
+
+def _best(examined: Iterable[_Found]) -> _Found:
+    """The first fault explains a sequence best, then the first difference that has a layer, and then its last step."""
+    best: _Found | None = None
+    for found in examined:
+        if found.conclusion.verdict in FAULTS:
+            return found
+        if not (best and best.conclusion.verdict in ("boundary flip", "reference differs")):
+            best = found
+    assert best
+    return best
 
 
 def debug(job: Job, request: Request) -> Iterator[Diagnosis]:
@@ -108,24 +114,13 @@ class _Session:
         assert not isinstance(prepared, Result)
         built, (given, _) = prepared
         layers, references = self._mapped(given.arrays)
-        *suspects, last = self._moments(case, result, built, layers, references, shelf)
         examine = partial(self._examine, case, result, built, references, shelf)
-        found: _Found | None = None
-        for moment in (*suspects, last):
-            now = examine(moment, _failing(result) if moment is last else ())
-            if not found or now.weight > found.weight or (moment is last and not found.weight):
-                found = now
-            if now.conclusion.verdict in FAULTS:
-                break
-        assert found
-        if result.stage == "run" and not found.seen.faults:
+        chosen = self._moments(case, result, built, layers, references)
+        found = _best(examine(moment, _failing(result) if moment is chosen[-1] else ()) for moment in chosen)
+        seen, conclusion = found.seen, found.conclusion
+        if result.stage == "run" and not seen.faults:
             raise GeneratedCodeError(f"{case.path}: {result.message}, but not when it ran step by step", result.log)
-        seen, conclusion, reference, culprit = (
-            found.seen,
-            found.conclusion,
-            found.seen.reference,
-            found.conclusion.culprit,
-        )
+        reference, culprit = seen.reference, conclusion.culprit
         findings = seen.findings | ({culprit.tensor: culprit} if culprit else {})
         if self._request.dump:
             self._request.dump.write(case.path.name, layers, findings, seen.actual, reference.values)
@@ -149,21 +144,21 @@ class _Session:
         )
 
     def _moments(
-        self, case: Case, result: Result, built: Built, layers: LayerMap, references: References, shelf: Shelf
+        self, case: Case, result: Result, built: Built, layers: LayerMap, references: References
     ) -> list[Moment]:
         earlier = partial(self._rules.each_step, case)
         first = Moment(layers, inputs_for(layers.graph, next(earlier())))
         if not (history := result.sequence):
             return [first]
-        last = history.steps - 1 if history.first_wrong_step is None else history.first_wrong_step
         names = [name for name in layers.tensors if name in self._selection.updates.values()]
         with closing(self._references(layers, names)) as others, self._start(built, case, first) as stepper:
 
             def updates(moment: Moment) -> Mapping[str, Array]:
-                found = None if references.is_peer else others.of(case, moment, earlier, shelf)
+                with closing(Shelf()) as shelf:
+                    found = None if references.is_peer else others.of(case, moment, earlier, shelf)
                 return found.values if found and not found.is_recomputed else {}
 
-            return moments(layers, stepper, earlier(), last, updates, self._allowance(layers))
+            return moments(layers, stepper, earlier(), history, updates, self._allowance(layers))
 
     def _examine(
         self,

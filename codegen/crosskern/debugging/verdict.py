@@ -16,6 +16,10 @@ from crosskern.ir.evaluate import evaluate_from
 from crosskern.ir.graph import ancestry
 
 _CAUSES: tuple[LayerStatus, ...] = ("boundary flip", "reference differs", "undecided", "drift")
+_SLOW_ERROR = (
+    "The step passes when it starts from the reference's state. An update that is slightly wrong in every step looks "
+    "the same: to find one, tighten --rtol and --atol."
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ def conclude(
     if not failing:
         return Conclusion(cause.verdict if cause else "agrees", cause)
     if layers.is_resumed and passes(evaluate_from(layers.known(inputs, seen.actual), outputs)):
-        return Conclusion("drift", notes=["The step passes when it starts from the reference's state."])
+        return Conclusion("drift", notes=[_SLOW_ERROR])
     known = layers.known(inputs, seen.expected)
     is_reproduced = passes(evaluate_from(known, outputs))
     if is_reproduced and cause and cause.verdict != "undecided":

@@ -40,10 +40,13 @@ class FolderCase:
     path: Path
     digests: Mapping[str, str] = field(default_factory=dict, compare=False)  # of its files, if it was recorded
     is_sequence: bool = False  # its files hold the steps of one stream
+    _sound: set[str] = field(default_factory=set, init=False, compare=False, repr=False)  # prefixes already checked
 
     def check(self, prefix: str) -> None:
         """Verifies the checksums of the recorded files whose paths have this prefix, such as `input` or `layers/`."""
-        check_files(self.path, (item for item in self.digests.items() if item[0].startswith(prefix)), self.path.parent)
+        if prefix not in self._sound:  # or each step of a sequence would read them all again
+            check_files(self.path, (x for x in self.digests.items() if x[0].startswith(prefix)), self.path.parent)
+            self._sound.add(prefix)
 
     def count(self, role: str) -> int:
         return len(self._files(role))
