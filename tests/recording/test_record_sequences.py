@@ -54,7 +54,8 @@ def test_a_model_with_a_state_of_its_own_gets_sequences_unless_told(tmp_path):
     before = contents(suite)
     command("record", model, "-o", suite)
     assert contents(suite) == before
-    assert "has a state" in command("record", model, "-o", suite, "--no-sequence")
+    output = command("record", model, "-o", suite, "--no-sequence")
+    assert "has a state" in output and "Leave --no-sequence out" in output
     assert steps(results := verify(suite)) == [None] * 4 and results
 
 
@@ -73,7 +74,23 @@ def test_a_state_that_is_not_tied_is_pointed_out(model):
 def test_a_state_that_changes_nothing_is_pointed_out(model, tmp_path):
     nodes = [node("Relu", ["x"], ["y"]), node("Add", ["x", "s"], ["next"])]
     save_onnx(model, nodes, {"x": (1, 8), "s": (1, 8)}, ["y", "next"])
-    assert "says nothing of the state" in command("record", model, *TIED, "-o", "suite")
+    assert "say nothing of the state" in command("record", model, *TIED, "-o", "suite")
+
+
+def test_a_state_need_not_show_in_the_very_last_step(model):
+    save_onnx(
+        model, [node("Mul", ["x", "s"], ["y"]), node("Neg", ["x"], ["next"])], {"x": (8,), "s": (8,)}, ["y", "next"]
+    )
+    np.save("frames.npy", normal(20, 8) * (np.arange(20) < 19)[:, None])
+    assert "warning" not in command("record", model, "frames.npy", *TIED, "-o", "suite")
+
+
+@pytest.mark.parametrize("flags", [[], ["--steps", 20]])
+def test_random_numbers_in_the_state_do_not_pass_for_rounding(flags, model):
+    nodes = [node("RandomUniformLike", ["x"], ["r"]), node("Add", ["s", "r"], ["next"]), node("Add", ["s", "x"], ["y"])]
+    save_onnx(model, nodes, {"x": (1, 8), "s": (1, 8)}, ["y", "next"])
+    with pytest.raises(InputError, match="the output 'y' is random"):
+        command("record", model, *TIED, *flags, "-o", "suite")
 
 
 @pytest.mark.parametrize(
@@ -109,8 +126,16 @@ def test_a_chaotic_stream_ends_before_rounding_decides_it(model):
     nodes.append(node("Neg", ["next"], ["y"]))
     save_onnx(model, nodes, {"x": (1, 64), "s": (1, 64)}, ["y", "next"], {"w": normal(64, 64)})
     assert "rounding errors grow" in command("record", model, *TIED, "-o", "suite")
-    assert (results := verify("suite")) and all(1 < count < 32 for count in steps(results))
+    assert (results := verify("suite")) and all(2 < count < 32 for count in steps(results))
     assert "correct code may fail" in command("record", model, *TIED, "--steps", 100, "-o", "suite")
+
+
+def test_labels_that_rounding_decides_are_pointed_out(model):
+    nodes = [node("MatMul", ["s", "w"], ["a"]), node("Add", ["a", "x"], ["b"]), node("Tanh", ["b"], ["next"])]
+    nodes.append(node("ArgMax", ["b"], ["y"], axis=1))
+    save_onnx(model, nodes, {"x": (1, 64), "s": (1, 64)}, ["y", "next"], {"w": normal(64, 64)})
+    output = command("record", model, *TIED, "--steps", 100, "--cases", 1, "-o", "suite")
+    assert "rounding alone changes the labels in output 'y'" in output
 
 
 def quantised(path, decay):

@@ -38,6 +38,7 @@ def test_each_sequence_starts_from_a_reset_beside_single_runs(tmp_path):
     (suite / "suite.toml").write_text(SETTINGS.replace("true", '["case*"]'))
     results = verify(suite, strict=True)
     assert results and [result.sequence and result.sequence.steps for result in results] == [60, 60, None]
+    assert "has 2 sequences of 60 steps" in command("verify", suite, "-v")
 
 
 @pytest.mark.parametrize(
@@ -49,6 +50,8 @@ def test_each_sequence_starts_from_a_reset_beside_single_runs(tmp_path):
         (lambda n: 0.5 * (n == 20), "fades"),
         (lambda n: 0.5 * (n == 59), "unknown"),
         (lambda n: np.where(n < 40, 0.5, np.inf), "grows"),
+        (lambda n: np.where(n < 5, 50.0**n, np.inf), "grows"),
+        (lambda n: np.where(n < 5, 0, np.inf), "steady"),
     ],
 )
 def test_it_says_whether_the_error_grows(error, trend, tmp_path):
@@ -89,7 +92,7 @@ def test_a_suite_that_never_uses_the_state_is_weak_also_for_a_library_and_an_exp
     command("build", tmp_path / "project")
     (library,) = tmp_path.glob("project/build/*/*.so")
     assert first_wrong(verify(suite, library=library)) == [2]
-    save_case(suite / "case0", [frames()[:1]], [smoothed(frames()[:1])])
+    save_case(suite / "case0", [frames()[:2]], [smoothed(frames()[:2])])  # which the wrong update gets right
     command("verify", suite, "--export", tmp_path / "export")
     for path, options in (suite, {}), (suite, {"library": library}), (tmp_path / "export", {}):
         (result,) = verify(path, strict=True, **options)

@@ -75,6 +75,10 @@ class Recorder:
         first = min(self.done, self._steps - 1) if self._first_wrong is None else self._first_wrong
         return replace(self.history, first_wrong_step=first, wrong_steps=self._wrong + 1)
 
+    @property
+    def _first_error(self) -> float:
+        return max(output.max_error for output in self._kept if not output.passed)
+
     def _part(self, step: int) -> int:
         assert self._first_wrong is not None
         return _PARTS * (step - self._first_wrong) // (self._steps - self._first_wrong)
@@ -86,5 +90,7 @@ class Recorder:
             return "unknown"
         if self._part(self._last_wrong) < self._part(self.done - 1) and not means[-1] > means[0] / 2:
             return "fades"
+        if math.isinf(means[0]):  # it may have overflowed within the first part
+            return "grows" if math.isinf(means[-1]) and math.isfinite(self._first_error) else "steady"
         rises = len(means) == _PARTS and all(a < b for a, b in pairwise(means))
-        return "grows" if math.isfinite(means[0]) and means[-1] > (1.1 if rises else 2) * means[0] else "steady"
+        return "grows" if means[-1] > (1.1 if rises else 2) * means[0] else "steady"

@@ -197,11 +197,18 @@ def nudged(feed: Feed, inputs: Sequence[Array], seed: int, moves_zeros: bool = F
         return [*map(one, feed.slots, inputs)]
 
 
-def check_repeats(reference: Reference, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[str]:
-    """Runs a case again. Returns the outputs that change a little, and refuses one that no other run could match."""
+def check_repeats(
+    reference: Reference, inputs: Sequence[Array], outputs: Sequence[Array], earlier: Sequence[Sequence[Array]] = ()
+) -> list[str]:
+    """Runs a case again. Returns the outputs that change a little, and refuses one that no other run could match.
+
+    For a step of a sequence, `earlier` has the inputs of the steps before it.
+    """
     changed: dict[str, None] = {}
     for _ in range(chance.repeats(outputs) if reference.may_draw else 1):
-        for name, y, again in zip(reference.outputs, outputs, reference.run(inputs), strict=True):
+        for step, arrays in enumerate((*earlier, inputs)):
+            repeated = reference.step(arrays) if step else reference.run(arrays)
+        for name, y, again in zip(reference.outputs, outputs, repeated, strict=True):
             if differ(y, again):
                 raise InputError(
                     f"the output {name!r} is random: {reference.title} gives other values each time for the same "

@@ -1,6 +1,5 @@
 """Records a suite: runs a model on its own runtime, and stores the inputs, outputs and tolerances."""
 
-import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -9,14 +8,15 @@ from typing import Any
 
 from crosskern.arrays import TensorInfo
 from crosskern.errors import GeneratedCodeError, InputError
-from crosskern.importers import Inputs, Selection, bind, read_model
-from crosskern.inputs import pictures, ranges
+from crosskern.importers import Inputs, Model, Selection, bind, read_model
+from crosskern.inputs import pictures
 from crosskern.inputs.feed import Feed, Values, feeds
-from crosskern.inputs.slots import OpenShapes, slots_of, state_shapes
+from crosskern.inputs.slots import OpenShapes, Shapes, slots_of, state_shapes
 from crosskern.ir.dtypes import Array, Shape
 from crosskern.options.sizing import FIXED, Sizing
 from crosskern.plugins import Plugin
-from crosskern.recording.cases import CaseWriter
+from crosskern.recording.advice import for_weak_cases, idle_ties
+from crosskern.recording.cases import CaseWriter, Digests
 from crosskern.recording.derivation import Derivation
 from crosskern.recording.destination import (
     back_up_user_files,
@@ -41,8 +41,6 @@ from crosskern.system.files import digest
 from crosskern.verification.audit import audit_suite
 from crosskern.version import __version__
 
-_SATURATING = {"softmax", "sigmoid", "logistic", "argmax"}
-_PASS_THROUGH = ranges.MOVES | {"quantize", "dequantize", "quantizelinear", "dequantizelinear"}
 _UNSTABLE = (
     "rounding alone can move output {!r} further than a useful tolerance allows, so correct code may fail; "
     "choose other inputs, or set a tolerance in suite.toml"
@@ -80,14 +78,7 @@ def record(request: Request, plugin: Plugin | None = None) -> Recording:
     """Records a suite. A request that names no inputs or outputs keeps those of the existing suite.toml."""
     model = read_model(request.model, plugin)
     old = open_destination(request.folder, model.path)
-    chosen = {"inputs": [*request.pins] or old.settings.inputs, "outputs": [*request.outputs] or old.settings.outputs}
-    named = {name: [*shape] for name, shape in request.pins.items() if shape and str in map(type, shape)}
-    wanted = old.settings.model_copy(update={**chosen, "shapes": old.settings.shapes | named})
-    selection = select_model(replace(old, settings=wanted), model, request.sizing)
-    selection = bind(selection, request.bound)
-    states = state_shapes(selection, request.pins)
-    selection = replace(selection, shapes={**selection.shapes, **states})
-    named |= {name: [*shape] for name, shape in states.items()}
+    selection, named, states = _select(request, model, old)
     target = request.runtime or reference_for(model.path)
     pins = _pins(request, old.record, selection)
     values, shapes = _values(request.values, selection), OpenShapes(selection, {**request.pins, **pins})
@@ -101,30 +92,19 @@ def record(request: Request, plugin: Plugin | None = None) -> Recording:
         check_case_names(old, (f"case{n}" for n in range(feed.count)))
         placed, first = place_model(model.path, old, draft), feed.case(0)
         results = run_case(reference, feed, 0, first)
-        warnings = [*_warnings(reference, first, results, refusal), *_idle_ties(selection, feed, first, results)]
+        warnings = [*_warnings(reference, first, results, refusal), *idle_ties(selection, feed, first, results)]
         with closing(Reference(target, selection, request.timeout)) as inner:
             derivation = Derivation(selection, inner)
             writer = CaseWriter(draft, selection, derivation)
-            if feed.spans:
-                may_shorten = not values.steps and all(len(each) == 1 for each in feed.given.values())
-                streams = Streams(feed, shapes, reference, inner, may_shorten, writer.note)
-                cases = dict(writer.sequence(n, streams.steps(n)) for n in range(feed.count))
-            else:
-                cases = dict(writer.case(n, drawn) for n, drawn in enumerate(draw_cases(reference, feed)))
+            may_shorten = not values.steps and all(len(each) == 1 for each in feed.given.values())
+            cases = _write_cases(writer, Streams(feed, shapes, reference, inner, may_shorten, writer.note))
         warnings += (_in_cases(where, problem) for problem, where in writer.problems.items())
         tolerances = _write_tolerances(draft, derivation, warnings.append)
         layers = _layers(selection, reference, first, warnings.append) if request.with_layers else {}
         for n, digests in enumerate(cases.values() if layers else ()):
             digests |= writer.layers(n, layers, reference, feed)
-        listed = {"inputs": [*selection.inputs] if request.pins else [], "outputs": [*request.outputs]}
-        dims = {name: [*bounds] for name, bounds in (request.sizing.dims or {}).items()}
-        keys = {"model": placed.path, **listed, "dims": dims, "state": request.sizing.state, "shapes": named}
-        keys = {key: value for key, value in keys.items() if value} | _sequence_keys(old, [*cases], bool(feed.spans))
-        settings = with_keys(old.settings_file, keys)
-        if not (old.settings_file.exists() and old.settings_file.read_bytes() == settings):
-            if old.settings_file.is_symlink():
-                raise InputError(f"{old.settings_file} is a link, and recording must change it; make it a file")
-            (draft / old.settings_file.name).write_bytes(settings)
+        keys = {"model": placed.path, **_requested_keys(request, selection, named)}
+        _write_settings(old, draft, keys | _sequence_keys(old, [*cases], bool(feed.spans)))
         made = Record(
             format_version=FORMAT_VERSION if feed.spans else 1,
             crosskern_version=__version__,
@@ -149,7 +129,44 @@ def record(request: Request, plugin: Plugin | None = None) -> Recording:
         warnings.append(f"verify will refuse this suite: {error}")
     tensors = infos(selection.inputs, first), infos(selection.outputs, results)
     notes = *_lengths(writer.lengths), *feed.notes, *(f"the state {x!r} is {[*y]}" for x, y in states.items())
-    return Recording(made, *tensors, tolerances, len(layers), notes, tuple(warnings), weak, _advice(selection))
+    advice = for_weak_cases(selection, weak)
+    return Recording(made, *tensors, tolerances, len(layers), notes, tuple(warnings), weak, advice)
+
+
+def _select(request: Request, model: Model, old: Suite) -> tuple[Selection, dict[str, Any], Shapes]:
+    """Returns the part of the model to record, the shapes for suite.toml, and those of them chosen for states."""
+    chosen = {"inputs": [*request.pins] or old.settings.inputs, "outputs": [*request.outputs] or old.settings.outputs}
+    named = {name: [*shape] for name, shape in request.pins.items() if shape and str in map(type, shape)}
+    wanted = old.settings.model_copy(update={**chosen, "shapes": old.settings.shapes | named})
+    selection = bind(select_model(replace(old, settings=wanted), model, request.sizing), request.bound)
+    states = state_shapes(selection, request.pins)
+    named |= {name: [*shape] for name, shape in states.items()}
+    return replace(selection, shapes={**selection.shapes, **states}), named, states
+
+
+def _write_cases(writer: CaseWriter, streams: Streams) -> dict[str, Digests]:
+    if (feed := streams.feed).spans:
+        return dict(writer.sequence(n, streams.steps(n)) for n in range(feed.count))
+    return dict(writer.case(n, drawn) for n, drawn in enumerate(draw_cases(streams.reference, feed)))
+
+
+def _write_settings(old: Suite, draft: Path, keys: Mapping[str, Any]) -> None:
+    settings = with_keys(old.settings_file, keys)
+    if not (old.settings_file.exists() and old.settings_file.read_bytes() == settings):
+        if old.settings_file.is_symlink():
+            raise InputError(f"{old.settings_file} is a link, and recording must change it; make it a file")
+        (draft / old.settings_file.name).write_bytes(settings)
+
+
+def _requested_keys(request: Request, selection: Selection, shapes: Mapping[str, Any]) -> dict[str, Any]:
+    keys = {
+        "inputs": [*selection.inputs] if request.pins else [],
+        "outputs": [*request.outputs],
+        "dims": {name: [*bounds] for name, bounds in (request.sizing.dims or {}).items()},
+        "state": request.sizing.state,
+        "shapes": shapes,
+    }
+    return {key: value for key, value in keys.items() if value}
 
 
 def _values(values: Values, selection: Selection) -> Values:
@@ -178,22 +195,6 @@ def _lengths(lengths: Sequence[int]) -> Iterator[str]:
     if lengths:
         ends = " to ".join(map(str, dict.fromkeys((min(lengths), max(lengths)))))
         yield f"each case is a sequence of {ends} step(s), and the shapes are those of its first"
-
-
-def _idle_ties(selection: Selection, feed: Feed, inputs: Sequence[Array], outputs: Sequence[Array]) -> Iterator[str]:
-    """Warns where the user means a stream, but a state that the model passes explicitly has not been tied."""
-    free = {name: y for name, y in zip(selection.outputs, outputs, strict=True) if y.size > 1}
-    flags: list[str] = []
-    for name, x in zip(selection.inputs[::-1], inputs[::-1], strict=True):  # states come last on both sides
-        output = next((key for key, y in reversed(free.items()) if (y.dtype, y.shape) == (x.dtype, x.shape)), "")
-        if output and name in feed.recipes and (feed.given or name != selection.inputs[0]):
-            flags.insert(0, f"--state {shlex.quote(f'{name}={output}')}")
-            del free[output]
-    mend = f"if the model passes its state from an output to an input, give {' '.join(flags) or '--state IN=OUT'}"
-    if feed.spans and not selection.updates:
-        yield f"the model keeps no state, so the steps are independent; {mend}"
-    elif flags and any(len(each) > 1 or len(each[0].read().shape) > 1 for each in feed.given.values()):
-        yield f"each run starts afresh, with seeded values for the inputs that have no file; {mend}"
 
 
 def _pins(request: Request, before: Record | None, selection: Selection) -> dict[str, Shape]:
@@ -251,17 +252,3 @@ def _origin(feed: Feed, name: str) -> str:
     if any(value.is_picture for value in given):
         origin += f" ({pictures.describe(slot, feed.preparation)})"
     return origin
-
-
-def _advice(selection: Selection) -> str:
-    model, logits = selection.model, []
-    for name in selection.outputs:
-        layer = model.producers.get(name)
-        while layer and layer.inputs and ranges.plain_op(layer) in _PASS_THROUGH:
-            layer = model.producers.get(layer.inputs[0])
-        if layer and ranges.plain_op(layer) in _SATURATING and layer.inputs[0] not in selection.outputs:
-            logits.append(layer.inputs[0])
-    if not logits:
-        return "Give real inputs as files, change --range, or add an earlier tensor with --output."
-    flags = " ".join(f"--output {shlex.quote(name)}" for name in dict.fromkeys([*selection.outputs, *logits]))
-    return f"A final softmax, sigmoid or argmax hides errors. To check what comes before it too, record with: {flags}"

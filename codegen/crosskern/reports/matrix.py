@@ -2,7 +2,16 @@
 
 from collections import Counter, defaultdict
 
-from crosskern.reports.text import describe_offload, describe_spending, figure, percent, some, suite_title, target_title
+from crosskern.reports.text import (
+    counted,
+    describe_offload,
+    describe_spending,
+    figure,
+    percent,
+    some,
+    suite_title,
+    target_title,
+)
 from crosskern.verification.results import Outcome, Result, Results
 
 LEGEND = "Each cell has the largest share of incorrect values in any output, and the largest absolute error."
@@ -60,6 +69,7 @@ def summary(results: Results) -> str:
 def remarks(results: Results) -> list[str]:
     """Returns every remark that goes under the table."""
     return [
+        *_sequences(results),
         *_offloads(results),
         *_budgets(results),
         *levels(results),
@@ -67,6 +77,20 @@ def remarks(results: Results) -> list[str]:
         *excused(results),
         *skips_and_known_failures(results),
     ]
+
+
+def _sequences(results: Results) -> list[str]:
+    """Says how long each suite's sequences are."""
+    suites: dict[str, dict[str, int]] = defaultdict(dict)
+    for result in results:
+        if result.sequence:
+            suites[result.suite][result.case] = result.sequence.steps
+    lines = []
+    for suite, cases in suites.items():
+        least, most = min(cases.values()), max(cases.values())
+        length = counted(most, "step") if least == most else f"{least:,} to {most:,} steps"
+        lines.append(f"{suite} has {counted(len(cases), 'sequence')} of {length}")
+    return lines
 
 
 def _offloads(results: Results) -> list[str]:

@@ -21,8 +21,8 @@ from crosskern.suites.suite import SETTINGS, Case, FolderCase, Suite, sequence_o
 from crosskern.suites.tolerance_file import RecordedOutput
 
 _Pair: TypeAlias = tuple[float, float]  # an `rtol` and an `atol`
-_IDLE_STATE = (
-    "weak: the model has a state, and every case is one run from a reset, so a wrong update of it would pass; "
+IDLE_STATE = (
+    "weak: the model has a state, and no case runs it for three steps or more, so a wrong update of it could pass; "
     "record a sequence, with `crosskern record --sequence`"
 )
 
@@ -128,12 +128,15 @@ class Rules:
 
     @cached_property
     def idle_state(self) -> tuple[str, ...]:
-        """The warning for a model that has a state, unless some case runs it for more than one step."""
+        """The warning for a model that has a state, unless some case runs it for three steps.
+
+        The second step is the first to update a state that is not the initial one, and only the third reads that.
+        """
         for case in filter(None, map(sequence_of, self._suite.cases)):
             with suppress(InputError):  # its own run reports that
-                if self.steps(case).count > 1:
+                if self.steps(case).count > 2:
                     return ()
-        return (_IDLE_STATE,)
+        return (IDLE_STATE,)
 
     def _default_atols(self, case: FolderCase) -> list[float]:
         """A quiet step of a sequence has the errors of its loud ones, so the default is scaled to them all."""
