@@ -61,8 +61,7 @@ def test_as_a_spreadsheet_saves_it(tmp_path, form):
         ("tensor_storage_shapes", "((5,),)", "needs a storage of 6"),
         ("attributes", "{'x': open('planted', 'w')}", "never evaluated"),
         ("attributes", "[1]", "not a dict"),
-        ("input_data_ranges", "((3,1),)", "not a range"),
-        ("input_data_ranges", "((0,1,300),)", "cannot hold"),
+        ("input_data_ranges", "(('low',1),)", "not a range"),
         ("precision_tolerances", "((0.1,50),)", "fraction"),
         ("absolute_precision", "-1", "at least 0"),
         ("output_tensor_indexes", "(1,)", "only 1"),
@@ -118,6 +117,41 @@ def test_inputs_keep_to_their_ranges_and_their_seed(tmp_path):
     assert {*longs.tolist()} == {2**63 - 1} and {*bytes_.tolist()} == {0, 1, 2} and 5 in strided
     first, again, reseeded, other = (generate(*pair).storages[1].tobytes() for pair in ((a, 0), (a, 0), (a, 1), (b, 0)))
     assert first == again and len({first, reseeded, other}) == 3
+
+
+@pytest.mark.parametrize(
+    ("dtype", "text", "expected"),
+    [
+        ("int8", "(3,1)", (1, 3)),
+        ("int8", "(0.1,0.9)", (0, 0)),
+        ("int32", "(-0.9,-0.1)", (0, 0)),
+        ("int8", "(0,1,300,nan,1.5)", (0, 1, 44, 0, 1)),
+        ("int8", "(-inf,inf)", (-128, 127)),
+        ("int32", "(nan,nan)", (0, 0)),
+        ("uint8", "(-10,-2)", (246, 254)),
+        ("uint8", "(-1000,-10)", (0, 255)),
+        ("bool", "(-10,-2)", (1, 1)),
+        ("int4", "(-100,100)", (-8, 7)),
+        ("float8_e8m0", "(None,None)", (0.125, 128)),
+    ],
+)
+def test_a_range_is_fitted_to_the_type_as_a_cast_would(tmp_path, dtype, text, expected):
+    (found,) = read(tmp_path, row("a", "abs", (40,), dtypes=(dtype,), input_data_ranges=f"({text},)"))
+    (tensor,), (values,) = found.tensors, generate(found, 0).storages
+    assert (tensor.low, tensor.high, *tensor.required) == expected
+    assert all(expected[0] <= x <= expected[1] or x in expected for x in values.astype(float))
+
+
+def test_the_columns_of_huaweis_own_tables(tmp_path):
+    kernel = {"op_name": "add", "input_shapes": "((1,2,2,3),(3,))", "input_dtypes": "('complex32','int4')"}
+    kernel |= {"input_ori_formats": "('NHWC','ND')", "output_shapes": "ELEWISE", "output_dtypes": "('c32',)"}
+    kernel |= {"output_inplace_indexes": "()", "network_name": "UNKNOWN", "manual_input_binaries": "()"}
+    first, second = read(tmp_path, kernel, row("b", "aclnnAbs", (2,), (2,), output_tensor_indexes="(-1,)"))
+    assert [(x.dtype.name, x.format) for x in first.tensors] == [("complex64", "NHWC"), ("int8", "ND")]
+    assert [(y.shape, y.dtype) for y in first.outputs] == [(None, np.complex64)] and second.outs == (1,)
+    assert [warning.split(", ")[1] for warning in first.warnings] == [
+        f"so the row ran with {x}" for x in ("complex64", "int8")
+    ]
 
 
 def test_selection(tmp_path):

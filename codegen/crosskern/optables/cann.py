@@ -167,4 +167,5 @@ def _declared(row: Row, bound: _Bound) -> Declared:
         [y.shape for y in row.outputs],
         [None if y.dtype is None else torch_dtype(y.dtype) for y in row.outputs],
         [y.format for y in row.outputs],
+        [y.stands_for for y in row.outputs],
     )

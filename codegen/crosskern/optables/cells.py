@@ -28,14 +28,29 @@ _ALIASES = {
     "float": "float32",
     "fp64": "float64",
     "double": "float64",
+    "float8_e8m0": "float8_e8m0fnu",
+    "c32": "complex32",
     "c64": "complex64",
     "c128": "complex128",
     "long": "int64",
 }
 _TYPES = (
-    *("float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2", "complex64", "complex128", "bool"),
+    *(
+        "float16",
+        "bfloat16",
+        "float32",
+        "float64",
+        "float8_e4m3fn",
+        "float8_e5m2",
+        "float8_e8m0fnu",
+        "complex64",
+        "complex128",
+        "bool",
+    ),
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
 )
+# PyTorch computes on none of these, so their values are held in a wider type.
+STAND_INS = {"int4": "int8", "uint4": "uint8", "complex32": "complex64"}
 
 
 def literal(text: str, bare_words: bool = False) -> Any:
@@ -123,9 +138,13 @@ def amount(value: Any, most: float = math.inf) -> float:
     return float(value)
 
 
-def dtype(value: Any) -> DType:
+def type_name(value: Any) -> str:
     name = str(value).strip().lower().removeprefix("torch.")
-    if (name := _ALIASES.get(name, name)) not in _TYPES:
+    return _ALIASES.get(name, name)
+
+
+def dtype(value: Any) -> DType:
+    if (name := type_name(value)) not in _TYPES:
         raise ValueError(f"{value!r} is not a type; choose from {', '.join(_TYPES)}")
     return np.dtype(getattr(ml_dtypes, name, name))
 

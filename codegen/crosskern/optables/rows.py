@@ -12,6 +12,9 @@ from crosskern.ir.dtypes import Array, DType, Shape
 from crosskern.optables import cells
 from crosskern.optables.cells import Layout, Number
 
+PLAIN = ("ND", "NC", "NCL", "NCHW", "NCDHW")  # formats with PyTorch's and ONNX's order of axes
+BLOCKED = ("NC1HWC0", "NDC1HWC0", "FRACTAL_NZ", "FRACTAL_Z", "FRACTAL_Z_3D", "C1HWNCOC0")  # formats that split axes
+
 
 @dataclass(frozen=True)
 class Tensor:
@@ -26,6 +29,7 @@ class Tensor:
     high: Number = 2
     required: tuple[Number, ...] = ()
     format: str = "ND"
+    stands_for: str = ""  # the table's type, if `dtype` is a wider one
 
     def view(self, storage: Array) -> Array:
         if self.strides is None:
@@ -43,6 +47,7 @@ class Output:
     dtype: DType | None
     is_absent: bool = False
     format: str = "ND"
+    stands_for: str = ""
 
 
 @dataclass(frozen=True)

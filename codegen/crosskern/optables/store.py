@@ -20,7 +20,7 @@ from crosskern.errors import InputError
 from crosskern.ir.dtypes import Array, DType, Shape, describe
 from crosskern.optables import cells
 from crosskern.optables.data import Data
-from crosskern.optables.rows import Row, Tensor
+from crosskern.optables.rows import PLAIN, Row, Tensor
 from crosskern.system.files import is_litter, write_whole
 from crosskern.system.outputs import Kind, by_checksum, by_signature, check_replaceable, is_replaceable
 from crosskern.system.scratch import drafted_folder
@@ -77,7 +77,7 @@ def _fingerprint(row: Row) -> dict[str, str]:
     def ranges(group: Sequence[Tensor | None]) -> list[Any]:
         return [x and [int(n) if n % 1 == 0 else n for n in (x.low, x.high, *x.required)] for x in group]
 
-    parts = {
+    parts: dict[str, Any] = {
         "operator": row.operator,
         "golden_api": row.golden_api,
         "shapes": (row.layout, tensors(row.tensors, "shape")),
@@ -88,6 +88,8 @@ def _fingerprint(row: Row) -> dict[str, str]:
         "attributes": sorted(row.attributes.items()),
         "outputs": (row.outs, row.changed, [(x.shape, str(x.dtype), x.is_absent) for x in row.outputs]),
     }
+    if formats := [(n, x.format) for n, x in enumerate((*row.tensors, *row.outputs)) if x and x.format not in PLAIN]:
+        parts["shapes"] = (parts["shapes"], formats)
     return {name: repr(plain(value)) for name, value in parts.items()}
 
 

@@ -11,14 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from crosskern.errors import InputError
-from crosskern.ir.dtypes import DType, Shape, limits
+from crosskern.ir.dtypes import DType, Shape
 from crosskern.optables import cells
 from crosskern.optables.cells import Layout
-from crosskern.optables.rows import Output, Row, Table, Tensor
+from crosskern.optables.ranges import with_range
+from crosskern.optables.rows import BLOCKED, PLAIN, Output, Row, Table, Tensor
 from crosskern.optables.sheet import Sheet, key, read_sheet
 
 # They name files of data, which only --replay may.
-_REFUSED = ("manual_input_binaries", "manual_tensor_binaries", "manual_golden_binaries")
+_REFUSED = ("manual_input_binaries", "manual_tensor_binaries", "manual_golden_binaries", "manual_xpu_binaries")
 _ATTRIBUTES = ("attributes", *(f"attributes{n}" for n in range(1, 10)))  # a spreadsheet limits a cell's length
 _COLUMNS = (
     *("testcase_name", "api_name", "op_name", "golden_api", "is_enabled", "priority", "remark"),
@@ -27,14 +28,14 @@ _COLUMNS = (
     *("tensor_storage_shapes", "tensor_view_strides", "tensor_view_offsets", "scalar_dtypes", "scalar_data_ranges"),
     *("output_tensor_indexes", "inplace_input_indexes", "precision_tolerances", "absolute_precision"),
     *("input_ori_shapes", "input_ori_formats", "output_ori_shapes", "output_ori_formats", "dyn_input_shapes"),
+    *("output_inplace_indexes", "soc_series", "network_name", "dump_file_prefix"),
     *_ATTRIBUTES,
     *_REFUSED,
 )
 _KNOWN = {key(name): name for name in _COLUMNS}
 _MOST_VALUES = 2**40
-_FORMATS = ("ND", "NC", "NCL", "NCHW", "NCDHW")  # PyTorch's and ONNX's order of axes
 _OTHER_ORDERS = ("NHWC", "NDHWC", "HWCN", "DHWCN", "DHWNC", "CHWN", "NLC", "NWC", "NCW")
-_BLOCKED = ("NC1HWC0", "NDC1HWC0", "FRACTAL_NZ", "FRACTAL_Z", "FRACTAL_Z_3D", "C1HWNCOC0")
+_INFERRED = re.compile(r"(ELEWISE|REDUCE)\b.*")  # in place of output shapes, which the reference then gives
 # How many of an aclnn call's last tensors are outputs, where that is not one.
 _ACLNN_OUTPUTS = {"Sort": 2, "Topk": 2, "MaxDim": 2, "MinDim": 2, "VarMean": 2, "Aminmax": 2, "LayerNorm": 3}
 
@@ -110,13 +111,18 @@ class _CellReader:
             items = [] if (value := self.value(column)) is None else cells.layout_of(value, is_item)[1]
             return tuple(None if item in (None, (), (None, None)) else read(item) for item in items)
 
-    def indexes(self, column: str, count: float) -> tuple[int, ...]:
+    def indexes(self, column: str, count: int) -> tuple[int, ...]:
         with self.cell(column):
             value = self.value(column)
-            found = tuple(dict.fromkeys(map(cells.whole, [] if value is None else cells.flattened(value))))
+            found = [cells.whole(n, -count) for n in ([] if value is None else cells.flattened(value))]
             if max(found, default=-1) >= count:
                 raise ValueError(f"there are only {count} tensor arguments, which count from 0")
-            return found
+            return tuple(dict.fromkeys(n % count for n in found))
+
+    def formats(self, side: str, layout: Layout, row: Row) -> list[str]:
+        own = f"{side}_formats"
+        column = own if self.text(own) else f"{side}_ori_formats"
+        return [name or "ND" for name in self.each(column, layout, cells.is_plain, partial(_format, row))]
 
 
 def _row(read: _CellReader, count: int, extra_cells: list[str]) -> Row:
@@ -162,10 +168,13 @@ def _with_arguments(row: Row, read: _CellReader) -> Row:
         scalar_layout, names = cells.layout_of(read.value("scalar_dtypes") or (), cells.is_plain)
         scalars = [Tensor(cells.dtype(name), (), ()) for name in names]
     outs, changed = _written_arguments(row, read, len(layout))
+    outputs = _outputs(read, row)
+    narrow = {x.stands_for: x.dtype for x in (*tensors, *outputs) if x and x.stands_for}
+    widened = (f"PyTorch does not compute on {name}, so the row ran with {dtype}" for name, dtype in narrow.items())
     strange = (column for column, text in read.fields.items() if text and _intended_column(column))
     return replace(
         row,
-        warnings=tuple(f"the column {column} is not read; was {_intended_column(column)} meant?" for column in strange),
+        warnings=(*(f"the column {x} is not read; was {_intended_column(x)} meant?" for x in strange), *widened),
         tensors=_with_ranges(read, "input_data_ranges", tensors, layout),
         layout=tuple(layout),
         scalars=_with_ranges(read, "scalar_data_ranges", scalars, scalar_layout),
@@ -173,7 +182,7 @@ def _with_arguments(row: Row, read: _CellReader) -> Row:
         attributes=attributes,
         outs=outs,
         changed=changed,
-        outputs=_outputs(read, row),
+        outputs=outputs,
         golden_api="" if read.text("golden_api") == "None" else read.text("golden_api"),
         tolerances=read.per_output("precision_tolerances", cells.is_flat, _tolerance),
         atols=read.per_output("absolute_precision", cells.is_plain, cells.amount),
@@ -188,9 +197,10 @@ def _tensors(read: _CellReader, row: Row) -> tuple[Layout, list[Tensor | None]]:
         shapes = [None if item is None else cells.shape(item) for item in items]
         if not shapes and read.text(f"{side}_dtypes") not in ("", "()"):
             raise ValueError("give the shapes of the tensors, like ((2,3),(3,))")
-    formats = read.each(f"{side}_formats", layout, cells.is_plain, partial(_format, row))
+    formats = read.formats(side, layout, row)
+    types = [x or (None, "") for x in read.each(f"{side}_dtypes", layout, cells.is_plain, partial(_type, row))]
     columns = (
-        read.each(f"{side}_dtypes", layout, cells.is_plain, cells.dtype),
+        [dtype for dtype, _ in types],
         read.each("tensor_storage_shapes", layout, cells.is_shape, cells.shape),
         read.each("tensor_view_strides", layout, cells.is_shape, cells.shape),
         read.each("tensor_view_offsets", layout, cells.is_plain, cells.whole),
@@ -205,7 +215,8 @@ def _tensors(read: _CellReader, row: Row) -> tuple[Layout, list[Tensor | None]]:
                 raise ValueError(f"tensor {n} has {len(shape)} axes, but {len(strides)} strides")
         with read.cell("tensor_storage_shapes" if storage else shapes_column):
             tensors.append(None if shape is None else _tensor(dtype, shape, storage, strides, offset or 0))
-    return layout, [x and replace(x, format=name or "ND") for x, name in zip(tensors, formats, strict=True)]
+    described = zip(tensors, formats, types, strict=True)
+    return layout, [x and replace(x, format=name, stands_for=narrow) for x, name, (_, narrow) in described]
 
 
 def _tensor(dtype: DType, shape: Shape, storage: Shape | None, strides: Shape | None, offset: int) -> Tensor:
@@ -224,9 +235,16 @@ def _tensor(dtype: DType, shape: Shape, storage: Shape | None, strides: Shape | 
     return Tensor(dtype, shape, storage, strides, offset)
 
 
+def _type(row: Row, value: Any) -> tuple[DType, str]:
+    """Also returns the table's own type, if a wider one has to stand in for it."""
+    if row.kind == "cann" and (name := cells.type_name(value)) in cells.STAND_INS:
+        return cells.dtype(cells.STAND_INS[name]), name
+    return cells.dtype(value), ""
+
+
 def _format(row: Row, name: Any) -> str:
     """Only CANN's own operators know what to make of another order of axes."""
-    known = (*_FORMATS, *_OTHER_ORDERS, *_BLOCKED) if row.kind in ("cann", "aclnn") else _FORMATS
+    known = (*PLAIN, *_OTHER_ORDERS, *BLOCKED) if row.kind in ("cann", "aclnn") else PLAIN
     if str(name).upper() not in known:
         raise ValueError(f"the format {name} is not supported here, only {', '.join(known)}")
     return str(name).upper()
@@ -235,26 +253,7 @@ def _format(row: Row, name: Any) -> str:
 def _with_ranges(read: _CellReader, column: str, tensors: list[Any], layout: Layout) -> tuple[Any, ...]:
     ranges = read.each(column, layout, cells.is_flat, cells.flattened) if tensors else []
     with read.cell(column):
-        return tuple(x and _with_range(x, values or [None]) for x, values in zip(tensors, ranges, strict=True))
-
-
-def _with_range(tensor: Tensor, values: list[Any]) -> Tensor:
-    """Sets a tensor's value range. Bounds are clamped to its type, since one range may serve several types."""
-    low, high, *required = values if len(values) > 1 else values * 2
-    low, high = tensor.low if low is None else low, tensor.high if high is None else high
-    if not all(map(cells.is_number, (low, high, *required))) or not (low <= high or (low != low and high != high)):
-        raise ValueError(f"{tuple(values)} is not a range; write it like (min, max, values that must appear...)")
-    if len(required) > (size := math.prod(tensor.shape)) > 0:
-        raise ValueError(f"{len(required)} values cannot all appear in a tensor of {size}")
-    if tensor.dtype.kind in "biu":
-        least, most = map(int, limits(tensor.dtype))
-        if low > most or high < least or any(x % 1 or not least <= x <= most for x in required):
-            raise ValueError(f"{tensor.dtype} cannot hold the values {tuple(values)}")
-        if (low := math.ceil(max(low, least))) > (high := math.floor(min(high, most))):
-            raise ValueError(f"there is no whole number in {tuple(values)}")
-    else:
-        low, high, *required = map(float, (low, high, *required))
-    return replace(tensor, low=low, high=high, required=tuple(required))
+        return tuple(x and with_range(x, values or [None]) for x, values in zip(tensors, ranges, strict=True))
 
 
 def _written_arguments(row: Row, read: _CellReader, count: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -271,16 +270,18 @@ def _written_arguments(row: Row, read: _CellReader, count: int) -> tuple[tuple[i
 
 def _outputs(read: _CellReader, row: Row) -> tuple[Output, ...]:
     with read.cell("output_shapes"):
-        layout, items = cells.layout_of(read.value("output_shapes") or (), cells.is_shape)
+        stated = None if _INFERRED.fullmatch(read.text("output_shapes")) else read.value("output_shapes")
+        layout, items = cells.layout_of(stated or (), cells.is_shape)
         shapes = [None if item is None else cells.shape(item, -2) for item in items]
     if not shapes:
-        return tuple(Output(None, dtype) for dtype in read.per_output("output_dtypes", cells.is_plain, cells.dtype))
-    formats = read.each("output_formats", layout, cells.is_plain, partial(_format, row))
-    dtypes = read.each("output_dtypes", layout, cells.is_plain, cells.dtype)
-    unknown = read.indexes("output_shape_unknown_indexes", math.inf)
+        types = read.per_output("output_dtypes", cells.is_plain, partial(_type, row))
+        return tuple(Output(None, x[0], stands_for=x[1]) if x else Output(None, None) for x in types)
+    formats = read.formats("output", layout, row)
+    dtypes = [x or (None, "") for x in read.each("output_dtypes", layout, cells.is_plain, partial(_type, row))]
+    unknown = read.indexes("output_shape_unknown_indexes", max(len(shapes), len(layout)))
     return tuple(
-        Output(None if n in unknown or shape == (-2,) else shape, dtype, shape is None, name or "ND")
-        for n, (shape, dtype, name) in enumerate(zip(shapes, dtypes, formats, strict=True))
+        Output(None if n in unknown or shape == (-2,) else shape, dtype, shape is None, name, narrow)
+        for n, (shape, (dtype, narrow), name) in enumerate(zip(shapes, dtypes, formats, strict=True))
     )
 
 
