@@ -46,6 +46,13 @@ def test_each_stack_is_a_case_and_single_steps_make_one_together(model, tmp_path
     assert steps(verify("suite")) == [9, 7]
 
 
+def test_each_archive_of_steps_is_a_case(model):
+    np.savez("long.npz", *frames(12))
+    np.savez("short.npz", *frames(5))
+    command("record", model, "x=long.npz", "short.npz", *TIED, "-o", "suite")
+    assert steps(verify("suite")) == [12, 5]
+
+
 def test_a_model_with_a_state_of_its_own_gets_sequences_unless_told(tmp_path):
     name, suite = "UNIDIRECTIONAL_SEQUENCE_LSTM", tmp_path / "suite"
     (model := tmp_path / "model.tflite").write_bytes(serialise([CASES[name][0](name, Draw(0, "int8"))]))
@@ -117,6 +124,9 @@ def test_a_cache_grows_from_a_prompt_until_it_is_full(tmp_path):
     np.testing.assert_allclose(np.hstack([*np.load(suite / "case0/output_0.npz").values()]), whole, atol=1e-4)
     assert steps(results := verify(suite, ["native", "onnxruntime"], strict=True)) == [9, 20] * 2 and results
     assert "agrees with the reference" in command("debug", suite)
+    copies, again = sorted(suite.glob("case0/input_*")), tmp_path / "again"
+    command("record", model, *copies, *flags[:6], "-o", again)
+    assert (again / "case0/output_0.npz").read_bytes() == (suite / "case0/output_0.npz").read_bytes()
     with pytest.raises(InputError, match="step 9 of case0 makes the state's dimension 'past' 21"):
         command("record", model, *flags, "--steps", 10)
 

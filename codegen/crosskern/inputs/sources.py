@@ -6,7 +6,7 @@ import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 from itertools import accumulate
 from pathlib import Path
@@ -128,7 +128,13 @@ def _parts(
     preparation: Preparation,
     arrays: Callable[[], dict[str, Array]],
 ) -> Iterator[tuple[Slot, _Part]]:
-    if file.suffix.lower() == ".npz":
+    if file.suffix.lower() == ".npz" and (one := _series_owner(file, arrays(), slot, slots, model)):
+        parts = [_cases(arrays, key, one, f"{file}:{key}") for key in arrays()]
+        if all(part.size == 1 for part in parts):  # which is how a suite keeps steps of several shapes
+            yield one, _Part(len(parts), lambda row: replace(parts[row].value(0), row=row))
+        else:
+            yield from ((one, part) for part in parts)
+    elif file.suffix.lower() == ".npz":
         for key, owner in owners_of(arrays(), file, slot, slots, model).items():
             yield owner, _cases(arrays, key, owner, f"{file}:{key}")
     elif file.suffix.lower() in ARRAYS:
@@ -138,6 +144,15 @@ def _parts(
         owner = picture_owner(file, slot, slots, preparation)
         picture = Given(str(file), partial(pictures.read_picture, file, owner, preparation), is_picture=True)
         yield owner, _Part(1, lambda _: picture)
+
+
+def _series_owner(
+    file: Path, keys: Collection[str], slot: Slot | None, slots: Sequence[Slot], model: Model
+) -> Slot | None:
+    """The one input that an archive is for, if its arrays have no names and outnumber the inputs."""
+    if len(keys) <= len(slots) or not all(re.fullmatch(r"arr_\d+", key) for key in keys):
+        return None
+    return slot or (slots[0] if len(slots) == 1 else find_slot(file.stem, slots, model))
 
 
 def owners_of(
