@@ -99,6 +99,22 @@ def test_a_suite_that_never_uses_the_state_is_weak_also_for_a_library_and_an_exp
         assert result.outcome == "failed" and ["has a state" in warning for warning in result.warnings] == [True]
 
 
+@pytest.mark.parametrize("cleared", [8, 7])
+def test_a_reset_is_tried_even_if_there_is_one_sequence(cleared, tmp_path):
+    suite, x = doubling_suite(tmp_path / "suite", "sequences = true", shape=(8,)), normal(5, 8)
+    save_case(suite / "case0", [x], [x.cumsum(0)])
+    (adapter := tmp_path / "adapter.c").write_text(f"""
+        static float sum[8];
+        int crosskern_reset(void) {{ for (int n = 0; n < {cleared}; n++) sum[n] = 0; return 0; }}
+        int crosskern_run(const void* const* x, void* const* y) {{
+          for (int n = 0; n < 8; n++) ((float*)y[0])[n] = sum[n] += ((const float*)x[0])[n];
+          return 0;
+        }}
+    """)
+    (result,) = verify(suite, adapter=adapter)
+    assert result.passed if cleared == 8 else result.exit_status == 1 and "after a reset its step 0" in result.message
+
+
 def test_a_sequence_that_a_constant_would_pass_is_weak(tmp_path):
     suite = stream_suite(tmp_path)
     save_case(suite / "case0", [0 * frames()], [0 * frames()])

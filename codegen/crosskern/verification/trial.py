@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any, Protocol, TypeAlias
 
 from crosskern.build.host import compiler_title
@@ -29,6 +30,7 @@ from crosskern.verification.pinning import Pin, run_pinned
 from crosskern.verification.results import Result
 
 Arrays: TypeAlias = tuple[Fitted, list[Array]]  # a case's inputs and expected outputs
+_REPLAYED = 3  # steps
 
 
 def toolchain(target: Target) -> str:
@@ -52,6 +54,7 @@ class Trial:
         self._rules = Rules(suite, tensors, job.settings_name, job.options.tolerance, job.options.plugin_source)
         self._budget = suite.settings.budget.on(job.settings_name, job.options.budget)
         self._spent: dict[int, tuple[Spending, ...]] = {}  # by the id of a subject, which its checker keeps
+        self._can_reset: set[int] = set()  # likewise, those whose reset has been tried
         self._clock = time.monotonic()
         self._place = job.place()
         self._running: tuple[Startable, Runner] | None = None
@@ -158,20 +161,41 @@ class Trial:
 
     def _attempt_sequence(self, subject: Startable, case: FolderCase) -> tuple[Verdict, list[str]]:
         """Returns the verdict, and the warnings of the first step whose arrays had to be converted."""
-        rules, steps, conversions = self._rules, self._rules.steps(case), list[str]()
-        self._recorder = recorder = Recorder(steps.count)
+        self._recorder = recorder = Recorder(self._rules.steps(case).count)
+        conversions = list[str]()
         with _blamed_for_rejections(), self._started(subject) as runner:
-            runner.reset()
-            for arrays, expected in zip(steps.inputs(), steps.outputs(), strict=True):
-                with _in_step(recorder.done):
-                    self._stage = "run"
-                    actual = runner.run(*(inputs := rules.fitted_inputs(arrays)).arrays)
-                    self._stage = "compare"
-                    wanted, converted = rules.fitted(case, inputs, expected, actual)
-                    recorder.add(judge_step(actual, wanted, rules.after_flips))
+            for verdict, converted in self._steps(runner, case):
+                recorder.add(verdict)
                 conversions = conversions or converted
-        self._stage = "run"
+            if recorder.verdict.passed and isinstance(runner, ProcessRunner) and id(subject) not in self._can_reset:
+                self._check_reset(runner, case)
+                self._can_reset.add(id(subject))
         return recorder.verdict, conversions
+
+    def _check_reset(self, runner: Runner, case: FolderCase) -> None:
+        """A new program needs no reset, so a suite of one sequence would never show that it is broken."""
+        passed, self._recorder = self._recorder, Recorder(self._rules.steps(case).count)
+        for verdict, _ in islice(self._steps(runner, case), _REPLAYED):
+            if not verdict.passed:
+                raise GeneratedCodeError(
+                    f"the sequence passes once, but after a reset its step {self._recorder.done} is wrong; "
+                    "the reset must put the whole state back to its start"
+                )
+            self._recorder.add(verdict)
+        self._recorder = passed
+
+    def _steps(self, runner: Runner, case: FolderCase) -> Iterator[tuple[Verdict, list[str]]]:
+        """Runs a sequence from a reset. Yields each step's verdict, and the warnings about its arrays."""
+        rules, steps = self._rules, self._rules.steps(case)
+        runner.reset()
+        for step, (arrays, expected) in enumerate(zip(steps.inputs(), steps.outputs(), strict=True)):
+            with _in_step(step):
+                actual = runner.run(*(inputs := rules.fitted_inputs(arrays)).arrays)
+                self._stage = "compare"
+                wanted, converted = rules.fitted(case, inputs, expected, actual)
+                verdict = judge_step(actual, wanted, rules.after_flips)
+                self._stage = "run"
+            yield verdict, converted
 
     def _attempt_pinned(
         self, subject: Startable, inputs: list[Array], pins: Sequence[Pin], whole: list[Array]

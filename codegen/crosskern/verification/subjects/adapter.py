@@ -111,7 +111,7 @@ class _AdapterChecker:
         if isinstance(subject := self._subjects[key], tuple):
             return self._trial.fault(case, *subject)
         result = self._attempt(subject, case, arrays)
-        if sequence_of(case):  # its first step has been run before a reset, which tries that
+        if sequence_of(case):  # the trial itself has run its first steps again
             return result
         if result.passed and subject.checked == 1:
             # The case may be the only one, and code that is right only once must not pass.
