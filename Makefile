@@ -41,10 +41,11 @@ bytecode: .venv/installed-dev
 
 # The tests also need git, pkg-config, a browser and SSH servers. Outside CI, a test of what is missing is skipped.
 # ccache and tcmalloc only make their builds quicker. Bochs runs the x86 targets that qemu cannot.
+# MLIR and LLVM lower the kernels of ascend-910b to the CPU.
 BOCHS := $(if $(filter x86_64,$(shell uname -m)),bochs bochs-term)
 toolchains:
 	@toolchains/install.sh git pkgconf openssh-server dropbear-bin busybox chromium ccache libtcmalloc-minimal4 $(BOCHS) \
-		|| [ -z "$$CI" ]
+		mlir-19-tools llvm-19 || [ -z "$$CI" ]
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -181,4 +182,5 @@ $(BIN)/pip:
 	$(PIP) --no-deps emx-onnx-cgen==1.4.0 emx-regex-cgen==0.2.0  # another generator, for the tests of --adapter
 	$(PIP) --no-deps tf_keras  # the reference for Keras 2; it would pull in a second TensorFlow
 	-$(PIP) --no-deps tflite-micro==0.dev20261023182759  # the reference for two int16 operators; only x86-64 has a wheel
+	-$(PIP) --no-deps ascendnpu-ir==1.2.0  # the compiler of ascend-910b, whose tests skip where it has no wheel
 	@touch $@ .venv/installed

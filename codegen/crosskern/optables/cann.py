@@ -58,6 +58,14 @@ class Entry:
         bound = self._bind(row)
         return {n: value for k, value in bound.given.items() if isinstance(n := bound.inputs[k], int)}
 
+    def mend(self, row: Row, arrays: Sequence[Any], seed: int) -> None:
+        """Lets the entry change generated inputs in place, where a range cannot say which values are valid."""
+        if draw := vars(self.function).get("draw"):
+            bound = self._bind(row)
+            inputs = {k: _at(arrays, source) for k, source in enumerate(bound.inputs) if source is not None}
+            inputs |= {k: np.array(value) for k, value in bound.given.items()}
+            draw(bound.attributes | {self.inputs[k].name: x for k, x in inputs.items()}, np.random.default_rng(seed))
+
     def call(self, row: Row, arguments: Sequence[Any], arrays: Sequence[Any], device: Any, widens: bool) -> list[Any]:
         """`arrays` has the arguments' values on the host. With `widens`, floats stay in float64."""
         bound, values = self._bind(row), list[Any]()
@@ -168,4 +176,5 @@ def _declared(row: Row, bound: _Bound) -> Declared:
         [None if y.dtype is None else torch_dtype(y.dtype) for y in row.outputs],
         [y.format for y in row.outputs],
         [y.stands_for for y in row.outputs],
+        [x.stands_for if x else "" for x in firsts],
     )

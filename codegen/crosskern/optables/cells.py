@@ -51,6 +51,7 @@ _TYPES = (
 )
 # PyTorch computes on none of these, so their values are held in a wider type.
 STAND_INS = {"int4": "int8", "uint4": "uint8", "complex32": "complex64"}
+STAND_INS |= {"float4_e2m1": "float8_e4m3fn", "float4_e1m2": "float8_e4m3fn"}
 
 
 def literal(text: str, bare_words: bool = False) -> Any:

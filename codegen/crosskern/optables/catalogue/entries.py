@@ -41,6 +41,7 @@ class Declared:
     output_dtypes: Sequence[Any]
     output_formats: Sequence[str]
     narrow_outputs: Sequence[str]  # such as int4, where the type of that output only stands in for it
+    narrow_inputs: Sequence[str] = ()
 
     def shape(self, output: int = 0) -> Shape | None:
         shape = self.output_shapes[output] if output < len(self.output_shapes) else None
