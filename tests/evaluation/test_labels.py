@@ -228,3 +228,9 @@ def test_a_large_file_is_never_in_memory(name):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert len(dataset) == 2000 and most + peak < 25e6
+
+
+def test_an_archive_for_one_input_gives_all_its_arrays(model):
+    np.savez("parts.npz", SAMPLES[:2], SAMPLES[2:3], SAMPLES[3:])
+    np.save("labels.npy", TRUTH)
+    assert planned(model, "0=parts.npz", "labels.npy").task.truth.tolist() == TRUTH

@@ -46,13 +46,16 @@ def _each_array(function, inputs):
     return tuple(_each_array(function, x) if isinstance(x, list) else x if x is None else function(x) for x in inputs)
 
 
+def cells_of(case):
+    cells = {"testcase_name": "example", "op_name": case.operator, "input_shapes": _each_array(np.shape, case.inputs)}
+    cells["input_dtypes"] = _each_array(lambda x: np.asarray(x).dtype.name, case.inputs)
+    return cells | {"attributes": case.attributes, **case.cells}
+
+
 def row_and_data(case, folder):
     """The row as a table has it, with the example's values."""
     inputs = _each_array(np.asarray, case.inputs)
-    cells = {"testcase_name": "example", "op_name": case.operator, "attributes": case.attributes, **case.cells}
-    cells |= {"input_shapes": _each_array(np.shape, case.inputs)}
-    cells |= {"input_dtypes": _each_array(lambda x: np.asarray(x).dtype.name, case.inputs)}
-    (row,) = read_table(write_table(folder / "cases.csv", cells)).rows
+    (row,) = read_table(write_table(folder / "cases.csv", cells_of(case))).rows
     assert not row.fault, row.fault
     make_inputs(row, Hooks(), 0)
     return row, with_expected(row, Hooks(), Data([x if x is None else x.copy() for x in flattened(inputs)], []))

@@ -156,13 +156,13 @@ def _series_owner(
 
 
 def owners_of(
-    keys: Collection[str], archive: object, slot: Slot | None, slots: Sequence[Slot], model: Model
+    keys: Collection[str], archive: Path, slot: Slot | None, slots: Sequence[Slot], model: Model
 ) -> dict[str, Slot]:
     """Finds the inputs that an archive's arrays are for. `slot` is the one that the user named for it, if any."""
     only = slot or (slots[0] if len(slots) == 1 else None)
     owners = {key: owner for key in keys if (owner := find_slot(key, slots, model)) and slot in (None, owner)}
-    if only and (len(keys) == 1 or (not slot and all(re.fullmatch(r"arr_\d+", key) for key in keys))):
-        return dict.fromkeys(keys, only)
+    if one := (len(keys) == 1 and only) or _series_owner(archive, keys, slot, slots, model):
+        return dict.fromkeys(keys, one)
     if not owners or (len(owners) < len(keys) and len(owners) < (1 if slot else len(slots))):
         wanted = ", ".join(repr(one.name) for one in slots)
         raise InputError(f"{archive} holds {', '.join(keys) or 'nothing'}; name its arrays as the inputs: {wanted}")
