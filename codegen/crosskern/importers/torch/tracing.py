@@ -140,10 +140,18 @@ def _simpler(op: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any
         return written if written[1:] else written[0]
     if name.startswith("_foreach_") and hasattr(aten, single := name.removeprefix("_foreach_")):
         rows = zip(*(x if isinstance(x, list | tuple) else [x] * len(arguments[0]) for x in arguments), strict=True)
-        results = [getattr(aten, single)(*row, **keywords) for row in rows]
+        results = [_one_of_each(single, row, keywords) for row in rows]
         return results if op._schema.returns else None
     if (result := op.decompose(*arguments, **keywords)) is not NotImplemented:
         return result
     if calls.is_in_place(f"aten.{name}") and hasattr(aten, name[:-1]):
         return arguments[0].copy_(getattr(aten, name[:-1])(*arguments, **keywords))
     return _decompositions()[op](*arguments, **keywords) if op in _decompositions() else NotImplemented
+
+
+def _one_of_each(name: str, operands: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """What a `_foreach_` operator does for one tensor. Some take numbers that the plain operator does not."""
+    if name in ("addcmul", "addcdiv") and len(operands) == 4:
+        operands, keywords = operands[:3], {"value": operands[3]}
+    name = {"maximum": "clamp_min", "minimum": "clamp_max"}.get(name, name)
+    return getattr(torch.ops.aten, name)(*operands, **keywords)
