@@ -3,7 +3,7 @@
 import inspect
 import typing
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -19,7 +19,7 @@ from crosskern.optables.rows import Row
 from crosskern.optables.sheet import key
 from crosskern.optables.tensors import torch, torch_dtype
 
-_SETTINGS = {"implmode", "kernelname"}  # they choose a kernel, and not a result
+_SETTINGS = {"implmode", "kernelname", "dynamicshape"}  # they choose a kernel, and not a result
 _SYNONYMS = ({"axis", "axes", "dim", "dims"}, {"keepdim", "keepdims"})
 
 
@@ -58,13 +58,29 @@ class Entry:
         bound = self._bind(row)
         return {n: value for k, value in bound.given.items() if isinstance(n := bound.inputs[k], int)}
 
-    def mend(self, row: Row, arrays: Sequence[Any], seed: int) -> None:
+    def draw(self, row: Row, arrays: Sequence[Any], seed: int) -> None:
         """Lets the entry change generated inputs in place, where a range cannot say which values are valid."""
         if draw := vars(self.function).get("draw"):
             bound = self._bind(row)
             inputs = {k: _at(arrays, source) for k, source in enumerate(bound.inputs) if source is not None}
             inputs |= {k: np.array(value) for k, value in bound.given.items()}
             draw(bound.attributes | {self.inputs[k].name: x for k, x in inputs.items()}, np.random.default_rng(seed))
+
+    def mend(self, row: Row, arrays: Sequence[Any], random: np.random.Generator) -> None:
+        """Makes the random values in `arrays` valid for the operator. Those that attributes give stay as they are."""
+        if not (mend := getattr(self.function, "mend", None)):
+            return
+        bound = self._bind(row)
+        values = {name: p.default for name, p in self.attributes.items()} | bound.attributes
+        values |= {"declared": _declared(row, bound), "random": random}
+        with suppress(ValueError, IndexError, TypeError, ZeroDivisionError):  # the call will say what is wrong
+            for k, (parameter, source) in enumerate(zip(self.inputs, bound.inputs, strict=True)):
+                value = bound.given.get(k) if source is None else _at(arrays, source)
+                if _form(parameter.annotation) == "tensors":
+                    values[parameter.name] = [np.array(x) if k in bound.given else x for x in flattened(value)]
+                else:
+                    values[parameter.name] = np.array(value) if k in bound.given else value
+            mend(**{name: values[name] for name in inspect.signature(mend).parameters})
 
     def call(self, row: Row, arguments: Sequence[Any], arrays: Sequence[Any], device: Any, widens: bool) -> list[Any]:
         """`arrays` has the arguments' values on the host. With `widens`, floats stay in float64."""

@@ -13,7 +13,11 @@ from crosskern.optables import cells
 from crosskern.optables.cells import Layout, Number
 
 PLAIN = ("ND", "NC", "NCL", "NCHW", "NCDHW")  # formats with PyTorch's and ONNX's order of axes
-BLOCKED = ("NC1HWC0", "NDC1HWC0", "FRACTAL_NZ", "FRACTAL_Z", "FRACTAL_Z_3D", "C1HWNCOC0")  # formats that split axes
+# The formats that split axes.
+BLOCKED = (
+    *("NC1HWC0", "NDC1HWC0", "C1HWNCOC0", "FRACTAL_Z", "FRACTAL_Z_3D"),
+    *("FRACTAL_NZ", "FRACTAL_NZ_C0_16", "FRACTAL_NZ_C0_32"),
+)
 
 
 @dataclass(frozen=True)

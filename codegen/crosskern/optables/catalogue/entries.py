@@ -65,17 +65,18 @@ def require(condition: object, case: str) -> None:
         raise Unsupported(f"it is not supported {case}")
 
 
-def fused(function: _F) -> _F:
+def fused(function: _F, statistics: Sequence[int] = ()) -> _F:
     """For an entry of several operations: as CANN's kernels do, it computes 16-bit floats in float32.
 
     Its float results get the types that the row declares, or else that of its first float input.
+    Those at the positions `statistics` stay in float32 instead.
     """
 
     @wraps(function)
     def run(*inputs: Any, **attributes: Any) -> Any:
         floats = [x.dtype for x in flattened(inputs) if _is_float(x)]
         wide = _mapped(lambda x: x.float() if _is_float(x) and x.element_size() < 4 else x, inputs)
-        return _Unrounded(function(*wide, **attributes), floats[0] if floats else None)
+        return _Unrounded(function(*wide, **attributes), floats[0] if floats else None, statistics)
 
     return run  # type: ignore[return-value]
 
@@ -91,18 +92,34 @@ def in_own_types(function: _F) -> _F:
     return run  # type: ignore[return-value]
 
 
+def mended_by(mend: Function) -> Callable[[_F], _F]:
+    """For an entry that few random inputs suit, such as one that needs sorted indices.
+
+    `mend` changes the drawn values in place, as little as it can. It gets, by name, any of the entry's attributes and
+    inputs, the latter as NumPy arrays, and also `declared` and `random`, which is the row's generator.
+    """
+
+    def marked(function: _F) -> _F:
+        vars(function)["mend"] = mend
+        return function
+
+    return marked
+
+
 @dataclass(frozen=True)
 class _Unrounded:
     results: Any
-    dtype: Any
+    dtype: Any = None
+    statistics: Sequence[int] = ()
 
 
 def typed(returned: Any, declared: Declared, widens: bool) -> list[Any]:
     """An entry's results as a flat list. One takes the declared type, if that is as much a float as its own is."""
-    default = returned.dtype if isinstance(returned, _Unrounded) else None
+    unrounded = returned if isinstance(returned, _Unrounded) else _Unrounded(returned)
     results = []
-    for n, y in enumerate(flattened(returned.results if isinstance(returned, _Unrounded) else returned)):
-        wanted = declared.dtype(n, default if _is_float(y) and y.element_size() >= 4 else None)
+    for n, y in enumerate(flattened(unrounded.results)):
+        is_widened = _is_float(y) and y.element_size() >= 4 and n not in unrounded.statistics
+        wanted = declared.dtype(n, unrounded.dtype if is_widened else None)
         is_alike = y is not None and wanted and _kind(wanted) == _kind(y.dtype)
         results.append(y.to(wanted) if is_alike and not (widens and _kind(wanted) in "fc") else y)
     return results
