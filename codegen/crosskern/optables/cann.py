@@ -56,7 +56,8 @@ class Entry:
     def tensor_values(self, row: Row) -> dict[int, Any]:
         """What attributes say that the row's own tensors hold, by argument."""
         bound = self._bind(row)
-        return {n: value for k, value in bound.given.items() if isinstance(n := bound.inputs[k], int)}
+        given = {k: flattened(x) if _form(self.inputs[k].annotation) == "flat" else x for k, x in bound.given.items()}
+        return {n: value for k, value in given.items() if isinstance(n := bound.inputs[k], int)}
 
     def draw(self, row: Row, arrays: Sequence[Any], seed: int) -> None:
         """Lets the entry change generated inputs in place, where a range cannot say which values are valid."""
@@ -75,7 +76,7 @@ class Entry:
         values |= {"declared": _declared(row, bound), "random": random}
         with suppress(ValueError, IndexError, TypeError, ZeroDivisionError):  # the call will say what is wrong
             for k, (parameter, source) in enumerate(zip(self.inputs, bound.inputs, strict=True)):
-                value = bound.given.get(k) if source is None else _at(arrays, source)
+                value = bound.given.get(k) if source is None or k in bound.given else _at(arrays, source)
                 if _form(parameter.annotation) == "tensors":
                     values[parameter.name] = [np.array(x) if k in bound.given else x for x in flattened(value)]
                 else:
