@@ -158,7 +158,7 @@ OPERATORS: dict[str, Function] = {
     "selu": lambda x: torch.selu(x),
     "sigmoid": lambda x: torch.sigmoid(x),
     "sigmoid_grad": fused(lambda y, dy: _aten.sigmoid_backward(dy, y)),
-    "silu_grad": lambda dy, x: _aten.silu_backward(dy, x),
+    "silu_grad": lambda dy, x: _swish_grad(dy, x),
     "softmax_grad": _softmax_grad,
     "softmax_grad_ext": _softmax_grad_ext,
     "softmax_v2": _softmax_v2,
