@@ -67,6 +67,10 @@ def _storage(tensor: Tensor, random: np.random.Generator) -> Array:
     else:
         values = _uniform(tensor, random)
         values = np.asarray(values + 1j * _uniform(tensor, random)) if tensor.dtype.kind == "c" else values
+    if tensor.stands_for == "float4_e2m1":
+        values = rounded(values, np.dtype(ml_dtypes.float4_e2m1fn))
+    elif tensor.stands_for == "float4_e1m2":
+        values = np.asarray(np.clip(np.rint(values * 4), -7, 7) / 4)
     if values.dtype != tensor.dtype:
         values = rounded(values, tensor.dtype)
     view = tensor.view(values)
