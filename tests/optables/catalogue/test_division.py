@@ -5,6 +5,7 @@ import pytest
 
 from crosskern.errors import InputError
 from tests.support.catalogue import check, each, example, row_and_data, uniform
+from tests.support.tables import assert_all_pass, row, verdicts
 
 X, Y, LOWEST = uniform(3, 4, low=-9, high=9), uniform(4), -(2**31)
 A, B = np.int32([-7, 7, -7, 7, LOWEST]), np.int32([3, -3, -3, 3, -1])
@@ -41,3 +42,8 @@ def test_example(case, tmp_path):
 def test_an_integer_over_zero_has_no_reference(name, tmp_path):
     with pytest.raises(InputError, match="ZeroDivision"):
         row_and_data(example(name, *ZERO, expected=None), tmp_path)
+
+
+def test_random_integers_are_not_divided_by_zero(tmp_path):
+    rows = (row(name, name, (40,), (40,), dtypes=("int32",)) for name in ("div", "floor_div", "mod", "real_div"))
+    assert_all_pass(verdicts(tmp_path, *rows))

@@ -5,6 +5,7 @@ import pytest
 
 from crosskern.errors import InputError
 from tests.support.catalogue import check, each, example, row_and_data, uniform
+from tests.support.tables import assert_all_pass, row, verdicts
 
 VALUES, WEIGHTS, NONE, SIZE = np.int32([1, 0, 1, 5, 3, 3, 3]), uniform(7), np.float32([]), np.int32([4])
 SPLITS, X = np.int64([0, 3, 3, 7]), np.float32([*uniform(30), -1, 0, 1.5, np.nan])
@@ -54,3 +55,9 @@ def test_example(case, tmp_path):
 def test_refusal(case, words, tmp_path):
     with pytest.raises(InputError, match=words):
         row_and_data(case, tmp_path)
+
+
+def test_random_inputs_are_made_valid(tmp_path):
+    reversed_ends = row("a", "histogram_v2", (40,), (1,), (1,), input_data_ranges=((-2, 2), (1, 2), (-2, -1)))
+    negative = row("b", "bincount", (40,), (1,), (0,), dtypes=("int32",), attributes={"size": 3})
+    assert_all_pass(verdicts(tmp_path, reversed_ends, negative))

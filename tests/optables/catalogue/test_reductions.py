@@ -7,6 +7,7 @@ from scipy.spatial import distance
 
 from crosskern.errors import InputError
 from tests.support.catalogue import check, each, example, row_and_data, uniform
+from tests.support.tables import assert_all_pass, row, verdicts
 
 X, M, EMPTY, AXES = uniform(2, 3, 4), uniform(5, 3), uniform(2, 0), np.int32([-1, 0, 2])
 TIES, TOP = np.float32([[1, 3, 3, 1], [2, 2, -1, -1]]), np.uint64([[2**64 - 1, 5], [2**63, 2**63 - 1]])
@@ -37,6 +38,8 @@ EXAMPLES = [
     example("reduce_sum", X, axes=[], noop_with_empty_axes=False, expected=np.sum),
     example("reduce_sum", X, axes=[1], keep_dims=False, cells=kept((2, 1, 4)), expected=lambda x: x.sum(1)[:, None]),
     example("reduce_sum", np.int8([100, 100, 3]), expected=lambda x: x.sum(dtype=np.int8)),
+    example("reduce_sum", X.astype(np.float16), axes=[1], expected=lambda x: x.sum(1)),
+    example("cumsum", M.astype(np.float16), expected=lambda x: x.cumsum(0)),
     example("reduce_mean", np.float32(3), axes=[0], expected=np.copy),
     example("reduce_max", EMPTY, axes=[1], expected=lambda x: x.max(1, initial=-np.inf)),
     example("reduce_min", EMPTY.astype(np.int8), axes=[1], expected=lambda x: x.min(1, initial=127)),
@@ -106,3 +109,11 @@ def test_example(case, tmp_path):
 def test_refusal(case, words, tmp_path):
     with pytest.raises(InputError, match=words):
         row_and_data(case, tmp_path)
+
+
+def test_random_groups_are_put_in_order(tmp_path):
+    cells = {"dtypes": ("float32", "int32"), "input_data_ranges": ((1, 2), (-3, 9))}
+    rows = (
+        row(f"t{n}", "grouped_bias_add_grad", (6, 2), (9,), attributes={"group_idx_type": n}, **cells) for n in (0, 1)
+    )
+    assert_all_pass(verdicts(tmp_path, *rows))

@@ -52,6 +52,7 @@ def _like(y: Tensor, x: Tensor) -> Tensor:
     """Integers are combined with an attribute in float32. Those of 32 or 64 bits saturate on the way back."""
     if not is_whole(x) or x.element_size() < 4:
         return y.to(x.dtype)
+    require(x.dtype.is_signed, "for uint32 or uint64")
     limits = torch.iinfo(x.dtype)
     return y.to(x.dtype).masked_fill(y >= float(limits.max), limits.max).masked_fill(y <= float(limits.min), limits.min)
 
@@ -123,7 +124,6 @@ def _addcdiv(input_data: Tensor, x1: Tensor, x2: Tensor, value: Number) -> Tenso
     return torch.addcdiv(input_data, x1, x2, value=value)
 
 
-@fused
 def _fused_mul_add_n(x1: Tensor, x2: Tensor, x3: Tensor) -> Tensor:
     require(x3.numel() == 1, "with more than one value in x3")
     return torch.addcmul(x2, x1, x3.reshape(()))
@@ -131,8 +131,7 @@ def _fused_mul_add_n(x1: Tensor, x2: Tensor, x3: Tensor) -> Tensor:
 
 @fused
 def _fused_mul_addn_l2loss(x1: Tensor, x2: Tensor, x3: Tensor) -> tuple[Tensor, Tensor]:
-    require(x3.numel() == 1, "with more than one value in x3")
-    return torch.addcmul(x2, x1, x3.reshape(())), (x1 * x1).sum().reshape(1) / 2
+    return _fused_mul_add_n(x1, x2, x3), (x1 * x1).sum().reshape(1) / 2
 
 
 def _counted(x: list[Tensor], count: int | None) -> list[Tensor]:
@@ -210,7 +209,7 @@ OPERATORS: dict[str, Function] = {
     "cast": _cast,
     "eltwise": _eltwise,
     "exp": _exp,
-    "fused_mul_add_n": _fused_mul_add_n,
+    "fused_mul_add_n": fused(_fused_mul_add_n),
     "fused_mul_addn_l2loss": _fused_mul_addn_l2loss,
     "lerp": lambda start, end, weight: torch.lerp(start, end, weight),
     "log": _log,

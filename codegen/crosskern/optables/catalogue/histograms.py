@@ -3,6 +3,7 @@
 import numpy as np
 
 from crosskern.errors import InputError
+from crosskern.ir.dtypes import Array
 from crosskern.optables.catalogue.entries import (
     Declared,
     Function,
@@ -13,6 +14,7 @@ from crosskern.optables.catalogue.entries import (
     dtype_of,
     fused,
     in_own_types,
+    mended_by,
     require,
 )
 from crosskern.optables.tensors import torch
@@ -28,6 +30,7 @@ def _or_ones(weights: Tensor | None, values: Tensor, dtype: object) -> Tensor:
     return weights.to(dtype) if weights is not None and weights.numel() else torch.ones(values.shape, dtype=dtype)
 
 
+@mended_by(lambda array: np.abs(array, out=array))
 @fused
 def _bincount(array: Tensor, size: Int, weights: Tensor | None = None, *, declared: Declared) -> Tensor:
     """A value of `size` or more is left out, and a negative one is an error."""
@@ -51,6 +54,11 @@ def _ragged_bin_count(
     return totals.clamp(max=1) if binary_output else totals
 
 
+def _order_ends(min: Array, max: Array) -> None:
+    min[...], max[...] = np.minimum(min, max), np.maximum(min, max)
+
+
+@mended_by(_order_ends)
 @in_own_types
 def _histogram_v2(
     x: Tensor, min: Number, max: Number, *, bins: int = 100, y_dtype: int | str = "int32", declared: Declared

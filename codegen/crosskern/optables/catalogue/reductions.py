@@ -4,9 +4,22 @@ import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
+import numpy as np
+
 from crosskern.errors import InputError
+from crosskern.ir.dtypes import Array
 from crosskern.optables.catalogue.elementwise import bias_axis, is_whole
-from crosskern.optables.catalogue.entries import Declared, Function, Int, Ints, Tensor, dtype_of, fused, require
+from crosskern.optables.catalogue.entries import (
+    Declared,
+    Function,
+    Int,
+    Ints,
+    Tensor,
+    dtype_of,
+    fused,
+    mended_by,
+    require,
+)
 from crosskern.optables.catalogue.unsigned import ordered, ordering, wrapping
 from crosskern.optables.cells import flattened
 from crosskern.optables.rows import BLOCKED
@@ -44,7 +57,7 @@ def _reduction(function: Function) -> Function:
 
 
 def _sum(x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
-    return x.sum(axes, keepdim, dtype=x.dtype)
+    return x.sum(axes, keepdim).to(x.dtype)
 
 
 def _mean(x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
@@ -54,7 +67,7 @@ def _mean(x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
 
 def _product(x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
     for axis in reversed(axes):
-        x = x.prod(axis, keepdim, dtype=x.dtype)
+        x = x.prod(axis, keepdim).to(x.dtype)
     return x
 
 
@@ -115,7 +128,7 @@ def _cumsum(x: Tensor, axis: Int = 0, *, exclusive: bool = False, reverse: bool 
     if exclusive and x.numel():
         first = torch.zeros_like(terms.narrow(axis, 0, 1))
         terms = torch.cat([first, terms.narrow(axis, 0, terms.shape[axis] - 1)], axis)
-    sums = terms.cumsum(axis, dtype=x.dtype)
+    sums = terms.cumsum(axis).to(x.dtype)
     return (sums.flip(axis) if reverse else sums).reshape(x.shape)
 
 
@@ -131,6 +144,14 @@ def _bias_add_grad(x: Tensor, *, data_format: str = "NHWC", declared: Declared) 
     return _sum(x, [axis for axis in range(x.ndim) if axis != channels], False)
 
 
+def _order_groups(grad_y: Array, group_idx: Array | None, group_idx_type: int) -> None:
+    if group_idx is not None:
+        ends = np.cumsum(group_idx.clip(0)) if group_idx_type else np.sort(group_idx)
+        ends = ends.clip(0, len(grad_y))
+        group_idx[...] = np.diff(ends, prepend=0) if group_idx_type else ends
+
+
+@mended_by(_order_groups)
 def _grouped_bias_add_grad(grad_y: Tensor, group_idx: Ints | None = None, *, group_idx_type: int = 0) -> Tensor:
     """`group_idx` has the groups' ends, or for type 1 their sizes. Without it, the first axis counts the groups."""
     if group_idx is None:
@@ -138,7 +159,7 @@ def _grouped_bias_add_grad(grad_y: Tensor, group_idx: Ints | None = None, *, gro
     require(group_idx_type in (0, 1), f"with group_idx_type = {group_idx_type}")
     bounds = [0, *(accumulate(group_idx) if group_idx_type else group_idx)]
     if bounds != sorted(bounds) or bounds[-1] > len(grad_y):
-        raise InputError(f"group_idx must divide the {len(grad_y)} rows in order; give its values as an attribute")
+        raise InputError(f"group_idx must divide the {len(grad_y)} rows in order")
     return torch.stack([grad_y[start:end].sum(0) for start, end in pairwise(bounds)])
 
 
