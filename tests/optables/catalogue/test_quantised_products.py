@@ -5,7 +5,10 @@ import pytest
 from ml_dtypes import float8_e4m3fn, float8_e5m2, float8_e8m0fnu
 
 from crosskern.errors import InputError
+from crosskern.optables.hooks import Hooks
+from crosskern.optables.reference import make_inputs
 from tests.support.catalogue import check, each, example, row_and_data, uniform
+from tests.support.products import packed
 
 A, B = uniform(3, 5, low=-20, high=20, dtype=np.int8), uniform(5, 4, low=-20, high=20, dtype=np.int8)
 A8, B8 = uniform(3, 5).astype(float8_e4m3fn), uniform(5, 4).astype(float8_e5m2)
@@ -13,11 +16,6 @@ SUMS = A.astype(int) @ B
 SCALE, BIAS, BY_TOKEN, WHOLE_BIAS = uniform(4), uniform(4, seed=1), uniform(3), np.int32([100, -7, 0, 31])
 SHORT, OFFSETS = np.float32([0.5, -1.25, 0.046875, 2**-7]), np.array([-200, 3, 0, -1])
 X, HALVES = uniform(3, 5, dtype=np.float16), uniform(4, dtype=np.float16)
-
-
-def packed(scales, offsets=0):
-    """With ones in the low bits, which do not count."""
-    return (scales.view(np.uint32).astype(np.int64) | 0x1FFF | (offsets % 512) << 37 | 1 << 46).astype(np.uint64)
 
 
 def cut(x):
@@ -38,11 +36,12 @@ def half(x):
 
 def mx(a, b, b_scale, _, __, a_scale):
     """For scales of (m, pairs, 2) and (pairs, n, 2)."""
-    terms = (np.outer(a[:, k] * a_scale[:, k // 64, k // 32 % 2], b[k] * b_scale[k // 64, :, k // 32 % 2]) for k in KS)
+    terms = (
+        np.outer(a[:, k] * a_scale[:, k // 64, k // 32 % 2], b[k] * b_scale[k // 64, :, k // 32 % 2]) for k in range(70)
+    )
     return sum(terms)
 
 
-KS = range(70)
 LONG_A, LONG_B = uniform(2, 70).astype(float8_e4m3fn), uniform(70, 3).astype(float8_e4m3fn)
 V3, V4, WEIGHTS = "quant_batch_matmul_v3", "quant_batch_matmul_v4", "weight_quant_batch_matmul_v2"
 EXAMPLES = [
@@ -135,6 +134,12 @@ EXAMPLES = [
 @each(EXAMPLES)
 def test_example(case, tmp_path):
     check(case, tmp_path)
+
+
+def test_packed_scales_from_a_small_range_are_redrawn_so_that_the_output_is_not_all_zeros(tmp_path):
+    row, _ = row_and_data(EXAMPLES[1], tmp_path)
+    scales = make_inputs(row, Hooks(), 0).storages[2].astype(np.uint32).view(np.float32)
+    assert len(set(scales)) == 4 and (abs(scales) >= 2**-7).all() and (abs(scales) <= 2).all()
 
 
 def test_scales_must_fit_their_groups(tmp_path):

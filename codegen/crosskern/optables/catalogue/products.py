@@ -1,15 +1,13 @@
 """Matrix products of floats, dense and sparse."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from crosskern.errors import InputError
-from crosskern.optables.catalogue.draws import drawn_by
-from crosskern.optables.catalogue.entries import Declared, Function, Ints, Tensor, fused, require
-from crosskern.optables.catalogue.scales import real, require_absent, rounded_to
-from crosskern.optables.rows import BLOCKED
+from crosskern.ir.dtypes import Array
+from crosskern.optables.catalogue.entries import Declared, Function, Ints, Tensor, fused, mended_by, require
+from crosskern.optables.catalogue.scales import real, require_absent, require_unblocked, rounded_to
 from crosskern.optables.tensors import torch
 
 _ACTIVATIONS: dict[str, Function] = {
@@ -25,8 +23,7 @@ _WITH_THIRD: dict[str, Function] = {"add": torch.add, "mul": torch.mul}
 def operands(x1: Tensor, x2: Tensor, transposes: tuple[bool, bool], declared: Declared) -> tuple[Tensor, Tensor]:
     """As (..., m, k) and (..., k, n). The second may be stored in FRACTAL_NZ, padded to whole tiles."""
     is_tiled = declared.formats[1] == "FRACTAL_NZ"
-    for n, name in enumerate([*declared.formats, *declared.output_formats]):
-        require(name not in BLOCKED or (n == 1 and is_tiled), f"with the format {name}, except for its weights")
+    require_unblocked(x for n, x in enumerate([*declared.formats, *declared.output_formats]) if n != 1 or not is_tiled)
     if is_tiled:  # (..., tile columns, tile rows, rows of a tile, columns of a tile)
         x2 = x2.movedim(-4, -2).flatten(-2).flatten(-3, -2)
     x1, x2 = x1.mT if transposes[0] else x1, x2.mT if transposes[1] else x2
@@ -110,13 +107,12 @@ def _fused_mat_mul(
     return _WITH_THIRD[fused_op_type](rounded_to(y, dtype), real(x3)).to(dtype)
 
 
-def _indices_inside(inputs: Mapping[str, Any], random: np.random.Generator) -> None:
+def _indices_inside(x1_indices: Array, x1_shape: Array) -> None:
     """One range cannot bound both the rows and the columns."""
-    if np.size(inputs["x1_shape"]) == 2:
-        inputs["x1_indices"][...] %= np.maximum(inputs["x1_shape"], 1)
+    x1_indices %= np.maximum(x1_shape, 1)
 
 
-@drawn_by(_indices_inside)
+@mended_by(_indices_inside)
 @fused
 def _sparse_tensor_dense_mat_mul(
     x1_indices: Tensor,

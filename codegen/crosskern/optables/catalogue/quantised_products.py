@@ -3,13 +3,13 @@
 from typing import Any
 
 from crosskern.errors import InputError
-from crosskern.optables.catalogue.draws import drawn_by, packed_scales
-from crosskern.optables.catalogue.entries import Declared, Function, Tensor, require
+from crosskern.optables.catalogue.entries import Declared, Function, Tensor, mended_by, require
 from crosskern.optables.catalogue.products import operands
 from crosskern.optables.catalogue.scales import (
     is_packed,
     output_type,
     real,
+    redraw_packed,
     requantised,
     require_absent,
     rounded_to,
@@ -26,7 +26,7 @@ def _plus(y: Tensor, bias: Tensor | None) -> Tensor:
     return y if bias is None else y + bias.to(y.dtype)
 
 
-def _group_sizes(packed: int) -> tuple[int, int, int]:
+def _block_sizes(packed: int) -> tuple[int, int, int]:
     """Along m, n and k."""
     packed = max(packed, 0)
     return packed >> 32 & 0xFFFF, packed >> 16 & 0xFFFF, packed & 0xFFFF
@@ -88,7 +88,7 @@ def quantised_product(
     `dtypes` are the types that the row gives `x2_scale`, the bias and the output.
     """
     scale_type, bias_type, dtype = dtypes
-    m, n, k = _group_sizes(group_size)
+    m, n, k = _block_sizes(group_size)
     require(x1.dtype != torch.int32 and x2.dtype != torch.int32, "with operands packed into int32")
     require(offset is None or dtype == torch.int8, "with an offset for an output other than int8")
     if scale_type == torch.float8_e8m0fnu:
@@ -106,7 +106,7 @@ def quantised_product(
     return _plus(y, bias).to(dtype)
 
 
-@drawn_by(packed_scales("scale"))
+@mended_by(lambda random, scale: redraw_packed(random, scale))
 def _quant_batch_matmul_v3(
     x1: Tensor,
     x2: Tensor,
@@ -127,7 +127,7 @@ def _quant_batch_matmul_v3(
     return quantised_product(x1, x2, pertoken_scale, scale, offset, bias, transposes, group_size, dtypes)
 
 
-@drawn_by(packed_scales("x2_scale", "y_scale"))
+@mended_by(lambda random, x2_scale, y_scale: redraw_packed(random, x2_scale, y_scale))
 def _quant_batch_matmul_v4(
     x1: Tensor,
     x2: Tensor,
@@ -151,7 +151,7 @@ def _quant_batch_matmul_v4(
     require(x2_scale is not None, "without x2_scale")
     transposes, output = (transpose_x1, transpose_x2), output_type(declared, dtype)
     x1, x2 = operands(x1, x2, transposes, declared)
-    k = _group_sizes(group_size)[2]
+    k = _block_sizes(group_size)[2]
     if y_scale is not None:  # the weights are scaled by group into the type of x1
         require_absent(x1_scale=x1_scale, x2_offset=x2_offset)
         require(x1.is_floating_point() and is_packed(y_scale), "with y_scale, unless it is packed and x1 has floats")
@@ -167,7 +167,7 @@ def _quant_batch_matmul_v4(
     return quantised_product(x1, x2, x1_scale, x2_scale, None, bias, transposes, group_size, dtypes)
 
 
-@drawn_by(packed_scales("antiquant_scale", "quant_scale"))
+@mended_by(lambda random, antiquant_scale, quant_scale: redraw_packed(random, antiquant_scale, quant_scale))
 def _weight_quant_batch_matmul_v2(
     x: Tensor,
     weight: Tensor,

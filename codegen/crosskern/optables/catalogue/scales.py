@@ -1,9 +1,15 @@
 """The arithmetic that quantised operators share. It reads no float's bits, since a graph cannot."""
 
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
 from crosskern.errors import InputError
+from crosskern.ir.dtypes import Array
 from crosskern.optables.catalogue.entries import Declared, Tensor, dtype_of, require
+from crosskern.optables.rows import BLOCKED
 from crosskern.optables.tensors import torch
 
 _POWERS = [2.0**n for n in range(-127, 128)]
@@ -58,6 +64,15 @@ def unpacked(scale: Tensor) -> tuple[Tensor, Tensor]:
     return magnitude * (1 - 2 * field(31, 1)), field(37, 8) - 256 * field(45, 1)
 
 
+def redraw_packed(random: np.random.Generator, *scales: Array | None) -> None:
+    """Packed scales from a range of small integers would all stand for zero, and any kernel would pass."""
+    for scale in scales:
+        if scale is not None and scale.dtype in (np.int64, np.uint64) and (abs(scale) < 2**23).all():
+            floats = random.choice([-1, 1], scale.shape) * 2 ** random.uniform(-7, 1, scale.shape)
+            scale[...] = np.asarray(floats, np.float32).view(np.uint32) >> 13 << 13
+            scale |= scale.dtype.type(1 << 46)  # marks an 8-bit result as signed
+
+
 def requantised(y: Tensor, offset: Tensor | None) -> Tensor:
     """To int8 as the cube unit does it: the value and the offset are each rounded to nine bits, and then added."""
     y = y.round().clamp(-256, 255)
@@ -76,3 +91,28 @@ def spread(scale: Tensor, axis: int, size: int, extent: int) -> Tensor:
 def require_absent(**inputs: Tensor | None) -> None:
     for name, x in inputs.items():
         require(x is None or not x.numel(), f"with the input {name}")
+
+
+def require_unblocked(formats: Iterable[str]) -> None:
+    for name in formats:
+        require(name not in BLOCKED, f"with a tensor in the format {name}")
+
+
+def along(values: Tensor, axis: int, x: Tensor) -> Tensor:
+    """Shapes a vector to broadcast along an axis of `x`. A single value, or a tensor with more axes, needs no axis."""
+    if values.numel() == 1:
+        return values.reshape(())
+    return values.reshape(-1, *[1] * (x.ndim - 1 - range(x.ndim)[axis])) if values.ndim == 1 else values
+
+
+def group_sizes(ends: Sequence[int], rows: int) -> list[int]:
+    sizes = [end - start for start, end in pairwise([0, *ends])]
+    if min(sizes, default=-1) < 0 or ends[-1] != rows:
+        raise InputError(f"the groups' ends must rise to the number of rows, {rows}, but are {list(ends)!s:.60}")
+    return sizes
+
+
+def mend_ends(ends: Array | None, rows: int) -> None:
+    """Makes random ends of groups rise to the number of rows."""
+    if ends is not None:
+        ends.flat = [*np.sort(ends.ravel()[1:] % (rows + 1)), rows]
