@@ -47,7 +47,7 @@ def ops(
             "-t",
             "--target",
             metavar="TARGET",
-            help="torch:DEVICE or a generated target. Repeatable.  [default: native]",
+            help="torch:DEVICE, aclnn, aclnn:N or a generated target. Repeatable.  [default: native]",
         ),
     ] = None,
     out: Annotated[Path | None, Option("-o", "--out", metavar="RESULTS.csv", help="Write the results as CSV.")] = None,
@@ -77,7 +77,7 @@ def ops(
     verbose: Verbose = False,
     **values: Any,
 ) -> None:
-    """Run a table of single operators on PyTorch devices and generated targets, against a reference on the CPU."""
+    """Run a table of single operators on devices and generated targets, against a reference on the CPU."""
     from crosskern.optables import plan, store
     from crosskern.optables.judging import FOR_TABLES, flags
     from crosskern.optables.table import read_table

@@ -82,7 +82,8 @@ def bind(
     return None
 
 
-def _canonical(name: str) -> str:
+def canonical(name: str) -> str:
+    """The same for the names that PyTorch, its schemas and aclnn's headers have for one parameter."""
     name = key(name).removesuffix("optional")
     return _SYNONYMS.get(name, name)
 
@@ -99,7 +100,7 @@ def _try_signature(
     binding, is_in_order = Binding(outs=signature.outs), True
     tensors_left, scalars_left, named = list(enumerate(tensors)), list(enumerate(scalars)), dict(attributes)
     for p in signature.parameters:
-        synonyms = (name for name in named if _canonical(name) == _canonical(p.name))
+        synonyms = (name for name in named if canonical(name) == canonical(p.name))
         name = p.name if p.name in named else next(synonyms, None)
         if p.takes_tensor and tensors_left and (name is None or pins_tensors):
             position, value = tensors_left.pop(0)

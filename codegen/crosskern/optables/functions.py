@@ -93,7 +93,8 @@ def _signatures(schemas: list[Any], self_keyword: str, is_method: bool = False) 
                 "Tensor" in str(argument.type),
                 bool(re.search("number|float", str(argument.type))),
                 not argument.has_default_value(),
-                argument.kwarg_only,
+                # By position, a last `alpha` would choose a deprecated overload that has it second.
+                argument.kwarg_only or (argument.name == "alpha" and argument is arguments[-1]),
             )
             for argument in arguments
             if not argument.is_out

@@ -32,7 +32,8 @@ class Outputs:
 
     arrays: Sequence[Array | None]
     storages: Mapping[int, Array]  # afterwards, by position, of tensors that should be wholly or partly as they were
-    warning: str = ""
+    warnings: Sequence[str] = ()
+    faults: Sequence[str] = ()  # what the target saw the operator do wrong, whatever its values
 
 
 def flags(method: str | None, rtol: float | None, atol: float | None, max_incorrect: float | None) -> Overrides:
@@ -64,7 +65,7 @@ def tolerance(row: Row, position: int, dtypes: Sequence[DType | None], given: Ov
 
 
 def judge(row: Row, target: str, data: Data, outputs: Outputs, hooks: Hooks, given: Overrides) -> RowResult:
-    warnings = [*filter(None, [outputs.warning]), *row.warnings, *hooks.warnings, *data.warnings]
+    warnings = [*outputs.warnings, *row.warnings, *hooks.warnings, *data.warnings]
 
     def verdict(message: str, comparisons: Sequence[Comparison] = ()) -> RowResult:
         is_wrong = bool(message) or not all(comparison.passed for comparison in comparisons)
@@ -99,7 +100,7 @@ def judge(row: Row, target: str, data: Data, outputs: Outputs, hooks: Hooks, giv
     ]
     if not hooks.compare:
         warnings += filter(None, (_weakness_warning(check, x) for check, (_, x) in zip(checks, pairs, strict=True)))
-    faults = []
+    faults = [*outputs.faults]
     for n in (n for n, after in outputs.storages.items() if not _is_intact(row, n, data.storages[n], after)):
         if n in row.written:
             faults.append(f"it wrote outside the view of tensor {n}, into the rest of its storage")

@@ -7,7 +7,9 @@ from crosskern.errors import GeneratedCodeError, InputError, Stage, classify
 from crosskern.optables.rows import Row
 from crosskern.verification.results import Result, described
 
-Step: TypeAlias = Literal["start", "wait", "table", "data", "inputs", "golden", "convert", "build", "run", "compare"]
+Step: TypeAlias = Literal[
+    "start", "wait", "load", "table", "data", "inputs", "golden", "convert", "build", "run", "compare"
+]
 
 PASS, SKIPPED, PREPARED = "PASS", "SKIPPED", "MANUAL_DATA_PREPARED"
 # torch_npu's variable. If it is 1, an operator that has no kernel at all raises, and does not run on the CPU.
@@ -16,6 +18,7 @@ NO_FALLBACK = "TORCH_NPU_FALLBACK_CPU_DISABLE"
 STEPS: dict[Step, tuple[Stage, str, str]] = {
     "start": ("deploy", "START_FAILURE", "the worker"),
     "wait": ("deploy", "START_FAILURE", "the worker"),
+    "load": ("deploy", "START_FAILURE", "the loading of the operator"),
     "table": ("import", "INVALID_CASE", "the table"),
     "data": ("import", "MANUAL_DATA_FAILURE", "the reading or writing of the data"),
     "inputs": ("import", "INPUT_GEN_FAILURE", "the making of the inputs"),

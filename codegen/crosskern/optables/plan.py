@@ -78,7 +78,7 @@ def takes_tables(target: Target | RuntimeTarget) -> bool:
 def choose(names: Sequence[str] | None, board: BoardChoice | None, own: Own) -> list[Target | RuntimeTarget]:
     targets = choose_targets(names, board, {}, own)
     if others := [target.name for target in targets if not takes_tables(target)]:
-        raise InputError(f"{others[0]} runs models, and not tables; choose a generated target or torch:DEVICE")
+        raise InputError(f"{others[0]} runs models, and not tables; choose a generated target, torch:DEVICE or aclnn")
     return targets
 
 

@@ -3,13 +3,14 @@
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from crosskern.errors import CrosskernError, EnvironmentFailure, GeneratedCodeError, InputError
 from crosskern.optables.outcomes import STEPS, RowResult, fault
 from crosskern.optables.rows import Row
-from crosskern.optables.work import Batch, Messages, Progress, Settings, work
+from crosskern.optables.work import Batch, Messages, Progress, Settings, release_devices, work
 from crosskern.options.running import DEFAULT_TIMEOUT
 from crosskern.runners.channel import ended
 from crosskern.runtimes.registry import RuntimeTarget
@@ -42,6 +43,7 @@ class Pool:
         self._settings, self._size = settings, size
         self._workers = workers.Pool[_Task](partial(Worker, GRACE))
         self._devices: dict[str, int] = {}  # by target, once a worker has counted them
+        self._with_cann: set[Worker] = set()
 
     def run(self, batches: Iterable[Batch]) -> Iterator[RowResult]:
         """Yields each row's verdict as soon as it is known."""
@@ -60,7 +62,13 @@ class Pool:
                     waiting[task.batch.name].extendleft(self._rest(task))
 
     def close(self) -> None:
-        self._workers.close()
+        try:
+            while self._with_cann:
+                if (worker := self._with_cann.pop()) not in self._workers.busy and not worker.is_closed:
+                    with suppress(WorkerLost):
+                        worker.call(release_devices, GRACE)
+        finally:
+            self._workers.close()
 
     def _free_device(self, batch: Batch) -> str | None:
         """Returns None if all are taken. A target with no index may use any device of its kind. The CPU is shared."""
@@ -73,11 +81,14 @@ class Pool:
 
     def _start(self, batch: Batch) -> None:
         task = _Task(batch, {row.name: row for row in batch.rows}, Progress("start"))
-        self._workers.acquire(task).submit(partial(_begin, batch, self._settings), self._limit(task.at))
+        worker = self._workers.acquire(task)
+        if batch.is_aclnn:
+            self._with_cann.add(worker)
+        worker.submit(partial(_begin, batch, self._settings), self._limit(task.at))
 
     def _limit(self, at: Progress) -> float:
         """The timeout of a step. A build has none, and the run that follows it has its own."""
-        if at.step in ("start", "convert"):  # they import large packages
+        if at.step in ("start", "load", "convert"):  # they load large packages
             return max(self._settings.timeout, DEFAULT_TIMEOUT)
         return math.inf if at.row is None else self._settings.timeout
 
@@ -112,7 +123,7 @@ class Pool:
         subject = STEPS[step][2]
         hang = f"{subject} gave no answer in {self._limit(task.at):g} s; if it is only slow, raise --timeout"
         error: CrosskernError = GeneratedCodeError(hang) if status is None else ended(status, "", subject)
-        if name is None:
+        if name is None or step == "load":
             error = EnvironmentFailure(str(error))
         elif step != "run" and isinstance(error, GeneratedCodeError):
             error = InputError(str(error))

@@ -39,6 +39,7 @@ from crosskern.verification.trial import toolchain
 
 PREPARE = "prepare"  # in place of a target's name
 _SHARED_TIMEOUT = 20.0  # for the rows of one build together; running out of it only parts them
+_npu_users: set[bool] = set()  # whether this process has used an NPU for aclnn, or for torch_npu
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,11 +60,15 @@ class Settings:
 class Batch:
     rows: tuple[Row, ...]
     target: Target | RuntimeTarget | None  # None prepares
-    device: str = ""  # the one that a PyTorch target has been given, as in `npu:1`
+    device: str = ""  # the one that a PyTorch or aclnn target has been given, as in `npu:1`
 
     @property
     def name(self) -> str:
         return self.target.name if self.target else PREPARE
+
+    @property
+    def is_aclnn(self) -> bool:
+        return isinstance(self.target, RuntimeTarget) and self.target.is_aclnn
 
 
 @dataclass(frozen=True)
@@ -91,7 +96,10 @@ class _Traced:
 
 def work(batch: Batch, settings: Settings) -> Messages:
     """Yields announcements and verdicts. It leaves rows undone only after announcing that it must be replaced."""
-    yield Progress("start")
+    if batch.device.startswith("npu"):
+        _npu_users.add(batch.is_aclnn)
+    # torch_npu keeps its own record of the current device, so it shares no process with direct calls.
+    yield Progress("start", needs_restart=len(_npu_users) > 1)
     try:
         device, count = _start(batch, settings)
         lock = _lock(device)
@@ -103,12 +111,19 @@ def work(batch: Batch, settings: Settings) -> Messages:
         yield from worker.generated(batch.target)
         return
     yield Progress("wait", devices=count)
+    run = worker.through_cann if batch.is_aclnn else worker.on_device
     with lock:
         for row in batch.rows:
-            yield from worker.on_device(row, device) if device else worker.prepare(row)
+            yield from run(row, device) if device else worker.prepare(row)
             if not worker.is_usable:
                 yield Progress("wait", needs_restart=True)
                 return
+
+
+def release_devices() -> None:
+    from crosskern.runtimes.acl.library import unload_cann
+
+    unload_cann()
 
 
 def _start(batch: Batch, settings: Settings) -> tuple[Any, int]:
@@ -118,7 +133,8 @@ def _start(batch: Batch, settings: Settings) -> tuple[Any, int]:
         os.environ.setdefault(NO_FALLBACK, "1")  # before a plug-in can import torch_npu
     if isinstance(batch.target, RuntimeTarget) and batch.target.missing_package:
         raise EnvironmentFailure(batch.target.missing_package)
-    if (batch.device or any(row.kind != "onnx" or row.golden_api for row in batch.rows)) and find_spec("torch"):
+    uses_torch = bool(batch.device) or any(row.kind != "onnx" or row.golden_api for row in batch.rows)
+    if uses_torch and not (batch.is_aclnn and settings.replay and not settings.plugin) and find_spec("torch"):
         from crosskern.optables import calling  # noqa: F401
         from crosskern.optables.tensors import torch
         from crosskern.runtimes.torch import open_device, use_full_precision
@@ -126,6 +142,11 @@ def _start(batch: Batch, settings: Settings) -> tuple[Any, int]:
         torch.set_num_threads(1)
     if settings.plugin:
         load(settings.plugin)
+    if batch.is_aclnn:
+        from crosskern.runtimes.acl import library
+
+        device = library.open_device(batch.device)
+        return device, device.cann.count_devices()
     if batch.device:
         device = open_device(batch.device)
         backend = torch.get_device_module(device)
@@ -186,10 +207,10 @@ class _BatchRunner:
         yield self._next("compare", row)
         try:
             hooks = hooks_for(self._settings.plugin, row.operator)
-            if row.kind == "aclnn":
+            if row.kind == "aclnn" and not self._batch.is_aclnn:
                 from crosskern.optables.calling import subject
 
-                outputs = replace(outputs, warning=subject(row, hooks)[1])
+                outputs = replace(outputs, warnings=[subject(row, hooks)[1]])
             yield self._done(judge(row, self._batch.name, data, outputs, hooks, self._settings.flags))
         except Exception as error:
             yield self._fault(row, error)
@@ -220,6 +241,27 @@ class _BatchRunner:
         except Exception as error:
             # After some faults, such as a failed assertion in a kernel, a device refuses the process all work.
             self.is_usable = self._step != "run" or _device_responds(device)
+            yield self._fault(row, error)
+            return
+        yield from self._judge(row, data, outputs)
+
+    def through_cann(self, row: Row, device: Any) -> Messages:
+        from crosskern.optables.direct import call_operator, find_operator
+        from crosskern.optables.prototypes import bind_prototype
+        from crosskern.runtimes.acl.call import DeviceFault
+
+        self._environment = {}
+        try:
+            yield self._next("load", row)
+            operator = find_operator(device.cann, row)
+            self._environment = {"toolchain": f"{operator.path} on {device.chip}, npu:{device.index}"}
+            self._step = "table"
+            arguments = bind_prototype(operator.prototype, row)
+            data = yield from self._data(row)
+            yield self._next("run", row)
+            outputs = call_operator(device.cann, operator, arguments, row, data)
+        except Exception as error:
+            self.is_usable = self._step != "run" or not isinstance(error, DeviceFault | EnvironmentFailure)
             yield self._fault(row, error)
             return
         yield from self._judge(row, data, outputs)

@@ -10,7 +10,7 @@ from crosskern.system.workers import Worker, WorkerLost, describe_exit
 
 
 def probe(target: RuntimeTarget) -> str:
-    """Imports the runtime, and gives a PyTorch device a product to compute. Returns what is wrong, if anything."""
+    """Imports the runtime, and gives its device a little work. Returns what is wrong, if anything."""
     if target.missing_package:
         return target.missing_package
     with closing(Worker(has_log=True)) as worker:
@@ -24,6 +24,8 @@ def probe(target: RuntimeTarget) -> str:
 
 def _problem(target: RuntimeTarget) -> str:
     try:
+        if target.is_aclnn:
+            return _aclnn_problem(target.implied["device"])
         target.load()
         if name := target.implied.get("device"):
             from crosskern.runtimes.torch import open_device
@@ -34,3 +36,17 @@ def _problem(target: RuntimeTarget) -> str:
     except Exception as error:  # runtimes have no common base class for their errors
         return str(error) or repr(error)
     return ""
+
+
+def _aclnn_problem(name: str) -> str:
+    from crosskern.runtimes.acl.call import new_call
+    from crosskern.runtimes.acl.library import open_device, unload_cann
+
+    try:
+        with new_call(cann := open_device(name).cann) as call:
+            is_faulty = call.is_overrun(call.allocate(1))
+        if is_faulty:
+            return "its memory does not keep what is written to it"
+        return "" if any(map(cann.operator, sorted(cann.names()))) else f"no header in {cann.home} declares a call"
+    finally:
+        unload_cann()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from crosskern.errors import EnvironmentFailure, InputError
 from crosskern.options.running import RunnerOptions
+from crosskern.runtimes.acl.installation import find_cann
 from crosskern.runtimes.base import Runtime
 from crosskern.targets import NAMED
 
@@ -34,6 +35,7 @@ _BUILT_IN = {
     **dict.fromkeys(("torch:cpu", "torch:cuda", "torch:npu"), _BuiltIn("torch:PyTorch", "torch", "torch", (".pt2",))),
 }
 _TORCH = re.compile(r"torch:([a-z][a-z_]*(:\d+)?)")
+_ACLNN = re.compile(r"aclnn(:\d+)?")  # it runs only tables of operators, so it has no class, and is not listed
 
 
 def _registered_name(name: str) -> str:
@@ -45,14 +47,14 @@ class _Runtimes(dict[str, EntryPoint]):
     """Lists only the usual PyTorch devices, but contains the name of any."""
 
     def __contains__(self, name: object) -> bool:
-        return super().__contains__(_registered_name(str(name)))
+        return bool(_ACLNN.fullmatch(str(name))) or super().__contains__(_registered_name(str(name)))
 
 
 @cache
 def runtimes() -> dict[str, EntryPoint]:
     """The built-in and plug-in runtimes by name. A plug-in cannot take a built-in name."""
     own = {name: EntryPoint(name, f"{__package__}.{entry.place}", GROUP) for name, entry in _BUILT_IN.items()}
-    taken = {*own, *NAMED, "all", "native"}
+    taken = {*own, *NAMED, "all", "native", "aclnn"}
     return _Runtimes(own | {p.name: p for p in entry_points(group=GROUP) if _registered_name(p.name) not in taken})
 
 
@@ -62,8 +64,14 @@ class RuntimeTarget:
     options: tuple[tuple[str, str], ...] = ()
 
     @property
+    def is_aclnn(self) -> bool:
+        return bool(_ACLNN.fullmatch(self.name))
+
+    @property
     def implied(self) -> dict[str, str]:
         """The options that its name gives."""
+        if self.is_aclnn:
+            return {"device": self.name.replace("aclnn", "npu")}
         return {"device": match[1]} if (match := _TORCH.fullmatch(self.name)) else {}
 
     @property
@@ -71,6 +79,11 @@ class RuntimeTarget:
         """Says what is missing and how to install it. It is empty if nothing is."""
         if self.name not in runtimes():
             return f"no installed package provides {self.name}"
+        if self.is_aclnn:
+            try:
+                find_cann()
+            except EnvironmentFailure as error:
+                return str(error)
         if self.name.split(":")[:2] == ["torch", "npu"] and not find_spec("torch_npu"):
             return f"{self.name} needs the package torch_npu; install CANN, then run: pip install 'crosskern[ascend]'"
         if (own := _BUILT_IN.get(_registered_name(self.name))) and not find_spec(own.package):
@@ -79,11 +92,17 @@ class RuntimeTarget:
 
     def check_format(self, model: Path, formats: Sequence[str] = ()) -> None:
         """Refuses a model in another format. `formats` are a plug-in's; built-in ones are known without an import."""
+        self._check_takes_models()
         formats = own.formats if (own := _BUILT_IN.get(_registered_name(self.name))) else formats
         if formats and model.suffix.lower() not in formats:
             raise InputError(f"{self.name} takes {' and '.join(formats)} models, not {model}; choose another target")
 
+    def _check_takes_models(self) -> None:
+        if self.is_aclnn:
+            raise InputError(f"{self.name} runs tables of operators, and not models; use it with crosskern ops")
+
     def load(self) -> type[Runtime]:
+        self._check_takes_models()
         if self.missing_package:
             raise EnvironmentFailure(self.missing_package)
         point = runtimes()[_registered_name(self.name)]
