@@ -8,7 +8,7 @@ from typing import Any
 
 from crosskern.errors import CrosskernError, GeneratedCodeError, InputError
 from crosskern.importers.torch.tracing import trace
-from crosskern.ir.dtypes import Array
+from crosskern.ir.dtypes import Array, carrier
 from crosskern.ir.graph import Graph
 from crosskern.optables import aclnn, cann, cells
 from crosskern.optables.binding import Binding, bind
@@ -175,6 +175,8 @@ def reference(row: Row, data: Data, may_be_random: bool) -> Data:
     try:
         torch.set_default_dtype(torch.float64)  # for what makes floats of integers, or of nothing
         pairs = list(zip(own, computed(True), strict=True))
+        if isinstance(function, cann.Entry):  # CANN's kernels reach a narrow float through float32, which moves ties
+            pairs = [(x, y if x is None else rounded(y, carrier(x.dtype))) for x, y in pairs]
         expected = [x if x is None or not is_inexact(x.dtype) else rounded(y, x.dtype) for x, y in pairs]
     except Exception as error:
         return replace(data, warnings=(f"the reference is in the row's own types, since float64 fails: {error}",))
