@@ -9,7 +9,7 @@ import numpy as np
 from crosskern.errors import NotSupported
 from crosskern.importers.model import Converter, choice
 from crosskern.importers.torch.arithmetic import truth
-from crosskern.importers.torch.promotion import pointwise, tensor
+from crosskern.importers.torch.promotion import pointwise, result_type, tensor
 from crosskern.importers.torch.views import move_axes
 from crosskern.ir.dtypes import BOOL, INT32, INT64, UINT8
 from crosskern.ir.expr import call, select
@@ -174,6 +174,17 @@ def _one_hot(x: Node, num_classes: int = -1) -> Node:
     return cast(apply("equal", mv.unsqueeze(x, [-1]), constant(np.arange(count), x.dtype)), INT64)
 
 
+def _bucketize(x: Node, boundaries: Node, out_int32: bool = False, right: bool = False) -> Node:
+    """A binary search, which settles one bit of the count of smaller boundaries at each step. NaN comes last."""
+    dtype, size = result_type(x, boundaries), int(boundaries.size)
+    x, boundaries, count = cast(x, dtype), cast(boundaries, dtype), broadcast(constant(0, INT64), x.shape)
+    for bit in reversed(range(size.bit_length())):
+        more = apply("add", count, 1 << bit)
+        is_past = apply("less" if right else "less_equal", x, mv.pick(boundaries, apply("subtract", more, 1), 0))
+        count = apply(lambda past, old, new: select(past | (new > size), old, new), is_past, count, more)
+    return cast(count, INT32 if out_int32 else INT64)
+
+
 def _embedding_bag(
     weight: Node,
     indices: Node,
@@ -208,6 +219,7 @@ CONVERTERS: dict[str, Converter] = {
     "nonzero argwhere": _nonzero,
     "nonzero_numpy": _nonzero_parts,
     "masked_select": _masked_select,
+    "bucketize": _bucketize,
     "embedding": lambda weight, indices, padding_idx=-1: mv.gather(weight, indices, 0, wraps=False),
     "embedding_bag": partial(_embedding_bag, wraps=True),
     "_embedding_bag _embedding_bag_forward_only": _embedding_bag,
