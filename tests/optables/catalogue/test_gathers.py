@@ -26,9 +26,8 @@ def indexed(marks, *indices, expected):
 def bucketized(side, **attributes):
     return example(
         "bucketize_v2",
-        *(np.float32([[-2, -1, 0], [0.5, 1, 2]]), BOUNDS),
+        *(np.float32([[-2, -1, 0, np.nan], [0.5, 1, 2, -0.5]]), BOUNDS),
         **attributes,
-        traces=False,
         expected=lambda x, bounds: np.searchsorted(bounds, x, side),
     )
 

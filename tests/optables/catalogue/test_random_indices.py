@@ -71,6 +71,25 @@ def test_random_values_suit_the_operator(tmp_path):
     assert_all_pass(verdicts(tmp_path, *ROWS))
 
 
+def test_empty_tensors(tmp_path):
+    rows = [
+        case("gather_v2", "fi", X, (0,), axis=1),
+        case("gather_nd", "fi", X, (0, 1)),
+        case("inplace_add", "fif", (0, 4), (0,), (0, 4)),
+        case("inplace_sub", "fif", (6, 0), (2,), (2, 0)),
+        case("masked_scatter", "fbf", (0, 4), (0, 4), (3,)),
+        case("mirror_pad", "f", (0, 4), paddings=[[0, 0], [1, 2]], mode="REFLECT"),
+        case("pad", "f", (0, 4), paddings=[[1, 0], [1, 2]]),
+        case("scatter_add_with_sorted", "ffii", (6, 0), (2, 0), (2,), (2,)),
+        case("scatter_elements", "fif", X, (0, 4), (0, 4)),
+        case("scatter_nd_add", "fif", X, (0, 1), (0, 4)),
+        case("scatter_update", "fif", X, (0,), (0, 4)),
+        case("segment_sum", "fi", (0, 4), (0,)),
+        case("unsorted_segment_sum", "fi", (0, 4), (0,), num_segments=3),
+    ]
+    assert_all_pass(verdicts(tmp_path, *rows))
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_no_place_is_replaced_twice(tmp_path, seed):
     for name in ("scatter_update", "scatter_nd_update"):

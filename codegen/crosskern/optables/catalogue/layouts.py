@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from crosskern.errors import InputError
 from crosskern.optables.catalogue.entries import Declared, Function, Ints, Tensor, in_own_types, require
 from crosskern.optables.catalogue.positions import insist
 from crosskern.optables.catalogue.slicing import zero_padded
@@ -107,7 +108,8 @@ def _trans_data(
     is_to_blocks = dst_format in _BLOCKED
     plain, blocked = (src_format, dst_format) if is_to_blocks else (dst_format, src_format)
     shape, stored = (src.shape, declared.shape()) if is_to_blocks else (declared.shape(), src.shape)
-    insist(shape is not None, "only output_shapes can say how much of the blocks is padding; fill it in")
+    if shape is None:
+        raise InputError("only output_shapes can say how much of the blocks is padding; fill it in")
     axes, batch = _BLOCKED.get(blocked, ""), list(shape[:-2])
     if "B" in axes and plain in ("ND", "NCHW", "NHWC"):  # any tensor is a batch of matrices
         plain, extents = "BNC", dict(zip("BNC", (math.prod(batch), *(1, 1, *shape)[-2:]), strict=True))

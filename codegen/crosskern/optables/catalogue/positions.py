@@ -7,33 +7,31 @@ from typing import Any
 
 from crosskern.errors import InputError
 from crosskern.optables.catalogue.entries import Function, Tensor
+from crosskern.optables.catalogue.unsigned import ordered, signed
 from crosskern.optables.cells import flattened
 from crosskern.optables.tensors import torch
-
-_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
 
 
 def any_type(function: Function, compares: bool = False) -> Function:
     """Computes wide unsigned integers in int64 and 8-bit floats in float32, since most CPU kernels lack them.
 
-    The first result gets that type back. If the entry `compares` values, the top bit of a uint64 is flipped meanwhile.
+    The first result gets that type back. Unless the entry `compares` values, a uint64 may look negative to it.
     """
 
-    def is_lacking(x: Any) -> bool:
-        return torch.is_tensor(x) and (x.dtype in _UNSIGNED or (x.is_floating_point() and x.element_size() == 1))
-
-    def flipped(x: Tensor, dtype: Any) -> Tensor:
-        return x ^ -(2**63) if compares and dtype == torch.uint64 else x
-
     def widened(x: Any) -> Any:
-        return flipped(x.long() if x.dtype in _UNSIGNED else x.float(), x.dtype) if is_lacking(x) else x
+        if not torch.is_tensor(x):
+            return x
+        return x.float() if x.is_floating_point() and x.element_size() == 1 else ordered(x) if compares else signed(x)
 
     @wraps(function)
     def run(*inputs: Any, **attributes: Any) -> Any:
-        if not (dtype := next((x.dtype for x in inputs if is_lacking(x)), None)):
+        wide = list(map(widened, inputs))
+        if not (dtype := next((x.dtype for x, y in zip(inputs, wide, strict=True) if x is not y), None)):
             return function(*inputs, **attributes)
-        first, *others = flattened(function(*map(widened, inputs), **attributes))
-        return [flipped(first, dtype).to(dtype), *others]
+        first, *others = flattened(function(*wide, **attributes))
+        if compares and not dtype.is_floating_point:
+            first = first ^ torch.iinfo(torch.int64).min
+        return [first.to(dtype), *others]
 
     return run
 

@@ -205,7 +205,8 @@ def _sparse_to_dense(
 
 
 def _window_within(indices: Array, shape: Array, start: Array, size: Array) -> None:
-    shape[...], start[...], size[...] = np.maximum(abs(shape), 1), abs(start), abs(size)
+    shape[...], size[...] = np.maximum(abs(shape), 1), abs(size)
+    start %= shape
     drawn.confine_each(drawn.columns_of(indices), shape.tolist())
 
 

@@ -1,7 +1,6 @@
 """Joining, splitting, reordering, filling and clipping tensors, and their diagonals."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 from numpy.random import Generator
@@ -10,6 +9,7 @@ from crosskern.ir.dtypes import Array
 from crosskern.optables.catalogue.entries import Declared, Function, Int, Ints, Tensor, Tensors, mended_by
 from crosskern.optables.catalogue.positions import any_type, from_first, insist
 from crosskern.optables.catalogue.random_indices import confine
+from crosskern.optables.catalogue.unsigned import ordering
 from crosskern.optables.tensors import torch
 
 
@@ -127,13 +127,12 @@ def _broadcast_gradient_args(x1: Ints, x2: Ints, *, declared: Declared) -> Tenso
     return [torch.tensor(x, dtype=declared.dtypes[0] or torch.int32) for x in axes]
 
 
-_comparing = partial(any_type, compares=True)
 OPERATORS: dict[str, Function] = {
     "broadcast_gradient_args": _broadcast_gradient_args,
     "broadcast_to": _broadcast_to,
     "clip_by_norm_no_div_sum": _clip_by_norm_no_div_sum,
-    "clip_by_value": _comparing(_clip_by_value),
-    "clip_by_value_v2": _comparing(_clip_by_value_v2),
+    "clip_by_value": ordering(_clip_by_value),
+    "clip_by_value_v2": ordering(_clip_by_value_v2),
     "concat_d": _concat_d,
     "concat_offset": _concat_offset,
     "confusion_transpose_d": _confusion_transpose_d,

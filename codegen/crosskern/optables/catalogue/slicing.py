@@ -140,7 +140,9 @@ def _sources(extent: int, before: int, after: int, mode: str) -> Tensor:
 
 def _repeat_padded(x: Tensor, pads: Pads, mode: str) -> Tensor:
     for axis, (before, after) in enumerate(pads):
-        x = x.index_select(axis, _sources(x.shape[axis], before, after, mode.lower()))
+        sources = _sources(x.shape[axis], before, after, mode.lower())
+        if before or after:
+            x = x.index_select(axis, sources)
     return x
 
 
