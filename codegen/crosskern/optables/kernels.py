@@ -1,10 +1,12 @@
 """Gives the calls of aclnn and torch_npu that PyTorch lacks a reference: the catalogue's entry for their kernel."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from crosskern.errors import InputError
 from crosskern.optables import cann, cells
@@ -20,36 +22,63 @@ from crosskern.optables.tensors import torch
 _TORCH_TYPES = {0: "uint8", 1: "int8", 3: "int32", 4: "int64", 5: "float16", 6: "float32", 15: "bfloat16"}
 _TORCH_TYPES |= {23: "float8_e5m2", 24: "float8_e4m3fn"}
 _FIRST_OWN_TYPE = 256  # torch_npu adds this to CANN's code of a type
+Attributes: TypeAlias = dict[str, Any]
+Inputs: TypeAlias = Mapping[str, Tensor | None]
 
 
 @dataclass(frozen=True)
 class _Kernel:
     operator: str
     inputs: str = ""  # the kernel's names for the call's tensors, if the call has them in another order
-    ignored: tuple[str, ...] = ()  # attributes that tables have, and the call does not
+    attributes: Callable[[Attributes, Inputs], Attributes] = lambda attributes, _: attributes  # from the call's
     output: str = ""  # the type of a torch_npu call's result by default, if that is not the kernel's
 
 
-_TRANSPOSES = ("transposex", "transposeweight")  # a call sees them in the strides of its views
-_KERNELS = {
+def _without_transposes(attributes: Attributes, _: Inputs) -> Attributes:
+    """Huawei's tables have them, but the call does not. It sees a transpose in the strides of a view."""
+    return {name: x for name, x in attributes.items() if key(name) not in ("transposex", "transposeweight")}
+
+
+def _of_convolution(attributes: Attributes, inputs: Inputs) -> Attributes:
+    """A call has numbers for the spatial axes alone, and may give one padding for both ends."""
+    if inputs["bias"]:
+        raise Unsupported("CANN's sources differ on whether a quantised convolution scales its bias; add a golden hook")
+    own, axes = {key(name): x for name, x in attributes.items()}, len(x.shape) - 2 if (x := inputs["x"]) else 0
+    if own.pop("transposed", False):
+        raise Unsupported("a transposed quantised convolution has no reference")
+    own.pop("outputpadding", None)
+
+    def spatial(name: str, other: str, default: int) -> list[int]:
+        values = cells.flattened(own.pop(name, None) or own.pop(other, None) or default)
+        return values * axes if len(values) == 1 else values
+
+    pads = spatial("padding", "pads", 0)
+    own["pads"] = pads if len(pads) == 2 * axes else [n for n in pads for _ in range(2)]
+    own["strides"] = [1, 1, *spatial("stride", "strides", 1)]
+    own["dilations"] = [1, 1, *spatial("dilation", "dilations", 1)]
+    return own | {"roundmode": own.get("roundmode") or None, "data_format": "NCHW" if axes == 2 else "NCDHW"}
+
+
+_BY_TOKEN = "x1 x2 scale offset pertoken_scale bias"
+_WEIGHT_QUANT = _Kernel("weight_quant_batch_matmul_v2", attributes=_without_transposes)
+KERNELS = {
     "aclnnFusedCrossEntropyLossWithMaxSum": _Kernel("fused_cross_entropy_loss_with_max_sum"),
     "aclnnFusedMatmul": _Kernel("fused_mat_mul"),
+    "aclnnQuantConvolution": _Kernel("quant_conv3d", "x filter bias scale offset", _of_convolution),
     "aclnnQuantMatmulV3": _Kernel("quant_batch_matmul_v3"),
-    "aclnnQuantMatmulV4": _Kernel("quant_batch_matmul_v3", "x1 x2 scale offset pertoken_scale bias"),
+    "aclnnQuantMatmulV4": _Kernel("quant_batch_matmul_v3", _BY_TOKEN),
     "aclnnQuantMatmulV5": _Kernel(
         "quant_batch_matmul_v4", "x1 x2 x1_scale x2_scale y_scale x1_offset x2_offset y_offset bias"
     ),
     "aclnnSwigluGroup": _Kernel("swiglu_group"),
     "aclnnSwigluGroupQuant": _Kernel("swiglu_group_quant"),
-    **{
-        f"aclnnWeightQuantBatchMatmul{end}": _Kernel("weight_quant_batch_matmul_v2", ignored=_TRANSPOSES)
-        for end in ("V2", "V3", "Nz")
-    },
+    "aclnnWeightQuantBatchMatmulNz": _WEIGHT_QUANT,
+    "aclnnWeightQuantBatchMatmulV2": _WEIGHT_QUANT,
+    "aclnnWeightQuantBatchMatmulV3": _WEIGHT_QUANT,
     "torch_npu.npu_fused_matmul": _Kernel("fused_mat_mul"),
-    "torch_npu.npu_quant_matmul": _Kernel(
-        "quant_batch_matmul_v3", "x1 x2 scale offset pertoken_scale bias", output="int8"
-    ),
-    "torch_npu.npu_weight_quant_batchmatmul": _Kernel("weight_quant_batch_matmul_v2"),
+    "torch_npu.npu_quant_conv2d": _Kernel("quant_conv3d", attributes=_of_convolution),
+    "torch_npu.npu_quant_matmul": _Kernel("quant_batch_matmul_v3", _BY_TOKEN, output="int8"),
+    "torch_npu.npu_weight_quant_batchmatmul": _WEIGHT_QUANT,
 }
 
 
@@ -60,20 +89,28 @@ class _AsKernel:
     sources: list[int | None]  # for each of the kernel's inputs, its position among the call's
 
 
-def names() -> list[str]:
-    return list(_KERNELS)
-
-
 def function_for(row: Row) -> Function | None:
     """The reference of this one row. It takes the row's inputs, and has its attributes already."""
-    if row.operator not in _KERNELS:
+    if row.operator not in KERNELS:
         return None
     kernel, takes_all = _as_kernel(row), Signature((), takes_more=True, takes_keywords=True)
     return Function(kernel.entry.name, partial(_call, kernel), (takes_all,))
 
 
+def mend(row: Row, arrays: Sequence[Any], random: np.random.Generator) -> None:
+    """Makes the random values of the row's arguments valid for its kernel, if it has one."""
+    if row.operator not in KERNELS:
+        return
+    kernel = _as_kernel(row)
+    inputs = _arguments(kernel, row.inputs(arrays))
+    kernel.entry.mend(kernel.row, inputs, random)
+    if any(p.name == "group_index" and x is not None for p, x in zip(kernel.entry.inputs, inputs, strict=True)):
+        for out in (arrays[n] for n in row.outs if arrays[n] is not None):
+            out[...] = np.zeros((), out.dtype)  # rows beyond the groups are not written, and the reference has zeros
+
+
 def _as_kernel(row: Row) -> _AsKernel:
-    kernel = _KERNELS[row.operator]
+    kernel = KERNELS[row.operator]
     entry, inputs = cann.find(kernel.operator), row.inputs(cells.grouped(row.tensors, row.layout))
     own = [parameter.name for parameter in entry.inputs]
     order = kernel.inputs.split() or own
@@ -82,11 +119,13 @@ def _as_kernel(row: Row) -> _AsKernel:
     positions = dict(zip(order, range(len(inputs)), strict=False))
     sources = [positions.get(name) for name in own]
     tensors = [None if n is None else _stored(inputs[n]) for n in sources]
-    attributes = {name: x for name, x in row.attributes.items() if key(name) not in (*SETTINGS, *kernel.ignored)}
+    named = dict(zip(own, tensors, strict=True))
+    attributes = {name: x for name, x in row.attributes.items() if key(name) not in SETTINGS}
     if row.kind == "aclnn":
         outputs = [Output(x.shape, x.dtype) if (x := row.tensors[n]) else Output(None, None) for n in row.outs]
     else:
-        outputs = [_torch_output(kernel, attributes, dict(zip(own, tensors, strict=True)))]
+        outputs = [_torch_output(kernel, attributes, named)]
+    attributes = kernel.attributes(attributes, named)
     parts: dict[str, Any] = {"tensors": tuple(tensors), "layout": (None,) * len(own), "outputs": tuple(outputs)}
     return _AsKernel(entry, Row(row.name, kernel.operator, "cann", row.fields, attributes=attributes, **parts), sources)
 
@@ -101,7 +140,7 @@ def _stored(x: Tensor | None) -> Tensor | None:
     return replace(x, shape=x.storage, strides=None)
 
 
-def _torch_output(kernel: _Kernel, attributes: dict[str, Any], inputs: dict[str, Tensor | None]) -> Output:
+def _torch_output(kernel: _Kernel, attributes: Attributes, inputs: Inputs) -> Output:
     """Takes torch_npu's attributes for types out. Those of inputs would give a tensor's bytes another meaning."""
     for name, x in inputs.items():
         if (code := attributes.pop(f"{name}_dtype", None)) is not None and x and _torch_type(code) != x.dtype.name:

@@ -55,11 +55,11 @@ def packages(home: Path) -> list[Package]:
 
 
 def _vendors(folder: Path) -> list[Path]:
-    text = config.read_text("utf-8", "replace") if (config := folder / "config.ini").is_file() else ""
+    text = config.read_text("utf-8-sig", "replace") if (config := folder / "config.ini").is_file() else ""
     listed = re.search(r"^load_priority=(.*)", text, re.MULTILINE)
     return [folder / name for name in map(str.strip, listed[1].split(",") if listed else ()) if name]
 
 
 def _headers(folder: Path) -> tuple[Path, ...]:
-    """Those nearest the top come first. Some releases make the folder aclnnop a link, which `rglob` would not enter."""
+    """A custom package may keep them one folder down, in aclnnop."""
     return tuple(path for pattern in ("*.h", "*/*.h") for path in sorted(folder.glob(pattern)) if path.is_file())
