@@ -10,7 +10,7 @@ from crosskern.errors import CrosskernError, GeneratedCodeError, InputError
 from crosskern.importers.torch.tracing import trace
 from crosskern.ir.dtypes import Array, carrier
 from crosskern.ir.graph import Graph
-from crosskern.optables import aclnn, cann, cells
+from crosskern.optables import aclnn, cann, cells, kernels
 from crosskern.optables.binding import Binding, bind
 from crosskern.optables.data import Data, is_inexact, rounded, wide
 from crosskern.optables.functions import Function, find
@@ -29,12 +29,15 @@ def reference_function(row: Row) -> Function | cann.Entry:
 
 
 def pytorch_function(row: Row) -> Function:
+    if not row.golden_api and (function := kernels.function_for(row)):
+        return function
     if row.golden_api or row.kind != "aclnn":
         return find(row.golden_api or row.operator)
     if not (function := aclnn.corresponding(row.operator)):
         raise Unsupported(
             f"{row.operator} corresponds to no PyTorch function, and has no golden hook; add one with --plugin"
         )
+    aclnn.check_formats(row, function)
     return function
 
 
@@ -116,9 +119,9 @@ def _store_results(row: Row, results: list[Any], outs: list[Any], changed: list[
         raise InputError(f"it gives {len(results)} output(s), but the row has {len(outs)}; set output_tensor_indexes")
     stored = []
     for result, out in zip(results, outs, strict=False):
-        result = result if isinstance(result, torch.Tensor) else torch.as_tensor(result)
-        if out is None or result is out:
-            stored.append(out)
+        result = result if isinstance(result, torch.Tensor | None) else torch.as_tensor(result)
+        if out is None or result is None or result is out:
+            stored.append(None if result is None else out)
         elif row.operator in aclnn.SIZED_BY_DATA:
             stored.append(result.to(out.dtype))
         elif result.squeeze().shape == out.squeeze().shape:
