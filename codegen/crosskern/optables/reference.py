@@ -28,6 +28,10 @@ def make_inputs(row: Row, hooks: Hooks, seed: int) -> Data:
         entry, arrays = cann.find(row.operator), grouped(data.views(row), row.layout)
         entry.draw(row, arrays, row_seed(row, seed) + 1)
         entry.mend(row, arrays, np.random.default_rng([row_seed(row, seed), 1]))
+    elif row.operator.startswith(("aclnn", "torch_npu")) and not (hooks.golden or row.golden_api):
+        from crosskern.optables import kernels
+
+        kernels.mend(row, grouped(data.views(row), row.layout), np.random.default_rng([row_seed(row, seed), 1]))
     tensor_values, scalar_values = _named_values(row, hooks) if row.attributes else ({}, {})
     _assign(grouped(data.views(row), row.layout), tensor_values, "an attribute")
     _assign(grouped(data.scalars, row.scalar_layout), scalar_values, "an attribute")
