@@ -187,7 +187,7 @@ def _dynamic_quant_update_scatter_v2(
 def _counts_inside(x: Array, group_index: Array | None, random: np.random.Generator) -> None:
     rows = math.prod(x.shape[:-1])
     if group_index is not None and (group_index.min() < 0 or not 0 < group_index.sum() <= rows):
-        group_index.flat = random.multinomial(rows, np.full(group_index.size, 1 / group_index.size))
+        group_index.flat[:] = random.multinomial(rows, np.full(group_index.size, 1 / group_index.size))
 
 
 def _swiglu(gate: Tensor, linear: Tensor, mode: int, limit: float, alpha: float, bias: float) -> Tensor:

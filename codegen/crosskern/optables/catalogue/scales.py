@@ -115,4 +115,4 @@ def group_sizes(ends: Sequence[int], rows: int) -> list[int]:
 def mend_ends(ends: Array | None, rows: int) -> None:
     """Makes random ends of groups rise to the number of rows."""
     if ends is not None:
-        ends.flat = [*np.sort(ends.ravel()[1:] % (rows + 1)), rows]
+        ends.flat[:] = [*np.sort(ends.ravel()[1:] % (rows + 1)), rows]
