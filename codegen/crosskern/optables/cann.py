@@ -59,14 +59,6 @@ class Entry:
         given = {k: flattened(x) if _form(self.inputs[k].annotation) == "flat" else x for k, x in bound.given.items()}
         return {n: value for k, value in given.items() if isinstance(n := bound.inputs[k], int)}
 
-    def draw(self, row: Row, arrays: Sequence[Any], seed: int) -> None:
-        """Lets the entry change generated inputs in place, where a range cannot say which values are valid."""
-        if draw := vars(self.function).get("draw"):
-            bound = self._bind(row)
-            inputs = {k: _at(arrays, source) for k, source in enumerate(bound.inputs) if source is not None}
-            inputs |= {k: np.array(value) for k, value in bound.given.items()}
-            draw(bound.attributes | {self.inputs[k].name: x for k, x in inputs.items()}, np.random.default_rng(seed))
-
     def mend(self, row: Row, arrays: Sequence[Any], random: np.random.Generator) -> None:
         """Makes the random values in `arrays` valid for the operator. Those that attributes give stay as they are."""
         if not (mend := getattr(self.function, "mend", None)):
