@@ -26,7 +26,6 @@ def make_inputs(row: Row, hooks: Hooks, seed: int) -> Data:
         from crosskern.optables import cann
 
         entry, arrays = cann.find(row.operator), grouped(data.views(row), row.layout)
-        entry.draw(row, arrays, row_seed(row, seed) + 1)
         entry.mend(row, arrays, np.random.default_rng([row_seed(row, seed), 1]))
     elif row.operator.startswith(("aclnn", "torch_npu")) and not (hooks.golden or row.golden_api):
         from crosskern.optables import kernels
