@@ -125,6 +125,13 @@ def test_example(case, tmp_path):
     check(case, tmp_path)
 
 
+def test_drawn_groups_cover_every_row(tmp_path):
+    cells = row("a", "swiglu_group", (9, 2), None, (2,), dtypes=("fp32", None, "int64"))
+    verdicts(tmp_path, cells, prepare=tmp_path, format="npy")
+    (expected,) = (tmp_path / "a").glob("golden_*")
+    assert np.load(expected).all()
+
+
 @pytest.mark.parametrize(
     ("cells", "status", "words"),
     [

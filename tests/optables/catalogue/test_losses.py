@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.activations import softmax
 from tests.support.catalogue import by_differences, check, each, example, uniform
-from tests.support.tables import row, verdicts
+from tests.support.tables import assert_all_pass, row, verdicts
 
 X, Y, DY, ONE = uniform(4, 3), uniform(4, 3, seed=1), uniform(4, 3, seed=2), np.float32([1.5])
 P, Q = uniform(4, 3, low=0.1, high=0.9), uniform(4, 3, low=0, high=1, seed=1)
@@ -188,9 +188,18 @@ def test_example(case, tmp_path):
     check(case, tmp_path)
 
 
-def beyond(operator, *shapes, **cells):
-    """A row whose second input has no class."""
-    return row("a", operator, *shapes, dtypes=("fp32", "int64"), input_data_ranges=((-2, 0), (3, 3)), **cells)
+LENGTHS = {"input_lengths": [4], "target_lengths": [2]}
+
+
+def classified(operator, *shapes, **attributes):
+    return row(operator, operator, *shapes, dtypes=("fp32", "int64"), attributes=attributes)
+
+
+def test_drawn_targets_are_classes(tmp_path):
+    names = ("nll_loss", "cross_entropy_loss", "sparse_softmax_cross_entropy_with_logits")
+    gradient = row("grad", "cross_entropy_loss_grad", (1,), (20, 2), (20,), dtypes=("fp32", "fp32", "int32"))
+    sequence = classified("ctc_loss_v2", (4, 1, 3), (2,), **LENGTHS) | {"input_data_ranges": ((-2, 0), (4, 5))}
+    assert_all_pass(verdicts(tmp_path, *(classified(name, (20, 2), (20,)) for name in names), gradient, sequence))
 
 
 @pytest.mark.parametrize(
@@ -198,13 +207,8 @@ def beyond(operator, *shapes, **cells):
     [
         (row("a", "mse_loss", (3,), (3,), attributes={"reduction": "max"}), "GOLDEN_FAILURE", "no reduction 'max'"),
         (row("a", "lp_loss", (3,), (3,), attributes={"p": 2}), "UNSUPPORTED", "with p = 2"),
-        (beyond("nll_loss", (2, 3), (2,)), "GOLDEN_FAILURE", "out of bounds"),
-        (beyond("sparse_softmax_cross_entropy_with_logits", (2, 3), (2,)), "GOLDEN_FAILURE", "out of bounds"),
-        (
-            beyond("ctc_loss_v2", (4, 1, 3), (2,), attributes={"input_lengths": [4], "target_lengths": [2]}),
-            "GOLDEN_FAILURE",
-            "targets from 0 to 2",
-        ),
+        (classified("nll_loss", (2, 3), (2,), target=[0, 3]), "GOLDEN_FAILURE", "out of bounds"),
+        (classified("ctc_loss_v2", (4, 1, 3), (2,), targets=[1, 3], **LENGTHS), "GOLDEN_FAILURE", "from 0 to 2"),
     ],
 )
 def test_a_row_without_a_reference_is_refused(tmp_path, cells, status, words):

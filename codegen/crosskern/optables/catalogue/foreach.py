@@ -50,7 +50,7 @@ def _ternary(name: str) -> dict[str, Function]:
     def with_scalars(x1: Tensors, x2: Tensors, x3: Tensors, scalars: Numbers) -> Tensors:
         return list(function(x1, x2, x3, scalars))
 
-    forms = {"scalar": with_scalar, "scalar_list": with_scalars, "list": with_scalars}
+    forms: dict[str, Function] = {"scalar": with_scalar, "scalar_list": with_scalars, "list": with_scalars}
     return {f"foreach_{name}_{form}": entry for form, entry in forms.items()}
 
 

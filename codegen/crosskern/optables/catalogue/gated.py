@@ -1,9 +1,11 @@
 """Gated linear units with their gradients, and activations that quantise their result."""
 
+import math
 from typing import Any
 
 from crosskern.errors import InputError
-from crosskern.optables.catalogue.entries import Function, Tensor, dtype_of, fused, require
+from crosskern.ir.dtypes import Array
+from crosskern.optables.catalogue.entries import Function, Tensor, dtype_of, fused, mended_by, require
 from crosskern.optables.catalogue.scales import exponent, power_of_two, real
 from crosskern.optables.tensors import torch
 
@@ -70,11 +72,19 @@ def _in_groups(y: Tensor, group_index: Tensor) -> Tensor:
     return torch.where(rows < group_index.sum(), y, 0)
 
 
+def _cover_rows(x: Array, group_index: Array | None) -> None:
+    if group_index is not None:
+        group_index[group_index < 0] = 0
+        group_index[-1] += max(math.prod(x.shape[:-1]) - group_index.sum(), 0)
+
+
+@mended_by(_cover_rows)
 @fused
 def _swiglu_group(x: Tensor, weight: Tensor = None, group_index: Tensor = None, *, clamp_limit: float = -1.0) -> Tensor:
     return _in_groups(_weighted_swiglu(x, weight, clamp_limit), group_index)
 
 
+@mended_by(_cover_rows)
 def _swiglu_group_quant(
     x: Tensor,
     weight: Tensor = None,

@@ -1,7 +1,8 @@
 """Losses, with their gradients."""
 
 from crosskern.errors import InputError
-from crosskern.optables.catalogue.entries import Function, Ints, Tensor, fused, require
+from crosskern.ir.dtypes import Array
+from crosskern.optables.catalogue.entries import Function, Ints, Tensor, fused, mended_by, require
 from crosskern.optables.catalogue.scales import real
 from crosskern.optables.tensors import torch
 
@@ -87,6 +88,12 @@ def _is_class(target: Tensor, classes: int) -> Tensor:
     return target.long()[..., None] == torch.arange(classes)
 
 
+def _mend_classes(target: Array, classes: int, ignore_index: int | None = None) -> None:
+    is_stray = ((target < 0) | (target >= classes)) & (target != ignore_index)
+    target[is_stray] = target[is_stray].astype(int) % max(classes, 1)
+
+
+@mended_by(lambda x, target, ignore_index: _mend_classes(target, x.shape[min(x.ndim - 1, 1)], ignore_index))
 @fused
 def _nll_loss(
     x: Tensor, target: Tensor, weight: Tensor = None, *, reduction: str = "mean", ignore_index: int = -100
@@ -116,6 +123,7 @@ def _nll_loss_grad(
     return gradient.movedim(-1, axis).reshape(x.shape)
 
 
+@mended_by(lambda input, target, ignore_index: _mend_classes(target, input.shape[1], ignore_index))
 @fused
 def _cross_entropy_loss(
     input: Tensor,
@@ -134,6 +142,7 @@ def _cross_entropy_loss(
     return loss.reshape(-1), input.log_softmax(-1), None, None
 
 
+@mended_by(lambda log_prob, target, ignore_index: _mend_classes(target, log_prob.shape[1], ignore_index))
 @fused
 def _cross_entropy_loss_grad(
     grad_loss: Tensor,
@@ -163,6 +172,7 @@ def _softmax_cross_entropy_with_logits(features: Tensor, labels: Tensor) -> tupl
     return -(labels * features.log_softmax(-1)).sum(-1), features.softmax(-1) - labels
 
 
+@mended_by(lambda features, labels: _mend_classes(labels, features.shape[-1]))
 @fused
 def _sparse_softmax_cross_entropy_with_logits(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     loss = -features.log_softmax(-1).gather(-1, labels.long()[..., None]).squeeze(-1)
@@ -204,6 +214,7 @@ def _fused_cross_entropy_loss_with_max_sum(
     return loss, (vocab_parallel_logits - logits_max.reshape(-1, 1)).exp() / sum_exp_logits.reshape(-1, 1)
 
 
+@mended_by(lambda log_probs, targets: _mend_classes(targets, log_probs.shape[-1]))
 @fused
 def _ctc_loss_v2(
     log_probs: Tensor,
@@ -222,7 +233,9 @@ def _ctc_loss_v2(
         else targets[torch.arange(targets.shape[1]) < torch.tensor(target_lengths)[:, None]]
     )
     if ((used < 0) | (used >= log_probs.shape[-1])).any():  # PyTorch would read beyond its input
-        raise InputError(f"ctc_loss_v2 takes targets from 0 to {log_probs.shape[-1] - 1}; set input_data_ranges")
+        raise InputError(
+            f"ctc_loss_v2 takes targets from 0 to {log_probs.shape[-1] - 1}, one for each class of log_probs"
+        )
     return _aten._ctc_loss(log_probs, targets, input_lengths, target_lengths, blank, zero_infinity)[0], None
 
 
