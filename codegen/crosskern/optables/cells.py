@@ -50,7 +50,7 @@ _TYPES = (
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
 )
 # PyTorch computes on none of these, so their values are held in a wider type.
-STAND_INS = {"int4": "int8", "uint4": "uint8", "complex32": "complex64"}
+STAND_INS = {"int4": "int8", "uint1": "uint8", "uint4": "uint8", "complex32": "complex64"}
 STAND_INS |= {"float4_e2m1": "float8_e4m3fn", "float4_e1m2": "float8_e4m3fn"}
 
 
