@@ -9,7 +9,7 @@ from crosskern.optables import cells
 from crosskern.optables.cells import Number
 from crosskern.optables.rows import Tensor
 
-_NARROW = {"int4": (-8, 7), "uint4": (0, 15)}
+_NARROW = {"int4": (-8, 7), "uint1": (0, 1), "uint4": (0, 15)}
 _POWERS = 2.0**-3, 2.0**7  # what ops-test-kit draws for a type that holds only powers of two
 
 
