@@ -156,7 +156,7 @@ def _as_declared(row: Row, data: Data) -> Data:
         if array is None or output.is_absent:
             expected[n] = None
             continue
-        if output.shape is not None and not _fits(array, output.shape):
+        if output.shape is not None and not (_fits(array, output.shape) or _is_unreduced(row, array, output.shape)):
             raise InputError(
                 f"output_shapes has {output.shape} for output {n}, but {data.reference} gives {array.shape}"
             )
@@ -166,6 +166,12 @@ def _as_declared(row: Row, data: Data) -> Data:
             expected[n] = rounded(array, output.dtype)
     is_declared = len(declared) >= len(expected) and all(output.dtype is not None for output in declared)
     return replace(data, expected=tuple(expected), is_typed=data.is_typed or is_declared)
+
+
+def _is_unreduced(row: Row, array: Array, shape: Sequence[int]) -> bool:
+    """Huawei's tables often declare a loss in its input's shape, even where `reduction` makes it one number."""
+    is_reduced = row.kind == "cann" and "reduction" in row.attributes and array.ndim == 0
+    return is_reduced and any(x and x.shape == shape for x in row.tensors[:1])
 
 
 def _fits(array: Array, shape: Sequence[int]) -> bool:
