@@ -59,6 +59,7 @@ format: .venv/installed-dev
 	$(BIN)/ruff check --fix .
 	@$(BIN)/clang-format -i $(CPP)
 	$(BIN)/python tests/project/operator_table.py
+	$(BIN)/python -m tests.project.cann_table
 
 # The kernels' property tests, with many more seeds.
 sweep: setup
