@@ -4,6 +4,7 @@ import numpy as np
 
 from crosskern.errors import InputError
 from crosskern.ir.dtypes import Array
+from crosskern.optables.catalogue.elementwise import single
 from crosskern.optables.catalogue.entries import (
     Declared,
     Function,
@@ -68,7 +69,7 @@ def _histogram_v2(
         raise InputError(f"there can be no {bins} bins from {min} to {max}")
     low, high = (min - 1, max + 1) if min == max else (min, max)
     if x.is_floating_point():
-        x, (low, high) = x.float(), np.float32([low, high]).tolist()
+        x, low, high = x.float(), single(low), single(high)
         require(0 < (high - low) * bins < torch.finfo(torch.float32).max, f"for a range from {min} to {max}")
         places = (x - low) * bins / (high - low)
     else:
