@@ -136,6 +136,7 @@ class Target:
     alignment: int = 64  # of the arena, the weights and each tensor in them: a cache line, or a vector if that is more
     unit: str = "cpu"  # what the manifest calls the part of the processor that this record describes
     scalar_core: Target | None = None  # beside a vector unit for integers: what runs everything else
+    has_device: bool = False  # Ascend's units run what they can as kernels, and this record describes their host
     levels: tuple[Target, ...] = ()  # if the library picks among these when it runs; from least to most preferred
     platform: Platform = LINUX
     memory: Memory = _UNKNOWN  # of the board that it runs on
@@ -163,6 +164,10 @@ class Target:
     @property
     def has_hvx(self) -> bool:
         return self.unit == "hvx"
+
+    @property
+    def can_offload(self) -> bool:
+        return self.has_device or self.scalar_core is not None
 
     @property
     def has_byte_dot(self) -> bool:
@@ -356,4 +361,7 @@ ANY_LEVEL = {
         _any_level("aarch64-any", AARCH64, "cortex-a53", "aarch64-neon", "aarch64-dotprod", "aarch64-i8mm"),
     )
 }
-NAMED = TARGETS | ANY_LEVEL
+ASCEND = replace(
+    TARGETS["generic"], name="ascend-910b", unit="ascend", has_device=True, platform=replace(LINUX, has_threads=False)
+)
+NAMED = TARGETS | ANY_LEVEL | {ASCEND.name: ASCEND}

@@ -16,6 +16,7 @@ from pathlib import Path
 import cmake
 import ninja
 
+from crosskern.build import ascend
 from crosskern.build.host import compiler, warn_of_unused_toolchain_file
 from crosskern.errors import EnvironmentFailure, GeneratedCodeError, InputError, TooLarge
 from crosskern.system.outputs import Kind, check_replaceable
@@ -146,6 +147,7 @@ def _configure(source: Path, products: Products, target: Target, overrides: dict
         "CMAKE_TOOLCHAIN_FILE": source.absolute() / "toolchains" / f"{target.name}.cmake",
         "CMAKE_CXX_COMPILER": ";".join(compiler(target).required(target)),
         "CROSSKERN_TARGET": target.name,
+        **(ascend.cmake_settings() if target.has_device else {}),
         **overrides,
     }
     if target.custom and target.custom.toolchain:

@@ -10,13 +10,14 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from types import MappingProxyType
 from typing import TypeAlias
 
+from crosskern.build import ascend
 from crosskern.errors import EnvironmentFailure, InputError
 from crosskern.targets import NAMED, TARGETS, Target
 
@@ -71,6 +72,13 @@ def runs_natively(target: Target) -> bool:
     return _has_host_architecture(target) and cpu_features().issuperset(target.features)
 
 
+def is_emulated(target: Target) -> bool:
+    """Whether this machine stands in for the target: with an emulator, or with Ascend kernels lowered to its CPU."""
+    if target.has_device:
+        return not ascend.cann()
+    return bool((tool := emulator(target)) and tool.command)
+
+
 def compiler_variable(target: Target) -> str:
     return f"CROSSKERN_CXX_{target.name.upper().replace('-', '_')}"
 
@@ -82,6 +90,8 @@ def compiler(target: Target) -> Tool:
     """
     if target.custom and (file := target.custom.toolchain):  # it names the compiler, to CMake alone
         return Tool((str(file),), file.is_file(), f"correct toolchain in {target.custom.file}")
+    if target.has_device and (absent := [x for x in ascend.programs().values() if not x.path]):
+        return Tool((absent[0].name,), False, absent[0].mend)
     tool = _chosen_compiler(target)
     if tool.is_found and not target.custom and runs_natively(target) and (other := _foreign_machine(tool.command)):
         need = f"a compiler for this machine, but {tool.command[0]} builds for {other}"
@@ -218,6 +228,9 @@ def version(command: tuple[str, ...]) -> str:
 
 def compiler_title(target: Target) -> str:
     command = compiler(target).required(target)
+    if target.has_device:
+        kernels = version((ascend.cmake_settings()["CROSSKERN_BISHENGIR_COMPILE"],)).partition(" (")[0]
+        return f"{kernels} and {version(command)}"
     return (
         f"the toolchain of {Path(command[0]).name}" if target.custom and target.custom.toolchain else version(command)
     )
@@ -228,6 +241,8 @@ def fingerprint(target: Target) -> list[object]:
     command = compiler(target).required(target)
     if target.custom:
         return [target.custom.reading]
+    if target.has_device:
+        return [*ascend.fingerprint(), *fingerprint(replace(target, has_device=False))]
     if zig := _zig(command):
         # It is its own assembler and linker, and builds its C library from sources that come with it. It is too
         # large to hash on every use.

@@ -1,4 +1,4 @@
-"""Reports how much of a network runs on a target's vector unit."""
+"""Reports how much of a network runs on a target's vector unit or device."""
 
 from dataclasses import dataclass
 
@@ -26,13 +26,13 @@ class Offload:
 
 def offload(plan: Plan) -> Offload | None:
     """Returns None for a CPU, which has no unit to offload to."""
-    if not plan.target.scalar_core:
+    if not plan.target.can_offload:
         return None
 
     def described(step: Step) -> StepOffload:
         layers = tuple(dict.fromkeys(source.layer for source in step.sources))
         name = layers[0] if layers else step.name
-        return StepOffload(name, layers, step.name, step.multiply_accumulates, step.unit == plan.target, step.reason)
+        return StepOffload(name, layers, step.name, step.multiply_accumulates, step.is_offloaded, step.reason)
 
     steps = tuple(map(described, plan.steps))
     total = sum(step.multiply_accumulates for step in steps)

@@ -8,6 +8,7 @@ from importlib.resources import files
 from typing import Any
 
 from crosskern.emit import c_calls
+from crosskern.emit.ascend import ascend_files
 from crosskern.emit.footprint import RUNNER_STACK, runner_memory, shortage
 from crosskern.emit.functions import Function, function, indices, origins, pointer_type
 from crosskern.emit.levels import levels_of
@@ -91,12 +92,15 @@ def emit_project(name: str, graph: Graph, plans: Sequence[Plan], options: Option
         content |= {
             f"src/{target.name}/weights.S": render("weights.S", **common, digest=digest, size=len(weights)),
             f"src/{target.name}/{name}_weights.bin": weights,
-            f"src/{target.name}/sources.mk": render(
-                "sources.mk", name=name, target=target, sources=source_files(plan), is_pooled=target in common["pooled"]
-            ),
             **_toolchain_files(target),
             **_emulator_files(target),
         }
+        if target.has_device:  # only CMake builds its kernels
+            content |= ascend_files(name, plan)
+        else:
+            content[f"src/{target.name}/sources.mk"] = render(
+                "sources.mk", name=name, target=target, sources=source_files(plan), is_pooled=target in common["pooled"]
+            )
     content[MANIFEST] = encode_manifest(name, graph, options, plans, content)
     return Project(name, content, plans)
 
@@ -116,7 +120,8 @@ def _custom_files(name: str, plan: Plan) -> dict[str, bytes]:
 def _modesty(target: Target) -> tuple[object, ...]:
     """Orders targets so that, of those which suit a processor, the last asks least of it."""
     order = list(NAMED).index(target.base_name) if target.is_microcontroller else 0
-    return not target.is_portable, target.is_microcontroller, -len(target.features), len(target.levels), -order
+    kind = not target.has_device, not target.is_portable, target.is_microcontroller
+    return *kind, -len(target.features), len(target.levels), -order
 
 
 def _sources(name: str, plan: Plan, common: dict[str, Any]) -> dict[str, bytes]:
@@ -141,7 +146,7 @@ def _sources(name: str, plan: Plan, common: dict[str, Any]) -> dict[str, bytes]:
         elif target.scalar_core:
             units = [("model.cpp", "model.cpp", target.scalar_core), ("vector.cpp", "vector.cpp", target)]
         else:
-            units = [("model.cpp", "model.cpp", target)]
+            units = [("model.cpp", "model.cpp", replace(target, unit="host") if target.has_device else target)]
         for source, template, unit in units:
             headers = _headers(level, unit)
             own = [c_calls.HEADER] if c_calls.units(level) and not unit.scalar_core else []

@@ -43,6 +43,8 @@ def source_files(plan: Plan) -> list[SourceFile]:
     """A microcontroller's flags are left to the firmware, all of which must agree on the core and the float ABI."""
     target, folder = plan.target, f"src/{plan.target.name}"
     common, own = ("-std=c++17", "-O2", *COMMON_FLAGS), target.custom.flags if target.custom else ()
+    if target.has_device:  # only CMake builds its kernels
+        return []
     if target.scalar_core:
         core = tuple(word for flag in HEXAGON_FLAGS for word in flag.split())
         units = {"model": core, "vector": (*core, *target.flags)}

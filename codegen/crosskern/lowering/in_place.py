@@ -37,6 +37,8 @@ def in_place(steps: Sequence[Step], updates: Sequence[Update]) -> tuple[list[Ste
             (first <= last_check and not update.appends) or any(steps[n].unit.has_hvx for n in own)
         ):
             continue  # a failed check leaves the state as it was, and HVX reads only the arena
+        if any(steps[n].unit.has_device and steps[n].is_offloaded for n in own):
+            continue  # a kernel's tiles overlap, so it would read what it has written
         pair = {update.new: update.old}
         if all(_reads_in_time(steps[n], pair) for n in users[update.old] if first <= n < update.copy):
             for n in own:

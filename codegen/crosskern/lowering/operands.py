@@ -10,7 +10,7 @@ from crosskern.ir.evaluate import static_value
 from crosskern.ir.expr import Expr
 from crosskern.ir.graph import Graph, Node
 from crosskern.ir.sizes import highest
-from crosskern.lowering import winograd
+from crosskern.lowering import ascend, winograd
 from crosskern.lowering.binary import binary_conv
 from crosskern.lowering.contraction import is_depthwise
 from crosskern.lowering.hvx import unwidened_bytes
@@ -31,7 +31,8 @@ DATA_TYPES = (INT8, UINT8, INT16)
 
 def fit_operands(graph: Graph, target: Target, options: Options) -> Graph:
     minimises_weights = options.optimize == "size"
-    chosen = winograd.choose(graph, target) if options.winograd and not (minimises_weights or target.has_hvx) else {}
+    has_winograd = options.winograd and not (minimises_weights or target.can_offload)
+    chosen = winograd.choose(graph, target) if has_winograd else {}
 
     def rule(node: Node, original: Node) -> Node | None:
         return replace(node, kind=chosen[original]) if original in chosen else _fitted(node, target, minimises_weights)
@@ -55,13 +56,15 @@ def _fitted(node: Node, target: Target, minimises_weights: bool) -> Node | None:
     if x.dtype not in DATA_TYPES or not w.is_static or not _fits(weights := static_value(w), INT16):
         return None
     if is_depthwise(node):
-        if target.has_hvx:
+        if target.can_offload:
             return node.with_operands([x, constant(weights, INT16)])
         if target.is_microcontroller:
             return node.with_operands([x, constant(weights, INT8 if _fits(weights, INT8) else INT16)])
         if target.bytes and target.has_byte_dot and x.dtype != INT16 and fits_two_bytes(weights):
             return _for_multiplier(node, weights, target.bytes)
         return _in_floats(node, weights, (INT8 if _fits(weights, INT8) else INT16) if minimises_weights else FLOAT32)
+    if target.has_device and x.dtype != INT16 and ascend.takes_weights(weights):
+        return _for_multiplier(node, weights, Multiplier(("int8",), "int8"))
     by_lookup = target.low_bit == "Vlut" or (target.low_bit == "Lookup" and not minimises_weights)
     if binary := binary_conv(node, weights, by_lookup):
         return binary

@@ -96,6 +96,8 @@ class Nest:
     row: Index | None = None  # an axis that has a plain loop to itself, so that a chain can run one trip at a time
     guard: Expr | None = None  # a boolean scalar, without which it does nothing
     routine: Call | None = None  # it takes the place of the loops and the value
+    run: Loop | None = None  # in an Ascend kernel: the last axis that `value` reduces, if it is taken a tile at a time
+    is_product: bool = False  # and whether the cube unit multiplies those tiles
 
     @property
     def conditions(self) -> tuple[Condition, ...]:
@@ -192,9 +194,9 @@ class Step:
     dtype: DType
     shape: Shape
     nests: tuple[Nest, ...]
-    unit: Target  # the target, or its scalar core
+    unit: Target  # the target, its scalar core, or the target with the name of one of its units
     products: int  # the multiply-accumulates of one call, which may be open
-    reason: str  # why it is on a scalar core, if it is
+    reason: str  # why it is on a scalar core or a host, if it is
     part: Index | None = None  # if threads divide it: which of its parts is running
     thread: Index | None = None  # and on which of them, if each has scratch of its own
     check: int | None = None  # the number of the graph's check whose verdict it writes, as one bool
@@ -208,6 +210,10 @@ class Step:
     def multiply_accumulates(self) -> int:
         """In a whole run, with every size at its bound."""
         return highest(self.products) * self.trips
+
+    @property
+    def is_offloaded(self) -> bool:
+        return self.unit.can_offload and not self.reason
 
     @property
     def usual_nests(self) -> tuple[Nest, ...]:

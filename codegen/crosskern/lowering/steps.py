@@ -14,6 +14,7 @@ from crosskern.ir.graph import Graph, Node
 from crosskern.ir.index import Index, axes, axis
 from crosskern.ir.sizes import Symbol, highest
 from crosskern.ir.traversal import postorder
+from crosskern.lowering import ascend
 from crosskern.lowering.axes import row_axis
 from crosskern.lowering.bands import Banded
 from crosskern.lowering.chains import ByRows
@@ -21,7 +22,7 @@ from crosskern.lowering.coded import table_element
 from crosskern.lowering.contraction import Site
 from crosskern.lowering.control import Guards
 from crosskern.lowering.epilogues import with_rolled_epilogue
-from crosskern.lowering.kernels import kernel_for
+from crosskern.lowering.kernels import Kernel, kernel_for
 from crosskern.lowering.lookups import is_translation, translation
 from crosskern.lowering.loops import loop_nest
 from crosskern.lowering.memory import Buffer, View, as_view, dense, scratch
@@ -47,12 +48,15 @@ class Steps:
         self.steps: list[Step] = []
         self.stores: list[Store] = []
         self.by_rows: dict[int, ByRows] = {}  # the steps that could be part of a chain, in the form that it needs
-        self.has_chains = {"auto": target.is_microcontroller, "on": not target.has_hvx, "off": False}[options.banding]
+        self.has_chains = {"auto": target.is_microcontroller, "on": not target.can_offload, "off": False}[
+            options.banding
+        ]
         self.views: dict[Node, View] = {}  # where the values that exist so far are
         self.sizes: dict[Symbol, View] = {}  # likewise
         self.copies: dict[Buffer, Buffer] = {}  # in the arena, of the caller's buffers as they are now
-        epilogues = find_epilogues(graph, target)
-        self.rows = find_rows(graph, epilogues)
+        # An Ascend kernel has one unit, so a product's sums are stored, and its epilogue is a step of its own.
+        epilogues = {} if target.has_device else find_epilogues(graph, target)
+        self.rows = {} if target.has_device else find_rows(graph, epilogues)
         self.in_rows = {node for group in self.rows.values() for node in group.nodes}
         self.epilogues = {node: heavy for node, heavy in epilogues.items() if self.in_rows.isdisjoint((node, heavy))}
         self.loops: tuple[Symbol, ...] = ()
@@ -108,15 +112,7 @@ class Steps:
             made = attention_nests(group, site) if group.scores else norm_nests(group, view, site)
             self.add_banded(made, node, sum(multiply_accumulates(x) for x in (heavy, group.scores) if x), reason)
         elif kernel := kernel_for(heavy, self.target):
-            if isinstance(nests := kernel(site), Nest):
-                assert nests.kernel
-                self.add_step(nests.kernel.name, node, [nests], multiply_accumulates(heavy), reason)
-                if (along := self.row_axis(view)) is not None:
-                    by_rows = kernel(replace(site, row=(row := axis(node.shape[along]))))
-                    assert isinstance(by_rows, Nest)
-                    self.offer_rows([replace(by_rows, row=row)], view.strides[along])
-            else:
-                self.add_banded(nests, node, multiply_accumulates(heavy), reason)
+            self.add_kernel(kernel, site, node, view, reason)
         elif is_translation(node, self.target) and (
             nest := translation(node, self.strided(node.operands[0]), view, self.target)
         ):
@@ -134,6 +130,33 @@ class Steps:
         self.views[node] = view
         self.note(node, view)
 
+    def add_kernel(self, kernel: Kernel, site: Site, node: Node, view: View, reason: str) -> None:
+        products = multiply_accumulates(site.node)
+        if self.target.has_device:
+            reason = self.offload(type(node.kind).__name__.lower(), node, [(view, ascend.layer(site))], products)
+            if not reason:
+                return
+        if isinstance(nests := kernel(site), Nest):
+            assert nests.kernel
+            self.add_step(nests.kernel.name, node, [nests], products, reason)
+            if (along := self.row_axis(view)) is not None:
+                by_rows = kernel(replace(site, row=(row := axis(node.shape[along]))))
+                assert isinstance(by_rows, Nest)
+                self.offer_rows([replace(by_rows, row=row)], view.strides[along])
+        else:
+            self.add_banded(nests, node, products, reason)
+
+    def offload(self, name: str, node: Node, fills: Sequence[Fill], products: int) -> str:
+        """Adds the fills as one Ascend kernel, or returns the reason that they must stay on the host."""
+        if self.guards:
+            return "it is in a branch"
+        made = [ascend.kernel_nest(*fill, is_alone=len(fills) == 1) for fill in fills]
+        if reasons := [x for x in made if isinstance(x, str)]:
+            return reasons[0]
+        if nests := [x for x in made if isinstance(x, Nest)]:
+            self.add_step(name, node, nests, products, "")
+        return ""
+
     def dense(self, node: Node) -> View:
         """The node without gaps between its elements, copied first if it has any."""
         index = axes(node.shape)
@@ -147,7 +170,9 @@ class Steps:
         result = view if is_dense(view) else dense_scratch(node.shape, node.dtype)
         core = self.target.scalar_core
         nest = routine_nest(kind, operands, result, (core or self.target).lanes)
-        self.add_step(kind.name.partition("<")[0], node, [nest], 0, "it is scalar code" if core else "")
+        self.add_step(
+            kind.name.partition("<")[0], node, [nest], 0, "it is scalar code" if self.target.can_offload else ""
+        )
         if result is not view:
             self.note(node, result)
             self.add_loops("copy", node, [(view, result.at)])
@@ -168,7 +193,9 @@ class Steps:
         self, name: str, node: Node, fills: Sequence[Fill], products: int = 0, whole: View | None = None
     ) -> None:
         """Adds a step of plain loops, or two if a vector unit can do only some of the fills of the `whole`."""
-        core = self.target.scalar_core
+        core, on_host = self.target.scalar_core, ""
+        if self.target.has_device and not (on_host := self.offload(name, node, fills, products)):
+            return
         kept: list[Nest] = []
         refused: list[tuple[Nest, str]] = []
         for fill in fills:
@@ -181,7 +208,7 @@ class Steps:
         if refused:
             self.add_step(name, node, [nest for nest, _ in refused], products, refused[0][1])
         if kept:
-            self.add_step(name, node, kept, products, "")
+            self.add_step(name, node, kept, products, on_host)
             if (along := self.row_axis(whole := whole or fills[0][0])) is not None:
                 nests = (loop_nest(*fill, self.target, along) for fill in fills)
                 self.offer_rows([nest for nest in nests if nest], whole.strides[along])
@@ -196,8 +223,10 @@ class Steps:
         self.by_rows[len(self.steps) - 1] = ByRows(rolled, pitch)
 
     def add_step(self, name: str, node: Node, nests: Sequence[Nest], products: int, reason: str) -> None:
-        """Adds a step. `reason` is empty, or says why the step runs on the scalar core."""
+        """Adds a step. `reason` is empty, or says why the step runs on the scalar core or the host."""
         unit = self.target.scalar_core if reason and self.target.scalar_core else self.target
+        if unit.has_device:
+            unit = replace(unit, unit="host" if reason else "cube" if nests[0].is_product else "vector")
         if unit.scalar_core:
             nests = [self.with_inputs_in_arena(nest) for nest in nests]
         nests = [with_rolled_epilogue(nest, unit) for nest in nests]

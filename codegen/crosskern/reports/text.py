@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from crosskern.reports.names import short_names
+from crosskern.targets import ASCEND
 
 if TYPE_CHECKING:  # printing an error must not have to import NumPy
     from crosskern.compare import Comparison
@@ -177,6 +178,8 @@ def suite_title(result: "Result") -> str:
 
 def target_title(target: str, is_emulated: bool, board: str = "") -> str:
     title = f"{target} on {board}" if board else target
+    if is_emulated and target == ASCEND.name:
+        return f"{title} (kernels on the CPU)"
     return f"{title} (emulated)" if is_emulated else title
 
 

@@ -26,7 +26,7 @@ class Local(Place):
     def open(self, program: Program, timeout: float) -> Channel:
         target = program.target
         self.board = target.custom.serial if target.custom else ""
-        self.is_emulated = host.emulator(target) is not None
+        self.is_emulated = host.is_emulated(target)
         if not target.is_microcontroller:
             return _start(program, program.executable.absolute(), timeout)
         with Scratch() as folder:  # by the end of the handshake, the image has been loaded

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 from crosskern.boards.choice import BoardChoice, open_place
-from crosskern.build.host import emulator
+from crosskern.build.host import is_emulated
 from crosskern.errors import BoardFailure, ConnectionLost, InputError, Refusal, Stage, classify
 from crosskern.importers.external import external_data
 from crosskern.runners.channel import Place
@@ -206,7 +206,7 @@ class CodeJob(Job):
 
     @property
     def is_emulated(self) -> bool:
-        return bool((tool := emulator(self.target)) and tool.command)
+        return is_emulated(self.target)
 
     @property
     def settings_name(self) -> str:
@@ -218,7 +218,7 @@ class CodeJob(Job):
 
     @property
     def can_offload(self) -> bool:
-        return self.target.scalar_core is not None
+        return self.target.can_offload
 
     @property
     def has_levels(self) -> bool:

@@ -71,7 +71,9 @@ def plan_jobs(
             if wanted == ["native"]:
                 _warn_of_lower_levels(name, folder, chosen())
     if options.require_offload is not None and not any(job.can_offload for job in jobs):
-        raise InputError("--require-offload is for a target with a unit to offload to; add -t hexagon-hvx")
+        raise InputError(
+            "--require-offload is for a target with a unit to offload to; add -t hexagon-hvx or -t ascend-910b"
+        )
     return jobs
 
 
