@@ -10,8 +10,8 @@ from pathlib import Path
 import platformdirs
 import pytest
 
-from crosskern.build import host
-from crosskern.targets import TARGETS
+from crosskern.build import ascend, host
+from crosskern.targets import ASCEND, TARGETS
 
 pytest.register_assert_rewrite("tests.support")
 from tests.support import bochs  # noqa: E402
@@ -120,6 +120,17 @@ def target(request, monkeypatch):
     if not host.is_installed(chosen):
         missing(f"the toolchain of {chosen.name} is missing; run `make setup`")
     return chosen
+
+
+@pytest.fixture
+def ascend_compiler(monkeypatch):
+    """The path of Huawei's compiler. The kernels then run on the CPU, even where CANN is installed."""
+    monkeypatch.delenv("ASCEND_HOME_PATH", raising=False)
+    if not (path := ascend.programs()["CROSSKERN_BISHENGIR_COMPILE"].path):
+        pytest.skip("ascendnpu-ir is not installed; it has wheels only for Linux on x86-64 and AArch64")
+    if not (tool := host.compiler(ASCEND)).is_found:
+        missing(tool.problem(ASCEND))
+    return Path(path)
 
 
 @pytest.fixture

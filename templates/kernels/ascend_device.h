@@ -143,6 +143,6 @@ bool launch(Kernel& kernel, const Operand (&operands)[kCount]) {
 }  // namespace ascend
 }  // namespace
 
-#define CROSSKERN_KERNEL(name, unit, blocks, count)                             \
+#define CROSSKERN_KERNEL(name, unit, blocks, count)                                 \
   extern "C" [[gnu::visibility("hidden")]] const char name##_begin[], name##_end[]; \
   static ascend::Kernel name##_kernel = {#name, name##_begin, name##_end, ascend::Magic::unit, blocks, false};

@@ -6,7 +6,7 @@ case $command in
   *zig*) exec "$@" ;;
   */runner/main.cpp) CCACHE_BASEDIR=/ CCACHE_NODIRECT=1 exec $TESTS_CCACHE "$@" ;; # most models have the same
   */src/*-any/model.cpp) exec "$@" ;; # it has no intrinsics
-  /usr/bin/*/src/a*-*/model.cpp) simd=neon.h ;;
+  /usr/bin/*/src/a[ar]*-*/model.cpp) simd=neon.h ;;
   /usr/bin/*/src/x86-*/model.cpp) simd=x86.h ;;
   *) exec "$@" ;;
 esac

@@ -49,6 +49,8 @@ class BoardChoice:
 
     def check(self, targets: list[Target]) -> list[Target]:
         for target in targets:
+            if target.has_device:
+                raise InputError(f"{target.name} takes no --board; run crosskern on the machine that has the device")
             if not target.platform.is_linux or (target.custom and target.custom.runs_its_own_way):
                 raise InputError(f"{target.name} does not run on a board with Linux; leave --board out")
         if lacking := [target.name for target in targets if not any(board.takes(target) for board in self.boards)]:

@@ -79,6 +79,14 @@ def is_emulated(target: Target) -> bool:
     return bool((tool := emulator(target)) and tool.command)
 
 
+def check_timeable(target: Target) -> None:
+    if target.has_device and is_emulated(target):
+        raise InputError(
+            f"without CANN the kernels of {target.name} run on the CPU, where their time says nothing; "
+            "measure it on a machine that has the device"
+        )
+
+
 def compiler_variable(target: Target) -> str:
     return f"CROSSKERN_CXX_{target.name.upper().replace('-', '_')}"
 
@@ -230,7 +238,7 @@ def compiler_title(target: Target) -> str:
     command = compiler(target).required(target)
     if target.has_device:
         kernels = version((ascend.cmake_settings()["CROSSKERN_BISHENGIR_COMPILE"],)).partition(" (")[0]
-        return f"{kernels} and {version(command)}"
+        return f"{kernels} and {version(command)}" + (", kernels lowered to the CPU" if is_emulated(target) else "")
     return (
         f"the toolchain of {Path(command[0]).name}" if target.custom and target.custom.toolchain else version(command)
     )

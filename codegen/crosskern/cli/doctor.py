@@ -88,6 +88,8 @@ def _show_targets(faults: Mapping[Target, CrosskernError | None], verbose: bool)
         custom = target.custom
         builds = custom.toolchain.name if custom and custom.toolchain else _title(compiler, verbose)
         runs = (custom.serial or Path(custom.emulator[0]).name) if custom and custom.runs_its_own_way else ""
+        if target.has_device:
+            runs = "kernels on the CPU" if host.is_emulated(target) else "kernels on the device"
         rows.append([target.name, state, builds, runs or _title(emulator, verbose, words=1)])
     if rows:
         show_table(["target", "state", "compiler", "runs"], rows, prose=["compiler", "runs"])

@@ -34,6 +34,8 @@ def export(jobs: Sequence[Job], flags: Overrides, out: Path, on_done: Callable[[
     """Writes the export atomically. A case that was built is `skipped`, and a fault stays a fault in it."""
     if odd := next((job for job in jobs if not job.compiles_for), None):
         raise InputError(f"--export is for generated code, which {odd.name} on {odd.target.name} is not")
+    if odd := next((job for job in jobs if job.compiles_for and job.compiles_for.has_device), None):
+        raise InputError(f"--export does not take {odd.target.name}; run verify on the machine that has the device")
     if any(job.options.require_offload is not None for job in jobs):
         raise InputError("give --require-offload to the run of the export")
     only_judges = any(job.options.plugin_source and not job.options.plugin_source.has_operators for job in jobs)

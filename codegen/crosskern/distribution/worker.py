@@ -13,7 +13,7 @@ from crosskern.distribution.processes import in_own_process
 from crosskern.errors import BoardFailure, EnvironmentFailure
 from crosskern.runtimes.registry import RuntimeTarget, runtimes
 from crosskern.system.scratch import Scratch
-from crosskern.targets import ANY_LEVEL, TARGETS
+from crosskern.targets import ANY_LEVEL, ASCEND, TARGETS
 from crosskern.verification.abilities import Abilities
 from crosskern.verification.job import Job
 from crosskern.verification.results import Result
@@ -23,7 +23,7 @@ async def abilities(choice: BoardChoice | None) -> Abilities:
     """Finds what this worker can do. It runs in Dask's event loop, which a slow board must not block."""
     boards = choice.boards if choice else ()
     found = await asyncio.gather(*(asyncio.to_thread(_targets_if_reached, board) for board in boards))
-    targets = ANY_LEVEL | TARGETS  # `native` means the last
+    targets = {ASCEND.name: ASCEND} | ANY_LEVEL | TARGETS  # `native` means the last
     installed = [name for name, target in targets.items() if host.is_installed(target)]
     return Abilities(
         machine=platform.machine(),

@@ -32,7 +32,6 @@ def ascend_files(name: str, plan: Plan) -> dict[str, bytes]:
     weights_offset = aligned(plan.arena_size, _PAGE)
     places, size = _device_places(plan, weights_offset)
     on_host = {buffer for step in plan.steps if not step.is_offloaded for buffer in step.buffers}
-    on_host |= {step.nests[0].destination.value for step in plan.steps if step.check is not None}
     launches = [
         (n, step, names[kernels[n]], [_operand(plan, step, x, places[x], x in on_host) for x in step.buffers])
         for n, step in steps.items()
@@ -45,6 +44,7 @@ def ascend_files(name: str, plan: Plan) -> dict[str, bytes]:
         f"{folder}/kernels.cmake": render("kernels.cmake", **values),
         f"{folder}/binaries.S": render("binaries.S", **values),
         "cmake/ascend_kernel.cmake": read_template("kernels/ascend_kernel.cmake"),
+        "runner/own_streams.h": read_template("runner/own_streams.h"),
         **{f"src/kernels/{x}": read_template(f"kernels/{x}") for x in ("ascend.h", "ascend_cpu.h", "ascend_device.h")},
     }
 

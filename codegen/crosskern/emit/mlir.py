@@ -39,7 +39,6 @@ _OPERATIONS = {
     "bit_xor": ("", "arith.xori"),
     "shift_left": ("", "arith.shli"),
     "shift_right": ("", "arith.shrsi"),
-    "rint": ("math.roundeven", ""),
     **{name: (f"math.{name}", "") for name in ("floor", "sqrt", "exp", "log", "tanh", "erf")},
 }
 
@@ -222,7 +221,7 @@ class _Writer:
             if sizes := [*tile.sizes.values()][len(position) :]:
                 return self.loop(sizes[0], tensor, kind, lambda n, so_far: fill([*position, n], so_far))
             code = self.op(f"tensor.extract {codes}[{', '.join(position)}] : {integers}")
-            step = self.index_op("muli", self.op(f"arith.index_cast {code} : i32 to index"), stride(access, lookup))
+            step = self.op(f"arith.index_cast {code} : i32 to index")
             entry = self.element(access, self.op(f"arith.addi {first}, {step} : index"))
             return self.op(f"tensor.insert {entry} into {tensor}[{', '.join(position)}] : {kind}")
 

@@ -52,12 +52,12 @@ def _as_bytes(weights: Array) -> Array:
 
 def layer(site: Site) -> Callable[[Sequence[Index]], Expr]:
     """Returns the elements of a convolution, a pooling or a matrix product, with its operands dense in memory."""
-    node, (x, *others) = site.node, site.node.operands
+    node, x, w = site.node, site.node.operands[0], site.node.operands[-1]
     views, part = {y: site.view(y, 1) for y in node.operands}, []
-    if x.dtype == INT8 and others and (w := others[0]).dtype == INT16 and w.is_static and not is_depthwise(node):
-        if isinstance(w.kind, kinds.Const) and takes_weights(weights := static_value(w)):
-            part = [axis(_parts(weights))]
-            views[w] = derived(views[w], "parts", (part[0].extent, *w.shape), INT8, _as_bytes)
+    is_fitted = (x.dtype, w.dtype) == (INT8, INT16) and isinstance(w.kind, kinds.Const) and not is_depthwise(node)
+    if is_fitted and takes_weights(weights := static_value(w)):
+        part = [axis(_parts(weights))]
+        views[w] = derived(views[w], "parts", (part[0].extent, *w.shape), INT8, _as_bytes)
 
     def read(y: Node, index: Sequence[Index]) -> Expr:
         return views[y].at(index if y is x else [*part, *index])
@@ -70,7 +70,7 @@ def kernel_nest(view: View, elements: Callable[[Sequence[Index]], Expr], is_alon
 
     Only a nest that is alone in its kernel can be for the cube unit.
     """
-    if not view.shape:
+    if not view.shape:  # as are the verdicts and the sizes that the host reads
         return "it computes a single value"
     index = axes(view.shape)
     exprs = view.at(index), elements(index)
@@ -79,7 +79,7 @@ def kernel_nest(view: View, elements: Callable[[Sequence[Index]], Expr], is_alon
     outer, (destination, value) = merge_axes(*split_axes(index, exprs))
     if same_place(destination, value) or not all(view.shape):
         return None
-    if any(e.op == "axis" and not e.extent for e in walk(value)):  # type: ignore[attr-defined]
+    if any(isinstance(e, Index) and not e.extent for e in walk(value)):
         return "it reduces no elements"
     if value.op == "reduce":
         term, reduced = reduction(value)
@@ -88,7 +88,7 @@ def kernel_nest(view: View, elements: Callable[[Sequence[Index]], Expr], is_alon
     if is_alone and (nest := _cube_nest(outer, destination, value)):
         return nest
     value = expanded(value)
-    return missing(destination) or missing(value) or _vector_nest(outer, destination, value)
+    return missing(destination) or missing(value) or _vector_nest(outer or [axis(1)], destination, value)
 
 
 def reduction(value: Expr) -> tuple[Expr, list[Index]]:
@@ -168,11 +168,7 @@ def _vector_nest(outer: Sequence[Index], destination: Expr, value: Expr) -> Nest
             nest = Nest((*plain, *(tiled or [Loop(axis(1), 1)])), destination, value, lane, run=lanes)
         count = math.prod(map(trips, (*plain, *tiled, lanes, *(Loop(a) for a in reduced if a is not lane))))
         options.append((count * (_TILE_COST + width * row_size * math.prod(x.tile or 1 for x in tiled)), nest))
-    if options:
-        return min(options, key=lambda option: option[0])[1]
-    if outer or is_plain_reduction:
-        return "its expression is too long for the unified buffer"
-    return "it computes a single value"
+    return min(options, key=lambda option: option[0])[1] if options else "it is too long for the unified buffer"
 
 
 def _most_rows(fitting: int, row_size: int, destination: Expr) -> int:

@@ -19,7 +19,7 @@ _OPERATIONS: dict[str, frozenset[DType]] = {
     **dict.fromkeys(("max", "min", "at_least", "at_most", "less", "less_equal", "equal", "select"), STORED),
     **dict.fromkeys(("bit_and", "bit_or", "bit_xor"), _INTEGERS | {BOOL}),
     **dict.fromkeys(("shift_left", "shift_right"), _WORDS - _FLOAT),
-    **dict.fromkeys(("divide", "negate", "abs", "floor", "rint", "sqrt", "exp", "log", "tanh", "erf"), _FLOAT),
+    **dict.fromkeys(("divide", "negate", "abs", "floor", "sqrt", "exp", "log", "tanh", "erf"), _FLOAT),
 }
 
 
@@ -60,7 +60,8 @@ def _load_fault(load: Expr) -> str:
         return f"it works on {load.dtype}"
     terms, lookup = address(load).terms, lookup_of(load)
     if lookup is not None:
-        is_table = len(terms) == 1 and not isinstance(lookup.args[0], Index) and lookup.args[0].dtype != INT64
+        (code,) = lookup.args
+        is_table = terms == {lookup: 1} and not isinstance(code, Index) and code.dtype in _INTEGERS
         return "" if is_table else "it picks elements by a computed index"
     is_strided = all(atom.op == "axis" and step > 0 for atom, step in terms.items())
     return "" if is_strided else "its elements do not lie at rising, even strides"
@@ -74,6 +75,8 @@ def expanded(root: Expr) -> Expr:
 def _expansion(e: Expr) -> Expr | None:
     if e.op == "cast":
         return _cast(e.args[0], e.dtype, is_known_to_fit=bool(e.value))
+    if e.op == "rint":
+        return _nearest_even(e.args[0])
     if e.dtype.kind != "i":
         return None
     match e.op, e.args:
@@ -94,6 +97,13 @@ def _expansion(e: Expr) -> Expr | None:
         case "leading_zeros", (x,):
             return _leading_zeros(x)
     return None
+
+
+def _nearest_even(x: Expr) -> Expr:
+    below = call("floor", x)
+    fraction, is_odd = x - below, call("floor", below * 0.5) < below * 0.5
+    nearest = select((fraction > 0.5) | (call("equal", fraction, 0.5) & is_odd), below + 1, below)
+    return select(call("equal", nearest, 0), x * 0, nearest)  # a zero keeps the sign
 
 
 def _modulo_32(bits: Expr) -> Expr:

@@ -50,7 +50,11 @@ class Judging:
     plugin: Path | None = option(None, "A Python file with your own methods or operators. It is run.")
     strict: bool = option(False, "Fail a weak case, and one whose errors have a pattern.")
     require_offload: float | None = option(
-        None, "Fail if less of the work runs on a target's vector unit.", heading="Budgets", metavar="PERCENT", most=100
+        None,
+        "Fail if less of the work runs on Hexagon's HVX or on Ascend.",
+        heading="Budgets",
+        metavar="PERCENT",
+        most=100,
     )
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from crosskern.arrays import TensorInfo
 from crosskern.boards.choice import BoardChoice, open_place
-from crosskern.build.host import check_runnable, runs_natively
+from crosskern.build.host import check_runnable, check_timeable, runs_natively
 from crosskern.compare import Comparison, compare
 from crosskern.compare.overrides import Overrides, tolerances
 from crosskern.errors import CrosskernError, InputError
@@ -104,6 +104,7 @@ def refuse_emulated(targets: Sequence[Target]) -> None:
     """Refuses a target that this machine does not run natively."""
     for target in targets:
         check_runnable(target)
+        check_timeable(target)
         if not (runs_natively(target) or (target.custom and target.custom.serial)):
             raise _emulation_error(target, "here")
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from crosskern.boards.choice import open_place
+from crosskern.build.host import check_timeable
 from crosskern.compiler import compile_graph
 from crosskern.errors import InputError, RejectedInput
 from crosskern.importers import Binder, Inputs, Selection, bind, read_model, select
@@ -50,6 +51,7 @@ class Request:
 
 def profile(request: Request) -> Profile:
     require_one_level(request.target)
+    check_timeable(request.target)
     selection, arrays, origins, settings = (_from_suite if request.path.is_dir() else _from_model)(request)
     graph = Binder(selection).convert(arrays, request.pins)
     arrays = inputs_for(graph, arrays)
