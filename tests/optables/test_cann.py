@@ -5,7 +5,10 @@ import math
 import numpy as np
 import pytest
 
-from tests.support.tables import assert_all_pass, row, verdicts
+from crosskern.optables import catalogue
+from tests.project import cann_table
+from tests.support.slow import slow
+from tests.support.tables import assert_all_pass, read_csv, row, verdicts
 
 X, INDEXED = (3, 4), ("float32", "int64")
 erf = np.vectorize(math.erf)
@@ -119,34 +122,54 @@ def test_the_targets_compute_that_meaning(tmp_path, target):
 @pytest.mark.parametrize(
     ("cells", "words"),
     [
-        (row("a", "slice", X, (2,), (2,), dtypes=("fp32", "int64", "int64")), "write Slice for ONNX's operator"),
-        *(
-            (row("a", name, X), f"{name} is not an operator of ONNX")
-            for name in ("arg_min", "depth_to_space", "space_to_depth", "one_hot", "pack", "unpack", "pad", "split")
-        ),
-        *((row("a", name, X), "for ONNX's operator") for name in ("scatter_nd", "where", "max_pool")),
+        *((row("a", name, X), "for ONNX's operator") for name in ("where", "max_pool")),
         (row("a", "GELU", X), "write gelu for CANN's operator, Gelu for ONNX's"),
-        (row("a", "div", X, X, **INTEGERS), "div is not supported for signed integers"),
-        (row("a", "reduce_mean", X, dtypes=("uint8",)), "for integers"),
-        (row("a", "reduce_log_sum_exp", X, attributes={"axes": []}), "empty list"),
-        (row("a", "pow", X, X, dtypes=("fp16", "fp32")), "different types"),
-        (row("a", "sign", X, input_data_ranges="((-1,1,nan),)"), "for NaN"),
-        (row("a", "prelu", (2, 3, 3), (3,)), "weights of shape [3]"),
-        (row("a", "log", X, attributes={"base": 2.0}), "with base = 2.0"),
-        (row("a", "cast", X, attributes={"dst_type": 36}), "dst_type = 36"),
-        (row("a", "mat_mul", X, (4, 2), (2,)), "more than 2 tensor(s)"),
+        (row("a", "stateless_randperm", X), "nor one of CANN's that crosskern supports"),
+        (row("a", "reduce_mean", X, dtypes=("uint8",)), "CANN's reduce_mean is not supported for integers"),
+        (row("a", "abs", X, attributes={"scale": 2}), "with the attribute 'scale'"),
+        (row("a", "abs", X, X), "more than 1 input(s)"),
+        *(
+            (row("a", name, (1, 1, 2, 2, 16), tensor_formats=("NC1HWC0",)), "in the format NC1HWC0")
+            for name in ("softmax_v2", "tril", "l2_loss")
+        ),
     ],
 )
-def test_a_meaning_that_onnx_lacks_is_refused(tmp_path, cells, words):
+def test_a_meaning_that_the_catalogue_lacks_is_refused(tmp_path, cells, words):
     (found,) = verdicts(tmp_path, cells).values()
     assert found.status == "UNSUPPORTED" and words in found.result.message
 
 
+def test_cells_as_huaweis_tables_write_them(tmp_path):
+    rows = [
+        row("blocked", "relu", (1, 1, 2, 2, 16), tensor_formats=("NC1HWC0",)),
+        row("unreduced", "mse_loss", X, X, attributes={"reduction": "mean"}, output_shapes=(X,)),
+        row("inferred", "add", X, X, output_shapes="ELEWISE", output_dtypes=("float32",)),
+        row("flat list", "concat_d", X, X, X, attributes={"concat_dim": 1, "N": 3}, output_shapes=((3, 12),)),
+        row("no scalars", "torch.abs", X, scalar_dtypes="(None,None)", tensor_formats=("NCW",)),
+    ]
+    assert_all_pass(verdicts(tmp_path, *rows))
+
+
+def test_every_entry_has_an_example_and_the_manual_lists_it():
+    assert cann_table.examples().keys() == catalogue.operators().keys()
+    assert cann_table.PAGE.read_text() == cann_table.with_list(cann_table.PAGE.read_text()), "run `make format`"
+    assert cann_table.TABLE.read_text() == cann_table.table(), "run `make format`"
+
+
+@pytest.mark.parametrize("target", ["torch:cpu", pytest.param("native", marks=slow)])
+def test_the_table_of_every_operator(target, tmp_path):
+    found = verdicts(tmp_path, *read_csv(cann_table.TABLE), target=target)
+    eager = {name for name, cases in cann_table.examples().items() if not any(case.traces for case in cases)}
+    for name in eager if target == "native" else ():
+        assert found.pop(name).status == "UNSUPPORTED"
+    assert_all_pass(found)
+
+
 def test_a_golden_hook_wins(tmp_path):
-    hooks = "class ModTestSpec:\n    golden = lambda x, y: x % y\nclass PadTestSpec:\n    golden = lambda x: x"
+    hooks = "class ModTestSpec:\n    golden = lambda x, y: x % y\nclass MyPadTestSpec:\n    golden = lambda x: x"
     found = verdicts(tmp_path, row("a", "mod", X, X, **INTEGERS), hooks=hooks)["a"]
     assert (found.status, found.reference) == ("FAIL", "the golden hook")
-    found = verdicts(tmp_path, row("a", "pad", X), hooks=hooks, prepare=tmp_path)["a"]
+    found = verdicts(tmp_path, row("a", "my_pad", X), hooks=hooks, prepare=tmp_path)["a"]
     assert (found.status, found.reference) == ("MANUAL_DATA_PREPARED", "the golden hook")
 
 

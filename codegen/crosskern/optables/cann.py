@@ -1,6 +1,7 @@
 """Calls an entry of the catalogue with a row's tensors and attributes."""
 
 import inspect
+import re
 import typing
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
@@ -15,11 +16,17 @@ from crosskern.optables import catalogue
 from crosskern.optables.catalogue.entries import Declared, Function, typed
 from crosskern.optables.cells import flattened, grouped, is_number
 from crosskern.optables.outcomes import Unsupported
-from crosskern.optables.rows import Row
+from crosskern.optables.rows import BLOCKED, Row
 from crosskern.optables.sheet import key
 from crosskern.optables.tensors import torch, torch_dtype
 
 _SETTINGS = {"implmode", "kernelname", "dynamicshape"}  # they choose a kernel, and not a result
+# Families of the catalogue.
+_ELEMENTWISE = ("activations", "bits", "comparisons", "division", "elementwise", "optimisers")
+_READ_FORMATS = (
+    *("average_pools", "channel_norms", "convolution_gradients", "convolutions", "layouts", "max_pools"),
+    *("products", "quantised_products", "quantisers"),
+)
 _SYNONYMS = ({"axis", "axes", "dim", "dims"}, {"keepdim", "keepdims"})
 
 
@@ -79,6 +86,7 @@ class Entry:
         """`arrays` has the arguments' values on the host. With `widens`, floats stay in float64."""
         bound, values = self._bind(row), list[Any]()
         floats = next((x.dtype for x in flattened(arguments) if x is not None and x.is_floating_point()), None)
+        self._check_formats(row)
         declared = _declared(row, bound)
         attributes = bound.attributes | ({"declared": declared} if "declared" in self.attributes else {})
         with torch.device(device) if device and device.type != "cpu" else nullcontext():
@@ -96,6 +104,15 @@ class Entry:
                 return typed(self.function(*values, **attributes), declared, widens)
             except Unsupported as error:
                 raise Unsupported(str(error).replace("it is", f"{self.name} is", 1)) from None
+
+    def _check_formats(self, row: Row) -> None:
+        """An entry that took a blocked tensor for a plain one would apply its axes to the wrong values."""
+        if not (blocked := next((x.format for x in row.tensors if x and x.format in BLOCKED), "")):
+            return
+        family = next(name for name, entries in catalogue.families().items() if self.operator in entries)
+        has_axis = any(re.search("ax[ie]s|dim", name) for name in inspect.signature(self.function).parameters)
+        if family not in _READ_FORMATS and (family not in _ELEMENTWISE or has_axis):
+            raise Unsupported(f"{self.name} is not supported in the format {blocked}")
 
     def _bind(self, row: Row) -> _Bound:
         bound = _Bound(self._sources(row), {}, {})

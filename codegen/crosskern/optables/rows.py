@@ -12,7 +12,7 @@ from crosskern.ir.dtypes import Array, DType, Shape
 from crosskern.optables import cells
 from crosskern.optables.cells import Layout, Number
 
-PLAIN = ("ND", "NC", "NCL", "NCHW", "NCDHW")  # formats with PyTorch's and ONNX's order of axes
+PLAIN = ("ND", "NC", "NCL", "NCW", "NCHW", "NCDHW")  # formats with PyTorch's and ONNX's order of axes
 # The formats that split axes.
 BLOCKED = (
     *("NC1HWC0", "NDC1HWC0", "C1HWNCOC0", "FRACTAL_Z", "FRACTAL_Z_3D"),

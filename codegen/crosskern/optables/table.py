@@ -34,7 +34,7 @@ _COLUMNS = (
 )
 _KNOWN = {key(name): name for name in _COLUMNS}
 _MOST_VALUES = 2**40
-_OTHER_ORDERS = ("NHWC", "NDHWC", "HWCN", "DHWCN", "DHWNC", "CHWN", "NLC", "NWC", "NCW")
+_OTHER_ORDERS = ("NHWC", "NDHWC", "HWCN", "DHWCN", "DHWNC", "CHWN", "NLC", "NWC")
 _INFERRED = re.compile(r"(ELEWISE|REDUCE)\b.*")  # in place of output shapes, which the reference then gives
 # How many of an aclnn call's last tensors are outputs, where that is not one.
 _ACLNN_OUTPUTS = {"Sort": 2, "Topk": 2, "MaxDim": 2, "MinDim": 2, "VarMean": 2, "Aminmax": 2, "LayerNorm": 3}
@@ -166,6 +166,8 @@ def _with_arguments(row: Row, read: _CellReader) -> Row:
     layout, tensors = _tensors(read, row)
     with read.cell("scalar_dtypes"):
         scalar_layout, names = cells.layout_of(read.value("scalar_dtypes") or (), cells.is_plain)
+        while names and names[-1] is None and scalar_layout[-1] is None:  # optional scalars that are left out
+            scalar_layout, names = scalar_layout[:-1], names[:-1]
         scalars = [Tensor(cells.dtype(name), (), ()) for name in names]
     outs, changed = _written_arguments(row, read, len(layout))
     outputs = _outputs(read, row)
