@@ -145,7 +145,7 @@ def test_each_onnx_operator_of_a_device_agrees_with_onnx(tmp_path):
         (row("a", "torch_npu.npu_abs", X, golden_api="torch.abs"), "UNSUPPORTED", "torch:npu"),
         (row("a", "torch.rand_like", X), "UNSUPPORTED", "random"),
         (row("a", "torch.empty_like", X), "UNSUPPORTED", "unset"),
-        (row("a", "mat_mul_v3", X, X), "UNSUPPORTED", "not an operator of ONNX"),
+        (row("a", "mat_mul_v9", X, X), "UNSUPPORTED", "not an operator of ONNX"),
         (row("a", "Det", (2, 2)), "UNSUPPORTED", "no counterpart"),
         (row("a", "ArgMax", X, attributes={"select_last_index": 1}), "UNSUPPORTED", "select_last_index"),
         (row("a", "Relu", X, attributes={"alpha": 1}), "INPUT_GEN_FAILURE", "no attribute or input 'alpha'"),

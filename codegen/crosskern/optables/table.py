@@ -200,7 +200,9 @@ def _tensors(read: _CellReader, row: Row) -> tuple[Layout, list[Tensor | None]]:
         if not shapes and read.text(f"{side}_dtypes") not in ("", "()"):
             raise ValueError("give the shapes of the tensors, like ((2,3),(3,))")
     formats = read.formats(side, layout, row)
-    types = [x or (None, "") for x in read.each(f"{side}_dtypes", layout, cells.is_plain, partial(_type, row))]
+    types: list[Any] = [
+        x or (None, "") for x in read.each(f"{side}_dtypes", layout, cells.is_plain, partial(_type, row))
+    ]
     columns = (
         [dtype for dtype, _ in types],
         read.each("tensor_storage_shapes", layout, cells.is_shape, cells.shape),
