@@ -21,6 +21,9 @@ execute_process(
     COMMAND "${compiler}" "${source}" --target=${soc} --enable-hfusion-compile=true --enable-triton-kernel-compile=true
             --enable-hivm-compile=true "--save-temps=${folder}" -o "${folder}/kernel"
     WORKING_DIRECTORY "${folder}" RESULT_VARIABLE status OUTPUT_VARIABLE log ERROR_VARIABLE log)
+if(NOT cann)
+  string(REGEX REPLACE "[^\n]*(find hivmc|hivmc --version|hivmc version|External hivmc)[^\n]*\n" "" log "${log}")
+endif()
 string(REPLACE "error: External hivmc run fails" "" others "${log}")
 if(NOT EXISTS "${folder}/module.hivm.opt.mlir" OR others MATCHES "error:" OR NOT status MATCHES "^[01]$")
   refuse("was refused by Huawei's compiler.")

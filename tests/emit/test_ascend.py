@@ -77,6 +77,7 @@ def test_the_other_layers_run_on_the_vector_unit(ascend_compiler, tmp_path):
         requantise(sums, fixed_point(b.random.uniform(1e-3, 1e-2, 35)), -5, (-128, 127), INT8, 2**20), "requantised"
     )
     b.output(lookup(b.input((3, 50), INT8), b.values(256)), "a table")
+    b.output(cast(apply("high_multiply", b.input((3, 59, 2), INT32), b.input((59, 1), INT32)), INT8), "strided codes")
     assert {step["unit"] for step in steps_of(b.graph)} == {"vector"}
     check(b, ascend_compiler, tmp_path)
 
@@ -125,6 +126,13 @@ def test_the_manifest_gives_each_steps_unit_and_reason():
     ]
     share = offload(compile_graph(graph, [ASCEND]).plans[0])
     assert (share.unit, share.percent, share.multiply_accumulates) == ("ascend", 100, 200 * 6 * 4 + 4 * 3)
+
+
+def test_a_launch_has_a_bounded_number_of_operands():
+    for count, unit in ((63, "vector"), (64, "host")):
+        b = Batch()
+        b.output(mv.concat([b.input((2, 3)) for _ in range(count)], 1), "y")
+        assert [step["unit"] for step in steps_of(b.graph)] == [unit]
 
 
 def test_a_project_for_several_targets_prefers_any_other():

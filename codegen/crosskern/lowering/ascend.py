@@ -21,7 +21,7 @@ from crosskern.lowering.arena import aligned
 from crosskern.lowering.ascend_ops import expanded, lookup_of, missing, values
 from crosskern.lowering.axes import merge_axes, split_axes
 from crosskern.lowering.contraction import Site, derived, is_depthwise
-from crosskern.lowering.loops import same_place
+from crosskern.lowering.loops import Fill, same_place
 from crosskern.lowering.memory import View, address
 from crosskern.lowering.plan import Loop, Nest
 
@@ -29,10 +29,11 @@ CORES = {"cube": 20, "vector": 40}  # of the smallest 910B
 
 _CUBE_TILE = 128  # rows and columns: their sums take half of L0C's 128 KiB
 _CUBE_DEPTH = 512  # bytes of a row: the two operands, each buffered twice, take half of L1's 512 KiB
-_UNIFIED_BUFFER = 160 * 1024  # bytes, of 192 KiB
-_BLOCK = 32  # bytes: a row in that buffer starts on a block, and so does each element that is not beside the last
+_UNIFIED_BUFFER, _SPARE = 144 * 1024, 48 * 1024  # bytes: for a tile's tensors, and for what the compiler adds
+_BLOCK = 32  # bytes: a row in that buffer starts on a block
 _TILE_COST = 2048  # of starting a tile, as so many bytes of work
 _TEMPORARIES = {"tanh": 8, "erf": 8, "log": 2, "max": 4, "min": 4, "at_least": 4, "at_most": 4}  # of the compiler's
+_MAX_OPERANDS = 64
 _MAX_PARTS = 3  # enough for uint8 weights less their zero point
 
 
@@ -65,11 +66,18 @@ def layer(site: Site) -> Callable[[Sequence[Index]], Expr]:
     return lambda index: fold("add", element(node, index, read), *part)
 
 
-def kernel_nest(view: View, elements: Callable[[Sequence[Index]], Expr], is_alone: bool) -> Nest | str | None:
-    """The nest that fills a view in a kernel, or the reason that there is none. None if it is filled already.
+def kernel_nests(fills: Sequence[Fill]) -> list[Nest] | str:
+    """The nests of one kernel that makes all the fills, or the reason that there can be no such kernel."""
+    made = [_nest(*fill, may_multiply=len(fills) == 1) for fill in fills]
+    if reasons := [x for x in made if isinstance(x, str)]:
+        return reasons[0]
+    nests = [x for x in made if isinstance(x, Nest)]
+    buffers = {e.value for nest in nests for e in (nest.destination, *nest.reads)}
+    return nests if len(buffers) <= _MAX_OPERANDS else "it has too many operands for one launch"
 
-    Only a nest that is alone in its kernel can be for the cube unit.
-    """
+
+def _nest(view: View, elements: Callable[[Sequence[Index]], Expr], may_multiply: bool) -> Nest | str | None:
+    """Returns None if the view is filled already."""
     if not view.shape:  # as are the verdicts and the sizes that the host reads
         return "it computes a single value"
     index = axes(view.shape)
@@ -85,7 +93,7 @@ def kernel_nest(view: View, elements: Callable[[Sequence[Index]], Expr], is_alon
         term, reduced = reduction(value)
         reduced, (term,) = merge_axes(*split_axes(reduced, [term]))
         value = fold(value.value, term, *reduced)
-    if is_alone and (nest := _cube_nest(outer, destination, value)):
+    if may_multiply and (nest := _cube_nest(outer, destination, value)):
         return nest
     value = expanded(value)
     return missing(destination) or missing(value) or _vector_nest(outer or [axis(1)], destination, value)
@@ -144,23 +152,19 @@ def _vector_nest(outer: Sequence[Index], destination: Expr, value: Expr) -> Nest
     """Tries the lanes along each axis of the result, and along the last that is reduced."""
     parts, reduced = values(value), reduction(value)[1]
     accesses = [destination, *(e for e in parts if e.op == "load")]
-    is_plain_reduction = reduced and value.dtype in (FLOAT32, INT32)
     tensors = 3 + sum(_TEMPORARIES.get(e.op, 1) * (2 if e.dtype == INT64 else 1) for e in parts)
+    folded = reduced[-1:] if value.dtype in (FLOAT32, INT32) else []
     options: list[tuple[int, Nest]] = []
-    for lane, rows in product([*reversed(outer), *(reduced[-1:] if is_plain_reduction else ())], [*outer, None]):
-        width = 4 if all(stride(e, lane) <= 1 for e in accesses) else _BLOCK
-        room = _UNIFIED_BUFFER // (tensors * width) // _BLOCK * _BLOCK  # elements
+    for lane, rows in product([*reversed(outer), *folded], [*outer, None]):
+        width, granule = _element_layout(accesses, lane)
+        room = _UNIFIED_BUFFER // (tensors * width) // granule * granule  # elements
         if rows is lane or not room:
             continue
         lanes = _tile(lane, room)
         assert lanes.tile
-        row_size, height = aligned(lanes.tile, _BLOCK), 1
-        if rows is not None:
-            # One transfer takes only rows that rise without overlapping.
-            if any(0 < stride(e, rows) < stride(e, lane) * lanes.tile for e in accesses):
-                continue
-            height = _most_rows(room // row_size, row_size, destination)
-        tiled = [_tile(rows, height)] if rows is not None and height > 1 else []
+        row_size, tiled = aligned(lanes.tile, granule), []
+        if rows is not None and _stacks(accesses, rows, lanes) and room >= 2 * row_size:
+            tiled = [_tile(rows, room // row_size)]
         plain = [Loop(a) for a in outer if a is not lane and not (tiled and a is rows)]
         if lane in outer:
             nest = Nest((*plain, *tiled, lanes), destination, value, lane)
@@ -171,8 +175,24 @@ def _vector_nest(outer: Sequence[Index], destination: Expr, value: Expr) -> Nest
     return min(options, key=lambda option: option[0])[1] if options else "it is too long for the unified buffer"
 
 
-def _most_rows(fitting: int, row_size: int, destination: Expr) -> int:
-    """The compiler narrows integers by transposing squares of 32, and so fills the tile up to whole squares."""
-    if destination.dtype.itemsize == 4 or 3 * 4 * _BLOCK * row_size <= _UNIFIED_BUFFER // 4:
-        return fitting
-    return fitting // _BLOCK * _BLOCK
+def _element_layout(accesses: Sequence[Expr], lane: Index) -> tuple[int, int]:
+    """The bytes that an element of a tensor may take in the unified buffer, and the elements that a row rounds up to.
+
+    An element that is not beside the last gets a block of its own, which then widens with it.
+    """
+    if all(stride(e, lane) <= 1 for e in accesses):
+        return 4, _BLOCK
+    return 4 * _BLOCK // min(e.dtype.itemsize for e in accesses), 1
+
+
+def _stacks(accesses: Sequence[Expr], rows: Index, lanes: Loop) -> bool:
+    """Whether a tile may have several rows.
+
+    One transfer takes only rows that rise without overlapping. And the compiler narrows integers by transposing
+    squares of 32, for which it fills a few tensors up to 32 rows.
+    """
+    length, (destination, *_) = lanes.tile or 1, accesses
+    if any(0 < stride(e, rows) < stride(e, lanes.axis) * length for e in accesses):
+        return False
+    width = _element_layout(accesses, lanes.axis)[0]
+    return destination.dtype.itemsize == 4 or 3 * _BLOCK * width * aligned(length, _BLOCK) <= _SPARE

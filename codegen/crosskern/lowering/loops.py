@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 from crosskern.ir.dtypes import LANE_TYPES
 from crosskern.ir.expr import Expr, operand, substitute, walk
@@ -13,6 +14,8 @@ from crosskern.lowering.codes import with_packing
 from crosskern.lowering.memory import View, address
 from crosskern.lowering.plan import Loop, Nest, TileKernel
 from crosskern.targets import Target
+
+Fill: TypeAlias = tuple[View, Callable[[Sequence[Index]], Expr]]  # a place, and the value of each of its elements
 
 _MAX_PACKED = 60  # operations
 

@@ -1,10 +1,9 @@
 """Writes the step that stores a node, and keeps track of where each value is."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TypeAlias
 
 from crosskern.ir import kinds
 from crosskern.ir.define import element
@@ -24,7 +23,7 @@ from crosskern.lowering.control import Guards
 from crosskern.lowering.epilogues import with_rolled_epilogue
 from crosskern.lowering.kernels import Kernel, kernel_for
 from crosskern.lowering.lookups import is_translation, translation
-from crosskern.lowering.loops import loop_nest
+from crosskern.lowering.loops import Fill, loop_nest
 from crosskern.lowering.memory import Buffer, View, as_view, dense, scratch
 from crosskern.lowering.placement import border, find_epilogues, parts
 from crosskern.lowering.plan import Nest, Step, Store
@@ -36,8 +35,6 @@ from crosskern.lowering.work import multiply_accumulates
 from crosskern.ops.control import MAX_TRIPS
 from crosskern.options.switches import Options
 from crosskern.targets import Target
-
-Fill: TypeAlias = tuple[View, Callable[[Sequence[Index]], Expr]]  # a place, and the value of each of its elements
 
 
 class Steps:
@@ -150,10 +147,9 @@ class Steps:
         """Adds the fills as one Ascend kernel, or returns the reason that they must stay on the host."""
         if self.guards:
             return "it is in a branch"
-        made = [ascend.kernel_nest(*fill, is_alone=len(fills) == 1) for fill in fills]
-        if reasons := [x for x in made if isinstance(x, str)]:
-            return reasons[0]
-        if nests := [x for x in made if isinstance(x, Nest)]:
+        if isinstance(nests := ascend.kernel_nests(fills), str):
+            return nests
+        if nests:
             self.add_step(name, node, nests, products, "")
         return ""
 

@@ -6,6 +6,7 @@
 #include <acl/acl.h>
 #include <dlfcn.h>
 
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -13,6 +14,7 @@
 #include <set>
 #include <sstream>
 #include <string>
+#include <tuple>
 #include <vector>
 
 namespace {
@@ -51,20 +53,19 @@ bool is_planted(const char* function) {
 void run(const Launch& launch) {
   void* library = dlopen(getenv("STAND_IN_KERNELS"), RTLD_NOW);
   void* entry = library ? dlsym(library, ("_mlir_ciface_" + launch.binary->name).c_str()) : nullptr;
-  if (!entry || launch.operands.size() > 8) abort();
+  if (!entry || launch.operands.size() > 64) abort();
   struct {
     char *allocated, *aligned;
     int64_t offset, size, stride;
-  } memrefs[10] = {};
-  intptr_t w[16] = {};  // on Linux, a function ignores the words after its own
+  } memrefs[66] = {};
+  std::array<intptr_t, 72> w = {};  // on Linux, a function ignores the words after its own
   size_t count = 2;
   for (char* operand : launch.operands) memrefs[count++] = {operand, operand, 0, 0, 1};
   for (size_t i = 0; i < count; ++i) w[i] = reinterpret_cast<intptr_t>(&memrefs[i]);
   w[count] = launch.blocks, w[count + 1] = w[count + 2] = 1;
   for (uint32_t block = launch.blocks; block--;) {  // cores keep no order
     w[count + 3] = block;
-    reinterpret_cast<void (*)(...)>(entry)(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10], w[11],
-                                           w[12], w[13], w[14], w[15]);
+    std::apply(reinterpret_cast<void (*)(...)>(entry), w);
   }
 }
 
