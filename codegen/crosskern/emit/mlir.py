@@ -135,10 +135,9 @@ class _Writer:
             if count > 1:
                 tile, trip = loop.tile or 1, self.index_op("divsi", counter, inner)
                 inner *= count
-                start = self.index_op(
-                    "muli", self.index_op("remsi", trip, count) if inner < math.prod(counts) else trip, tile
-                )
-                overruns = count * tile > loop.axis.extent
+                if inner < math.prod(counts):
+                    trip = self.index_op("remsi", trip, count)
+                start, overruns = self.index_op("muli", trip, tile), count * tile > loop.axis.extent
                 starts[loop.axis] = self.index_op("minsi", start, loop.axis.extent - tile) if overruns else start
         return starts
 

@@ -45,9 +45,8 @@ class Steps:
         self.steps: list[Step] = []
         self.stores: list[Store] = []
         self.by_rows: dict[int, ByRows] = {}  # the steps that could be part of a chain, in the form that it needs
-        self.has_chains = {"auto": target.is_microcontroller, "on": not target.can_offload, "off": False}[
-            options.banding
-        ]
+        chaining = {"auto": target.is_microcontroller, "on": not target.can_offload, "off": False}
+        self.has_chains = chaining[options.banding]
         self.views: dict[Node, View] = {}  # where the values that exist so far are
         self.sizes: dict[Symbol, View] = {}  # likewise
         self.copies: dict[Buffer, Buffer] = {}  # in the arena, of the caller's buffers as they are now
@@ -164,11 +163,9 @@ class Steps:
     def add_routine(self, node: Node, kind: kinds.Routine, view: View) -> None:
         operands = [self.dense(x) for x in node.operands]
         result = view if is_dense(view) else dense_scratch(node.shape, node.dtype)
-        core = self.target.scalar_core
-        nest = routine_nest(kind, operands, result, (core or self.target).lanes)
-        self.add_step(
-            kind.name.partition("<")[0], node, [nest], 0, "it is scalar code" if self.target.can_offload else ""
-        )
+        nest = routine_nest(kind, operands, result, (self.target.scalar_core or self.target).lanes)
+        reason = "it is scalar code" if self.target.can_offload else ""
+        self.add_step(kind.name.partition("<")[0], node, [nest], 0, reason)
         if result is not view:
             self.note(node, result)
             self.add_loops("copy", node, [(view, result.at)])
