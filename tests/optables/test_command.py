@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -10,7 +12,7 @@ from crosskern.build.host import is_installed
 from crosskern.targets import TARGETS
 from tests.support.compilers import wrap_compiler
 from tests.support.junit import read_junit
-from tests.support.models import ROOT, crosskern, doubling_suite, missing, run_module
+from tests.support.models import ROOT, crosskern, doubling_suite, missing, run, run_module
 from tests.support.npu import npu_environment
 from tests.support.slow import slow
 from tests.support.tables import read_csv, row, statuses, write_table
@@ -233,3 +235,11 @@ def test_pytest_collects_tables(tmp_path):
     assert outcomes("--crosskern=t", status=1) == wanted | {"t/suite::generic::case0": "PASSED"}
     chosen = outcomes("t/c.csv::generic::a", "t/c.csv::generic::c", "-k", "Neg", status=1)
     assert chosen == {"t/c.csv::generic::c": "ERROR"}
+
+
+def test_the_check_of_an_ascend_machine_tries_every_part_and_passes_none_without_the_device(tmp_path):
+    script, path = ROOT / "examples/check-ascend.sh", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "ASCEND_HOME_PATH": ""}
+    assert "set_env.sh" in run(script, tmp_path, status=3, env=environment)
+    output = run(script, tmp_path / "my reports", status=3, env=environment | {"ASCEND_HOME_PATH": str(tmp_path)})
+    assert output.endswith("operators exited with 3, aclnn exited with 3, kernels exited with 3\n")
