@@ -101,6 +101,16 @@ def test_expanded_operations_give_the_same_bits(ascend_compiler, tmp_path):
     check(b, ascend_compiler, tmp_path, atol=0)
 
 
+@needs_compiler
+def test_long_sums_keep_their_accuracy():
+    b, tenths = Batch(), np.full((3, 200_003), 0.1, FLOAT32)
+    b.output(linear.matmul(b.feed(tenths), constant(tenths.T)), "product", np.full((3, 3), 2000.03, FLOAT32))
+    b.output(
+        reductions.reduce("add", b.feed(np.tile(tenths.T, 12)), [0]), "columns", np.full((1, 36), 20000.3, FLOAT32)
+    )
+    b.check(ASCEND, rtol=3e-5)
+
+
 @slow
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("family", FAMILIES)

@@ -7,8 +7,7 @@ tensors, and copies the result back. The compiler chooses the on-chip buffers an
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
 
 from crosskern.emit.functions import origins
 from crosskern.ir.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, DType
@@ -20,6 +19,8 @@ from crosskern.lowering.ascend import CORES, factors, reduction, stride, trips
 from crosskern.lowering.ascend_ops import lookup_of
 from crosskern.lowering.memory import address
 from crosskern.lowering.plan import Loop, Nest, Step
+
+_LONG_SUM = 256  # trips
 
 # For floats, and for integers.
 _OPERATIONS = {
@@ -98,6 +99,7 @@ class _Writer:
         self.lines: list[str] = []
         self.numbers: set[int] = set()
         self._names = {buffer: f"%arg{n}" for n, buffer in enumerate(step.buffers)}
+        self._is_vector = step.unit.unit == "vector"
         self._origins, self._count, self._depth = origins(step), 0, 0
 
     def line(self, text: str) -> None:
@@ -275,10 +277,11 @@ class _Writer:
         dtype = e.args[0].dtype
         return self.op(f"{_operation(e.op, dtype)} {operands} : {tile.type(_held(dtype))}")
 
-    def loop(self, count: int, initial: str, kind: str, body: Callable[[str, str], str]) -> str:
+    def loop(self, count: int | str, initial: str, kind: str, body: Callable[[str, str], str], first: str = "") -> str:
         """A loop that carries one tensor. The body gets the counter and that tensor, and returns the next."""
         result, counter, carried = self.name(), self.name(), self.name()
-        bounds = f"{self.number(0)} to {self.number(count)} step {self.number(1)}"
+        stop = self.number(count) if isinstance(count, int) else count
+        bounds = f"{first or self.number(0)} to {stop} step {self.number(1)}"
         with self.block(f"{result} = scf.for {counter} = {bounds} iter_args({carried} = {initial}) -> {kind}"):
             self.line(f"scf.yield {body(counter, carried)} : {kind}")
         return result
@@ -286,21 +289,33 @@ class _Writer:
     def reduced(self, e: Expr, tile: _Tile, run: Loop | None, add: Callable[[Expr, _Tile, str], str]) -> str:
         """Goes through a reduction's axes, of which `run` is taken a tile at a time, with a shorter last tile."""
         taps = [Loop(a) for a in reduction(e)[1] if not (run and a is run.axis)]
-        total, kind = self.identity(e, tile), tile.type(_held(e.dtype))
-        counts = [*map(trips, taps)]
+        total, kind, counts = self.identity(e, tile), tile.type(_held(e.dtype)), [*map(trips, taps)]
 
-        def trip(loops: Sequence[Loop], counts: Sequence[int], inner: _Tile, counter: str, so_far: str) -> str:
-            return add(e, _Tile({**inner.starts, **self.starts(counter, loops, counts)}, inner.sizes), so_far)
+        def through(loops: Sequence[Loop], counts: Sequence[int], inner: _Tile, initial: str) -> str:
+            def trip(counter: str, so_far: str) -> str:
+                return add(e, _Tile({**inner.starts, **self.starts(counter, loops, counts)}, inner.sizes), so_far)
+
+            def block(number: str, so_far: str) -> str:
+                first = self.index_op("muli", number, length)
+                stop = self.index_op("minsi", self.index_op("addi", first, length), count)
+                return self.op(
+                    f"arith.addf {so_far}, {self.loop(stop, self.identity(e, tile), kind, trip, first)} : {kind}"
+                )
+
+            # A long sum of floats on the vector unit goes by blocks, to stay accurate.
+            if (count := math.prod(counts)) > _LONG_SUM and (e.value, e.dtype) == ("add", FLOAT32) and self._is_vector:
+                length = math.isqrt(count)
+                return self.loop(-(-count // length), initial, kind, block)
+            return self.loop(count, initial, kind, trip)
 
         if not (run and run.tile):
-            return self.loop(math.prod(counts), total, kind, partial(trip, taps, counts, tile))
+            return through(taps, counts, tile, total)
         whole, rest = divmod(run.axis.extent, run.tile)
-        inner = replace(tile, sizes={**tile.sizes, run.axis: run.tile})
-        total = self.loop(math.prod(counts) * whole, total, kind, partial(trip, [*taps, run], [*counts, whole], inner))
-        if rest:
-            last = _Tile({**tile.starts, run.axis: self.number(whole * run.tile)}, {**tile.sizes, run.axis: rest})
-            total = self.loop(math.prod(counts), total, kind, partial(trip, taps, counts, last))
-        return total
+        total = through([*taps, run], [*counts, whole], _Tile(tile.starts, {**tile.sizes, run.axis: run.tile}), total)
+        if not rest:
+            return total
+        last = _Tile({**tile.starts, run.axis: self.number(whole * run.tile)}, {**tile.sizes, run.axis: rest})
+        return through(taps, counts, last, total)
 
     def identity(self, e: Expr, tile: _Tile) -> str:
         element = _held(e.dtype)

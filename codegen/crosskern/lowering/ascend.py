@@ -6,6 +6,7 @@ A nest's tiled loops come last: rows, and then lanes. Every tile is whole, since
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from itertools import product
 
 import numpy as np
@@ -24,6 +25,9 @@ from crosskern.lowering.contraction import Site, derived, is_depthwise
 from crosskern.lowering.loops import Fill, same_place
 from crosskern.lowering.memory import View, address
 from crosskern.lowering.plan import Loop, Nest
+from crosskern.lowering.work import multiply_accumulates
+from crosskern.ops.basic import apply
+from crosskern.ops.movement import take
 
 CORES = {"cube": 20, "vector": 40}  # of the smallest 910B
 
@@ -32,7 +36,17 @@ _CUBE_DEPTH = 512  # bytes of a row: the two operands, each buffered twice, take
 _UNIFIED_BUFFER, _SPARE = 144 * 1024, 48 * 1024  # bytes: for a tile's tensors, and for what the compiler adds
 _BLOCK = 32  # bytes: a row in that buffer starts on a block
 _TILE_COST = 2048  # of starting a tile, as so many bytes of work
-_TEMPORARIES = {"tanh": 8, "erf": 8, "log": 2, "max": 4, "min": 4, "at_least": 4, "at_most": 4}  # of the compiler's
+_TEMPORARIES = {
+    "reduce": 3,
+    "tanh": 8,
+    "erf": 8,
+    "log": 2,
+    "max": 4,
+    "min": 4,
+    "at_least": 4,
+    "at_most": 4,
+}  # of the compiler's
+_LONG_SUM, _PIECE = 16384, 4096  # products
 _MAX_OPERANDS = 64
 _MAX_PARTS = 3  # enough for uint8 weights less their zero point
 
@@ -49,6 +63,20 @@ def _parts(weights: Array) -> int:
 def _as_bytes(weights: Array) -> Array:
     sums = [np.clip(weights, -128 * n, 127 * n) for n in range(_parts(weights) + 1)]
     return np.diff(sums, axis=0).astype(INT8)
+
+
+def in_pieces(layer: Node) -> Node | None:
+    """The cube unit adds each product to one running sum. So a long float product becomes a sum of shorter ones."""
+    (x, w), is_grouped = layer.operands, isinstance(layer.kind, kinds.Conv) and layer.kind.groups > 1
+    if is_grouped or layer.symbols or x.symbols or not layer.size:
+        return None
+    if (depth := multiply_accumulates(layer) // layer.size) <= _LONG_SUM:
+        return None
+    channels = x.shape[-1]
+    step = max(channels * _PIECE // depth, 1)
+    runs = [slice(start, start + step) for start in range(0, channels, step)]
+    pieces = [layer.with_operands([take(x, {-1: run}), take(w, {-2: run})]) for run in runs]
+    return reduce(partial(apply, "add"), pieces) if len(pieces) > 1 else None
 
 
 def layer(site: Site) -> Callable[[Sequence[Index]], Expr]:

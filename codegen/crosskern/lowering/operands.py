@@ -48,6 +48,8 @@ def _fitted(node: Node, target: Target, minimises_weights: bool) -> Node | None:
     if sums_bytes and isinstance(node.kind, kinds.Pool) and node.kind.op == "add" and node.dtype == INT32:
         codes = unwidened_bytes(node.operands[0])
         return codes and node.with_operands([codes])
+    if target.has_device and isinstance(node.kind, kinds.Conv | kinds.MatMul) and node.dtype == FLOAT32:
+        return ascend.in_pieces(node)
     if not isinstance(node.kind, kinds.Conv | kinds.MatMul) or node.dtype != INT32:
         return None
     x, w = node.operands
