@@ -49,6 +49,13 @@ def dynamic(y, largest):
     return y / scale[:, None], scale
 
 
+def in_float4(x):
+    blocks = swiglu(x).reshape(3, 5, 32)
+    scales = 2 ** np.floor(np.log2(abs(blocks).max(-1).astype(ml_dtypes.bfloat16).astype(float)) - 2)
+    y = (blocks / scales[..., None]).astype(ml_dtypes.float4_e2m1fn).reshape(3, 160)
+    return y, np.pad(scales, ((0, 0), (0, 1)), constant_values=2.0**-127).reshape(3, 3, 2), None
+
+
 EXAMPLES = [
     example("glu", X, dim=0, expected=lambda x: gated(x, np.positive, sigmoid, 0)),
     example("ge_glu_v2", X, expected=lambda x: (gated(x, np.positive, tanh_gelu), tanh_gelu(x[:, 3:]))),
@@ -98,6 +105,7 @@ EXAMPLES = [
         clamp_limit=1.0,
         expected=microscaled,
     ),
+    example("swiglu_group_quant", WIDE, dst_type=40, quant_mode=1, round_scale=True, expected=in_float4),
     example(
         "gelu_quant",
         *(X, SCALE, OFFSET),

@@ -138,6 +138,7 @@ EXAMPLES = [
     example(
         "rms_norm_grad",
         *(DY, X, rms(X, PLANE, 0.3)[1].ravel(), PLANE),
+        epsilon=0.3,
         expected=lambda dy, x, _, gamma: gradients(lambda v, w, _: rms(v, w, 0.3)[0], dy, x, gamma)[:2],
     ),
     *(

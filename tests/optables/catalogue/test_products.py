@@ -63,6 +63,7 @@ EXAMPLES = [
     fusing("", lambda y: y),
     fusing("relu", lambda y: np.maximum(y, 0)),
     fusing("gelu_erf", lambda y: y / 2 * (1 + erf(y / 2**0.5))),
+    fusing("sigmoid", lambda y: 1 / (1 + np.exp(-y))),
     fusing("gelu_tanh", lambda y: tf.nn.gelu(y, approximate=True).numpy()),
     example("fused_mat_mul", A, B, None, THIRD, fused_op_type="mul", expected=lambda a, b, _, c: a @ b * c),
     example(  # the product, 2049, is rounded to float16 before the sum

@@ -128,6 +128,11 @@ EXAMPLES = [
         *(X, B, np.float16([0.5]), None, packed(SHORT, OFFSETS)),
         expected=lambda x, w, *_: np.clip(np.rint(x @ w / 2 * SHORT) + OFFSETS, -128, 127),
     ),
+    example(
+        WEIGHTS,
+        *(np.float32([[1, 10]]), np.uint32([[0xFEDCBA98], [0x76543210]]).view(np.int32), np.float32([0.5])),
+        expected=lambda x, _, scale: x @ np.arange(-8, 8).reshape(2, 8) * scale,
+    ),
 ]
 
 

@@ -47,7 +47,7 @@ def _stored(scale: Tensor) -> Tensor:
 def _mx_scale(most: Tensor, coding: Coding, algorithm: int, limit: float, low_bound: float = 0) -> Tensor:
     """Algorithm 0 is the MX standard's, which may clip a block's largest values. The others round the scale up."""
     require(algorithm in range(3) and coding.dtype.is_floating_point, f"with the scale_alg {algorithm} for this type")
-    if algorithm == 0 or (algorithm == 1 and coding.beyond is None):
+    if algorithm == 0 or (algorithm == 1 and coding.is_float4):
         exponents = exponent(most) - coding.top_exponent
     else:
         needed = most.clamp(min=low_bound) / coding.most if algorithm == 1 else most / (limit or coding.most)

@@ -30,6 +30,10 @@ class Coding:
     def top_exponent(self) -> int:
         return math.floor(math.log2(self.most))
 
+    @property
+    def is_float4(self) -> bool:
+        return bool(self.dtype.is_floating_point) and self.beyond is None
+
     def encode(self, x: Tensor, mode: str = "rint", saturates: bool = False) -> Tensor:
         """Where it saturates, as it always does in a type without NaN, NaN becomes 0."""
         require(mode in _ROUNDINGS, f"with the round_mode {mode!r}")

@@ -1,16 +1,15 @@
 """Gated linear units with their gradients, and activations that quantise their result."""
 
 import math
-from typing import Any
 
 from crosskern.errors import InputError
 from crosskern.ir.dtypes import Array
-from crosskern.optables.catalogue.entries import Function, Tensor, dtype_of, fused, mended_by, require
-from crosskern.optables.catalogue.scales import exponent, power_of_two, real
+from crosskern.optables.catalogue.codings import Coding, coding_of
+from crosskern.optables.catalogue.entries import Declared, Function, Tensor, fused, mended_by, require
+from crosskern.optables.catalogue.scales import exponent, power_of_two, real, rounded_to
 from crosskern.optables.tensors import torch
 
 _aten, _functional = torch.ops.aten, torch.nn.functional
-_FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 _BLOCK_SIZES = {0: 128, 1: 32}  # by quant_mode
 _LEAST_MAXIMUM = 1e-4  # of a block, which keeps its scale above zero
 
@@ -98,18 +97,19 @@ def _swiglu_group_quant(
     clamp_limit: float = -1.0,
     dst_type_max: float = 15.0,
     output_origin: bool = False,
+    declared: Declared,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`scale` and `dst_type_max` serve only the modes that give hifloat8."""
     require(quant_mode in _BLOCK_SIZES, f"with quant_mode = {quant_mode}")
-    require((dtype := dtype_of(dst_type)) in _FLOAT8, f"with dst_type = {dst_type}")
+    coding = coding_of(declared, dst_type)
+    require(coding.dtype.is_floating_point and (quant_mode or not coding.is_float4), f"with dst_type = {dst_type}")
     require(block_size in (0, size := _BLOCK_SIZES[quant_mode]), f"with block_size = {block_size}")
     require(round_scale or quant_mode == 0, "with quant_mode = 1 and without round_scale")
     y = _weighted_swiglu(x, weight, clamp_limit)
     blocks = _functional.pad(y, (0, -y.shape[-1] % size)).unflatten(-1, (-1, size))
     sizes = blocks.abs() if quant_mode else torch.where(blocks.isfinite(), blocks.abs(), 0)
-    scales = sizes.amax(-1).clamp(min=_LEAST_MAXIMUM) / torch.finfo(dtype).max
-    scales = _next_power_of_two(scales) if round_scale else scales
-    quantised = _in_groups((blocks / scales[..., None]).flatten(-2)[..., : y.shape[-1]], group_index).to(dtype)
+    scales = _block_scales(sizes.amax(-1), coding, round_scale)
+    quantised = coding.encode(_in_groups((blocks / scales[..., None]).flatten(-2)[..., : y.shape[-1]], group_index))
     scales = _in_groups(scales, group_index)
     if quant_mode:
         pairs = _functional.pad(scales, (0, scales.shape[-1] % 2)).unflatten(-1, (-1, 2))
@@ -118,9 +118,13 @@ def _swiglu_group_quant(
     return quantised, scales, _in_groups(y, group_index).to(x.dtype) if output_origin and weight is None else None
 
 
-def _next_power_of_two(x: Tensor) -> Tensor:
-    below = power_of_two(exponent(x))
-    return torch.where(below < x, 2 * below, below)
+def _block_scales(most: Tensor, coding: Coding, are_powers: bool) -> Tensor:
+    """4-bit floats get the MX standard's scale, from a maximum in bfloat16. For the others it is rounded up."""
+    if coding.is_float4:
+        return power_of_two(exponent(rounded_to(most, torch.bfloat16)) - coding.top_exponent)
+    needed = most.clamp(min=_LEAST_MAXIMUM) / coding.most
+    below = power_of_two(exponent(needed))
+    return torch.where(below < needed, 2 * below, below) if are_powers else needed
 
 
 def _gelu_quant(
@@ -132,25 +136,19 @@ def _gelu_quant(
     quant_mode: str = "dynamic",
     dst_type: int = 2,
     round_mode: str = "rint",
+    declared: Declared,
 ) -> tuple[Tensor, Tensor]:
-    require((dtype := dtype_of(dst_type)) in (torch.int8, *_FLOAT8), f"with dst_type = {dst_type}")
     require(round_mode == "rint", f"with round_mode = {round_mode!r}")
     require(quant_mode in ("static", "dynamic"), f"with quant_mode = {quant_mode!r}")
-    y = _functional.gelu(real(x), approximate=approximate)
+    coding, y = coding_of(declared, dst_type), _functional.gelu(real(x), approximate=approximate)
     y = y if input_scale is None else y * input_scale
     if quant_mode == "static":
         require(input_scale is not None, "in the static mode without input_scale")
-        return _saturated(y if input_offset is None else y + input_offset, dtype), None
-    scale = y.abs().amax(-1, keepdim=True) / _limits(dtype).max
-    return _saturated(y / torch.where(scale == 0, 1, scale), dtype), scale.squeeze(-1)
-
-
-def _limits(dtype: Any) -> Any:
-    return torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
-
-
-def _saturated(y: Tensor, dtype: Any) -> Tensor:
-    return (y if dtype.is_floating_point else y.round()).clamp(_limits(dtype).min, _limits(dtype).max).to(dtype)
+        y, scale = y if input_offset is None else y + input_offset, None
+    else:
+        scale = y.abs().amax(-1) / coding.most
+        y = y / torch.where(scale == 0, 1, scale)[..., None]
+    return coding.encode(y.clamp(coding.least, coding.most)), scale
 
 
 OPERATORS: dict[str, Function] = {

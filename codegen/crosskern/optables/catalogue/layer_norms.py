@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from crosskern.errors import InputError
-from crosskern.optables.catalogue.entries import Declared, Function, Ints, Tensor, dtype_of, fused, require
+from crosskern.optables.catalogue.codings import CODINGS, Coding, coding_of
+from crosskern.optables.catalogue.entries import Declared, Function, Ints, Tensor, fused, require
 from crosskern.optables.catalogue.moments import (
     affine,
     average,
@@ -119,7 +120,8 @@ def _rms(x: Tensor, gamma: Tensor, *, epsilon: float = 1e-6) -> list[Tensor]:
 
 
 @with_statistics(1)
-def _rms_norm_grad(dy: Tensor, x: Tensor, rstd: Tensor, gamma: Tensor) -> Any:
+def _rms_norm_grad(dy: Tensor, x: Tensor, rstd: Tensor, gamma: Tensor, *, epsilon: float = 0) -> Any:
+    """Huawei's table repeats the forward pass's `epsilon`, which the operator lacks: `rstd` has it already."""
     axes = _covered(x, gamma)
     rstd = _by_row(rstd, x, axes)
     x_hat, upstream = x * rstd, dy * gamma
@@ -138,28 +140,17 @@ def _add_rms_norm_cast(x1: Tensor, x2: Tensor, gamma: Tensor, *, epsilon: float 
     return y, y, rstd, x
 
 
-def _limits(dtype: Any) -> Any:
-    require(dtype in (torch.int8, torch.float8_e5m2, torch.float8_e4m3fn), f"with an output of {dtype}")
-    return torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
+def _statically_quantised(y: Tensor, scale: Tensor, zero_point: Tensor, divides: bool, coding: Coding) -> Tensor:
+    return coding.encode(affine(y / scale if divides else y * scale, None, zero_point), saturates=True)
 
 
-def _saturated(y: Tensor, dtype: Any) -> Tensor:
-    limits = _limits(dtype)
-    y = torch.where(y.isnan(), 0, y).clamp(limits.min, limits.max)
-    return (y if dtype.is_floating_point else y.round()).to(dtype)
-
-
-def _statically_quantised(y: Tensor, scale: Tensor, zero_point: Tensor, divides: bool, dtype: Any) -> Tensor:
-    return _saturated(affine(y / scale if divides else y * scale, None, zero_point), dtype)
-
-
-def _dynamically_quantised(y: Tensor, smooth: Tensor, dtype: Any) -> list[Tensor]:
+def _dynamically_quantised(y: Tensor, smooth: Tensor, coding: Coding) -> tuple[Tensor, Tensor]:
     """The quantised rows, and the scale of each. An empty row has none."""
     if not y.shape[-1]:
-        return [y.to(dtype), None]
+        return y.to(coding.dtype), None
     y = affine(y, smooth, None)
-    scale = y.abs().amax(-1, keepdim=True) / _limits(dtype).max
-    return [_saturated(y / scale, dtype), scale.squeeze(-1)]
+    scale = y.abs().amax(-1, keepdim=True) / coding.most
+    return coding.encode(y / scale, saturates=True), scale.squeeze(-1)
 
 
 @with_statistics(3, 4)
@@ -187,9 +178,9 @@ def _add_layer_norm_quant(
     def quantised(scales: Tensor, zero_points: Tensor, output: int) -> list[Tensor]:
         if quant_mode == "static":
             require(scales is not None, "as a static quantisation without scales1")
-            return [_statically_quantised(y, scales, zero_points, div_mode, torch.int8), None]
+            return [_statically_quantised(y, scales, zero_points, div_mode, CODINGS["int8"]), None]
         require(gamma.ndim == 1 and y.shape[-1], "as a dynamic quantisation of several axes, or of an empty one")
-        q, scale = _dynamically_quantised(y, scales, torch.int8)
+        q, scale = _dynamically_quantised(y, scales, CODINGS["int8"])
         return [q, shaped(scale, declared, output, (*scale.shape, 1))]
 
     y1, scale1 = quantised(scales1, zero_points1, 3)
@@ -215,12 +206,12 @@ def _add_rms_norm_quant(
     declared: Declared,
 ) -> Any:
     require(axis in (-1, x1.ndim - 1), "with an axis other than the last")
-    x, dtype = x1 + x2, declared.dtype(0, dtype_of(dst_type))
+    x, coding = x1 + x2, coding_of(declared, dst_type)
     y = affine(_rms(x, gamma, epsilon=epsilon)[0], None, beta)
-    y1 = _statically_quantised(y, scales1, zero_points1, div_mode, dtype)
+    y1 = _statically_quantised(y, scales1, zero_points1, div_mode, coding)
     if scales2 is None and zero_points2 is None:
         return y1, None, x
-    return y1, _statically_quantised(y, 1 if scales2 is None else scales2, zero_points2, div_mode, dtype), x
+    return y1, _statically_quantised(y, 1 if scales2 is None else scales2, zero_points2, div_mode, coding), x
 
 
 @with_statistics(3, 4)
@@ -235,11 +226,12 @@ def _add_rms_norm_dynamic_quant(
     epsilon: float = 1e-6,
     output_mask: Sequence[bool] = (),
     dst_type: int = 2,
+    declared: Declared,
 ) -> Any:
     require(gamma.ndim == 1, "with a gamma of several axes")
     x, smooths = x1 + x2, (smooth_scale1, smooth_scale2)
     y = affine(_rms(x, gamma, epsilon=epsilon)[0], None, beta)
-    pairs = [_dynamically_quantised(y, smooth, dtype_of(dst_type)) for smooth in smooths]
+    pairs = [_dynamically_quantised(y, smooth, coding_of(declared, dst_type)) for smooth in smooths]
     mask = output_mask or (True, all(smooth is not None for smooth in smooths))
     return *masked([q for q, _ in pairs], mask), x, *masked([scale for _, scale in pairs], mask)
 

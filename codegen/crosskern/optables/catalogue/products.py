@@ -14,6 +14,7 @@ _ACTIVATIONS: dict[str, Function] = {
     "": lambda y: y,
     "16cast32": lambda y: y,
     "relu": torch.relu,
+    "sigmoid": torch.sigmoid,
     "gelu_erf": torch.nn.functional.gelu,
     "gelu_tanh": lambda y: torch.nn.functional.gelu(y, approximate="tanh"),
 }

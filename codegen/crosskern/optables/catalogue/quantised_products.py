@@ -167,6 +167,11 @@ def _quant_batch_matmul_v4(
     return quantised_product(x1, x2, x1_scale, x2_scale, None, bias, transposes, group_size, dtypes)
 
 
+def _nibbles(x: Tensor) -> Tensor:
+    """Each int32 holds eight int4 of the last axis, from its lowest bits up."""
+    return ((x.long()[..., None] // torch.tensor([16**n for n in range(8)]) + 8) % 16 - 8).flatten(-2)
+
+
 @mended_by(lambda random, antiquant_scale, quant_scale: redraw_packed(random, antiquant_scale, quant_scale))
 def _weight_quant_batch_matmul_v2(
     x: Tensor,
@@ -184,7 +189,8 @@ def _weight_quant_batch_matmul_v2(
     inner_precise: int = 0,
     declared: Declared,
 ) -> Tensor:
-    require(declared.dtypes[1].itemsize == 1, "with weights packed into a wider type")
+    require(declared.dtypes[1].itemsize == 1 or weight.dtype == torch.int32, "with weights packed into a float")
+    weight = _nibbles(weight) if weight.dtype == torch.int32 else weight
     x, weight = operands(real(x), real(weight), (transpose_x, transpose_weight), declared)
     own, size = declared.dtypes[0], _MX_GROUP if declared.dtypes[2] == torch.float8_e8m0fnu else antiquant_group_size
 
