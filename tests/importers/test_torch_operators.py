@@ -28,7 +28,8 @@ def arithmetic():
         ]
         curves = [F.gelu(x), F.silu(x), F.softplus(x, 2, 1), F.elu(x, 0.3), F.hardswish(x), x.atan2(y), i.sigmoid()]
         totals = [u.sum(), mask.cumsum(1), x.var(1), *x.max(1), mask.any(0), x.logsumexp(0), F.normalize(x), *x.sort()]
-        return promoted, divided, chosen, curves, totals, 1 - x, x.add(y, alpha=2), x.bool(), (x * 9).long()
+        halves = [f(x * 9, 1, dtype=torch.float16).float() for f in (torch.sum, torch.cumsum, torch.mean)]
+        return promoted, divided, chosen, curves, totals, halves, 1 - x, x.add(y, alpha=2), x.bool(), (x * 9).long()
 
     numbers = torch.randint(-9, 9, (3, 5), dtype=torch.int32), torch.randint(256, (3, 5), dtype=torch.uint8)
     return Function(results), [torch.randn(3, 5), torch.randn(3, 5), *numbers, torch.rand(3, 5) < 0.5]

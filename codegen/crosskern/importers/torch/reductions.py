@@ -11,12 +11,13 @@ from crosskern.errors import InputError
 from crosskern.importers.model import Converter
 from crosskern.importers.torch.arithmetic import power, truth
 from crosskern.importers.torch.promotion import floating, is_float, pointwise, promoted
-from crosskern.ir.dtypes import BOOL, INT32, INT64, UINT8, DType
+from crosskern.ir.dtypes import BOOL, INT32, INT64, UINT8, DType, carrier
 from crosskern.ir.expr import call, select
 from crosskern.ir.graph import Node
 from crosskern.ops import indexing as ix
 from crosskern.ops.basic import apply, cast, constant, reshape
 from crosskern.ops.movement import gather, squeeze, take, unsqueeze
+from crosskern.ops.precision import widened
 from crosskern.ops.reductions import arg_reduce, reduce, shifted_log_sum_exp, softmax
 from crosskern.ops.sorting import top_k
 
@@ -31,7 +32,8 @@ def _axes(x: Node, dim: Dims) -> Sequence[int]:
 
 
 def _summed(x: Node, dtype: DType | None) -> Node:
-    return cast(x, dtype if dtype is not None else x.dtype if is_float(x.dtype) else INT64)
+    """A narrow float that `dtype` asks for rounds the terms, which are then summed in float32."""
+    return widened(cast(x, dtype if dtype is not None else x.dtype if is_float(x.dtype) else INT64))
 
 
 def _ordered(x: Node) -> Node:
@@ -41,6 +43,11 @@ def _ordered(x: Node) -> Node:
 def _total(op: str, x: Node, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None) -> Node:
     x = _summed(x, dtype)
     return cast(reduce(op, _ordered(x), _axes(x, dim), keepdim), x.dtype)
+
+
+def _mean(x: Node, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None) -> Node:
+    """Unlike its sum, PyTorch's mean does not round the terms to a narrow float."""
+    return _total("mean", x, dim, keepdim, None if dtype is None else carrier(dtype))
 
 
 def _peak(op: str, x: Node, dim: Dims = None, keepdim: bool = False) -> Node:
@@ -109,7 +116,7 @@ def _log_sum_exp(x: Node, dim: Dims, keepdim: bool = False) -> Node:
 
 def _softmax(log: bool, x: Node, dim: int, dtype: DType | None = None, half_to_float: bool = False) -> Node:
     x = cast(x, np.dtype("float32")) if half_to_float else x
-    return softmax(x if dtype is None else cast(x, dtype), _axes(x, dim), log)
+    return softmax(x if dtype is None else widened(cast(x, dtype)), _axes(x, dim), log)
 
 
 def _safe_softmax(x: Node, dim: int, dtype: DType | None = None) -> Node:
@@ -191,7 +198,7 @@ CONVERTERS: dict[str, Converter] = {
     "linalg_vector_norm": vector_norm,
     "log_softmax _log_softmax": partial(_softmax, True),
     "logsumexp": _log_sum_exp,
-    "mean": partial(_total, "mean"),
+    "mean": _mean,
     "median": _median,
     "norm": _norm,
     "pdist _pdist_forward": _pair_distances,
