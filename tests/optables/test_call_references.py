@@ -66,6 +66,26 @@ def by_token(a, b, scale, _, tokens, bias):
     return (a @ b + bias) * scale * tokens[:, None]
 
 
+def written(x, index, values):
+    result = x.copy()
+    result[index] = values
+    return result
+
+
+def in_cache(cache, starts, runs):
+    return written(cache, (np.arange(2)[:, None], 0, starts[:, None] + np.arange(2)), runs[:, 0])
+
+
+def runs_of(x):
+    is_first = np.diff(x, prepend=x[0] - 1) != 0
+    return x[is_first], is_first.cumsum() - 1, None
+
+
+def indexed(low, high):
+    return {"dtypes": ("fp32", "int32", "fp32"), "input_data_ranges": (None, (low, high), None)}
+
+
+PAIR, CACHE = (A, B), ((2, 1, 5, 3), (2,), (2, 1, 2, 3))
 ONLY_WEIGHTS = (3, 4), (4, 5), (2, 5), (2, 5), None, None, (5,)
 CASES = [
     case("aclnnAbs", A, A, expected=abs),
@@ -87,6 +107,97 @@ CASES = [
             (f"aclnnInplace{word}", [], WEIGHTED),
             (f"torch.{word.lower()}", [], {"attributes": {"beta": 0.5, "alpha": -3}}),
         ]
+    ),
+    case("aclnnBitwiseAndTensorOut", A, A, A, dtypes=("int8",), expected=np.bitwise_and),
+    case(
+        "aclnnBucketize",
+        *(A, (9,), A),
+        dtypes=("fp32", "fp32", "int32"),
+        attributes={"outInt32": True, "right": False},
+        expected=lambda x, bounds: (x[..., None] > bounds).sum(-1),
+    ),
+    case(
+        "aclnnEmbeddingDenseBackward",
+        *((2, 3, 4), (6, 1), (5, 4)),
+        attributes={"numWeights": 5, "paddingIdx": 1, "scaleGradByFreq": False},
+        expected=lambda dy, i: ((i == np.arange(5)) & (i != 1)).T @ dy.reshape(6, 4),
+        **indexed(0, 4),
+    ),
+    case("aclnnGatherNd", A, (4, 2), (4,), expected=lambda x, i: x[i[:, 0], i[:, 1]], **indexed(0, 9)),
+    case("aclnnGatherV2", A, (4,), C, attributes={"dim": -1}, expected=lambda x, i: x[:, i], **indexed(0, 4)),
+    case(
+        "aclnnInplaceIndexCopy",
+        *(A, (1,), (3, 1)),
+        attributes={"dim": 1},
+        expected=lambda x, _, new: written(x, np.s_[:, 2:3], new),
+        **indexed(2, 2),
+    ),
+    case(
+        "aclnnIndexFillTensor",
+        *(A, A),
+        attributes={"dim": -1, "index": [3, 0], "value": 7},
+        scalar_dtypes=("fp32",),
+        expected=lambda x: written(x, np.s_[:, [0, 3]], 7),
+    ),
+    case(
+        "aclnnMaxV2",
+        *(A, (3, 1)),
+        attributes={"dims": [-1], "keepDims": True, "noopWithEmptyDims": True},
+        expected=lambda x: x.max(1, keepdims=True),
+    ),
+    case(
+        "aclnnRepeatInterleaveWithDim",
+        *(A, (3,), (6, 5)),
+        attributes={"dim": 0, "outputSize": 6},
+        expected=lambda x, _: x.repeat(2, 0),
+        **indexed(2, 2),
+    ),
+    *(
+        case(
+            "aclnnInplaceScatter",
+            *(A, (3, 1), (3, 1)),
+            attributes={"dim": 1, "reduce": code},
+            expected=lambda x, _, new, join=join: written(x, np.s_[:, 2:3], join(x[:, 2:3], new)),
+            **indexed(2, 2),
+        )
+        for code, join in enumerate([lambda _, new: new, np.add, np.multiply])
+    ),
+    case("aclnnInplaceScatterUpdate", *CACHE, attributes={"axis": -2}, expected=in_cache, **indexed(0, 3)),
+    *(
+        case(
+            name,
+            *(*CACHE, (3,)),
+            dtypes=("int8", "int32", "fp32", "fp32"),
+            input_data_ranges=(None, (0, 3), None, (0.02, 0.1)),
+            attributes={"axis": -2, "quantAxis": -1, "reduction": 1},
+            expected=lambda cache, starts, runs, scales: in_cache(cache, starts, np.round(runs / scales)),
+        )
+        for name in ("aclnnInplaceQuantScatter", "aclnnInplaceQuantScatterV2")
+    ),
+    case(
+        "aclnnUniqueConsecutive",
+        *[(20,)] * 4,
+        dtypes=("int64",),
+        input_data_ranges=((0, 2),),
+        attributes={"returnInverse": True, "returnCounts": False, "dim": 1000},
+        output_tensor_indexes=(1, 2, 3),
+        expected=runs_of,
+    ),
+    case("aclnnForeachLog1p", PAIR, PAIR, expected=lambda *x: list(map(np.log1p, x)), **POSITIVE),
+    case("aclnnForeachSubScalar", PAIR, (1,), PAIR, expected=lambda a, b, s: [a - s, b - s]),
+    case(
+        "aclnnForeachSubScalarV2",
+        *(PAIR, PAIR),
+        scalar_dtypes=("fp32",),
+        scalar_data_ranges=((3, 3),),
+        expected=lambda a, b: [a - 3, b - 3],
+    ),
+    case(
+        "aclnnForeachDivScalarList",
+        *(PAIR, PAIR),
+        scalar_dtypes=(("fp32", "fp32"),),
+        attributes={"scalars": [2, -4]},
+        expected=lambda a, b: [a / 2, b / -4],
     ),
     case(
         "aclnnEinsum",
@@ -222,8 +333,7 @@ CASES = [
         "aclnnSwigluGroup",
         *((3, 8), (3, 1), (2,), C),
         dtypes=("fp32", "fp32", "int64", "fp32"),
-        input_data_ranges=(None, None, (1, 1), None),
-        attributes={"clampLimit": -1.0},
+        attributes={"clampLimit": -1.0, "groupIndex": [1, 1]},
         expected=lambda x, weight, _: swiglu(x) * weight * [[1], [1], [0]],
     ),
     case(
@@ -269,6 +379,7 @@ def test_such_a_call_runs_as_its_kernel_on_other_targets(tmp_path):
     rows = [x.values[0] | {"testcase_name": x.id} for x in CASES if x.id in kernels.KERNELS and "aclnn" in x.id]
     found = verdicts(tmp_path, *(cells | {"absolute_precision": 1e-2} for cells in rows))
     assert_all_pass(found)
+    assert "the row ran as torch.bucketize" in found.pop("aclnnBucketize").result.warnings[0]
     assert all("the row ran as CANN's" in x.result.warnings[0] for x in found.values())
 
 

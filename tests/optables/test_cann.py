@@ -140,11 +140,14 @@ def test_a_meaning_that_the_catalogue_lacks_is_refused(tmp_path, cells, words):
 
 
 def test_cells_as_huaweis_tables_write_them(tmp_path):
+    margins = {"paddings": [[0, 1], [2, 0]], "constant_values": 7}
     rows = [
         row("blocked", "relu", (1, 1, 2, 2, 16), tensor_formats=("NC1HWC0",)),
         row("unreduced", "mse_loss", X, X, attributes={"reduction": "mean"}, output_shapes=(X,)),
         row("inferred", "add", X, X, output_shapes="ELEWISE", output_dtypes=("float32",)),
         row("flat list", "concat_d", X, X, X, attributes={"concat_dim": 1, "N": 3}, output_shapes=((3, 12),)),
+        row("lists of one", "add", (X,), (X,)),
+        row("number as a flag", "pad_v2", X, (4,), (1,), dtypes=("bool", "int32", "bool"), attributes=margins),
         row("no scalars", "torch.abs", X, scalar_dtypes="(None,None)", tensor_formats=("NCW",)),
     ]
     assert_all_pass(verdicts(tmp_path, *rows))

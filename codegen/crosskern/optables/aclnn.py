@@ -16,7 +16,7 @@ from crosskern.optables.tensors import torch
 # Most calls have the name of their function, with a suffix for the overload. These do not.
 _RENAMED = {
     **{f"{name}s": name.lower() for name in ("Add", "Sub", "Mul", "Div", "Rsub")},
-    **{f"Foreach{name}ScalarList": f"_foreach_{name.lower()}" for name in ("Add", "Sub", "Mul", "Div")},
+    **{f"RepeatInterleave{form}": "repeat_interleave" for form in ("Int", "IntWithDim", "WithDim")},
     "DivMod": "div",
     "DivMods": "div",
     "FloorDivides": "floor_divide",
@@ -29,7 +29,6 @@ _RENAMED = {
     "ProdDim": "prod",
     "MaxDim": "max",
     "MinDim": "min",
-    "MaxV2": "amax",
     "ArgMax": "argmax",
     "ArgMin": "argmin",
     "IsClose": "isclose",
@@ -48,12 +47,15 @@ _RENAMED = {
 }
 # These share a name with a function that computes something else.
 _DIFFERENT_IN_PYTORCH = {"GatherV2", "GatherV3", "RmsNorm", "GroupNorm", "BatchNorm", "InstanceNorm"}
+_DIFFERENT_IN_PYTORCH |= {"MaxV2", "UniqueConsecutive"}
 _ATTRIBUTES = {"splitsections": "split_size_or_sections", "splitsize": "split_sizes"}
 _ATTRIBUTES |= {"clipvaluemin": "min", "clipvaluemax": "max", "betaoptional": "beta"}
 SETTINGS = {"cubemathtype", "deterministic", "enablehf32"}  # they choose a kernel, and not a result
 _TANH_GELU = ("aclnnGelu", "aclnnGeluBackward")  # PyTorch's default is the exact one
 _ROUNDING = {0: None, 1: "trunc", 2: "floor"}
-SIZED_BY_DATA = ("aclnnMaskedSelect", "aclnnNonzero", "aclnnNonzeroV2")  # their output tensors only make room
+_SCATTER_REDUCTIONS = {1: "add", 2: "multiply"}  # 0 replaces
+# Their output tensors only make room.
+SIZED_BY_DATA = ("aclnnMaskedSelect", "aclnnNonzero", "aclnnNonzeroV2", "aclnnUniqueConsecutive")
 
 
 def _padded(x: Any, padding: list[int], axes: int, is_transposed: bool = False) -> tuple[Any, list[int]]:
@@ -130,14 +132,35 @@ def _swish(x: Any, beta: float | None = None) -> Any:
     return torch.nn.functional.silu(x) if beta is None else x * torch.sigmoid(beta * x)
 
 
+def _index_copy(x: Any, dim: int, index: Any, source: Any) -> Any:
+    return x.index_copy(dim, index.long(), source)
+
+
+def _index_fill(x: Any, dim: int, index: list[int], value: float) -> Any:
+    return x.index_fill(dim, torch.tensor(index, dtype=torch.int64, device=x.device), value)
+
+
+def _embedding_backward(grad: Any, indices: Any, num_weights: int, padding_idx: int, scale_grad_by_freq: bool) -> Any:
+    """aclnn takes indices of any shape, if there is one for each of the gradient's rows."""
+    rows, indices = grad.flatten(0, -2), indices.flatten()
+    return torch.ops.aten.embedding_dense_backward(rows, indices, num_weights, padding_idx, scale_grad_by_freq)
+
+
 # Those that are no single call of PyTorch with the same arguments, each with what to call it in a result.
 _ADAPTED: dict[str, tuple[str, Callable[..., Any]]] = {
     "aclnnConvolution": ("torch.convolution", _convolution),
     "aclnnConvDepthwise2d": ("torch.nn.functional.conv2d", _depthwise),
     "aclnnConvolutionBackward": ("torch.ops.aten.convolution_backward", _convolution_backward),
+    "aclnnEmbeddingDenseBackward": ("torch.ops.aten.embedding_dense_backward", _embedding_backward),
+    **dict.fromkeys(("aclnnIndexCopy", "aclnnInplaceIndexCopy"), ("torch.index_copy", _index_copy)),
+    **dict.fromkeys(("aclnnIndexFillTensor", "aclnnInplaceIndexFillTensor"), ("torch.index_fill", _index_fill)),
     "aclnnNonzeroV2": ("torch.nonzero(x).T", lambda x: torch.nonzero(x).T),
     "aclnnSwish": ("x * torch.sigmoid(beta * x)", _swish),
 }
+
+
+def snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", name).lower()
 
 
 @cache
@@ -147,8 +170,7 @@ def corresponding(api: str) -> Function | None:
     name = api.removeprefix("aclnn").removeprefix("Inplace")
     if name in _DIFFERENT_IN_PYTORCH:
         return None
-    stem = re.sub(r"(Tensor|Scalar|Value|V\d)+$", "", name)
-    word = _RENAMED.get(name) or re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", stem).lower()
+    word = _RENAMED.get(name) or snake_case(re.sub(r"(Tensor|Scalar|Value|Out|V\d)+$", "", name))
     places = ("torch.Tensor.{}_",) if api.startswith("aclnnInplace") else ("torch.{}", "torch.nn.functional.{}")
     for place in (*places, "torch.ops.aten.{}_" if "Inplace" in api else "torch.ops.aten.{}"):
         with suppress(Unsupported):
@@ -176,4 +198,6 @@ def keywords(row: Row) -> dict[str, Any]:
         kept.setdefault("approximate", "tanh")
     if "DivMod" in row.operator and "mode" in kept:
         kept["rounding_mode"] = _ROUNDING.get(mode := kept.pop("mode"), mode)
+    if re.fullmatch("aclnn(Inplace)?Scatter(Value)?", row.operator) and (code := kept.pop("reduce", 0)):
+        kept["reduce"] = _SCATTER_REDUCTIONS.get(code, code)
     return {_ATTRIBUTES.get(key(name), name): value for name, value in kept.items()}

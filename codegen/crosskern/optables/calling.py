@@ -101,6 +101,8 @@ def invoke(
         if outs and row.kind == "torch":
             is_one = len(binding.outs) != len(outs)
             binding.keywords |= dict(zip(binding.outs, [tuple(outs)] if is_one else outs, strict=False))
+        if function.reads_values:
+            binding.keywords["on_host"] = row.inputs(cells.grouped(data.views(row), row.layout))
         if device and len(outs) == len(arguments):  # no tensor tells it where to compute
             binding.keywords["device"] = device
         returned = function.call(*binding.arguments, **binding.keywords)

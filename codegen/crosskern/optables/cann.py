@@ -60,6 +60,10 @@ class Entry:
     def attributes(self) -> dict[str, inspect.Parameter]:
         return {p.name: p for p in inspect.signature(self.function).parameters.values() if p.kind == p.KEYWORD_ONLY}
 
+    @cached_property
+    def number_inputs(self) -> list[str]:
+        return [p.name for p in self.inputs if _form(p.annotation) in ("one", "flat")]
+
     def tensor_values(self, row: Row) -> dict[int, Any]:
         """What attributes say that the row's own tensors hold, by argument."""
         bound = self._bind(row)
@@ -99,7 +103,8 @@ class Entry:
                 elif source is None:
                     values.append(self._constant(parameter, bound.given[k], floats))
                 else:
-                    values.append(flattened(_at(arguments, source)) if form else _at(arguments, source))
+                    tensors = flattened(_at(arguments, source))
+                    values.append(tensors if form else self._only(parameter, tensors))
             try:
                 return typed(self.function(*values, **attributes), declared, widens)
             except Unsupported as error:
@@ -148,6 +153,12 @@ class Entry:
                 raise Unsupported(f"{self.name} is not supported with more than {len(self.inputs)} input(s)")
             sources[lists[0] : lists[0] + surplus + 1] = [sources[lists[0] : lists[0] + surplus + 1]]
         return sources + [None] * (len(self.inputs) - len(sources))
+
+    def _only(self, parameter: inspect.Parameter, tensors: list[Any]) -> Any:
+        """Some tables write a tensor as a list of one."""
+        if len(tensors) != 1:
+            raise InputError(f"the input {parameter.name} of {self.operator} is one tensor, not {len(tensors)}")
+        return tensors[0]
 
     def _on_host(self, parameter: inspect.Parameter, value: Any) -> Any:
         arrays = (np.asarray(x) for x in flattened(value))

@@ -31,6 +31,7 @@ class Function:
     name: str
     call: Callable[..., Any]
     signatures: tuple[Signature, ...]
+    reads_values: bool = False  # it also takes its inputs as NumPy arrays, by the keyword `on_host`
 
 
 @cache

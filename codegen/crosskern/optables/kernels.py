@@ -1,6 +1,7 @@
 """Gives the calls of aclnn and torch_npu that PyTorch lacks a reference: the catalogue's entry for their kernel."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,9 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from crosskern.errors import InputError
-from crosskern.optables import cann, cells
-from crosskern.optables.aclnn import SETTINGS
-from crosskern.optables.binding import Signature
+from crosskern.optables import cann, catalogue, cells
+from crosskern.optables.aclnn import SETTINGS, snake_case
+from crosskern.optables.binding import Parameter, Signature
 from crosskern.optables.catalogue.entries import dtype_of
 from crosskern.optables.functions import Function
 from crosskern.optables.outcomes import Unsupported
@@ -59,11 +60,29 @@ def _of_convolution(attributes: Attributes, inputs: Inputs) -> Attributes:
     return own | {"roundmode": own.get("roundmode") or None, "data_format": "NCHW" if axes == 2 else "NCDHW"}
 
 
+def _renamed(**names: str) -> Callable[[Attributes, Inputs], Attributes]:
+    return lambda attributes, _: {names.get(key(name), name): x for name, x in attributes.items()}
+
+
+def _of_quant_scatter(attributes: Attributes, _: Inputs) -> Attributes:
+    own = {key(name): x for name, x in attributes.items()}
+    reduction = own.pop("reduction", 1)
+    return own | {"reduce": "update" if reduction == 1 else reduction}
+
+
+_QUANT_SCATTER = _Kernel("quant_update_scatter", attributes=_of_quant_scatter)
 _BY_TOKEN = "x1 x2 scale offset pertoken_scale bias"
 _WEIGHT_QUANT = _Kernel("weight_quant_batch_matmul_v2", attributes=_without_transposes)
 KERNELS = {
+    "aclnnBucketize": _Kernel("bucketize_v2"),
     "aclnnFusedCrossEntropyLossWithMaxSum": _Kernel("fused_cross_entropy_loss_with_max_sum"),
     "aclnnFusedMatmul": _Kernel("fused_mat_mul"),
+    "aclnnGatherNd": _Kernel("gather_nd"),
+    "aclnnGatherV2": _Kernel("gather_v2"),
+    "aclnnInplaceQuantScatter": _QUANT_SCATTER,
+    "aclnnInplaceQuantScatterV2": _QUANT_SCATTER,
+    "aclnnInplaceScatterUpdate": _Kernel("scatter"),
+    "aclnnMaxV2": _Kernel("reduce_max", attributes=_renamed(noopwithemptydims="noop_with_empty_axes")),
     "aclnnQuantConvolution": _Kernel("quant_conv3d", "x filter bias scale offset", _of_convolution),
     "aclnnQuantMatmulV3": _Kernel("quant_batch_matmul_v3"),
     "aclnnQuantMatmulV4": _Kernel("quant_batch_matmul_v3", _BY_TOKEN),
@@ -72,6 +91,7 @@ KERNELS = {
     ),
     "aclnnSwigluGroup": _Kernel("swiglu_group"),
     "aclnnSwigluGroupQuant": _Kernel("swiglu_group_quant"),
+    "aclnnUniqueConsecutive": _Kernel("unique_consecutive", attributes=_renamed(returninverse="return_idx")),
     "aclnnWeightQuantBatchMatmulNz": _WEIGHT_QUANT,
     "aclnnWeightQuantBatchMatmulV2": _WEIGHT_QUANT,
     "aclnnWeightQuantBatchMatmulV3": _WEIGHT_QUANT,
@@ -87,21 +107,24 @@ class _AsKernel:
     entry: cann.Entry
     row: Row  # as the kernel's own table would have it
     sources: list[int | None]  # for each of the kernel's inputs, its position among the call's
+    scalars: list[str]  # the kernel's inputs that the call's scalars give
 
 
 def function_for(row: Row) -> Function | None:
     """The reference of this one row. It takes the row's inputs, and has its attributes already."""
-    if row.operator not in KERNELS:
+    if not (kernel := _as_kernel(row)):
         return None
-    kernel, takes_all = _as_kernel(row), Signature((), takes_more=True, takes_keywords=True)
-    return Function(kernel.entry.name, partial(_call, kernel), (takes_all,))
+    tensors = sorted((n, p.name) for n, p in zip(kernel.sources, kernel.entry.inputs, strict=True) if n is not None)
+    parameters = [Parameter(name, True, False, True) for _, name in tensors]
+    parameters += [Parameter(name, False, True, True, is_keyword=True) for name in kernel.scalars]
+    signature = Signature(parameters, takes_keywords=True)
+    return Function(kernel.entry.name, partial(_call, kernel), (signature,), reads_values=True)
 
 
 def mend(row: Row, arrays: Sequence[Any], random: np.random.Generator) -> None:
     """Makes the random values of the row's arguments valid for its kernel, if it has one."""
-    if row.operator not in KERNELS:
+    if not (kernel := _as_kernel(row)):
         return
-    kernel = _as_kernel(row)
     inputs = _arguments(kernel, row.inputs(arrays))
     kernel.entry.mend(kernel.row, inputs, random)
     if any(p.name == "group_index" and x is not None for p, x in zip(kernel.entry.inputs, inputs, strict=True)):
@@ -109,29 +132,45 @@ def mend(row: Row, arrays: Sequence[Any], random: np.random.Generator) -> None:
             out[...] = np.zeros((), out.dtype)  # rows beyond the groups are not written, and the reference has zeros
 
 
-def _as_kernel(row: Row) -> _AsKernel:
-    kernel = KERNELS[row.operator]
-    entry, inputs = cann.find(kernel.operator), row.inputs(cells.grouped(row.tensors, row.layout))
-    own = [parameter.name for parameter in entry.inputs]
+def _kernel_of(call: str) -> _Kernel | None:
+    """A call on lists has its kernel's name. Its second version takes a scalar in place of a tensor of one value."""
+    if match := re.fullmatch(r"aclnn(Foreach\w+?)(V2)?", call):
+        return _Kernel(name) if (name := snake_case(match[1])) in catalogue.operators() else None
+    return KERNELS.get(call)
+
+
+def _as_kernel(row: Row) -> _AsKernel | None:
+    if not (kernel := _kernel_of(row.operator)):
+        return None
+    entry, arguments = cann.find(kernel.operator), cells.grouped(row.tensors, row.layout)
+    own, inputs = [parameter.name for parameter in entry.inputs], row.inputs(arguments)
     order = kernel.inputs.split() or own
-    if len(inputs) > len(order) or any(length is not None for length in row.layout):
+    if len(inputs) > len(order):
         raise InputError(f"the inputs of {row.operator} are {', '.join(order)}; set output_tensor_indexes for the rest")
     positions = dict(zip(order, range(len(inputs)), strict=False))
     sources = [positions.get(name) for name in own]
+    scalars = [name for name in entry.number_inputs if name not in positions][: len(row.scalar_layout)]
+    if len(scalars) < len(row.scalar_layout):
+        raise InputError(f"with these tensors, {row.operator} takes {len(scalars)} scalar(s); check scalar_dtypes")
     tensors = [None if n is None else _stored(inputs[n]) for n in sources]
     named = dict(zip(own, tensors, strict=True))
-    attributes = {name: x for name, x in row.attributes.items() if key(name) not in SETTINGS}
+    attributes = {name: x for name, x in row.attributes.items() if key(name) not in (*SETTINGS, *map(key, scalars))}
     if row.kind == "aclnn":
-        outputs = [Output(x.shape, x.dtype) if (x := row.tensors[n]) else Output(None, None) for n in row.outs]
+        written = cells.flattened([arguments[n] for n in row.outs or row.changed])
+        outputs = [Output(x.shape, x.dtype) if x else Output(None, None) for x in written]
     else:
         outputs = [_torch_output(kernel, attributes, named)]
     attributes = kernel.attributes(attributes, named)
-    parts: dict[str, Any] = {"tensors": tuple(tensors), "layout": (None,) * len(own), "outputs": tuple(outputs)}
-    return _AsKernel(entry, Row(row.name, kernel.operator, "cann", row.fields, attributes=attributes, **parts), sources)
+    layout = tuple(len(x) if isinstance(x, list) else None for x in tensors)
+    parts: dict[str, Any] = {"tensors": tuple(cells.flattened(tensors)), "layout": layout, "outputs": tuple(outputs)}
+    own_row = Row(row.name, kernel.operator, "cann", row.fields, attributes=attributes, **parts)
+    return _AsKernel(entry, own_row, sources, scalars)
 
 
-def _stored(x: Tensor | None) -> Tensor | None:
+def _stored(x: Any) -> Any:
     """A call describes a tensor in a blocked format by its logical shape, and a kernel by that of its storage."""
+    if isinstance(x, list):
+        return list(map(_stored, x))
     if not x or x.format not in BLOCKED:
         return x
     is_dense = x.strides in (None, tuple(math.prod(x.shape[axis + 1 :]) for axis in range(len(x.shape))))
@@ -157,10 +196,12 @@ def _torch_type(code: int | str) -> str:
 
 
 def _arguments(kernel: _AsKernel, inputs: Sequence[Any]) -> list[Any]:
-    pairs = zip(kernel.sources, kernel.row.tensors, strict=True)
-    return [None if n is None or x is None else inputs[n].reshape(x.shape) for n, x in pairs]
+    values = cells.flattened([None if n is None else inputs[n] for n in kernel.sources])
+    stored = [x and value.reshape(x.shape) for value, x in zip(values, kernel.row.tensors, strict=True)]
+    return cells.grouped(stored, kernel.row.layout)
 
 
-def _call(kernel: _AsKernel, /, *inputs: Any, **_: Any) -> list[Any]:
+def _call(kernel: _AsKernel, /, *inputs: Any, on_host: Sequence[Any], **keywords: Any) -> list[Any]:
     arguments, widens = _arguments(kernel, inputs), torch.get_default_dtype() == torch.float64
-    return kernel.entry.call(kernel.row, arguments, arguments, inputs[0].device, widens)
+    row = replace(kernel.row, attributes={**kernel.row.attributes, **{name: keywords[name] for name in kernel.scalars}})
+    return kernel.entry.call(row, arguments, _arguments(kernel, on_host), cells.flattened(inputs)[0].device, widens)

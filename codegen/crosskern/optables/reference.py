@@ -82,7 +82,8 @@ def _assign(slots: Sequence[Any], values: Mapping[int, Any], source: str) -> Non
             if array is None or array.size not in (1, slot.size) or (array.ndim > 1 and array.shape != slot.shape):
                 raise InputError(f"{source} gives {value!r:.60} for argument {position}, of shape {list(slot.shape)}")
             fitted = rounded(array, slot.dtype)
-            if not is_inexact(slot.dtype) and not np.array_equal(fitted, array):
+            is_flag = slot.dtype.kind == "b"  # any number but 0 is true
+            if not (is_inexact(slot.dtype) or is_flag) and not np.array_equal(fitted, array):
                 raise InputError(
                     f"{source} gives {value!r:.60} for argument {position}, which {slot.dtype} cannot hold"
                 )

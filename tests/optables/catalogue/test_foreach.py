@@ -49,6 +49,12 @@ EXAMPLES = [
     *(on_each(f"{name}_list", function, FRACTIONS, Y) for name, function in BINARY.items()),
     on_each("sub_list", lambda x, y, alpha: x - alpha * y, X, Y, SCALAR),
     on_each("mul_scalar", np.multiply, [np.int32([2**24 + 1, -3]), np.int32([])], np.int32([3])),
+    *(
+        on_each(
+            "pow_scalar", lambda x, n: np.trunc(x ** float(n)), [np.int32([1, -1, 2]), np.int32([-3])], np.int32([n])
+        )
+        for n in (-3, -2, 3)
+    ),
     on_each("add_scalar", np.add, [x.astype(np.float16) for x in X], SCALAR),
     *(
         on_each(f"{name}_{form}", function, X, Y, FRACTIONS, factor)

@@ -14,6 +14,7 @@ EXAMPLES = [
     example("range", *np.float16([1, 2, 0.25]), is_closed=True, expected=lambda *_: np.linspace(1, 2, 5)),
     example("range", *np.float32([1, 2.2, 0.25]), is_closed=True, expected=lambda *_: np.linspace(1, 2, 5)),
     example("range", *np.int32([9, 0, -3]), expected=np.arange),
+    example("range", np.int32(1), np.int32(3), np.float16(0.5), expected=np.arange),
     example("range", *np.int64([9, 0, -3]), is_closed=True, expected=lambda *_: np.int64([9, 6, 3, 0])),
     example("lin_space", np.float32(2), np.float32(-1), np.int32(7), expected=np.linspace),
     example("lin_space", *np.int32([-4, 5, 5]), expected=lambda *_: np.int32([-4, -1, 0, 2, 5]), traces=False),

@@ -18,9 +18,9 @@ def strided(x, begin, end, strides, **masks):
     )
 
 
-def assigned(var, value):
+def assigned(var, value, index=np.s_[1:4:2, :, -5:100:2]):
     result = var.copy()
-    result[1:4:2, :, -5:100:2] = value
+    result[index] = value
     return result
 
 
@@ -67,6 +67,14 @@ EXAMPLES = [
         strides=[2, 2],
         axes=[2, 0],
         expected=assigned,
+    ),
+    example(
+        "strided_slice_assign_v2",
+        *(uniform(4, 7), uniform(2, 3)),
+        begin=[1, -2],
+        end=[3, -99],
+        strides=[1, -2],
+        expected=lambda var, value: assigned(var, value, np.s_[1:3, -2::-2]),
     ),
     example("pad", X > 0, PADS, expected=np.pad),
     example("pad_v2", X, PADS, np.float32([7]), expected=lambda x, pads, value: tf.pad(x, pads, "CONSTANT", value[0])),

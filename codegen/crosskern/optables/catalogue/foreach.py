@@ -75,6 +75,14 @@ def _norm(x: Tensors, scalar: Number) -> Tensors:
     return list(torch._foreach_norm(x, order))
 
 
+@fused
+def _pow_scalar(x: Tensors, scalar: Number) -> Tensors:
+    """PyTorch refuses a negative power of an integer, which CANN truncates."""
+    if scalar < 0 and not x[0].is_floating_point():
+        return [torch.where(base.abs() == 1, base if scalar % 2 else 1, 0).to(base.dtype) for base in x]
+    return list(torch._foreach_pow(x, scalar))
+
+
 def _non_finite_check_and_unscale(
     scaled_grads: Tensors, found_inf: Tensor, inv_scale: Number, *, inf_or_nan: bool = False
 ) -> tuple[Tensors, Tensor]:
@@ -94,5 +102,6 @@ OPERATORS: dict[str, Function] = {
     "foreach_lerp_scalar": _lerp_scalar,
     "foreach_non_finite_check_and_unscale": _non_finite_check_and_unscale,
     "foreach_norm": _norm,
+    "foreach_pow_scalar": _pow_scalar,
     "foreach_pow_scalar_and_tensor": _pow_scalar_and_tensor,
 }

@@ -27,7 +27,11 @@ def _computed_in(dtype: Any) -> Any:
 
 def _range(start: Number, limit: Number, delta: Number, *, is_closed: bool = False, declared: Declared) -> Tensor:
     ends = (start, limit, delta)
-    dtype = declared.dtype(0, declared.dtypes[0]) or (torch.int32 if set(map(type, ends)) == {int} else torch.float32)
+    given = {
+        own or (torch.int32 if isinstance(x, int) else torch.float32)
+        for own, x in zip(declared.dtypes, ends, strict=True)
+    }
+    dtype = declared.dtype(0, given.pop() if len(given) == 1 else torch.float32)
     start, limit, delta = map(float if dtype.is_floating_point else int, ends)
     if not delta or not 0 <= (limit - start) / delta < math.inf:
         raise InputError(f"steps of {delta} do not lead from {start} to {limit}")

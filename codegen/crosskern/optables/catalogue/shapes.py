@@ -19,7 +19,11 @@ def _counted(x: Tensors, n: int) -> Tensors:
 
 
 def _concat_d(x: Tensors, *, concat_dim: int, n: int = 1) -> Tensor:
-    return torch.cat(_counted(x, n), concat_dim)
+    return torch.cat([torch.atleast_1d(part) for part in _counted(x, n)], concat_dim)
+
+
+def _concat(concat_dim: Int, x: Tensors, *, n: int = 1) -> Tensor:
+    return _concat_d(x, concat_dim=concat_dim, n=n)
 
 
 def _pack(x: Tensors, *, axis: int = 0, n: int = 1) -> Tensor:
@@ -34,6 +38,13 @@ def _unpack(x: Tensor, *, num: int, axis: int = 0) -> Tensors:
 def _split(split_dim: Int, x: Tensor, *, num_split: int) -> Tensors:
     insist(x.shape[split_dim] % num_split == 0, f"{x.shape[split_dim]} values do not make {num_split} equal parts")
     return list(x.tensor_split(num_split, split_dim))
+
+
+def _split_v(x: Tensor, size_splits: Ints, split_dim: Int, *, num_split: int) -> Tensors:
+    """A size of -1 takes the rest."""
+    insist(num_split == len(size_splits), f"num_split is {num_split}, but there are {len(size_splits)} sizes")
+    rest = x.shape[split_dim] - sum(n for n in size_splits if n != -1)
+    return list(x.split([rest if n == -1 else n for n in size_splits], split_dim))
 
 
 def _transpose(x: Tensor, perm: Ints | None = None) -> Tensor:
@@ -133,6 +144,7 @@ OPERATORS: dict[str, Function] = {
     "clip_by_norm_no_div_sum": _clip_by_norm_no_div_sum,
     "clip_by_value": ordering(_clip_by_value),
     "clip_by_value_v2": ordering(_clip_by_value_v2),
+    "concat": _concat,
     "concat_d": _concat_d,
     "concat_offset": _concat_offset,
     "confusion_transpose_d": _confusion_transpose_d,
@@ -148,6 +160,7 @@ OPERATORS: dict[str, Function] = {
     "reverse_v2": any_type(_reverse_v2),
     "roll": lambda x, *, shifts, dims=(): torch.roll(x, shifts, dims),
     "split": _split,
+    "split_v": _split_v,
     "tensor_move": lambda x: x.clone(),
     "transpose": _transpose,
     "tril": any_type(lambda x, *, diagonal=0: x.tril(diagonal)),

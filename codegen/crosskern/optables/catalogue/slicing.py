@@ -22,11 +22,15 @@ def _slice(x: Tensor, offsets: Ints, size: Ints) -> Tensor:
     return x.contiguous()
 
 
+def _forwards(part: slice, extent: int) -> slice:
+    """PyTorch has no negative steps. For one, this takes the same values from the reversed axis."""
+    start, stop, step = part.indices(extent)
+    return slice(start, stop, step) if step > 0 else slice(extent - 1 - start, extent - 1 - stop, -step)
+
+
 def _sliced(x: Tensor, axis: int, part: slice) -> Tensor:
-    steps = range(x.shape[axis])[part]
-    if steps.step < 0:
-        x, steps = x.flip(axis), range(x.shape[axis] - 1 - steps.start, x.shape[axis] - 1 - steps.stop, -steps.step)
-    return x[(*[slice(None)] * axis, slice(steps.start, steps.stop, steps.step))]
+    index = (*[slice(None)] * axis, _forwards(part, x.shape[axis]))
+    return (x.flip(axis) if part.step < 0 else x)[index]
 
 
 def _strided_slice(
@@ -101,10 +105,11 @@ def _strided_slice_v3(
 def _strided_slice_assign_v2(
     var: Tensor, input_value: Tensor, begin: Ints, end: Ints, strides: Ints, axes: Ints | None = None
 ) -> Tensor:
-    require(min(strides, default=1) > 0, "with a stride below 1")
-    result = var.clone()
-    result[tuple(map(slice, *_by_axis(var, begin, end, axes, strides)))] = input_value
-    return result
+    parts = list(map(slice, *_by_axis(var, begin, end, axes, strides)))
+    backwards = [axis for axis, part in enumerate(parts) if part.step < 0]
+    result = var.flip(backwards) if backwards else var.clone()
+    result[tuple(map(_forwards, parts, var.shape))] = input_value
+    return result.flip(backwards) if backwards else result
 
 
 def _pads(x: Tensor, paddings: Ints, in_pairs: bool = True, may_be_fewer: bool = False) -> Pads:
@@ -191,7 +196,7 @@ OPERATORS: dict[str, Function] = {
     "pad_v3_grad": _pad_v3_grad,
     "slice": _slice,
     "strided_slice": any_type(_strided_slice),
-    "strided_slice_assign_v2": _strided_slice_assign_v2,
+    "strided_slice_assign_v2": any_type(_strided_slice_assign_v2),
     "strided_slice_v2": any_type(_strided_slice_v2),
     "strided_slice_v3": any_type(_strided_slice_v3),
 }
