@@ -36,9 +36,9 @@ def linear(x: Node, weight: Node, bias: Node | None = None) -> Node:
     return _plus(la.matmul(x, mv.transpose(weight, range(weight.rank)[::-1])), bias)
 
 
-def _add_product(x: Node, a: Node, b: Node, beta: float, alpha: float) -> Node:
-    """Computes `beta * x + alpha * a @ b`. With a `beta` of 0, not even a NaN in `x` counts."""
-    product = apply("multiply", la.matmul(a, b), alpha)
+def _add_product(x: Node, product: Node, beta: float, alpha: float) -> Node:
+    """Computes `beta * x + alpha * product`. With a `beta` of 0, not even a NaN in `x` counts."""
+    product = apply("multiply", product, alpha)
     return apply("add", product, apply("multiply", x, beta)) if beta else product
 
 
@@ -151,9 +151,12 @@ def _dropout(x: Node, p: float, train: bool | None) -> list[Node]:
 
 CONVERTERS: dict[str, Converter] = {
     "_weight_norm": _weight_norm,
-    "addmm": lambda x, mat1, mat2, beta=1, alpha=1: _add_product(x, mat1, mat2, beta, alpha),
-    "addmv": lambda x, mat, vec, beta=1, alpha=1: _add_product(x, mat, vec, beta, alpha),
-    "baddbmm": lambda x, batch1, batch2, beta=1, alpha=1: _add_product(x, batch1, batch2, beta, alpha),
+    "addbmm": lambda x, batch1, batch2, beta=1, alpha=1: _add_product(
+        x, einsum("bij,bjk->ik", [batch1, batch2]), beta, alpha
+    ),
+    "addmm": lambda x, mat1, mat2, beta=1, alpha=1: _add_product(x, la.matmul(mat1, mat2), beta, alpha),
+    "addmv": lambda x, mat, vec, beta=1, alpha=1: _add_product(x, la.matmul(mat, vec), beta, alpha),
+    "baddbmm": lambda x, batch1, batch2, beta=1, alpha=1: _add_product(x, la.matmul(batch1, batch2), beta, alpha),
     "batch_norm native_batch_norm _batch_norm_no_update": _batch_norm,
     "_native_batch_norm_legit _native_batch_norm_legit_functional _native_batch_norm_legit_no_training": _batch_norm,
     "bilinear": lambda input1, input2, weight, bias=None: _plus(
