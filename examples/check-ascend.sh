@@ -14,7 +14,8 @@ part() {
   crosskern "$@" --junit "$out/$name.xml" --html "$out/$name.html"
   status=$?
   summary="${summary:+$summary, }$name exited with $status"
-  [ "$status" -le "$worst" ] || worst=$status
+  # As in each command, a failure (1) outranks bad input (2), and that a faulty machine (3).
+  if [ "$status" -ne 0 ] && { [ "$worst" -eq 0 ] || [ "$status" -lt "$worst" ]; }; then worst=$status; fi
 }
 
 summary=
