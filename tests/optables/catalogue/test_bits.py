@@ -27,6 +27,9 @@ EXAMPLES = [
     example("gcd", X, Y, expected=np.gcd, traces=False),
     *(example("invert", extremes(dtype), expected=np.invert) for dtype in (np.int8, np.uint16, np.uint64)),
     *(example("right_shift", extremes(dtype)[:, None], extremes(dtype), expected=shifted) for dtype in TYPES),
+    example(
+        "right_shift", np.int8([-90, 90, 90]), np.int8([-2, -2, 2]), negMode=1, expected=lambda x, _: x >> [7, 7, 2]
+    ),
     *(example("population_count", extremes(dtype), expected=ones) for dtype in TYPES[1:]),
     example(
         "sign_bits_pack",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from crosskern.errors import InputError
 from crosskern.optables.catalogue.elementwise import binary, unary
-from crosskern.optables.catalogue.entries import Function, Tensor
+from crosskern.optables.catalogue.entries import Function, Tensor, require
 from crosskern.optables.catalogue.unsigned import signed, wrapping
 from crosskern.optables.tensors import torch
 
@@ -16,10 +16,14 @@ def packed(bits: Tensor, weights: Sequence[int] = LOWEST_FIRST) -> Tensor:
     return (bits.reshape(-1, 8) * torch.tensor(weights, dtype=torch.int32)).sum(1).to(torch.uint8)
 
 
-def _right_shift(x: Tensor, y: Tensor) -> Tensor:
-    """The count is clamped to the type's width. It divides, which a graph can, and twice, since 2^63 is no int64."""
+def _right_shift(x: Tensor, y: Tensor, *, neg_mode: int = 0) -> Tensor:
+    """The count is clamped to the type's width. With `neg_mode` 1, a negative one is the largest, and not 0.
+
+    It divides, which a graph can, and twice, since 2^63 is no int64.
+    """
+    require(neg_mode in (0, 1), f"with negMode = {neg_mode}")
     last, count = 8 * x.element_size() - 1, y.long()
-    count = torch.where(count < 0, 0 if y.dtype.is_signed else last, count.clamp(max=last))
+    count = torch.where(count < 0, 0 if y.dtype.is_signed and not neg_mode else last, count.clamp(max=last))
     half = x.long() // 2
     if not x.dtype.is_signed:
         half = half & (2**63 - 1)
