@@ -42,7 +42,8 @@ def movement():
         padded = [F.pad(x, (2, -1, 1, 0), mode) for mode in ("constant", "reflect", "replicate")]
         parts = [*x.chunk(2, 2), x.roll(2, 1), x.flip(0), x.unfold(2, 2, 2), x.diagonal(1, 1, 2), x.tril(-1)]
         picked.append(F.embedding_bag(i[None], x[:, 0], padding_idx=-1))
-        return picked, placed, padded, parts, torch.cat([x[0, 0], i]), torch.einsum("abc,adc->bd", x, x)
+        products = [torch.einsum("abc,adc->bd", x, x), torch.addbmm(x[0, :, :4], x, x.flip(0).mT, beta=0.5, alpha=-2)]
+        return picked, placed, padded, parts, torch.cat([x[0, 0], i]), products
 
     return Function(results), [torch.randn(3, 4, 5), torch.tensor([2, 0])]
 

@@ -130,7 +130,7 @@ def test_the_targets_compute_that_meaning(tmp_path, target):
         (row("a", "abs", X, X), "more than 1 input(s)"),
         *(
             (row("a", name, (1, 1, 2, 2, 16), tensor_formats=("NC1HWC0",)), "in the format NC1HWC0")
-            for name in ("softmax_v2", "tril", "l2_loss")
+            for name in ("softmax_v2", "tril", "l2_loss", "dynamic_quant")
         ),
     ],
 )
@@ -144,6 +144,7 @@ def test_cells_as_huaweis_tables_write_them(tmp_path):
     rows = [
         row("blocked", "relu", (1, 1, 2, 2, 16), tensor_formats=("NC1HWC0",)),
         row("unreduced", "mse_loss", X, X, attributes={"reduction": "mean"}, output_shapes=(X,)),
+        row("surplus format", "relu", X, output_shapes=(X,), output_formats=("NHWC", "NHWC")),
         row("inferred", "add", X, X, output_shapes="ELEWISE", output_dtypes=("float32",)),
         row("flat list", "concat_d", X, X, X, attributes={"concat_dim": 1, "N": 3}, output_shapes=((3, 12),)),
         row("lists of one", "add", (X,), (X,)),
@@ -180,3 +181,17 @@ def test_a_row_names_one_operator(tmp_path):
     found = verdicts(tmp_path, row("both", "torch.abs", X, op_name="neg"), row("one", "neg", X))
     assert [x.status for x in found.values()] == ["INVALID_CASE", "PASS"]
     assert "row 2, column api_name ('torch.abs'): the row has the op_name 'neg' too" in found["both"].result.message
+
+
+def test_a_golden_api_need_not_have_the_attributes_that_are_switched_off_or_an_output_tensor(tmp_path):
+    attributes = {"stride": [2], "padding": [0], "dilation": [1], "output_padding": [0], "groups": 1}
+    rows = [
+        row(
+            *(name, "torch.ops.aten.convolution", (1, 2, 5), (2, 2, 1), (2,), (1, 2, extent)),
+            attributes=attributes | {"transposed": name == "transposed"},
+            output_tensor_indexes=(3,),
+            golden_api="torch.nn.functional.conv1d",
+        )
+        for name, extent in (("plain", 3), ("transposed", 9))
+    ]
+    assert [x.status for x in verdicts(tmp_path, *rows).values()] == ["PASS", "GOLDEN_FAILURE"]

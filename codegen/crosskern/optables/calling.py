@@ -11,7 +11,7 @@ from crosskern.importers.torch.tracing import trace
 from crosskern.ir.dtypes import Array, carrier
 from crosskern.ir.graph import Graph
 from crosskern.optables import aclnn, cann, cells, kernels
-from crosskern.optables.binding import Binding, bind
+from crosskern.optables.binding import Binding, bind, canonical
 from crosskern.optables.data import Data, is_inexact, rounded, wide
 from crosskern.optables.functions import Function, find
 from crosskern.optables.hooks import Hook, Hooks, call_on
@@ -58,7 +58,14 @@ def subject(row: Row, hooks: Hooks) -> tuple[Function | cann.Entry | Hook, str]:
 def bind_function(function: Function, row: Row, arguments: Sequence[Any], scalars: Sequence[Any]) -> Binding:
     """Binds a row's values. If no signature fits, they are passed as they are, so that PyTorch says what is wrong."""
     inputs, attributes = row.inputs(arguments), _attributes(row)
+    if _stands_in(function, row):  # it may lack an attribute that is switched off, as conv2d lacks `transposed`
+        known = {canonical(p.name) for signature in function.signatures for p in signature.parameters}
+        attributes = {name: x for name, x in attributes.items() if canonical(name) in known or any(cells.flattened(x))}
     return bind(function.signatures, inputs, scalars, attributes) or Binding([*inputs, *scalars], attributes)
+
+
+def _stands_in(function: Function | Hook, row: Row) -> bool:
+    return isinstance(function, Function) and function.name == row.golden_api != row.operator
 
 
 def _attributes(row: Row) -> dict[str, Any]:
@@ -98,7 +105,7 @@ def invoke(
         if widens:
             binding.arguments = list(map(_widened, binding.arguments))
             binding.keywords = {name: _widened(value) for name, value in binding.keywords.items()}
-        if outs and row.kind == "torch":
+        if outs and row.kind == "torch" and not _stands_in(function, row):
             is_one = len(binding.outs) != len(outs)
             binding.keywords |= dict(zip(binding.outs, [tuple(outs)] if is_one else outs, strict=False))
         if function.reads_values:
@@ -109,7 +116,7 @@ def invoke(
     else:
         returned = call_on("golden", function, row, arguments, scalars)
     results = [] if returned is None else cells.flattened(returned)
-    if row.kind == "aclnn" and results:
+    if results and (row.kind == "aclnn" or (outs and _stands_in(function, row))):
         return _store_results(row, results, cells.flattened(outs or changed), cells.flattened(changed if outs else []))
     written = [x for x in cells.flattened([outs, changed]) if x is not None]
     return [*results, *(x for x in written if not any(x is y for y in results))]

@@ -23,10 +23,16 @@ from crosskern.optables.tensors import torch, torch_dtype
 _SETTINGS = {"implmode", "kernelname", "dynamicshape"}  # they choose a kernel, and not a result
 # Families of the catalogue.
 _ELEMENTWISE = ("activations", "bits", "comparisons", "division", "elementwise", "optimisers")
-_READ_FORMATS = (
-    *("average_pools", "channel_norms", "convolution_gradients", "convolutions", "layouts", "max_pools"),
-    *("products", "quantised_products", "quantisers"),
-)
+# The other operators that take a blocked format.
+_BLOCKED_FOR: dict[str, Sequence[str]] = {
+    **dict.fromkeys(("avg_pool", "max_pool_grad", "max_pool_v2", "max_pool_v3"), ("NC1HWC0",)),
+    **dict.fromkeys(("batch_mat_mul_v3", "fused_mat_mul", "mat_mul", "mat_mul_v3"), ("FRACTAL_NZ",)),
+    **dict.fromkeys(("quant_batch_matmul_v3", "quant_batch_matmul_v4"), ("FRACTAL_NZ",)),
+    **dict.fromkeys(("ascend_quant", "ascend_quant_v2", "quant_max", "trans_data"), BLOCKED),
+    **dict.fromkeys(("sync_batch_norm_backward_elemt", "sync_batch_norm_backward_reduce"), BLOCKED),
+    "in_training_update_grad": ("NDC1HWC0",),
+    "weight_quant_batch_matmul_v2": ("FRACTAL_NZ",),
+}
 _SYNONYMS = ({"axis", "axes", "dim", "dims"}, {"keepdim", "keepdims"})
 
 
@@ -112,11 +118,12 @@ class Entry:
 
     def _check_formats(self, row: Row) -> None:
         """An entry that took a blocked tensor for a plain one would apply its axes to the wrong values."""
-        if not (blocked := next((x.format for x in row.tensors if x and x.format in BLOCKED), "")):
+        unread = set(BLOCKED).difference(_BLOCKED_FOR.get(self.operator, ()))
+        if not (blocked := next((x.format for x in row.tensors if x and x.format in unread), "")):
             return
         family = next(name for name, entries in catalogue.families().items() if self.operator in entries)
         has_axis = any(re.search("ax[ie]s|dim", name) for name in inspect.signature(self.function).parameters)
-        if family not in _READ_FORMATS and (family not in _ELEMENTWISE or has_axis):
+        if family not in _ELEMENTWISE or has_axis:
             raise Unsupported(f"{self.name} is not supported in the format {blocked}")
 
     def _bind(self, row: Row) -> _Bound:

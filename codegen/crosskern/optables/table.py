@@ -103,6 +103,8 @@ class _CellReader:
         """Parses a cell with `read` into one value for each tensor, or None where it has no item."""
         with self.cell(column):
             value = self.value(column)
+            if column.endswith("formats") and cells.is_sequence(value) and all(x == value[0] for x in value):
+                value = value[:1]  # Huawei's tables often repeat a format more often than they have tensors
             items = cells.spread(value or None, layout, is_item, may_be_short=not column.endswith("dtypes"))
             return [None if item in (None, (), []) else read(item) for item in items]
 
