@@ -56,7 +56,7 @@ def adapter_files(
     includes = f'#include "crosskern_adapter.h"\n#include "../{USER}/{sources.adapter}"\n'
     memory = fenced_bytes([*sizes["input"], *sizes["output"], REPORT_SIZE, 0])
     return {
-        "CMakeLists.txt": render("adapter.cmake", name=NAME, target=target, **building),
+        "CMakeLists.txt": render("adapter.cmake", name=NAME, target=target, targets=[target], **building),
         "src/adapter.cpp": includes.encode(errors="surrogateescape"),
         "include/crosskern_tensors.h": render("tensors.h", tensors=tensors, sizes=sizes, c_type=_c_type),
         "include/crosskern_adapter.h": read_template("runner/crosskern_adapter.h"),
