@@ -125,7 +125,7 @@ def test_run_then_compare(tmp_path, target):
         ("debug m.onnx", "crosskern record MODEL -o SUITE"),
         ("debug . --dump x.npy/out", "x.npy is a file; give --dump a folder"),
         ("fuzz -o x.npy/out", "x.npy is a file; give -o a folder"),
-        ("doctor -t z80", "aarch64-any, onnxruntime"),
+        ("doctor -t z80", "aarch64-any, ascend-910b, onnxruntime"),
     ],
 )
 def test_bad_usage_gets_one_message(arguments, words, tmp_path):

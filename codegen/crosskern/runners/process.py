@@ -33,7 +33,7 @@ class Command(IntEnum):
 _Request = tuple[Command, tuple[int, ...], bytes]
 
 
-def _frame(command: Command, arguments: tuple[int, ...], data: bytes) -> bytes:
+def encode_request(command: Command, arguments: tuple[int, ...], data: bytes) -> bytes:
     words = (command, *arguments)
     return struct.pack(f"<{len(words) + 1}Q", 8 * len(words) + len(data), *words) + data
 
@@ -103,7 +103,7 @@ class ProcessRunner(Runner):
         answers = []
         for start in range(0, len(requests), _BATCH):
             batch = requests[start : start + _BATCH]
-            self._channel.send(b"".join(_frame(*request) for request in batch))
+            self._channel.send(b"".join(encode_request(*request) for request in batch))
             replies = [_receive(self._channel, x, arguments, x in self.model_commands) for x, arguments, _ in batch]
             for (command, *_), (status, answer) in zip(batch, replies, strict=True):
                 if status == _REJECTED:

@@ -6,7 +6,7 @@ import numpy as np
 
 from crosskern.errors import GeneratedCodeError
 from crosskern.ir.dtypes import Array
-from crosskern.runners.process import Command, ProcessRunner, _frame
+from crosskern.runners.process import Command, ProcessRunner, encode_request
 
 _UNREAD = 1 << 14  # bytes of replies that fit any pipe, so that the runner never waits while we are still sending
 _HEAD = 16  # bytes of a reply's length and status
@@ -32,7 +32,7 @@ class StackRunner(ProcessRunner):
             (Command.RUN, (0, self.step_count), b""),
             (Command.READ, (len(self.inputs), 0, size), b""),
         ]
-        frames = [_frame(*request) for request in requests]
+        frames = [encode_request(*request) for request in requests]
         message, end = np.tile(np.frombuffer(b"".join(frames), np.uint8), (count, 1)), 0
         for frame, (command, arguments, data) in zip(frames, requests, strict=True):
             end += len(frame)
