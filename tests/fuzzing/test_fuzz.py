@@ -11,7 +11,7 @@ from crosskern.compare.overrides import Overrides
 from crosskern.fuzzing.kinds import KINDS
 from crosskern.fuzzing.reducing.model_case import RuntimePool, make_model_case
 from crosskern.fuzzing.tally import Tally
-from crosskern.importers import load_graph, read_model
+from crosskern.importers import Binder, read_model, select
 from crosskern.lowering import lower
 from crosskern.options.switches import Options
 from crosskern.passes import optimise
@@ -65,10 +65,9 @@ def test_the_graphs_reach_every_kernel(tmp_path):
     tally, options = Tally(), Options(threads=2)
     for kind in KINDS.values():
         for number in range(40):
-            (tmp_path / kind.file).write_bytes(kind.make(0, number).content)
-            tally.note(
-                lower(optimise(load_graph(tmp_path / kind.file, {}), options), TARGETS["x86-avx2"], options).steps
-            )
+            (path := tmp_path / kind.file).write_bytes((drawn := kind.make(0, number)).content)
+            graph = Binder(select(read_model(path), (), drawn.outputs, drawn.sizing)).convert(drawn.inputs)
+            tally.note(lower(optimise(graph, options), TARGETS["x86-avx2"], options).steps)
     wanted = {
         "dot Packed",
         "dot Exact",
