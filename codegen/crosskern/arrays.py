@@ -87,12 +87,12 @@ def encode_array(array: NDArray[Any]) -> bytes:
     return file.getvalue()
 
 
-def read_archive(path: Path, in_memory: bool = False) -> dict[str, NDArray[Any]]:
-    """Reads a .npz file. Unless `in_memory`, large arrays are mapped from temporary files in their own byte order."""
+def read_archive(path: Path) -> dict[str, NDArray[Any]]:
+    """Reads a .npz file. Large arrays are mapped from temporary files in their own byte order."""
     try:
         with zipfile.ZipFile(path) as archive:
             members = [m for m in archive.infolist() if not (m.is_dir() or m.filename.startswith(f"{MACOS_FOLDER}/"))]
-            mapped = set() if in_memory else {member for member in members if member.file_size >= _SMALL}
+            mapped = {member for member in members if member.file_size >= _SMALL}
             _check_room(sum(member.file_size for member in mapped), path)
             arrays = {m.filename.removesuffix(".npy"): _read_member(archive, m, path, m in mapped) for m in members}
     except CrosskernError:
@@ -127,6 +127,17 @@ def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path, 
 def _mapped(file: IO[bytes]) -> mmap.mmap:
     """Maps a file read-only. The mapping stays valid after the file is closed."""
     return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def copied(array: NDArray[Any], index: Any) -> NDArray[Any]:
+    """Copies a part of an array. A mapped file's pages are given back, or they would count as this process's memory."""
+    part: NDArray[Any] = array[index].astype(array.dtype.newbyteorder("="), order="C")
+    owner: Any = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, memoryview) and isinstance(owner.obj, mmap.mmap) and owner.readonly:
+        owner.obj.madvise(mmap.MADV_DONTNEED)
+    return part
 
 
 def holds_numbers(array: NDArray[Any]) -> bool:

@@ -1,7 +1,6 @@
 """Reads the user's files as the values of inputs, case by case."""
 
 import logging
-import mmap
 import re
 from bisect import bisect_right
 from collections import defaultdict
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crosskern.arrays import TensorInfo, as_inputs, read_archive, read_array
+from crosskern.arrays import TensorInfo, as_inputs, copied, read_archive, read_array
 from crosskern.errors import InputError
 from crosskern.importers import Model
 from crosskern.inputs import pictures
@@ -196,17 +195,6 @@ def _cases(arrays: Callable[[], dict[str, Array]], key: str, slot: Slot, origin:
         if whole and whole[0] and slot.takes(shape):
             return _Part(whole[0], partial(value, shape))
     raise InputError(f"{origin} has the shape {list(whole)}, which input {slot} does not take; reshape it")
-
-
-def copied(array: Array, index: Any) -> Array:
-    """Copies a part of an array. A mapped file's pages are given back, or they would count as this process's memory."""
-    part: Array = array[index].astype(array.dtype.newbyteorder("="), order="C")
-    owner: Any = array
-    while isinstance(owner, np.ndarray):
-        owner = owner.base
-    if isinstance(owner, memoryview) and isinstance(owner.obj, mmap.mmap) and owner.readonly:
-        owner.obj.madvise(mmap.MADV_DONTNEED)
-    return part
 
 
 @cache

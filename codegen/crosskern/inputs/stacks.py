@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from crosskern.arrays import holds_numbers, read_archive, read_array, storable
+from crosskern.arrays import copied, holds_numbers, read_archive, read_array, storable
 from crosskern.errors import InputError
 from crosskern.importers import Model
 from crosskern.inputs import pictures, sources
@@ -40,7 +40,7 @@ class Stack:
             return array[np.newaxis]
         if array.size == math.prod(shape):
             array = array[np.newaxis]
-        return sources.copied(array, slice(start, stop)).reshape(stop - start, *shape)
+        return copied(array, slice(start, stop)).reshape(stop - start, *shape)
 
 
 @dataclass(frozen=True)

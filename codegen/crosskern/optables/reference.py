@@ -22,15 +22,8 @@ from crosskern.optables.rows import Output, Row
 
 def make_inputs(row: Row, hooks: Hooks, seed: int) -> Data:
     data = generate(row, seed)
-    if row.kind == "cann" and not (hooks.golden or row.golden_api):
-        from crosskern.optables import cann
-
-        entry, arrays = cann.find(row.operator), grouped(data.views(row), row.layout)
-        entry.mend(row, arrays, np.random.default_rng([row_seed(row, seed), 1]))
-    elif row.operator.startswith(("aclnn", "torch_npu")) and not (hooks.golden or row.golden_api):
-        from crosskern.optables import kernels
-
-        kernels.mend(row, grouped(data.views(row), row.layout), np.random.default_rng([row_seed(row, seed), 1]))
+    if not (hooks.golden or row.golden_api):
+        _mend(row, data, seed)
     tensor_values, scalar_values = _named_values(row, hooks) if row.attributes else ({}, {})
     _assign(grouped(data.views(row), row.layout), tensor_values, "an attribute")
     _assign(grouped(data.scalars, row.scalar_layout), scalar_values, "an attribute")
@@ -48,6 +41,21 @@ def make_inputs(row: Row, hooks: Hooks, seed: int) -> Data:
         slots = [*inputs, *grouped(data.scalars, row.scalar_layout)]
         _assign(slots, dict(enumerate(values[: len(slots)])), "the hook customize_inputs")
     return data
+
+
+def _mend(row: Row, data: Data, seed: int) -> None:
+    """Lets an entry of the catalogue make the drawn values valid, if one is the row's reference."""
+    if row.kind == "cann":
+        from crosskern.optables import cann
+
+        mend = cann.find(row.operator).mend
+    elif row.operator.startswith(("aclnn", "torch_npu")):
+        from crosskern.optables import kernels
+
+        mend = kernels.mend
+    else:
+        return
+    mend(row, grouped(data.views(row), row.layout), np.random.default_rng([row_seed(row, seed), 1]))
 
 
 def _named_values(row: Row, hooks: Hooks) -> tuple[Mapping[int, Any], Mapping[int, Any]]:

@@ -14,13 +14,11 @@ from typing import IO
 
 import numpy as np
 
-from crosskern.arrays import encode_array, parse_array, read_array, storable
+from crosskern.arrays import copied, encode_array, parse_array, read_array, storable
 from crosskern.errors import InputError
 from crosskern.ir.dtypes import Array, DType, Shape
 from crosskern.system.files import MACOS_FOLDER
 from crosskern.system.text import natural_key
-
-_WINDOW = 1 << 22  # bytes of a stack that are mapped at a time
 
 
 class StepFile:
@@ -38,13 +36,8 @@ class StepFile:
         return self._from_archive(first, stride) if self._is_archive else self._from_stack(first, stride)
 
     def _from_stack(self, first: int, stride: int) -> Iterator[Array]:
-        """A mapping keeps what has been read in memory, so each window of steps gets a new one."""
-        while first < self.count:
-            stack = read_array(self.path, as_stored=True)
-            stop = first + stride * max(_WINDOW * self.count // max(stack.nbytes * stride, 1), 1)
-            for step in range(first, min(stop, self.count), stride):
-                yield np.array(stack[step], stack.dtype.newbyteorder("=") if not stack.dtype.isnative else None)
-            first = stop
+        stack = read_array(self.path, as_stored=True)
+        return (copied(stack, (step, ...)) for step in range(first, self.count, stride))
 
     def _from_archive(self, first: int, stride: int) -> Iterator[Array]:
         with self._archive() as archive:

@@ -21,6 +21,7 @@ from crosskern.runners.channel import Place, retried
 from crosskern.runners.process import ProcessRunner
 from crosskern.suites.fitting import Fitted
 from crosskern.suites.rules import Rules, Tensors
+from crosskern.suites.sequences import Steps
 from crosskern.suites.suite import Case, FolderCase, Suite, sequence_of, ties_of
 from crosskern.targets import Target
 from crosskern.verification.budget import Spending, instructions_spent, spending
@@ -100,7 +101,8 @@ class Trial:
                 found = self._verdict(subject, case, inputs.arrays, actual, wanted, pins, bool(weaknesses))
         except Exception as error:
             self._board_failure = error if isinstance(error, BoardFailure) else None
-            return self.fault(case, self._stage, error, **self._where(), **self._break(error))
+            history = self._recorder.broken_off() if self._recorder and isinstance(error, GeneratedCodeError) else None
+            return self.fault(case, self._stage, error, sequence=history, **self._where())
         if self._tensors.is_stateful is None and self._running and self._running[1].has_state:
             weaknesses += self._rules.idle_state
         warnings, status = (*found.warnings, *weaknesses, *conversions), 0 if found.passed else 1
@@ -117,14 +119,6 @@ class Trial:
 
     def _where(self) -> dict[str, Any]:
         return {"board": self._place.board, "emulated": self._place.is_emulated, "level": self._level}
-
-    def _break(self, error: Exception) -> dict[str, Any]:
-        """What is known of a sequence whose code has crashed or hung."""
-        return (
-            {"sequence": self._recorder.broken_off()}
-            if self._recorder and isinstance(error, GeneratedCodeError)
-            else {}
-        )
 
     def _verdict(
         self,
@@ -161,21 +155,22 @@ class Trial:
 
     def _attempt_sequence(self, subject: Startable, case: FolderCase) -> tuple[Verdict, list[str]]:
         """Returns the verdict, and the warnings of the first step whose arrays had to be converted."""
-        self._recorder = recorder = Recorder(self._rules.steps(case).count)
+        steps = self._rules.steps(case)
+        self._recorder = recorder = Recorder(steps.count)
         conversions = list[str]()
         with _blamed_for_rejections(), self._started(subject) as runner:
-            for verdict, converted in self._steps(runner, case):
+            for verdict, converted in self._steps(runner, case, steps):
                 recorder.add(verdict)
                 conversions = conversions or converted
             if recorder.verdict.passed and isinstance(runner, ProcessRunner) and id(subject) not in self._can_reset:
-                self._check_reset(runner, case)
+                self._check_reset(runner, case, steps)
                 self._can_reset.add(id(subject))
         return recorder.verdict, conversions
 
-    def _check_reset(self, runner: Runner, case: FolderCase) -> None:
+    def _check_reset(self, runner: Runner, case: FolderCase, steps: Steps) -> None:
         """A new program needs no reset, so a suite of one sequence would never show that it is broken."""
-        passed, self._recorder = self._recorder, Recorder(self._rules.steps(case).count)
-        for verdict, _ in islice(self._steps(runner, case), _REPLAYED):
+        passed, self._recorder = self._recorder, Recorder(steps.count)
+        for verdict, _ in islice(self._steps(runner, case, steps), _REPLAYED):
             if not verdict.passed:
                 raise GeneratedCodeError(
                     f"the sequence passes once, but after a reset its step {self._recorder.done} is wrong; "
@@ -184,9 +179,9 @@ class Trial:
             self._recorder.add(verdict)
         self._recorder = passed
 
-    def _steps(self, runner: Runner, case: FolderCase) -> Iterator[tuple[Verdict, list[str]]]:
+    def _steps(self, runner: Runner, case: FolderCase, steps: Steps) -> Iterator[tuple[Verdict, list[str]]]:
         """Runs a sequence from a reset. Yields each step's verdict, and the warnings about its arrays."""
-        rules, steps = self._rules, self._rules.steps(case)
+        rules = self._rules
         runner.reset()
         for step, (arrays, expected) in enumerate(zip(steps.inputs(), steps.outputs(), strict=True)):
             with _in_step(step):
